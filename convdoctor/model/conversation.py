@@ -1,0 +1,143 @@
+"""A conversation as its host will send it, and what the host knows about it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from convdoctor.model.edits import Fix
+from convdoctor.model.messages import Kind, Message, Moment, Part
+from convdoctor.model.pairing import Pairing, pair
+from convdoctor.model.records import Json, Location, Record, Steps
+from convdoctor.model.target import Target
+from convdoctor.model.tools import Tool
+
+DamageKind: TypeAlias = Literal[
+    "unreadable", "torn", "unclosed", "joined", "encoding", "malformed",
+    "header", "sequence", "dangling", "cycle", "missing",
+]  # fmt: skip
+
+Effect: TypeAlias = Literal["fatal", "lossy", "harmless"]
+"""fatal: the host cannot load it or is about to destroy it. lossy: it carries on without some content."""
+
+Demand: TypeAlias = Literal["unique-call-ids", "single-results", "call-ids", "answered-calls"]
+"""What a host's own loader insists on, whatever the provider accepts."""
+
+
+class Damage(NamedTuple):
+    """A fault of the store itself, below the level of messages."""
+
+    kind: DamageKind
+    effect: Effect
+    location: Location
+    message: str
+    fix: Fix | None = None
+
+
+class Rejection(NamedTuple):
+    """The latest provider error that the host recorded since the last good turn."""
+
+    text: str
+    since: Moment = None
+    """When the first of these failures happened."""
+    failures: int = 1
+    location: Location | None = None
+
+
+@dataclass(eq=False)
+class Conversation:
+    """Hosts fill in what they know. The indexes are cached, so a copy with other messages is made with `replace`."""
+
+    id: str
+    messages: list[Message]
+    """What is sent: the live branch, after compaction and the host's own healing."""
+    dialect: str
+    """What the host speaks."""
+    native: str | None = None
+    """The dialect whose message boundaries `messages` already has. For any other, they are rearranged."""
+    model: str | None = None
+    provider: str | None = None
+    """Only where the store says who is called. A model's name is enough for the rest."""
+    tools: Sequence[Tool] | None = None
+    settings: dict[str, Json] = field(default_factory=dict)
+    """The other top-level keys of the request, in the sent dialect."""
+    settings_at: tuple[Record, Steps] | None = None
+
+    unhealed: list[Message] | None = None
+    """The messages before the host healed them, if that dropped content. What explains the loss is a warning."""
+    unsent: list[Message] = field(default_factory=list)
+    """Dead branches and what precedes a compaction, oldest first. Filled only under `Options.unsent`."""
+    compacted: bool = False
+    damage: list[Damage] = field(default_factory=list)
+    demands: Collection[Demand] = ()
+    recovers: Collection[Kind] = ()
+    """Kinds of part that the host drops by itself once they are rejected. Their errors are warnings."""
+    open_call: Literal["sent", "pending", "unknown"] = "unknown"
+    """What becomes of a call left open at the very end: sent unanswered, or awaiting approval."""
+    window: int | None = None
+    """The host sends only this many messages, the new user message among them."""
+    window_cut: Literal["splits", "may-split", "mended"] = "splits"
+    """Whether the host's version is known to send a result whose call the window cut off."""
+
+    rejection: Rejection | None = None
+    last_worked: Moment = None
+    updated: Moment = None
+    host_version: str | None = None
+    project: str | None = None
+    first_prompt: str | None = None
+    """Where the first user message is the host's own preamble, what the user asked first."""
+    secondary: bool = False
+    """A subagent's conversation, or another that is not the one a user means by the store."""
+    state: Any = None
+    """The host's own notes, for when it is asked to write."""
+
+    # Filled in after the host has read it.
+    target: Target = field(default_factory=Target)
+    whole: list[Message] = field(default_factory=list)
+    """`messages` before the window cut them."""
+    has_writer: Callable[[], bool] = bool
+    edited_from: int | None = None
+    """During a repair: how many of `stored_parts` precede its first edit."""
+
+    @cached_property
+    def _by_kind(self) -> dict[Kind, list[Part]]:
+        index: dict[Kind, list[Part]] = defaultdict(list)
+        for message in self.messages:
+            for part in message.parts:
+                index[part.kind].append(part)
+                for child in part.children:
+                    index[child.kind].append(child)
+        return index
+
+    def parts(self, kind: Kind) -> Sequence[Part]:
+        """Every part of one kind, in order, those inside results too."""
+        return self._by_kind.get(kind, ())
+
+    @cached_property
+    def stored_parts(self) -> list[Part]:
+        """The top-level parts that have a record, in order, whatever the window cuts."""
+        return [part for message in self.whole or self.messages for part in message.parts if part.slot]
+
+    @cached_property
+    def _positions(self) -> dict[Part | Message, int]:
+        positions: dict[Part | Message, int] = {}
+        for index, message in enumerate(self.messages):
+            positions[message] = index
+            for part in message.parts:
+                positions[part] = index
+                positions.update(dict.fromkeys(part.children, index))
+        return positions
+
+    def position(self, target: Part | Message) -> int | None:
+        """The index in the request of a message, or of the message that holds a part."""
+        return self._positions.get(target)
+
+    def message_of(self, part: Part) -> Message:
+        return self.messages[self._positions[part]]
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        return pair(self.messages, self.dialect)

@@ -1,0 +1,123 @@
+"""What a fix does to a conversation: a small closed set of edits, free of any format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple, TypeAlias
+
+from convdoctor.model.changes import Change, Patch
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json
+
+REMOVE: Final = object()
+"""As the value of `SetKey` or `SetOption`: delete the key."""
+
+
+class Set(NamedTuple):
+    """Give a part a new `content`, `id`, `name`, `signature`, or `media` (a media type and base64).
+
+    A call's content is given as a value; it is encoded where the format stores JSON text.
+    """
+
+    part: Part
+    field: str
+    value: Json
+
+
+class SetKey(NamedTuple):
+    """Set or delete a key of the wire format itself, such as `cache_control`."""
+
+    target: Part | Message
+    key: str
+    value: Json
+
+
+class SetOption(NamedTuple):
+    """Set or delete a top-level key of a stored request."""
+
+    key: str
+    value: Json
+
+
+class Drop(NamedTuple):
+    """Take out a part or a message. A message that this leaves empty goes too."""
+
+    target: Part | Message
+
+
+class AsText(NamedTuple):
+    """Put text where the part is."""
+
+    part: Part
+    text: str
+
+
+class Move(NamedTuple):
+    """Put a part ahead of another, or behind it."""
+
+    part: Part
+    anchor: Part
+    before: bool = True
+
+
+class Insert(NamedTuple):
+    """Add a message beside `anchor`, made of new texts and of parts that move into it."""
+
+    anchor: Message
+    role: str
+    items: Sequence[str | Part]
+    before: bool = False
+
+
+class Answer(NamedTuple):
+    """Put results where the dialect wants them: for each call a stored result, or the text of a new error result.
+
+    `after` is the last result that is already in place, else the turn's last message.
+    `follower` is the message behind that turn, which results may be able to join.
+    """
+
+    results: Sequence[tuple[Part, Part | str]]
+    after: Part | Message
+    follower: Message | None = None
+
+
+class Mend(NamedTuple):
+    """A host's own cure for damage below the level of messages. Neither kind is touched on its way to the store."""
+
+    patches: Sequence[Patch] = ()
+    changes: Sequence[Change] = ()
+
+
+Edit: TypeAlias = Set | SetKey | SetOption | Drop | AsText | Move | Insert | Answer | Mend
+
+
+class Fix:
+    """One way to cure a finding. Findings that one fix cures together share the object.
+
+    `description` completes "repair would …". Costly edits are given as a function,
+    which is not called by a scan and may raise `Declined`.
+    """
+
+    __slots__ = ("_edits", "description")
+
+    def __init__(self, description: str, edits: Sequence[Edit] | Callable[[], Sequence[Edit]]) -> None:
+        self.description, self._edits = description, edits
+
+    @property
+    def edits(self) -> Sequence[Edit]:
+        if callable(self._edits):
+            self._edits = self._edits()
+        return self._edits
+
+
+def subjects(edit: Edit) -> list[Part | Message]:
+    """What the edit alters, moves or removes."""
+    if isinstance(edit, Set | AsText | Move):
+        return [edit.part]
+    if isinstance(edit, SetKey | Drop):
+        return [edit.target]
+    if isinstance(edit, Insert):
+        return [item for item in edit.items if isinstance(item, Part)]
+    if isinstance(edit, Answer):
+        return [result for _, result in edit.results if isinstance(result, Part)]
+    return []

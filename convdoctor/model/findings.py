@@ -1,0 +1,79 @@
+"""What a scan reports. Plain data: it outlives the store that it was read from."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any, Final, Literal, TypeAlias
+
+from convdoctor.errors import ConvdoctorError
+from convdoctor.model.records import Location
+
+Severity: TypeAlias = Literal["error", "warning", "note"]
+RANK: Final[dict[Severity, int]] = {"error": 0, "warning": 1, "note": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    rule: str
+    severity: Severity
+    message: str
+    fix: str | None
+    """What `repair` would do, or None if it has no cure."""
+    store: str
+    host: str
+    conversation: str
+    location: Location
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(slots=True, kw_only=True)
+class ConversationReport:
+    store: str
+    host: str
+    id: str
+    findings: list[Finding]
+    messages: int = 0
+    model: str | None = None
+    provider: str | None = None
+    dialect: str | None = None
+    project: str | None = None
+    first_prompt: str | None = None
+    updated: datetime | None = None
+    last_worked: datetime | None = None
+    last_error: str | None = None
+    """The rejection that the host recorded since the last good turn."""
+    failing_since: datetime | None = None
+    failed_turns: int = 0
+
+    @property
+    def wedged(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+
+@dataclass(slots=True)
+class Report:
+    conversations: list[ConversationReport] = field(default_factory=list)
+    stores: int = 0
+    passed_over: int = 0
+    """Files in the folders searched that are no conversation store."""
+    failures: list[ConvdoctorError] = field(default_factory=list)
+    """Stores that could not be read. They are neither clean nor wedged."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for conversation in self.conversations for finding in conversation.findings]
+
+    @property
+    def wedged(self) -> list[ConversationReport]:
+        return [conversation for conversation in self.conversations if conversation.wedged]
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+    def exit_status(self, strict: bool = False) -> int:
+        if self.failures:
+            return 2
+        return int(bool(self.count("error") or (strict and self.count("warning"))))

@@ -1,0 +1,142 @@
+"""Which result answers which call. Pairs are made per turn, since some models reuse ids by design."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convdoctor.model.messages import Message, Part
+
+
+class Exchange:
+    """One assistant turn's calls, and the results that directly follow it."""
+
+    __slots__ = ("calls", "end", "first", "last_result", "open")
+
+    def __init__(self, index: int) -> None:
+        self.calls: list[Part] = []
+        self.first = self.end = index
+        """Indexes of the turn's first message with a call, and of its last message."""
+        self.last_result: Part | None = None
+        self.open = True
+        """Nothing but its own results has followed it: the history ends here."""
+
+
+class Pairing(NamedTuple):
+    exchanges: list[Exchange]
+    result_of: dict[Part, Part]
+    """By call."""
+    call_of: dict[Part, Part]
+    """By result."""
+    misplaced: set[Part]
+    """Results that have a call, but not where the dialect needs it."""
+    orphans: list[Part]
+    repeats: list[tuple[Part, Part]]
+    """A further result for a call, with the first one."""
+
+    def partner(self, part: Part) -> Part | None:
+        return self.result_of.get(part) or self.call_of.get(part)
+
+
+def pair(messages: Sequence[Message], dialect: str) -> Pairing:
+    matcher = _Matcher(dialect)
+    for index, message in enumerate(messages):
+        matcher.read(index, message)
+    return matcher.finish()
+
+
+class _Matcher:
+    def __init__(self, dialect: str) -> None:
+        self.pairing = Pairing([], {}, {}, set(), [], [])
+        self.by_item = dialect == "responses"
+        """Each call is a message of its own, and its result may come at any later point."""
+        self.results_lead = dialect in ("anthropic", "bedrock")
+        self.ids_optional = dialect == "gemini"
+        self.aside = "system" if dialect == "anthropic" else None
+        self.current: Exchange | None = None
+        self.waiting: dict[str, list[tuple[Part, Exchange]]] = {}
+        self.answered: dict[str, tuple[Part, Exchange]] = {}
+
+    def read(self, index: int, message: Message) -> None:
+        role, current = message.role, self.current
+        if current is not None and role != "tool" and role != "user" and role != self.aside:
+            if self.by_item and role in ("assistant", "other") and current.last_result is None:
+                current.end = index
+            else:
+                self._close()
+        leading, turn = role != "assistant", None
+        for part in message.parts:
+            if part.kind == "result":
+                self._answer(part, leading)
+            elif part.kind == "call":
+                turn = turn or self._turn(index)
+                turn.calls.append(part)
+                self.waiting.setdefault(part.id, []).append((part, turn))
+            elif self.results_lead:
+                leading = False
+        if role == "user" and self.current is not None:
+            self._close()
+
+    def _turn(self, index: int) -> Exchange:
+        if self.current is None or self.current.end != index:
+            self._close()
+            self.current = Exchange(index)
+            self.pairing.exchanges.append(self.current)
+        return self.current
+
+    def _close(self) -> None:
+        if self.current is not None:
+            self.current.open, self.current = False, None
+
+    def _answer(self, result: Part, leading: bool) -> None:
+        key = result.id
+        if self.ids_optional and key not in self.waiting:
+            key = self._key_by_position(result)
+        waiting = self.waiting.get(key)
+        first = self.answered.get(key)
+        if first and first[1] is self.current and not (waiting and waiting[-1][1] is self.current):
+            waiting = None  # an older turn's open call with this id has no claim on a repeat
+        if not waiting:
+            if first and key and (first[1] is self.current or self.by_item or first[0].content == result.content):
+                self.pairing.repeats.append((result, first[0]))
+            else:
+                self.pairing.orphans.append(result)
+            return
+        call, exchange = waiting.pop(0 if len(waiting) == 1 else self._choose(waiting, result))
+        if not waiting:
+            del self.waiting[key]
+        self.pairing.result_of[call], self.pairing.call_of[result] = result, call
+        self.answered[key] = (result, exchange)
+        if exchange is self.current and leading:
+            exchange.last_result = result
+        elif not self.by_item:
+            self.pairing.misplaced.add(result)
+
+    def _key_by_position(self, result: Part) -> str:
+        """Gemini pairs by position where either side has no id."""
+        calls = self.current.calls if self.current else []
+        unanswered = [call for call in calls if call not in self.pairing.result_of and not (call.id and result.id)]
+        named = [call for call in unanswered if call.name == result.name]
+        return (named or unanswered or [result])[0].id
+
+    @staticmethod
+    def _choose(waiting: list[tuple[Part, Exchange]], result: Part) -> int:
+        """Of several open calls with one id, the latest turn's first, by name if the result has one."""
+        start = len(waiting) - 1
+        while start and waiting[start - 1][1] is waiting[-1][1]:
+            start -= 1
+        if result.name:
+            return next((i for i in range(start, len(waiting)) if waiting[i][0].name == result.name), start)
+        return start
+
+    def finish(self) -> Pairing:
+        """A result stored ahead of its call is misplaced, not an orphan."""
+        pairing, orphans = self.pairing, []
+        for result in pairing.orphans:
+            if result.id and self.waiting.get(result.id):
+                call, _ = self.waiting[result.id].pop(0)
+                pairing.result_of[call], pairing.call_of[result] = result, call
+                pairing.misplaced.add(result)
+            else:
+                orphans.append(result)
+        return pairing._replace(orphans=orphans)

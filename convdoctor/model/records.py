@@ -1,0 +1,67 @@
+"""Where content is stored: records, the paths into them, and locations for people."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+Steps: TypeAlias = tuple[str | int, ...]
+"""A path of keys and indexes into a decoded value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    file: str | None = None
+    line: int | None = None
+    table: str | None = None
+    key: str | int | None = None
+    pointer: str | None = None
+
+    @property
+    def place(self) -> str:
+        """The location within its file, in the form that `--record` and `--around` take."""
+        record = f"{self.table}:{self.key}" if self.table else str(self.line or "")
+        return record + (self.pointer or "")
+
+    def __str__(self) -> str:
+        record = f"{self.table}:{self.key}" if self.table else self.line
+        where = ":".join(str(piece) for piece in (self.file, record) if piece is not None)
+        return f"{where} {self.pointer or ''}".strip()
+
+
+def pointer_to(path: Steps) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def dig(value: Json, path: Steps) -> Json:
+    """The value at `path`, or None where the path leads nowhere."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+class Record:
+    """One stored unit: a line, a row, a literal or a whole document. Compared by identity.
+
+    This class holds a value that has no store. Stores and hosts subclass it.
+    """
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Json) -> None:
+        self._value = value
+
+    @property
+    def value(self) -> Json:
+        return self._value
+
+    def locate(self, path: Steps = ()) -> Location:
+        return Location(pointer=pointer_to(path))
+
+    def verbatim(self, path: Steps) -> bytes | None:
+        """The stored JSON text at `path`, so that moving it does not re-serialise it."""
+        return None

@@ -1,0 +1,70 @@
+"""What a repair does, in the terms in which it is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from convdoctor.model.changes import Add, BytePatch, Change, Cut, Patch, Put, resolve
+from convdoctor.model.findings import Finding
+from convdoctor.model.records import Json, Location, dig
+
+NOTHING: Final = object()
+"""The side of a difference on which there is no value."""
+
+
+class Difference(NamedTuple):
+    """Decoded values, or bytes where a record could not be decoded."""
+
+    location: Location
+    before: Json = NOTHING
+    after: Json = NOTHING
+
+
+@dataclass
+class Step:
+    findings: list[Finding]
+    fix: str
+    differences: list[Difference]
+
+
+@dataclass
+class ConversationRepair:
+    store: str
+    host: str
+    id: str
+    found: list[Finding]
+    """Before the repair."""
+    remaining: list[Finding]
+    steps: list[Step] = field(default_factory=list)
+    bookkeeping: list[str] = field(default_factory=list)
+    """What else changes to keep the store consistent, one note a record."""
+    declined: list[str] = field(default_factory=list)
+    """Why what remains was not repaired."""
+    advice: str | None = None
+    resume_command: list[str] | None = None
+
+
+def differences(changes: Iterable[Change], patches: Iterable[Patch], where: Location) -> list[Difference]:
+    return [*map(_of_change, changes), *(_of_patch(patch, where) for patch in patches if not patch.note)]
+
+
+def _of_change(change: Change) -> Difference:
+    record, path = change.record, change.path
+    if isinstance(change, Cut):
+        return Difference(record.locate(path), dig(record.value, path))
+    if isinstance(change, Put):
+        parent = dig(record.value, path[:-1])
+        is_new = bool(path) and isinstance(parent, dict) and path[-1] not in parent
+        return Difference(record.locate(path), NOTHING if is_new else dig(record.value, path), resolve(change.value))
+    return Difference(record.locate(path if isinstance(change, Add) else ()), after=resolve(change.value))
+
+
+def _of_patch(patch: Patch, where: Location) -> Difference:
+    if isinstance(patch, BytePatch):
+        return Difference(where, patch.before or NOTHING, patch.after or NOTHING)
+    if patch.before is None or patch.after is None:
+        return Difference(where, *(dict(row) if row else NOTHING for row in (patch.before, patch.after)))
+    changed = [column for column, value in patch.after.items() if patch.before.get(column) != value]
+    return Difference(where, *({column: row.get(column) for column in changed} for row in (patch.before, patch.after)))

@@ -1,0 +1,16 @@
+"""Who will judge the request."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    provider: str | None = None
+    model: str | None = None
+    tags: frozenset[str] = frozenset()
+    """The provider, the model's families, and the dialect as `dialect:chat`. See `convdoctor.providers`."""
+
+    def is_any(self, *selectors: str) -> bool:
+        """A selector is a tag, or several that must all hold: `bedrock+llama`, `openai+dialect:chat`."""
+        return any(self.tags.issuperset(selector.split("+")) for selector in selectors)

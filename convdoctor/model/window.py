@@ -1,0 +1,31 @@
+"""Sending only the latest messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convdoctor.model.messages import Message
+
+INSTRUCTION_ROLES = ("system", "developer")
+
+
+def preamble_length(messages: Sequence[Message]) -> int:
+    """How many system messages lead the history. Hosts put these in front of whatever they keep."""
+    return next((i for i, message in enumerate(messages) if message.role not in INSTRUCTION_ROLES), len(messages))
+
+
+def cut_index(messages: Sequence[Message], keep: int) -> int:
+    """The index of the first message behind the preamble that is among the last `keep`."""
+    return max(preamble_length(messages), len(messages) - max(keep, 0))
+
+
+def whole_exchanges_from(messages: Sequence[Message], start: int) -> int:
+    """The first index from `start` on at which no later result has lost its call."""
+    call_at: dict[str, int] = {}
+    for index, message in enumerate(messages):
+        for part in message.parts:
+            if part.kind == "call":
+                call_at[part.id] = index
+            elif part.kind == "result" and index >= start > call_at.get(part.id, -1 if index == start else index):
+                start = index + 1
+    return start

@@ -1,0 +1,73 @@
+"""Providers and model families: who judges a request, as far as names tell."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from convdoctor.model.target import Target
+
+PROVIDERS = ("anthropic", "openai", "gemini", "bedrock", "mistral", "deepseek", "self-hosted")
+
+_FAMILIES = {
+    "claude": r"claude",
+    "gpt": r"(^|/)(gpt-(?!oss)|chatgpt|o[134](-|$)|codex)",
+    "gpt-oss": r"gpt-oss",
+    "gemini-model": r"gemini",
+    "gemini3": r"gemini-([3-9]|\d\d)",
+    "mistral-model": r"(mi[sx]|mini[s]|codes|devs|magis|pix|vox)tral",
+    "deepseek-model": r"deepseek",
+    "kimi": r"kimi|moonshot",
+    "qwen": r"qwen",
+    "qwen3.5": r"qwen-?3[._][5-9]",
+    "gemma": r"gemma",
+    "gemma3": r"gemma-?3",
+    "gemma4": r"gemma-?4",
+    "llama": r"llama",
+    "llama3.1": r"llama-?3[._-]1\b",
+    "nova": r"nova-",
+}
+
+# A model's name gives the provider away only in the dialect that the provider speaks:
+# in any other a gateway stands between, and mends or rejects as it pleases.
+_HOMES = (
+    ("claude", "anthropic", ("anthropic",)),
+    ("gpt", "openai", ("chat", "responses")),
+    ("mistral-model", "mistral", ("chat",)),
+    ("deepseek-model", "deepseek", ("chat",)),
+    ("kimi", "deepseek", ("chat",)),
+    ("qwen", "self-hosted", ("chat",)),
+    ("gemma", "self-hosted", ("chat",)),
+    ("llama", "self-hosted", ("chat",)),
+    ("gpt-oss", "self-hosted", ("chat",)),
+)
+
+
+@lru_cache(maxsize=256)
+def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
+    name = (model or "").lower()
+    tags = {family for family, pattern in _FAMILIES.items() if name and re.search(pattern, name)}
+    provider = provider or _infer_provider(name, tags, dialect)
+    if provider:
+        tags.add(provider)
+    if provider == "bedrock" and "claude" in tags:
+        tags.add("anthropic")
+    if (claude_version(name) or (0, 0)) >= (5, 1):
+        tags.add("binds-thinking")
+    return Target(provider, model, frozenset({*tags, f"dialect:{dialect}"}))
+
+
+def _infer_provider(name: str, families: set[str], dialect: str) -> str | None:
+    if dialect in ("gemini", "bedrock"):
+        return dialect
+    if "claude" in families and re.search(r"(^|\.)anthropic\.claude", name):
+        return "bedrock" if dialect == "anthropic" else None
+    provider = next((home for family, home, dialects in _HOMES if family in families and dialect in dialects), None)
+    # `vendor/model` and `model:tag` are how routers and local servers name a model; its maker's API does not.
+    return None if provider in ("mistral", "deepseek") and re.search("[/:]", name) else provider
+
+
+def claude_version(model: str) -> tuple[int, int] | None:
+    """(4, 5) for `claude-sonnet-4-5-20250929`. A date suffix is no minor version."""
+    found = re.search(r"claude\D*?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?", model) if "claude" in model else None
+    return (int(found[1]), int(found[2] or 0)) if found else None

@@ -1,0 +1,1 @@
+"""Parsing, finding spans and splicing bytes. No I/O."""
