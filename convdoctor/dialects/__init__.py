@@ -1,0 +1,43 @@
+"""Wire formats: decoding messages, changing them, and rendering a request."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from convdoctor.dialects.anthropic import Anthropic
+from convdoctor.dialects.bedrock import Bedrock
+from convdoctor.dialects.chat import Chat
+from convdoctor.dialects.dialect import Dialect
+from convdoctor.dialects.gemini import Gemini
+from convdoctor.dialects.responses import Responses
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json
+
+ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK = Anthropic(), Chat(), Responses(), Gemini(), Bedrock()
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK)}
+
+_ENOUGH_SIGNS = 8
+
+
+def detect_dialect(messages: Iterable[Json]) -> Dialect | None:
+    """The dialect that most messages show signs of, or None for plain text that several dialects share."""
+    signs: Counter[str] = Counter()
+    for message in messages:
+        if isinstance(message, dict):
+            signs.update(name for name, dialect in DIALECTS.items() if dialect.recognises(message))
+            if signs.total() >= _ENOUGH_SIGNS:
+                break
+    return DIALECTS[signs.most_common(1)[0][0]] if signs else None
+
+
+def render_request(conversation: Conversation) -> dict[str, Json]:
+    """The request body that the host would send, less the next user message. Indexes match `messages`."""
+    dialect = DIALECTS[conversation.dialect]
+    request = dict(conversation.settings)
+    if conversation.model and dialect not in (GEMINI, BEDROCK):  # these two name the model in the URL
+        request["model"] = conversation.model
+    if conversation.tools and not {"tools", "toolConfig"} & request.keys():
+        request |= dialect.declare(conversation.tools)
+    request[dialect.history_key] = [dialect.render(message) for message in conversation.messages]
+    return request

@@ -1,0 +1,146 @@
+"""Anthropic Messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convdoctor.dialects.dialect import (
+    TEXT,
+    WHOLE,
+    Dialect,
+    arguments_value,
+    beyond,
+    object_schema,
+    opaque,
+    results_in_user_turns,
+    string,
+    unknown_message,
+)
+from convdoctor.model.messages import Fields, Kind, Message, Part, Slot
+from convdoctor.model.records import Json, Steps
+from convdoctor.model.tools import Tool
+
+_CALL: Fields = {"id": ("id",), "name": ("name",), "content": ("input",)}
+_RESULT: Fields = {"id": ("tool_use_id",), "content": ("content",)}
+_THINKING: Fields = {"content": ("thinking",), "signature": ("signature",)}
+_MEDIA: Fields = {"content": ("source", "data"), "media_type": ("source", "media_type")}
+
+_MESSAGE_KEYS = frozenset({"role", "content"})
+_TEXT_KEYS = frozenset({"type", "text"})
+_CALL_KEYS = frozenset({"type", "id", "name", "input"})
+_RESULT_KEYS = frozenset({"type", "tool_use_id", "content", "is_error"})
+_THINKING_KEYS = frozenset({"type", "thinking", "signature", "data"})
+_MEDIA_KEYS = frozenset({"type", "source"})
+_OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use")
+
+
+class Anthropic(Dialect):
+    name = "anthropic"
+    results_are_blocks = True
+    results_share_message = True
+
+    def recognises(self, message: dict[str, Json]) -> bool:
+        content = message.get("content")
+        return isinstance(content, list) and any(
+            isinstance(block, dict) and (block.get("type") in _OWN_BLOCKS or ("source" in block and "type" in block))
+            for block in content
+            if not (isinstance(block, dict) and isinstance(block.get("thinking"), list))  # Mistral's own thinking
+        )
+
+    def decode(self, value: Json, slot: Slot) -> Message:
+        if not isinstance(value, dict) or "role" not in value:
+            return unknown_message(slot, value)
+        message = Message(string(value["role"]), [], (slot,), "list", beyond(value, _MESSAGE_KEYS))
+        content = value.get("content")
+        if isinstance(content, list):
+            message.parts = [decode_block(block, slot, ("content", i)) for i, block in enumerate(content)]
+        elif content is None:
+            message.form = "null" if "content" in value else "absent"
+        elif isinstance(content, str):
+            message.form, message.parts = "string", [Part("text", slot, ("content",), WHOLE, content)]
+        else:
+            message.parts = [opaque(slot, ("content",), content)]
+        return message
+
+    def new_result(self, call: Part, text: str) -> Json:
+        return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": True}
+
+    def arrange(self, messages: Sequence[Message]) -> list[Message]:
+        return results_in_user_turns(messages)
+
+    def render(self, message: Message) -> Json:
+        parts = message.parts
+        if message.role == "other":
+            return parts[0].content
+        rendered = {"role": message.role, "content": self.blocks(parts, self._block), **self.extra_of(message)}
+        if message.form == "string" and len(parts) == 1 and parts[0].kind == "text":
+            rendered["content"] = parts[0].content
+        elif message.form in ("null", "absent") and not parts:
+            rendered["content"] = None
+        return rendered
+
+    def _block(self, part: Part) -> Json:
+        if part.kind == "text":
+            return {"type": "text", "text": part.text}
+        if part.kind == "call":
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments_value(part)}
+        if part.kind == "result":
+            content = self.blocks(part.children, self._block) if part.children else part.text
+            failed = {"is_error": True} if part.failed else {}
+            return {"type": "tool_result", "tool_use_id": part.id, "content": content, **failed}
+        if part.kind in ("image", "document"):
+            inline = {"type": "base64", "media_type": part.media_type, "data": part.content}
+            return {"type": part.kind, "source": {"type": "url", "url": part.url} if part.url else inline}
+        if part.kind == "reasoning" and "content" in part.fields and "signature" in part.fields:
+            return {"type": "thinking", "thinking": part.text, "signature": part.signature}
+        return part.raw if self.owns(part) and isinstance(part.raw, dict) else None
+
+    def declare(self, tools: Sequence[Tool]) -> dict[str, Json]:
+        declared = [{"name": t.name, "description": t.description, "input_schema": object_schema(t)} for t in tools]
+        return {"tools": declared}
+
+    def system_settings(self, text: str) -> dict[str, Json]:
+        return {"system": text}
+
+
+def decode_block(block: Json, slot: Slot, path: Steps) -> Part:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind == "text":
+        return Part("text", slot, path, TEXT, block.get("text"), "", "", beyond(block, _TEXT_KEYS))
+    if kind == "tool_use":
+        return _call("call", block, slot, path)
+    if kind == "tool_result":
+        content, children = block.get("content"), []
+        if isinstance(content, list):
+            children = [decode_block(item, slot, (*path, "content", i)) for i, item in enumerate(content)]
+            content = None
+        call_id, extra = string(block.get("tool_use_id")), beyond(block, _RESULT_KEYS)
+        failed = block.get("is_error") is True
+        return Part("result", slot, path, _RESULT, content, call_id, "", extra, children or (), failed)
+    if kind == "thinking" or kind == "redacted_thinking":
+        signature = string(block.get("signature" if kind == "thinking" else "data"))
+        fields = _THINKING if kind == "thinking" else {}
+        extra = beyond(block, _THINKING_KEYS)
+        return Part("reasoning", slot, path, fields, block.get("thinking"), "", kind, extra, signature=signature)
+    if (kind == "image" or kind == "document") and isinstance(block.get("source"), dict):
+        return _media("image" if kind == "image" else "document", block, slot, path)
+    if kind == "server_tool_use":
+        return _call("server_call", block, slot, path)
+    if isinstance(kind, str) and kind.endswith("_tool_result") and kind != "mcp_tool_result":
+        return Part("server_result", slot, path, _RESULT, block.get("content"), string(block.get("tool_use_id")), kind)
+    return opaque(slot, path, block)
+
+
+def _call(kind: Kind, block: dict[str, Json], slot: Slot, path: Steps) -> Part:
+    call_id, name = string(block.get("id")), string(block.get("name"))
+    return Part(kind, slot, path, _CALL, block.get("input"), call_id, name, beyond(block, _CALL_KEYS))
+
+
+def _media(kind: Kind, block: dict[str, Json], slot: Slot, path: Steps) -> Part:
+    source, extra = block["source"], beyond(block, _MEDIA_KEYS)
+    if source.get("type") == "url":
+        return Part(kind, slot, path, extra=extra, url=string(source.get("url")))
+    if source.get("type") != "base64":
+        return opaque(slot, path, block)
+    media_type = string(source.get("media_type"))
+    return Part(kind, slot, path, _MEDIA, string(source.get("data")), extra=extra, media_type=media_type)

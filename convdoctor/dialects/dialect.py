@@ -1,0 +1,151 @@
+"""A wire format: a shape that requests can also be rendered in."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from typing import ClassVar
+
+from convdoctor.dialects.shape import Shape, put_key
+from convdoctor.model.changes import Change
+from convdoctor.model.messages import Fields, Kind, Message, Part, Slot, merged
+from convdoctor.model.records import Json, Steps
+from convdoctor.model.tools import Tool
+from convdoctor.syntax.jsontext import try_loads
+
+WHOLE: Fields = {"content": ()}
+TEXT: Fields = {"content": ("text",)}
+
+
+class Dialect(Shape):
+    history_key: ClassVar[str] = "messages"
+
+    @abstractmethod
+    def recognises(self, message: dict[str, Json]) -> bool:
+        """The message has something that only this dialect has."""
+
+    @abstractmethod
+    def arrange(self, messages: Sequence[Message]) -> list[Message]:
+        """Regroup the parts of another shape's messages into the messages of this dialect."""
+
+    @abstractmethod
+    def render(self, message: Message) -> Json:
+        """One message on the wire."""
+
+    @abstractmethod
+    def declare(self, tools: Sequence[Tool]) -> dict[str, Json]:
+        """The top-level keys that offer these tools."""
+
+    def system_settings(self, text: str) -> dict[str, Json] | None:
+        """The top-level keys for a system prompt, if this dialect does not send it as a message."""
+        return None
+
+    def set_key(self, slot: Slot, path: Steps, key: str, value: Json) -> list[Change]:
+        return put_key(slot, path, key, value)
+
+    def owns(self, part: Part) -> bool:
+        """The part was stored in this dialect."""
+        return part.slot is not None and part.slot.shape.name == self.name
+
+    def blocks(self, parts: Sequence[Part], build: Callable[[Part], Json]) -> list[Json]:
+        """Each part as stored if it can be, else as `build` makes it. What that cannot express is left out."""
+        blocks = []
+        for part in parts:
+            if self.owns(part) and not part.altered and part.path and isinstance(part.path[-1], int):
+                blocks.append(part.raw)
+            elif (block := build(part)) is not None:
+                blocks.append({**block, **part.extra} if part.extra and self.owns(part) else block)
+        return blocks
+
+    def extra_of(self, message: Message) -> Mapping[str, Json]:
+        return message.extra or {}
+
+
+def unknown_message(slot: Slot, value: Json) -> Message:
+    return Message("other", [opaque(slot, (), value)], (slot,))
+
+
+def opaque(slot: Slot, path: Steps, block: Json) -> Part:
+    name = block.get("type") or next(iter(block), "") if isinstance(block, dict) else ""
+    return Part("opaque", slot, path, content=block, name=string(name))
+
+
+def string(value: Json) -> str:
+    """An id or a name, which a damaged record may lack."""
+    return value if type(value) is str else "" if value is None else str(value)
+
+
+def beyond(block: dict[str, Json], known: frozenset[str]) -> dict[str, Json] | None:
+    if known.issuperset(block):
+        return None
+    return {key: value for key, value in block.items() if key not in known}
+
+
+def media_kind(media_type: str) -> Kind:
+    kinds: dict[str, Kind] = {"image": "image", "audio": "audio", "video": "video"}
+    return kinds.get(media_type.partition("/")[0], "document")
+
+
+def media_at_url(kind: Kind, slot: Slot, path: Steps, field: Steps, url: Json, name: str = "") -> Part:
+    """Media given as a URL, which may be a data URL that holds it."""
+    url = string(url)
+    header, comma, data = url.partition(",") if url.startswith("data:") else ("", "", "")
+    if not comma or not header.endswith(";base64"):
+        return Part(kind, slot, path, name=name, url=url)
+    return Part(kind, slot, path, {"data_url": field}, data, name=name, media_type=header[5:].partition(";")[0])
+
+
+def url_of(part: Part) -> str:
+    return part.url or f"data:{part.media_type};base64,{part.content or ''}"
+
+
+def arguments_text(call: Part) -> Json:
+    """A call's arguments for a dialect that sends them as a string of JSON."""
+    if "json_text" in call.fields:
+        return call.content
+    return json.dumps(arguments_value(call), ensure_ascii=False, default=str)
+
+
+def arguments_value(call: Part) -> Json:
+    """A call's arguments for a dialect that sends them as a value. Text that is not JSON stays text."""
+    if "json_text" in call.fields:
+        return try_loads(call.content, default=call.content)
+    return call.content if "content" in call.fields or call.slot is None else {"input": call.text}
+
+
+def results_in_user_turns(messages: Sequence[Message], mix: bool = True) -> list[Message]:
+    """Results become user content and neighbours of one role merge. Without `mix`, results keep to themselves."""
+
+    def side(message: Message) -> str:
+        return message.role if message.role == "assistant" or (message.role == "tool" and not mix) else "user"
+
+    sent = [message for message in messages if message.role != "other"]
+    arranged = [merged(list(run), "user" if role == "tool" else role) for role, run in groupby(sent, side)]
+    return [without_extra(message) for message in arranged]
+
+
+def without_extra(message: Message) -> Message:
+    """Another dialect's keys are not sent."""
+    if not message.extra:
+        return message
+    return Message(message.role, message.parts, message.slots, message.form, None, message.time)
+
+
+def results_apart(message: Message) -> list[Message]:
+    """One tool message for each result, and the other parts in their order between them."""
+    if message.role == "tool" and len(message.parts) == 1:
+        return [message]
+    role = "user" if message.role == "tool" else message.role
+    groups = each_alone(message.parts, "result")
+    return [message.with_parts(parts, "tool" if parts[0].kind == "result" else role) for parts in groups] or [message]
+
+
+def each_alone(parts: Sequence[Part], kind: Kind) -> list[list[Part]]:
+    """Each part of this kind by itself, and the others in the runs between them."""
+    return [list(run) for _, run in groupby(parts, lambda part: part if part.kind == kind else None)]
+
+
+def object_schema(tool: Tool) -> Json:
+    return tool.schema or {"type": "object", "properties": {}}

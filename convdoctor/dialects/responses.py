@@ -1,0 +1,170 @@
+"""OpenAI Responses. Each call, result and reasoning item is a message of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convdoctor.dialects.dialect import (
+    TEXT,
+    WHOLE,
+    Dialect,
+    arguments_text,
+    beyond,
+    each_alone,
+    media_at_url,
+    object_schema,
+    opaque,
+    results_apart,
+    string,
+    unknown_message,
+    url_of,
+    without_extra,
+)
+from convdoctor.model.messages import Fields, Message, Part, Slot
+from convdoctor.model.records import Json, Steps, dig
+from convdoctor.model.tools import Tool
+
+CALL: Fields = {"id": ("call_id",), "name": ("name",), "json_text": ("arguments",)}
+RESULT: Fields = {"id": ("call_id",), "content": ("output",)}
+_FREE_CALL: Fields = {"id": ("call_id",), "name": ("name",)}
+_REASONING: Fields = {"signature": ("encrypted_content",)}
+
+_MESSAGE_KEYS = frozenset({"role", "content"})
+_CALL_KEYS = frozenset({"call_id", "name", "arguments", "input"})
+_RESULT_KEYS = frozenset({"call_id", "output"})
+_REASONING_KEYS = frozenset({"encrypted_content"})
+_TEXT_KEYS = frozenset({"type", "text"})
+_OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
+_OWN_ITEMS = ("reasoning", "item_reference", "compaction")
+
+
+class Responses(Dialect):
+    """A message's `extra` holds the item's other keys, `type` and `id` among them."""
+
+    name = "responses"
+    history_key = "input"
+
+    def recognises(self, message: dict[str, Json]) -> bool:
+        kind, content = message.get("type"), message.get("content")
+        if "role" not in message:
+            return isinstance(kind, str) and (kind in _OWN_ITEMS or kind.endswith(("_call", "_call_output")))
+        return isinstance(content, list) and any(dig(block, ("type",)) in _OWN_BLOCKS for block in content)
+
+    def decode(self, value: Json, slot: Slot) -> Message:
+        if not isinstance(value, dict):
+            return unknown_message(slot, value)
+        kind = string(value.get("type"))
+        if "role" in value and kind in ("", "message"):
+            return _message(value, slot)
+        if kind == "reasoning":
+            summary = value.get("summary")
+            text = "\n".join(string(dig(item, ("text",))) for item in summary) if isinstance(summary, list) else ""
+            part = Part("reasoning", slot, (), _REASONING, text, signature=string(value.get("encrypted_content")))
+            return Message("assistant", [part], (slot,), "list", beyond(value, _REASONING_KEYS))
+        call_id = value.get("call_id")
+        paired = call_id is not None and value.get("execution") != "server"
+        if kind in ("function_call", "custom_tool_call") or (paired and kind.endswith("_call")):
+            fields = CALL if kind == "function_call" else _FREE_CALL
+            content = value.get("arguments" if kind == "function_call" else "input")
+            name = string(value.get("name")) if kind in ("function_call", "custom_tool_call") else kind
+            part = Part("call", slot, (), fields, content, string(call_id), name)
+            return Message("assistant", [part], (slot,), "list", beyond(value, _CALL_KEYS))
+        if kind in ("function_call_output", "custom_tool_call_output") or (paired and kind.endswith("_output")):
+            output, children = value.get("output"), []
+            if isinstance(output, list):
+                children = [decode_block(item, slot, ("output", i)) for i, item in enumerate(output)]
+                output = None
+            part = Part("result", slot, (), RESULT, output, string(call_id), children=children or ())
+            return Message("tool", [part], (slot,), "list", beyond(value, _RESULT_KEYS))
+        message = unknown_message(slot, value)
+        message.extra = value
+        return message
+
+    def new_result(self, call: Part, text: str) -> Json:
+        custom = dig(call.raw, ("type",)) == "custom_tool_call"
+        kind = "custom_tool_call_output" if custom else "function_call_output"
+        return {"type": kind, "call_id": call.id, "output": text}
+
+    def text_block(self, text: str, role: str) -> Json:
+        return {"type": "output_text" if role == "assistant" else "input_text", "text": text}
+
+    def new_message(self, role: str, blocks: list[Json]) -> Json:
+        return {"type": "message", "role": role, "content": blocks}
+
+    def arrange(self, messages: Sequence[Message]) -> list[Message]:
+        arranged: list[Message] = []
+        for stored in messages:
+            if all(slot.shape.name == self.name for slot in stored.slots) and len(stored.slots) == 1:
+                arranged.append(stored)
+                continue
+            for message in results_apart(without_extra(stored)) if stored.role != "other" else ():
+                parts = [part for part in message.parts if part.kind != "reasoning"]
+                arranged += [message.with_parts(group) for group in each_alone(parts, "call")]
+        return arranged
+
+    def render(self, message: Message) -> Json:
+        parts, extra = message.parts, self.extra_of(message)
+        if len(parts) == 1 and (parts[0].kind in ("call", "result", "reasoning") or message.role == "other"):
+            return self._item(parts[0], message)
+        content: Json = self.blocks(parts, lambda part: self._block(part, message.role))
+        if message.form == "string" and len(parts) == 1 and parts[0].kind == "text":
+            content = parts[0].content
+        elif message.form in ("null", "absent") and not parts:
+            content = None
+        return {**extra, "role": message.role, "content": content}
+
+    def _item(self, part: Part, message: Message) -> Json:
+        extra = self.extra_of(message)
+        if part.kind == "opaque":
+            return extra or part.content
+        if part.kind == "reasoning":
+            signed = part.signature or "encrypted_content" in (part.raw or ())
+            return {"type": "reasoning", **extra, **({"encrypted_content": part.signature or None} if signed else {})}
+        if self.owns(part) and not part.altered:
+            known = _CALL_KEYS if part.kind == "call" else _RESULT_KEYS
+            return {**extra, **{key: value for key, value in part.raw.items() if key in known}}
+        if part.kind == "result":
+            output = self.blocks(part.children, lambda child: self._block(child, "user")) or part.text
+            return {"type": "function_call_output", **extra, "call_id": part.id, "output": output}
+        free = extra.get("type") == "custom_tool_call"
+        arguments = {"input": part.content} if free else {"arguments": arguments_text(part)}
+        return {"type": "function_call", **extra, "call_id": part.id, "name": part.name, **arguments}
+
+    def _block(self, part: Part, role: str) -> Json:
+        if part.kind == "text":
+            return self.text_block(part.text, role)
+        if part.kind == "image":
+            return {"type": "input_image", "image_url": url_of(part)}
+        if part.kind == "document":
+            source = {"file_url": part.url} if part.url else {"file_data": url_of(part)}
+            return {"type": "input_file", "filename": part.name or "document", **source}
+        return None
+
+    def declare(self, tools: Sequence[Tool]) -> dict[str, Json]:
+        functions = [{"name": t.name, "description": t.description, "parameters": object_schema(t)} for t in tools]
+        return {"tools": [{"type": "function", **function} for function in functions]}
+
+
+def _message(value: dict[str, Json], slot: Slot) -> Message:
+    message = Message(string(value["role"]), [], (slot,), "list", beyond(value, _MESSAGE_KEYS))
+    content = value.get("content")
+    if isinstance(content, list):
+        message.parts = [decode_block(block, slot, ("content", i)) for i, block in enumerate(content)]
+    elif content is None:
+        message.form = "null" if "content" in value else "absent"
+    else:
+        message.form, message.parts = "string", [Part("text", slot, ("content",), WHOLE, content)]
+    return message
+
+
+def decode_block(block: Json, slot: Slot, path: Steps) -> Part:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind == "input_text" or kind == "output_text" or kind == "text":
+        return Part("text", slot, path, TEXT, block.get("text"), "", "", beyond(block, _TEXT_KEYS))
+    if kind == "input_image" and block.get("image_url") is not None:
+        return media_at_url("image", slot, path, ("image_url",), block["image_url"])
+    if kind == "input_file":
+        for key in ("file_data", "file_url"):
+            if block.get(key):
+                return media_at_url("document", slot, path, (key,), block[key], string(block.get("filename")))
+    return opaque(slot, path, block)

@@ -1,0 +1,114 @@
+"""How messages of one layout are decoded and changed.
+
+The wire dialects are shapes, and so are the layouts that hosts store in. The defaults suit a
+message that keeps its blocks in a list under `content`; a shape overrides what differs.
+"""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from convdoctor.errors import Declined
+from convdoctor.model.changes import Add, Change, Cut, Put, Spawn
+from convdoctor.model.edits import REMOVE
+from convdoctor.model.messages import Message, Part, Slot
+from convdoctor.model.records import Json, Record, Steps, dig
+
+
+class Shape(ABC):
+    name: ClassVar[str]
+    content_key: ClassVar[str] = "content"
+    results_are_blocks: ClassVar[bool] = False
+    """Results are blocks of a user message, not messages of their own."""
+    results_share_message: ClassVar[bool] = False
+    """Result blocks may lead a user message that has other content."""
+
+    def read(self, record: Record, path: Steps = ()) -> Message:
+        return self.decode(dig(record.value, path), Slot(record, path, self))
+
+    @abstractmethod
+    def decode(self, value: Json, slot: Slot) -> Message:
+        """Never raises: what is unknown or ill-formed becomes an opaque part."""
+
+    @abstractmethod
+    def new_result(self, call: Part, text: str) -> Json:
+        """An error result for `call`: a block or a message, as `results_are_blocks` says."""
+
+    def text_block(self, text: str, role: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def new_message(self, role: str, blocks: list[Json]) -> Json:
+        return {"role": role, self.content_key: blocks}
+
+    def text_message(self, role: str, text: str) -> Json:
+        return self.new_message(role, [self.text_block(text, role)])
+
+    def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
+        """A new message of `blocks`, each of which is the moved part beside it in `parts`, or new text."""
+        return self.new_message(role, blocks)
+
+    def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
+        if field == "media":
+            return self._set_media(slot, part, *value)
+        if field == "content" and "json_text" in part.fields:
+            field, value = "json_text", json.dumps(value, ensure_ascii=False)
+        if field not in part.fields:
+            raise Declined(f"this {part.kind} block has no {field} that could be changed")
+        return [Put(slot.record, slot.path + part.path + part.fields[field], value)]
+
+    def _set_media(self, slot: Slot, part: Part, media_type: str, data: str) -> list[Change]:
+        if "data_url" in part.fields:
+            return self.set(slot, part, "data_url", f"data:{media_type};base64,{data}")
+        changes = self.set(slot, part, "content", data) if data != part.content else []
+        if media_type != part.media_type:
+            changes += self.set(slot, part, "media_type", media_type)
+        return changes
+
+    def set_key(self, slot: Slot, path: Steps, key: str, value: Json) -> list[Change]:
+        """Only a wire dialect stores the keys that are sent. Any other shape knows better, or declines."""
+        raise Declined(f"the host makes the {key} key itself; it is not stored")
+
+    def drop(self, slot: Slot, part: Part) -> list[Change]:
+        if not part.path:
+            return [remove_message(slot)]
+        if isinstance(part.path[-1], int):
+            return [Cut(slot.record, slot.path + part.path)]
+        return [Put(slot.record, slot.path + part.path, "")]
+
+    def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
+        if not part.path:
+            return [Put(slot.record, slot.path, self.text_message("user" if role == "tool" else role, text))]
+        in_list = isinstance(part.path[-1], int)
+        return [Put(slot.record, slot.path + part.path, self.text_block(text, role) if in_list else text)]
+
+    def prepend(self, slot: Slot, role: str, blocks: list[Json]) -> list[Change]:
+        """Put blocks at the start of a message."""
+        path = (*slot.path, self.content_key)
+        content = dig(slot.record.value, path)
+        if isinstance(content, list):
+            return [Add(slot.record, (*path, 0), block) for block in blocks]
+        text = [self.text_block(content, role)] if isinstance(content, str) and content else []
+        return [Put(slot.record, path, blocks + text)]
+
+    def tidy(self, slot: Slot, value: Json) -> list[Change]:
+        """Clear up a message that has lost parts and would now be `value`."""
+        parts = self.decode(value, Slot(Record(value), (), self)).parts
+        return [remove_message(slot)] if all(part.kind == "text" and not part.size for part in parts) else []
+
+
+def remove_message(slot: Slot) -> Change:
+    return Cut(slot.record, slot.path if slot.in_list else ())
+
+
+def add_message(slot: Slot, value: Json, before: bool = False) -> Change:
+    if slot.in_list:
+        return Add(slot.record, (*slot.path[:-1], int(slot.path[-1]) + (not before)), value)
+    return Spawn(slot.record, slot.path, value, before)
+
+
+def put_key(slot: Slot, path: Steps, key: str, value: Json) -> list[Change]:
+    where = (*slot.path, *path, key)
+    return [Cut(slot.record, where) if value is REMOVE else Put(slot.record, where, value)]
