@@ -1,0 +1,106 @@
+"""What every host provides: which stores are its own, what it would send, and how its records change."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, Self
+
+from convdoctor.model.changes import Change, Patch
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json
+from convdoctor.options import Options
+from convdoctor.stores.database import Database
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+
+class Sample:
+    """The start of a file, by which hosts recognise it. Names and extensions prove nothing."""
+
+    SIZE = 1 << 16
+
+    def __init__(self, path: str, head: bytes) -> None:
+        self.path = path
+        self.head = head
+        """Up to `SIZE` bytes as UTF-8, without a byte order mark. The last line may be cut."""
+
+    @cached_property
+    def objects(self) -> list[dict[str, Json]]:
+        """The JSON objects among the first lines."""
+        values = map(try_loads, self.head.split(b"\n", 40)[:40])
+        return [value for value in values if isinstance(value, dict)]
+
+
+class Host(ABC):
+    """One store of one program. It holds no content and no open file: both come from the `View` that it is given."""
+
+    name: ClassVar[str]
+    tables: Collection[str] = ()
+    """In a database, the tables that hold this host's messages."""
+
+    def __init__(self, store: str, options: Options) -> None:
+        self.store = store
+        """The path or URL as it was given, less any password. Two files of one store give the same."""
+        self.options = options
+
+    @classmethod
+    def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        """The store that this file belongs to, if it is this host's. Be lenient if `options.host` names the host."""
+        return None
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        return None
+
+    def reads_table(self, name: str) -> bool:
+        """Whether `--table` with this name means this host's messages, rather than another table beside them."""
+        return name in self.tables
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        """The files and folders where this host keeps its stores. They need not exist."""
+        return ()
+
+    @abstractmethod
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        """The conversations, or just those with these ids. An id stays the same when the store is patched."""
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        """The ids that begin with `prefix`. Override it if that is cheaper than reading everything."""
+        return [conversation.id for conversation in self.read(view) if conversation.id.startswith(prefix)]
+
+    @abstractmethod
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        """The patches that make these changes and keep the store consistent. Raises `Declined`; changes nothing."""
+
+    def writer(self, conversation: str) -> str | None:
+        """The live process that this host's own lock or sign of life names. Open files are looked for anyway."""
+        return None
+
+    def lock(self, conversation: str) -> AbstractContextManager[bool]:
+        """Hold the host's own lock while a repair is written. Yields False if it is taken."""
+        return nullcontext(True)
+
+    def advice(self, conversation: Conversation) -> str | None:
+        """What to do after a repair: whether to restart the host, and where the lasting cure lies."""
+        return None
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        return None
+
+
+def version_of(text: str | None) -> tuple[int, ...] | None:
+    """(1, 8, 3) for `v1.8.3-beta.2`."""
+    found = re.search(r"\d+(\.\d+)*", text or "")
+    return tuple(map(int, found[0].split("."))) if found else None
+
+
+def folder_from(variable: str, *default: str) -> Path:
+    """The folder that an environment variable names, else that path under the user's home."""
+    return Path(os.environ[variable]).expanduser() if os.environ.get(variable) else Path.home().joinpath(*default)

@@ -1,0 +1,60 @@
+"""What the hosts that keep one JSON record a line have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from convdoctor.errors import Declined, UnreadableStore
+from convdoctor.model.changes import BytePatch, Change, by_record
+from convdoctor.model.conversation import Damage, Effect
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import DocumentRecord, LineRecord
+from convdoctor.syntax.jsonlines import Salvage, salvage
+from convdoctor.syntax.jsontext import TooDeep, loads
+
+
+def read_lines(source: Source) -> Iterator[tuple[LineRecord, Salvage | None]]:
+    """Each line that is not blank. One that is not JSON has the value None, and comes with what is wrong."""
+    for offset, line in source.lines():
+        try:
+            yield LineRecord(source, offset, len(line), loads(line)), None
+        except TooDeep as error:
+            raise too_deep(source, offset, error) from None
+        except ValueError as error:
+            if line.strip():
+                yield LineRecord(source, offset, len(line), None), salvage(line, error)
+
+
+def too_deep(source: Source, offset: int, error: TooDeep) -> UnreadableStore:
+    """A record past our limit may be sound, so it is refused rather than reported as damage to be cut out."""
+    place = f"{source.name}:{source.line_at(offset)}"
+    return UnreadableStore(place, f"cannot be read: {error}", "Flatten or remove that record, then retry.")
+
+
+def line_damage(record: LineRecord, found: Salvage, effect: Effect) -> Damage:
+    """A damaged line, with the fix that keeps every whole record on it and quarantines the rest."""
+    if not found.records:
+        description = "move the line to the quarantine"
+    elif found.kind == "joined":
+        description = "give each whole record a line of its own"
+    else:
+        description = "take out the stray bytes and keep the record"
+
+    def edits() -> list[Mend]:
+        return [Mend([record.replaced(b"".join(text + record.ending for text in found.records))])]
+
+    return Damage(found.kind, effect, record.locate(), f"the line {found.problem}", Fix(description, edits))
+
+
+def plain_patches(changes: Sequence[Change]) -> list[BytePatch]:
+    """The patches for records that stand alone: nothing links to them or counts them."""
+    patches: list[BytePatch] = []
+    for record, entry in by_record(changes).items():
+        if isinstance(record, LineRecord):
+            patches.append(record.patch(entry))
+        elif isinstance(record, DocumentRecord) and not (entry.tree.cut or entry.before or entry.after):
+            patches += record.patches(entry)
+        else:
+            raise Declined("records cannot be added to or removed from this file")
+    return patches

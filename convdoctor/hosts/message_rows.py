@@ -1,0 +1,75 @@
+"""What the hosts that keep one message a row have in common: turning changes into row patches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from convdoctor.model.changes import Change, ChangeTree, Moved, RowPatch, by_record
+from convdoctor.model.conversation import Damage, Effect
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.records import Json
+from convdoctor.stores.database import Row, RowRecord, cell_bytes, like_cell
+from convdoctor.stores.ordering import Placed, Reordering
+from convdoctor.syntax.jsonspans import JsonText
+from convdoctor.syntax.jsontext import Style, dumps
+
+
+class RowCodec(Protocol):
+    """How a message lies in a row."""
+
+    def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
+        """The columns that these changes give new values."""
+
+    def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
+        """All columns of a new row. `message` may hold `Moved` values."""
+
+
+class JsonColumn:
+    """The message is JSON text in one column."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+
+    def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
+        return {self.column: edited_cell(record.row[self.column], tree)}
+
+    def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
+        cell = neighbour.row[self.column]
+        return {**neighbour.row, self.column: like_cell(cell, dumps(message, Style.of(cell_bytes(cell))))}
+
+
+def edited_cell(cell: str | bytes, tree: ChangeTree) -> str | bytes:
+    return like_cell(cell, JsonText(cell_bytes(cell)).rewritten(tree))
+
+
+def row_patches(
+    reordering: Reordering, rows: Sequence[Row], changes: Sequence[Change], codec: RowCodec
+) -> list[RowPatch]:
+    """`rows` are all of the conversation's, in order, whether they are sent or not. A moved message keeps its row."""
+    entries = {id(r.row): (r, entry) for r, entry in by_record(changes).items() if isinstance(r, RowRecord)}
+    wanted: list[Placed] = []
+    for row in rows:
+        if id(row) not in entries:
+            wanted.append(Placed(row, {}))
+            continue
+        record, (tree, before, after) = entries[id(row)]
+        own = [] if tree.cut else [Placed(row, codec.edited(record, tree) if tree.edited else {})]
+        wanted += [_spawned(record, value, codec) for value in before]
+        wanted += own
+        wanted += [_spawned(record, value, codec) for value in after]
+    return reordering.patches(rows, wanted)
+
+
+def _spawned(neighbour: RowRecord, value: Json, codec: RowCodec) -> Placed:
+    if isinstance(value, Moved) and isinstance(value.record, RowRecord):
+        return Placed(value.record.row, {})
+    return Placed(None, codec.created(neighbour, value))
+
+
+def unreadable_row(
+    record: RowRecord, problem: str, effect: Effect, patches: Callable[[], Sequence[RowPatch]]
+) -> Damage:
+    """A row that cannot be decoded. `patches` take it out, and may decline."""
+    fix = Fix("move the row to the quarantine", lambda: [Mend(patches())])
+    return Damage("unreadable", effect, record.locate(), problem, fix)

@@ -1,0 +1,94 @@
+"""A message that is spread over a row's columns, one field each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from convdoctor.errors import Declined
+from convdoctor.hosts.message_rows import edited_cell
+from convdoctor.hosts.table.layout import role_of
+from convdoctor.model.changes import ChangeTree, resolve
+from convdoctor.model.records import Json, dig
+from convdoctor.stores.database import Row, RowRecord, cell_bytes, like_cell
+from convdoctor.syntax.jsontext import dumps, loads, try_loads
+
+_OPTIONAL = ("tool_calls", "tool_call_id", "name", "reasoning_content")
+_BLOCK_TYPES = (
+    "text", "image", "image_url", "document", "file", "tool_use", "tool_result", "thinking", "redacted_thinking",
+)  # fmt: skip
+
+
+class FieldColumns:
+    """One conversation's rows. New cells are written as its other rows write them: NULL or '', `human` or `user`."""
+
+    def __init__(self, columns: Mapping[str, str], rows: list[Row]) -> None:
+        self.columns, self.rows = columns, rows
+        self._optional = [(field, columns[field]) for field in _OPTIONAL if field in columns]
+
+    def message(self, row: Row) -> dict[str, Json]:
+        """Raises ValueError if the calls are not JSON."""
+        role, content = role_of(row[self.columns["role"]]), _text(row[self.columns["content"]])
+        message = {"role": role, "content": _blocks(content) if role != "tool" else content}
+        for field, column in self._optional:
+            if (cell := _text(row[column])) not in (None, "") and (field != "name" or role == "tool"):
+                message[field] = cell
+        if "tool_calls" in message:
+            calls = loads(message.pop("tool_calls"))
+            if calls and not isinstance(calls, list):
+                raise ValueError("it is not a list")
+            if calls:
+                message["tool_calls"] = calls
+        return message
+
+    def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
+        if tree.replaced:
+            return self._cells(resolve(tree.value))
+        values = {}
+        for field, node in tree.below.items():
+            column = self._column(str(field))
+            if node.cut or node.replaced:
+                values[column] = self._cell(str(field), None if node.cut else resolve(node.value))
+            else:
+                values[column] = edited_cell(record.row[column], node)
+        return values
+
+    def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
+        return {**neighbour.row, **self._cells(resolve(message))}
+
+    def _cells(self, message: dict[str, Json]) -> dict[str, Any]:
+        fields = {"role", "content", *message, *(field for field, _ in self._optional)}
+        return {self._column(field): self._cell(field, message.get(field)) for field in fields}
+
+    def _column(self, field: str) -> str:
+        if field not in self.columns:
+            raise Declined(f"the table has no column for {field}")
+        return self.columns[field]
+
+    def _cell(self, field: str, value: Json) -> Any:
+        cells = [row[self.columns[field]] for row in self.rows]
+        if value is None:
+            return "" if None not in cells and "" in cells else None
+        if field == "role":
+            return self._role_cell(value, cells)
+        if isinstance(value, str):
+            return cell_bytes(value) if any(isinstance(cell, bytes) for cell in cells) else value
+        return like_cell(next(filter(None, cells), ""), dumps(value))
+
+    @staticmethod
+    def _role_cell(role: str, cells: list[Any]) -> Any:
+        spelt = next((cell for cell in cells if role_of(cell) == role), None)
+        return spelt or ("human" if role == "user" and "ai" in cells else role)
+
+
+def _text(cell: Any) -> Any:
+    return cell.decode("utf-8", "surrogateescape") if isinstance(cell, bytes) else cell
+
+
+def _blocks(content: Any) -> Json:
+    """Content that is a JSON list of blocks is that list. Any other text is text, JSON or not."""
+    if not isinstance(content, str) or not content.startswith("["):
+        return content
+    blocks = try_loads(content)
+    is_blocks = isinstance(blocks, list) and any(dig(block, ("type",)) in _BLOCK_TYPES for block in blocks)
+    return blocks if is_blocks else content

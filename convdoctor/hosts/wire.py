@@ -1,0 +1,84 @@
+"""Conversations that are stored as they are sent, by a program that we do not know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from convdoctor.dialects import ANTHROPIC, CHAT, DIALECTS, RESPONSES, detect_dialect
+from convdoctor.dialects.dialect import Dialect
+from convdoctor.model.conversation import Conversation, Damage
+from convdoctor.model.edits import Drop, Fix
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json, Record, Steps, dig
+from convdoctor.model.tools import tools_of
+from convdoctor.options import Options
+
+HISTORY_KEYS = ("messages", "input", "contents", "history", "conversation", "items")
+ROLES = frozenset({"user", "assistant", "system", "developer", "tool", "model", "function"})
+_ENVELOPES: tuple[Steps, ...] = ((), ("body",), ("params",), ("request",))
+"""A request, or a batch entry that wraps one."""
+
+
+def is_message(value: Json) -> bool:
+    if not isinstance(value, dict):
+        return False
+    role = value.get("role")
+    if isinstance(role, str) and role in ROLES:
+        if "parts" in value and "content" not in value:
+            return DIALECTS["gemini"].recognises(value)
+        return len(value) == 1 or not value.keys().isdisjoint(("content", "tool_calls", "tool_call_id"))
+    return "role" not in value and (RESPONSES.recognises(value) or DIALECTS["gemini"].recognises(value))
+
+
+def history_path(value: Json) -> Steps | None:
+    """Where in `value` a list of messages lies: it is one, or is a request that holds one."""
+    if isinstance(value, list):
+        return () if any(map(is_message, value)) else None
+    for envelope in _ENVELOPES:
+        request = dig(value, envelope)
+        for key in HISTORY_KEYS if isinstance(request, dict) else ():
+            history = request.get(key)
+            if isinstance(history, list) and (any(map(is_message, history)) or (not history and "model" in request)):
+                return (*envelope, key)
+    return None
+
+
+def stored_dialect(messages: Sequence[Json], options: Options, request: dict[str, Json] | None = None) -> Dialect:
+    """Plain text is the same in several dialects; then the options and the rest of the request decide."""
+    request = request or {}
+    if isinstance(request.get("input"), list):
+        return RESPONSES
+    if found := detect_dialect(messages):
+        return found
+    if "contents" in request or "toolConfig" in request or "modelId" in request:
+        return DIALECTS["gemini" if "contents" in request else "bedrock"]
+    if options.dialect in ("anthropic", "chat", "responses"):
+        return DIALECTS[options.dialect]
+    if options.provider:
+        return ANTHROPIC if options.provider == "anthropic" else CHAT
+    has_system_role = any(dig(message, ("role",)) == "system" for message in messages)
+    names_claude = str(options.model or request.get("model")).startswith("claude") and not has_system_role
+    return ANTHROPIC if "system" in request or names_claude or dig(request, ("tools", 0, "input_schema")) else CHAT
+
+
+def conversation_at(id: str, record: Record, path: Steps, options: Options) -> Conversation:
+    """The conversation whose list of messages lies at `path`, with the settings of the request around it."""
+    history = dig(record.value, path)
+    request = dig(record.value, path[:-1]) if path and isinstance(path[-1], str) else {}
+    dialect = stored_dialect(history, options, request)
+    conversation = conversation_of(id, dialect, (dialect.read(record, (*path, i)) for i in range(len(history))))
+    if request:
+        model = request.get("model") or request.get("modelId")
+        conversation.model, conversation.tools = model if isinstance(model, str) else None, tools_of(request)
+        conversation.settings = {key: value for key, value in request.items() if key != path[-1]}
+        conversation.settings_at = (record, path[:-1])
+    return conversation
+
+
+def conversation_of(id: str, dialect: Dialect, messages: Iterable[Message]) -> Conversation:
+    conversation = Conversation(id, list(messages), dialect.name, native=dialect.name)
+    for message in conversation.messages:
+        if message.role == "other" and not isinstance(message.parts[0].content, dict) and (at := message.locate()):
+            fix = Fix("move it to the quarantine", [Drop(message)])
+            conversation.damage.append(Damage("malformed", "fatal", at, "this item is not a message", fix))
+    return conversation

@@ -1,0 +1,227 @@
+"""Tables and rows of any SQL database, with the patches of a planned repair laid over them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+from convdoctor.model.changes import RowPatch
+from convdoctor.model.records import Json, Location, Record, Steps, dig, pointer_to
+from convdoctor.syntax.jsonspans import JsonText
+from convdoctor.syntax.jsontext import try_loads
+
+Row: TypeAlias = dict[str, Any]
+Key: TypeAlias = tuple[Any, ...]
+
+_FEW = 8
+"""Up to this many conversations are fetched one by one; more cost less in one pass over the table."""
+
+
+class Table(NamedTuple):
+    name: str
+    columns: dict[str, str]
+    """Each column's declared type, in upper case."""
+    key: tuple[str, ...]
+    """What identifies a row. Empty if nothing does, and then the table cannot be written."""
+    hidden: tuple[str, ...] = ()
+    """Undeclared columns that rows carry too: SQLite's `rowid`, which gives the order of insertion."""
+
+    def has(self, *columns: str) -> bool:
+        return all(column in self.columns for column in columns)
+
+    def key_of(self, row: Mapping[str, Any]) -> Key:
+        return tuple(row[column] for column in self.key)
+
+
+class Reference(NamedTuple):
+    """A foreign key of one column."""
+
+    table: str
+    column: str
+    to_column: str
+
+
+class Database(ABC):
+    """Hosts read through `rows` and `groups` alone, so that they see a plan's patches before anything is written."""
+
+    def __init__(self, name: str, address: str) -> None:
+        self.name = name
+        """For people. It never holds a password."""
+        self.address = address
+        self.patches: list[RowPatch] = []
+        self._overlay: dict[str, dict[Key, Row | None]] = {}
+        self._highest: dict[tuple[str, str], int] = {}
+
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        return {table.name: table for table in self._read_tables()}
+
+    @abstractmethod
+    def _read_tables(self) -> Iterable[Table]: ...
+
+    @abstractmethod
+    def _select(
+        self, table: Table, columns: Sequence[str], where: Mapping[str, Any], order: Sequence[str], tail: str = ""
+    ) -> Iterator[Row]:
+        """Rows as stored. An order column may end in ` DESC`; `tail` is a LIMIT clause."""
+
+    @abstractmethod
+    def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]: ...
+
+    @abstractmethod
+    def _highest_used(self, table: Table, column: str) -> int:
+        """The largest integer that the column holds or, where the database counts, has ever held."""
+
+    @abstractmethod
+    def references_to(self, table: str) -> list[Reference]: ...
+
+    @abstractmethod
+    def unique_columns(self, table: str) -> set[str]:
+        """Columns that are unique by themselves."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give the connection back. Reading again reconnects."""
+
+    def rows(
+        self,
+        table: str,
+        where: Mapping[str, Any] | None = None,
+        order: Sequence[str] = (),
+        *,
+        columns: Sequence[str] | None = None,
+        descending: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[Row]:
+        """Rows whose columns equal `where`. Rows that are to be patched need their key among `columns`."""
+        schema, where = self.tables[table], where or {}
+        wanted = list(columns or (*schema.columns, *schema.hidden))
+        ordering = [f"{column} DESC" for column in order] if descending else order
+        if table not in self._overlay:
+            return self._select(schema, wanted, where, ordering, "" if limit is None else f"LIMIT {limit:d}")
+        wanted = list(dict.fromkeys([*wanted, *schema.key, *order]))
+        rows = self._patched(schema, self._select(schema, wanted, where, order), self._changed(schema, where), order)
+        return iter((rows[::-1] if descending else rows)[:limit])
+
+    def first(self, table: str, where: Mapping[str, Any] | None = None) -> Row | None:
+        return next(self.rows(table, where, limit=1), None)
+
+    def distinct(self, table: str, columns: Sequence[str], where: Mapping[str, Any] | None = None) -> list[Key]:
+        """As stored: a repair neither adds nor removes conversations."""
+        return self._distinct(self.tables[table], columns, where or {})
+
+    def groups(
+        self, table: str, by: str, order: Sequence[str], only: Collection[str] | None = None
+    ) -> Iterator[tuple[Any, list[Row]]]:
+        """The rows of each value of `by`, one group in memory at a time. `only` holds values as text."""
+        schema = self.tables[table]
+        if only is not None and len(only) <= _FEW:
+            for value in self._values_named(schema, by, only):
+                yield value, list(self.rows(table, {by: value}, order))
+            return
+        changed: dict[Any, list[Row]] = {}
+        for row in self._changed(schema, {}):
+            changed.setdefault(row.get(by), []).append(row)
+        stored = self._select(schema, [*schema.columns, *schema.hidden], {}, [by, *order])
+        for value, rows in groupby(stored, itemgetter(by)):
+            if only is None or str(value) in only:
+                yield value, self._patched(schema, rows, changed.get(value, []), order)
+
+    def values(self, table: str, column: str, prefix: str = "") -> list[str]:
+        """The column's values as text: the one that is `prefix`, else all that begin with it."""
+        if prefix and self._holds(self.tables[table], column, prefix):
+            return [prefix]
+        return [str(value) for (value,) in self.distinct(table, [column]) if str(value).startswith(prefix)]
+
+    def _holds(self, table: Table, column: str, text: str) -> bool:
+        is_text = any(word in table.columns[column] for word in ("TEXT", "CHAR"))
+        return is_text and any(self._select(table, [column], {column: text}, (), "LIMIT 1"))
+
+    def _values_named(self, table: Table, column: str, names: Collection[str]) -> list[Any]:
+        if all(self._holds(table, column, name) for name in names):
+            return sorted(names)
+        return [value for (value,) in self._distinct(table, [column], {}) if str(value) in names]
+
+    def _changed(self, table: Table, where: Mapping[str, Any]) -> list[Row]:
+        rows = (row for row in self._overlay.get(table.name, {}).values() if row is not None)
+        return [row for row in rows if all(row.get(column) == value for column, value in where.items())]
+
+    def _patched(self, table: Table, stored: Iterable[Row], changed: list[Row], order: Sequence[str]) -> list[Row]:
+        if not (overlay := self._overlay.get(table.name)):
+            return list(stored)
+        rows = [row for row in stored if table.key_of(row) not in overlay] + changed
+        return sorted(rows, key=lambda row: [_sort_key(row.get(column)) for column in order]) if changed else rows
+
+    def patch(self, patches: Iterable[RowPatch]) -> None:
+        """Lay patches over the rows, one after another. An update's `after` holds every column."""
+        for patch in patches:
+            table = self.tables[patch.table]
+            overlay = self._overlay.setdefault(patch.table, {})
+            if patch.before is not None:
+                overlay[table.key_of(patch.before)] = None
+            if patch.after is not None:
+                overlay[table.key_of(patch.after)] = dict.fromkeys([*table.columns, *table.hidden]) | dict(patch.after)
+            self.patches.append(patch)
+
+    def lay(self, patches: Sequence[RowPatch]) -> None:
+        self.patches, self._overlay = [], {}
+        self.patch(patches)
+
+    def fresh_integer(self, table: str, column: str) -> int:
+        """A number above all that the column has held, and above all that this method has given."""
+        if (table, column) not in self._highest:
+            self._highest[table, column] = self._highest_used(self.tables[table], column)
+        self._highest[table, column] += 1
+        return self._highest[table, column]
+
+    def update(self, table: str, row: Mapping[str, Any], values: Mapping[str, Any], note: str = "") -> RowPatch:
+        return RowPatch(self.address, table, row, {**row, **values}, note)
+
+    def delete(self, table: str, row: Mapping[str, Any], note: str = "") -> RowPatch:
+        return RowPatch(self.address, table, row, None, note)
+
+    def insert(self, table: str, row: Mapping[str, Any], note: str = "") -> RowPatch:
+        """`row` holds its key. Columns that it lacks take their defaults."""
+        return RowPatch(self.address, table, None, row, note)
+
+
+def _sort_key(value: Any) -> tuple[int, Any]:
+    """SQLite's order of types."""
+    if value is None:
+        return (0, 0)
+    return (1 if isinstance(value, int | float) else 3 if isinstance(value, bytes) else 2, value)
+
+
+def cell_bytes(cell: str | bytes) -> bytes:
+    """Text cells that are not UTF-8 are read with surrogate escapes, so that they can be written back as they were."""
+    return cell if isinstance(cell, bytes) else cell.encode("utf-8", "surrogateescape")
+
+
+def like_cell(cell: object, text: bytes) -> str | bytes:
+    """New JSON text in the type of the cell that it replaces."""
+    return text if isinstance(cell, bytes) else text.decode("utf-8", "surrogateescape")
+
+
+class RowRecord(Record):
+    """A row. Its value is the JSON in `column`, or without one, whatever the host makes of the whole row."""
+
+    __slots__ = ("column", "database", "row", "table")
+
+    def __init__(self, database: Database, table: str, row: Row, value: Json, column: str | None = None) -> None:
+        self.database, self.table, self.row, self._value, self.column = database, table, row, value, column
+
+    def locate(self, path: Steps = ()) -> Location:
+        key = self.database.tables[self.table].key_of(self.row)
+        shown = key[0] if len(key) == 1 and isinstance(key[0], int) else "|".join(map(str, key))
+        return Location(self.database.name, None, self.table, shown, pointer_to(path))
+
+    def verbatim(self, path: Steps) -> bytes | None:
+        cell = self.row[self.column] if self.column else None
+        # A host may have put something else in the value than the cell holds.
+        if isinstance(cell, str | bytes) and dig(try_loads(cell), path) == dig(self._value, path):
+            return JsonText(cell_bytes(cell)).at(path)
+        return None

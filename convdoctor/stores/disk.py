@@ -1,0 +1,99 @@
+"""Every durable write to a file. Tests inject faults beneath these functions, so what they test is what ships."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+OWNER_ONLY = 0o600
+
+
+def make_folder(path: Path) -> None:
+    """Create a folder and its missing parents, owner-only, so that they outlast a crash."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(0o700, exist_ok=True)
+        sync_folder(path.parent)
+
+
+def write_new(path: Path, chunks: Iterable[bytes], like: os.stat_result | None = None) -> None:
+    """Create a file that did not exist, owner-only or with the owner, mode and times of `like`, and sync it."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), OWNER_ONLY)
+    try:
+        for chunk in chunks:
+            _write_all(descriptor, chunk)
+        if like is not None:
+            _take_after(descriptor, path, like)
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def _take_after(descriptor: int, path: Path, like: os.stat_result) -> None:
+    own = os.fstat(descriptor)
+    if hasattr(os, "fchown") and (own.st_uid, own.st_gid) != (like.st_uid, like.st_gid):
+        os.fchown(descriptor, like.st_uid, like.st_gid)  # failing is better than locking the host out of its file
+    os.chmod(path, stat.S_IMODE(like.st_mode))
+    os.utime(path, ns=(like.st_atime_ns, like.st_mtime_ns))
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    with suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009 - macOS: fsync stops at the drive's cache
+
+
+def append(path: Path, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+    try:
+        _write_all(descriptor, data)
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace(staged: Path, path: Path) -> None:
+    """Atomic, but durable only after `sync_folder`."""
+    os.replace(staged, path)
+
+
+def rewrite(path: Path, data: bytes) -> None:
+    """Replace one of our own small files, atomically and durably."""
+    staged = path.with_name(path.name + ".new")
+    remove(staged)
+    write_new(staged, [data])
+    replace(staged, path)
+    sync_folder(path.parent)
+
+
+def sync_file(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDWR)
+    try:
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_folder(path: Path) -> None:
+    if os.name == "nt":  # Windows cannot open a folder, and journals its renames
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)

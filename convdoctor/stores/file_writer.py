@@ -1,0 +1,131 @@
+"""Replacing a file with its repaired content."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from convdoctor.errors import StoreChanged, StoreInUse
+from convdoctor.model.changes import BytePatch
+from convdoctor.stores import disk, forms, locks
+from convdoctor.stores.source import Source
+from convdoctor.stores.view import View
+from convdoctor.stores.writer import Writer
+
+
+def content_of(source: Source) -> Iterable[bytes]:
+    """The patched content, in the form that the file has."""
+    if source.form == forms.PLAIN:
+        return source.chunks()
+    return [forms.encoded(b"".join(source.chunks()), source.form)]
+
+
+def digest(chunks: Iterable[bytes]) -> str:
+    total = hashlib.sha256()
+    for chunk in chunks:
+        total.update(chunk)
+    return total.hexdigest()
+
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(1 << 20), b"")
+
+
+def guard_of(source: Source, end: int) -> str:
+    """A digest of the content that leads up to `end`, by which undo knows that its offsets still hold."""
+    start = max(0, end - (1 << 20))
+    return digest([source.read(start, end - start)])
+
+
+class FileWriter(Writer):
+    patches: list[BytePatch]
+    safe_beside_holders = False  # what a process appends to the replaced file is lost
+
+    def __init__(self, source: Source, run: str, exact: Path | None = None) -> None:
+        """`exact` is a file to restore byte for byte, where compressing again would give other bytes."""
+        self.source, self.exact = source, exact
+        self.name, self.address, self.patches = source.name, source.address, source.net_patches()
+        self.path = Path(source.address)
+        # Hosts resume or delete files that look like their own, so the name ends in nothing they know.
+        self.staged = self.path.with_name(f".convdoctor-{run}-{digest([os.fsencode(self.path.name)])[:8]}.tmp")
+        self._held, self._keep_staged = ExitStack(), False
+        self._original: IO[bytes] | None = None
+
+    def holders(self) -> list[str]:
+        return locks.holders([self.address], writers_only=True)
+
+    def begin(self) -> None:
+        # Opening it for writing refuses a read-only file, which a rename would replace regardless.
+        self._original = self._held.enter_context(open(self.path, "r+b", 0))  # noqa: SIM115
+        if os.name != "nt" and not self._held.enter_context(locks.locked(self.path, create=False)):
+            raise StoreInUse(self.name, "is locked by another program", "Try again when that has finished.")
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        then, now = self.source.stat, os.stat(self.path)
+        facts = ("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+        if any(getattr(then, fact) != getattr(now, fact) for fact in facts):
+            advice = "Its host is probably running: stop it, then run the command again."
+            raise StoreChanged(self.name, "changed after it was read", advice)
+
+    def back_up(self, path: Path) -> None:
+        assert self._original
+        disk.write_new(path, chunks_of(self._original))
+
+    def stage(self, view: View) -> None:
+        if self.exact:
+            with open(self.exact, "rb") as backup:
+                disk.write_new(self.staged, chunks_of(backup), self.source.stat)
+        else:
+            disk.write_new(self.staged, content_of(self.source), self.source.stat)
+        _copy_attributes(self.path, self.staged)
+        disk.sync_folder(self.path.parent)  # recovery reads a missing staged file as a finished rename
+        staged = view.files[self.address] = Source(self.name, str(self.staged))
+        self._held.callback(staged.close)
+
+    def facts(self) -> dict[str, Any]:
+        end = sum(len(p.after) - len(p.before) for p in self.patches) + max(
+            (patch.offset + len(patch.before) for patch in self.patches), default=0
+        )
+        return {"staged": str(self.staged), "size": self.source.size, "guard": [end, guard_of(self.source, end)]}
+
+    def commit(self) -> None:
+        self.source.close()
+        if os.name == "nt":  # an open file cannot be replaced there, so none can be appended to unseen either
+            self._held.close()
+            self._original = None
+        self._check_unchanged()
+        disk.replace(self.staged, self.path)
+
+    def settle(self) -> list[str]:
+        notes = []
+        if self._original and self.source.stat:
+            self._original.seek(self.source.stat.st_size)
+            if late := self._original.read():
+                disk.append(self.path, late)
+                notes.append(f"{self.name}: {len(late)} bytes arrived at the last moment and were kept. Stop its host.")
+        disk.sync_folder(self.path.parent)
+        return notes
+
+    def leave_for_recovery(self) -> None:
+        self._keep_staged = True
+
+    def close(self) -> None:
+        self._held.close()
+        if not self._keep_staged:
+            disk.remove(self.staged)
+
+
+def _copy_attributes(source: Path, target: Path) -> None:
+    """Extended attributes carry access lists and security labels."""
+    if hasattr(os, "listxattr"):
+        try:
+            for name in os.listxattr(source):
+                os.setxattr(target, name, os.getxattr(source, name))
+        except OSError:
+            return  # not every file system has them, and not every user may set them

@@ -1,0 +1,99 @@
+"""Compressed and UTF-16 files: read as UTF-8, and written back in the form they had."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from convdoctor.limits import MAX_DECODED_BYTES, MIB
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class FileForm(NamedTuple):
+    compression: str | None = None
+    encoding: str | None = None
+
+
+PLAIN = FileForm()
+
+
+def _by_prefix(head: bytes, names: dict[bytes, str]) -> str | None:
+    return next((name for magic, name in names.items() if head.startswith(magic)), None)
+
+
+def is_plain(head: bytes) -> bool:
+    return not head.startswith((*_COMPRESSIONS, *_ENCODINGS))
+
+
+def decoded(file: IO[bytes], limit: int | None = None) -> tuple[bytes, FileForm]:
+    """The content as UTF-8, or only about its first `limit` bytes. Raises ValueError."""
+    compression = _by_prefix(file.read(4), _COMPRESSIONS)
+    file.seek(0)
+    content = io.BytesIO()
+    try:
+        for chunk in _zstd_chunks(file) if compression == "zstd" else _chunks(file, compression):
+            content.write(chunk)
+            if limit is not None and content.tell() >= limit:
+                break
+            if content.tell() > MAX_DECODED_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_DECODED_BYTES // MIB} MiB once decompressed")
+    except _decompression_errors(compression) as error:
+        raise ValueError(f"its {compression} data is damaged or cut short ({error})") from None
+    data = content.getvalue()
+    encoding = _by_prefix(data, _ENCODINGS)
+    if encoding:
+        try:
+            data = codecs.getincrementaldecoder(encoding)().decode(data, final=limit is None).encode()
+        except UnicodeDecodeError as error:
+            raise ValueError(f"it is UTF-16, and damaged at byte {error.start}") from None
+    return data, FileForm(compression, encoding)
+
+
+def _chunks(file: IO[bytes], compression: str | None) -> Iterator[bytes]:
+    import gzip
+
+    stream = gzip.GzipFile(fileobj=file, mode="rb") if compression else file
+    return iter(lambda: stream.read(1 << 16), b"")
+
+
+def _zstd_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """Frame by frame, since zstandard's stream reader takes a cut frame for a whole one."""
+    import zstandard
+
+    frame = None
+    while data := file.read(512):  # small reads bound what one step can expand to
+        while data:
+            frame = frame or zstandard.ZstdDecompressor().decompressobj()
+            yield frame.decompress(data)
+            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    if frame is not None:
+        raise EOFError("the last frame is incomplete")
+
+
+def _decompression_errors(compression: str | None) -> tuple[type[Exception], ...]:
+    if compression == "zstd":
+        import zstandard
+
+        return (zstandard.ZstdError, EOFError)
+    import gzip
+    import zlib
+
+    return (gzip.BadGzipFile, zlib.error, EOFError)
+
+
+def encoded(data: bytes, form: FileForm) -> bytes:
+    if form.encoding:
+        data = data.decode().encode(form.encoding)
+    if form.compression == "gzip":
+        import gzip
+
+        return gzip.compress(data, compresslevel=6, mtime=0)
+    if form.compression == "zstd":
+        import zstandard
+
+        return zstandard.compress(data)
+    return data

@@ -1,0 +1,191 @@
+"""A file as it was when it was opened, with the patches of a planned repair laid over it."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import IO, Any, TypeAlias
+
+from convdoctor.errors import StoreChanged, UnreadableStore
+from convdoctor.limits import MAX_RECORD_BYTES, MIB
+from convdoctor.model.changes import BytePatch
+from convdoctor.stores import forms
+
+Piece: TypeAlias = range | bytes
+"""A stretch of the stored content, or new bytes."""
+
+_CHUNK = MIB
+
+
+class Source:
+    """Offsets count the content as UTF-8, whatever form the file has. Bytes appended after opening are not seen."""
+
+    def __init__(self, name: str, address: str, data: bytes | None = None) -> None:
+        self.name = name
+        """For people: the path as it was given."""
+        self.address = address
+        self.form = forms.PLAIN
+        self._file: IO[bytes] | None = None
+        self.stat: os.stat_result | None = None
+        """None for a pipe."""
+        self._stored_size = self._open(data)
+        self._unpatched: list[Piece] = [range(self._stored_size)] if self._stored_size else []
+        self.lay(None)
+
+    def _open(self, data: bytes | None) -> int:
+        try:
+            file: IO[bytes] = io.BytesIO(data) if data is not None else open(self.address, "rb", 0)  # noqa: SIM115
+            self._file = file
+            if data is None:
+                self.stat = os.fstat(file.fileno())
+            if not forms.is_plain(file.read(4)):
+                file.seek(0)
+                with file:
+                    data, self.form = forms.decoded(file)
+                self._file = io.BytesIO(data)
+        except OSError as error:
+            raise UnreadableStore(self.name, f"cannot be read: {error.strerror}", "Check its permissions.") from None
+        except ValueError as error:
+            raise UnreadableStore(self.name, f"cannot be read: {error}", "Save it as plain UTF-8 and retry.") from None
+        return len(data) if data is not None else self.stat.st_size if self.stat else 0
+
+    def close(self) -> None:
+        """Give the descriptor back. Reading again reopens the file."""
+        if self._file is not None and not isinstance(self._file, io.BytesIO):
+            self._file.close()
+            self._file = None
+
+    def _stored(self, offset: int, length: int) -> bytes:
+        try:
+            if self._file is None:
+                self._file = open(self.address, "rb", 0)  # noqa: SIM115
+            self._file.seek(offset)
+            data = self._file.read(length)
+            while len(data) < length and (more := self._file.read(length - len(data))):
+                data += more
+        except OSError as error:
+            raise UnreadableStore(self.name, f"cannot be read: {error.strerror}", "Check the disk.") from None
+        if len(data) < length:
+            raise StoreChanged(self.name, "shrank while it was being read", "Run the command again.")
+        return data
+
+    def lay(self, pieces: list[Piece] | None) -> None:
+        """Make the content these pieces, or with None, what is stored."""
+        self.pieces = self._unpatched if pieces is None else pieces
+        self._starts = [0, *accumulate(map(len, self.pieces))]
+        self.size = self._starts[-1]
+        self._line_marks = [(0, 1)]
+        self.start = len(codecs.BOM_UTF8) if self.read(0, 3) == codecs.BOM_UTF8 else 0
+        """Where the content begins, behind a byte order mark."""
+
+    @property
+    def patched(self) -> bool:
+        return self.pieces is not self._unpatched
+
+    def _slice(self, start: int, end: int) -> Iterator[Piece]:
+        index = bisect_right(self._starts, start) - 1
+        while index < len(self.pieces) and self._starts[index] < end:
+            base = self._starts[index]
+            if piece := self.pieces[index][max(start - base, 0) : end - base]:
+                yield piece
+            index += 1
+
+    def read(self, offset: int, length: int) -> bytes:
+        pieces = self._slice(offset, offset + length)
+        return b"".join([p if isinstance(p, bytes) else self._stored(p.start, len(p)) for p in pieces])
+
+    def whole(self) -> bytes:
+        """Everything behind the byte order mark, for formats that are parsed in one piece."""
+        if self.size > MAX_RECORD_BYTES:
+            raise self._too_large()
+        return self.read(self.start, self.size)
+
+    def _too_large(self) -> UnreadableStore:
+        cause = f"holds a record over the limit of {MAX_RECORD_BYTES // MIB} MiB"
+        return UnreadableStore(self.name, cause, "If it is a conversation store, save it with one record per line.")
+
+    def chunks(self, end: int | None = None) -> Iterator[bytes]:
+        end = self.size if end is None else min(end, self.size)
+        return (self.read(offset, min(_CHUNK, end - offset)) for offset in range(0, end, _CHUNK))
+
+    def lines(self, start: int | None = None) -> Iterator[tuple[int, bytes]]:
+        """Each line with its offset and its line ending."""
+        offset = self.start if start is None else start
+        readline = io.BufferedReader(_Stream(self, offset), _CHUNK if self.size > _CHUNK else 1 << 14).readline
+        while line := readline(MAX_RECORD_BYTES):
+            if len(line) == MAX_RECORD_BYTES:
+                raise self._too_large()
+            yield offset, line
+            offset += len(line)
+
+    def lines_backward(self) -> Iterator[tuple[int, bytes]]:
+        """As `lines`, from the last to the first."""
+        end, length = self.size, _CHUNK
+        while end > self.start:
+            start = max(self.start, end - length)
+            lines = io.BytesIO(self.read(start, end - start)).readlines()
+            whole = lines if start == self.start else lines[1:]
+            if not whole and length >= MAX_RECORD_BYTES:
+                raise self._too_large()
+            length = _CHUNK if whole else length * 2
+            for line in reversed(whole):
+                end -= len(line)
+                yield end, line
+
+    def line_at(self, offset: int) -> int:
+        """Counting from 1. Lines are counted only when a finding needs them, from the nearest one known."""
+        index = bisect_right(self._line_marks, offset, key=lambda mark: mark[0])
+        position, line = self._line_marks[index - 1]
+        marks = []
+        while offset - position > 1 << 16:
+            line += self.read(position, 1 << 16).count(b"\n")
+            position += 1 << 16
+            marks.append((position, line))
+        self._line_marks[index:index] = marks
+        return line + self.read(position, offset - position).count(b"\n")
+
+    def patch(self, patches: Iterable[BytePatch]) -> None:
+        """Lay patches over the content. Their offsets all refer to it as it is now."""
+        pieces: list[Piece] = []
+        position = 0
+        for patch in sorted(patches, key=lambda patch: (patch.offset, len(patch.before))):
+            if patch.offset < position or self.read(patch.offset, len(patch.before)) != patch.before:
+                raise StoreChanged(
+                    self.name, f"does not hold what was expected at byte {patch.offset}", "Run it again."
+                )
+            pieces += self._slice(position, patch.offset)
+            pieces += [patch.after] if patch.after else []
+            position = patch.offset + len(patch.before)
+        self.lay([*pieces, *self._slice(position, self.size)])
+
+    def net_patches(self) -> list[BytePatch]:
+        """All that has been laid over the stored content, with offsets into that."""
+        patches, position = [], 0
+        new: list[bytes] = []
+        for piece in [*self.pieces, range(self._stored_size, self._stored_size)]:
+            if isinstance(piece, bytes):
+                new.append(piece)
+                continue
+            before, after = self._stored(position, piece.start - position), b"".join(new)
+            if before != after:
+                patches.append(BytePatch(self.address, position, before, after))
+            position, new = piece.stop, []
+        return patches
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, source: Source, offset: int) -> None:
+        self._source, self._offset = source, offset
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(self._offset, len(buffer))
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)

@@ -1,0 +1,153 @@
+"""Reading SQLite databases without changing them."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from convdoctor.errors import ConvdoctorError, StoreInUse, UnreadableStore
+from convdoctor.stores.database import Database, Key, Reference, Row, Table
+
+BUSY_SECONDS = 5.0
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def connect(address: str, mode: str) -> sqlite3.Connection:
+    """`mode` is the query of a `file:` URI, so a mistyped path is never created."""
+    uri = f"{Path(address).as_uri()}?{mode}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_SECONDS)
+    if sqlite3.sqlite_version_info < (3, 43):  # schemas written by a newer SQLite call it in CHECK constraints
+        connection.create_function("octet_length", 1, _octet_length, deterministic=True)
+    return connection
+
+
+def _octet_length(value: object) -> int | None:
+    return None if value is None else len(value if isinstance(value, bytes) else str(value).encode())
+
+
+def lenient_text(raw: bytes) -> str:
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def bound(value: Any) -> tuple[str, Any]:
+    """A placeholder and its parameter. Text that is not UTF-8 goes back as the bytes it was, still as TEXT."""
+    if isinstance(value, str) and not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            try:
+                return "CAST(? AS TEXT)", value.encode("utf-8", "surrogateescape")
+            except UnicodeEncodeError:
+                return "CAST(? AS TEXT)", value.encode("utf-8", "surrogatepass")
+    return "?", value
+
+
+def equal_to(values: Mapping[str, Any], operator: str = "IS", joint: str = " AND ") -> tuple[str, list[Any]]:
+    pairs = [(column, *bound(value)) for column, value in values.items()]
+    clause = joint.join(f"{quoted(column)} {operator} {placeholder}" for column, placeholder, _ in pairs)
+    return clause or "1", [parameter for _, _, parameter in pairs]
+
+
+class Sqlite(Database):
+    def __init__(self, name: str, address: str, connection: sqlite3.Connection | None = None) -> None:
+        """Given a `connection`, this reads what that one's open transaction has written."""
+        super().__init__(name, address)
+        self._connection, self._borrowed = connection, connection is not None
+
+    def _read_mode(self) -> str:
+        """Opening a closed WAL database read-only leaves side files, and fails in a read-only folder.
+
+        With no `-wal` file nobody has it open and the main file is whole, so it can be read as immutable.
+        """
+        with open(self.address, "rb") as file:
+            in_wal_mode = file.read(20)[18:] == b"\2\2"
+        return "immutable=1" if in_wal_mode and not os.path.exists(self.address + "-wal") else "mode=ro"
+
+    def _query(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
+        try:
+            if self._connection is None:
+                self._connection = connect(self.address, self._read_mode())
+            cursor = self._connection.execute(sql, parameters)
+            while True:
+                try:
+                    for row in cursor:  # noqa: UP028 - `yield from` would close the cursor of a closed connection
+                        yield row
+                    return
+                except sqlite3.OperationalError as error:
+                    if "Could not decode" not in str(error) or self._connection.text_factory is lenient_text:
+                        raise
+                    self._connection.text_factory = lenient_text  # slower, so only once a cell needs it
+        except (sqlite3.Error, OSError, UnicodeError) as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> ConvdoctorError:
+        if "locked" in str(error):
+            return StoreInUse(self.name, "is locked by another program", "Try again when that has finished.")
+        if "malformed" in str(error) or "not a database" in str(error):
+            advice = "Restore a backup, or salvage a copy with the `.recover` command of `sqlite3`."
+            return UnreadableStore(self.name, f"is a damaged SQLite database ({error})", advice)
+        return UnreadableStore(self.name, f"cannot be read ({error})", "Check the permissions of it and its folder.")
+
+    def _read_tables(self) -> Iterable[Table]:
+        listed = list(self._query("SELECT name, coalesce(sql, '') FROM sqlite_master WHERE type = 'table'"))
+        virtual = tuple(f"{name}_" for name, sql in listed if sql.upper().startswith("CREATE VIRTUAL"))
+        for name, sql in listed:
+            if f"{name}_" in virtual or name.startswith("sqlite_"):
+                continue
+            if name.startswith(virtual) and name.endswith(("_content", "_data", "_idx", "_docsize", "_config")):
+                continue  # a search index's own storage
+            info = list(self._query("SELECT name, upper(type), pk FROM pragma_table_info(?)", [name]))
+            columns = {column: declared for column, declared, _ in info}
+            key = tuple(column for column, _, rank in sorted(info, key=lambda item: item[2]) if rank)
+            has_rowid = "WITHOUT" not in sql.rpartition(")")[2].upper() and "rowid" not in map(str.lower, columns)
+            aliased = len(key) == 1 and columns[key[0]] == "INTEGER"
+            hidden = ("rowid",) if has_rowid and not aliased else ()
+            yield Table(name, columns, key or hidden, hidden)
+
+    def _select(
+        self, table: Table, columns: Sequence[str], where: Mapping[str, Any], order: Sequence[str], tail: str = ""
+    ) -> Iterator[Row]:
+        condition, parameters = equal_to(where)
+        terms = [quoted(c.removesuffix(" DESC")) + (" DESC" if c.endswith(" DESC") else "") for c in order]
+        ordering = f"ORDER BY {', '.join(terms)}" if terms else ""
+        sql = f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(table.name)} WHERE {condition} {ordering} {tail}"
+        return (dict(zip(columns, row, strict=False)) for row in self._query(sql, parameters))
+
+    def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]:
+        condition, parameters = equal_to(where)
+        sql = f"SELECT DISTINCT {', '.join(map(quoted, columns))} FROM {quoted(table.name)} WHERE {condition}"
+        return list(self._query(sql, parameters))
+
+    def _highest_used(self, table: Table, column: str) -> int:
+        name = quoted(column)
+        sql = f"SELECT max({name}) FROM {quoted(table.name)} WHERE typeof({name}) = 'integer'"
+        found = list(self._query(sql))
+        if table.key == (column,) and list(self._query("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'")):
+            found += self._query("SELECT seq FROM sqlite_sequence WHERE name = ?", [table.name])
+        return max(int(value or 0) for (value,) in found)
+
+    def references_to(self, table: str) -> list[Reference]:
+        sql = (
+            'SELECT m.name, f."from", f."to" FROM sqlite_master m, pragma_foreign_key_list(m.name) f '
+            "WHERE m.type = 'table' AND lower(f.\"table\") = lower(?) GROUP BY m.name, f.id HAVING count(*) = 1"
+        )
+        key = self.tables[table].key
+        return [Reference(child, column, to or key[0]) for child, column, to in self._query(sql, [table])]
+
+    def unique_columns(self, table: str) -> set[str]:
+        sql = (
+            "SELECT min(i.name) FROM pragma_index_list(?) l, pragma_index_info(l.name) i "
+            'WHERE l."unique" GROUP BY l.name HAVING count(*) = 1'
+        )
+        return {column for (column,) in self._query(sql, [table]) if column}
+
+    def close(self) -> None:
+        if self._connection is not None and not self._borrowed:
+            self._connection.close()
+            self._connection = None

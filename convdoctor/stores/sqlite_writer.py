@@ -1,0 +1,129 @@
+"""Applying patches to a SQLite database in one transaction."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from convdoctor.errors import StoreInUse, WriteFailed
+from convdoctor.stores import disk, locks
+from convdoctor.stores.database import Database
+from convdoctor.stores.sqlite import Sqlite, bound, connect, equal_to, lenient_text, quoted
+from convdoctor.stores.view import View
+from convdoctor.stores.writer import DatabaseWriter
+
+_WAL_USERS_BYTE = 128
+"""Every connection to a WAL database holds a shared lock on this byte of the `-shm` file."""
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        if "locked" in str(error):
+            raise StoreInUse(name, "is locked by another program", "Stop it, then run the command again.") from None
+        advice = "Check the free space, and the permissions of the file and its folder."
+        if isinstance(error, sqlite3.IntegrityError):
+            advice = "One of the database's own constraints forbids this repair; try --quarantine."
+        raise WriteFailed(name, f"SQLite refused the write: {error}", advice) from None
+
+
+def copy_database(address: str, path: Path) -> None:
+    """A whole copy in one file. Copying the main file would miss what is only in the `-wal` file."""
+    disk.write_new(path, [])
+    with _explained(str(path)), closing(connect(address, "mode=ro")) as source:
+        with closing(connect(str(path.resolve()), "mode=rw")) as copy:
+            source.backup(copy)
+        disk.sync_file(path)
+
+
+class SqliteWriter(DatabaseWriter):
+    def __init__(self, database: Database, copy: str | None = None) -> None:
+        """Given a `copy` of the database, the patches go there instead."""
+        super().__init__(database)
+        self._path = copy or self.address
+        self._connection: sqlite3.Connection | None = None
+
+    def holders(self) -> list[str]:
+        return locks.holders([self.address]) or self._wal_users()
+
+    def _wal_users(self) -> list[str]:
+        """Sees the users of a WAL database whose processes are hidden from us, as in another container."""
+        self.database.close()
+        if not Path(self.address + "-shm").exists():
+            return []
+        found = locks.byte_range_holder(Path(self.address + "-shm"), _WAL_USERS_BYTE)
+        return [found] if found else []
+
+    def _execute(self, sql: str, parameters: list[Any] | None = None) -> sqlite3.Cursor:
+        assert self._connection
+        with _explained(self.name):
+            return self._connection.execute(sql, parameters or [])
+
+    def begin(self) -> None:
+        self.database.close()
+        with _explained(self.name):
+            self._connection = connect(self._path, "mode=rw")
+        self._connection.text_factory = lenient_text
+        self._execute("PRAGMA synchronous = EXTRA")
+        # A cascade would delete rows that no patch names, and that undo could not bring back.
+        self._execute("PRAGMA foreign_keys = OFF")
+        self._execute("BEGIN IMMEDIATE")
+
+    def back_up(self, path: Path) -> None:
+        copy_database(self.address, path)  # a second connection: backing up the one with the lock never ends
+
+    def stage(self, view: View) -> None:
+        staged = view.databases[self.address] = Sqlite(self.name, self.address, self._connection)
+        dangling = self._dangling_references()
+        self.apply(staged)
+        if self._dangling_references() > dangling:
+            raise WriteFailed(self.name, "the change would break a foreign key", "Repair a copy with --output.")
+
+    def _dangling_references(self) -> int:
+        import sqlite_utils
+
+        assert self._connection
+        patched = {patch.table.lower() for patch in self.patches}
+        schema = sqlite_utils.Database(self._connection, recursive_triggers=False, execute_plugins=False)
+        count = 0
+        for name in self.database.tables:
+            others = {key.other_table.lower() for key in schema.table(name).foreign_keys}
+            if others and patched & {name.lower(), *others}:
+                try:
+                    count += len(self._connection.execute(f"PRAGMA foreign_key_check({quoted(name)})").fetchall())
+                except sqlite3.OperationalError:
+                    continue  # a key that SQLite itself cannot check, before or after
+        return count
+
+    def _insert(self, table: str, row: Mapping[str, Any]) -> None:
+        placeholders, values = zip(*map(bound, row.values()), strict=True)
+        columns = ", ".join(map(quoted, row))
+        self._execute(f"INSERT INTO {quoted(table)} ({columns}) VALUES ({', '.join(placeholders)})", list(values))
+
+    def _update(self, table: str, key: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+        (assignments, new), (condition, old) = equal_to(values, "=", ", "), equal_to(key)
+        self._execute(f"UPDATE {quoted(table)} SET {assignments} WHERE {condition}", new + old)
+
+    def _delete(self, table: str, key: Mapping[str, Any]) -> None:
+        condition, parameters = equal_to(key)
+        self._execute(f"DELETE FROM {quoted(table)} WHERE {condition}", parameters)
+
+    def commit(self) -> None:
+        self._execute("COMMIT")
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()  # rolls back what was not committed
+            self._connection = None
+
+
+def roll_back_hot_journal(address: str) -> None:
+    """A writer killed in mid-commit leaves a journal, which only a connection that may write can roll back."""
+    if Path(address + "-journal").exists():
+        with _explained(address), closing(connect(address, "mode=rw")) as connection:
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchone()

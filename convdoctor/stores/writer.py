@@ -1,0 +1,133 @@
+"""The steps by which one file or database takes its patches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from convdoctor.errors import StoreChanged
+from convdoctor.model.changes import Patch, RowPatch
+from convdoctor.stores.database import Database
+from convdoctor.stores.view import View
+
+
+class Writer(ABC):
+    """Called in this order: `begin`, `back_up`, `stage`, `commit`, `settle`; and `close` whatever happens.
+
+    The store is untouched until `commit`, which changes it all at once or not at all.
+    """
+
+    name: str
+    address: str
+    patches: Sequence[Patch]
+    backup_suffix = ""
+    safe_beside_holders = True
+    """Whether `--force` may go ahead although `holders` names some."""
+
+    def holders(self) -> list[str]:
+        """The processes that visibly use the store."""
+        return []
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Take the store's own write lock, and check that the plan still applies."""
+
+    @abstractmethod
+    def back_up(self, path: Path) -> None:
+        """Write a durable, owner-only backup to a new file."""
+
+    @abstractmethod
+    def stage(self, view: View) -> None:
+        """Prepare the new state, and make `view` read it."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    def settle(self) -> list[str]:
+        """Make the commit durable. Returns what the user must be told."""
+        return []
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release everything, and discard what was staged but not committed."""
+
+    def leave_for_recovery(self) -> None:  # noqa: B027 - only a file leaves anything
+        """The journal could not be closed, so `close` must keep whatever shows that nothing was committed."""
+
+    def facts(self) -> dict[str, Any]:
+        """What the journal needs beside the patches, to recover and to undo."""
+        return {}
+
+
+class DatabaseWriter(Writer):
+    """Applies row patches in one transaction, each on the condition that the row is still as it was read."""
+
+    patches: Sequence[RowPatch]
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.patches = database, database.patches
+        self.name, self.address = database.name, database.address
+
+    @abstractmethod
+    def _insert(self, table: str, row: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _update(self, table: str, key: Mapping[str, Any], values: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _delete(self, table: str, key: Mapping[str, Any]) -> None: ...
+
+    def apply(self, staged: Database) -> None:
+        """`staged` reads through the open transaction."""
+        for patch in self.patches:
+            if mismatch := why_stale(staged, patch):
+                raise StoreChanged(self.name, mismatch, "Run the command again.")
+            if patch.before is None:
+                self._insert(patch.table, _insertable(staged, patch.table, patch.after or {}))
+            elif patch.after is None:
+                self._delete(patch.table, _key(staged, patch.table, patch.before))
+            elif values := changed_columns(patch):
+                self._update(patch.table, _key(staged, patch.table, patch.before), values)
+
+
+def _key(database: Database, table: str, row: Mapping[str, Any]) -> dict[str, Any]:
+    return {column: row[column] for column in database.tables[table].key}
+
+
+def _insertable(database: Database, table: str, row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row gets its old `rowid` back unless another has taken it since."""
+    hidden = database.tables[table].hidden
+    taken = {column for column in hidden if column in row and database.first(table, {column: row[column]})}
+    return {column: value for column, value in row.items() if column not in taken}
+
+
+def changed_columns(patch: RowPatch) -> dict[str, Any]:
+    before = patch.before or {}
+    return {
+        column: value
+        for column, value in (patch.after or {}).items()
+        if column not in before or before[column] != value or type(before[column]) is not type(value)
+    }
+
+
+def why_stale(database: Database, patch: RowPatch) -> str | None:
+    """Why the database is not in the state that `patch` starts from, if it is not.
+
+    An update checks only what it changes: a trigger may well have touched the rest.
+    """
+    table = database.tables.get(patch.table)
+    if table is None or not table.has(*{*(patch.before or ()), *(patch.after or ())} - set(table.hidden)):
+        return f"table {patch.table} no longer has the same columns"
+    old_key = _key(database, patch.table, patch.before) if patch.before else None
+    new_key = _key(database, patch.table, patch.after) if patch.after else None
+    if new_key and new_key != old_key and database.first(patch.table, new_key):
+        return f"another row of {patch.table} has taken the key {'|'.join(map(str, new_key.values()))}"
+    if patch.before is None or old_key is None:
+        return None
+    row = database.first(patch.table, old_key)
+    checked = changed_columns(patch) if patch.after else set(patch.before) - set(table.hidden)
+    if row is None or any(row[column] != patch.before.get(column) for column in checked):
+        return f"row {'|'.join(map(str, old_key.values()))} of {patch.table} has changed"
+    return None
