@@ -1,0 +1,125 @@
+"""A call's arguments must be a JSON object."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+import orjson
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix, Set
+from convdoctor.model.messages import Part
+from convdoctor.model.records import Json
+from convdoctor.rules.fixes import call_named
+from convdoctor.rules.rule import Hit, Rule, Verdicts
+from convdoctor.syntax.jsontext import TooDeep, why_invalid
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def parse_strictly(text: str) -> Json:
+    """As a provider would: NaN is no JSON, but a lone surrogate escape is another rule's business."""
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise TooDeep from None
+
+
+def _problem(call: Part) -> str | None:
+    content = call.content
+    if not isinstance(content, str):
+        return "they are missing" if content is None else "they are stored as a value, not as a string of JSON"
+    try:
+        orjson.loads(content)
+    except orjson.JSONDecodeError:
+        try:
+            parse_strictly(content)
+        except ValueError as error:
+            return why_invalid(error) if content.strip() else "they are empty"
+    return None
+
+
+def _kept_in_object(call: Part, original: Json) -> list[Fix]:
+    emptied = [Set(call, "content", {})]
+    if original is None or (isinstance(original, str) and not original.strip()):
+        return [Fix("set the arguments to {}", emptied)]
+    return [
+        Fix(
+            'keep the original inside {"_invalid_arguments": …}',
+            [Set(call, "content", {"_invalid_arguments": original})],
+        ),
+        Fix("set the arguments to {} and keep the original in the quarantine", emptied),
+    ]
+
+
+def find_invalid(conversation: Conversation) -> Iterator[Hit]:
+    for call in conversation.parts("call"):
+        if "json_text" in call.fields and (problem := _problem(call)):
+            fixes = _kept_in_object(call, call.content)
+            if isinstance(call.content, dict):
+                fixes = [Fix("store the same arguments as a string of JSON", [Set(call, "content", call.content)])]
+            yield Hit(call, f"the arguments of {call_named(call)} are not valid JSON: {problem}", fixes)
+
+
+def find_not_object(conversation: Conversation) -> Iterator[Hit]:
+    for call in conversation.parts("call"):
+        if "json_text" in call.fields:
+            if not isinstance(call.content, str) or call.content.lstrip().startswith("{") or _problem(call):
+                continue
+            value = parse_strictly(call.content)
+        elif "content" not in call.fields or call.is_shed or isinstance(value := call.content, dict):
+            continue
+        fixes = _kept_in_object(call, value)
+        if isinstance(decoded := _decoded_again(value), dict):
+            fixes = [Fix("decode the arguments, which are encoded twice", [Set(call, "content", decoded)]), *fixes]
+        kind = {str: "a string", list: "a list", type(None): "null"}.get(type(value), "a bare value")
+        yield Hit(call, f"the arguments of {call_named(call)} are {kind}, not an object", fixes)
+
+
+def _decoded_again(value: Json) -> Json:
+    try:
+        return parse_strictly(value) if isinstance(value, str) else None
+    except ValueError:
+        return None
+
+
+INVALID = Rule(
+    "invalid-tool-arguments",
+    "A tool call's arguments are not valid JSON.",
+    "The model's output was cut off or spliced, and the host stored it as it came. llama.cpp (with a 500), older "
+    "vLLM, DashScope and strict relays parse the arguments of every past call and reject the request. OpenAI itself "
+    "is reported to accept them; it is an error all the same, since the repair loses nothing.",
+    'Only the arguments change: the original text is kept inside {"_invalid_arguments": …}. '
+    "What the model meant is never guessed.",
+    find_invalid,
+    errors=(
+        r"arguments\S{0,60} must be (a )?valid json",
+        r"arguments\S{0,60} must be in json format",
+        r"(failed to|could not|unable to) parse (the )?(tool|function)_?(call)?s? arguments",
+        r"(invalid|malformed) (json in )?(tool|function)_?(call)? arguments",
+        r"arguments (is|are) not valid json",
+        r"unterminated string starting at",
+        r"expecting (value|property name|, delimiter|: delimiter)\S{0,30}: line \d+ column",
+        r"extra data: line \d+ column",
+    ),
+)
+
+NOT_OBJECT = Rule(
+    "tool-arguments-not-object",
+    "A tool call's arguments are valid JSON, but not an object.",
+    "Anthropic, Bedrock and Gemini take only an object, and so does the Qwen3.5 template. "
+    "The Qwen3, Gemma 4 and Llama 3.1 templates accept any value.",
+    'Arguments that were encoded twice are decoded. Anything else is kept inside {"_invalid_arguments": …}.',
+    find_not_object,
+    Verdicts(rejects=("anthropic", "qwen3.5"), usually=("anthropic", "bedrock", "gemini")),
+    errors=(
+        r"input: (input )?should be (a valid dictionary|an object)",
+        r"tool_?use\.input\S{0,40} (is invalid|json object)",
+        r"function_?call\.args",
+        r"filter items",
+        r"can only get item pairs from a mapping",
+    ),
+)

@@ -1,0 +1,52 @@
+"""Fixes and phrases that several rules share."""
+
+from __future__ import annotations
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
+from convdoctor.model.messages import MEDIA, Message, Part
+
+
+def quoted(text: str, length: int = 60) -> str:
+    """Stored text for a finding's message, cut to a readable length."""
+    return f'"{text if len(text) <= length else text[: length - 1] + "…"}"'
+
+
+def call_named(call: Part) -> str:
+    return f"call {quoted(call.id)} to {quoted(call.name)}" if call.id else f"the call to {quoted(call.name)}"
+
+
+def take_out(conversation: Conversation, subject: Part | Message) -> Fix:
+    """Quarantine a part or a message, with the other half of each call and result in it."""
+    parts = subject.parts if isinstance(subject, Message) else [subject]
+    partners = [other for part in parts if (other := conversation.pairing.partner(part)) and other not in parts]
+    partners = [partner for partner in partners if partner.slot]
+    what = "it" if not partners else "it and its result" if partners[0].kind == "result" else "it and its call"
+    return Fix(f"move {what} to the quarantine", [Drop(subject), *map(Drop, partners)])
+
+
+def call_as_text(call: Part) -> AsText:
+    return AsText(call, f"[Called the tool {call.name} with: {call.text}]")
+
+
+def result_as_text(conversation: Conversation, result: Part, why: str = "") -> list[Edit]:
+    """A result becomes user text. Its media follows as a message, where the format has blocks for that."""
+    call = conversation.pairing.call_of.get(result)
+    name = result.name or (call.name if call else "")
+    origin = f"the tool {name}" if name else f"tool call {result.id}" if result.id else "a tool"
+    text = f"[Output of {origin}{why}]\n{result.text}".rstrip("\n")
+    media = [child for child in result.children if child.kind in MEDIA]
+    if not media or conversation.position(result) is None:
+        return [AsText(result, text)]
+    return [AsText(result, text), Insert(conversation.message_of(result), "user", media)]
+
+
+def unused_id(conversation: Conversation, call: Part, taken: set[str]) -> str:
+    """A new id for a call, which is added to `taken`. Nine letters and digits are what every provider accepts."""
+    import hashlib
+
+    seed = f"{call.id}\0{conversation.position(call)}\0{call.path}".encode("utf-8", "replace")
+    while (new := "c" + hashlib.sha256(seed).hexdigest()[:8]) in taken:
+        seed += b"+"
+    taken.add(new)
+    return new

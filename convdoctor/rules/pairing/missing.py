@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Drop, Fix
+from convdoctor.model.findings import Severity
+from convdoctor.rules.fixes import call_as_text, call_named
+from convdoctor.rules.pairing.answers import LENIENT_TEMPLATES, answer
+from convdoctor.rules.rule import Hit, Rule, Verdicts
+
+UNKNOWN_OUTCOME = "No result was recorded for this tool call. It may or may not have run; its outcome is unknown."
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    pairing = conversation.pairing
+    for exchange in pairing.exchanges:
+        unanswered = [call for call in exchange.calls if call not in pairing.result_of]
+        if not unanswered:
+            continue
+        results = [(call, UNKNOWN_OUTCOME) for call in unanswered]
+        fixes = [
+            Fix(
+                "add an error result which says that the outcome is unknown", [answer(conversation, exchange, results)]
+            ),
+            Fix("turn the call into text", list(map(call_as_text, unanswered))),
+            Fix("move the call to the quarantine", list(map(Drop, unanswered))),
+        ]
+        at_most, why = _at_the_end(conversation) if exchange.open else (None, "")
+        for call in unanswered:
+            yield Hit(call, f"{call_named(call)} has no result{why}", fixes if at_most != "note" else (), None, at_most)
+
+
+def _at_the_end(conversation: Conversation) -> tuple[Severity | None, str]:
+    """An open call at the very end is poison only once the host would send it unanswered."""
+    if conversation.open_call == "pending":
+        return "note", " yet: it awaits approval"
+    if conversation.open_call == "unknown":
+        return "warning", " yet: the history ends there, so it may still be running"
+    return ("note", " yet: the host is still running") if conversation.has_writer() else (None, "")
+
+
+RULE = Rule(
+    "missing-tool-result",
+    "A tool call has no result.",
+    "The host was killed or cancelled while a tool ran, or the result was pruned. Anthropic, OpenAI, Gemini, "
+    "Bedrock, Mistral and Kimi reject every request that holds the open call; self-hosted chat templates accept it. "
+    "A call at the very end may be a run in progress, and is an error only if the host will send it unanswered.",
+    "An error result is added which says that the outcome is unknown. Nothing is lost.",
+    find,
+    Verdicts(accepts=(*LENIENT_TEMPLATES, "self-hosted+gpt-oss"), otherwise="error", if_accepted="note"),
+    errors=(
+        r"without tool_?result blocks?",
+        r"must be followed by tool messages",
+        r"did not have response messages",
+        r"no tool output found",
+        r"number of function response parts",
+        r"not the same number of function calls",
+        r"expected tool_?result blocks?",
+        r"insufficient tool messages",
+        r"tool_?use (block|id)s? must have a corresponding tool_?result",
+        r"did not find \d+ tool_result block",
+        r"tool_?calls that do not have a corresponding tool_?message",
+        r"tool results? (is|are) missing",
+        r"missing (a )?(tool|function) (result|response|output)",
+    ),
+    demand="answered-calls",
+)

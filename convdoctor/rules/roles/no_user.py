@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix, Insert
+from convdoctor.model.window import preamble_length
+from convdoctor.rules.rule import ALWAYS, Hit, Rule, Verdicts
+
+OPENING = "[The earlier part of this conversation is no longer available. Continue from here.]"
+_NO_QUERY = Verdicts(rejects=("qwen3.5",), accepts=("openai", "anthropic"), otherwise="warning")
+
+
+def opening_turn(conversation: Conversation) -> list[Fix]:
+    """Put a user turn behind the system prompt."""
+    messages = conversation.messages
+    start = preamble_length(messages)
+    if not messages:
+        return []
+    edit = Insert(messages[min(start, len(messages) - 1)], "user", [OPENING], before=start < len(messages))
+    return [Fix("add a user turn which says that the earlier part is missing", [edit])]
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    messages = conversation.messages
+    if conversation.window or conversation.settings.keys() & {"previous_response_id", "conversation"}:
+        return  # the new user message counts, or the rest is on the provider's side
+    if not messages:
+        if conversation.settings_at:
+            yield Hit(None, "the request has no messages", verdicts=ALWAYS)
+    elif not any(message.role == "user" for message in messages):
+        yield Hit(messages[0], "the history has no user message", opening_turn(conversation), _NO_QUERY)
+
+
+RULE = Rule(
+    "no-user-message",
+    "The history has no user message.",
+    "Pruning or compaction removed the last one. The templates of Qwen3.5 and later raise an error; OpenAI and Qwen3 "
+    "accept it. No provider takes an empty list. If the store does have a user message, the host is sending a stale "
+    "list from memory: restart it.",
+    "A short user turn is added behind the system prompt.",
+    find,
+    errors=(r"no user query found", r"at least one message is required", r"invalid messages: empty array"),
+    removable=False,
+)

@@ -1,0 +1,95 @@
+"""What a rule is. Rules never print, prompt or write, and know no host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from convdoctor.model.conversation import Conversation, Damage, Demand
+from convdoctor.model.edits import Fix
+from convdoctor.model.findings import Severity
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.target import Target
+
+
+class Verdicts(NamedTuple):
+    """Who rejects a fault and who accepts it, as selectors of `Target.is_any`. None means no finding.
+
+    The first that applies decides: `accepts`, `rejects`, `warns`, then `usually`, then `otherwise`.
+    """
+
+    rejects: Sequence[str] = ()
+    accepts: Sequence[str] = ()
+    warns: Sequence[str] = ()
+    """Those for whom the reports disagree."""
+    usually: Sequence[str] = ()
+    """Dialects in which most providers reject it: an error there unless the target is known to accept it."""
+    otherwise: Severity | None = "warning"
+    if_accepted: Severity | None = None
+
+    def severity(self, target: Target) -> Severity | None:
+        if target.is_any(*self.accepts):
+            return self.if_accepted
+        if target.is_any(*self.rejects):
+            return "error"
+        if target.is_any(*self.warns):
+            return "warning"
+        return "error" if target.is_any(*(f"dialect:{name}" for name in self.usually)) else self.otherwise
+
+
+ALWAYS = Verdicts(otherwise="error")
+NEVER = Verdicts(otherwise=None)
+"""Only a provider's own error makes it a finding."""
+NOTE = Verdicts(otherwise="note")
+
+
+class Hit(NamedTuple):
+    """One fault. `subject` is None if it is the whole conversation's. `fixes` are in order of preference."""
+
+    subject: Part | Message | Damage | None
+    message: str
+    fixes: Sequence[Fix] = ()
+    verdicts: Verdicts | None = None
+    """Milder ones than the rule's, for this hit. A provider's error that names the rule overrides them."""
+    at_most: Severity | None = None
+    """A bound that holds whatever the evidence says."""
+
+
+class Clue(NamedTuple):
+    """What a provider's error says."""
+
+    text: str
+    rule: str | None = None
+    history: bool | None = None
+    """False if the request's settings or the account are at fault, None if the text is not recognised."""
+    position: int | None = None
+    """The message's index in the request, from 0."""
+    block: int | None = None
+    ids: Sequence[str] = ()
+    cause: str = ""
+    """For an error that is not the history's fault: what it is about."""
+
+
+class Rule(NamedTuple):
+    name: str
+    summary: str
+    """One line: what is wrong."""
+    explanation: str
+    """Why it wedges a conversation, who rejects it, and on what evidence."""
+    cure: str
+    """What the repair does, and what that loses."""
+    find: Callable[[Conversation], Iterable[Hit]] | None = None
+    """Sees the fault offline. It is called only if `verdicts`, `demand` or a provider's error would report it."""
+    verdicts: Verdicts = ALWAYS
+    errors: Sequence[str] = ()
+    """Patterns for what providers say. See `rules.clues` for the text that they are matched against."""
+    suspect: Callable[[Conversation, Clue], Iterable[Hit]] | None = None
+    """Leads from a provider's error to the record, where `find` saw nothing."""
+    reported_as: Sequence[str] = ()
+    """Other rules whose errors providers give for this fault too."""
+    demand: Demand | None = None
+    """Makes it an error for a host that insists on this."""
+    removable: bool = True
+    """`--quarantine` may take the subject out instead of using the fixes."""
+    hint: bool = False
+    """A note about a failure that raises no 400. `show` looks for these; `scan` only when they are selected."""
