@@ -1,0 +1,104 @@
+"""What the commands do to stores, for programs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+
+from convdoctor.dialects import render_request
+from convdoctor.model.findings import Report
+from convdoctor.options import Options
+from convdoctor.reading import one_conversation
+from convdoctor.scanning import scan_stores
+from convdoctor.stores.view import View
+
+if TYPE_CHECKING:
+    from convdoctor.repairing.apply import RepairResult
+    from convdoctor.repairing.undo import UndoResult
+
+StoreName: TypeAlias = str | os.PathLike[str]
+
+
+class Reading(TypedDict, total=False):
+    """How to read a store. Each is the command-line option of that name, and is detected if left out."""
+
+    host: str | None
+    host_version: str | None
+    provider: str | None
+    model: str | None
+    dialect: str | None
+    conversation: str | None
+    window: int | None
+    tools: Sequence[Any] | None
+    table: str | None
+    columns: Mapping[str, str]
+    error: str | None
+    select: Sequence[str]
+    ignore: Sequence[str]
+
+
+def scan(store: StoreName | Iterable[StoreName] = (), **reading: Unpack[Reading]) -> Report:
+    """Report on one store or several; with none, on those where known hosts keep theirs. Changes nothing.
+
+    Raises `ConvdoctorError` if nothing could be read. If only some could not, they are in `Report.failures`.
+    """
+    stores = [store] if isinstance(store, str | os.PathLike) else store
+    report = scan_stores([os.fspath(name) for name in stores], Options(**reading))
+    if report.failures and not report.conversations:
+        raise report.failures[0]
+    return report
+
+
+def export(store: StoreName, **reading: Unpack[Reading]) -> dict[str, Any]:
+    """The request body that the host would send, less the next user message."""
+    with View() as view:
+        return render_request(one_conversation(view, os.fspath(store), Options(**reading)).conversation)
+
+
+def repair(
+    store: StoreName,
+    *,
+    backup: bool = True,
+    backup_dir: StoreName | None = None,
+    dry_run: bool = False,
+    strict: bool = False,
+    quarantine: bool = False,
+    record: str | None = None,
+    output: StoreName | None = None,
+    force: bool = False,
+    **reading: Unpack[Reading],
+) -> RepairResult:
+    """Back up, repair and verify a store, without asking. Raises `ConvdoctorError` if the job was not done."""
+    from convdoctor.repairing.apply import unwritten, write_copy, write_in_place
+    from convdoctor.repairing.commit import Safeguards
+    from convdoctor.repairing.plan import Plan
+    from convdoctor.repairing.planning import Policy
+    from convdoctor.repairing.recovery import recover
+
+    with View() as view:
+        notes = [] if dry_run else recover(view, os.fspath(store))
+        plan = Plan(view, [os.fspath(store)], Options(**reading), Policy(strict, quarantine), record)
+        if dry_run:
+            result = unwritten(plan)
+        elif output is not None:
+            result = write_copy(plan, os.fspath(output))
+        else:
+            result = write_in_place(plan, Safeguards(backup, Path(backup_dir) if backup_dir else None, force))
+    result.notes[:0] = notes
+    return result
+
+
+def undo(store: StoreName | None = None, *, force: bool = False) -> UndoResult:
+    """Reverse the last repair of a store, or the run with this id, and keep the turns added since."""
+    from convdoctor.repairing.commit import Safeguards
+    from convdoctor.repairing.recovery import recover
+    from convdoctor.repairing.undo import Undo
+
+    name = None if store is None else os.fspath(store)
+    with View() as view:
+        notes = recover(view, name)
+        result = Undo(view, name).write(Safeguards(force=force))
+    result.notes[:0] = notes
+    return result

@@ -1,0 +1,28 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from convdoctor.cli.reading import Reading, reads_stores
+from convdoctor.dialects import render_request
+from convdoctor.reading import one_conversation
+from convdoctor.report.json_format import as_json
+from convdoctor.stores.view import View
+
+
+@reads_stores
+def command(
+    reading: Reading,
+    store: Annotated[str, typer.Argument(metavar="STORE", help="A file, folder, URL or conversation id.")],
+) -> None:
+    """Print the request body that the host would send, less the next user message.
+
+    Stores rarely hold the system prompt and the tools, so those may be missing from it.
+
+    \b
+    Examples:
+      convdoctor export session.jsonl > request.json
+      convdoctor export state.db --conversation 9b9f --dialect anthropic
+    """
+    with View() as view:
+        sys.stdout.write(as_json(render_request(one_conversation(view, store, reading.options).conversation)))

@@ -1,0 +1,132 @@
+"""The options of every command that reads a store."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convdoctor.dialects import DIALECTS
+from convdoctor.errors import UsageError
+from convdoctor.hosts import HOSTS
+from convdoctor.model.records import dig
+from convdoctor.options import Options
+from convdoctor.providers import PROVIDERS
+from convdoctor.syntax.jsontext import loads, why_invalid
+
+_SHARED: dict[str, tuple[Any, str, str]] = {
+    "conversation": (str | None, "ID", "One conversation, by its id or a unique prefix."),
+    "host": (str | None, "NAME", f"The program that wrote the store: {', '.join(HOSTS)}."),
+    "host_version": (str | None, "VERSION", "The version of it that will resume the conversation."),
+    "provider": (str | None, "NAME", f"Who judges the request: {', '.join(PROVIDERS)}."),
+    "model": (str | None, "NAME", "The model that the request goes to."),
+    "dialect": (str | None, "NAME", f"What the host speaks, if not what it stores: {', '.join(DIALECTS)}."),
+    "window": (int | None, "N", "The host sends only the last N messages, the new user message among them."),
+    "tools": (Path | None, "FILE", "The tools on offer, as a JSON list in any dialect."),
+    "table": (str | None, "NAME", "The table that holds the messages."),
+    "column": (
+        list[str] | None,
+        "FIELD=NAME",
+        "The column for a field: role, content, tool_calls, tool_call_id, message (a whole JSON message), "
+        "conversation, order or time. Repeat it for each.",
+    ),
+}
+
+ErrorText = Annotated[
+    str | None,
+    typer.Option("--error", metavar="TEXT", help="The provider's error, as pasted. It leads to the record."),
+]
+
+
+@dataclass(frozen=True)
+class Reading:
+    options: Options
+    flags: list[str]
+    """The same options as words, for a command that the user is told to run next."""
+
+
+def reads_stores(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options, which it receives as its parameter `reading`."""
+    own = inspect.signature(command, eval_str=True).parameters
+    shared = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind, typer.Option(_flag(name), metavar=metavar, help=text)],
+        )
+        for name, (kind, metavar, text) in _SHARED.items()
+    ]
+
+    @wraps(command, assigned=("__name__", "__doc__"))
+    def with_reading(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _SHARED}
+        command(reading=_reading({name: value for name, value in given.items() if value is not None}), **arguments)
+
+    parameters = [*(parameter for name, parameter in own.items() if name != "reading"), *shared]
+    with_reading.__dict__["__signature__"] = inspect.Signature(parameters)
+    with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_reading
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _reading(given: dict[str, Any]) -> Reading:
+    flags = [
+        word
+        for name, value in given.items()
+        for item in (value if isinstance(value, list) else [value])
+        for word in (_flag(name), str(item))
+    ]
+    columns = dict(map(_column, given.pop("column", ())))
+    tools = _tools(given.pop("tools")) if "tools" in given else None
+    return Reading(Options(**given, columns=columns, tools=tools), flags)
+
+
+def _column(text: str) -> tuple[str, str]:
+    field, equals, name = text.partition("=")
+    if not (field and equals and name):
+        raise UsageError("--column", f"{text} is not of the form FIELD=NAME", "For example: --column content=body")
+    return field, name
+
+
+def _tools(path: Path) -> list[Any]:
+    from convdoctor.stores.source import Source
+
+    advice = "Give a JSON list of tools, or a request body that has one."
+    source = Source(str(path), str(path))
+    try:
+        value = loads(source.whole())
+    except ValueError as error:
+        raise UsageError(str(path), f"is not JSON: {why_invalid(error)}", advice) from None
+    finally:
+        source.close()
+    tools = value if isinstance(value, list) else dig(value, ("tools",)) or dig(value, ("toolConfig", "tools"))
+    if not isinstance(tools, list):
+        raise UsageError(str(path), "holds no list of tools", advice)
+    return tools
+
+
+def is_interactive() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and (sys.stdout.isatty() or sys.stderr.isatty())
+
+
+def confirm(question: str) -> None:
+    """Ask on a terminal; without one, go ahead. A no means that the job was not done."""
+    if not is_interactive():
+        return
+    try:
+        agreed = typer.confirm(question, err=not sys.stdout.isatty())
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        print("Nothing was written.", file=sys.stderr)
+        raise typer.Exit(2)

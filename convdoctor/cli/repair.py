@@ -1,0 +1,124 @@
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convdoctor.cli.reading import ErrorText, Reading, confirm, is_interactive, reads_stores
+from convdoctor.errors import UsageError
+from convdoctor.options import Options
+from convdoctor.repairing.apply import RepairResult, unwritten, write_copy, write_in_place
+from convdoctor.repairing.commit import Safeguards
+from convdoctor.repairing.plan import Plan
+from convdoctor.repairing.planning import Policy
+from convdoctor.repairing.recovery import recover
+from convdoctor.report.diff import aftercare_lines, plan_lines
+from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.report.phrases import age, count, shortened
+from convdoctor.report.text import failure_lines
+from convdoctor.scanning import scan_stores
+from convdoctor.stores.view import View
+
+
+@reads_stores
+def command(
+    reading: Reading,
+    store: Annotated[
+        str | None, typer.Argument(metavar="[STORE]", help="A file, folder, URL or conversation id.")
+    ] = None,
+    backup: Annotated[bool, typer.Option("--backup/--no-backup", help="Copy the store before changing it.")] = True,
+    backup_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Put the backup here.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the diff and write nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Repair warnings too.")] = False,
+    error: ErrorText = None,
+    quarantine: Annotated[
+        bool, typer.Option("--quarantine", help="Take bad items out instead of rewriting them.")
+    ] = False,
+    record: Annotated[
+        str | None,
+        typer.Option(metavar="PLACE", help="Quarantine this record: a line, table:key, JSON pointer or call id."),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a repaired copy, or with -, print it.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Go ahead although the store is in use.")] = False,
+) -> None:
+    """Show the diff, back up, rewrite and verify.
+
+    Whatever is taken out stays in the quarantine, and undo puts it back. With no STORE, offers the
+    wedged conversations that it finds.
+
+    \b
+    Examples:
+      convdoctor repair --backup chat.json
+      convdoctor repair --dry-run state.db
+      convdoctor repair session.jsonl --record 14
+    """
+    if not (backup or yes or dry_run or output or is_interactive()):
+        raise UsageError("--no-backup", "needs --yes when there is no terminal to ask on", "Add --yes, or drop it.")
+    options = replace(reading.options, error=error)
+    if store is None:
+        store, options = _offer(options)
+    screen = sys.stderr if output == "-" else sys.stdout
+    with View() as view:
+        if not dry_run:
+            print_lines(([note] for note in recover(view, store)), sys.stderr)
+        plan = Plan(view, [store], options, Policy(strict, quarantine), record)
+        print_lines(plan_lines(plan.outcomes), screen)
+        if dry_run or not (plan.changed or output):
+            result = unwritten(plan)
+        elif output:
+            result = write_copy(plan, output)
+        else:
+            if not yes:
+                confirm("Back up and repair?" if backup else "Repair with NO backup?")
+            result = write_in_place(plan, Safeguards(backup, backup_dir, force))
+    print_lines(_result_lines(result, output), screen)
+    print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
+    raise typer.Exit(result.exit_status(strict))
+
+
+def _offer(options: Options) -> tuple[str, Options]:
+    """One is never picked unasked."""
+    report = scan_stores([], options)
+    print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
+    wedged = sorted(report.wedged, key=lambda c: -c.updated.timestamp() if c.updated else 0)
+    if not wedged:
+        if report.conversations:
+            print(f"{count(len(report.conversations), 'conversation')} checked: none wedged. Nothing was written.")
+        raise typer.Exit(report.exit_status())
+    for number, found in enumerate(wedged, 1):
+        facts = " · ".join(filter(None, [found.host, found.project, age(found.updated) if found.updated else None]))
+        prompt = shortened(found.first_prompt or "", 70)
+        print_lines([[f"{number:>3}  ", (found.id, "bold")], [f"     {facts}"], [(f"     {prompt}", "dim")]])
+    if not is_interactive():
+        raise UsageError("", "No conversation was named", "Run `convdoctor repair ID` with one of these ids.")
+    answer = typer.prompt("Which one (its number, or nothing to leave)", default="", show_default=False)
+    if not answer.isdecimal() or not 1 <= int(answer) <= len(wedged):
+        raise UsageError("", "No conversation was chosen")
+    chosen = wedged[int(answer) - 1]
+    return chosen.store, replace(options, conversation=chosen.id)
+
+
+def _result_lines(result: RepairResult, output: str | None) -> Iterator[Line]:
+    changed = [repair for repair in result.conversations if repair.steps]
+    errors = sum(finding.severity == "error" for finding in result.remaining)
+    if not result.written:
+        if changed:
+            yield [f"Dry run: {count(len(changed), 'conversation')} would be repaired. Nothing was written."]
+        else:
+            verdict = f"{count(errors, 'error')} could not be repaired" if errors else "Nothing to repair"
+            yield [(verdict, "bold red" if errors else "bold green"), ". Nothing was written."]
+        return
+    left = f"; {count(errors, 'error')} could not be repaired" if errors else ""
+    yield [(f"Repaired and verified {count(len(changed), 'conversation')}", "bold green"), (left, "bold red"), "."]
+    if output and output != "-":
+        yield [f"The copy is {output}; the store itself is unchanged."]
+    yield from ([(note, "yellow")] for note in result.notes)
+    yield from (["Backup: ", path] for path in result.backups)
+    if result.run:
+        yield from aftercare_lines(changed)
+        yield ["Undo:   ", (command_line(["convdoctor", "undo", result.run]), COMMAND)]

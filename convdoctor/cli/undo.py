@@ -1,0 +1,72 @@
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from convdoctor.cli.reading import confirm
+from convdoctor.journal.history import History
+from convdoctor.journal.run import Entry
+from convdoctor.repairing.commit import Safeguards
+from convdoctor.repairing.recovery import recover
+from convdoctor.repairing.undo import Undo, entries_for
+from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.report.text import failure_lines
+from convdoctor.stores.view import View
+
+
+def command(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[STORE|RUN]", help="A store, a conversation id, or a run's id.")
+    ] = None,
+    list_runs: Annotated[bool, typer.Option("--list", help="Show the runs and what each quarantined.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Go ahead although the store is in use.")] = False,
+) -> None:
+    """Reverse the last repair, and keep the turns added since.
+
+    If the store no longer matches, nothing is written and the backup is named.
+
+    \b
+    Examples:
+      convdoctor undo chat.json
+      convdoctor undo --list
+    """
+    with View() as view:
+        print_lines(([note] for note in recover(view, target)), sys.stderr)
+        if list_runs:
+            history = History()
+            print_lines(list(_run_lines(history, target)) or [["No run is on record."]])
+            print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
+            return
+        undo = Undo(view, target)
+        print_lines([[("Taking back ", "bold"), undo.run.id], *_entry_lines(undo.entries)])
+        if not yes:
+            confirm("Undo it?")
+        result = undo.write(Safeguards(force=force))
+    print_lines(
+        [
+            [("Undone", "bold green"), f": {', '.join(result.stores)}"],
+            *([(note, "yellow")] for note in result.notes),
+            ["Redo: ", (command_line(["convdoctor", "undo", result.run]), COMMAND)],
+        ]
+    )
+
+
+def _run_lines(history: History, name: str | None) -> Iterator[Line]:
+    for run in history.runs:
+        if entries := entries_for(run, run.entries, name):
+            state = run.state if run.state != "done" else "in force" if history.in_force(run) else "undone"
+            yield [(run.id, "bold"), f"  {f'undo of {run.undoes}' if run.undoes else 'repair'}, {state}"]
+            if not run.undoes:
+                yield from _entry_lines(entries)
+            yield ["  Quarantine: ", str(run.folder / "patches.json")]
+            yield from (["  Backup: ", target.backup] for target in run.targets if target.backup)
+            yield []
+
+
+def _entry_lines(entries: list[Entry]) -> Iterator[Line]:
+    for entry in entries:
+        yield [f"  {entry.id}  {entry.host}  {entry.store}"]
+        for step in entry.steps:
+            yield ["    ", (step["rule"], "bold"), " at ", (step["place"], "cyan"), f": {step['fix']}"]

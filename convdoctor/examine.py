@@ -1,0 +1,157 @@
+"""Running the rules over one conversation, and deciding how grave each fault is."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from convdoctor.evidence import Evidence
+from convdoctor.model.conversation import Conversation, Damage, Demand
+from convdoctor.model.edits import Fix
+from convdoctor.model.findings import RANK, Finding, Severity
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Location
+from convdoctor.model.target import Target
+from convdoctor.options import Options
+from convdoctor.rules import BY_NAME, RULES, recorded, store
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.rule import Hit, Rule
+
+_NEVER_MUTED = frozenset(rule.name for rule in store.RULES)
+"""What could not be read cannot be ignored into "clean"."""
+
+
+class Diagnosis(NamedTuple):
+    """A finding, with what it takes to cure it. It lives only as long as its conversation."""
+
+    finding: Finding
+    subject: Part | Message | Damage | None
+    fixes: Sequence[Fix]
+    removable: bool = False
+    named: bool = False
+    """The provider's error names its rule."""
+    singled_out: bool = False
+    """It looks sound, and only the provider's error or the user points to it."""
+
+
+class Examination:
+    def __init__(self, conversation: Conversation, options: Options, store: str = "", host: str = "request") -> None:
+        self.conversation, self.options, self.store, self.host = conversation, options, store, host
+
+    def run(self, evidence: Evidence | None = None, hints: bool = False, suspects: bool = True) -> list[Diagnosis]:
+        conversation = self.conversation
+        blamed = evidence.clue.rule if evidence and not evidence.spent else None
+        select, ignore = tuple(self.options.select), tuple(self.options.ignore)
+        rules = _rules_for(conversation.target, tuple(conversation.demands), blamed, select, ignore, hints)
+        found = [d for rule in rules for d in self._judged(rule, conversation, _names(blamed, rule))]
+        if conversation.unhealed is not None:
+            known = {(d.finding.rule, d.finding.location) for d in found}
+            found += [d for d in self._losses(rules) if (d.finding.rule, d.finding.location) not in known]
+        if evidence and not any(diagnosis.named for diagnosis in found):
+            singled_out = list(self._singled_out(evidence)) if suspects and blamed and evidence.own else []
+            found += [d for d in singled_out or self._unexplained(evidence) if _wanted(d.finding.rule, select, ignore)]
+        return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
+
+    def _judged(self, rule: Rule, conversation: Conversation, named: bool) -> Iterator[Diagnosis]:
+        demanded = rule.demand in conversation.demands
+        for hit in rule.find(conversation) if rule.find else ():
+            severity = (hit.verdicts or rule.verdicts).severity(conversation.target)
+            if severity and isinstance(hit.subject, Part) and hit.subject.kind in conversation.recovers:
+                severity = _milder(severity, "warning")
+            if named or demanded:
+                severity = "error"
+            if severity:
+                yield self.diagnosis(rule, hit, _milder(severity, hit.at_most))._replace(named=named)
+
+    def _losses(self, rules: Iterable[Rule]) -> Iterator[Diagnosis]:
+        """The faults that explain why the host drops content. It carries on, so they are warnings."""
+        conversation = self.conversation
+        unhealed = replace(conversation, messages=conversation.unhealed or [], whole=[], window=None, damage=[])
+        sent = {(p.slot, p.path) for part in conversation.stored_parts for p in (part, *part.children) if not p.altered}
+        sent |= {(part.slot, part.path) for part in conversation.stored_parts}
+        lost = {
+            p
+            for part in unhealed.stored_parts
+            for p in (part, *part.children)
+            if (p.slot, p.path) not in sent and p.kind != "reasoning" and not (p.blank and p.kind == "text")
+        }
+        for rule in rules if lost else ():
+            for diagnosis in self._judged(rule, unhealed, named=False):
+                if not lost.isdisjoint(_involved(unhealed, diagnosis.subject)) and not rule.hint:
+                    message = f"{diagnosis.finding.message}, so the host leaves content out"
+                    yield diagnosis._replace(finding=replace(diagnosis.finding, severity="warning", message=message))
+
+    def _singled_out(self, evidence: Evidence) -> Iterator[Diagnosis]:
+        rule = BY_NAME[evidence.clue.rule or ""]
+        for hit in rule.suspect(self.conversation, evidence.clue) if rule.suspect else ():
+            yield self.diagnosis(rule, hit, _milder("error", hit.at_most))._replace(named=True, singled_out=True)
+
+    def _unexplained(self, evidence: Evidence) -> list[Diagnosis]:
+        clue, said = evidence.clue, quoted(" ".join(evidence.clue.text.split()), 300)
+        if not evidence.own:
+            return []
+        if evidence.spent:
+            rule, message = recorded.NOT_RETRIED, f"repaired, not yet retried since the error {said}"
+        elif clue.history is False:
+            cause = clue.cause or "the request's settings or the account"
+            rule, message = recorded.UNEXPLAINED, f"the error {said} is about {cause}, not about the history"
+        else:
+            advice = "if it still fails, `convdoctor replay --bisect` will ask the provider"
+            rule, message = recorded.UNEXPLAINED, f"the error {said} fits no record; {advice}"
+        rejection = self.conversation.rejection
+        where = rejection.location if rejection and rejection.text == clue.text else None
+        return [self.diagnosis(rule, Hit(None, message), "note", where)]
+
+    def diagnosis(self, rule: Rule, hit: Hit, severity: Severity, where: Location | None = None) -> Diagnosis:
+        fix = hit.fixes[0].description if hit.fixes and severity != "note" else None
+        location = where or self._locate(hit.subject)
+        finding = Finding(rule.name, severity, hit.message, fix, self.store, self.host, self.conversation.id, location)
+        return Diagnosis(finding, hit.subject, hit.fixes, rule.removable)
+
+    def _locate(self, subject: Part | Message | Damage | None) -> Location:
+        if isinstance(subject, Damage):
+            return subject.location
+        if subject and (location := subject.locate()):
+            return location
+        if self.conversation.settings_at:
+            record, path = self.conversation.settings_at
+            return record.locate(path)
+        return Location(self.store or None)
+
+
+def _involved(conversation: Conversation, subject: Part | Message | Damage | None) -> list[Part | None]:
+    if isinstance(subject, Part):
+        return [subject, conversation.pairing.partner(subject)]
+    return list(subject.parts) if isinstance(subject, Message) else []
+
+
+def _milder(severity: Severity, bound: Severity | None) -> Severity:
+    return bound if bound and RANK[bound] > RANK[severity] else severity
+
+
+def _names(blamed: str | None, rule: Rule) -> bool:
+    return blamed is not None and (blamed == rule.name or blamed in rule.reported_as)
+
+
+def _wanted(name: str, select: Collection[str], ignore: Collection[str]) -> bool:
+    return name in _NEVER_MUTED or ((not select or name in select) and name not in ignore)
+
+
+@lru_cache(maxsize=64)
+def _rules_for(
+    target: Target,
+    demands: tuple[Demand, ...],
+    blamed: str | None,
+    select: tuple[str, ...],
+    ignore: tuple[str, ...],
+    hints: bool,
+) -> list[Rule]:
+    """The rules that could report anything for this target."""
+    return [
+        rule
+        for rule in RULES
+        if rule.find and _wanted(rule.name, select, ignore) and (hints or not rule.hint or rule.name in select)
+        if rule.verdicts.severity(target) or rule.demand in demands or _names(blamed, rule)
+    ]

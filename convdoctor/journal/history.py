@@ -1,0 +1,49 @@
+"""All runs together: which are in force, and which errors they have dealt with."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.journal.run import Entry, Run, Target, runs_folder
+
+
+class History:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        """Newest first."""
+        self.damaged: list[UnreadableStore] = []
+        for folder in _run_folders():
+            try:
+                self.runs.append(Run.load(folder))
+            except UnreadableStore as error:
+                self.damaged.append(error)
+        self.runs.sort(key=lambda run: run.started, reverse=True)
+        self._undone: set[tuple[str, str]] = set()
+        for run in self.runs:  # an undo counts unless a later run has undone it in turn
+            if run.undoes:
+                self._undone |= {(run.undoes, target.address) for target in self.in_force(run)}
+
+    def in_force(self, run: Run) -> list[Target]:
+        return [target for target in run.targets if target.written and (run.id, target.address) not in self._undone]
+
+    def entries_in_force(self, run: Run) -> list[Entry]:
+        addresses = {target.address for target in self.in_force(run)}
+        return [entry for entry in run.entries if addresses.intersection(entry.targets)]
+
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if run.state in ("preparing", "committing")]
+
+
+def _run_folders() -> list[Path]:
+    try:
+        return [folder for folder in runs_folder().iterdir() if (folder / "journal.json").exists()]
+    except OSError:
+        return []
+
+
+def spent_errors() -> set[tuple[str, str, str]]:
+    """(store, conversation, the error's digest) for each error that a repair in force has dealt with."""
+    history = History()
+    entries = [entry for run in history.runs if not run.undoes for entry in history.entries_in_force(run)]
+    return {(entry.store, entry.id, mark) for entry in entries for mark in entry.spends}

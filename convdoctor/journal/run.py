@@ -1,0 +1,144 @@
+"""One run's folder: what it did, its patches, and how far it got."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.model.changes import BytePatch, Patch, RowPatch
+from convdoctor.stores import disk
+
+FORMAT = 1
+
+State = Literal["preparing", "committing", "done", "abandoned"]
+"""No store changes before `committing`. A run found in one of the first two states was interrupted."""
+
+
+def runs_folder() -> Path:
+    """Not beside the store: hosts resume or delete stray files in their own folders."""
+    from platformdirs import user_state_path
+
+    return user_state_path("convdoctor", appauthor=False) / "runs"
+
+
+@dataclass
+class Target:
+    """A file or database that the run writes."""
+
+    address: str
+    medium: Literal["file", "database"]
+    backup: str | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    written: bool = False
+
+
+@dataclass
+class Entry:
+    """A conversation that the run repairs."""
+
+    host: str
+    store: str
+    id: str
+    targets: list[str]
+    steps: list[dict[str, str]]
+    """Each with its `rule`, `place`, `message` and `fix`."""
+    spends: list[str] = field(default_factory=list)
+    parts: int = 0
+    """How many parts it had after the repair. Any more have been added since."""
+    damage: int = 0
+    """How many damaged records it had before."""
+
+
+@dataclass
+class Run:
+    id: str
+    started: str
+    state: State = "preparing"
+    undoes: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The options that it takes to read the stores again."""
+    entries: list[Entry] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+    patches_sha256: str = ""
+    format: int = FORMAT
+
+    @classmethod
+    def new(cls) -> Self:
+        now = datetime.now(UTC)
+        return cls(f"{now:%Y%m%d-%H%M%S}-{os.urandom(2).hex()}", now.isoformat(timespec="microseconds"))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            stored = json.loads((folder / "journal.json").read_bytes())
+            if stored["format"] > FORMAT:
+                raise UnreadableStore(str(folder), "was written by a newer convdoctor", "Upgrade to use it.")
+            entries = [Entry(**entry) for entry in stored["entries"]]
+            return cls(**stored | {"entries": entries, "targets": [Target(**item) for item in stored["targets"]]})
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise _damaged(folder, error) from None
+
+    @property
+    def folder(self) -> Path:
+        return runs_folder() / self.id
+
+    def save(self, state: State) -> None:
+        self.state = state
+        disk.rewrite(self.folder / "journal.json", json.dumps(asdict(self), indent=1).encode())
+
+    def save_patches(self, patches: Sequence[Patch]) -> None:
+        """They hold all that was taken out, so this file is the quarantine too."""
+        data = json.dumps({"format": FORMAT, "patches": [_encoded(patch) for patch in patches]}, indent=1).encode()
+        disk.write_new(self.folder / "patches.json", [data])
+        self.patches_sha256 = hashlib.sha256(data).hexdigest()
+
+    def patches(self) -> list[Patch]:
+        try:
+            data = (self.folder / "patches.json").read_bytes()
+            if hashlib.sha256(data).hexdigest() != self.patches_sha256:
+                raise ValueError("its patches do not match their checksum")
+            return [_decoded(patch) for patch in json.loads(data)["patches"]]
+        except (OSError, ValueError) as error:
+            raise _damaged(self.folder, error, [t.backup for t in self.targets if t.backup]) from None
+
+
+def _damaged(folder: Path, error: Exception, backups: Sequence[str] = ()) -> UnreadableStore:
+    advice = f"Restore the backup by hand: {', '.join(backups) or folder / 'backup'}"
+    return UnreadableStore(str(folder), f"the journal is damaged ({error})", advice)
+
+
+def _encoded(patch: Patch) -> dict[str, Any]:
+    if isinstance(patch, BytePatch):
+        before, after = (side.decode("utf-8", "surrogateescape") for side in (patch.before, patch.after))
+        return {"address": patch.address, "offset": patch.offset, "before": before, "after": after}
+    rows = {"before": _encoded_row(patch.before), "after": _encoded_row(patch.after)}
+    return {"address": patch.address, "table": patch.table, **rows}
+
+
+def _encoded_row(row: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    return {k: {"base64": base64.b64encode(v).decode()} if isinstance(v, bytes) else v for k, v in row.items()}
+
+
+def _decoded(stored: dict[str, Any]) -> Patch:
+    if "table" in stored:
+        return RowPatch(
+            stored["address"], stored["table"], _decoded_row(stored["before"]), _decoded_row(stored["after"])
+        )
+    before, after = (stored[side].encode("utf-8", "surrogateescape") for side in ("before", "after"))
+    return BytePatch(stored["address"], stored["offset"], before, after)
+
+
+def _decoded_row(row: dict[str, Any] | None) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    return {k: base64.b64decode(v["base64"]) if isinstance(v, dict) else v for k, v in row.items()}

@@ -1,0 +1,192 @@
+"""From what the user named to stores, each with the host that reads it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError
+from convdoctor.hosts import host_classes
+from convdoctor.hosts.host import Host, Sample
+from convdoctor.options import Options
+from convdoctor.stores import forms
+from convdoctor.stores.addresses import address_of, is_stream, is_url, shown
+from convdoctor.stores.database import Database
+from convdoctor.stores.view import View
+
+BACKUP_MARKER = ".convdoctor-backup"
+"""A folder with this file holds backups, which a search must neither report nor repair."""
+
+_NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
+_SQLITE = b"SQLite format 3\0"
+
+
+class Store(NamedTuple):
+    host: Host
+    named: bool
+    """The user named it, so failing to recognise it is an error. In a folder it would be passed over."""
+    only: Collection[str] | None = None
+
+
+@dataclass
+class Search:
+    stores: list[Store] = field(default_factory=list)
+    passed_over: int = 0
+    failures: list[ConvdoctorError] = field(default_factory=list)
+
+
+def find_stores(
+    view: View, names: Sequence[str], options: Options, excluded: Callable[[str], bool] | None = None
+) -> Search:
+    """Each name is a file, a folder, a URL or a conversation's id. With none, look where hosts keep their stores."""
+    finder = _Finder(view, options, excluded)
+    for name in names:
+        finder.add(name)
+    if not names:
+        finder.add_usual_places()
+    if options.conversation:
+        finder.narrow(options.conversation, ", ".join(map(shown, names)))
+    return finder.search
+
+
+class _Finder:
+    def __init__(self, view: View, options: Options, excluded: Callable[[str], bool] | None = None) -> None:
+        self.view, self.options, self.excluded = view, options, excluded
+        self.search = Search()
+        self._seen: set[tuple[str, str]] = set()
+
+    def add(self, name: str) -> None:
+        if os.path.isdir(name):
+            self._add_folder(name, self.options.host)
+        elif is_url(name) or name == "-" or os.path.lexists(name):
+            self._add_file(name, self.options.host, named=True)
+        else:
+            self._add_by_id(name)
+
+    def add_usual_places(self) -> None:
+        for host in host_classes(name=self.options.host):
+            for place in host.usual_places():
+                if os.path.isdir(place):
+                    self._add_folder(str(place), host.name)
+                elif os.path.isfile(place):
+                    self._add_file(str(place), host.name, named=False)
+
+    def _add_by_id(self, name: str) -> None:
+        elsewhere = _Finder(self.view, self.options)
+        if len(name) >= 4 and not {"/", os.sep, "."} & set(name):
+            elsewhere.add_usual_places()
+        if stores := elsewhere.matching(name):
+            self.search.stores += stores
+        else:
+            cause = "there is no such file, folder or conversation"
+            advice = "Check the name, or run `convdoctor scan` alone to look where hosts keep their stores."
+            if "://" in name:
+                cause, advice = "is no kind of URL that can be read", "Give a path or a postgresql:// URL."
+            self.search.failures.append(UnreadableStore(shown(name), cause, advice))
+
+    def _add_folder(self, folder: str, host: str | None) -> None:
+        for path in self._files_in(folder):
+            self._add_file(path, host, named=False)
+
+    def _files_in(self, folder: str) -> Iterator[str]:
+        def refuse(error: OSError) -> None:
+            self.search.failures.append(_unreadable(error.filename, error))
+
+        for parent, folders, files in os.walk(folder, onerror=refuse):
+            folders[:] = [] if BACKUP_MARKER in files else sorted(set(folders) - _NEVER_SEARCHED)
+            for name in [] if BACKUP_MARKER in files else sorted(files):
+                path = os.path.normpath(os.path.join(parent, name))
+                ours = name.startswith(".convdoctor-")
+                if os.path.isfile(path) and not ours and not (self.excluded and self.excluded(path)):
+                    yield path
+
+    def _add_file(self, name: str, host_name: str | None, named: bool) -> None:
+        try:
+            host = open_store(self.view, name, self.options, host_name)
+        except ConvdoctorError as error:
+            if isinstance(error, UnrecognisedStore) and not named:
+                self.search.passed_over += 1
+            else:
+                self.search.failures.append(error)
+            return
+        finally:
+            self.view.release()
+        if (key := (host.name, address_of(host.store))) not in self._seen:
+            self._seen.add(key)
+            self.search.stores.append(Store(host, named))
+
+    def matching(self, prefix: str) -> list[Store]:
+        """The conversation with this id or unique prefix, in each store that has it."""
+        matches: list[tuple[Store, str]] = []
+        for store in self.search.stores:
+            try:
+                matches += [(store, name) for name in store.host.ids(self.view, prefix)]
+            except ConvdoctorError as error:
+                if store.named or not isinstance(error, UnrecognisedStore):
+                    self.search.failures.append(error)
+            self.view.release()
+        matches = [match for match in matches if match[1] == prefix] or matches
+        if len(names := sorted({name for _, name in matches})) > 1:
+            raise UsageError(prefix, f"begins {len(names)} ids: {', '.join(names[:8])}", "Give more of the id.")
+        return [store._replace(only=[name]) for store, name in matches]
+
+    def narrow(self, prefix: str, place: str) -> None:
+        self.search.stores = self.matching(prefix)
+        if not self.search.stores and not self.search.failures:
+            advice = "`convdoctor scan --format json` lists the ids."
+            raise UsageError(place, f"no conversation's id begins with {prefix}", advice)
+
+
+def open_store(view: View, name: str, options: Options, host_name: str | None = None) -> Host:
+    head = b"" if is_url(name) else _head(view, name)
+    if is_url(name) or head.startswith(_SQLITE):
+        if not is_url(name) and (is_stream(name) or view.file(name).form != forms.PLAIN):
+            raise UnreadableStore(name, "is a compressed or piped SQLite database", "Save it as a plain file first.")
+        database = view.database(name)
+        for host in host_classes("database", host_name or ("table" if options.columns else None)):
+            found = host.for_database(database, options)
+            if found and (not options.table or found.reads_table(options.table)):
+                return found
+        raise _unrecognised_database(database, host_name)
+    sample = Sample(name, head)
+    for host in host_classes("file", host_name):
+        if found := host.for_file(sample, options):
+            return found
+    cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"
+    raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
+
+
+def _head(view: View, name: str) -> bytes:
+    try:
+        if is_stream(name):
+            head = view.file(name).read(0, Sample.SIZE)
+        elif not os.path.isfile(name) and os.path.exists(name):
+            raise UnrecognisedStore(name, "is not a regular file", "Give a file, a folder, or - for standard input.")
+        else:
+            with open(name, "rb") as file:
+                head = file.read(Sample.SIZE)
+                if not forms.is_plain(head):
+                    file.seek(0)
+                    head = forms.decoded(file, Sample.SIZE)[0][: Sample.SIZE]
+    except OSError as error:
+        raise _unreadable(name, error) from None
+    except ValueError as error:
+        raise UnreadableStore(name, f"cannot be read: {error}", "Restore it from a backup.") from None
+    return head.removeprefix(b"\xef\xbb\xbf")
+
+
+def _unreadable(name: str, error: OSError) -> UnreadableStore:
+    return UnreadableStore(name, f"cannot be read: {error.strerror}", "Check the path and its permissions.")
+
+
+def _unrecognised_database(database: Database, host_name: str | None) -> UnrecognisedStore:
+    tables = "".join(f"\n  {table.name}({', '.join(table.columns)})" for table in database.tables.values())
+    advice = (
+        f"Its tables are:{tables or ' none.'}\n"
+        "Name the table and its columns: --table NAME --column role=NAME --column content=NAME, or "
+        "--column message=NAME for a column of JSON messages. "
+        "Further fields are tool_calls, tool_call_id, conversation and order."
+    )
+    return UnrecognisedStore(database.name, f"no table looks like {host_name or 'a table of'} messages", advice)

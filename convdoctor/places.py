@@ -1,0 +1,63 @@
+"""Finding what lies at a place that a person names."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Location
+
+
+def at_place(conversation: Conversation, place: str) -> list[Part | Message]:
+    """The messages or parts at a line or key (`14`), `file:14`, `table:14`, a JSON pointer, both, or a call's id."""
+    messages = conversation.whole or conversation.messages
+    calls = [part for message in messages for part in message.parts if part.id == place]
+    if calls:
+        return [calls[0]]
+    record, pointer = _split(place)
+    found: list[Part | Message] = []
+    for message in messages:
+        homes = [slot.record.locate(slot.path) for slot in message.slots]
+        if homes and all(_within(home, record, pointer) for home in homes):
+            found.append(message)
+            continue
+        for part in message.parts:
+            inside = [item for item in (part, *part.children) if _within(item.locate(), record, pointer)]
+            found += inside[:1] if part in inside else inside
+    return found or _around(messages, record, pointer)
+
+
+def _split(place: str) -> tuple[str, str]:
+    if place.startswith("/") and not re.search(r":\S+( /|$)", place):
+        return "", place
+    found = re.fullmatch(r"(.*:[^:/ ]+|[^:/ ]+) ?(/[^:]*)?", place)
+    return (found[1], found[2] or "") if found else (place, "")
+
+
+def _is_record(location: Location, record: str) -> bool:
+    if not record:
+        return True
+    where, _, key = record.rpartition(":")
+    if key != str(location.key if location.table else location.line):
+        return False
+    if location.table:
+        return not where or where.rpartition(":")[2] == location.table
+    return not where or os.path.realpath(location.file or "").endswith(os.path.normpath(where).lstrip("."))
+
+
+def _within(location: Location | None, record: str, pointer: str) -> bool:
+    if location is None or not _is_record(location, record):
+        return False
+    return f"{location.pointer or ''}/".startswith(f"{pointer}/")
+
+
+def _around(messages: list[Message], record: str, pointer: str) -> list[Part | Message]:
+    """A pointer to a field means the part that has the field."""
+    for message in messages if pointer else ():
+        for part in message.parts:
+            at = part.locate()
+            if at and at.pointer and _is_record(at, record) and pointer.startswith(f"{at.pointer}/"):
+                return [part]
+    return []

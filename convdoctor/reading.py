@@ -1,0 +1,134 @@
+"""Conversations as their host will send them: in the dialect it speaks, cut to its window."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from convdoctor.dialects import DIALECTS
+from convdoctor.errors import UnrecognisedStore, UsageError
+from convdoctor.hosts import HOSTS
+from convdoctor.hosts.healing import without
+from convdoctor.hosts.host import Host
+from convdoctor.locate import Search, Store, find_stores
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.pairing import pair
+from convdoctor.model.tools import read_tools
+from convdoctor.model.window import cut_index, preamble_length
+from convdoctor.options import Options
+from convdoctor.providers import PROVIDERS, target_for
+from convdoctor.rules import BY_NAME
+from convdoctor.stores.addresses import is_url, shown
+from convdoctor.stores.view import View
+
+
+def check_options(options: Options) -> None:
+    choices: list[tuple[str, Sequence[str | None], Collection[str]]] = [
+        ("--host", [options.host], HOSTS),
+        ("--provider", [options.provider], PROVIDERS),
+        ("--dialect", [options.dialect], DIALECTS),
+    ]
+    for option, values, known in choices:
+        if unknown := next((value for value in values if value and value not in known), None):
+            raise UsageError(option, f"{unknown} is not known", f"Choose from {', '.join(known)}.")
+    if unknown := next((name for name in (*options.select, *options.ignore) if name not in BY_NAME), None):
+        from difflib import get_close_matches
+
+        nearest = "".join(f"Did you mean {name}? " for name in get_close_matches(unknown, BY_NAME, 1))
+        raise UsageError(unknown, "there is no such rule", f"{nearest}`convdoctor rules` lists them.")
+    if options.window is not None and options.window < 1:
+        raise UsageError("--window", "must be at least 1", "It counts the new user message too.")
+
+
+def conversations(view: View, host: Host, only: Collection[str] | None = None) -> Iterator[Conversation]:
+    # Looking through every process is slow, so it is done at most once, and only if a rule asks.
+    holders = cache(partial(_holders, host.store))
+    for conversation in host.read(view, only):
+        prepare(conversation, host.options)
+        conversation.has_writer = partial(_has_writer, host, conversation.id, holders)
+        yield conversation
+
+
+def _holders(store: str) -> list[str]:
+    from convdoctor.stores.locks import holders
+
+    return [] if not store or is_url(store) else holders([store], writers_only=True)
+
+
+def _has_writer(host: Host, conversation: str, holders: Callable[[], list[str]]) -> bool:
+    return bool(host.writer(conversation) or holders())
+
+
+def prepare(conversation: Conversation, options: Options) -> None:
+    """Apply the options, and bring the messages into the form in which they are sent."""
+    if options.dialect and options.dialect != conversation.dialect:
+        conversation.dialect, conversation.settings, conversation.settings_at = options.dialect, {}, None
+    if conversation.native != conversation.dialect:
+        _rearrange(conversation)
+    conversation.model = options.model or conversation.model
+    conversation.target = target_for(
+        options.provider or conversation.provider, conversation.model, conversation.dialect
+    )
+    if options.tools is not None:
+        conversation.tools = read_tools(options.tools)
+    conversation.window = options.window or conversation.window
+    if conversation.window:
+        _cut(conversation, conversation.window)
+
+
+def _rearrange(conversation: Conversation) -> None:
+    dialect, messages = DIALECTS[conversation.dialect], conversation.messages
+    start = preamble_length(messages)
+    system = dialect.system_settings("\n\n".join(message.text for message in messages[:start])) if start else None
+    if system:
+        conversation.settings = {**conversation.settings, **system}
+    conversation.messages = dialect.arrange(messages[start:] if system else messages)
+    if unhealed := conversation.unhealed:
+        conversation.unhealed = dialect.arrange(unhealed[preamble_length(unhealed) :] if system else unhealed)
+    conversation.native = conversation.dialect
+
+
+def _cut(conversation: Conversation, window: int) -> None:
+    whole = conversation.whole = conversation.messages
+    kept = whole[: preamble_length(whole)] + whole[cut_index(whole, window - 1) :]
+    if conversation.window_cut == "mended":
+        kept = without(kept, pair(kept, conversation.dialect).orphans)
+    conversation.messages = kept
+
+
+class Chosen(NamedTuple):
+    store: Store
+    conversation: Conversation
+
+
+def one_conversation(view: View, name: str, options: Options) -> Chosen:
+    """For the commands that work on a single conversation. A main one is chosen over subagents and forks' parents."""
+    check_options(options)
+    search = find_stores(view, [name], options)
+    if search.failures:
+        raise search.failures[0]
+    chosen: Chosen | None = None
+    main: list[str] = []
+    others: list[str] = []
+    for store, conversation in each_conversation(view, search):
+        (others if conversation.secondary else main).append(conversation.id)
+        if chosen is None or (chosen.conversation.secondary and not conversation.secondary):
+            chosen = Chosen(store._replace(only=[conversation.id]), conversation)
+    if chosen is None:
+        raise UnrecognisedStore(shown(name), "holds no conversation", "Check the path.")
+    if len(ids := main or others) > 1:
+        listed = "".join(f"\n  {id}" for id in ids[:30]) + ("\n  …" if len(ids) > 30 else "")
+        raise UsageError(shown(name), f"holds {len(ids)} conversations", f"Choose one with --conversation:{listed}")
+    return chosen
+
+
+def each_conversation(view: View, search: Search) -> Iterator[tuple[Store, Conversation]]:
+    for store in search.stores:
+        try:
+            for conversation in conversations(view, store.host, store.only):
+                yield store, conversation
+        except UnrecognisedStore:
+            if store.named:
+                raise
+        view.release()

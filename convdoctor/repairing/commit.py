@@ -1,0 +1,172 @@
+"""Writing what has been laid over a view: lock, journal, back up, stage, verify, commit.
+
+Each store is replaced at once or not at all. Several are not atomic together, but the journal says which were written.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from convdoctor.errors import ConvdoctorError, StoreInUse, UsageError, WriteFailed
+from convdoctor.hosts.host import Host
+from convdoctor.journal.run import Run, Target
+from convdoctor.locate import BACKUP_MARKER
+from convdoctor.stores import disk, locks
+from convdoctor.stores.addresses import is_url
+from convdoctor.stores.database import Database
+from convdoctor.stores.file_writer import FileWriter
+from convdoctor.stores.source import Source
+from convdoctor.stores.view import View
+from convdoctor.stores.writer import Writer
+
+
+class Safeguards(NamedTuple):
+    backup: bool = True
+    backup_dir: Path | None = None
+    force: bool = False
+
+
+def writer_for(store: Source | Database, run: Run, exact: Path | None = None) -> Writer:
+    if isinstance(store, Source):
+        if store.stat is None:
+            raise UsageError(store.name, "a pipe cannot be repaired in place", "Add --output FILE, or --output -.")
+        return FileWriter(store, run.id, exact)
+    if is_url(store.address):
+        from convdoctor.stores.postgres_writer import PostgresWriter
+
+        return PostgresWriter(store)
+    from convdoctor.stores.sqlite_writer import SqliteWriter
+
+    return SqliteWriter(store)
+
+
+class Commit:
+    def __init__(self, view: View, run: Run, safeguards: Safeguards, exact: Mapping[str, Path] | None = None) -> None:
+        self.view, self.run, self.safeguards = view, run, safeguards
+        self.writers = [writer_for(store, run, (exact or {}).get(store.address)) for store in view.patched()]
+        self._doing = ("", "")
+
+    def execute(self, conversations: Sequence[tuple[Host, str]], verify: Callable[[View], None]) -> list[str]:
+        """Returns what the user must be told."""
+        try:
+            with ExitStack() as held:
+                self._claim(conversations, held)
+                self._prepare(held, verify)
+                with _uninterrupted():
+                    return self._commit()
+        except OSError as error:
+            place, doing = self._doing
+            advice = "Check the free space and the permissions there."
+            if doing == "the backup":
+                advice += " --backup-dir puts backups elsewhere."
+            failure = WriteFailed(place, f"{doing} could not be written: {error.strerror or error}", advice)
+            raise self._accounted(failure) from None
+        except ConvdoctorError as error:
+            raise self._accounted(error) from None
+
+    def _accounted(self, error: ConvdoctorError) -> ConvdoctorError:
+        if written := [target.address for target in self.run.targets if target.written]:
+            error.written = f"Already written: {', '.join(written)}; `convdoctor undo {self.run.id}` takes that back."
+        return error
+
+    def _claim(self, conversations: Sequence[tuple[Host, str]], held: ExitStack) -> None:
+        force = self.safeguards.force
+        for host, conversation in conversations:
+            self._doing = (host.store, "the host's lock")
+            process = host.writer(conversation)  # asked first: once we hold the lock, it would name us
+            free = held.enter_context(host.lock(conversation))
+            if (process or not free) and not force:
+                raise _in_use(host.store, process or "its host, which holds the lock", forcible=True)
+        for writer in self.writers:
+            processes = writer.holders()
+            if processes and not (force and writer.safe_beside_holders):
+                raise _in_use(writer.name, ", ".join(processes), writer.safe_beside_holders)
+        for writer in self.writers:
+            self._doing = (writer.name, "the store")
+            held.callback(writer.close)
+            writer.begin()
+
+    def _prepare(self, held: ExitStack, verify: Callable[[View], None]) -> None:
+        run = self.run
+        self._doing = (str(run.folder), "the journal")
+        disk.make_folder(run.folder)
+        held.enter_context(locks.locked(run.folder / "lock"))  # tells recovery that this run is alive
+        run.targets = [
+            Target(w.address, "file" if isinstance(w, FileWriter) else "database", None, w.facts())
+            for w in self.writers
+        ]
+        run.save_patches([patch for writer in self.writers for patch in writer.patches])
+        run.save("preparing")
+        held.callback(self._close_journal)
+        if self.safeguards.backup:
+            self._back_up()
+        with self.view.fresh() as staged:
+            for writer in self.writers:
+                self._doing = (writer.name, "the repaired store")
+                writer.stage(staged)
+            verify(staged)
+
+    def _back_up(self) -> None:
+        chosen = self.safeguards.backup_dir
+        folder = chosen.absolute() / self.run.id if chosen else self.run.folder / "backup"
+        self._doing = (str(folder), "the backup")
+        disk.make_folder(folder)
+        disk.write_new(folder / BACKUP_MARKER, [])
+        for number, (writer, target) in enumerate(zip(self.writers, self.run.targets, strict=True), 1):
+            name = "rows" if is_url(writer.address) else Path(writer.address).name[-200:]
+            path = folder / f"{number}-{name}{writer.backup_suffix}.bak"
+            try:
+                writer.back_up(path)
+            except BaseException:
+                disk.remove(path)  # half a backup must not be taken for one
+                raise
+            target.backup = str(path)
+        disk.sync_folder(folder)
+
+    def _commit(self) -> list[str]:
+        self._doing = (str(self.run.folder), "the journal")
+        self.run.save("committing")
+        notes: list[str] = []
+        for writer, target in zip(self.writers, self.run.targets, strict=True):
+            self._doing = (writer.name, "the repaired store")
+            writer.commit()
+            target.written = True
+            notes += writer.settle()
+        return notes
+
+    def _close_journal(self) -> None:
+        """Runs before the staged files are removed: recovery reads their absence as a finished rename."""
+        written = any(target.written for target in self.run.targets)
+        try:
+            self.run.save("done" if written else "abandoned")
+        except OSError:
+            for writer in self.writers:  # the next run will read the truth from what is left
+                writer.leave_for_recovery()
+
+
+def _in_use(store: str, process: str, forcible: bool) -> StoreInUse:
+    advice = "Stop it, then run the command again."
+    if forcible:
+        advice += " --force goes ahead, but a running host keeps the old history in memory."
+    else:
+        advice += " Not even --force replaces a file that is open for writing: what it wrote next would be lost."
+    return StoreInUse(store, f"is in use by {process}", advice)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C must not fall between a rename and its entry in the journal. The moment is short, so it is ignored."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        with suppress(TypeError):  # a handler that was not installed from Python cannot be put back
+            signal.signal(signal.SIGINT, previous)

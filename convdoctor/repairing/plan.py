@@ -1,0 +1,134 @@
+"""A repair of any number of stores, planned in memory. Nothing is written until it is committed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from convdoctor.errors import ConvdoctorError, UnrecognisedStore, UsageError, WriteFailed
+from convdoctor.evidence import Witness
+from convdoctor.examine import Diagnosis, Examination
+from convdoctor.locate import find_stores
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.findings import Finding
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.steps import ConversationRepair
+from convdoctor.options import Options
+from convdoctor.places import at_place
+from convdoctor.reading import check_options, conversations
+from convdoctor.repairing import gate
+from convdoctor.repairing.planning import Case, Policy, Request, StorePlanner
+from convdoctor.rules import recorded
+from convdoctor.rules.fixes import take_out
+from convdoctor.rules.rule import Hit
+from convdoctor.scanning import nothing_found, whose_error
+from convdoctor.stores.view import View
+
+
+class Plan:
+    def __init__(self, view: View, names: Sequence[str], options: Options, policy: Policy, record: str | None = None):
+        """`record` is a place to quarantine, whatever the rules make of it."""
+        check_options(options)
+        self.view, self.options, self.policy = view, options, policy
+        search = find_stores(view, names, options)
+        self.stores, self.failures = search.stores, search.failures
+        self._witness = Witness(view, search, options)
+        self.cases: list[Case] = []
+        request = _PlaceRequest(record) if record else None
+        for store in self.stores:
+            try:
+                self.cases += StorePlanner(view, store.host, self._witness, policy, request).plan(store.only)
+            except ConvdoctorError as error:
+                if store.named or not isinstance(error, UnrecognisedStore):
+                    self.failures.append(error)
+            view.release()
+        if not self.cases:
+            raise self.failures[0] if self.failures else nothing_found(names, search.passed_over)
+        if request:
+            request.check()
+        if self._witness.ambiguous and not self.changed:
+            raise whose_error()
+
+    @property
+    def outcomes(self) -> list[ConversationRepair]:
+        return [case.outcome for case in self.cases]
+
+    @property
+    def changed(self) -> list[Case]:
+        return [case for case in self.cases if case.outcome.steps]
+
+    @property
+    def remaining(self) -> list[Finding]:
+        return [finding for case in self.cases for finding in case.outcome.remaining]
+
+    def conversation(self, case: Case) -> Conversation | None:
+        """The conversation as it would be after the repair."""
+        return next(conversations(self.view, case.host, [case.outcome.id]), None)
+
+    def extend(self, case: Case, request: Request) -> bool:
+        """Plan further fixes on top of those already planned. False if they were declined."""
+        planner = StorePlanner(self.view, case.host, self._witness, self.policy, request, heed_errors=False)
+        (more,) = planner.plan([case.outcome.id])
+        case.outcome.declined = more.outcome.declined
+        if not more.outcome.steps:
+            return False
+        case.prints, case.spends, case.edited_from = more.prints, more.spends, more.edited_from
+        case.addresses |= more.addresses
+        case.outcome.steps += more.outcome.steps
+        case.outcome.bookkeeping += more.outcome.bookkeeping
+        case.outcome.remaining = more.outcome.remaining
+        case.outcome.advice, case.outcome.resume_command = more.outcome.advice, more.outcome.resume_command
+        return True
+
+    def verify(self, staged: View) -> None:
+        """Run the gate again on what is about to be committed, through the real readers."""
+        shared = {address for address, count in self._hosts_by_address().items() if count > 1}
+        for case, conversation in self._read_again(staged):
+            # A later store's plan may have changed records that this conversation shares, as a fork does its parent's.
+            planned = self.conversation(case) if shared & case.addresses else None
+            prints = gate.prints_of(planned) if planned else case.prints
+            findings = [diagnosis.finding for diagnosis in case.examine(conversation)[1]] if conversation else []
+            new_errors = gate.errors_by_rule(findings) - gate.errors_by_rule(case.outcome.remaining)
+            read_back = gate.prints_of(conversation) if conversation else []
+            if new_errors or read_back[: len(prints)] != prints:
+                cause = f"conversation {case.outcome.id} did not read back as planned"
+                raise WriteFailed(case.host.store, cause, "Stop its host and retry; if it recurs, report it as a bug.")
+
+    def _hosts_by_address(self) -> dict[str, int]:
+        hosts: dict[str, set[int]] = {}
+        for case in self.changed:
+            for address in case.addresses:
+                hosts.setdefault(address, set()).add(id(case.host))
+        return {address: len(found) for address, found in hosts.items()}
+
+    def _read_again(self, view: View) -> Iterator[tuple[Case, Conversation | None]]:
+        for host, group in groupby(self.changed, lambda case: case.host):
+            cases = {case.outcome.id: case for case in group}
+            for conversation in conversations(view, host, set(cases)):
+                yield cases.pop(conversation.id), conversation
+            yield from ((case, None) for case in cases.values())
+
+
+def requested(examination: Examination, subject: Part | Message, why: str) -> Diagnosis:
+    """A diagnosis that has the subject quarantined."""
+    hit = Hit(subject, why, [take_out(examination.conversation, subject)])
+    return examination.diagnosis(recorded.SINGLED_OUT, hit, "error")._replace(singled_out=True)
+
+
+class _PlaceRequest:
+    def __init__(self, place: str) -> None:
+        self.place = place
+        self.matched: set[tuple[str, str]] = set()
+
+    def __call__(self, examination: Examination) -> list[Diagnosis]:
+        subjects = at_place(examination.conversation, self.place)
+        if subjects:
+            self.matched.add((examination.store, examination.conversation.id))
+        return [requested(examination, subject, "named with --record") for subject in subjects]
+
+    def check(self) -> None:
+        if not self.matched:
+            advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` prints them."
+            raise UsageError(self.place, "no record that is sent lies there", advice)
+        if len(self.matched) > 1:
+            raise UsageError(self.place, f"is a place in {len(self.matched)} conversations", "Add --conversation ID.")

@@ -1,0 +1,153 @@
+"""Planning one store's repair on the overlay: check, fix what does not collide, and repeat until nothing changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from convdoctor.evidence import Evidence, Witness
+from convdoctor.examine import Diagnosis, Examination
+from convdoctor.hosts.host import Host
+from convdoctor.model.changes import Patch
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.steps import ConversationRepair
+from convdoctor.reading import conversations
+from convdoctor.repairing import gate
+from convdoctor.repairing.rounds import RoundPlanner
+from convdoctor.stores.view import View
+
+MAX_ROUNDS = 20
+
+Request = Callable[[Examination], Sequence[Diagnosis]]
+"""Singles out records of a conversation to be fixed although no rule objects to them."""
+
+
+class Policy(NamedTuple):
+    strict: bool = False
+    """Repair warnings too."""
+    quarantine: bool = False
+    """Take bad items out instead of rewriting them."""
+
+
+@dataclass
+class Case:
+    """One conversation on its way through the rounds. It keeps no content, only what the gate compares."""
+
+    host: Host
+    outcome: ConversationRepair
+    evidence: Evidence | None
+    damage: int
+    addresses: set[str] = field(default_factory=set)
+    baseline: gate.Baseline | None = None
+    edited_from: int | None = None
+    prints: list[gate.Print] = field(default_factory=list)
+    spends: list[str] = field(default_factory=list)
+
+    def examine(self, conversation: Conversation, first: bool = False) -> tuple[Examination, list[Diagnosis]]:
+        """An error singles out records once. When those are fixed it must not move on to the next candidates."""
+        conversation.edited_from = self.edited_from
+        examination = Examination(conversation, self.host.options, self.host.store, self.host.name)
+        diagnoses = examination.run(self.evidence, suspects=first)
+        return examination, diagnoses if first else [d for d in diagnoses if d.finding.severity != "note"]
+
+
+class StorePlanner:
+    def __init__(
+        self,
+        view: View,
+        host: Host,
+        witness: Witness,
+        policy: Policy,
+        request: Request | None,
+        heed_errors: bool = True,
+    ) -> None:
+        self.view, self.host, self.witness, self.policy, self.request = view, host, witness, policy, request
+        self.heed_errors = heed_errors
+        self._refused: dict[str, str] = {}
+
+    def plan(self, only: Collection[str] | None) -> list[Case]:
+        """If the gate refuses a conversation's repair, the others are planned again without it."""
+        mark = self.view.mark()
+        while True:
+            refused = len(self._refused)
+            try:
+                cases = self._rounds(only)
+            except BaseException:
+                self.view.reset(mark)
+                raise
+            if len(self._refused) == refused:
+                return cases
+            self.view.reset(mark)
+
+    def _rounds(self, only: Collection[str] | None) -> list[Case]:
+        """All conversations take each round together, so that a round costs one pass over the store."""
+        cases: dict[str, Case] = {}
+        for _ in range(MAX_ROUNDS):
+            patches: list[Patch] = []
+            changing: set[str] = set()
+            unseen = set(only or ()) & cases.keys()
+            for conversation in conversations(self.view, self.host, only):
+                unseen.discard(conversation.id)
+                try:
+                    if new := self._advance(cases, conversation):
+                        patches += new
+                        changing.add(conversation.id)
+                except gate.GateRefusal as refusal:
+                    self._refused[conversation.id] = str(refusal)
+            for name in unseen:
+                self._vanished(cases[name])
+            if not changing:
+                return list(cases.values())
+            self.view.patch(patches)
+            only = changing
+        self._refused |= dict.fromkeys(only or (), f"it did not settle in {MAX_ROUNDS} rounds")
+        return list(cases.values())
+
+    def _vanished(self, case: Case) -> None:
+        if case.baseline and case.baseline.untouched:
+            self._refused[case.outcome.id] = "the host would no longer find the conversation"
+        case.outcome.remaining, case.prints = [], []
+
+    def _advance(self, cases: dict[str, Case], conversation: Conversation) -> list[Patch]:
+        first = conversation.id not in cases
+        case = cases[conversation.id] = self._open(conversation) if first else cases[conversation.id]
+        if case.baseline:
+            case.prints = gate.prints_of(conversation)
+            case.baseline.check(case.prints)
+            edited_from = case.baseline.first_edit(case.prints)
+            case.edited_from = edited_from if case.edited_from is None else min(case.edited_from, edited_from)
+        examination, diagnoses = case.examine(conversation, first)
+        outcome = case.outcome
+        outcome.remaining = [diagnosis.finding for diagnosis in diagnoses]
+        if first:
+            outcome.found = outcome.remaining
+        if conversation.id in self._refused:
+            outcome.declined = [f"the repair was held back: {self._refused[conversation.id]}"]
+            return []
+        severities = ("error", "warning") if self.policy.strict else ("error",)
+        targets = [diagnosis for diagnosis in diagnoses if diagnosis.finding.severity in severities]
+        requested = self.request(examination) if first and self.request else ()
+        planner = RoundPlanner(self.view, self.host, conversation, self.policy.quarantine)
+        chosen = planner.plan([*requested, *targets])
+        if not chosen.patches:
+            outcome.declined = list(dict.fromkeys(chosen.declined))
+            if not first:
+                self._close(case, conversation)
+            return []
+        case.baseline = gate.Baseline(conversation, chosen.edits)
+        case.addresses.update(patch.address for patch in chosen.patches)
+        outcome.steps += chosen.steps.values()
+        outcome.bookkeeping += [patch.note for patch in chosen.patches if patch.note]
+        return chosen.patches
+
+    def _open(self, conversation: Conversation) -> Case:
+        outcome = ConversationRepair(self.host.store, self.host.name, conversation.id, [], [])
+        evidence = self.witness.evidence(self.host, conversation) if self.heed_errors else None
+        return Case(self.host, outcome, evidence, len(conversation.damage))
+
+    def _close(self, case: Case, conversation: Conversation) -> None:
+        gate.check_no_new_error(case.outcome.found, case.outcome.remaining)
+        case.baseline, case.spends = None, self.witness.marks(conversation)
+        case.outcome.advice = self.host.advice(conversation)
+        case.outcome.resume_command = list(self.host.resume_command(conversation) or ()) or None

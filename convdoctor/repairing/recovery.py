@@ -1,0 +1,65 @@
+"""Clearing up after a run that was killed. Each of its stores is the old one or the new one; this finds out which."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from convdoctor.errors import ConvdoctorError
+from convdoctor.journal.history import History
+from convdoctor.journal.run import Run, Target
+from convdoctor.model.changes import RowPatch
+from convdoctor.stores import disk, locks
+from convdoctor.stores.addresses import is_url
+from convdoctor.stores.view import View
+from convdoctor.stores.writer import changed_columns
+
+
+def recover(view: View, store: str | None = None) -> list[str]:
+    """Close every interrupted run, and say what became of it. A `store` that is a URL lends its password."""
+    notes = []
+    for run in History().unfinished():
+        try:
+            if store and is_url(store):
+                view.database(store)
+            with locks.locked(run.folder / "lock") as free:
+                if free and (fresh := Run.load(run.folder)).state == run.state:
+                    notes.append(_close(view, fresh))
+        except (OSError, ConvdoctorError) as error:
+            notes.append(f"Run {run.id} was left unfinished, and cannot be cleared up yet: {error}")
+    return notes
+
+
+def _close(view: View, run: Run) -> str:
+    for target in run.targets:
+        target.written = run.state == "committing" and _was_written(view, run, target)
+    written = [target.address for target in run.targets if target.written]
+    if run.state == "preparing":  # its backups may be cut short, and no store was touched
+        for path in (run.folder / "backup").glob("*.bak*"):
+            disk.remove(path)
+    run.save("done" if written else "abandoned")
+    for target in run.targets:
+        if "staged" in target.facts:
+            disk.remove(Path(target.facts["staged"]))
+    kind = "undo" if run.undoes else "repair"
+    if not written:
+        return f"The {kind} {run.id} was left unfinished and had changed nothing. Its leftovers are cleared up."
+    rest = "" if len(written) == len(run.targets) else " Its other stores are unchanged."
+    return f"The {kind} {run.id} was left unfinished, after it had written {', '.join(written)}.{rest}"
+
+
+def _was_written(view: View, run: Run, target: Target) -> bool:
+    if target.medium == "file":
+        return not Path(target.facts["staged"]).exists()
+    database = view.database(target.address)
+    if not is_url(target.address):
+        from convdoctor.stores.sqlite_writer import roll_back_hot_journal
+
+        roll_back_hot_journal(target.address)
+    # The transaction was all or nothing, so its last patch tells.
+    last = [p for p in run.patches() if isinstance(p, RowPatch) and p.address == target.address][-1]
+    row = last.after or last.before or {}
+    found = database.first(last.table, {column: row[column] for column in database.tables[last.table].key})
+    view.release()
+    if last.after is None or found is None:
+        return last.after is None and found is None
+    return all(found[column] == value for column, value in changed_columns(last).items() if column != "rowid")

@@ -1,0 +1,111 @@
+"""One round for one conversation: choosing the fixes that do not collide, and having the host make patches of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from convdoctor.dialects.editing import Claims, changes_for, tidying
+from convdoctor.errors import Declined
+from convdoctor.examine import Diagnosis
+from convdoctor.hosts.host import Host
+from convdoctor.model.changes import BytePatch, Change, Patch
+from convdoctor.model.conversation import Conversation, Damage
+from convdoctor.model.edits import Answer, Edit, Fix, Mend, subjects
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.steps import Step, differences
+from convdoctor.rules.fixes import take_out
+from convdoctor.stores.view import View
+
+
+@dataclass
+class Round:
+    steps: dict[Fix, Step] = field(default_factory=dict)
+    edits: list[Edit] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    patches: list[Patch] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)
+
+
+class RoundPlanner:
+    def __init__(self, view: View, host: Host, conversation: Conversation, quarantine: bool) -> None:
+        self.view, self.host, self.conversation, self.quarantine = view, host, conversation, quarantine
+
+    def plan(self, targets: Sequence[Diagnosis]) -> Round:
+        """What was singled out goes first, as it is known by where it is now. Then damage, which hides other faults."""
+        declined: list[str] = []
+        for stage in range(3):
+            chosen = self._patched([target for target in targets if _stage(target) == stage])
+            if chosen.patches:
+                return chosen
+            declined += chosen.declined
+        return Round(declined=declined)
+
+    def _patched(self, targets: Sequence[Diagnosis]) -> Round:
+        """Asking the host about each fix alone is slow, so that waits until it has declined them together."""
+        reasons = []
+        for ask_host, limit in ((False, None), (True, None), (True, 1)):
+            chosen = self._choose(targets, ask_host, limit)
+            try:
+                chosen.patches += self._write(chosen.edits, chosen.changes)
+                return chosen
+            except Declined as reason:
+                reasons.append(str(reason))
+        return Round(declined=reasons)
+
+    def _write(self, edits: Sequence[Edit], changes: list[Change]) -> Sequence[Patch]:
+        if not changes:
+            return []
+        return self.host.write(self.view, self.conversation, changes + tidying(edits, changes))
+
+    def _fixes(self, target: Diagnosis) -> Sequence[Fix]:
+        if self.quarantine and target.removable and isinstance(target.subject, Part | Message):
+            return [take_out(self.conversation, target.subject)]
+        return target.fixes
+
+    def _choose(self, targets: Sequence[Diagnosis], ask_host: bool, limit: int | None) -> Round:
+        chosen, claims = Round(), Claims()
+        in_hand: set[object] = set()
+        for target in targets:
+            for fix in self._fixes(target):
+                if fix in chosen.steps:
+                    chosen.steps[fix].findings.append(target.finding)
+                    break
+                try:
+                    changes = changes_for(self.conversation, fix.edits)
+                    if ask_host:
+                        self._write(fix.edits, changes)
+                except Declined as reason:
+                    chosen.declined.append(str(reason))
+                    continue
+                patches = [patch for edit in fix.edits if isinstance(edit, Mend) for patch in edit.patches]
+                # Ready-made patches know nothing of changes to the same records, so a round has one kind only.
+                mixes = (patches and chosen.changes) or (changes and chosen.patches)
+                touched = _touched(fix.edits, patches)
+                if not mixes and len(chosen.steps) != limit and in_hand.isdisjoint(touched) and claims.take(changes):
+                    in_hand |= touched
+                    shown = differences(changes, patches, target.finding.location)
+                    chosen.steps[fix] = Step([target.finding], fix.description, shown)
+                    chosen.edits += fix.edits
+                    chosen.changes += changes
+                    chosen.patches += patches
+                break
+        return chosen
+
+
+def _stage(target: Diagnosis) -> int:
+    return 0 if target.singled_out else 1 if isinstance(target.subject, Damage) else 2
+
+
+def _touched(edits: Sequence[Edit], patches: Sequence[Patch]) -> set[object]:
+    """What a fix relies on staying as it is: one that renames a call must not meet one that answers it."""
+    things: list[Part | Message] = [subject for edit in edits for subject in subjects(edit)]
+    things += [call for edit in edits if isinstance(edit, Answer) for call, _ in edit.results]
+    parts = [part for thing in things for part in (thing.parts if isinstance(thing, Message) else [thing])]
+    touched: set[object] = {(part.slot, part.path) for part in parts if part.slot}
+    for patch in patches:
+        if isinstance(patch, BytePatch):
+            touched.add((patch.address, patch.offset))
+        else:
+            touched.add((patch.address, patch.table, repr(patch.before)))
+    return touched

@@ -1,0 +1,170 @@
+"""Taking a run back by applying its inverse patches as a run of its own, so that later turns survive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from convdoctor.errors import ConvdoctorError, StoreChanged, UnreadableStore, UsageError
+from convdoctor.hosts.host import Host
+from convdoctor.journal.history import History
+from convdoctor.journal.run import Entry, Run, Target
+from convdoctor.locate import find_stores
+from convdoctor.model.changes import BytePatch, Patch, RowPatch
+from convdoctor.model.conversation import Conversation
+from convdoctor.options import Options
+from convdoctor.reading import conversations
+from convdoctor.repairing import gate
+from convdoctor.repairing.commit import Commit, Safeguards
+from convdoctor.stores import forms
+from convdoctor.stores.addresses import address_of, is_url, is_within, shown
+from convdoctor.stores.file_writer import guard_of
+from convdoctor.stores.source import Source
+from convdoctor.stores.view import View
+
+
+@dataclass
+class UndoResult:
+    run: str
+    """The undo's own run, which can be undone in turn."""
+    undone: str
+    stores: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+def entries_for(run: Run, entries: list[Entry], name: str | None) -> list[Entry]:
+    """Those of a run's entries that `name` means: a run, a store, a folder of stores, or a conversation's id."""
+    if name is None or name == run.id:
+        return entries
+    address = address_of(name)
+
+    def is_meant(entry: Entry) -> bool:
+        places = (entry.store, *entry.targets)
+        by_id = len(name) >= 4 and entry.id.startswith(name) and not Path(name).exists()
+        return by_id or is_within(address, entry.store) or any(is_within(place, address) for place in places)
+
+    return [entry for entry in entries if is_meant(entry)]
+
+
+class Undo:
+    """Planned on construction, written by `write`."""
+
+    def __init__(self, view: View, name: str | None) -> None:
+        self.view, self.notes = view, list[str]()
+        history = History()
+        self.run, entries = _last_run(history, name)
+        addresses = {address for entry in entries for address in entry.targets}
+        self.targets = [target for target in history.in_force(self.run) if target.address in addresses]
+        self.entries = [entry for entry in self.run.entries if addresses.intersection(entry.targets)]
+        self._exact: dict[str, Path] = {}
+        if name and is_url(name):
+            view.database(name)  # the journal has no password
+        try:
+            self._hosts = self._open_hosts()
+            later = self._later_turns()
+            patches = self.run.patches()
+            for target in self.targets:
+                self._invert(target, [patch for patch in patches if patch.address == target.address])
+            self._check_kept(later)
+        except StoreChanged as error:
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: ConvdoctorError) -> StoreChanged:
+        backups = ", ".join(target.backup for target in self.targets if target.backup)
+        kept = f"The backup from before it is {backups}" if backups else f"What it took out is in {self.run.folder}"
+        return StoreChanged(error.place, f"run {self.run.id} cannot be undone: {error.cause}", kept)
+
+    def _open_hosts(self) -> dict[str, Host]:
+        """A store that no longer reads is still restored: the hosts only serve for locks and for later turns."""
+        hosts = {}
+        for store, name in {entry.store: entry.host for entry in self.entries}.items():
+            for found in find_stores(self.view, [store], Options(host=name, **self.run.reading)).stores:
+                hosts[store] = found.host
+        return hosts
+
+    def _conversations(self) -> Iterator[tuple[Entry, Conversation]]:
+        for store, host in self._hosts.items():
+            entries = {entry.id: entry for entry in self.entries if entry.store == store}
+            with suppress(UnreadableStore):
+                for conversation in conversations(self.view, host, entries.keys()):
+                    yield entries[conversation.id], conversation
+
+    def _later_turns(self) -> dict[tuple[str, str], tuple[list[gate.Print], int]]:
+        """For each conversation that has grown: its new parts, and how much damage it may have after the undo."""
+        return {
+            (entry.store, entry.id): (gate.prints_of(c)[entry.parts :], entry.damage + len(c.damage))
+            for entry, c in self._conversations()
+            if len(c.stored_parts) > entry.parts and not self.run.undoes
+        }
+
+    def _check_kept(self, later: dict[tuple[str, str], tuple[list[gate.Print], int]]) -> None:
+        for entry, conversation in self._conversations() if later else ():
+            prints, damage = later.get((entry.store, entry.id), ([], len(conversation.damage)))
+            hidden_by_old_damage = entry.damage and conversation.damage
+            kept = hidden_by_old_damage or gate.still_sent(prints, gate.prints_of(conversation))
+            if not kept or len(conversation.damage) > damage:
+                raise StoreChanged(entry.store, "later turns build on what it changed, and would be cut off")
+
+    def _invert(self, target: Target, patches: list[Patch]) -> None:
+        if target.medium == "database":
+            self.view.database(target.address)
+            rows = [patch for patch in patches if isinstance(patch, RowPatch)]
+            self.view.patch(patch._replace(before=patch.after, after=patch.before) for patch in reversed(rows))
+            return
+        source = self.view.file(target.address)
+        end, guard = target.facts["guard"]
+        if source.size < end or guard_of(source, end) != guard:
+            raise StoreChanged(source.name, "the file has been rewritten since")
+        inverse, shift = [], 0
+        for patch in patches:
+            assert isinstance(patch, BytePatch)
+            inverse.append(BytePatch(patch.address, patch.offset + shift, patch.after, patch.before))
+            shift += len(patch.after) - len(patch.before)
+        if end == target.facts["size"] < source.size and _would_join_next(source, inverse[-1]):
+            inverse.pop()
+            self.notes.append(f"{source.name}: its cut-off end stays in the quarantine, since turns now follow it.")
+        self.view.patch(inverse)
+        if source.form.compression and target.backup and _holds_same(Path(target.backup), source):
+            self._exact[target.address] = Path(target.backup)
+
+    def write(self, safeguards: Safeguards) -> UndoResult:
+        if not self.view.patched():
+            raise self._refusal(
+                StoreChanged(self.targets[0].address, "later turns follow the only end that it changed")
+            )
+        run = Run.new()
+        run.undoes, run.entries, run.reading = self.run.id, self.entries, self.run.reading
+        held = [(self._hosts[entry.store], entry.id) for entry in self.entries if entry.store in self._hosts]
+        try:
+            notes = Commit(self.view, run, safeguards, self._exact).execute(held, lambda staged: None)
+        except StoreChanged as error:
+            raise error if any(target.written for target in run.targets) else self._refusal(error) from None
+        return UndoResult(run.id, self.run.id, [target.address for target in run.targets], self.notes + notes)
+
+
+def _last_run(history: History, name: str | None) -> tuple[Run, list[Entry]]:
+    for run in history.runs:
+        if (name == run.id or not run.undoes) and (entries := entries_for(run, history.entries_in_force(run), name)):
+            newer = [error for error in history.damaged if Path(error.place).name > run.id]
+            if newer and name != run.id:  # the damaged run may be the one that is meant
+                raise newer[0]
+            return run, entries
+    if history.damaged:
+        raise history.damaged[-1]
+    raise UsageError(shown(name or ""), "there is no repair to undo", "`convdoctor undo --list` shows the runs.")
+
+
+def _would_join_next(source: Source, last: BytePatch) -> bool:
+    """Putting back an end that had no line break would run it into the first record added since."""
+    old_end = last.after[-1:] or source.read(max(last.offset - 1, 0), 1)
+    return old_end != b"\n" and source.read(last.offset + len(last.before), 1) not in (b"\r", b"\n")
+
+
+def _holds_same(backup: Path, source: Source) -> bool:
+    try:
+        with open(backup, "rb") as file:
+            return forms.decoded(file)[0] == source.read(0, source.size)
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,67 @@
+"""Repairing a history that is a Python value, with the same rounds and the same gate as a store."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from convdoctor.evidence import Evidence, Witness
+from convdoctor.hosts.host import Host
+from convdoctor.hosts.wire import conversation_at
+from convdoctor.locate import Search
+from convdoctor.model.changes import Change, Patch, RowPatch, by_record
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json, Record, Steps
+from convdoctor.options import Options
+from convdoctor.repairing.planning import Policy, StorePlanner
+from convdoctor.stores.view import Mark, View
+
+
+class _ValueView(View):
+    """Its one store is a value, which each patch replaces."""
+
+    def __init__(self, value: Json) -> None:
+        super().__init__()
+        self.original = self.value = value
+
+    def patch(self, patches: Iterable[Patch]) -> None:
+        for patch in patches:
+            assert isinstance(patch, RowPatch) and patch.after
+            self.value = patch.after["value"]
+
+    def reset(self, mark: Mark) -> None:
+        self.value = self.original
+
+
+class _ValueHost(Host):
+    name = "request"
+
+    def __init__(self, path: Steps, options: Options) -> None:
+        super().__init__("", options)
+        self.path = path
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        assert isinstance(view, _ValueView)
+        conversation = conversation_at("", Record(view.value), self.path, self.options)
+        conversation.open_call = "sent"
+        yield conversation
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        entries = by_record(changes).items()
+        return [RowPatch("", "", None, {"value": entry.tree.apply(record.value)}) for record, entry in entries]
+
+
+class _GivenError(Witness):
+    """No journal is read: the caller knows whether the error is new."""
+
+    def __init__(self, view: View, given: Evidence | None) -> None:
+        super().__init__(view, Search(), Options())
+        self.given = given
+
+    def evidence(self, host: Host, conversation: Conversation) -> Evidence | None:
+        return self.given
+
+
+def healed(value: Json, path: Steps, options: Options, evidence: Evidence | None, strict: bool) -> Json:
+    view = _ValueView(value)
+    StorePlanner(view, _ValueHost(path, options), _GivenError(view, evidence), Policy(strict), None).plan(None)
+    return view.value

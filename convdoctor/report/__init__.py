@@ -1,0 +1,1 @@
+"""Turning results into text for people and formats for programs. Stored text stays text in all of them."""

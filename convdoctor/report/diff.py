@@ -1,0 +1,99 @@
+"""A repair as a diff of decoded values: the arguments as they read, not layers of backslashes or pages of base64."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from convdoctor.model.records import Json
+from convdoctor.model.steps import NOTHING, ConversationRepair, Difference, Step
+from convdoctor.report.lines import COMMAND, SEVERITY_STYLES, Line, command_line
+from convdoctor.report.phrases import count, size
+from convdoctor.report.text import finding_lines
+
+_CONTEXT, _MOST_CHARACTERS, _MOST_LINES, _MOST_DIFFERENCES = 60, 400, 10, 12
+
+
+def plan_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
+    for repair in repairs:
+        left = [finding for finding in repair.remaining if finding.severity != "note" or not repair.steps]
+        if not repair.steps and not left and not repair.declined:
+            continue
+        yield [(repair.id, "bold"), f"  {repair.host}"]
+        for step in repair.steps:
+            yield []
+            yield from _step_lines(step)
+        for note, times in Counter(repair.bookkeeping).items():
+            yield [(f"  Also, {count(times, 'record')}: {note}", "dim")]
+        if left and repair.steps:
+            yield []
+            yield ["  Not repaired:"]
+        for finding in left:
+            yield from finding_lines(finding)
+        for reason in repair.declined:
+            yield [("  Declined: ", "bold yellow"), reason]
+        yield []
+
+
+def _step_lines(step: Step) -> Iterator[Line]:
+    first = step.findings[0]
+    more = f" ×{len(step.findings)}" if len(step.findings) > 1 else ""
+    yield ["  ", (first.rule + more, SEVERITY_STYLES[first.severity]), f": {first.message}"]
+    yield ["  ", (f"Fix: {step.fix}", "bold")]
+    for difference in step.differences[:_MOST_DIFFERENCES]:
+        yield ["  ", (str(difference.location), "cyan")]
+        yield from _difference_lines(difference)
+    if len(step.differences) > _MOST_DIFFERENCES:
+        rest = ", ".join(difference.location.place for difference in step.differences[_MOST_DIFFERENCES:])
+        yield ["  ", (f"and likewise at {rest}", "cyan")]
+
+
+def _difference_lines(difference: Difference) -> Iterator[Line]:
+    before, after = (None if side is NOTHING else _readable(side) for side in difference[1:])
+    if before is not None and after is not None and max(len(before), len(after)) > _MOST_CHARACTERS:
+        alike = next((i for i, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), 0)
+        skip = max(alike - _CONTEXT, 0)
+        before, after = (("…" if skip else "") + text[skip:] for text in (before, after))
+    for sign, text, style in (("-", before, "red"), ("+", after, "green")):
+        for row in _folded(text) if text is not None else ():
+            yield [(f"    {sign} {row}", style)]
+
+
+def _readable(value: Json) -> str:
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace").removesuffix("\n")
+    value = _without_bulk(value)
+    if isinstance(value, str):
+        return value if value.strip() else json.dumps(value)
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _without_bulk(value: Json, depth: int = 0) -> Json:
+    if isinstance(value, str):
+        return re.sub(r"[A-Za-z0-9+/=]{200,}", lambda found: f"<{size(len(found[0]))} of base64>", value)
+    if isinstance(value, bytes):
+        return f"<{size(len(value))}>"
+    if isinstance(value, dict | list) and depth > 20:
+        return "…"
+    if isinstance(value, dict):
+        return {key: _without_bulk(item, depth + 1) for key, item in value.items()}
+    return [_without_bulk(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def _folded(text: str) -> list[str]:
+    if len(text) > _MOST_CHARACTERS + 100:
+        hidden = count(len(text) - _MOST_CHARACTERS, "character")
+        text = f"{text[: _MOST_CHARACTERS - 100]} … {hidden} … {text[-100:]}"
+    rows = text.split("\n")
+    if len(rows) > _MOST_LINES:
+        rows[_MOST_LINES - 3 : -2] = [f"… {count(len(rows) - _MOST_LINES + 1, 'line')} …"]
+    return rows
+
+
+def aftercare_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
+    changed = [repair for repair in repairs if repair.steps]
+    yield from ([advice] for advice in dict.fromkeys(repair.advice for repair in changed) if advice)
+    for command in dict.fromkeys(command_line(repair.resume_command) for repair in changed if repair.resume_command):
+        yield ["Resume: ", (command, COMMAND)]

@@ -1,0 +1,36 @@
+"""Counts, times and sizes in words."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+_SPANS = ((365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute"))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    for length, noun in _SPANS:
+        if seconds >= length * (1 if length == 60 else 2):
+            return f"{count(int(seconds // length), noun)} ago"
+    return "just now"
+
+
+def when(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC ({age(time)})"
+
+
+def size(number: int) -> str:
+    for unit, name in ((10**9, "GB"), (10**6, "MB"), (10**3, "kB")):
+        if number >= unit:
+            return f"{number / unit:.1f} {name}"
+    return count(number, "byte")
+
+
+def shortened(text: str, length: int) -> str:
+    """On one line, and cut with a mark."""
+    text = " ".join(text[: length * 4].split()) + ("…" if len(text) > length * 4 else "")
+    return text if len(text) <= length else text[: length - 1] + "…"

@@ -1,0 +1,96 @@
+"""Scanning stores. It changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from convdoctor.errors import ConvdoctorError, UnrecognisedStore, UsageError
+from convdoctor.evidence import Witness
+from convdoctor.examine import Examination
+from convdoctor.hosts.host import Host
+from convdoctor.locate import Store, find_stores
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.findings import ConversationReport, Finding, Report
+from convdoctor.model.times import moment
+from convdoctor.options import Options
+from convdoctor.reading import check_options, conversations
+from convdoctor.stores.addresses import shown
+from convdoctor.stores.view import View
+
+Progress = Callable[[int, int], None]
+"""Told how many stores are done, and how many there are."""
+
+
+def scan_stores(
+    names: Sequence[str],
+    options: Options,
+    excluded: Callable[[str], bool] | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """One store that cannot be read does not stop the rest: it is among the report's failures."""
+    check_options(options)
+    with View() as view:
+        search = find_stores(view, names, options, excluded)
+        witness = Witness(view, search, options)
+        report = Report(passed_over=search.passed_over, failures=search.failures)
+        for done, store in enumerate(search.stores, 1):
+            _scan_store(view, store, witness, report)
+            if progress:
+                progress(done, len(search.stores))
+    if not report.conversations and not report.failures:
+        report.failures.append(nothing_found(names, report.passed_over))
+    elif witness.ambiguous and not report.wedged:
+        report.failures.append(whose_error())
+    return report
+
+
+def _scan_store(view: View, store: Store, witness: Witness, report: Report) -> None:
+    host = store.host
+    try:
+        for conversation in conversations(view, host, store.only):
+            examination = Examination(conversation, host.options, host.store, host.name)
+            findings = [diagnosis.finding for diagnosis in examination.run(witness.evidence(host, conversation))]
+            report.conversations.append(summarise(host, conversation, findings))
+        report.stores += 1
+    except ConvdoctorError as error:
+        if isinstance(error, UnrecognisedStore) and not store.named:
+            report.passed_over += 1
+        else:
+            report.failures.append(error)
+    finally:
+        view.release()
+
+
+def nothing_found(names: Sequence[str], passed_over: int) -> UnrecognisedStore:
+    if not names:
+        return UnrecognisedStore("", "No conversation lies where known hosts keep theirs", "Name a file or folder.")
+    files = f" among its {passed_over} files" if passed_over > 1 else ""
+    return UnrecognisedStore(", ".join(map(shown, names)), f"there is no conversation{files}", "Check the path.")
+
+
+def whose_error() -> UsageError:
+    cause = "there are several conversations, and the error does not say which one it is about"
+    return UsageError("--error", cause, "Add --conversation ID.")
+
+
+def summarise(host: Host, conversation: Conversation, findings: list[Finding]) -> ConversationReport:
+    messages, rejection = conversation.whole or conversation.messages, conversation.rejection
+    prompts = (m.text for m in messages if m.role == "user" and any(part.slot for part in m.parts))
+    replies = (m.time for m in reversed(messages) if m.role == "assistant")
+    return ConversationReport(
+        store=host.store,
+        host=host.name,
+        id=conversation.id,
+        findings=findings,
+        messages=len(conversation.messages),
+        model=conversation.model,
+        provider=conversation.target.provider,
+        dialect=conversation.dialect,
+        project=conversation.project,
+        first_prompt=(conversation.first_prompt or next(filter(None, prompts), ""))[:200] or None,
+        updated=moment(conversation.updated or (messages[-1].time if messages else None)),
+        last_worked=moment(conversation.last_worked or next(replies, None)),
+        last_error=rejection.text if rejection else None,
+        failing_since=moment(rejection.since) if rejection else None,
+        failed_turns=rejection.failures if rejection else 0,
+    )
