@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+# Variables that would lead a command to real stores, real state or real keys.
+OUTSIDE = ("XDG_", "CLAUDE_", "CODEX_", "HERMES_", "GEMINI_", "GOOGLE_", "OPENCODE_", "OPENCLAW_", "PI_", "AWS_")
+OUTSIDE_ENDINGS = ("_API_KEY", "_BASE_URL", "_TOKEN", "_PROXY", "_proxy", "_COLOR")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test has an empty home folder of its own."""
+    folder = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(OUTSIDE) or name.endswith(OUTSIDE_ENDINGS):
+            monkeypatch.delenv(name)
+    for name in ("HOME", "USERPROFILE", "LOCALAPPDATA", "APPDATA"):
+        monkeypatch.setenv(name, str(folder))
+    return folder

@@ -1,0 +1,21 @@
+"""Running the command as a user does, in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+from tests.support.cases import ROOT
+
+
+def convdoctor(*words, stdin=b"", cwd=None, env=None):
+    done = subprocess.run(
+        [sys.executable, "-m", "convdoctor", *map(str, words)],
+        input=stdin,
+        capture_output=True,
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", **(env or {})},
+        timeout=120,
+    )
+    done.stdout, done.stderr = done.stdout.decode("utf-8", "replace"), done.stderr.decode("utf-8", "replace")
+    assert "Traceback" not in done.stderr and "Internal error" not in done.stderr, done.stderr
+    return done
