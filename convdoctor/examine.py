@@ -20,7 +20,7 @@ from convdoctor.rules.fixes import quoted
 from convdoctor.rules.rule import Hit, Rule
 
 _NEVER_MUTED = frozenset(rule.name for rule in store.RULES)
-"""What could not be read cannot be ignored into "clean"."""
+"""What could not be read cannot be ignored into "clean", so their errors are reported whatever is selected."""
 
 
 class Diagnosis(NamedTuple):
@@ -51,7 +51,9 @@ class Examination:
             found += [d for d in self._losses(rules) if (d.finding.rule, d.finding.location) not in known]
         if evidence and not any(diagnosis.named for diagnosis in found):
             singled_out = list(self._singled_out(evidence)) if suspects and blamed and evidence.own else []
-            found += [d for d in singled_out or self._unexplained(evidence) if _wanted(d.finding.rule, select, ignore)]
+            found += singled_out or self._unexplained(evidence)
+        if select or ignore:
+            found = [d for d in found if _wanted(d.finding.rule, select, ignore) or _cannot_be_muted(d.finding)]
         return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
 
     def _judged(self, rule: Rule, conversation: Conversation, named: bool) -> Iterator[Diagnosis]:
@@ -136,7 +138,11 @@ def _names(blamed: str | None, rule: Rule) -> bool:
 
 
 def _wanted(name: str, select: Collection[str], ignore: Collection[str]) -> bool:
-    return name in _NEVER_MUTED or ((not select or name in select) and name not in ignore)
+    return (not select or name in select) and name not in ignore
+
+
+def _cannot_be_muted(finding: Finding) -> bool:
+    return finding.rule in _NEVER_MUTED and finding.severity == "error"
 
 
 @lru_cache(maxsize=64)
@@ -152,6 +158,7 @@ def _rules_for(
     return [
         rule
         for rule in RULES
-        if rule.find and _wanted(rule.name, select, ignore) and (hints or not rule.hint or rule.name in select)
+        if rule.find and (hints or not rule.hint or rule.name in select)
+        if rule.name in _NEVER_MUTED or _wanted(rule.name, select, ignore) or _names(blamed, rule)
         if rule.verdicts.severity(target) or rule.demand in demands or _names(blamed, rule)
     ]

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError
 from convdoctor.hosts import host_classes
 from convdoctor.hosts.host import Host, Sample
 from convdoctor.options import Options
+from convdoctor.parallel import spread
 from convdoctor.stores import forms
-from convdoctor.stores.addresses import address_of, is_stream, is_url, shown
+from convdoctor.stores.addresses import BACKUP_MARKER, address_of, is_stream, is_url, shown
 from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
-
-BACKUP_MARKER = ".convdoctor-backup"
-"""A folder with this file holds backups, which a search must neither report nor repair."""
 
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
 _SQLITE = b"SQLite format 3\0"
@@ -37,11 +36,9 @@ class Search:
     failures: list[ConvdoctorError] = field(default_factory=list)
 
 
-def find_stores(
-    view: View, names: Sequence[str], options: Options, excluded: Callable[[str], bool] | None = None
-) -> Search:
+def find_stores(view: View, names: Sequence[str], options: Options, workers: int = 1) -> Search:
     """Each name is a file, a folder, a URL or a conversation's id. With none, look where hosts keep their stores."""
-    finder = _Finder(view, options, excluded)
+    finder = _Finder(view, options, workers)
     for name in names:
         finder.add(name)
     if not names:
@@ -52,29 +49,28 @@ def find_stores(
 
 
 class _Finder:
-    def __init__(self, view: View, options: Options, excluded: Callable[[str], bool] | None = None) -> None:
-        self.view, self.options, self.excluded = view, options, excluded
+    def __init__(self, view: View, options: Options, workers: int) -> None:
+        self.view, self.options, self.workers = view, options, workers
         self.search = Search()
         self._seen: set[tuple[str, str]] = set()
 
     def add(self, name: str) -> None:
+        options = self.options
         if os.path.isdir(name):
-            self._add_folder(name, self.options.host)
-        elif is_url(name) or name == "-" or os.path.lexists(name):
-            self._add_file(name, self.options.host, named=True)
-        else:
+            self._add_files(list(self._files_in(name)), options.host)
+        elif not (is_url(name) or name == "-" or os.path.lexists(name)):
             self._add_by_id(name)
+        elif not (options.pass_over and options.excludes(name)):
+            self._take(_try_store(name, options, options.host, self.view), named=not options.pass_over)
 
     def add_usual_places(self) -> None:
         for host in host_classes(name=self.options.host):
-            for place in host.usual_places():
-                if os.path.isdir(place):
-                    self._add_folder(str(place), host.name)
-                elif os.path.isfile(place):
-                    self._add_file(str(place), host.name, named=False)
+            for place in map(str, host.usual_places()):
+                if os.path.exists(place):
+                    self._add_files(list(self._files_in(place)) if os.path.isdir(place) else [place], host.name)
 
     def _add_by_id(self, name: str) -> None:
-        elsewhere = _Finder(self.view, self.options)
+        elsewhere = _Finder(self.view, self.options, self.workers)
         if len(name) >= 4 and not {"/", os.sep, "."} & set(name):
             elsewhere.add_usual_places()
         if stores := elsewhere.matching(name):
@@ -86,10 +82,6 @@ class _Finder:
                 cause, advice = "is no kind of URL that can be read", "Give a path or a postgresql:// URL."
             self.search.failures.append(UnreadableStore(shown(name), cause, advice))
 
-    def _add_folder(self, folder: str, host: str | None) -> None:
-        for path in self._files_in(folder):
-            self._add_file(path, host, named=False)
-
     def _files_in(self, folder: str) -> Iterator[str]:
         def refuse(error: OSError) -> None:
             self.search.failures.append(_unreadable(error.filename, error))
@@ -98,24 +90,21 @@ class _Finder:
             folders[:] = [] if BACKUP_MARKER in files else sorted(set(folders) - _NEVER_SEARCHED)
             for name in [] if BACKUP_MARKER in files else sorted(files):
                 path = os.path.normpath(os.path.join(parent, name))
-                ours = name.startswith(".convdoctor-")
-                if os.path.isfile(path) and not ours and not (self.excluded and self.excluded(path)):
+                if os.path.isfile(path) and not name.startswith(".convdoctor-") and not self.options.excludes(path):
                     yield path
 
-    def _add_file(self, name: str, host_name: str | None, named: bool) -> None:
-        try:
-            host = open_store(self.view, name, self.options, host_name)
-        except ConvdoctorError as error:
-            if isinstance(error, UnrecognisedStore) and not named:
-                self.search.passed_over += 1
-            else:
-                self.search.failures.append(error)
-            return
-        finally:
-            self.view.release()
-        if (key := (host.name, address_of(host.store))) not in self._seen:
+    def _add_files(self, paths: Sequence[str], host_name: str | None) -> None:
+        for outcome in spread(partial(_try_store, options=self.options, host_name=host_name), paths, self.workers):
+            self._take(outcome, named=False)
+
+    def _take(self, outcome: Host | ConvdoctorError, named: bool) -> None:
+        if isinstance(outcome, UnrecognisedStore) and not named:
+            self.search.passed_over += 1
+        elif isinstance(outcome, ConvdoctorError):
+            self.search.failures.append(outcome)
+        elif (key := (outcome.name, address_of(outcome.store))) not in self._seen:
             self._seen.add(key)
-            self.search.stores.append(Store(host, named))
+            self.search.stores.append(Store(outcome, named))
 
     def matching(self, prefix: str) -> list[Store]:
         """The conversation with this id or unique prefix, in each store that has it."""
@@ -137,6 +126,16 @@ class _Finder:
         if not self.search.stores and not self.search.failures:
             advice = "`convdoctor scan --format json` lists the ids."
             raise UsageError(place, f"no conversation's id begins with {prefix}", advice)
+
+
+def _try_store(name: str, options: Options, host_name: str | None, view: View | None = None) -> Host | ConvdoctorError:
+    view = view or View()
+    try:
+        return open_store(view, name, options.for_path(name), host_name)
+    except ConvdoctorError as error:
+        return error
+    finally:
+        view.release()
 
 
 def open_store(view: View, name: str, options: Options, host_name: str | None = None) -> Host:

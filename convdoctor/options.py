@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 
@@ -26,3 +28,23 @@ class Options:
     ignore: Sequence[str] = ()
     unsent: bool = False
     """Hosts also decode what they would not send, into `Conversation.unsent`."""
+    pass_over: bool = False
+    """Named files are treated like those found in a folder, and finding no store is no failure."""
+    root: str = ""
+    """The folder that the patterns of `exclude` and `per_path_ignores` are relative to."""
+    exclude: Sequence[str] = ()
+    per_path_ignores: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def excludes(self, path: str) -> bool:
+        return any(self._matches(path, pattern) for pattern in self.exclude)
+
+    def for_path(self, path: str) -> Options:
+        more = [rule for key, rules in self.per_path_ignores.items() if self._matches(path, key) for rule in rules]
+        return replace(self, ignore=(*self.ignore, *more)) if more else self
+
+    def _matches(self, path: str, pattern: str) -> bool:
+        """A pattern fits a path or one of its folders. One without a slash fits a name at any depth."""
+        steps = os.path.abspath(path).removeprefix(self.root + os.sep).split(os.sep)
+        pattern = pattern.removeprefix("./").rstrip("/")
+        names = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)] + ([] if "/" in pattern else steps)
+        return any(fnmatchcase(name, glob) for name in names for glob in (pattern, pattern.replace("**/", "")))

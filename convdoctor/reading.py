@@ -32,7 +32,8 @@ def check_options(options: Options) -> None:
     for option, values, known in choices:
         if unknown := next((value for value in values if value and value not in known), None):
             raise UsageError(option, f"{unknown} is not known", f"Choose from {', '.join(known)}.")
-    if unknown := next((name for name in (*options.select, *options.ignore) if name not in BY_NAME), None):
+    named = (*options.select, *options.ignore, *(name for names in options.per_path_ignores.values() for name in names))
+    if unknown := next((name for name in named if name not in BY_NAME), None):
         from difflib import get_close_matches
 
         nearest = "".join(f"Did you mean {name}? " for name in get_close_matches(unknown, BY_NAME, 1))

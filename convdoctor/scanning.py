@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from convdoctor.errors import ConvdoctorError, UnrecognisedStore, UsageError
 from convdoctor.evidence import Witness
@@ -13,52 +14,52 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import ConversationReport, Finding, Report
 from convdoctor.model.times import moment
 from convdoctor.options import Options
+from convdoctor.parallel import spread
 from convdoctor.reading import check_options, conversations
-from convdoctor.stores.addresses import shown
+from convdoctor.stores.addresses import is_stream, is_url, shown
 from convdoctor.stores.view import View
 
 Progress = Callable[[int, int], None]
 """Told how many stores are done, and how many there are."""
 
 
-def scan_stores(
-    names: Sequence[str],
-    options: Options,
-    excluded: Callable[[str], bool] | None = None,
-    progress: Progress | None = None,
-) -> Report:
+def scan_stores(names: Sequence[str], options: Options, progress: Progress | None = None, workers: int = 1) -> Report:
     """One store that cannot be read does not stop the rest: it is among the report's failures."""
     check_options(options)
     with View() as view:
-        search = find_stores(view, names, options, excluded)
+        search = find_stores(view, names, options, workers)
         witness = Witness(view, search, options)
         report = Report(passed_over=search.passed_over, failures=search.failures)
-        for done, store in enumerate(search.stores, 1):
-            _scan_store(view, store, witness, report)
+        # Only this view has what was piped in, and the passwords of URLs.
+        alone = workers < 2 or any(is_url(name) or is_stream(name) for name in names)
+        scan_one = partial(_scan_store, witness=witness, view=view if alone else None)
+        for done, part in enumerate(spread(scan_one, search.stores, 1 if alone else workers), 1):
+            report.absorb(part)
             if progress:
                 progress(done, len(search.stores))
-    if not report.conversations and not report.failures:
+    if not report.conversations and not report.failures and not options.pass_over:
         report.failures.append(nothing_found(names, report.passed_over))
     elif witness.ambiguous and not report.wedged:
         report.failures.append(whose_error())
     return report
 
 
-def _scan_store(view: View, store: Store, witness: Witness, report: Report) -> None:
-    host = store.host
+def _scan_store(store: Store, witness: Witness, view: View | None) -> Report:
+    host, report, view = store.host, Report(), view or View()
     try:
         for conversation in conversations(view, host, store.only):
             examination = Examination(conversation, host.options, host.store, host.name)
             findings = [diagnosis.finding for diagnosis in examination.run(witness.evidence(host, conversation))]
             report.conversations.append(summarise(host, conversation, findings))
-        report.stores += 1
+        report.stores = 1
     except ConvdoctorError as error:
         if isinstance(error, UnrecognisedStore) and not store.named:
-            report.passed_over += 1
+            report.passed_over = 1
         else:
             report.failures.append(error)
     finally:
         view.release()
+    return report
 
 
 def nothing_found(names: Sequence[str], passed_over: int) -> UnrecognisedStore:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from convdoctor.config import with_config
 from convdoctor.dialects import DIALECTS
 from convdoctor.errors import UsageError
 from convdoctor.hosts import HOSTS
@@ -67,7 +68,11 @@ def reads_stores(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command, assigned=("__name__", "__doc__"))
     def with_reading(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _SHARED}
-        command(reading=_reading({name: value for name, value in given.items() if value is not None}), **arguments)
+        reading = _reading({name: value for name, value in given.items() if value is not None})
+        # Hosts' own stores, which no argument stands for, are no part of whatever project the user is in.
+        if store := arguments.get("store") or next(iter(arguments.get("stores") or ()), None):
+            reading = Reading(with_config(reading.options, store), reading.flags)
+        command(reading=reading, **arguments)
 
     parameters = [*(parameter for name, parameter in own.items() if name != "reading"), *shared]
     with_reading.__dict__["__signature__"] = inspect.Signature(parameters)

@@ -5,10 +5,16 @@ from typing import Annotated, Literal
 import typer
 
 from convdoctor.cli.reading import ErrorText, Reading, reads_stores
+from convdoctor.model.findings import Report
+from convdoctor.parallel import usable_cores
 from convdoctor.report.lines import print_lines
+from convdoctor.report.progress import progress_bar
 from convdoctor.report.text import failure_lines, scan_lines
+from convdoctor.rules import RULES
 from convdoctor.scanning import scan_stores
 from convdoctor.stores.addresses import shown
+
+Format = Literal["text", "json", "sarif", "junit", "github"]
 
 
 @reads_stores
@@ -18,10 +24,19 @@ def command(
         list[str] | None,
         typer.Argument(metavar="[STORE]...", help="Files, folders, URLs, conversation ids, or - for standard input."),
     ] = None,
-    format: Annotated[Literal["text", "json"], typer.Option(help="How to print the findings.")] = "text",
+    format: Annotated[Format, typer.Option(help="How to print the findings.")] = "text",
+    select: Annotated[
+        list[str] | None, typer.Option(metavar="RULES", help="Only these rules, separated by commas.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="RULES", help="Not these rules. Unreadable data is always an error.")
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     error: ErrorText = None,
     show_all: Annotated[bool, typer.Option("--all", help="On a terminal, list every finding.")] = False,
+    pass_over: Annotated[
+        bool, typer.Option("--pass-over", help="Pass over named files that are excluded or no store, as hooks need.")
+    ] = False,
 ) -> None:
     """Report what would get the next request rejected. Changes nothing.
 
@@ -31,16 +46,35 @@ def command(
     Examples:
       convdoctor scan
       convdoctor scan state.db --model qwen3.5-122b
-      convdoctor scan chat.json --error 'messages.3: Invalid signature in thinking block'
+      convdoctor scan chat.json --error 'Invalid signature in thinking block'
+      convdoctor scan fixtures/ --format github --strict
     """
-    names = stores or []
-    report = scan_stores(names, replace(reading.options, error=error))
+    names, options = stores or [], reading.options
+    selected = _rule_names(select)
+    ignored = [*(name for name in options.ignore if name not in selected), *_rule_names(ignore)]
+    options = replace(options, error=error, select=selected or options.select, ignore=ignored, pass_over=pass_over)
+    with progress_bar("Scanning") as progress:
+        report = scan_stores(names, options, progress=progress, workers=usable_cores())
+    if format == "text":
+        flags = [*reading.flags, *(["--error", error] if error else [])]
+        print_lines(scan_lines(report, list(map(shown, names)), flags, brief=sys.stdout.isatty() and not show_all))
+    else:
+        sys.stdout.write(_for_programs(report, format, strict))
+    print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
+    raise typer.Exit(report.exit_status(strict))
+
+
+def _rule_names(given: list[str] | None) -> list[str]:
+    return [name for names in given or () for name in names.replace(",", " ").split()]
+
+
+def _for_programs(report: Report, format: Format, strict: bool) -> str:
     if format == "json":
         from convdoctor.report.json_format import scan_json
 
-        sys.stdout.write(scan_json(report))
-    else:
-        flags = [*reading.flags, *(["--error", error] if error else [])]
-        print_lines(scan_lines(report, list(map(shown, names)), flags, brief=sys.stdout.isatty() and not show_all))
-    print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
-    raise typer.Exit(report.exit_status(strict))
+        return scan_json(report)
+    from convdoctor.report import ci_formats
+
+    if format == "sarif":
+        return ci_formats.sarif(report, {rule.name: rule.summary for rule in RULES})
+    return ci_formats.junit(report, strict) if format == "junit" else ci_formats.github(report)

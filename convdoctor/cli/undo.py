@@ -56,8 +56,7 @@ def command(
 def _run_lines(history: History, name: str | None) -> Iterator[Line]:
     for run in history.runs:
         if entries := entries_for(run, run.entries, name):
-            state = run.state if run.state != "done" else "in force" if history.in_force(run) else "undone"
-            yield [(run.id, "bold"), f"  {f'undo of {run.undoes}' if run.undoes else 'repair'}, {state}"]
+            yield [(run.id, "bold"), f"  {history.describe(run)}"]
             if not run.undoes:
                 yield from _entry_lines(entries)
             yield ["  Quarantine: ", str(run.folder / "patches.json")]

@@ -31,6 +31,10 @@ class History:
         addresses = {target.address for target in self.in_force(run)}
         return [entry for entry in run.entries if addresses.intersection(entry.targets)]
 
+    def describe(self, run: Run) -> str:
+        state = run.state if run.state != "done" else "in force" if self.in_force(run) else "undone"
+        return f"{f'undo of {run.undoes}' if run.undoes else 'repair'}, {state}"
+
     def unfinished(self) -> list[Run]:
         return [run for run in self.runs if run.state in ("preparing", "committing")]
 

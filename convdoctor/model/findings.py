@@ -70,6 +70,12 @@ class Report:
     def wedged(self) -> list[ConversationReport]:
         return [conversation for conversation in self.conversations if conversation.wedged]
 
+    def absorb(self, other: Report) -> None:
+        self.conversations += other.conversations
+        self.stores += other.stores
+        self.passed_over += other.passed_over
+        self.failures += other.failures
+
     def count(self, severity: Severity) -> int:
         return sum(finding.severity == severity for finding in self.findings)
 

@@ -15,9 +15,8 @@ from typing import NamedTuple
 from convdoctor.errors import ConvdoctorError, StoreInUse, UsageError, WriteFailed
 from convdoctor.hosts.host import Host
 from convdoctor.journal.run import Run, Target
-from convdoctor.locate import BACKUP_MARKER
 from convdoctor.stores import disk, locks
-from convdoctor.stores.addresses import is_url
+from convdoctor.stores.addresses import BACKUP_MARKER, is_url
 from convdoctor.stores.database import Database
 from convdoctor.stores.file_writer import FileWriter
 from convdoctor.stores.source import Source

@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 
 STDIN = "-"
+BACKUP_MARKER = ".convdoctor-backup"
+"""A folder with this file holds backups, which a search must neither report nor repair."""
 _URL = r"(postgres(?:ql)?)(?:\+\w+)?://"
 
 

@@ -1,0 +1,60 @@
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from convdoctor.cli.reading import confirm, is_interactive
+from convdoctor.errors import UsageError
+from convdoctor.journal.history import History
+from convdoctor.journal.keeping import bytes_kept, delete_run
+from convdoctor.journal.run import Run, runs_folder
+from convdoctor.repairing.recovery import recover
+from convdoctor.repairing.undo import entries_for
+from convdoctor.report.lines import Line, print_lines
+from convdoctor.report.phrases import count, size
+from convdoctor.report.text import failure_lines
+from convdoctor.stores.view import View
+
+
+def command(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[STORE|RUN]", help="Only the runs of this store, or this run.")
+    ] = None,
+    older_than: Annotated[int | None, typer.Option(metavar="DAYS", min=0, help="Only runs older than this.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete them. They can then no longer be undone.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """List the backups, journals and quarantines with their sizes, or delete them.
+
+    Nothing else ever deletes them.
+
+    \b
+    Examples:
+      convdoctor backups
+      convdoctor backups --older-than 90 --delete
+    """
+    with View() as view:
+        print_lines(([note] for note in recover(view, target)), sys.stderr)
+    history = History()
+    cutoff = (datetime.now(UTC) - timedelta(days=older_than or 0)).isoformat()
+    runs = [run for run in history.runs if entries_for(run, run.entries, target)]
+    runs = [run for run in runs if older_than is None or run.started < cutoff]
+    total = f"{count(len(runs), 'run')}, {size(sum(map(bytes_kept, runs)))}"
+    print_lines([*(line for run in runs for line in _run_lines(history, run)), [f"{total} in {runs_folder()}"]])
+    print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
+    if not delete or not runs:
+        return
+    if not yes and not is_interactive():
+        raise UsageError("--delete", "needs --yes when there is no terminal to ask on", "Add --yes.")
+    if not yes:
+        confirm(f"Delete {total} for good?")
+    for run in runs:
+        delete_run(history, run)
+    print(f"Deleted {total}.")
+
+
+def _run_lines(history: History, run: Run) -> Iterator[Line]:
+    yield [(run.id, "bold"), f"  {size(bytes_kept(run)):>9}  {history.describe(run)}"]
+    yield from ([(f"  {target.address}", "dim")] for target in run.targets)

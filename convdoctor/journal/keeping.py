@@ -1,0 +1,51 @@
+"""The space that runs take, and deleting them when the user asks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from convdoctor.errors import StoreInUse, WriteFailed
+from convdoctor.journal.history import History
+from convdoctor.journal.run import Run
+from convdoctor.stores import disk
+from convdoctor.stores.addresses import BACKUP_MARKER
+
+
+def _files(run: Run) -> list[Path]:
+    """Outside the run's own folder, only what it wrote there. The journal comes last, so that it names what is left."""
+    backups = [Path(target.backup) for target in run.targets if target.backup]
+    markers = [path.with_name(BACKUP_MARKER) for path in backups]
+    own = sorted(run.folder.rglob("*"), key=lambda path: path.name == "journal.json")
+    return [path for path in dict.fromkeys([*backups, *markers, *own]) if path.is_file()]
+
+
+def bytes_kept(run: Run) -> int:
+    return sum(path.stat().st_size for path in _files(run))
+
+
+def delete_run(history: History, run: Run) -> None:
+    if run in history.unfinished():
+        raise StoreInUse(run.id, "is still running", "Try again when it has finished.")
+    try:
+        _pass_on_undoing(history, run)
+        files = _files(run)
+        for path in files:
+            disk.remove(path)
+        for folder in sorted({path.parent for path in files}, reverse=True):
+            if not any(folder.iterdir()):
+                folder.rmdir()
+    except OSError as error:
+        written = "Some of its files may be gone already."
+        raise WriteFailed(
+            run.id, f"could not be deleted: {error.strerror}", "Check the permissions.", written
+        ) from None
+
+
+def _pass_on_undoing(history: History, run: Run) -> None:
+    """A run that this one took back must not count as in force again once this one is gone."""
+    undone = next((other for other in history.runs if other.id == run.undoes and other.folder.exists()), None)
+    if undone:
+        addresses = {target.address for target in history.in_force(run)}
+        for target in undone.targets:
+            target.written = target.written and target.address not in addresses
+        undone.save(undone.state)

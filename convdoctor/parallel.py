@@ -1,0 +1,38 @@
+"""Spreading work on many stores over the processor's cores."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORTH_WORKERS = 32
+"""With fewer items than this, starting processes costs more than it saves."""
+_MOST_WORKERS = 8
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_WORKERS)
+
+
+def spread(work: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
+    """`map`, in order. With several workers, `work`, the items and the results must pickle."""
+    if workers < 2 or len(items) < _WORTH_WORKERS:
+        yield from map(work, items)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    try:
+        pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    except (OSError, NotImplementedError):  # some sandboxes have no semaphores
+        yield from map(work, items)
+        return
+    try:
+        yield from pool.map(work, items, chunksize=max(1, min(32, len(items) // (8 * workers))))
+    finally:
+        pool.shutdown(cancel_futures=True)
