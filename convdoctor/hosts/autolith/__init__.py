@@ -1,0 +1,115 @@
+"""Autolith, a Common Lisp agent. Mirrors the loader of 0.36.2, and the records that 0.59 adds.
+
+A conversation is a folder of s-expression segments, of which only the newest is replayed.
+Its records hold Responses items, which are sent as Chat Completions unless `--dialect` says otherwise.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+from convdoctor.errors import UnrecognisedStore
+from convdoctor.hosts.host import Host, Sample, folder_from
+from convdoctor.model.changes import Change, Patch
+from convdoctor.model.conversation import Conversation
+from convdoctor.options import Options
+from convdoctor.stores.view import View
+
+# Every file is offered to this host first, so its reader is imported only once a file may be its own.
+
+_OPENING = rb"(?i)(?>(?:\s+|;.*)*)\(:(?:CONVERSATION\s+:|(?:MESSAGE|PROVIDER[\w-]*|TOOL-RESULT|SUMMARY)\s+:SEQ\s)"
+_ID = rb'(?i)\(:CONVERSATION\s[^"]*?:ID\s+(?:#\d+=)?(?:#A\(\(\d+\)\s+BASE-CHAR\s+\.\s+)?"([^"\\]+)"'
+
+
+def _id_in(head: bytes) -> str | None:
+    found = re.search(_ID, head[:4096])
+    return found[1].decode("utf-8", "replace") if found else None
+
+
+class Autolith(Host):
+    name = "autolith"
+
+    @classmethod
+    def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        path = sample.path
+        by_content = b"(:" in sample.head[:4096] and re.match(_OPENING, sample.head)
+        if not by_content and not path.endswith(".sexp"):
+            return None
+        from convdoctor.hosts.autolith.files import first_number, installed_id, segments_in
+
+        folder = os.path.dirname(path) or os.curdir
+        beside = segments_in(folder)
+        is_own_folder = installed_id(folder) or os.path.basename(os.path.abspath(folder)) == _id_in(sample.head)
+        if first_number(path) is not None and (is_own_folder or (by_content and len(beside) > 1)):
+            return cls(folder, options)
+        if not by_content:
+            return None
+        if (beside and is_own_folder) or (Path(path).absolute().parent.name == "conversations" and ".sexp." in path):
+            raise UnrecognisedStore(path, "is a file that Autolith ignores", "To examine it, copy it elsewhere.")
+        newer = path.removesuffix(".sexp")
+        return cls(newer if segments_in(newer) else path, options)
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        data = folder_from("XDG_DATA_HOME", ".local", "share") / "autolith"
+        return [data / "conversations", data / "tasks"]
+
+    def _id(self, view: View) -> str:
+        from convdoctor.hosts.autolith.files import files_of, installed_id
+
+        stated = (_id_in(view.file(path).read(0, 4096)) for path in reversed(files_of(self.store)))
+        return installed_id(self.store) or next(filter(None, stated), None) or Path(self.store).absolute().stem
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        name = self._id(view)
+        as_displayed = f"{name[:1]}-{name[1:]}"
+        return [name] if name.startswith(prefix) or as_displayed.startswith(prefix) else []
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        from convdoctor.hosts.autolith.resuming import resumed
+
+        name = self._id(view)
+        if only is None or name in only:
+            yield resumed(name, view, self.store, self.options)
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        from convdoctor.hosts.autolith.writing import patches_for
+
+        return patches_for(changes)
+
+    def _leases(self, conversation: str) -> set[Path]:
+        """In our own state folder, and in the one beside the store, which may be another user's."""
+        states = {folder_from("XDG_STATE_HOME", ".local", "state")}
+        above = Path(os.path.abspath(self.store)).parents
+        states |= {folder.parent / "state" for folder in above if folder.parts[-2:] == (".local", "share")}
+        name = f"{os.path.basename(conversation)}.lock".replace("\0", "")
+        return {(state / "autolith" / "conversation-leases" / name).resolve() for state in states}
+
+    def writer(self, conversation: str) -> str | None:
+        from convdoctor.stores.locks import byte_range_holder
+
+        return next(filter(None, (byte_range_holder(lease, 0) for lease in self._leases(conversation))), None)
+
+    @contextmanager
+    def lock(self, conversation: str) -> Iterator[bool]:
+        from convdoctor.stores.locks import locked
+
+        with ExitStack() as held:
+            taken = [held.enter_context(locked(path, "lockf", _is_ours(path))) for path in self._leases(conversation)]
+            yield all(taken)
+
+    def advice(self, conversation: Conversation) -> str:
+        return "Restart Autolith: a running one keeps the old history in memory."
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        return None if conversation.secondary else ["autolith", "resume", conversation.id]
+
+
+def _is_ours(lease: Path) -> bool:
+    """A lease file that another user created would lock the host out."""
+    return hasattr(os, "getuid") and lease.parent.is_dir() and lease.parent.stat().st_uid == os.getuid()

@@ -1,0 +1,103 @@
+"""The Responses items that records hold, and how they are found again in the file."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Final, NamedTuple
+
+import orjson
+
+from convdoctor.dialects.responses import Responses
+from convdoctor.hosts.autolith.records import Parsed
+from convdoctor.hosts.autolith.segment import parsed_at
+from convdoctor.model.changes import Change, Cut
+from convdoctor.model.messages import Part, Slot
+from convdoctor.model.records import Json, Location, Record, Steps, dig, pointer_to
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import ON_DISK
+from convdoctor.syntax import sexp
+from convdoctor.syntax.jsontext import TooDeep
+
+_ESCAPE: Final = r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89abAB]\w\w)|\\."
+
+
+class Wire(NamedTuple):
+    """Wire JSON as the host's decoder takes it."""
+
+    value: Json
+    end: int
+    """The host ignores whatever follows the value."""
+
+
+def decode_wire(text: str) -> Wire:
+    """Raises ValueError."""
+    try:
+        return Wire(orjson.loads(text), len(text))
+    except orjson.JSONDecodeError:
+        try:
+            return Wire(*json.JSONDecoder(strict=False).raw_decode(text, len(text) - len(text.lstrip())))
+        except RecursionError:
+            raise TooDeep from None
+
+
+def without_lone_high_surrogates(text: str) -> str:
+    """The host's decoder stops on the first half of a pair alone, though not on the second."""
+    return re.sub(_ESCAPE, lambda found: "\\ufffd" if found[1] else found[0], text)
+
+
+class Item(Record):
+    """The JSON in one `:WIRE-JSON` string: the record's own, or that of one `row` of a list in it."""
+
+    __slots__ = ("end", "row", "source", "start")
+
+    def __init__(self, source: Source, start: int, end: int, value: Json, row: tuple[str, int] | None = None) -> None:
+        self.source, self.start, self.end, self._value, self.row = source, start, end, value, row
+
+    @property
+    def value(self) -> Json:
+        if self._value is ON_DISK:
+            return decode_wire(sexp.text_of(self.literal_in(self.parsed())) or "").value
+        return self._value
+
+    def forget(self) -> None:
+        self._value = ON_DISK
+
+    def parsed(self) -> Parsed:
+        return parsed_at(self.source, self.start, self.end)
+
+    def literal_in(self, record: Parsed) -> sexp.Node | None:
+        if self.row is None:
+            return record.fields.get("WIRE-JSON")
+        return sexp.properties(sexp.items_of(record.items(self.row[0])[self.row[1]])).get("WIRE-JSON")
+
+    def locate(self, path: Steps = ()) -> Location:
+        return Location(self.source.name, self.source.line_at(self.start), pointer=pointer_to((self.row or ()) + path))
+
+
+class BuiltItem(Item):
+    """An item that the host builds from a record's text and image files."""
+
+    __slots__ = ()
+
+
+class UnsettledItem(Item):
+    """An item that is not yet stored as it was read, since its record is damaged or its images are elsewhere."""
+
+    __slots__ = ()
+
+
+class StoredItems(Responses):
+    """Responses items whose calls may have a namespace, which the host folds into the name that it sends."""
+
+    def shown_name(self, call: Part) -> str:
+        return ".".join(str(piece) for key in ("namespace", "name") if (piece := dig(call.raw, (key,))))
+
+    def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
+        changes = super().set(slot, part, field, value)
+        if field == "name" and dig(part.raw, ("name",)) != part.name:  # the new name is meant as it will be sent
+            changes.append(Cut(slot.record, (*slot.path, "namespace")))
+        return changes
+
+
+ITEMS: Final = StoredItems()

@@ -1,0 +1,233 @@
+"""Autolith's loader: from a segment's records to the items in memory, and what would stop it on the way."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import orjson
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.hosts.autolith.files import first_number, header_damage
+from convdoctor.hosts.autolith.images import ImageItem, has_images
+from convdoctor.hosts.autolith.items import (
+    ITEMS,
+    BuiltItem,
+    Item,
+    UnsettledItem,
+    decode_wire,
+    without_lone_high_surrogates,
+)
+from convdoctor.hosts.autolith.numbering import Numbered, sequence_damage
+from convdoctor.hosts.autolith.records import CHECKPOINTS, HEADER, ITEM_KINDS, Parsed, unix_time
+from convdoctor.hosts.autolith.salvage import Fault
+from convdoctor.hosts.autolith.segment import Entry, entries, parsed_at
+from convdoctor.hosts.autolith.writing import rewritten, with_wire, without_item
+from convdoctor.hosts.json_log import too_deep
+from convdoctor.model.changes import BytePatch
+from convdoctor.model.conversation import Damage, DamageKind, Rejection
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.messages import Message, Slot
+from convdoctor.model.records import Json, Location
+from convdoctor.stores.source import Source
+from convdoctor.syntax import sexp
+from convdoctor.syntax.jsontext import TooDeep, dumps, why_invalid
+
+SUMMARY_PREAMBLE = (
+    "A previous segment of this conversation was compacted. The summary below replaces that segment; "
+    "use it to continue seamlessly without repeating completed work.\n\n"
+)
+
+
+class Loader:
+    def __init__(self, expected_id: str | None, images: Path | None) -> None:
+        self.expected_id, self.images = expected_id, images
+        self.messages: list[Message] = []
+        """One for each item."""
+        self.replaced: list[Message] = []
+        """Those that a checkpoint has replaced."""
+        self.damage: list[Damage] = []
+        self.header: Parsed | None = None
+        self.model: str | None = None
+        self.family_since = 0
+        """How many of `messages` were made by a model of another family."""
+        self.compacted = False
+        self.rejection: Rejection | None = None
+        self.last_worked: int | None = None
+        self.updated: int | None = None
+
+    def load(self, source: Source) -> None:
+        self.source = source
+        opening: list[Entry] = []
+        numbered: list[Numbered] = []
+        holes = swallowed = False
+        if source.start and not source.form.encoding:
+            mark = Fault(0, source.start, "encoding", "fatal", "the file begins with a byte order mark", "take it out")
+            self._fault(mark)
+        for entry in entries(source):
+            if isinstance(entry, Fault):
+                self._fault(entry)
+                swallowed |= entry.kind == "unclosed"
+                holes |= not entry.mended and entry.kind != "torn"
+                continue
+            if len(opening) < 2:
+                opening.append(entry)
+            if entry.kind != HEADER or entry is not opening[0]:
+                numbered.append((entry.start, entry.end, entry.sequence))
+            holes |= entry.mended
+            if not swallowed:
+                self._apply(entry)
+        if not holes:  # until those are mended, the numbers around them say nothing
+            self._check_order(opening, numbered)
+
+    def _check_order(self, opening: list[Entry], numbered: list[Numbered]) -> None:
+        found = list(header_damage(self.source, opening, self.expected_id))
+        self.damage += found
+        if numbered and self.header and not found:
+            stated = self.header.integer("CHUNK-START-SEQUENCE") or first_number(self.source.name)
+            self.damage += sequence_damage(self.source, numbered, stated or 1)
+
+    def _at(self, offset: int) -> Location:
+        return Location(self.source.name, self.source.line_at(offset))
+
+    def _fault(self, fault: Fault) -> None:
+        before = self.source.read(fault.start, fault.end - fault.start)
+        patch = BytePatch(self.source.address, fault.start, before, fault.replacement)
+        fix = Fix(fault.cure, [Mend([patch])]) if fault.cure else None
+        self.damage.append(Damage(fault.kind, fault.effect, self._at(fault.start), fault.message, fix))
+
+    def _apply(self, entry: Entry) -> None:
+        self.updated = entry.time or self.updated
+        if entry.wire is not None:
+            try:
+                value = orjson.loads(entry.wire)
+            except orjson.JSONDecodeError:
+                value = None
+            if type(value) is dict:
+                item = Item(self.source, entry.start, entry.end, value)
+                self._add(item, entry)
+                item.forget()
+                return
+        elif entry.parsed is None:
+            self.rejection, self.last_worked = None, entry.time
+            return
+        try:
+            self._apply_record(entry, entry.parsed or parsed_at(self.source, entry.start, entry.end))
+        except TooDeep as error:
+            raise too_deep(self.source, entry.start, error) from None
+
+    def _add(self, item: Item, entry: Entry, index: int | None = None, plain: bool = True) -> None:
+        """`plain` items hold no lone surrogate. The gate knows a part by whether it is shed, so all of those are."""
+        value, path = (item.value, ()) if index is None else (item.value[index], (index,))
+        message = ITEMS.decode(value, Slot(item, path, ITEMS))
+        message.time = unix_time(entry.time)
+        self.messages.append(message)
+        for part in message.parts if plain else ():
+            part.shed()
+
+    def _apply_record(self, entry: Entry, record: Parsed) -> None:
+        kind = record.kind
+        if entry.sequence is None and "RECORDS" in record.fields:
+            cause = f"holds a batch of records (:{kind}), a form that convdoctor cannot read"
+            raise UnreadableStore(str(self._at(entry.start)), cause, "Upgrade convdoctor.")
+        if kind == HEADER or kind == "CONFIGURATION":
+            self.header = record if kind == HEADER else self.header
+            self._choose_model(record.text("MODEL"))
+        elif kind == "PROVIDER":
+            self._outcome(entry, sexp.properties(record.items("METADATA")))
+        elif kind in ITEM_KINDS and has_images(record):
+            self._add_built(entry, record)
+        elif kind in ITEM_KINDS or kind == "INHERITED-REFERENCE":
+            self._add_wire(entry, record)
+        elif kind in CHECKPOINTS or kind == "CONTEXT-ADOPTION":
+            self._checkpoint(entry, record)
+
+    def _choose_model(self, model: str | None) -> None:
+        if model and self.model and model.partition("-")[0] != self.model.partition("-")[0]:
+            self.family_since = len(self.messages)
+        self.model = model or self.model
+
+    def _outcome(self, entry: Entry, metadata: dict[str, sexp.Node]) -> None:
+        failure = sexp.properties(sexp.items_of(metadata.get("FAILURE")))
+        if not failure:
+            if "RESPONSE-ID" in metadata or "USAGE" in metadata:
+                self.rejection, self.last_worked = None, entry.time
+            return
+        said, body = (sexp.text_of(failure.get(key)) or "" for key in ("MESSAGE", "RESPONSE"))
+        text = said if said.rpartition("\n")[2] in body and said else f"{said}\n{body}".strip()
+        earlier = self.rejection or Rejection("", unix_time(entry.time), 0)
+        self.rejection = Rejection(text, earlier.since, earlier.failures + 1, self._at(entry.start))
+
+    def _checkpoint(self, entry: Entry, record: Parsed) -> None:
+        self.replaced += self.messages
+        self.messages, self.family_since, self.compacted = [], 0, True
+        if record.kind == "NATIVE-COMPACTION":
+            self._add_wire(entry, record)
+        if (summary := record.text("CONTENT" if record.kind == "SUMMARY" else "SUMMARY")) is not None:
+            self.messages.append(Message.made_up("user", SUMMARY_PREAMBLE + summary))
+        key = "ROWS" if record.kind == "CONTEXT-ADOPTION" else "CARRY-FORWARD"
+        for index in range(len(record.items(key))):
+            self._add_wire(entry, record, (key, index))
+
+    def _add_built(self, entry: Entry, record: Parsed) -> None:
+        try:
+            built = ImageItem(record, self.images)
+        except OSError as error:
+            raise UnreadableStore(
+                error.filename, f"cannot be read: {error.strerror}", "Check its permissions."
+            ) from None
+        settled = not built.missing and not entry.mended
+        self._add((BuiltItem if settled else UnsettledItem)(self.source, entry.start, entry.end, built.value), entry)
+        if built.missing and self.images:
+            problem = f"the image {built.missing[0]} is not in {self.images}; put it back if you have it"
+            cure = "put a line of text in the image's place"
+            self._refuse(entry, record, "missing", problem, cure, lambda: rewritten(record, built.value))
+
+    def _add_wire(self, entry: Entry, record: Parsed, row: tuple[str, int] | None = None) -> None:
+        """What can be mended without guessing is added as it will be then, so that it causes no second finding."""
+        item = Item(self.source, entry.start, entry.end, None, row)
+        if (stored := sexp.text_of(item.literal_in(record))) is None:
+            return
+        text = without_lone_high_surrogates(stored)
+        many = record.kind in ("INHERITED-REFERENCE", "NATIVE-COMPACTION") and not row
+        try:
+            value = decode_wire(text).value
+            if not isinstance(value, (dict, list) if many else dict):
+                raise ValueError("it is not an object")
+            kind: DamageKind = "encoding"
+            problem, cure = "its wire JSON holds half a surrogate pair", "put U+FFFD in its place"
+        except TooDeep:
+            raise
+        except ValueError as error:
+            kind, problem = "unreadable", f"its wire JSON cannot be used ({why_invalid(error)})"
+            if (value := _from_plain_keys(record)) is None:
+                removal = "move the item to the quarantine"
+                self._refuse(entry, record, kind, problem, removal, lambda: without_item(record, item))
+                return
+            text, cure = dumps(value).decode(), "write it anew from the text that the record also holds"
+        if text != stored:
+            self._refuse(entry, record, kind, problem, cure, lambda: with_wire(record, item, text))
+        settled = text == stored and not entry.mended
+        held = (Item if settled else UnsettledItem)(self.source, entry.start, entry.end, value, row)
+        plain = not re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False))
+        for index in range(len(value)) if isinstance(value, list) else [None]:
+            self._add(held, entry, index, plain)
+
+    def _refuse(
+        self, entry: Entry, record: Parsed, kind: DamageKind, problem: str, cure: str, mended: Callable[[], Parsed]
+    ) -> None:
+        address = self.source.address
+        fix = Fix(cure, lambda: [Mend([BytePatch(address, entry.start, record.raw, mended().raw)])])
+        self.damage.append(Damage(kind, "fatal", self._at(entry.start), problem, None if entry.mended else fix))
+
+
+def _from_plain_keys(record: Parsed) -> Json:
+    """Messages and results hold their text twice."""
+    said, call, output = map(record.text, ("CONTENT", "CALL-ID", "OUTPUT"))
+    if record.kind == "MESSAGE" and said is not None:
+        return ITEMS.text_message("user", said)
+    if record.kind == "TOOL-RESULT" and call and output is not None:
+        return {"type": "function_call_output", "call_id": call, "output": output}
+    return None

@@ -1,0 +1,96 @@
+"""Sequence numbers, which must run on from the segment's first without a gap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from convdoctor.errors import Declined
+from convdoctor.hosts.autolith.records import Parsed, tombstone
+from convdoctor.hosts.autolith.segment import parsed_at
+from convdoctor.model.changes import BytePatch
+from convdoctor.model.conversation import Damage
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.records import Location
+from convdoctor.stores.source import Source
+
+Numbered: TypeAlias = tuple[int, int, int | None]
+"""A record's start, end and number."""
+
+_WIDEST_GAP = 100_000
+
+
+def sequence_damage(source: Source, records: Sequence[Numbered], first: int) -> Iterator[Damage]:
+    def damage(start: int, problem: str, cure: str, patches: Callable[[], list[BytePatch]]) -> Damage:
+        location = Location(source.name, source.line_at(start))
+        return Damage("sequence", "fatal", location, problem, Fix(cure, lambda: [Mend(patches())]))
+
+    expected = first
+    in_order: list[Numbered] = []
+    by_number: dict[int | None, Numbered] = {}
+    for index, record in enumerate(records):
+        start, _, number = record
+        if number == expected:
+            in_order.append(record)
+            expected += 1
+            continue
+        by_number.update((earlier[2], earlier) for earlier in in_order)
+        in_order.clear()
+        following = records[index + 1][2] if index + 1 < len(records) else None
+        is_last = index + 1 == len(records)
+        problem = f"the record has {'no number' if number is None else f'the number {number}'} where {expected} is due"
+        if number in by_number and _raw(source, by_number[number]) == _raw(source, record):
+            problem = f"record {number} is stored twice"
+            yield damage(start, problem, "drop this identical copy", partial(_dropped, source, record))
+        elif following == expected + 1 or (is_last and not expected < (number or 0) <= expected + _WIDEST_GAP):
+            yield damage(start, problem, f"number it {expected}", partial(_renumbered, source, [record], expected))
+            expected += 1
+        elif number is not None and number > expected and (following is None or following > expected):
+            gap = range(expected, number)
+            gone = f"record {expected} is" if number == expected + 1 else f"records {expected} to {number - 1} are"
+            yield damage(
+                start, f"{gone} missing", "fill the gap with tombstones", partial(_filled, source, record, gap)
+            )
+            in_order.append(record)
+            expected = number + 1
+        else:
+            cure = "number the records from here on anew"
+            yield damage(start, problem, cure, partial(_renumbered, source, records[index:], expected))
+            return
+
+
+def _raw(source: Source, record: Numbered) -> bytes:
+    return source.read(record[0], record[1] - record[0])
+
+
+def _line_ending(source: Source, end: int) -> bytes:
+    behind = source.read(end, 2)
+    return next((ending for ending in (b"\r\n", b"\n") if behind.startswith(ending)), b"")
+
+
+def _dropped(source: Source, record: Numbered) -> list[BytePatch]:
+    return [BytePatch(source.address, record[0], _raw(source, record) + _line_ending(source, record[1]), b"")]
+
+
+def _filled(source: Source, record: Numbered, gap: range) -> list[BytePatch]:
+    if len(gap) > _WIDEST_GAP:
+        raise Declined(f"a gap of {len(gap)} numbers is too wide to be records that were deleted")
+    time, ending = parsed_at(source, *record[:2]).integer("TIME"), _line_ending(source, record[1]) or b"\n"
+    return [BytePatch(source.address, record[0], b"", b"".join(tombstone(number, time) + ending for number in gap))]
+
+
+def _renumbered(source: Source, records: Sequence[Numbered], first: int) -> list[BytePatch]:
+    patches: list[BytePatch] = []
+    for number, (start, end, old) in enumerate(records, first):
+        record = parsed_at(source, start, end)
+        if len(records) > 1 and _refers_to_numbers(record):
+            raise Declined(f"a :{record.kind} record refers to the sequence numbers that would have to change")
+        if old != number:
+            after = record.with_value("SEQ", b"%d" % number).raw
+            patches.append(BytePatch(source.address, start, record.raw, after, "renumbered" if patches else ""))
+    return patches
+
+
+def _refers_to_numbers(record: Parsed) -> bool:
+    return any(key.endswith(("-SEQ", "-SEQUENCE")) for key in record.fields)

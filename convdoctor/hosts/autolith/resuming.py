@@ -1,0 +1,83 @@
+"""A conversation as Autolith would send it after resuming."""
+
+from __future__ import annotations
+
+import os
+import re
+from itertools import pairwise
+from pathlib import Path
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.hosts.autolith.files import files_of, gap_before, installed_id
+from convdoctor.hosts.autolith.loading import Loader
+from convdoctor.hosts.autolith.records import unix_time
+from convdoctor.hosts.autolith.sending import Paired, as_chat, fold_namespaces, item_type, with_sent_arguments
+from convdoctor.hosts.host import version_of
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
+from convdoctor.options import Options
+from convdoctor.stores.view import View
+
+_READABLE_NAMES_FROM = (0, 45)
+_RAW_ARGUMENTS_UP_TO = (0, 46, 0)
+_BOUND_TO_FAMILY = ("reasoning", "compaction", "web_search_call")
+
+
+def resumed(name: str, view: View, store: str, options: Options) -> Conversation:
+    files, place = files_of(store), Path(os.path.abspath(store))
+    if not files:
+        raise UnreadableStore(store, "no longer holds a segment", "Run the command again.")
+    filed_as = installed_id(store)
+    images = place.parents[1] / "conversation-images" / filed_as if filed_as else None
+    # Segments came with version 2 of the header. Before it, every file is replayed.
+    unsegmented = re.search(rb"(?i)\(:CONVERSATION\s+:VERSION\s+1\s", view.file(files[-1]).read(0, 256))
+    older, live = ([], files) if unsegmented else (files[:-1], files[-1:])
+    loader = Loader(filed_as, images)
+    for path in live:
+        loader.load(view.file(path))
+
+    version = version_of(options.host_version) or (0,)
+    paired = Paired(loader.messages)
+    foreign = set(loader.messages[: loader.family_since])
+    items = [m for m in paired.messages if m not in foreign or item_type(m) not in _BOUND_TO_FAMILY]
+    native = "chat" if options.dialect in (None, "chat") else "responses"
+    if options.dialect != "responses":
+        fold_namespaces(items, readable=version >= _READABLE_NAMES_FROM)
+
+    def sent(messages: list[Message], objects_only: bool = False) -> list[Message]:
+        messages = with_sent_arguments(messages, objects_only)
+        if native == "chat":
+            return list(as_chat(messages))
+        return [message for message in messages if item_type(message) != "reasoning_content"]
+
+    heals_arguments = version > _RAW_ARGUMENTS_UP_TO
+    conversation = Conversation(
+        name,
+        sent(items, heals_arguments),
+        native,
+        native,
+        loader.model,
+        unhealed=sent(items) if heals_arguments else None,
+        compacted=loader.compacted,
+        damage=loader.damage + paired.damage,
+        demands=("unique-call-ids", "single-results", "call-ids"),
+        rejection=loader.rejection,
+        last_worked=unix_time(loader.last_worked),
+        updated=unix_time(loader.updated),
+        host_version=options.host_version,
+        project=loader.header.text("DIRECTORY") if loader.header else None,
+        secondary=not filed_as and any(_is_side_folder(folder) for folder in place.parents),
+    )
+    if older:
+        conversation.damage += [found for old, new in pairwise(files) for found in gap_before(view.file(old), new)]
+    if options.unsent:
+        earlier = Loader(filed_as, images)
+        for path in older:
+            earlier.load(view.file(path))
+        conversation.unsent = sent([*earlier.replaced, *earlier.messages, *loader.replaced, *paired.late])
+    return conversation
+
+
+def _is_side_folder(folder: Path) -> bool:
+    """Where child agents and traces keep their conversations."""
+    return folder.name in ("tasks", "inferences") and (folder.parent / "conversations").is_dir()

@@ -1,0 +1,175 @@
+"""What is wrong with a stretch of a segment that is no record, and what can be kept of it without guessing."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from convdoctor.errors import Declined
+from convdoctor.hosts.autolith.records import (
+    IRREPLACEABLE,
+    ITEM_KINDS,
+    Misshapen,
+    Parsed,
+    as_record,
+    item_record,
+    parse,
+    try_parse,
+)
+from convdoctor.model.conversation import DamageKind, Effect
+from convdoctor.syntax import sexp
+from convdoctor.syntax.jsontext import try_loads
+from convdoctor.syntax.sexp import Unfinished, Unreadable
+from convdoctor.syntax.sexp_edit import with_plain_strings
+
+_OPENING = rb"(?i)\(:([\w-]+)\s+:SEQ\s+(\d{1,18})(?:\s+:TIME\s+(\d{1,18}))?"
+_WIRE = rb'(?is):WIRE-JSON\s+(?:#A\(\(\d+\)\s+BASE-CHAR\s+\.\s+)?("[^"\\]*+(?>(?:\\.[^"\\]*+)*)")'
+_PADDING = b"\0 \t\r\n"
+_MOST_WORK = 2_000_000
+"""Trying a bracket behind every token costs a parse each, so it is done only up to this many bytes in all."""
+
+
+class Fault(NamedTuple):
+    start: int
+    end: int
+    kind: DamageKind
+    effect: Effect
+    message: str
+    cure: str | None = None
+    """Completes "repair would …". None if there is no safe repair."""
+    replacement: bytes = b""
+    mended: Parsed | None = None
+    """The record that the replacement is."""
+
+
+def flaw_in(record: Parsed, start: int) -> Fault | None:
+    """What stops the host on a record that is otherwise whole."""
+    raw, end = record.raw, start + len(record.raw)
+    decodable = raw.decode("utf-8", "replace").encode()
+    if decodable == raw and not record.form.miscounted:
+        return None
+    mended = parse(with_plain_strings(decodable))
+    if decodable != raw:
+        problem, cure = "the record holds bytes that are not UTF-8", "put U+FFFD in their place"
+        return Fault(start, end, "encoding", "fatal", problem, cure, mended.raw, mended)
+    problem = "a string written as #A((length) BASE-CHAR …) has another length, or is not ASCII"
+    return Fault(start, end, "malformed", "fatal", problem, "write it as an ordinary string", mended.raw, mended)
+
+
+def salvage(
+    data: bytes, start: int, base: int, error: Unreadable, final: bool, before: bytes, last: int | None
+) -> Fault | None:
+    """The fault that begins at `start` of a window that begins at `base`, or None if it runs past the window.
+
+    `before` is the text from the previous record on, and `last` is that record's sequence number.
+    """
+    end = _next_record(data, start, last)
+    if end is None and not final:
+        return None
+    piece = data[start:end]
+    start += base
+    if end is None and isinstance(error, Unfinished) and not piece.startswith(b"\0"):
+        return _torn(piece, start)
+    if not piece.strip(_PADDING):
+        problem = "NUL bytes lie where a record should be"
+        return Fault(start, start + len(piece), "encoding", "fatal", problem, "take them out")
+    if not piece.startswith(b"("):
+        return _stray(piece, start, before)
+    body = piece.rstrip()
+    fault = Fault(start, start + len(body), "unreadable", "fatal", f"the record {error}")
+    closed = _closed(body)
+    if isinstance(error, Unfinished):
+        problem = "the record is never closed: Autolith ignores all that follows, and deletes it at its next write"
+        fault = fault._replace(kind="unclosed", message=problem)
+    elif isinstance(error, Misshapen):
+        fault = fault._replace(kind="malformed")
+    if closed:
+        return _mended(fault, "put the closing bracket back", closed)
+    if isinstance(error, Misshapen) and (paired := try_parse(body[:-1] + b" NIL)")):
+        return _mended(fault, "give its last key the value NIL", paired)
+    if rebuilt := _rebuilt(body):
+        return _mended(fault, "write the record anew around its item, which is whole", rebuilt)
+    if _is_irreplaceable(body):
+        return fault
+    return fault._replace(end=start + len(piece), cure="move the record to the quarantine")
+
+
+def _mended(fault: Fault, cure: str, record: Parsed) -> Fault:
+    return fault._replace(cure=cure, replacement=record.raw, mended=record)
+
+
+def _is_irreplaceable(piece: bytes) -> bool:
+    kind = re.match(rb"\(:([\w-]+)", piece)
+    return bool(kind and kind[1].upper().decode() in IRREPLACEABLE)
+
+
+def _next_record(data: bytes, start: int, last: int | None) -> int | None:
+    """Strings can quote whole records. But in a quoted one every quote is escaped, and its number seldom fits."""
+    for found in re.compile(_OPENING).finditer(data, start + 1):
+        sequence, at_line_start = int(found[2]), data[found.start() - 1] in b"\n\0"
+        if not at_line_start and (last is None or sequence <= last):
+            continue  # a header holds copies of earlier records
+        try:
+            record = as_record(data, sexp.read(data, found.start()))
+        except Unreadable:
+            if at_line_start and last is not None and sequence - last in (1, 2) and _quotes_are_bare(data, found.end()):
+                return found.start()
+            continue
+        text = data[found.start() : record.form.root.end]
+        if _quotes_are_bare(text, 0) if b'"' in text else at_line_start and sequence - (last or 0) in (1, 2):
+            return found.start()
+    return None
+
+
+def _quotes_are_bare(data: bytes, offset: int) -> bool:
+    quote = data.find(b'"', offset)
+    return quote > 0 and data[quote - 1] != ord("\\") and data[quote + 1 : quote + 3] not in (b" :", b"\n ")
+
+
+def _torn(piece: bytes, start: int) -> Fault:
+    fault = Fault(start, start + len(piece), "torn", "lossy", "the file ends inside this record, which Autolith drops")
+    if piece.decode("utf-8", "replace").encode() != piece:
+        fault = fault._replace(effect="fatal", message="the file ends inside a character, so Autolith cannot load it")
+    whole = try_parse(piece.rstrip() + b")")
+    if whole and whole.kind in ITEM_KINDS and whole.text("WIRE-JSON"):
+        return fault._replace(cure="put the closing bracket back", replacement=whole.raw + b"\n")
+    return fault if _is_irreplaceable(piece) else fault._replace(cure="move the fragment to the quarantine")
+
+
+def _stray(piece: bytes, start: int, before: bytes) -> Fault:
+    """Text between records. It may be the rest of one that a bracket too many closed early."""
+    record = before.rstrip()
+    joined = record[:-1] + before[len(record) :] + piece
+    if piece.strip(b")" + _PADDING) and record.endswith(b")") and try_parse(joined):
+        problem = "a closing bracket too many ends the record early"
+        at = start - len(before)
+        return Fault(at, start + len(piece), "unreadable", "fatal", problem, "take the bracket out", joined)
+    fault = Fault(start, start + len(piece), "unreadable", "fatal", "there is text that belongs to no record")
+    kept = b"" if before.endswith(b"\n") or not before else piece[len(piece.rstrip()) :]
+    if not piece.strip(b")" + _PADDING):
+        return fault._replace(message="there is a closing bracket too many", cure="take it out", replacement=kept)
+    return fault._replace(cure="move it to the quarantine", replacement=kept) if before else fault
+
+
+def _closed(body: bytes) -> Parsed | None:
+    """The record with one more bracket, if there is only one place where that makes a record of it."""
+    ends = sexp.token_ends(body)
+    if len(ends) * len(body) > _MOST_WORK:
+        record = try_parse(body + b")")
+        is_flat = record and not any(isinstance(node.value, list) for node in record.fields.values())
+        return record if is_flat else None
+    records = list(filter(None, map(try_parse, {body[:end] + b")" + body[end:] for end in ends})))
+    return records[0] if len(records) == 1 else None
+
+
+def _rebuilt(body: bytes) -> Parsed | None:
+    opening, wires = re.match(_OPENING, body), re.findall(_WIRE, body)
+    if not opening or opening[1].upper().decode() not in ITEM_KINDS or len(wires) != 1:
+        return None
+    wire = sexp.unquoted(wires[0])
+    if not isinstance(item := try_loads(wire), dict):
+        return None
+    try:
+        return parse(item_record(item, int(opening[2]), int(opening[3] or 0) or None, wire))
+    except Declined:
+        return None

@@ -1,0 +1,144 @@
+"""What Autolith makes of the items in memory: the pairing that it heals, and Chat Completions messages."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from convdoctor.hosts.autolith.items import Item
+from convdoctor.model.conversation import Damage
+from convdoctor.model.edits import AsText, Drop, Fix
+from convdoctor.model.messages import Message, Part, merged
+from convdoctor.model.records import Location
+from convdoctor.syntax.jsontext import try_loads
+
+INTERRUPTED = (
+    "Autolith interrupted this tool call before recording its result. The call may have changed external state. "
+    "Inspect the relevant state before deciding whether to retry it."
+)
+_RESTARTED = INTERRUPTED.replace(
+    "interrupted this tool call before recording its", "restarted before recording this tool call's"
+)
+"""The wording of earlier releases."""
+
+
+def _is_call(message: Message) -> bool:
+    return message.role == "assistant" and len(message.parts) == 1 and message.parts[0].kind == "call"
+
+
+class Paired:
+    """Each run of calls is followed by its outputs, wherever they were stored; a call without one gets an error.
+
+    Repeats, which stop the loader, stay in the list for the rules to find.
+    """
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self.late: list[Message] = []
+        """Real outputs that came after the error was made up. They are not sent."""
+        self.damage: list[Damage] = []
+        self._outputs: dict[Message, list[Message]] = {}
+        orphans = self._match(messages)
+        self.messages: list[Message] = []
+        for calling, run in groupby(messages, _is_call):
+            if calling:
+                calls = list(run)
+                self.messages += calls
+                self.messages += [output for call in calls for output in self._outputs_of(call)]
+            else:
+                self.messages += [m for m in run if m in orphans or m.role != "tool" or not m.of("result")]
+
+    def _match(self, messages: Sequence[Message]) -> set[Message]:
+        latest: dict[str, Message] = {}
+        passed_over: dict[str, list[Message]] = {}
+        early: dict[str, list[Message]] = {}
+        for calling, run in groupby(messages, _is_call):
+            if calling:
+                in_run: dict[str, list[Message]] = {}
+                for call in run:
+                    in_run.setdefault(call.parts[0].id, []).append(call)
+                for key, calls in in_run.items():
+                    latest[key], passed_over[key] = calls[0], calls[1:]
+                    if key in early:
+                        self._outputs[calls[0]] = early.pop(key)
+                continue
+            for message in run:
+                if message.role == "tool" and message.parts and message.parts[0].kind == "result":
+                    key = message.parts[0].id
+                    if key not in latest:
+                        early.setdefault(key, []).append(message)
+                        continue
+                    if latest[key] in self._outputs and passed_over[key]:
+                        latest[key] = passed_over[key].pop(0)
+                    self._outputs.setdefault(latest[key], []).append(message)
+        self.damage += [_repeated_orphan(repeat.parts[0]) for outputs in early.values() for repeat in outputs[1:]]
+        return {output for outputs in early.values() for output in outputs}
+
+    def _outputs_of(self, message: Message) -> list[Message]:
+        outputs = self._outputs.get(message)
+        if outputs is None:
+            call = message.parts[0]
+            if isinstance(item := message.slots[0].record, Item) and item.row:
+                problem = "a call that was carried over a compaction has no output"
+                fix = Fix("move the call to the quarantine", [Drop(call)])
+                self.damage.append(Damage("malformed", "fatal", item.locate(), problem, fix))
+            return [Message("tool", [Part("result", content=INTERRUPTED, id=call.id, failed=True)])]
+        if len(outputs) > 1 and outputs[0].parts[0].content in (INTERRUPTED, _RESTARTED):
+            self.late.append(outputs.pop(1))
+        return outputs
+
+
+def _repeated_orphan(result: Part) -> Damage:
+    text = f"[Output of tool call {result.id}, recorded a second time]\n{result.text}"
+    fix = Fix("keep its output as text", [AsText(result, text)])
+    return Damage("malformed", "fatal", result.locate() or Location(), "this output is stored a second time", fix)
+
+
+def with_sent_arguments(messages: Sequence[Message], objects_only: bool) -> list[Message]:
+    """Absent arguments are sent as `{}`. With `objects_only`, so are all that are not one JSON object."""
+
+    def sent(message: Message) -> Message:
+        call = message.parts[0]
+        spoilt = call.content is None or (objects_only and not isinstance(try_loads(call.content), dict))
+        return message.with_parts([call.sent_as(content="{}")]) if spoilt and "json_text" in call.fields else message
+
+    return [sent(message) if _is_call(message) else message for message in messages]
+
+
+def wire_name(namespace: str, name: str, readable: bool) -> str:
+    if not readable:
+        return "a" + base64.urlsafe_b64encode(f"{namespace}\0{name}".encode(errors="replace")).decode().rstrip("=")
+    namespace, name = (re.sub(r"[^A-Za-z0-9_-]", "_", piece) for piece in (namespace, name))
+    return f"t_{len(namespace)}_{namespace}__{name}"
+
+
+def fold_namespaces(messages: Sequence[Message], readable: bool) -> None:
+    names: dict[tuple[str, str], str] = {}
+    for message in filter(_is_call, messages):
+        call, namespace = message.parts[0], (message.extra or {}).get("namespace")
+        if isinstance(namespace, str) and namespace:
+            key = (namespace, call.name)
+            call.name = names.get(key) or names.setdefault(key, wire_name(*key, readable))
+
+
+def item_type(message: Message) -> object:
+    return message.extra.get("type") if message.extra else None
+
+
+def as_chat(messages: Sequence[Message]) -> Iterator[Message]:
+    thought = None
+    for calling, run in groupby(messages, lambda message: item_type(message) == "function_call" and _is_call(message)):
+        if calling:
+            turn = merged(list(run))
+            extra = {"reasoning_content": thought} if thought else None
+            yield Message("assistant", turn.parts, turn.slots, "null", extra, turn.time)
+            thought = None
+            continue
+        for message in run:
+            kind = item_type(message)
+            if kind == "reasoning_content":
+                thought = (message.extra or {}).get("content")
+            elif kind in ("message", "function_call_output", None) and message.role != "other":
+                thought = thought if message.role == "assistant" else None
+                yield Message(message.role, message.parts, message.slots, "list", None, message.time)

@@ -1,0 +1,45 @@
+"""Passing over ordinary forms at the speed of one regular expression. What it does not match is for `sexp.read`.
+
+The patterns apply to masked text, in which every quote opens or closes a string.
+"""
+
+from __future__ import annotations
+
+import re
+
+STRING = rb'"[^"]*+"'
+BASE_STRING_OPENING = rb"#A\(\(\d++\)\s++BASE-CHAR\s++\.\s++"
+KEYWORD = rb":[A-Z0-9-]++"
+_ATOM = rb"(?:#\\|:)?[\w+/-][\w.+/-]*+(?=[\s)])"
+
+# Masks are bytes that UTF-8 never holds, and as long as what they stand for, so offsets stay true.
+_BACKSLASH, _QUOTE = b"\xff\xfe", b"\xff\xfd"
+_UNMASK = bytes.maketrans(b"\xfe\xfd", b'\\"')
+_BASE_STRING = re.compile(rb'#A\(\((\d++)\)\s++BASE-CHAR\s++\.\s++"([^"]*+)"')
+
+
+def value_pattern(depth: int) -> bytes:
+    """Matches a plain atom, a string, or lists of them to this depth."""
+    choices = [_ATOM, STRING, BASE_STRING_OPENING + STRING + rb"\)"]
+    if depth:
+        choices.append(rb"\((?>(?:\s*+%b)*)\)" % value_pattern(depth - 1))
+    return b"(?:%b)" % b"|".join(choices)
+
+
+def masked(data: bytes) -> bytes:
+    """`data` must be UTF-8."""
+    return data.replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
+
+
+def string_bytes(body: bytes) -> bytes:
+    """The text between the quotes of a masked string."""
+    return body.translate(_UNMASK, b"\xff\\")
+
+
+def counts_hold(text: bytes, start: int, end: int) -> bool:
+    """Each `#A(…)` string in this stretch of masked text is ASCII, and as long as it says."""
+    for length, body in _BASE_STRING.findall(text, start, end):
+        plain = string_bytes(body)
+        if b"%d" % len(plain) != length or not plain.isascii():
+            return False
+    return True
