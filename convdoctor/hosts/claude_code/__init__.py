@@ -1,0 +1,148 @@
+"""Claude Code's transcripts: a tree of records, one a line, of which one branch is sent.
+
+Mirrors 1.0.128, 2.0.77 and 2.1.358, as seen by resuming them against a test provider.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from convdoctor.errors import UnrecognisedStore
+from convdoctor.hosts.claude_code.chain import Chain
+from convdoctor.hosts.claude_code.history import conversation_of
+from convdoctor.hosts.claude_code.log import Log
+from convdoctor.hosts.claude_code.versions import Version, written_by
+from convdoctor.hosts.host import Host, Sample, folder_from
+from convdoctor.limits import MIB
+from convdoctor.model.changes import Change, Patch
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json, dig
+from convdoctor.options import Options
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+LARGE_FILE = 8 * MIB
+"""From this size on, content is let go once it is decoded, and read again where it is needed."""
+
+_BOOKKEEPING = {
+    "summary": "leafUuid",
+    "last-prompt": "leafUuid",
+    "file-history-snapshot": "snapshot",
+    "queue-operation": "operation",
+}
+"""Records that a transcript may begin with, each with a key that it has."""
+
+
+class ClaudeCode(Host):
+    name = "claude-code"
+
+    def __init__(self, store: str, options: Options, head: bytes = b"") -> None:
+        super().__init__(store, options)
+        session, agent = (_first_string(head, key) for key in ("sessionId", "agentId"))
+        stem = Path(store).name.partition(".")[0]
+        # The host finds a conversation by its file's name; the records of a fork may still name the original.
+        named = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|agent-[\w-]+", stem)
+        is_subagent = agent and re.match(rb'[^\n]*?"isSidechain": ?true', head)
+        self._id = stem if named else f"agent-{agent}" if is_subagent else session or stem
+        self._session = session if self._id.startswith("agent-") else self._id
+        self._sheds: bool | None = None
+
+    @classmethod
+    def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        head = sample.head
+        # The first record may be longer than the sample, so its opening counts too.
+        known = re.search(rb'(^|\n|\0)\{"parentUuid": ?(null|"[\w-]+"), ?"isSidechain"', head) or (
+            any(map(_is_own_record, sample.objects))
+        )
+        insisted = options.host == cls.name and b'"parentUuid"' in head
+        return cls(sample.path, options, head) if known or insisted else None
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        return [_configuration() / "projects"]
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        return [self._id] if self._id.startswith(prefix) else []
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        if only is None or self._id in only:
+            yield self._conversation(view)
+
+    def _conversation(self, view: View) -> Conversation:
+        source = view.file(self.store)
+        if self._sheds is None:  # decided once, since the gate compares parts from before and after a repair
+            self._sheds = source.size >= LARGE_FILE
+        version = Version.named(self.options.host_version or written_by(source))
+        log = Log(source, self._sheds, reads_joined=version.heals)
+        chain = Chain(log, version)
+        if not log.entries and not log.bad_lines and not source.patched:
+            raise UnrecognisedStore(self.store, "holds no messages, only bookkeeping", "Give another transcript.")
+        conversation = conversation_of(self._id, chain, self.options, lambda: self.writer(self._id))
+        log.close()
+        return conversation
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        from convdoctor.hosts.claude_code.writing import patches_for
+
+        return patches_for(conversation.state, changes)
+
+    def writer(self, conversation: str) -> str | None:
+        """2.1 keeps `sessions/<pid>.json` while it runs. A copy of a transcript elsewhere has no writer."""
+        above = Path(os.path.realpath(self.store)).parents
+        for folder in (parent.parent / "sessions" for parent in above if parent.name == "projects"):
+            for sign in _signs_in(folder):
+                if sign.get("sessionId") == self._session and (process := _process_of(sign)):
+                    return process
+        return None
+
+    def advice(self, conversation: Conversation) -> str | None:
+        where = f" from {conversation.project}" if conversation.project else ""
+        return f"If Claude Code has this conversation open, quit it: it still holds the old history. Resume{where}."
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        return ["claude", "--resume", self._session] if self._session and self._session[0] != "-" else None
+
+
+def _configuration() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", ".claude")
+
+
+def _first_string(head: bytes, key: str) -> str | None:
+    found = re.search(rb'"%s": ?"([\w-]+)"' % key.encode(), head)
+    return found[1].decode() if found else None
+
+
+def _is_own_record(value: dict[str, Json]) -> bool:
+    """Other programs link records by `parentUuid` too, but keep `parts` in their messages."""
+    kind = str(value.get("type"))
+    if "parentUuid" in value and "uuid" in value:
+        return "isSidechain" in value or (kind in ("user", "assistant") and dig(value, ("message", "content")))
+    return _BOOKKEEPING.get(kind) in value or (kind.startswith("api-request") and "sessionId" in value)
+
+
+def _signs_in(folder: Path) -> Iterator[dict[str, Json]]:
+    for path in folder.glob("*.json"):
+        try:
+            sign = try_loads(path.read_bytes()) if path.is_file() else None
+        except OSError:
+            continue
+        if isinstance(sign, dict):
+            yield sign
+
+
+def _process_of(sign: dict[str, Json]) -> str | None:
+    """A crash leaves the sign behind, and its pid may since have gone to another process."""
+    from convdoctor.stores.locks import process_named
+
+    pid, started = sign.get("pid"), str(sign.get("procStart"))
+    if type(pid) is not int or pid <= 0:
+        return None
+    try:
+        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+    except (OSError, IndexError):
+        return process_named(pid)
+    return None if started.isdigit() and started != ticks else process_named(pid)

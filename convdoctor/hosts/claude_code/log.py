@@ -1,0 +1,219 @@
+"""A transcript's records, read from its end and only as far back as they are asked for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from sys import intern
+from typing import NamedTuple
+
+import orjson
+
+from convdoctor.dialects import ANTHROPIC
+from convdoctor.dialects.anthropic import decode_block
+from convdoctor.dialects.dialect import WHOLE, string
+from convdoctor.hosts.json_log import too_deep
+from convdoctor.model.messages import Part, Slot
+from convdoctor.model.records import Json, Steps
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import ON_DISK, LineRecord
+from convdoctor.syntax.jsonlines import Salvage, appended_record, salvage
+from convdoctor.syntax.jsontext import TooDeep, loads
+
+MESSAGE: Steps = ("message",)
+CONTENT: Steps = ("content",)
+_FIRST_BLOCK: Steps = ("content", 0)
+_OPENING = b'{"parentUuid":'
+_SEARCHES = 3
+"""So many absent records are looked for as raw bytes. After that, reading everything once is cheaper."""
+
+
+class Entry(LineRecord):
+    """A record that is linked into the tree.
+
+    `kind` is its type, or `error` for a failure that the host stored as a reply.
+    `reply` is the message id that the blocks of one reply share.
+    `slot` and `parts` point back at the entry, so `Log.close` clears them.
+    """
+
+    __slots__ = ("kind", "model", "parent", "parts", "reply", "slot", "time", "uuid")
+
+    uuid: str
+    parent: str | None
+    kind: str
+    time: str
+    reply: Json
+    model: str | None
+    slot: Slot | None
+    parts: list[Part] | None
+    """None unless it has a message whose content is text or a list."""
+
+    @property
+    def value(self) -> Json:
+        return loads(self.raw.decode("utf-8", "replace")) if self._value is ON_DISK else self._value
+
+    @property
+    def results(self) -> list[Part]:
+        return [part for part in self.parts or () if part.kind == "result"]
+
+
+class BadLine(NamedTuple):
+    record: LineRecord
+    found: Salvage
+    unread: Sequence[dict[str, Json]]
+    """The whole records on it that the host does not see."""
+
+
+class Log:
+    def __init__(self, source: Source, sheds: bool, reads_joined: bool) -> None:
+        self.source, self.sheds, self.reads_joined = source, sheds, reads_joined
+        self.entries: dict[str, Entry] = {}
+        """By uuid, the newest first. Of two records with one uuid the host keeps the later."""
+        self.superseded: list[Entry] = []
+        self.sidechain: set[str] = set()
+        self.pointers: list[LineRecord] = []
+        """The records that name a leaf, the newest first."""
+        self.bad_lines: list[BadLine] = []
+        self.with_surrogates: set[Part] = set()
+        self.position = source.size
+        """Everything from here on has been read."""
+        self._lines = source.lines_backward()
+        self._searches = 0
+
+    def read_back(self, wanted: str | None = None) -> bool:
+        """Read up to the record with this uuid, or else to the main chain's next root. False if there is none."""
+        parse, take, sidechain = orjson.loads, self._take, self.sidechain
+        for offset, line in self._lines:
+            try:
+                entry = take(offset, len(line), parse(line), self.sheds)
+            except orjson.JSONDecodeError:
+                entry = self._take_refused(offset, line)
+            if entry and (entry.uuid == wanted if wanted else entry.parent is None and entry.uuid not in sidechain):
+                self.position = offset
+                return True
+        self.position = 0
+        return False
+
+    def read_all(self) -> None:
+        while self.read_back():
+            pass
+
+    def find(self, uuid: Json) -> Entry | None:
+        if not uuid or not isinstance(uuid, str):
+            return None
+        if uuid not in self.entries and self.position and self._may_lie_ahead(uuid):
+            self.read_back(uuid)
+        return self.entries.get(uuid)
+
+    def _may_lie_ahead(self, uuid: str) -> bool:
+        """Spares decoding a whole large file in search of a record that is not in it."""
+        if self._searches >= _SEARCHES or not (uuid.isascii() and uuid.replace("-", "").isalnum()):
+            return True
+        wanted, step = uuid.encode(), 1 << 18
+        for end in range(self.position, 0, -step):
+            start = max(end - step - len(wanted), 0)
+            if wanted in self.source.read(start, end - start):
+                return True
+        self._searches += 1
+        return False
+
+    def close(self) -> None:
+        """Break the reference cycles, so that a conversation is freed as soon as it is let go."""
+        for entries in (self.entries.values(), self.superseded):
+            for entry in entries:
+                entry.slot = entry.parts = None
+        self._lines = iter(())
+
+    def _take(self, offset: int, length: int, value: Json, shed: bool) -> Entry | None:
+        if type(value) is not dict:
+            return None
+        uuid, kind = value.get("uuid"), value.get("type")
+        if type(uuid) is not str or type(kind) is not str or ("parentUuid" not in value and "message" not in value):
+            if "leafUuid" in value:
+                self.pointers.append(LineRecord(self.source, offset, length, value))
+            return None
+        entry = Entry(self.source, offset, length, ON_DISK if self.sheds else value)
+        parent, time = value.get("parentUuid"), value.get("timestamp")
+        entry.uuid, entry.kind = uuid, intern(kind)
+        entry.parent = parent or None if type(parent) is str else string(parent) or None
+        entry.time = time if type(time) is str else ""
+        entry.slot = entry.parts = entry.reply = entry.model = None
+        if kind == "assistant" or kind == "user":
+            _decode(entry, value, shed)
+        if self.entries.setdefault(uuid, entry) is not entry:
+            self.superseded.append(entry)
+            return None
+        if value.get("isSidechain") is True:
+            self.sidechain.add(uuid)
+        return entry
+
+    def _take_refused(self, offset: int, line: bytes) -> Entry | None:
+        """A line that orjson refused. The host reads lone surrogates, and bytes that are not UTF-8 as U+FFFD."""
+        try:
+            return self._take_with_care(offset, len(line), loads(line.decode("utf-8", "replace")))
+        except TooDeep as error:
+            raise too_deep(self.source, offset, error) from None
+        except ValueError as error:
+            if not line.strip():
+                return None
+            found = _salvage(line, error)
+        values = list(map(loads, found.records))
+        first_is_read = self.reads_joined and found.kind == "joined" and line.startswith(found.records[0])
+        self.bad_lines.append(BadLine(LineRecord(self.source, offset, len(line), None), found, values[first_is_read:]))
+        return self._take_with_care(offset, len(found.records[0]), values[0]) if first_is_read else None
+
+    def _take_with_care(self, offset: int, length: int, value: Json) -> Entry | None:
+        """Decides block by block, so that mending one block does not change how its neighbours are held."""
+        entry = self._take(offset, length, value, shed=False)
+        for part in (entry and entry.parts) or ():
+            if _holds_surrogate(part.raw):
+                self.with_surrogates.add(part)
+            elif self.sheds:
+                part.shed()
+        return entry
+
+
+def _decode(entry: Entry, value: dict[str, Json], shed: bool) -> None:
+    slot = entry.slot = Slot(entry, MESSAGE, ANTHROPIC)
+    message = value.get("message")
+    if type(message) is not dict:
+        return
+    if entry.kind == "assistant":
+        model = message.get("model")
+        entry.reply, entry.model = message.get("id"), intern(model) if type(model) is str else None
+        if value.get("isApiErrorMessage"):
+            entry.kind = "error"
+    content = message.get("content")
+    if type(content) is str:
+        parts = [Part("text", slot, CONTENT, WHOLE, content)]
+    elif type(content) is not list:
+        return
+    elif len(content) == 1:
+        parts = [decode_block(content[0], slot, _FIRST_BLOCK)]
+    else:
+        parts = [decode_block(block, slot, ("content", index)) for index, block in enumerate(content)]
+    entry.parts = parts
+    if shed:
+        for part in parts:
+            part.shed()
+
+
+def _salvage(line: bytes, error: ValueError) -> Salvage:
+    """After a crash the host appends its next record to the torn one."""
+    found = salvage(line, error)
+    last = appended_record(line, _OPENING) if found.kind != "encoding" else None
+    if last and last not in found.records:
+        return Salvage("joined", "holds a whole record joined to a broken one", [*found.records, last])
+    return found
+
+
+def _holds_surrogate(value: Json) -> bool:
+    pending = [value]
+    for item in pending:
+        if isinstance(item, dict):
+            pending += [*item, *item.values()]
+        elif isinstance(item, list):
+            pending += item
+        elif isinstance(item, str) and not item.isascii() and re.search("[\ud800-\udfff]", item):
+            return True
+    return False

@@ -1,0 +1,174 @@
+"""From changes to patches, with every link kept whole: parents, leaf pointers and a compaction's preserved list."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from convdoctor.errors import Declined
+from convdoctor.hosts.claude_code.chain import Chain
+from convdoctor.hosts.claude_code.log import Entry
+from convdoctor.model.changes import Add, BytePatch, Change, ChangeTree, Cut, Put, RecordChanges, by_record
+from convdoctor.model.records import Json, Record, Steps, dig
+from convdoctor.model.times import moment
+from convdoctor.stores.spans import LineRecord
+from convdoctor.syntax.jsonspans import JsonText
+
+_ENVELOPE = ("isSidechain", "userType", "entrypoint", "cwd", "sessionId", "version", "gitBranch", "agentId")
+_LISTED: Steps = ("compactMetadata", "preservedMessages")
+_SEGMENT: Steps = ("compactMetadata", "preservedSegment")
+
+
+def patches_for(chain: Chain, changes: Sequence[Change]) -> list[BytePatch]:
+    asked = by_record(changes)
+    batch = dict(asked)
+    notes: dict[Record, str] = {}
+    if any(entry.tree.cut or entry.before or entry.after for entry in asked.values()):
+        for change, note in _Relinking(chain, batch).changes():
+            planned = batch.setdefault(change.record, RecordChanges(ChangeTree(), [], []))
+            planned.tree.take(change)
+            notes[change.record] = note
+    return [_patch(record, planned, notes.get(record)) for record, planned in batch.items()]
+
+
+def _patch(record: Record, planned: RecordChanges, note: str | None) -> BytePatch:
+    assert isinstance(record, LineRecord)
+    shares_line = not record.raw.endswith(b"\n") and record.offset + record.length < record.source.size
+    if shares_line and (planned.tree.cut or planned.before or planned.after):
+        raise Declined("the record shares its line with another; `repair --strict` parts them first")
+    try:
+        patch = record.replaced(JsonText(record.raw).rewritten(planned.tree)) if shares_line else record.patch(planned)
+    except UnicodeDecodeError:
+        raise Declined("a key of the record is not valid UTF-8") from None
+    return patch._replace(note=f"line {record.locate().line}: {note}") if note else patch
+
+
+class _Relinking:
+    """Turns the new messages of a batch into records, and finds every link that the batch would break."""
+
+    def __init__(self, chain: Chain, batch: dict[Record, RecordChanges]) -> None:
+        self.chain, self.log, self.batch = chain, chain.log, batch
+        self._position = {entry: index for index, entry in enumerate(chain.linked)}
+        self._taken: set[str] = set()
+        self._heirs: dict[str, str | None] = {}
+        self.stand_ins: dict[str, list[str]] = {}
+        """For each record that goes or gets neighbours, the uuids that take its place, in order."""
+        moving = [r for r, c in batch.items() if isinstance(r, Entry) and (c.tree.cut or c.before or c.after)]
+        new = {entry: self._plan(entry) for entry in moving}
+        for entry in moving:
+            self._fill(entry, new[entry])
+
+    def _plan(self, entry: Entry) -> list[str]:
+        planned = self.batch[entry]
+        if planned.tree.cut and entry.kind == "error":
+            raise Declined("the host's record of an error may be its own cure for it, so it is never removed")
+        if (planned.before or planned.after) and entry not in self._position:
+            raise Declined("the record lies beside the chain, where the host would not find a new neighbour")
+        before, after = ([self._new_uuid(entry) for _ in side] for side in (planned.before, planned.after))
+        self.stand_ins[entry.uuid] = [*before, *([] if planned.tree.cut else [entry.uuid]), *after]
+        return [*before, *after]
+
+    def _new_uuid(self, beside: Entry) -> str:
+        """Derived, so that a dry run shows the very records that the repair writes."""
+        seed = beside.uuid.encode("utf-8", "replace")
+        while True:
+            text = hashlib.sha256(seed := seed + b"+").hexdigest()
+            uuid = f"{text[:8]}-{text[8:12]}-4{text[13:16]}-8{text[17:20]}-{text[20:32]}"
+            if uuid not in self.log.entries and uuid not in self._taken:
+                self._taken.add(uuid)
+                return uuid
+
+    def _heir(self, uuid: str | None) -> str | None:
+        """What a link to this record should now lead to."""
+        passed: set[str] = set()
+        while uuid in self.stand_ins and uuid not in self._heirs and uuid not in passed:
+            if run := self.stand_ins[uuid]:
+                self._heirs[uuid] = run[-1]
+            else:
+                passed.add(uuid)
+                uuid = self.log.entries[uuid].parent
+        heir = None if uuid is None or uuid in passed else self._heirs.get(uuid, uuid)
+        self._heirs |= dict.fromkeys(passed, heir)
+        return heir
+
+    def _fill(self, entry: Entry, new: list[str]) -> None:
+        planned, run = self.batch[entry], self.stand_ins[entry.uuid]
+        parents = dict(zip(run, [self._heir(entry.parent), *run], strict=False))
+        records: list[Json] = []
+        for uuid, message in zip(new, [*planned.before, *planned.after], strict=True):
+            # Older versions resume at the first record with the newest time, so a new leaf has to be newer.
+            later = len(records) + 1 if entry is self.chain.leaf and uuid == run[-1] else 0
+            records.append(_new_record(entry, uuid, parents[uuid], message, later))
+        split = len(planned.before)
+        self.batch[entry] = RecordChanges(planned.tree, records[:split], records[split:])
+
+    def changes(self) -> Iterator[tuple[Put | Cut | Add, str]]:
+        self._check_leaf()
+        for entry in self.log.entries.values():
+            if entry.parent in self.stand_ins or entry.uuid in self.stand_ins:
+                yield from self._parent(entry)
+        for entry in self.log.superseded:
+            if entry.uuid not in self.stand_ins.get(entry.uuid, [entry.uuid]):
+                yield Cut(entry, ()), "an earlier copy of the removed record goes too"
+        for pointer in self.log.pointers:
+            old = pointer.value["leafUuid"]
+            if isinstance(old, str) and (heir := self._heir(old)) != old:
+                change = Put(pointer, ("leafUuid",), heir) if heir else Cut(pointer, ())
+                yield change, "the leaf pointer follows the change"
+        if boundary := self.chain.boundary:
+            yield from ((change, "the compaction's links follow the change") for change in self._compaction(boundary))
+
+    def _parent(self, entry: Entry) -> Iterator[tuple[Put, str]]:
+        run = self.stand_ins.get(entry.uuid, [entry.uuid])
+        if entry.uuid not in run:
+            return
+        parent = run[run.index(entry.uuid) - 1] if run[0] != entry.uuid else self._heir(entry.parent)
+        # A result beside the chain is found through its own call, so it stays with it.
+        stays = entry not in self._position and entry.parent in self.stand_ins.get(entry.parent or "", ())
+        planned = self.batch.get(entry)
+        if parent != entry.parent and not stays and not (planned and "parentUuid" in planned.tree.below):
+            yield Put(entry, ("parentUuid",), parent), "relinked to its new parent"
+
+    def _check_leaf(self) -> None:
+        """Without its last record, a branch could end where an abandoned one carries on, and the host resume that."""
+        leaf = self.chain.leaf
+        if leaf and self.stand_ins.get(leaf.uuid) == []:
+            heir, sent = self._heir(leaf.uuid), set(self.chain.sent)
+            if any(entry not in sent and self._heir(entry.parent) == heir for entry in self.chain.off_chain):
+                raise Declined("without this record the host would resume an abandoned branch")
+
+    def _compaction(self, boundary: Entry) -> Iterator[Put | Cut | Add]:
+        value = boundary.value
+        for path in (("logicalParentUuid",), (*_LISTED, "anchorUuid"), (*_SEGMENT, "anchorUuid")):
+            if isinstance(old := dig(value, path), str) and self._heir(old) != old:
+                yield Put(boundary, path, self._heir(old))
+        preserved = [entry.uuid for entry in self.chain.preserved]
+        now = self._replaced(preserved)
+        if now == preserved:
+            return
+        if not now:
+            yield from (Cut(boundary, path) for path in (_LISTED, _SEGMENT) if dig(value, path) is not None)
+            return
+        for path in ((*_LISTED, "uuids"), (*_LISTED, "allUuids")):
+            if isinstance(listed := dig(value, path), list):
+                yield Put(boundary, path, self._replaced(listed))
+        for key, end in (("headUuid", now[0]), ("tailUuid", now[-1])):
+            if str(dig(value, (*_SEGMENT, key))) in self.stand_ins:
+                yield Put(boundary, (*_SEGMENT, key), end)
+
+    def _replaced(self, uuids: Sequence[Json]) -> list[Json]:
+        return [new for uuid in uuids for new in self.stand_ins.get(str(uuid), [uuid])]
+
+
+def _new_record(beside: Entry, uuid: str, parent: str | None, message: Json, milliseconds_later: int) -> Json:
+    value, time = beside.value, beside.time
+    if milliseconds_later and (then := moment(time)):
+        later = then + timedelta(milliseconds=milliseconds_later)
+        time = later.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    role = message["role"]
+    if role == "assistant":
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        message = {"id": uuid, "type": "message", "model": "<synthetic>", **message, "usage": usage}
+    envelope = {key: value[key] for key in _ENVELOPE if key in value}
+    return {"parentUuid": parent, **envelope, "type": role, "message": message, "uuid": uuid, "timestamp": time}
