@@ -26,6 +26,11 @@ _FAMILIES = {
     "llama": r"llama",
     "llama3.1": r"llama-?3[._-]1\b",
     "nova": r"nova-",
+    "mistral-medium3.5": r"mistral-medium-3[._-]5",
+    "vision": r"vision|-vl\b",
+    "glm": r"glm-",
+    "grok": r"grok-",
+    "minimax": r"minimax",
 }
 
 # A model's name gives the provider away only in the dialect that the provider speaks:
@@ -50,6 +55,11 @@ def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
     provider = provider or _infer_provider(name, tags, dialect)
     if provider:
         tags.add(provider)
+    elif not tags:
+        tags.add("unknown-target")
+    # Ollama names its models `model:tag` and has templates of its own; other servers run the model's.
+    if provider == "self-hosted" and ":" not in name:
+        tags.add("own-template")
     if provider == "bedrock" and "claude" in tags:
         tags.add("anthropic")
     if (claude_version(name) or (0, 0)) >= (5, 1):

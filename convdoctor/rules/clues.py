@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from convdoctor.rules import RULES
 from convdoctor.rules.rule import Clue, Rule
 
 
@@ -20,6 +19,8 @@ def squashed(text: str) -> str:
 
 @cache
 def _patterns() -> list[tuple[Rule, re.Pattern[str]]]:
+    from convdoctor.rules import RULES
+
     return [(rule, re.compile("|".join(rule.errors).replace(" ", ""))) for rule in RULES if rule.errors]
 
 

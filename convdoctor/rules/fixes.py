@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
 from convdoctor.model.messages import MEDIA, Message, Part
@@ -50,3 +52,32 @@ def unused_id(conversation: Conversation, call: Part, taken: set[str]) -> str:
         seed += b"+"
     taken.add(new)
     return new
+
+
+def exchanges_as_text(conversation: Conversation, calls: Iterable[Part]) -> list[Edit]:
+    """The calls and their stored results, as text."""
+    edits: list[Edit] = []
+    for call in calls:
+        result = conversation.pairing.result_of.get(call)
+        edits += [call_as_text(call), *(result_as_text(conversation, result) if result and result.slot else ())]
+    return edits
+
+
+def every_part(conversation: Conversation) -> Iterator[Part]:
+    """In order, those inside results too."""
+    for message in conversation.messages:
+        for part in message.parts:
+            yield part
+            yield from part.children
+
+
+def stored_as_sent(conversation: Conversation, subject: Part | Message) -> bool:
+    """It is stored in the dialect that is sent, so what is peculiar to its layout reaches the provider."""
+    slots = subject.slots if isinstance(subject, Message) else [subject.slot]
+    return bool(slots) and all(slot is not None and slot.shape.name == conversation.dialect for slot in slots)
+
+
+def message_at(conversation: Conversation, position: int | None) -> Message | None:
+    """The message at the index that a provider's error gives, if there is one."""
+    messages = conversation.messages
+    return messages[position] if position is not None and 0 <= position < len(messages) else None

@@ -1,5 +1,13 @@
 """The fields of a tool call."""
 
-from convdoctor.rules.calls import arguments
+from convdoctor.rules.calls import arguments, ids, names, references
 
-RULES = (arguments.INVALID, arguments.NOT_OBJECT)
+RULES = (
+    arguments.INVALID,
+    arguments.NOT_OBJECT,
+    ids.CALL_ID,
+    ids.SERVER_ID,
+    names.INVALID,
+    names.UNKNOWN,
+    references.RULE,
+)

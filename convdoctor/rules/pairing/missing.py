@@ -26,12 +26,12 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             Fix("turn the call into text", list(map(call_as_text, unanswered))),
             Fix("move the call to the quarantine", list(map(Drop, unanswered))),
         ]
-        at_most, why = _at_the_end(conversation) if exchange.open else (None, "")
+        at_most, why = at_the_end(conversation) if exchange.open else (None, "")
         for call in unanswered:
             yield Hit(call, f"{call_named(call)} has no result{why}", fixes if at_most != "note" else (), None, at_most)
 
 
-def _at_the_end(conversation: Conversation) -> tuple[Severity | None, str]:
+def at_the_end(conversation: Conversation) -> tuple[Severity | None, str]:
     """An open call at the very end is poison only once the host would send it unanswered."""
     if conversation.open_call == "pending":
         return "note", " yet: it awaits approval"

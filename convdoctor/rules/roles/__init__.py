@@ -1,5 +1,5 @@
 """Which roles a history has, and in what order."""
 
-from convdoctor.rules.roles import no_user
+from convdoctor.rules.roles import no_user, order, system
 
-RULES = (no_user.RULE,)
+RULES = (no_user.RULE, system.RULE, order.ASSISTANT_FIRST, order.NOT_ALTERNATING, order.TRAILING_ASSISTANT)

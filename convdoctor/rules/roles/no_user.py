@@ -12,10 +12,10 @@ _NO_QUERY = Verdicts(rejects=("qwen3.5",), accepts=("openai", "anthropic"), othe
 
 
 def opening_turn(conversation: Conversation) -> list[Fix]:
-    """Put a user turn behind the system prompt."""
+    """Put a user turn behind the system prompt. A window would only cut it off again."""
     messages = conversation.messages
     start = preamble_length(messages)
-    if not messages:
+    if not messages or len(messages) < len(conversation.whole):
         return []
     edit = Insert(messages[min(start, len(messages) - 1)], "user", [OPENING], before=start < len(messages))
     return [Fix("add a user turn which says that the earlier part is missing", [edit])]

@@ -1,0 +1,94 @@
+"""The shape of a call's id."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Edit, Fix, Set
+from convdoctor.model.messages import Part
+from convdoctor.rules.calls.limits import CALL_IDS, WORD, Spelling, first_problem, stated_in
+from convdoctor.rules.clues import squashed
+from convdoctor.rules.fixes import exchanges_as_text, quoted, unused_id
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    limits = [limit for limit in CALL_IDS if conversation.target.is_any(limit.selector)]
+    return _breaking(conversation, limits)
+
+
+def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    return _breaking(conversation, [stated_in(squashed(clue.text)) or Spelling("", "the commonest limits", WORD, 40)])
+
+
+def _breaking(conversation: Conversation, limits: Sequence[Spelling]) -> Iterator[Hit]:
+    taken: set[str] = set()
+    for call in conversation.parts("call") if limits else ():
+        if not (broken := first_problem(limits, call.id)) or not call.slot:
+            continue
+        problem, severity = broken
+        if not call.id and (conversation.dialect == "gemini" or (severity != "error" and "content" in call.fields)):
+            continue  # Gemini and Ollama's own API give calls no id
+        taken = taken or {part.id for part in (*conversation.parts("call"), *conversation.parts("result"))}
+        fixes = [
+            Fix("give the call and its result a new id", partial(_renaming, conversation, call, taken)),
+            Fix("turn the call and its result into text", partial(exchanges_as_text, conversation, [call])),
+        ]
+        which = f"id {quoted(call.id)}" if call.id else "id"
+        yield Hit(
+            call, f"the {which} of the call to {quoted(call.name)} {problem}", fixes, Verdicts(otherwise=severity)
+        )
+
+
+def _renaming(conversation: Conversation, call: Part, taken: set[str]) -> list[Edit]:
+    new, result = unused_id(conversation, call, taken), conversation.pairing.result_of.get(call)
+    return [Set(part, "id", new) for part in (call, result) if part and part.slot]
+
+
+def find_server_ids(conversation: Conversation) -> Iterator[Hit]:
+    from convdoctor.rules.turns.server_tools import server_pairs, server_parts_as_text
+
+    calls = conversation.parts("server_call") if conversation.dialect == "anthropic" else ()
+    foreign = [call for call in calls if not re.fullmatch(r"srvtoolu_\w+", call.id, re.ASCII)]
+    result_of = server_pairs(conversation).result_of if foreign else {}
+    for call in foreign:
+        message = f"the server tool id {quoted(call.id)} is not one of Anthropic's"
+        yield Hit(call, message, server_parts_as_text(call, result_of.get(call)))
+
+
+_ID = r"(tool_use\.id|tool_use_id|tool_?useid|tool_call_?id|call_id|tool_calls\[?\.?\d+\]?\.id)"
+
+CALL_ID = Rule(
+    "invalid-tool-call-id",
+    "A tool call's id is empty, too long, or has characters that the provider refuses.",
+    "Another model or a gateway made the id, and the conversation has changed provider since. Anthropic takes "
+    "letters, digits, _ and -; OpenAI Chat 40 characters; the Responses API and Bedrock 64; Mistral exactly nine "
+    "letters and digits. Bedrock and Kimi take ids such as `name:0`.",
+    "The call and its result get the same new id of nine letters and digits, which every provider accepts.",
+    find,
+    Verdicts(rejects=tuple(limit.selector for limit in CALL_IDS), otherwise=None),
+    errors=(
+        rf"(?<!server_){_ID}:? (string (should|too|does not)|empty string|failed to satisfy|field required)",
+        r"tool call id was\S{0,200} but must be",
+        r"tool call id (must be|has to be defined)",
+        rf"missing required parameter: \S{{0,40}}{_ID}",
+        r"missing field tool_call_id",
+        r"is too long\W{0,3} messages\.\d+\.tool_call(_id|s\.\d+\.id)",
+        r"invalid tool_?(call|use)_?id",
+    ),
+    suspect=suspect,
+)
+
+SERVER_ID = Rule(
+    "invalid-server-tool-id",
+    "A server tool's call has an id that Anthropic did not issue.",
+    "A compatible provider ran its own search or image tool and stored it as `server_tool_use`. Anthropic is "
+    "reported to reject every id that does not begin with `srvtoolu_`.",
+    "The call and its result become text.",
+    find_server_ids,
+    Verdicts(rejects=("anthropic",), otherwise=None),
+    errors=(r"server_tool_use\.(id|name): (string|input) should", r"should match pattern \^srvtoolu_"),
+)

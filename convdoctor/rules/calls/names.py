@@ -1,0 +1,102 @@
+"""The name of the tool that a past call asks for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix, Set, SetKey
+from convdoctor.rules.calls.limits import TOOL_NAMES, WORD, Spelling, first_problem, stated_in
+from convdoctor.rules.clues import squashed
+from convdoctor.rules.fixes import exchanges_as_text, quoted
+from convdoctor.rules.rule import NOTE, Clue, Hit, Rule, Verdicts
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    limits = [limit for limit in TOOL_NAMES if conversation.target.is_any(limit.selector)]
+    return _breaking(conversation, limits)
+
+
+def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    limit = stated_in(squashed(clue.text)) or Spelling("", "the commonest limits", WORD, 64)
+    hits = list(_breaking(conversation, [limit]))
+    yield from hits
+    # Chat holds the name on any message to the same rule.
+    for message in conversation.messages if conversation.dialect == "chat" and not hits else ():
+        name = (message.extra or {}).get("name")
+        if isinstance(name, str) and (problem := limit.problem(name)):
+            fix = Fix(f"change it to {quoted(_respelled(name))}", [SetKey(message, "name", _respelled(name))])
+            yield Hit(message, f"the name {quoted(name)} on this message {problem}", [fix])
+
+
+def _respelled(name: str) -> str:
+    """A name that every provider takes."""
+    return re.sub(f"[^{WORD}]", "_", name)[:64] or "unnamed_tool"
+
+
+def _breaking(conversation: Conversation, limits: Sequence[Spelling]) -> Iterator[Hit]:
+    problem_of = cache(partial(first_problem, limits))
+    for call in conversation.parts("call") if limits else ():
+        if not (broken := problem_of(call.name)) or not call.slot:
+            continue
+        result = conversation.pairing.result_of.get(call)
+        named = [call, result] if result and result.slot and result.name and "name" in result.fields else [call]
+        new = _respelled(call.name or named[-1].name)
+        fixes = [
+            Fix(f"change it to {quoted(new)}", [Set(part, "name", new) for part in named]),
+            Fix("turn the call and its result into text", partial(exchanges_as_text, conversation, [call])),
+        ]
+        which = f"tool name {quoted(call.name)}" if call.name else f"tool name of call {quoted(call.id)}"
+        yield Hit(call, f"the {which} {broken[0]}", fixes, Verdicts(otherwise=broken[1]))
+
+
+def find_unknown(conversation: Conversation) -> Iterator[Hit]:
+    """One note for each name, at its first call."""
+    offered = {tool.name for tool in conversation.tools or ()}
+    seen = set(offered)
+    for call in conversation.parts("call") if offered else ():
+        # Responses items such as local_shell_call have no name but their type.
+        if call.name in seen or not call.name or call.name.removesuffix("_call") in offered:
+            continue
+        from difflib import get_close_matches
+
+        seen.add(call.name)
+        nearest = [name for name in sorted(offered) if name.lower() == call.name.lower()]
+        nearest = nearest or get_close_matches(call.name[:200], offered, 1, 0.3)
+        advice = f"; the nearest is {quoted(nearest[0])}" if nearest else ""
+        yield Hit(call, f"the tool {quoted(call.name)} is not on offer{advice}")
+
+
+_NAME = r"((?<!server_)tool_?use\.name|function(_?call)?\.name|(input|messages)\.?\[?\d+\]?\.name)"
+
+INVALID = Rule(
+    "invalid-tool-name",
+    "A past call's tool name is empty, too long, or has characters that the provider refuses.",
+    "The model made up a name, or leaked markup into it, and the host stored the call. OpenAI, Bedrock and Mistral "
+    "take letters, digits, _ and -, the last two at most 64 of them. Anthropic takes 200 characters. Its rule on "
+    "characters, and Gemini's, are confirmed only for declarations, so breaking them is a warning.",
+    "Bad characters become _, and the name is cut to 64. The arguments and the result stay.",
+    find,
+    Verdicts(rejects=tuple(limit.selector for limit in TOOL_NAMES), otherwise=None),
+    errors=(
+        rf"{_NAME}:? (string (should|too|does not)|empty string|failed to satisfy|(name )?cannot be empty)",
+        r"function name was\S{0,300} but must be",
+        r"does not match \^\[a-za-z0-9_-\]\S{0,12} - messages\.\d+\S{0,40}name",
+        r"invalid (tool|function) name",
+    ),
+    suspect=suspect,
+)
+
+UNKNOWN = Rule(
+    "unknown-tool-name",
+    "A past call names a tool that is not on offer.",
+    "The model made the name up, or the tool was renamed or removed. Anthropic, OpenAI and Gemini accept a "
+    "well-formed name in recorded traffic, but the model may copy it. It needs the list of tools: the request's own, "
+    "or --tools.",
+    "Nothing is changed. The note gives the nearest real name.",
+    find_unknown,
+    NOTE,
+    removable=False,
+)

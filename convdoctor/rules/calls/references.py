@@ -1,0 +1,69 @@
+"""Anthropic's tool search leaves references to tools in the history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Drop, Edit, Fix
+from convdoctor.model.messages import Part
+from convdoctor.model.records import Json, dig
+from convdoctor.rules.clues import squashed
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    if conversation.tools is not None:
+        offered = {tool.name for tool in conversation.tools}
+        yield from _references(conversation, lambda name: name not in offered)
+
+
+def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    error = squashed(clue.text)
+    return _references(conversation, lambda name: f"reference{squashed(name)}not" in error)
+
+
+def _name(reference: Json) -> str:
+    return str(dig(reference, ("tool_name",)))
+
+
+def _references(conversation: Conversation, is_gone: Callable[[str], bool]) -> Iterator[Hit]:
+    from convdoctor.rules.turns.server_tools import server_pairs, server_parts_as_text
+
+    if conversation.dialect != "anthropic":
+        return
+    for result in conversation.parts("result") if conversation.parts("opaque") else ():
+        references = [child for child in result.children if child.name == "tool_reference"]
+        if gone := [part for part in references if is_gone(_name(part.content))]:
+            fix = _without(gone, others_remain=len(gone) < len(references))
+            yield from (Hit(part, _message(_name(part.content)), [fix]) for part in gone)
+    for call, result in server_pairs(conversation).result_of.items():
+        listed = dig(result.content, ("tool_references",)) if result.name == "tool_search_tool_result" else None
+        if isinstance(listed, list) and (name := next(filter(is_gone, map(_name, listed)), None)):
+            yield Hit(result, _message(name), server_parts_as_text(call, result))
+
+
+def _message(name: str) -> str:
+    return f"this result refers to the tool {quoted(name)}, which is not on offer"
+
+
+def _without(gone: list[Part], others_remain: bool) -> Fix:
+    """A result holds either references or text, so beside references that stay a note has no place."""
+    if others_remain:
+        return Fix("move the reference to the quarantine", list(map(Drop, gone)))
+    notes: list[Edit] = [AsText(part, f"[The tool {_name(part.content)} is no longer available.]") for part in gone]
+    return Fix("turn the reference into text", notes)
+
+
+RULE = Rule(
+    "unknown-tool-reference",
+    "A tool search result refers to a tool that is no longer on offer.",
+    "The tool's server was removed, renamed or is down. Anthropic is reported to reject the reference. It can be "
+    "seen only with the list of tools, or with the provider's error. Offering the tool again cures it too.",
+    "The reference becomes a note which says that the tool is no longer available.",
+    find,
+    Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), otherwise=None),
+    errors=(r"tool reference\S{0,200} not found",),
+    suspect=suspect,
+)

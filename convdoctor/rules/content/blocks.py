@@ -1,0 +1,167 @@
+"""Kinds of block that the provider or the model does not take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, AsText, Drop, Fix, Insert, SetKey
+from convdoctor.model.messages import MEDIA, Kind, Part
+from convdoctor.model.records import dig
+from convdoctor.rules.clues import squashed
+from convdoctor.rules.fixes import every_part, message_at, quoted, stored_as_sent
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+_OF_OTHER_DIALECTS = frozenset({
+    "reasoning", "reasoning_content", "summary_text", "refusal", "input_text", "output_text",
+    "image_url", "input_image", "input_file", "input_audio", "file",
+    "function_call", "function_call_output", "tool_call", "tool-call", "tool-result", "toolCall",
+})  # fmt: skip
+"""Types that are known to be wrong for Anthropic. One that is merely new is no finding."""
+
+_MEDIA_WORDS: dict[Kind, str] = {
+    "image": "image|vision",
+    "document": "document|file|pdf",
+    "audio": "audio",
+    "video": "video",
+}
+_LONGEST_KEPT = 20_000
+"""A block with no text of its own is kept as JSON up to this size. A larger one is inline data."""
+
+
+def _opaque_blocks(conversation: Conversation) -> list[Part]:
+    return [part for part in conversation.parts("opaque") if part.path and stored_as_sent(conversation, part)]
+
+
+def find_foreign(conversation: Conversation) -> Iterator[Hit]:
+    for part in _opaque_blocks(conversation) if conversation.dialect == "anthropic" else ():
+        if part.name in _OF_OTHER_DIALECTS or not isinstance(part.content, dict):
+            yield _foreign(conversation, part)
+
+
+def suspect_foreign(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    """The error lists the types that are allowed too, so only the place where it names the bad one counts."""
+    error, blocks = squashed(clue.text), _opaque_blocks(conversation)
+    types = {part.name for part in blocks if part.name}
+    named = {name for name in types if re.search(rf"(tag|value:?){re.escape(name.lower())}(found|\.)", error)}
+    if not named and (message := message_at(conversation, clue.position)) and clue.block is not None:
+        named = {part.name for part in message.parts[clue.block : clue.block + 1] if part.kind == "opaque"}
+    return (_foreign(conversation, part) for part in blocks if part.name in named)
+
+
+def _foreign(conversation: Conversation, part: Part) -> Hit:
+    fixes = [Fix("move it to the quarantine", [Drop(part)])]
+    if text := _readable(part):
+        fixes.insert(0, Fix("turn it into text", [AsText(part, text)]))
+    url = dig(part.content, ("image_url", "url")) or dig(part.content, ("image_url",))
+    if conversation.dialect == "anthropic" and isinstance(url, str):
+        fixes.insert(0, _as_image(part, url))
+    what = f"a block of the type {quoted(part.name)}" if part.name else "a block without a type"
+    return Hit(part, f"{what} does not belong in this dialect", fixes)
+
+
+def _readable(part: Part) -> str:
+    for key in ("text", "reasoning", "refusal", "content"):
+        if isinstance(text := dig(part.content, (key,)), str):
+            return text if text.strip() else ""
+    if not isinstance(part.content, dict):
+        return part.text.strip()
+    shown = part.text if part.size <= _LONGEST_KEPT else "too large to show"
+    return f"[A block of the type {part.name}: {shown}]"
+
+
+def _as_image(part: Part, url: str) -> Fix:
+    source = {"type": "url", "url": url}
+    if inline := re.match(r"data:([^;,]*)[^,]*;base64,", url):
+        source = {"type": "base64", "media_type": inline[1], "data": url[inline.end() :]}
+    gone = [SetKey(part, key, REMOVE) for key in ("image_url", "detail") if key in part.content]
+    return Fix("rewrite it as an image block", [SetKey(part, "type", "image"), SetKey(part, "source", source), *gone])
+
+
+_TEXT_ONLY = Verdicts(rejects=("deepseek+dialect:chat",), accepts=("kimi", "vision"), otherwise=None)
+
+
+def find_unsupported(conversation: Conversation) -> Iterator[Hit]:
+    if _TEXT_ONLY.severity(conversation.target):
+        yield from (_unsupported(part) for kind in MEDIA for part in conversation.parts(kind) if part.slot)
+
+
+def suspect_unsupported(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    error = squashed(clue.text)
+    if re.search(r"onlyallowedformessageswithrole", error):
+        yield from _outside_user_turns(conversation)
+        return
+    refused, _, allowed = re.sub("expected(oneof|tobe)?|supportedvalues|onlysupports?(?!ed)", "\0", error).partition(
+        "\0"
+    )
+    kinds = [kind for kind, words in _MEDIA_WORDS.items() if re.search(words, refused)]
+    others = [part for part in _opaque_blocks(conversation) if part.name and part.name.lower() in refused]
+    if not kinds and not others:
+        kinds = [kind for kind, words in _MEDIA_WORDS.items() if not re.search(words, allowed)]
+        others = [part for part in _opaque_blocks(conversation) if allowed and part.name.lower() not in allowed]
+    yield from (_unsupported(part) for part in every_part(conversation) if part.kind in kinds and part.slot)
+    yield from (_foreign(conversation, part) for part in others)
+
+
+def _outside_user_turns(conversation: Conversation) -> Iterator[Hit]:
+    for part in conversation.parts("image"):
+        message = conversation.message_of(part)
+        if message.role != "user":
+            note = _unsupported(part)
+            # Behind the last result, as anything among them would part the rest from their calls.
+            index = conversation.position(message) or 0
+            while (following := message_at(conversation, index + 1)) and following.role == "tool":
+                index += 1
+            move = Fix("move it into a user message", [Insert(conversation.messages[index], "user", [part])])
+            yield Hit(part, f"an image is not allowed in a {message.role} message", [move, *note.fixes])
+
+
+def _unsupported(part: Part) -> Hit:
+    name = part.name or part.url[:200]
+    note = f"[The {part.kind} {name + ' ' if name else ''}was removed here, because the model cannot read it.]"
+    fix = Fix("swap it for a note, and keep the original in the quarantine", [AsText(part, note)])
+    return Hit(part, f"the model takes no {part.kind} input", [fix])
+
+
+FOREIGN = Rule(
+    "foreign-content-block",
+    "A message holds a block of another dialect.",
+    "The conversation began with another provider, and the host sends its blocks, such as `reasoning`, as they are. "
+    "Anthropic is reported to reject them. A type that is merely unknown is a finding only once an error names it.",
+    "An image is rewritten in Anthropic's form. Anything else becomes text, or moves to the quarantine if it is empty.",
+    find_foreign,
+    Verdicts(rejects=("anthropic+dialect:anthropic",), warns=("dialect:anthropic",), otherwise=None),
+    errors=(
+        r"does not match any of the expected tags",
+        r"input tag\S{0,60} found using type",
+        r"invalid value: (text|input_text|output_text|tool_use|tool_result|thinking|reasoning)\. supported values",
+    ),
+    suspect=suspect_foreign,
+)
+
+_MEDIUM = r"(image|vision|video|audio|document|file|pdf|multi-?modal)"
+
+UNSUPPORTED = Rule(
+    "unsupported-content-type",
+    "The history holds a kind of media that the model cannot read.",
+    "An attachment from an earlier model, or from a tool, is sent again with every request. DeepSeek rejects images, "
+    "files and audio in recorded traffic. For other models it takes the provider's error to know. "
+    "Changing to a model that reads the medium cures it too.",
+    "Each such part becomes a note. The original stays in the quarantine.",
+    find_unsupported,
+    _TEXT_ONLY,
+    errors=(
+        r"unknown variant (image|file|input_|video|audio|document)\w*",
+        r"content blocks are expected to be",
+        rf"(does not|doesnt|do not|dont|not) support (the )?{_MEDIUM}(?!\w{{0,8}}(format|type))",
+        rf"{_MEDIUM}s?(_url)? (inputs?|content|modality|uploads?)? (is|are) (not|only) (supported|enabled)",
+        r"is not a multi-?modal model",
+        r"no endpoints found that support (image|audio|video|file)",
+        r"image urls are only allowed for messages with role",
+        r"unsupported content( part| block)? type",
+        r"unexpected content chunk types",
+        r"at most 0 image",
+    ),
+    suspect=suspect_unsupported,
+)

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, Drop, Fix, SetKey
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json, dig
+from convdoctor.rules.rule import Hit, Rule, Verdicts
+
+MOST = 4
+"""From Anthropic's error text. Markers on the system prompt and the tools count too."""
+
+
+def _in_settings(settings: dict[str, Json]) -> int:
+    lists = (settings.get("system"), settings.get("tools"), dig(settings, ("toolConfig", "tools")))
+    blocks = [block for listed in lists if isinstance(listed, list) for block in listed]
+    return sum(bool(dig(block, ("cache_control",)) or dig(block, ("cachePoint",))) for block in (settings, *blocks))
+
+
+def _in_history(conversation: Conversation) -> list[Part | Message]:
+    marked: list[Part | Message] = []
+    for message in conversation.messages:
+        for part in message.parts:
+            if part.children:
+                marked += [child for child in part.children if child.extra and child.extra.get("cache_control")]
+            if (part.extra and part.extra.get("cache_control")) or (
+                part.kind == "opaque" and part.name == "cachePoint"
+            ):
+                marked.append(part)
+        if message.extra and message.extra.get("cache_control"):
+            marked.append(message)
+    return marked
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    marked = _in_history(conversation)
+    count = len(marked) + _in_settings(conversation.settings)
+    stored = [subject for subject in marked if subject.locate()] if count > MOST else []
+    for subject in stored[: count - MOST]:
+        own_block = isinstance(subject, Part) and subject.kind == "opaque"
+        fix = Fix("delete this marker", [Drop(subject) if own_block else SetKey(subject, "cache_control", REMOVE)])
+        yield Hit(subject, f"the request has {count} cache markers, and the limit is {MOST}", [fix])
+
+
+RULE = Rule(
+    "too-many-cache-breakpoints",
+    "The request has more than four cache markers.",
+    "The host marks the newest message for caching and stores the marker, so they add up. Anthropic is reported to "
+    "take four, counting those on the system prompt and the tools.",
+    "The oldest stored markers are deleted. No content changes.",
+    find,
+    Verdicts(rejects=("anthropic",), warns=("claude", "unknown-target"), otherwise=None),
+    errors=(r"maximum of \d+ blocks with cache_?control", r"too many cache_?(control|points?|breakpoints)"),
+    removable=False,
+)

@@ -1,0 +1,67 @@
+"""What a result that is flagged as an error may hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Fix, Insert, Move, Set
+from convdoctor.model.messages import MEDIA, Part
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.rule import NEVER, Hit, Rule, Verdicts
+
+NO_OUTPUT = "The tool failed and gave no output."
+_FLAGGING = ("anthropic", "bedrock")
+"""The dialects that send the flag."""
+
+
+def _failures(conversation: Conversation) -> list[Part]:
+    results = conversation.parts("result") if conversation.dialect in _FLAGGING else ()
+    return [result for result in results if result.failed and result.slot]
+
+
+def find_empty(conversation: Conversation) -> Iterator[Hit]:
+    for result in _failures(conversation):
+        if result.blank and not result.children:
+            fix = Fix("add a short error text", [Set(result, "content", NO_OUTPUT)])
+            yield Hit(
+                result, f"the error result for {quoted(result.id)} is empty", [fix], NEVER if result.size else None
+            )
+
+
+def find_media(conversation: Conversation) -> Iterator[Hit]:
+    for result in _failures(conversation):
+        # Media that is given by a file id is opaque, and known by its type alone.
+        media = [child for child in result.children if child.kind in MEDIA or child.name in ("image", "document")]
+        if not media:
+            continue
+        message = conversation.message_of(result)
+        last = next(part for part in reversed(message.parts) if part.kind == "result" and part.slot)
+        fixes = [
+            Fix("move the media behind the results", [Move(part, last, before=False) for part in media]),
+            Fix("move the media into a message behind the results", [Insert(message, "user", media)]),
+            Fix("swap the media for a note", [AsText(part, "[An attachment was removed here.]") for part in media]),
+        ]
+        yield Hit(media[0], f"the error result for {quoted(result.id)} holds media", fixes)
+
+
+EMPTY = Rule(
+    "empty-error-result",
+    "A tool result is flagged as an error and has no content.",
+    "A command failed without printing anything. Anthropic and Bedrock are reported to reject the result; "
+    "an empty one that is not flagged passes.",
+    f'The result says "{NO_OUTPUT}"',
+    find_empty,
+    Verdicts(usually=_FLAGGING, otherwise=None),
+    errors=(r"cannot be empty if is_?error", r"(cannot|cant|must not) be empty when status( value)? is error"),
+)
+
+MEDIA_INSIDE = Rule(
+    "media-in-error-result",
+    "A tool result is flagged as an error and holds an image or a document.",
+    "A browser tool failed and attached a screenshot. Anthropic is reported to take only text in an error result.",
+    "The media moves behind the turn's results. Where the host cannot store that, it becomes a note.",
+    find_media,
+    Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), otherwise=None),
+    errors=(r"must be (of )?type text (if|when) is_?error",),
+)

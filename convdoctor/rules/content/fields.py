@@ -1,0 +1,120 @@
+"""Keys that a provider does not define. There is no list of allowed ones, since providers keep adding to theirs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, Fix, SetKey
+from convdoctor.model.messages import Kind, Message, Part
+from convdoctor.model.records import Json, dig
+from convdoctor.rules.clues import squashed
+from convdoctor.rules.fixes import every_part, message_at, quoted, stored_as_sent
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+
+class BadKeys(NamedTuple):
+    selector: str
+    kind: Kind | None
+    """The kind of block that they are wrong on. None for the message itself."""
+    keys: frozenset[str]
+    source: str
+
+
+_ANTHROPIC = "anthropic+dialect:anthropic"
+_KNOWN_BAD = (
+    BadKeys(_ANTHROPIC, "call", frozenset({"text"}), "anthropics/claude-code#4378"),
+    BadKeys(_ANTHROPIC, "call", frozenset({"index", "partial_json"}), "left over from streaming"),
+    BadKeys(_ANTHROPIC, "text", frozenset({"index", "parsed_output"}), "left over from streaming or parsing"),
+    BadKeys(_ANTHROPIC, "reasoning", frozenset({"cache_control"}), "Anthropic's error text"),
+    BadKeys("mistral", None, frozenset({"reasoning_content"}), "charmbracelet/crush#1590"),
+)
+
+_NAMING = (
+    r"\.{key}:(extrainputs|unknown|unexpected|property)",
+    r"(field|parameter|argumentsupplied):?[\w.\[\]]*\.{key}(\W|$)",
+    r"loc:[\[(][^\])]*,{key}[\])]",
+    r"(unknown|unrecognized|unexpected|extraneous)(name|field|key|property|parameter):?\[?{key}(\W|at|in|$)",
+    r"(property|\(){key}(isunsupported|wasunexpected|isnotallowed)",
+)
+"""Where an error gives the key."""
+
+_BLOCK_TYPES: dict[str, Kind] = {
+    "text": "text", "tool_use": "call", "tool_result": "result", "thinking": "reasoning",
+    "redacted_thinking": "reasoning", "image": "image", "document": "document",
+}  # fmt: skip
+
+
+def _hit(subject: Part | Message, key: str) -> Hit:
+    what = "message" if isinstance(subject, Message) else "block"
+    fix = Fix(f"delete the key {quoted(key)}", [SetKey(subject, key, REMOVE)])
+    return Hit(subject, f"this {what} has the key {quoted(key)}, which the provider does not define", [fix])
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    for bad in _KNOWN_BAD:
+        if conversation.target.is_any(bad.selector):
+            for subject in conversation.parts(bad.kind) if bad.kind else conversation.messages:
+                if subject.extra and not bad.keys.isdisjoint(subject.extra):
+                    yield from (_hit(subject, key) for key in subject.extra if key in bad.keys)
+
+
+def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    """Providers name the first place only, so the key goes from every message or block like that one."""
+    error = squashed(clue.text)
+    on_block = clue.block is not None or re.search(r"tool_calls[.\[,]\d", error)
+    subjects: list[Part | Message] = [*every_part(conversation)] if on_block else [*conversation.messages]
+    holders: dict[str, list[Part | Message]] = {}
+    for subject in subjects:
+        for key in _further_keys(conversation, subject):
+            holders.setdefault(key, []).append(subject)
+    example = message_at(conversation, clue.position)
+    for key, found in holders.items():
+        escaped = re.escape(squashed(key))
+        if not any(re.search(pattern.replace("{key}", escaped), error) for pattern in _NAMING):
+            continue
+        if (typed := re.search(rf"\.([a-z_]+)\.{escaped}:", error)) and typed[1] in _BLOCK_TYPES:
+            found = [part for part in found if isinstance(part, Part) and part.kind == _BLOCK_TYPES[typed[1]]]
+        elif conversation.dialect == "responses" and example and example in found:
+            found = [item for item in found if dig(item.extra, ("type",)) == dig(example.extra, ("type",))]
+        yield from (_hit(subject, key) for subject in found)
+
+
+def _further_keys(conversation: Conversation, subject: Part | Message) -> Mapping[str, Json]:
+    if conversation.dialect not in ("gemini", "bedrock") or not stored_as_sent(conversation, subject):
+        return subject.extra or {}
+    # These two dialects keep no account of further keys, so the stored value is asked.
+    if isinstance(subject, Message):
+        stored, own = subject.slots[0].value, {"role", "parts", "content"}
+    else:
+        stored, own = (
+            subject.raw,
+            {str(path[0]) for name, path in subject.fields.items() if path and name != "signature"},
+        )
+    return {key: value for key, value in stored.items() if key not in own} if isinstance(stored, dict) else {}
+
+
+RULE = Rule(
+    "unknown-field",
+    "A message or block has a key that the provider does not define.",
+    "Another provider's reasoning field, or the host's own bookkeeping, is sent along. Anthropic, Mistral (with a "
+    "422) and some compatible servers are reported to reject it. Only keys that are known to be bad are looked for; "
+    "any other takes the provider's error.",
+    "The key is deleted wherever it occurs. Its value stays in the quarantine.",
+    find,
+    Verdicts(rejects=tuple(bad.selector for bad in _KNOWN_BAD), otherwise=None),
+    errors=(
+        r"extra (inputs are|fields) not permitted",
+        r"extra_forbidden",
+        r"unknown parameter: (messages|input)",
+        r"property\S{0,80} is unsupported",
+        r"additional properties are not allowed",
+        r"unknown name\S{0,60} at contents",
+        r"extraneous key",
+        r"unknown parameter in messages",
+    ),
+    suspect=suspect,
+    removable=False,
+)

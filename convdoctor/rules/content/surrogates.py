@@ -1,0 +1,114 @@
+"""Half a UTF-16 surrogate pair, anywhere in what is sent."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+import orjson
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Drop, Edit, Fix, Set, SetKey, SetOption
+from convdoctor.model.messages import MEDIA, Message, Part
+from convdoctor.model.records import Json
+from convdoctor.rules.fixes import every_part, quoted, take_out
+from convdoctor.rules.rule import Hit, Rule
+
+_LONE = "[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]"
+_REPLACE = "replace it with U+FFFD"
+
+
+def _holds_one(value: Json) -> bool:
+    """Encoding fails on a surrogate, and is much faster than searching for one."""
+    if value is None or (type(value) is str and value.isascii()):
+        return False
+    try:
+        value.encode() if type(value) is str else orjson.dumps(value)
+    except (UnicodeEncodeError, orjson.JSONEncodeError):
+        return re.search(_LONE, _as_json(value)) is not None
+    return False
+
+
+def _as_json(value: Json) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+    except (RecursionError, ValueError):
+        return "null"
+
+
+def _mended(value: Json) -> Json:
+    return json.loads(re.sub(_LONE, "\ufffd", _as_json(value)))
+
+
+def _content(part: Part) -> Json:
+    """Arguments that are a string of JSON can hide the fault in an escape of their own."""
+    if part.is_shed or part.kind in MEDIA:
+        return None
+    content = part.content
+    if "json_text" not in part.fields or not isinstance(content, str):
+        return content
+    if content.isascii() and "\\ud" not in content and "\\uD" not in content:
+        return None
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError):
+        return {"_invalid_arguments": content}
+
+
+def _key_edits(target: Part | Message, members: Mapping[str, Json] | None) -> list[Edit]:
+    return [SetKey(target, key, _mended(value)) for key, value in (members or {}).items() if _holds_one(value)]
+
+
+def _part_edits(conversation: Conversation, part: Part) -> list[Edit]:
+    edits = _key_edits(part, part.extra) if part.extra else []
+    if part.kind != "opaque" and not (part.id.isascii() and part.name.isascii()):
+        edits += [Set(part, key, _mended(v)) for key, v in (("id", part.id), ("name", part.name)) if _holds_one(v)]
+    if not _holds_one(content := _content(part)):
+        return edits
+    if "content" in part.fields or "json_text" in part.fields:
+        return [*edits, Set(part, "content", _mended(content))]
+    if not part.path and _holds_one(conversation.message_of(part).extra):
+        return edits  # an item whose content is among its message's keys
+    return edits + (_key_edits(part, part.raw if isinstance(part.raw, dict) else None) or [Drop(part)])
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    for key, value in conversation.settings.items():
+        if _holds_one(value):
+            fixes = [Fix(_REPLACE, [SetOption(key, _mended(value))])] if conversation.settings_at else []
+            yield Hit(None, f"the request's {quoted(key)} holds half a surrogate pair", fixes)
+    for message in conversation.messages:
+        if message.extra and _holds_one(message.extra) and (edits := _key_edits(message, message.extra)):
+            yield Hit(message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits)])
+    for part in every_part(conversation):
+        if edits := _part_edits(conversation, part):
+            yield _hit(conversation, part, edits)
+
+
+def _hit(conversation: Conversation, part: Part, edits: list[Edit]) -> Hit:
+    fixes = [Fix(_REPLACE, edits)]
+    if part.kind == "reasoning" and part.signature:
+        fixes = [Fix("move the block to the quarantine, since it is signed and cannot be edited", [Drop(part)])]
+    elif part.kind != "text":
+        fixes.append(take_out(conversation, part))
+    what = {"call": "tool call", "result": "tool result", "text": "text"}.get(part.kind, "block")
+    return Hit(part, f"this {what} holds half a surrogate pair, as when an emoji is cut in two", fixes)
+
+
+RULE = Rule(
+    "lone-surrogate",
+    "A string holds half a UTF-16 surrogate pair.",
+    "The host cut a long output in the middle of an emoji, or the model wrote half an escape. The body is then not "
+    "valid JSON to Anthropic, to llama.cpp (which answers 500) and, by one report, to OpenAI. The column in the "
+    "error is an offset into the request, not a message's index.",
+    "The half character becomes U+FFFD. A signed thinking block cannot be edited, so it moves to the quarantine.",
+    find,
+    errors=(
+        r"no low surrogate",
+        r"(invalid|lone|unpaired|unmatched|missing) (high|low|leading|trailing)? surrogate",
+        r"surrogates not allowed",
+        r"surrogate u\+d[8c]00",
+        r"unexpected end of hex escape",
+    ),
+)

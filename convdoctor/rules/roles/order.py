@@ -1,0 +1,143 @@
+"""Who speaks first, who last, and whether they take turns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
+from convdoctor.model.messages import Message
+from convdoctor.model.window import preamble_length
+from convdoctor.rules.fixes import exchanges_as_text
+from convdoctor.rules.roles.no_user import opening_turn
+from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
+
+CONTINUE = "[Continue.]"
+_NO_REPLY = "[No reply was recorded.]"
+_BEHIND_A_PROMPT = Verdicts(rejects=("own-template+gemma3", "bedrock"), accepts=("anthropic",), otherwise=None)
+"""The Mistral Medium 3.5 template is content with a system message in front."""
+
+
+def find_first(conversation: Conversation) -> Iterator[Hit]:
+    messages = conversation.messages
+    start = preamble_length(messages)
+    if start < len(messages) and messages[start].role == "assistant":
+        verdicts = _BEHIND_A_PROMPT if start else None
+        yield Hit(messages[start], "the history starts with an assistant turn", opening_turn(conversation), verdicts)
+
+
+def find_repeats(conversation: Conversation) -> Iterator[Hit]:
+    if conversation.dialect == "responses":
+        return  # one turn is several items
+    if conversation.target.is_any("gemma3") and (tool_turns := list(_tool_turns(conversation))):
+        yield from tool_turns
+        return  # as text they will have other neighbours
+    for role, group in groupby(conversation.messages, lambda message: message.role):
+        run = list(group)
+        if len(run) > 1 and role in ("user", "assistant") and not any(m.of("call") for m in run[:-1]):
+            other, words = ("assistant", _NO_REPLY) if role == "user" else ("user", CONTINUE)
+            fixes = [
+                Fix("merge them into one message", partial(_merging, run)),
+                Fix(f"put a short {other} turn between them", [Insert(m, other, [words]) for m in run[:-1]]),
+            ]
+            yield Hit(run[1], f"{len(run)} {role} messages follow each other", fixes)
+
+
+def _merging(run: list[Message]) -> list[Edit]:
+    parts = [part for message in run for part in message.parts]
+    if run[0].parts and all(part.kind == "text" and not part.signature for part in parts):
+        # One string, since the templates that insist on alternation often take no list.
+        kept = run[0].parts[-1]
+        texts = [kept.text, *(message.text for message in run[1:])]
+        return [AsText(kept, "\n\n".join(filter(None, texts))), *map(Drop, run[1:])]
+    empty = [Drop(message) for message in run if not message.parts]
+    return [Insert(run[-1], run[0].role, parts), *empty] if parts else [*empty[1:]]
+
+
+def _tool_turns(conversation: Conversation) -> Iterator[Hit]:
+    for exchange in conversation.pairing.exchanges if conversation.dialect == "chat" else ():
+        if exchange.last_result:
+            edits = partial(exchanges_as_text, conversation, exchange.calls)
+            fix = Fix("turn the calls and their results into text", edits)
+            yield Hit(exchange.last_result, "the model's template has no place for a tool message", [fix])
+
+
+def suspect_tool_turns(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    """Where users and the assistant do alternate, what breaks the pattern is the tool messages."""
+    if next(find_first(conversation), None) is None:
+        yield from _tool_turns(conversation)
+
+
+def find_trailing(conversation: Conversation) -> Iterator[Hit]:
+    last = conversation.messages[-1] if conversation.messages else None
+    if last and last.role == "assistant" and not last.of("call"):
+        fix = Fix(f"add a user turn that says {CONTINUE}", [Insert(last, "user", [CONTINUE])])
+        yield Hit(last, "the history ends on an assistant turn; any new user message cures that", [fix])
+
+
+ASSISTANT_FIRST = Rule(
+    "assistant-first",
+    "The history starts with an assistant turn.",
+    "Trimming removed the first user message, or the host opens with a greeting. Most model families on Bedrock "
+    "reject it, and so do the Gemma 3 and Mistral Medium 3.5 templates when run. Anthropic, OpenAI, DeepSeek, "
+    "Mistral's own API and Claude on Bedrock accept it in recorded traffic.",
+    "A short user turn is put in front.",
+    find_first,
+    _BEHIND_A_PROMPT._replace(rejects=(*_BEHIND_A_PROMPT.rejects, "own-template+mistral-medium3.5")),
+    errors=(
+        r"must (start|begin) with a user",
+        r"first (non-system )?(message|content) (must|should) (use|be|have) (with )?(the |a |from )*(role )?user",
+    ),
+    reported_as=("roles-not-alternating",),
+    removable=False,
+)
+
+NOT_ALTERNATING = Rule(
+    "roles-not-alternating",
+    "Two messages of one role follow each other.",
+    "A failed request left a user message without a reply, and every retry adds another. The Gemma 3 template, when "
+    "run, rejects that and any tool message. So do old Mistral templates, and Bedrock did in a 2025 report. "
+    "Anthropic, OpenAI, Gemini, DeepSeek, Mistral and Nova accept it.",
+    "The neighbours are merged into one message. For Gemma 3, calls and results become text.",
+    find_repeats,
+    Verdicts(
+        rejects=("own-template+gemma3",),
+        accepts=("anthropic", "nova"),
+        warns=("bedrock+dialect:bedrock",),
+        otherwise=None,
+    ),
+    errors=(
+        r"(must|should) alternate",
+        r"roles? (must|should) be alternating",
+        r"does not support successive user or assistant",
+        r"multiturn requests alternate",
+        r"multiple (user|assistant) roles in a row",
+    ),
+    suspect=suspect_tool_turns,
+    removable=False,
+)
+
+TRAILING_ASSISTANT = Rule(
+    "trailing-assistant",
+    "The request ends on an assistant turn.",
+    "A retry sent the history without a new user message. Claude 4.6 and later and Mistral reject that, and "
+    "llama.cpp two such turns in a row. A stored conversation normally ends this way, so it is a finding only once "
+    "the provider has complained.",
+    f"Usually none is needed: send a new message. The repair adds a user turn that says {CONTINUE}",
+    find_trailing,
+    NEVER,
+    errors=(
+        r"(does not|doesnt) support (assistant (message )?)?prefill",
+        r"prefill\w* assistant messages? is (not|no longer) supported",
+        r"must end with a user",
+        r"expected last role user",
+        r"assistant messages at the end of the list",
+        r"last (message|turn)( role)? (must|should) (be|have) (a |from |role )*user",
+        r"requests ending with a model turn",
+        r"requests end with a user role",
+        r"response prefill is incompatible",
+    ),
+    removable=False,
+)

@@ -1,0 +1,124 @@
+"""Where a system message may stand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Drop, Fix, Insert, SetKey, SetOption
+from convdoctor.model.messages import Message
+from convdoctor.model.window import INSTRUCTION_ROLES, preamble_length
+from convdoctor.rules.clues import squashed
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+_ONLY_FIRST = ("qwen3.5", "gemma3")
+_NOT_AFTER_A_REPLY = ("mistral", "own-template+mistral-model")
+_IN_SETTINGS = {"anthropic": "system", "bedrock": "system", "gemini": "systemInstruction"}
+"""The key under which these dialects take the system prompt."""
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    messages, target, dialect = conversation.messages, conversation.target, conversation.dialect
+    if dialect in _IN_SETTINGS:
+        # A log of no known provider may well be read by a host that lifts the prompt out.
+        if target.provider or conversation.settings_at:
+            among = messages[: preamble_length(messages)] if dialect == "anthropic" else messages
+            yield from _hits(conversation, _system(among), "belongs at the top level of the request")
+    elif target.is_any("self-hosted") and target.is_any(*_ONLY_FIRST):
+        verdicts = Verdicts(rejects=("own-template", "qwen3.5"))
+        yield from _hits(conversation, _system(messages[1:]), "is not the first message", verdicts)
+    elif target.is_any(*_NOT_AFTER_A_REPLY):
+        late = [m for before, m in pairwise(messages) if before.role in ("assistant", "tool")]
+        yield from _hits(conversation, _system(late), "follows an assistant turn")
+
+
+def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    instructions = [message for message in conversation.messages if message.role in INSTRUCTION_ROLES]
+    error = squashed(clue.text)
+    if conversation.dialect not in _IN_SETTINGS and re.search("notsupport|notenabled|unknownvariant", error):
+        refused = "developer" if re.search("(support|variant)developer", error) else "system"
+        for message in instructions:
+            if message.role == refused:
+                yield Hit(message, f"the model takes no {refused} message", _as_user_turn(message))
+    else:
+        late = [message for message in instructions if message is not conversation.messages[0]]
+        yield from _hits(conversation, late, "is not the first message")
+
+
+def _system(messages: Sequence[Message]) -> list[Message]:
+    return [message for message in messages if message.role == "system" and message.slots]
+
+
+def _hits(
+    conversation: Conversation, misplaced: list[Message], problem: str, verdicts: Verdicts | None = None
+) -> Iterator[Hit]:
+    plain = [message for message in misplaced if all(part.kind == "text" for part in message.parts)]
+    merges, mergeable = _merges(conversation, plain) if plain else [], set(plain)
+    for message in misplaced:
+        fixes = [*(merges if message in mergeable else ()), *_as_user_turn(message)]
+        yield Hit(message, f"this {message.role} message {problem}", fixes, verdicts)
+
+
+def _merges(conversation: Conversation, misplaced: list[Message]) -> list[Fix]:
+    text = "\n\n".join(message.text for message in misplaced if message.text.strip())
+    drops, first = list(map(Drop, misplaced)), conversation.messages[0]
+    if not text:
+        return [Fix("move the empty message to the quarantine", drops)]
+    if conversation.dialect in _IN_SETTINGS:
+        option = _extended_prompt(conversation, text) if conversation.settings_at else None
+        return [Fix("move its text into the request's system prompt", [option, *drops])] if option else []
+    texts = [part for part in first.of("text") if part.slot] if first.role in INSTRUCTION_ROLES else []
+    if not texts:
+        return []
+    return [Fix("add its text to the first system message", [AsText(texts[-1], f"{texts[-1].text}\n\n{text}"), *drops])]
+
+
+def _extended_prompt(conversation: Conversation, text: str) -> SetOption | None:
+    dialect, settings = conversation.dialect, conversation.settings
+    key = "system_instruction" if "system_instruction" in settings else _IN_SETTINGS[dialect]
+    prompt = settings.get(key)
+    if dialect == "gemini":
+        parts = prompt.get("parts") if isinstance(prompt, dict) else [] if prompt is None else None
+        return SetOption(key, {**(prompt or {}), "parts": [*parts, {"text": text}]}) if type(parts) is list else None
+    if isinstance(prompt, list) or (dialect == "bedrock" and not prompt):
+        block = {"text": text} if dialect == "bedrock" else {"type": "text", "text": text}
+        return SetOption(key, [*(prompt or ()), block])
+    return SetOption(key, f"{prompt}\n\n{text}" if prompt else text) if isinstance(prompt, str | None) else None
+
+
+def _as_user_turn(message: Message) -> list[Fix]:
+    description = "make it a user message"
+    fixes = [Fix(description, [SetKey(message, "role", "user")])]
+    if message.parts and all(part.kind == "text" for part in message.parts):
+        fixes.append(Fix(description, [Insert(message, "user", [message.text]), Drop(message)]))
+    return fixes
+
+
+RULE = Rule(
+    "misplaced-system-message",
+    "A system message stands where the provider takes none.",
+    "A summary or a reminder was stored with the system role. When run, the Qwen3.5 and Gemma 3 templates take one "
+    "only as the first message, and Mistral none behind an assistant turn. Anthropic is reported to reject one that "
+    "leads the list; Bedrock and Gemini have no such role. OpenAI, DeepSeek and newer Claude models accept one in "
+    "mid-history.",
+    "Its text is added to the system prompt. Where that is not stored, it becomes a user message.",
+    find,
+    Verdicts(
+        rejects=(*_ONLY_FIRST, *_NOT_AFTER_A_REPLY),
+        usually=tuple(_IN_SETTINGS),
+        otherwise=None,
+    ),
+    errors=(
+        r"system messages? (must|should|can only|may only) (be|appear|come) (at the (beginning|start)|(the )?first)",
+        r"top-level system parameter",
+        r"unexpected role system",
+        r"role does not support (system|developer)",
+        r"(system|developer) (role|messages?|instructions?) (is |are )?not (supported|enabled)",
+        r"(does not|doesnt) support system (messages?|role)",
+        r"unknown variant developer",
+        r"multiple (non-consecutive )?system messages",
+    ),
+    suspect=suspect,
+)

@@ -1,0 +1,14 @@
+"""How calls, results and other content may be laid out in a turn."""
+
+from convdoctor.rules.turns import call_first, call_lists, mixed, result_name, server_tools, text_after_call
+
+RULES = (
+    server_tools.ORPHAN,
+    server_tools.MISSING,
+    text_after_call.RULE,
+    result_name.RULE,
+    call_first.RULE,
+    mixed.RULE,
+    call_lists.EMPTY,
+    call_lists.TOO_MANY,
+)

@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix, Insert
+from convdoctor.rules.fixes import call_named
+from convdoctor.rules.roles.no_user import opening_turn
+from convdoctor.rules.roles.order import CONTINUE
+from convdoctor.rules.rule import NEVER, Hit, Rule, Verdicts
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    messages = conversation.messages
+    for exchange in conversation.pairing.exchanges:
+        call, index = exchange.calls[0], exchange.first
+        if exchange is conversation.pairing.exchanges[0] and all(m.role != "user" for m in messages[:index]):
+            yield Hit(call, f"no user turn comes before {call_named(call)}", opening_turn(conversation))
+        elif messages[index - 1].role == "assistant" and conversation.dialect != "responses":
+            fix = Fix("put a short user turn in front", [Insert(messages[index], "user", [CONTINUE], before=True)])
+            yield Hit(call, f"{call_named(call)} follows another assistant turn", [fix], NEVER)
+
+
+RULE = Rule(
+    "tool-call-first",
+    "A tool call comes before any user turn.",
+    "Trimming or compaction cut the history just ahead of a call. Gemini is reported to reject it, and "
+    "mistral-common does when run. Anthropic, OpenAI, DeepSeek and Mistral's own API accept it in recorded traffic. "
+    "A call that follows another assistant turn is a finding only once Gemini has complained.",
+    "A short user turn is put in front.",
+    find,
+    Verdicts(rejects=("gemini",), warns=("self-hosted+mistral-model",), otherwise=None),
+    errors=(r"function call turn comes immediately after", r"function call\S{0,20} must (come after|follow) a user"),
+)

@@ -1,0 +1,138 @@
+"""Tools that run on Anthropic's side. The call and its result both belong to the assistant's turn."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Drop, Edit, Fix, Move
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json
+from convdoctor.rules.fixes import call_as_text, call_named, quoted
+from convdoctor.rules.pairing.missing import at_the_end
+from convdoctor.rules.rule import Hit, Rule, Verdicts
+
+
+class ServerPairs(NamedTuple):
+    result_of: dict[Part, Part]
+    split: set[Part]
+    """Calls whose result lies in a later turn."""
+    orphans: list[Part]
+    open: set[Part]
+    """Unanswered calls of the turn on which the history ends."""
+
+
+def server_pairs(conversation: Conversation) -> ServerPairs:
+    pairs = ServerPairs({}, set(), [], set())
+    if conversation.dialect != "anthropic":
+        return pairs
+    if not conversation.parts("server_call") and not conversation.parts("server_result"):
+        return pairs
+    waiting: dict[str, Part] = {}
+    for message in conversation.messages:
+        if _ends_turn(message):
+            pairs.open.clear()
+        for part in message.parts:
+            if part.kind == "server_call":
+                waiting[part.id] = part
+                pairs.open.add(part)
+            elif part.kind == "server_result" and (call := waiting.pop(part.id, None)):
+                pairs.result_of[call] = part
+                if call not in pairs.open:
+                    pairs.split.add(call)
+                pairs.open.discard(call)
+            elif part.kind == "server_result":
+                pairs.orphans.append(part)
+    return pairs
+
+
+def _ends_turn(message: Message) -> bool:
+    """A server tool may wait while the host answers its own calls, so a message of results alone ends nothing."""
+    return message.role == "user" and (not message.parts or any(part.kind != "result" for part in message.parts))
+
+
+def server_parts_as_text(*parts: Part | None) -> list[Fix]:
+    stored = [part for part in parts if part]
+
+    def edits() -> list[Edit]:
+        return [call_as_text(part) if part.kind == "server_call" else _result_as_text(part) for part in stored]
+
+    what = "the call and its result" if len(stored) > 1 else "it"
+    return [Fix(f"turn {what} into text", edits), Fix(f"move {what} to the quarantine", list(map(Drop, stored)))]
+
+
+def _result_as_text(result: Part) -> AsText:
+    """Encrypted page content and inline files would only fill the context as text. They stay in the quarantine."""
+
+    def readable(members: dict[str, Json]) -> dict[str, Json]:
+        opaque = ("data",) if members.get("type") == "base64" else ()
+        return {key: value for key, value in members.items() if key not in opaque and not key.startswith("encrypted_")}
+
+    output = result.content
+    if not isinstance(output, str):
+        output = json.dumps(json.loads(result.text or "null", object_hook=readable), ensure_ascii=False)
+    return AsText(result, f"[Output of a server tool]\n{output}")
+
+
+def find_orphans(conversation: Conversation) -> Iterator[Hit]:
+    pairs = server_pairs(conversation)
+    for call, result in pairs.result_of.items():
+        if call in pairs.split:
+            rejoin = Fix("move the call directly ahead of its result", [Move(call, result)])
+            message = f"a user message parts the server {call_named(call)} from its result"
+            yield Hit(result, message, [rejoin, *server_parts_as_text(call, result)])
+    for result in pairs.orphans:
+        yield Hit(result, f"the server result for {quoted(result.id)} answers no call", server_parts_as_text(result))
+
+
+def find_missing(conversation: Conversation) -> Iterator[Hit]:
+    pairs = server_pairs(conversation)
+    for call in conversation.parts("server_call") if conversation.dialect == "anthropic" else ():
+        if call not in pairs.result_of:
+            at_most, why = at_the_end(conversation) if call in pairs.open else (None, "")
+            if call in pairs.open and _is_paused(conversation, call):
+                at_most, why = "note", " yet: the turn is paused"
+            message = f"the server {call_named(call)} has no result{why}"
+            yield Hit(call, message, server_parts_as_text(call), None, at_most)
+
+
+def _is_paused(conversation: Conversation, call: Part) -> bool:
+    """A request that ends on the call, or on the results that the call waits for, is how a turn is continued."""
+    last = conversation.messages[-1]
+    if last.role == "user":
+        return conversation.messages[-2] is conversation.message_of(call)
+    return conversation.settings_at is not None and last.parts[-1:] == [call]
+
+
+_ANTHROPIC = Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), otherwise=None)
+
+ORPHAN = Rule(
+    "orphan-server-tool-result",
+    "A server tool's result has no call before it in the same turn.",
+    "A record that was stored in mid-turn, such as a local command, split the call from its result, or the call was "
+    "pruned. Anthropic is reported to reject both.",
+    "The call moves directly ahead of its result. A result with no call at all becomes text, less what is encrypted.",
+    find_orphans,
+    _ANTHROPIC,
+    errors=(
+        r"must have a corresponding server_tool_use block",
+        r"unexpected tool_use_id found in (?!tool_result)\w+_tool_result",
+    ),
+    reported_as=("missing-server-tool-result",),
+)
+
+MISSING = Rule(
+    "missing-server-tool-result",
+    "A server tool's call has no result, and its turn is over.",
+    "The stream broke off during a web search or another tool that runs on Anthropic's side, or the host stored only "
+    "some kinds of block. Anthropic is reported to reject it. A paused turn at the very end is normal.",
+    "The call becomes text. A result cannot be made up, since the provider signs its own.",
+    find_missing,
+    _ANTHROPIC,
+    errors=(
+        r"without a corresponding (?!tool_result)\w+_tool_result",
+        r"server_tool_use\S{0,80} (has no|without a) result",
+    ),
+)
