@@ -1,0 +1,83 @@
+"""Where a history of LangChain messages is sent, and what the provider's integration makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from convdoctor.dialects.dialect import string
+from convdoctor.hosts.healing import without
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json
+from convdoctor.options import Options
+
+_DIALECTS = {
+    "anthropic": "anthropic", "bedrock": "bedrock", "bedrock_converse": "bedrock",
+    "gemini": "gemini", "google_genai": "gemini", "google_vertexai": "gemini",
+}  # fmt: skip
+_PROVIDERS = {"mistralai": "mistral", "deepseek": "deepseek", "ollama": "self-hosted"}
+"""`openai` is not here: that integration is used for any server which speaks its dialect."""
+
+
+class Route(NamedTuple):
+    dialect: str
+    model: str | None
+    provider: str | None
+
+
+def route_of(messages: Sequence[Json], options: Options) -> Route:
+    """The latest reply says which integration and model wrote it."""
+    found = (message.get("response_metadata") for message in reversed(messages) if type(message) is dict)
+    reply: dict[str, Json] = next((metadata for metadata in found if metadata and type(metadata) is dict), {})
+    integration = string(reply.get("model_provider"))
+    model = string(reply.get("model_name") or reply.get("model") or reply.get("model_id")) or None
+    if not integration and "stop_reason" in reply:  # older replies name no integration
+        integration = "anthropic"
+    openai_style = "responses" if string(reply.get("id")).startswith("resp_") else "chat"
+    dialect = options.dialect or _DIALECTS.get(options.provider or integration, openai_style)
+    return Route(dialect, model, _PROVIDERS.get(integration))
+
+
+def conversation_on(route: Route, id: str, stored: list[Message]) -> Conversation:
+    messages = [message for message in stored if message.role != "other"]
+    if route.dialect == "responses":
+        messages = [item for message in messages for item in _items(message)]
+    elif route.dialect != "chat":
+        messages = _without_blanks(messages)
+    native = route.dialect if route.dialect in ("chat", "responses") else None
+    return Conversation(id, messages, route.dialect, native, route.model, route.provider)
+
+
+def _without_blanks(messages: list[Message]) -> list[Message]:
+    """These integrations leave out blank text blocks and empty replies."""
+    blanks = [
+        part
+        for message in messages
+        if message.role == "assistant" or (message.form == "list" and not all(part.blank for part in message.parts))
+        for part in message.parts
+        if part.kind == "text" and part.blank
+    ]
+    return [message for message in without(messages, blanks) if message.parts or message.role != "assistant"]
+
+
+def _items(message: Message) -> Iterator[Message]:
+    """On the Responses API each call and each piece of reasoning is an item of its own."""
+    if message.role != "assistant":
+        yield message
+        return
+    for _, run in groupby(message.parts, lambda part: None if part.kind == "text" else part):
+        parts = list(run)
+        yield Message("assistant", parts, message.slots, "list", _item_keys(parts[0]))
+
+
+def _item_keys(part: Part) -> dict[str, Json] | None:
+    block = part.raw if len(part.path) == 2 and part.path[0] == "content" else None
+    if not isinstance(block, dict):
+        return None
+    if part.kind == "text":
+        return {"type": "message", "id": block["id"]} if string(block.get("id")).startswith("msg_") else None
+    if part.kind == "opaque":
+        return {key: value for key, value in block.items() if key != "index"}
+    return {key: block[key] for key in ("type", "id", "summary") if key in block}
