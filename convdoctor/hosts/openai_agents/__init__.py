@@ -1,0 +1,111 @@
+"""The OpenAI Agents SDK's `SQLiteSession` and `AdvancedSQLiteSession`. Mirrors openai-agents 0.28.0 and 0.3.3.
+
+Each row is a Responses input item, whichever API the model speaks. A branch other than `main` has the id
+`SESSION#BRANCH`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Self
+
+from convdoctor.dialects import RESPONSES, detect_dialect
+from convdoctor.hosts.host import Host, version_of
+from convdoctor.hosts.message_rows import unreadable_row
+from convdoctor.hosts.openai_agents.branches import Branch, History, histories_of
+from convdoctor.hosts.openai_agents.sending import HEALS_SINCE, ITEMS, conversation_of
+from convdoctor.hosts.session_tables import SessionTable, session_ids, sessions
+from convdoctor.model.changes import Change, Cut, Patch
+from convdoctor.model.conversation import Conversation, Damage, Effect
+from convdoctor.model.messages import Message, Slot
+from convdoctor.options import Options
+from convdoctor.stores.database import Database, RowRecord
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import loads, try_loads, why_invalid
+
+
+class OpenAiAgents(Host):
+    name = "openai-agents"
+
+    def __init__(self, store: str, options: Options, layouts: Sequence[SessionTable]) -> None:
+        super().__init__(store, options)
+        self.layouts, self.tables = layouts, [layout.name for layout in layouts]
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        layouts = [
+            SessionTable(table.name, "session_id", "message_data", "id")
+            for table in database.tables.values()
+            if table.has("id", "session_id", "message_data", "created_at") and options.table in (None, table.name)
+            if options.host or _holds_items(database, table.name)
+        ]
+        return cls(database.name, options, layouts) if layouts else None
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        database = view.database(self.store)
+        if found := session_ids(database, self.layouts, prefix):
+            return found
+        owners = sessions(database, self.layouts, self._owners(database, [prefix]))
+        return [h.id for session in owners for h in histories_of(database, session) if h.id.startswith(prefix)]
+
+    def _owners(self, database: Database, names: Collection[str]) -> set[str]:
+        """The sessions that these ids name, or name branches of. A session's own name may hold a `#`."""
+        owners = {name for name in names if "#" not in name}
+        for name in set(names) - owners:
+            leads = [name, *(name[:index] for index, letter in enumerate(name) if letter == "#")]
+            owners.update(lead for lead in leads if lead in session_ids(database, self.layouts, lead))
+        return owners
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        database = view.database(self.store)
+        heals = (version_of(self.options.host_version) or HEALS_SINCE) >= HEALS_SINCE
+        for session in sessions(database, self.layouts, None if only is None else self._owners(database, only)):
+            for history in histories_of(database, session):
+                if only is None or history.id in only:
+                    yield self._conversation(history, heals)
+
+    def _conversation(self, history: History, heals: bool) -> Conversation:
+        items, damage = _items(history)
+        conversation = conversation_of(history.id, items, self.options.dialect, heals)
+        conversation.damage += damage
+        if isinstance(history, Branch):
+            conversation.damage += history.unlisted_halves(items)
+        conversation.secondary = history.id != history.session.id
+        conversation.host_version, conversation.state = self.options.host_version, history
+        return conversation
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        history: History = conversation.state
+        return history.patches(changes)
+
+    def advice(self, conversation: Conversation) -> str:
+        return "The Agents SDK reads the session again for every run, so the application needs no restart."
+
+
+def _holds_items(database: Database, table: str) -> bool:
+    """Others have copied the column names for Chat or Anthropic messages."""
+    values = [try_loads(row["message_data"]) for row in database.rows(table, columns=["message_data"], limit=50)]
+    return detect_dialect(values) in (None, RESPONSES)
+
+
+def _items(history: History) -> tuple[list[Message], list[Damage]]:
+    database, table = history.database, history.session.table.name
+    items, damage = [], []
+    for row in history.rows:
+        effect: Effect = "lossy"
+        try:
+            value, problem = loads(row["message_data"]), "this row holds null, so the SDK skips it"
+        except (ValueError, TypeError) as error:
+            reason = why_invalid(error) if isinstance(error, ValueError) else "it is not text"
+            value, problem = None, f"this row is not valid JSON ({reason}), so the SDK skips it"
+        record = RowRecord(database, table, row, value, "message_data")
+        if type(value) is dict:
+            item = ITEMS.decode(value, Slot(record, (), ITEMS))
+            item.time = row["created_at"]
+            items.append(item)
+            continue
+        if value is not None:
+            effect, problem = "fatal", "this row is JSON but not an item, and the SDK does not skip it"
+        damage.append(unreadable_row(record, problem, effect, partial(history.patches, [Cut(record, ())])))
+    return items, damage

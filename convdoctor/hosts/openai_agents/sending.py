@@ -1,0 +1,176 @@
+"""What the SDK does to a session's items before it sends them."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+
+from convdoctor.dialects import CHAT
+from convdoctor.dialects.responses import Responses
+from convdoctor.model.conversation import Conversation, Damage, Effect
+from convdoctor.model.edits import Edit, Fix, Set
+from convdoctor.model.messages import Message, Part, merged
+from convdoctor.model.pairing import pair
+from convdoctor.model.records import Json, Location, dig
+
+HEALS_SINCE = (0, 28)
+"""The first version that was seen to heal. 0.3.3 sends what is stored."""
+
+_FAKE_ID = "__fake_id__"
+_PRIVATE_KEYS = frozenset({"provider_data", "created_by", "_agents_tool_description", "_agents_tool_title"})
+
+
+class _Items(Responses):
+    def text_message(self, role: str, text: str) -> Json:
+        """The one form that the SDK's converter to Chat takes for any role."""
+        return {"role": role, "content": text}
+
+
+ITEMS = _Items()
+
+
+def conversation_of(id: str, items: list[Message], dialect: str | None, heals: bool) -> Conversation:
+    replies = (item.extra for item in reversed(items) if item.role == "assistant" and item.extra)
+    reply = next((keys for keys in replies if "id" in keys), {})
+    dialect = dialect or ("chat" if reply.get("id") == _FAKE_ID else "responses")
+    model = dig(reply, ("provider_data", "model"))
+    conversation = Conversation(id, items, dialect, "responses", model if isinstance(model, str) else None)
+    conversation.open_call = "sent"
+    if heals:
+        _heal(conversation)
+    if dialect != "responses":
+        conversation.messages = _for_chat(conversation.messages)
+        conversation.unhealed = conversation.unhealed and _for_chat(conversation.unhealed)
+    return conversation
+
+
+def _heal(conversation: Conversation) -> None:
+    items = _without_private(conversation.messages) if conversation.dialect == "responses" else conversation.messages
+    calls, results = _halves(items, "call"), _halves(items, "result")
+    answered = {part.id for part in results}
+    unanswered = {part for part in calls if part.id not in answered}
+    conversation.window_cut = "mended"
+    if unanswered:
+        conversation.unhealed = _less_open_end(items, unanswered)
+        items = _without_calls(items, unanswered)
+    conversation.messages = _merged_by_id(items)
+    if len(conversation.messages) < len(items):
+        conversation.damage += _repeated_ids(items, conversation)
+
+
+def _halves(items: list[Message], kind: str) -> list[Part]:
+    return [item.parts[0] for item in items if item.parts and item.parts[0].kind == kind]
+
+
+def _without_private(items: list[Message]) -> list[Message]:
+    kept = []
+    for item in items:
+        keys = item.extra
+        if keys and (keys.get("id") == _FAKE_ID or not _PRIVATE_KEYS.isdisjoint(keys)):
+            if keys.get("type") == "reasoning" and keys.get("provider_data"):
+                continue
+            item.extra = {k: v for k, v in keys.items() if k not in _PRIVATE_KEYS and (k, v) != ("id", _FAKE_ID)}
+        kept.append(item)
+    return kept
+
+
+def _without_calls(items: list[Message], calls: set[Part]) -> list[Message]:
+    """The reasoning directly before a dropped call goes with it."""
+    kept, dropping = [], False
+    for item in reversed(items):
+        first = item.parts[0] if item.parts else None
+        dropping = first in calls or (dropping and first is not None and first.kind == "reasoning")
+        if not dropping:
+            kept.append(item)
+    return kept[::-1]
+
+
+def _less_open_end(items: list[Message], unanswered: set[Part]) -> list[Message]:
+    """Calls of the last turn may be awaiting approval, which the session does not record. They are no loss yet."""
+    start = len(items)
+    while start and items[start - 1].role == "tool":
+        start -= 1
+    while start and items[start - 1].role == "assistant":
+        start -= 1
+    return items[:start] + _without_calls(items[start:], unanswered)
+
+
+def _merge_key(item: Message) -> tuple[str, str] | None:
+    if not item.parts:
+        return None
+    kind = item.parts[0].kind
+    if kind == "call" or kind == "result":
+        return (kind, item.parts[0].id) if item.parts[0].id else None
+    if item.extra and (kind == "reasoning" or item.role == "other"):
+        id = item.extra.get("id")
+        return (str(item.extra.get("type")), id) if type(id) is str and id != _FAKE_ID else None
+    return None
+
+
+def _merged_by_id(items: list[Message]) -> list[Message]:
+    """Of items with one id the latest is sent: a call or reasoning in the first one's place, any other in its own."""
+    keys = [_merge_key(item) for item in items]
+    latest = {key: index for index, key in enumerate(keys) if key}
+    if len(latest) == len(keys) - keys.count(None):
+        return items
+    sent = []
+    for index, (item, key) in enumerate(zip(items, keys, strict=True)):
+        if key is None:
+            sent.append(item)
+        elif key in latest and (key[0] in ("call", "reasoning", "mcp_approval_request") or latest[key] == index):
+            sent.append(items[latest.pop(key)])
+    return sent
+
+
+def _repeated_ids(items: list[Message], conversation: Conversation) -> Iterator[Damage]:
+    """Merging loses the earlier exchange, and on Chat it parts the call that is left from its result."""
+    by_id: dict[str, list[Part]] = {}
+    for call in _halves(items, "call"):
+        by_id.setdefault(call.id, []).append(call)
+    result_of = pair(items, "responses").result_of
+    parted: set[str] = set()
+    if conversation.dialect != "responses":
+        parted = {part.id for part in pair(CHAT.arrange(_for_chat(conversation.messages)), "chat").misplaced}
+    for id, calls in by_id.items():
+        exchanges = [[call, *([result_of[call]] if call in result_of else [])] for call in calls]
+        calls_differ = len({(call.name, call.text) for call in calls}) > 1
+        results_differ = len({result_of[call].text for call in calls if call in result_of}) > 1
+        if not id or len(calls) == 1 or not (id in parted or calls_differ or results_differ):
+            continue
+        edits: list[Edit] = []
+        for exchange in exchanges[1:]:
+            new = "c" + uuid.uuid4().hex[:8]
+            edits += [Set(part, "id", new) for part in exchange]
+        effect: Effect = "fatal" if id in parted else "lossy"
+        outcome = "sends the call apart from its result" if id in parted else "leaves out the earlier exchange"
+        message = f'the call id "{id}" is used again, so the SDK merges the calls and {outcome}'
+        fix = Fix("give each later call a new id, and its result too", edits)
+        yield Damage("malformed", effect, calls[1].locate() or Location(), message, fix)
+
+
+def _for_chat(items: list[Message]) -> list[Message]:
+    """What the SDK's converter does beyond regrouping."""
+    converted: list[Message] = []
+    calls_lead = False
+    for item in items:
+        first = item.parts[0] if item.parts else None
+        kind = first.kind if first else None
+        if kind == "reasoning":
+            continue
+        if first and kind == "call":
+            calls_lead = calls_lead or not converted or converted[-1].role != "assistant"
+            converted.append(item if first.content else item.with_parts([first.sent_as(content="{}")]))
+            continue
+        if first and kind == "result" and any(child.kind != "text" for child in first.children):
+            texts = [child for child in first.children if child.kind == "text"]
+            item = item.with_parts([first.sent_as(children=texts, content=None if texts else "[tool output omitted]")])
+        elif item.role == "assistant" and calls_lead:  # text stored behind its turn's calls joins them
+            turn = [item]
+            while converted and converted[-1].role == "assistant":
+                turn.append(converted.pop())
+            item = merged(turn[::-1])
+        elif item.role == "assistant" and kind == "text" and len(item.parts) == 1:
+            item = Message(item.role, item.parts, item.slots, "string", None, item.time)
+        calls_lead = False
+        converted.append(item)
+    return converted
