@@ -1,0 +1,141 @@
+"""A serialised value in a row of `checkpoints` or `writes`, and the messages that lie in it."""
+
+from __future__ import annotations
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.hosts.langchain_messages import role_of
+from convdoctor.hosts.langgraph import packing
+from convdoctor.hosts.langgraph.packing import INSIDE, Extension
+from convdoctor.model.changes import ChangeTree, Moved, RowPatch, resolve
+from convdoctor.model.records import Json, Location, Record, Steps, dig
+from convdoctor.stores.database import Database, Row, RowRecord, cell_bytes, like_cell
+from convdoctor.syntax.jsonspans import JsonText
+from convdoctor.syntax.jsontext import loads
+
+_CLASSES = {"human": "HumanMessage", "ai": "AIMessage", "tool": "ToolMessage", "system": "SystemMessage"}
+_TYPES = {name + chunk: kind for kind, name in _CLASSES.items() for chunk in ("", "Chunk")}
+_TYPES["RemoveMessage"] = "remove"
+_OTHERS = "Other threads can be named with --conversation."
+
+
+class Broken(Exception):
+    """The cell cannot be decoded, by LangGraph either."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+
+
+class Closed(UnreadableStore):
+    """LangGraph can read the thread, but we cannot or must not."""
+
+
+class Cell(RowRecord):
+    """Raises `Broken` or `Closed`."""
+
+    __slots__ = ("data", "encoding", "lone")
+
+    def __init__(self, database: Database, table: str, row: Row) -> None:
+        column = "checkpoint" if table == "checkpoints" else "value"
+        super().__init__(database, table, row, None, column)
+        self.encoding, stored = str(row["type"]), row[column]
+        self.data = cell_bytes(stored) if isinstance(stored, str | bytes) else b""
+        self.lone = False
+        """The value is one message, which is read as a list of one and written back as a list."""
+        if self.encoding in ("msgpack", "json"):
+            try:
+                self._value = packing.unpack(self.data) if self.encoding == "msgpack" else loads(self.data)
+            except ValueError:
+                raise Broken(self) from None
+        elif self.encoding != "null":
+            raise self.refusal(_why_closed(self.encoding))
+        if table == "checkpoints" and type(dig(self._value, ("channel_values",))) is not dict:
+            raise Broken(self)
+
+    def refusal(self, cause: str) -> Closed:
+        return Closed(self.database.name, f"thread {self.row['thread_id']} was not checked: {cause}", _OTHERS)
+
+    def as_list(self) -> None:
+        self._value, self.lone = [self._value], True
+
+    def opened(self, extension: Extension) -> Json:
+        try:
+            return packing.unpack(extension.data)
+        except ValueError:
+            raise Broken(self) from None
+
+    def patch(self, tree: ChangeTree, note: str = "") -> RowPatch:
+        if self.encoding == "json":
+            data = JsonText(b"[%b]" % self.data if self.lone else self.data).rewritten(tree)
+        else:
+            value = packing.unpack_exactly(self.data)
+            data = packing.pack(packing.changed([value] if self.lone else value, tree))
+        column = str(self.column)
+        return self.database.update(self.table, self.row, {column: like_cell(self.row[column], data)}, note)
+
+
+def _why_closed(encoding: str) -> str:
+    if "+" in encoding:
+        return f"it is encrypted ({encoding}), and only the application has the key"
+    if encoding == "pickle":
+        return "it is pickled, and unpickling would run whatever code the store names"
+    return f"its serialisation ({encoding}) is not known"
+
+
+class StoredMessage(Record):
+    """One item of a list in a cell. Its value is the message's fields, or None if the item is no message."""
+
+    __slots__ = ("cell", "index", "inner", "item", "within")
+
+    def __init__(self, cell: Cell, within: Steps, index: int, item: Json) -> None:
+        self.cell, self.within, self.index, self.item = cell, within, index, item
+        self.inner, self._value = fields_of(item)
+
+    @property
+    def is_object(self) -> bool:
+        """It was stored as an instance of a message class, not as a plain value."""
+        return bool(self.inner)
+
+    def locate(self, path: Steps = ()) -> Location:
+        own = () if self.cell.lone else (*(step for step in self.within if step != INSIDE), self.index)
+        return self.cell.locate(own + path)
+
+    def stored_alike(self, message: Json) -> Json:
+        """A new or moved message as it is stored beside this one."""
+        source = message.record if isinstance(message, Moved) and not message.path else None
+        if isinstance(source, StoredMessage) and source.cell.encoding == self.cell.encoding:
+            return source.item
+        fields = resolve(message)
+        kind = fields.get("type")
+        if not self.is_object or kind not in _CLASSES:
+            return fields
+        if self.cell.encoding == "json":
+            return {**self.item, "id": [*self.item["id"][:-1], _CLASSES[kind]], "kwargs": fields}
+        module = f"langchain_core.messages.{kind}"
+        return Extension(packing.PYDANTIC_2, packing.pack([module, _CLASSES[kind], fields, "model_validate_json"]))
+
+
+def fields_of(item: Json) -> tuple[Steps | None, Json]:
+    """The path to a message's fields, and those. The path is None for shorthand, which has no fields as stored."""
+    if type(item) is Extension:
+        try:
+            is_model = item.code in (packing.PYDANTIC_2, packing.PYDANTIC_1)
+            fields = packing.unpack(item.data)[2] if is_model else None
+        except (ValueError, LookupError, TypeError):
+            fields = None
+        return (INSIDE, 2), fields if type(fields) is dict else None
+    if type(item) is dict:
+        if "lc" in item and type(item.get("kwargs")) is dict and type(item.get("id")) is list:
+            kind = _TYPES.get(str(dig(item, ("id", -1))))
+            return ("kwargs",), {"type": kind, **item["kwargs"]}
+        return (), item
+    if type(item) is str:
+        return None, {"role": "user", "content": item}
+    if type(item) is list and len(item) == 2:
+        return None, {"role": item[0], "content": item[1]}
+    return None, None
+
+
+def is_message(item: Json) -> bool:
+    """Shorthand does not count: a list of strings could be anything."""
+    inner, fields = fields_of(item)
+    return inner is not None and role_of(fields) is not None and ("content" in fields or "tool_calls" in fields)

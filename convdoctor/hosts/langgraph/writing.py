@@ -1,0 +1,76 @@
+"""From changes of messages to patches of the cells that hold them. Ids, versions and parents stay as they are."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from convdoctor.dialects.shape import Shape
+from convdoctor.errors import Declined
+from convdoctor.hosts.langgraph.cells import Cell, StoredMessage
+from convdoctor.hosts.langgraph.pending import PendingStep
+from convdoctor.hosts.langgraph.threads import History
+from convdoctor.model.changes import Add, Change, ChangeTree, Cut, Put, RecordChanges, RowPatch, by_record, resolve
+from convdoctor.model.pairing import pair
+from convdoctor.model.records import Json, Record
+
+
+class Channel(NamedTuple):
+    history: History
+    step: PendingStep
+    shape: Shape
+
+    def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
+        by_message = by_record(changes)
+        trees: dict[Cell, ChangeTree] = defaultdict(ChangeTree)
+        for message, what in by_message.items():
+            assert isinstance(message, StoredMessage)
+            self._change(trees, message, what)
+        notes: dict[Cell, str] = {}
+        discarded: list[RowPatch] = []
+        if self._settles_last_turn(by_message):
+            checkpoint, discarded = self.step.checkpoint, self.step.discarding()
+            for change in self.step.unscheduling():
+                trees[checkpoint].take(change)
+                notes[checkpoint] = "the unfinished step is called off, so that no tool runs again"
+        return [cell.patch(tree, notes.get(cell, "")) for cell, tree in trees.items()] + discarded
+
+    def _change(self, trees: dict[Cell, ChangeTree], message: StoredMessage, what: RecordChanges) -> None:
+        versions = [*self.history.earlier.get(message, ()), message]
+        first = versions[0]
+        for offset, values in enumerate((what.before, what.after)):
+            for value in values:
+                trees[first.cell].take(
+                    Add(first.cell, (*first.within, first.index + offset), first.stored_alike(value))
+                )
+        tree, cell, at = what.tree, message.cell, (*message.within, message.index)
+        if tree.cut:
+            for version in versions:  # an earlier one would otherwise come back
+                trees[version.cell].take(Cut(version.cell, (*version.within, version.index)))
+        elif tree.replaced or (tree.edited and message.inner is None):
+            trees[cell].take(Put(cell, at, message.stored_alike(tree.apply(message.value))))
+        elif tree.edited and message.inner is not None:
+            path = at + message.inner
+            trees[cell].at(path[:-1]).below[path[-1]] = tree
+
+    def _settles_last_turn(self, changed: Mapping[Record, RecordChanges]) -> bool:
+        """Whether the history ends on open calls, and no longer will."""
+        turn: list[StoredMessage] = []
+        for message in reversed(self.history.messages):
+            turn.insert(0, message)
+            if not self.shape.read(message).of("result"):
+                break
+        if changed.keys().isdisjoint(turn) or not self._has_open_call([message.value for message in turn]):
+            return False
+        if self.step.open_call() == "pending":
+            raise Declined("the run is paused for approval of this call; resume it in the application first")
+        after: list[Json] = []
+        for message in turn:
+            tree, ahead, behind = changed.get(message) or (ChangeTree(), [], [])
+            after += [*map(resolve, ahead), *([] if tree.cut else [tree.apply(message.value)]), *map(resolve, behind)]
+        return not self._has_open_call(after)
+
+    def _has_open_call(self, values: list[Json]) -> bool:
+        pairing = pair([self.shape.read(Record(value)) for value in values], "chat")
+        return any(call not in pairing.result_of for exchange in pairing.exchanges for call in exchange.calls)
