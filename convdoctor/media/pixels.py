@@ -1,0 +1,101 @@
+"""Decoding and shrinking with Pillow. Import this where it is used: Pillow is slow to load."""
+
+from __future__ import annotations
+
+import io
+import warnings
+
+from PIL import Image, ImageOps, JpegImagePlugin
+
+from convdoctor.errors import Declined
+from convdoctor.media.encoding import Blob, encoded, standardised
+from convdoctor.media.images import USEFUL_EDGE
+
+MAX_PIXELS = 128_000_000
+"""No larger image is decoded, which bounds memory at about 1 GB. A JPEG counts at the reduced scale it is read at."""
+
+# Named, so that stored bytes never reach the decoders that run other programs.
+_FORMATS = ("PNG", "GIF", "WEBP", "BMP", "TIFF", "ICO", "AVIF")
+_SMALLEST_EDGE = 64
+
+
+class _TooManyPixels(Declined):
+    def __init__(self) -> None:
+        super().__init__(f"the image has more than the {MAX_PIXELS:,} pixels that convdoctor decodes")
+
+
+def is_broken(data: bytes) -> bool:
+    """An image too large to decode is not known to be broken."""
+    try:
+        _decoded(data, _SMALLEST_EDGE)
+    except Declined as reason:
+        return not isinstance(reason, _TooManyPixels)
+    return False
+
+
+def shrunk(base64: str, edge: int = USEFUL_EDGE, max_length: int = 2_000_000) -> tuple[str, str]:
+    """The media type and base64 of an upright copy within `edge` pixels and `max_length` characters.
+
+    Photos become JPEG. Anything else becomes PNG if that fits, which keeps small print legible. Raises `Declined`.
+    """
+    image, was_jpeg = _decoded(Blob(standardised(base64)[0]).whole(), edge)
+    while True:
+        image.thumbnail((edge, edge), Image.Resampling.LANCZOS)
+        for kind in ("jpeg",) if was_jpeg else ("png", "jpeg"):
+            if len(text := encoded(_saved(image, kind))) <= max_length:
+                return f"image/{kind}", text
+        edge = max(image.size) * 3 // 4
+        if edge < _SMALLEST_EDGE:
+            raise Declined("the image cannot be made small enough")
+
+
+def _decoded(data: bytes, edge: int) -> tuple[Image.Image, bool]:
+    is_jpeg = data.startswith(b"\xff\xd8\xff")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            image = _opened(data, is_jpeg, edge)
+            if image.width * image.height > MAX_PIXELS:
+                raise _TooManyPixels
+            image.load()
+            return _in_plain_mode(_upright(image)), is_jpeg
+    except Image.DecompressionBombError:
+        raise _TooManyPixels from None
+    except Declined:
+        raise
+    except Exception as error:  # Pillow's decoders raise nearly anything on damaged data
+        raise Declined("the image cannot be decoded") from error
+
+
+def _opened(data: bytes, is_jpeg: bool, edge: int) -> Image.Image:
+    if not is_jpeg:
+        Image.init()
+        return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+    # Not through `Image.open`, which refuses a 200-megapixel photo before its scale can be reduced.
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+    scale = min(1.0, edge / max(image.size))
+    image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    return image
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:  # damaged metadata is no reason to lose the picture
+        return image
+    return image
+
+
+def _in_plain_mode(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        return image.convert("I").point(lambda level: level * (1 / 256)).convert("L")
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _saved(image: Image.Image, kind: str) -> bytes:
+    if kind == "jpeg" and image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    output = io.BytesIO()
+    image.save(output, kind, quality=85, icc_profile=None)
+    return output.getvalue()

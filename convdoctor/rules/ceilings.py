@@ -1,0 +1,95 @@
+"""How much each provider takes, as data with its source, and the limits that errors quote."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convdoctor.model.findings import Severity
+from convdoctor.model.target import Target
+from convdoctor.providers import claude_version
+from convdoctor.rules.rule import Clue, Verdicts
+
+MIB = 1 << 20
+
+
+class Ceiling(NamedTuple):
+    value: int
+    applies_to: Sequence[str]
+    """Selectors of `Target.is_any`, which may also use the tags of `_described`."""
+    source: str
+    severity: Severity = "error"
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return Verdicts(otherwise=self.severity)
+
+
+_CLAUDE = ("anthropic", "unnamed+dialect:anthropic")
+_CONVERSE = ("bedrock+dialect:bedrock",)
+_VISION = "Anthropic's vision guide"
+_BOTOCORE = "the Converse API reference in botocore 1.45"
+
+# In each table the first row that applies decides.
+IMAGE_EDGE = (Ceiling(8000, _CLAUDE, _VISION), Ceiling(8000, _CONVERSE, _BOTOCORE))
+MANY_IMAGES = 20
+IMAGE_EDGE_AMONG_MANY = (Ceiling(2000, _CLAUDE, _VISION),)
+IMAGE_BASE64 = (
+    Ceiling(5 * MIB, ("bedrock", "anthropic+vertex"), _VISION),
+    Ceiling(10 * MIB, _CLAUDE, f"{_VISION}; it was 5 MB as late as May 2026"),
+    Ceiling(20 * MIB * 4 // 3, ("openai",), "the 20 MB commonly cited for OpenAI; not confirmed", "warning"),
+)
+MEDIA_IN_REQUEST = (Ceiling(600, ("anthropic+long-context",), _VISION), Ceiling(100, _CLAUDE, _VISION))
+IMAGES_IN_MESSAGE = (Ceiling(20, _CONVERSE, _BOTOCORE),)
+DOCUMENTS_IN_MESSAGE = (Ceiling(5, _CONVERSE, _BOTOCORE),)
+DOCUMENT_BASE64 = (Ceiling(6 * MIB, _CONVERSE, f"{_BOTOCORE}: 4.5 MB before encoding"),)
+PDF_PAGES = (
+    Ceiling(100, ("anthropic+long-context",), "a report of January 2026, older than these models", "warning"),
+    Ceiling(100, _CLAUDE, "Anthropic's error, in a report of January 2026"),
+)
+STRING_LENGTH = (
+    Ceiling(10 * MIB, ("openai", "unnamed+dialect:responses"), "OpenAI's error"),
+    Ceiling(10 * MIB, ("unnamed+dialect:chat",), "OpenAI's error", "warning"),
+)
+ARGUMENTS_LENGTH = (Ceiling(MIB, ("openai+dialect:responses", "unnamed+dialect:responses"), "OpenAI's error"),)
+REQUEST_BYTES = (Ceiling(32 * MIB, ("anthropic",), "Anthropic's API reference", "warning"),)
+CONTEXT_TOKENS = (
+    Ceiling(1_000_000, ("claude+long-context", "claude+sonnet4"), "the most that Anthropic offers", "warning"),
+    Ceiling(200_000, ("claude+short-context",), "Anthropic's error", "warning"),
+    Ceiling(1_050_000, ("gpt",), "the most that OpenAI offers for any model", "warning"),
+    Ceiling(1_048_576, ("gemini-model",), "Gemini's error", "warning"),
+)
+
+
+def ceiling(table: Sequence[Ceiling], target: Target) -> Ceiling | None:
+    described = _described(target)
+    return next((row for row in table if described.is_any(*row.applies_to)), None)
+
+
+def _described(target: Target) -> Target:
+    """`unnamed` is a target of which only the dialect is known."""
+    model = (target.model or "").lower()
+    version = claude_version(model)
+    long_context = "[1m]" in model or (version is not None and version >= (4, 6) and "haiku" not in model)
+    facts = {
+        "unnamed": not target.provider and not model,
+        "vertex": "@" in model,
+        "long-context": long_context,
+        "short-context": version is not None and version < (4, 6) and not long_context,
+        "sonnet4": "sonnet-4" in model,
+    }
+    return target._replace(tags=target.tags | {tag for tag, holds in facts.items() if holds})
+
+
+def quoted_number(clue: Clue, *patterns: str) -> int | None:
+    """The first number that a pattern finds in the error. `#` stands for it; spaces, commas and case do not count."""
+    plain = re.sub(r"""\\+[nrt]|[\s\\'"`,]""", "", clue.text[:20_000]).lower()
+    for pattern in patterns:
+        if found := re.search(pattern.replace(" ", "").replace("#", r"(?<!\d)(?P<number>\d{1,12})"), plain):
+            return int(found["number"]) or None
+    return None
+
+
+def megabytes(size: int) -> str:
+    return f"{size / MIB:.1f}".removesuffix(".0") + " MB" if size >= MIB // 10 else f"{size:,} bytes"

@@ -1,0 +1,69 @@
+"""A conversation's media, inspected once for all rules, and the fixes that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from convdoctor.media.images import USEFUL_EDGE, ImageFacts, inspect_image
+from convdoctor.media.pdf import PdfFacts, inspect_pdf
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import AsText, Edit, Fix, Set
+from convdoctor.model.messages import Part
+from convdoctor.rules.rule import Clue
+
+_IMAGES: WeakKeyDictionary[Conversation, dict[Part, ImageFacts]] = WeakKeyDictionary()
+_PDFS: WeakKeyDictionary[Conversation, dict[Part, PdfFacts]] = WeakKeyDictionary()
+SHRUNK_LENGTH = 2_000_000
+
+
+def _data_of(part: Part) -> str | None:
+    """None where the bytes lie elsewhere: behind a link, or in a file that the host reads while sending."""
+    held = not part.url and (part.size or "content" in part.fields or "data_url" in part.fields)
+    return data if held and isinstance(data := part.content, str) else None
+
+
+def images(conversation: Conversation) -> dict[Part, ImageFacts]:
+    if conversation not in _IMAGES:
+        parts = conversation.parts("image")
+        _IMAGES[conversation] = {part: inspect_image(data) for part in parts if (data := _data_of(part)) is not None}
+    return _IMAGES[conversation]
+
+
+def pdfs(conversation: Conversation) -> dict[Part, PdfFacts]:
+    if conversation not in _PDFS:
+        parts = [part for part in conversation.parts("document") if part.media_type == "application/pdf"]
+        _PDFS[conversation] = {part: inspect_pdf(data) for part in parts if (data := _data_of(part)) is not None}
+    return _PDFS[conversation]
+
+
+def note_for(part: Part, why: str) -> AsText:
+    """`why` completes "it …", for the model to read."""
+    what = {"image": "An image", "document": "A document", "audio": "A recording"}.get(part.kind, "A video")
+    name = f" ({part.name[:100]})" if part.name else ""
+    return AsText(part, f"[{what}{name} was removed here because it {why}.]")
+
+
+def as_note(part: Part, why: str) -> Fix:
+    return Fix("put a text note in its place", [note_for(part, why)])
+
+
+def shrinking(part: Part, edge: int = USEFUL_EDGE, max_length: int = SHRUNK_LENGTH) -> list[Edit]:
+    """Costly, and raises `Declined` for an image that cannot be decoded."""
+    from convdoctor.media.pixels import shrunk
+
+    return [Set(part, "media", shrunk(part.content or "", min(edge, USEFUL_EDGE), min(max_length, SHRUNK_LENGTH)))]
+
+
+def at_position(conversation: Conversation, clue: Clue, parts: Sequence[Part]) -> list[Part]:
+    """Those of `parts` that lie where the error points: in its block if that fits, else in its message."""
+    held = [part for part in parts if clue.position is not None and conversation.position(part) == clue.position]
+    if not held or clue.block is None:
+        return held
+    blocks = conversation.message_of(held[0]).parts[clue.block :][:1]
+    return [part for part in held if any(part is block or part in block.children for block in blocks)] or held
+
+
+def newest(conversation: Conversation, parts: Sequence[Part]) -> list[Part]:
+    """Those in the last message that holds any. The earlier ones were accepted when they were new."""
+    return [part for part in parts if conversation.position(part) == conversation.position(parts[-1])]

@@ -1,0 +1,181 @@
+"""PDFs and other documents: their data, their number and their names."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix, Insert, Set
+from convdoctor.model.messages import Part
+from convdoctor.rules import ceilings
+from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.media.attachments import as_note, at_position, newest, pdfs
+from convdoctor.rules.media.image_limits import by_message
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+_CONVERSE = Verdicts(usually=("bedrock",), otherwise=None)
+_MAX_NAME = 200
+_UNREADABLE = "could not be read"
+
+
+def find_corrupt(conversation: Conversation) -> Iterator[Hit]:
+    for part, facts in pdfs(conversation).items():
+        if facts.flaw:
+            yield Hit(part, f"this PDF {facts.flaw}", [as_note(part, _UNREADABLE)])
+
+
+def suspect_corrupt(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    documents = conversation.parts("document")
+    locked = [part for part, facts in pdfs(conversation).items() if facts.encrypted]
+    for part in at_position(conversation, clue, documents) or locked or newest(conversation, documents):
+        state = "is encrypted, and" if part in locked else "looks sound, but"
+        yield Hit(part, f"this document {state} the provider cannot read one", [as_note(part, _UNREADABLE)])
+
+
+def _more_pages_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
+    """The limit is on the whole request. A PDF that breaks it alone goes first, then the oldest."""
+    pages = {part: facts.pages for part, facts in pdfs(conversation).items() if facts.pages}
+    left = total = sum(pages.values())
+    for part in sorted(pages, key=lambda part: pages[part] <= limit):
+        if left <= limit:
+            return
+        left -= pages[part]
+        among = f" of the request's {total}" if total > pages[part] else ""
+        message = f"this PDF has {pages[part]}{among} pages, and the limit is {limit}"
+        yield Hit(part, message, [as_note(part, "had too many pages")], verdicts)
+
+
+def _heavier_than(conversation: Conversation, limit: int) -> Iterator[Hit]:
+    for part in conversation.parts("document"):
+        if part.size > limit:
+            message = f"this document has {megabytes(part.size * 3 // 4)}, and the limit is {megabytes(limit * 3 // 4)}"
+            yield Hit(part, message, [as_note(part, "was too large")])
+
+
+def find_over_limits(conversation: Conversation) -> Iterator[Hit]:
+    documents, target = conversation.parts("document"), conversation.target
+    if not documents:
+        return
+    if limit := ceiling(ceilings.PDF_PAGES, target):
+        yield from _more_pages_than(conversation, limit.value, limit.verdicts)
+    if limit := ceiling(ceilings.DOCUMENT_BASE64, target):
+        yield from _heavier_than(conversation, limit.value)
+    if limit := ceiling(ceilings.DOCUMENTS_IN_MESSAGE, target):
+        for message, held in by_message(conversation, documents).items():
+            for part in held[: -limit.value]:
+                problem = f"this message has {len(held)} documents, and the limit is {limit.value}"
+                yield Hit(part, problem, [as_note(part, "was one too many for a message")])
+            if held[0] in message.parts and not message.of("text") and not message.of("result"):
+                fix = Fix("add a short text", [Insert(message, message.role, ["[Attached:]", *message.parts])])
+                yield Hit(held[0], "this document has no text block beside it", [fix])
+
+
+def suspect_over_limits(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    if not (documents := conversation.parts("document")):
+        return
+    pages, size = quoted_number(clue, r"# (pdf )?pages", r"page limit of #"), quoted_number(clue, r"#(\.\d+)? mi?b")
+    hits = list(_more_pages_than(conversation, pages) if pages else _heavier_than(conversation, (size or 99) * MIB))
+    counted = pdfs(conversation)
+    uncounted = [part for part in documents if not (pages and part in counted and counted[part].pages)]
+    if hits:
+        yield from hits
+    elif uncounted and not (size and not pages):
+        part = max(at_position(conversation, clue, uncounted) or uncounted, key=lambda document: document.size)
+        yield Hit(
+            part, "the provider finds a document too long, and this is the largest", [as_note(part, "was too long")]
+        )
+
+
+def _named(conversation: Conversation) -> list[Part]:
+    return list(conversation.parts("document")) if conversation.dialect == "bedrock" else []
+
+
+def _renaming(part: Part, name: str) -> list[Fix]:
+    return [Fix(f"call it {quoted(name)}", [Set(part, "name", name)])]
+
+
+def find_duplicate_names(conversation: Conversation) -> Iterator[Hit]:
+    documents = _named(conversation)
+    taken, seen = {part.name for part in documents}, Counter[str]()
+    for part in documents:
+        seen[part.name] += 1
+        if seen[part.name] > 1 and part.name == _well_formed(part.name):
+            while (name := f"{part.name[: _MAX_NAME - 10].rstrip()} ({seen[part.name]})") in taken:
+                seen[part.name] += 1
+            taken.add(name)
+            yield Hit(part, f"an earlier document is called {quoted(part.name)} too", _renaming(part, name))
+
+
+def _well_formed(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9()\[\]-]+", " ", name)[:_MAX_NAME]
+
+
+def find_invalid_names(conversation: Conversation) -> Iterator[Hit]:
+    for part in _named(conversation):
+        if "name" in part.fields and (not part.name.strip() or part.name != _well_formed(part.name)):
+            message = f"the document name {quoted(part.name)} is not 1 to 200 letters, digits, single spaces and -()[]"
+            yield Hit(part, message, _renaming(part, _well_formed(part.name).strip() or "document"))
+
+
+CORRUPT = Rule(
+    "corrupt-document",
+    "A PDF is empty, cut off, or no PDF at all.",
+    "A failed download or a text file was attached as a PDF; a %PDF- header proves nothing. Anthropic rejects it "
+    "(public reports). Deeper damage, or a password, shows only in the provider's error.",
+    "It becomes a text note, and the original is in the quarantine.",
+    find_corrupt,
+    Verdicts(rejects=("anthropic",), usually=("anthropic", "bedrock")),
+    errors=(
+        r"pdf\S{0,20}(not valid|invalid|corrupt|password-? protected|cannot be empty)",
+        r"(could not|cannot|unable to|failed to) (process|parse|read) (the )?(pdf|document)",
+        r"invalid pdf|document has no pages",
+        r"file\S{0,30}badly formatted or corrupted",
+    ),
+    suspect=suspect_corrupt,
+)
+
+LIMITS = Rule(
+    "document-limits",
+    "Documents have too many pages or bytes, or are too many.",
+    "Anthropic took 100 PDF pages in a request in a report of January 2026; for newer models that is only a warning. "
+    "Bedrock takes five documents of 4.5 MB in a message, and wants a text block beside them (its API reference).",
+    "A document that is over the limit by itself, or else the oldest, becomes a text note. The original is in the "
+    "quarantine.",
+    find_over_limits,
+    errors=(
+        r"\d+ pdf pages",
+        r"(pdf|document)\S{0,40}(too many pages|page limit|too (large|long))",
+        r"(max(imum)?|more than|at most) (of )?\d+ (documents|pages)",
+        r"too many (documents|(pdf )?pages)",
+        r"max(imum)? (allowed )?document size|document\S{0,20}exceeds?\S{0,30}\d mb",
+        r"text block must be included when using documents",
+    ),
+    suspect=suspect_over_limits,
+)
+
+DUPLICATE_NAME = Rule(
+    "duplicate-document-name",
+    "Two documents have the same name.",
+    "A file was attached twice. Bedrock wants every document name in a request to be unique (public reports).",
+    "The later one gets a number after its name. Nothing is lost.",
+    find_duplicate_names,
+    _CONVERSE,
+    errors=(r"duplicate document names?", r"document names? must be unique"),
+)
+
+INVALID_NAME = Rule(
+    "invalid-document-name",
+    "A document's name has characters that Bedrock refuses.",
+    "A file name was used as it stood. Bedrock allows up to 200 letters, digits, single spaces and -()[], so no dot "
+    "or underscore (its API reference).",
+    "Other characters become spaces. The document is untouched.",
+    find_invalid_names,
+    _CONVERSE,
+    errors=(
+        r"document (file )?name\S{0,20}(only contain|invalid|cant contain)",
+        r"document\.name\S{0,9}failed to satisfy",
+    ),
+)

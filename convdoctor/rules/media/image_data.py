@@ -1,0 +1,151 @@
+"""Images whose bytes are not what they claim to be, or not an image at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from convdoctor.media.encoding import Blob, standardised
+from convdoctor.media.images import COMMON_TYPES, ImageFacts
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Edit, Fix, Set
+from convdoctor.model.messages import Part
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.media.attachments import as_note, at_position, images, newest, shrinking
+from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
+
+_CHECKS_TYPE = Verdicts(rejects=("anthropic",), usually=("anthropic", "bedrock"), otherwise=None)
+_FOUR_FORMATS = Verdicts(rejects=("anthropic", "openai", "bedrock"), usually=("anthropic", "responses"))
+_DRAWING = _FOUR_FORMATS._replace(usually=("anthropic", "responses", "chat"))
+_HEIC = _FOUR_FORMATS._replace(accepts=("gemini", "gemini-model"))
+_RASTER = _FOUR_FORMATS._replace(accepts=("self-hosted",))
+_LOOSE_BASE64 = _CHECKS_TYPE._replace(accepts=("dialect:gemini",), warns=("openai",))
+_SVG = "image/svg+xml"
+_UNREADABLE = "could not be read"
+
+
+def _rewritten(part: Part, media_type: str) -> list[Edit]:
+    return [Set(part, "media", (media_type, standardised(part.content)[0]))]
+
+
+def _relabelling(part: Part, media_type: str) -> list[Fix]:
+    return [Fix(f"declare it as {media_type}", partial(_rewritten, part, media_type)), as_note(part, _UNREADABLE)]
+
+
+def find_mismatches(conversation: Conversation) -> Iterator[Hit]:
+    for part, facts in images(conversation).items():
+        actual = facts.media_type or ""
+        if actual in COMMON_TYPES and part.media_type in COMMON_TYPES and actual != part.media_type and not facts.flaw:
+            yield Hit(part, f"this image is declared as {part.media_type} but is {actual}", _relabelling(part, actual))
+
+
+def _uncommon_type(part: Part, facts: ImageFacts) -> str | None:
+    """Bytes of no format that we know are taken at their word, unless they claim a common one."""
+    claimed = part.size and part.media_type.startswith("image/") and part.media_type != "image/jpg"
+    media_type = facts.media_type or (part.media_type if claimed else None)
+    return None if media_type in COMMON_TYPES else media_type
+
+
+def find_unsupported(conversation: Conversation) -> Iterator[Hit]:
+    for part, facts in images(conversation).items():
+        if media_type := _uncommon_type(part, facts):
+            fixes = [as_note(part, "is in a format that the model does not take")]
+            if facts.media_type not in (None, _SVG, "image/heic"):
+                fixes.insert(0, Fix("convert it to PNG or JPEG", partial(shrinking, part)))
+            verdicts = {_SVG: _DRAWING, "image/heic": _HEIC, "image/heif": _HEIC}.get(media_type, _RASTER)
+            yield Hit(part, f"this image is {quoted(media_type)}, not JPEG, PNG, GIF or WebP", fixes, verdicts)
+        elif facts.media_type and not facts.flaw and part.media_type not in COMMON_TYPES:
+            verdicts = _CHECKS_TYPE if part.media_type.startswith("image/") else _RASTER
+            message = f"this {facts.media_type} is declared as {quoted(part.media_type)}"
+            yield Hit(part, message, _relabelling(part, facts.media_type), verdicts if part.fields else NEVER)
+    for part in conversation.parts("image"):
+        if part.url.startswith(f"data:{_SVG}"):
+            fixes = [as_note(part, "is in a format that the model does not take")]
+            yield Hit(part, f'this image is "{_SVG}", not JPEG, PNG, GIF or WebP', fixes, _DRAWING)
+
+
+def find_corrupt(conversation: Conversation) -> Iterator[Hit]:
+    for part, facts in images(conversation).items():
+        if _uncommon_type(part, facts):
+            continue
+        if facts.flaw:
+            yield Hit(part, f"this image {facts.flaw}", [as_note(part, _UNREADABLE)])
+        elif facts.spelling == "loose" and facts.media_type:
+            fixes = [Fix("write the same bytes in standard base64", partial(_rewritten, part, facts.media_type))]
+            yield Hit(part, "this image is not in standard base64", [*fixes, as_note(part, _UNREADABLE)], _LOOSE_BASE64)
+
+
+def suspect_unreadable(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    """Header and trailer were sound, so it is now worth decoding the pixels between them."""
+    from convdoctor.media.pixels import is_broken
+
+    every = conversation.parts("image")
+    broken = [part for part in images(conversation) if is_broken(Blob(standardised(part.content)[0]).whole())]
+    if broken:
+        suspects, message = broken, "this image is damaged inside"
+    elif named := at_position(conversation, clue, every):
+        suspects, message = named, "this image looks sound, but the provider cannot read it"
+    else:
+        suspects = newest(conversation, every)
+        message = "the provider cannot read an image and does not say which; all look sound, and this is the newest"
+    for part in suspects:
+        yield Hit(part, message, [as_note(part, _UNREADABLE)])
+
+
+TYPE_MISMATCH = Rule(
+    "image-type-mismatch",
+    "An image's declared type is not what its bytes are.",
+    "The host went by a file name, or converted the image and kept the label. Anthropic rejects that, also on Bedrock "
+    "(public reports).",
+    "The declared type is corrected. The image is untouched.",
+    find_mismatches,
+    _CHECKS_TYPE,
+    errors=(
+        r"(image|data|content) does not match the (provided|specified|declared) (media|mime)_? type",
+        r"image appears to be an? ",
+        r"mime type\S{0,40}does not match",
+    ),
+)
+
+UNSUPPORTED = Rule(
+    "unsupported-image-format",
+    "An image is not JPEG, PNG, GIF or WebP, or is not declared as one.",
+    "An SVG, BMP, TIFF or HEIC file was attached or read by a tool. Anthropic, OpenAI and Bedrock take only those "
+    "four formats (their errors, in public reports).",
+    "A wrong label is corrected, and a bitmap is converted. SVG and HEIC become a text note; the original is in the "
+    "quarantine.",
+    find_unsupported,
+    _FOUR_FORMATS._replace(otherwise="warning"),
+    errors=(
+        r"media_type:? input should be image/",
+        r"supported (image )?(formats|types)\S{0,20}(jpe?g|png|gif|webp)",
+        r"unsupported (image|mime_? type:? image)(?!_url|input)",
+        r"image\S{0,30}format\S{0,10}(not supported|unsupported)",
+        r"image\.format\S{0,60}enum value set",
+        r"invalid_image_format|only image types are supported",
+    ),
+    suspect=suspect_unreadable,
+    reported_as=("corrupt-image", "image-type-mismatch"),
+)
+
+CORRUPT = Rule(
+    "corrupt-image",
+    "An image is empty, cut off, or no image at all.",
+    "A download failed and its error page was saved, or a screenshot was read before it was written. Anthropic and "
+    "OpenAI reject it (public reports), and no model could read it. A scan checks the encoding, the header and the "
+    "trailer; damage between them is looked for once the provider has complained.",
+    "It becomes a text note, and the original is in the quarantine. Base64 that is only wrapped or unpadded is "
+    "rewritten with the same bytes.",
+    find_corrupt,
+    errors=(
+        r"(could not|couldnt|cannot|unable to|failed to) (process|decode|read|load|parse|identify) (the |input )?image",
+        r"image (data )?(cannot be|must not be|is) empty",
+        r"empty base64-? encoded bytes",
+        r"invalid_? base64",
+        r"does not represent a valid image",
+        r"(provided )?image (data )?is (not valid|invalid|corrupt)",
+        r"image_parse_error|invalid image data",
+    ),
+    suspect=suspect_unreadable,
+    reported_as=("unsupported-image-format", "image-type-mismatch"),
+)

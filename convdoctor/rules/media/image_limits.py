@@ -1,0 +1,157 @@
+"""Images that are too wide, too heavy or too many."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from convdoctor.media.images import USEFUL_EDGE, ImageFacts
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix
+from convdoctor.model.messages import Message, Part
+from convdoctor.rules import ceilings
+from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
+from convdoctor.rules.media.attachments import SHRUNK_LENGTH, as_note, at_position, images, note_for, shrinking
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+
+def _smaller(part: Part, facts: ImageFacts, edge: int = USEFUL_EDGE, max_length: int = SHRUNK_LENGTH) -> list[Fix]:
+    note = as_note(part, "was too large")
+    if facts.flaw:
+        return [note]
+    edge = min(edge, USEFUL_EDGE)
+    what = f"shrink it to {edge} px" if facts.edge > edge else "compress it"
+    return [Fix(what, partial(shrinking, part, edge, max_length)), note]
+
+
+def _wider_than(conversation: Conversation, limit: int, why: str = "") -> Iterator[Hit]:
+    for part, facts in images(conversation).items():
+        if facts.edge > limit:
+            message = f"this image is {facts.width}x{facts.height} px, and the limit is {limit}{why}"
+            yield Hit(part, message, _smaller(part, facts, limit))
+
+
+def find_wide(conversation: Conversation) -> Iterator[Hit]:
+    count = len(conversation.parts("image"))
+    if count > ceilings.MANY_IMAGES and (limit := ceiling(ceilings.IMAGE_EDGE_AMONG_MANY, conversation.target)):
+        why = f" once a request has more than {ceilings.MANY_IMAGES} images (this has {count})"
+        yield from _wider_than(conversation, limit.value, why)
+    elif count and (limit := ceiling(ceilings.IMAGE_EDGE, conversation.target)):
+        yield from _wider_than(conversation, limit.value)
+
+
+def suspect_wide(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    limit = quoted_number(clue, r"(max|limit|exceed)\D{0,60}#(x\d+)? (px|pixels)", r"# (px|pixels)")
+    return _wider_than(conversation, limit or USEFUL_EDGE, ", going by the provider's error")
+
+
+def _heavier_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
+    for part, facts in images(conversation).items():
+        if part.size > limit:
+            message = f"this image takes {megabytes(part.size)} as base64, and the limit is {megabytes(limit)}"
+            yield Hit(part, message, _smaller(part, facts, max_length=limit), verdicts)
+
+
+def find_heavy(conversation: Conversation) -> Iterator[Hit]:
+    if conversation.parts("image") and (limit := ceiling(ceilings.IMAGE_BASE64, conversation.target)):
+        yield from _heavier_than(conversation, limit.value, limit.verdicts)
+
+
+def suspect_heavy(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    in_megabytes = quoted_number(clue, r"(exceeds?|than|below|under|max\D{0,20}|limit\D{0,9}) (the )?#(\.\d+)? mi?b")
+    if limit := quoted_number(clue, r"> # bytes") or (in_megabytes or 0) * MIB:
+        yield from _heavier_than(conversation, limit)
+    elif inline := images(conversation):
+        part = max(at_position(conversation, clue, list(inline)) or inline, key=lambda image: image.size)
+        message = f"the provider finds an image too large, and this one takes {megabytes(part.size)}"
+        yield Hit(part, message, _smaller(part, inline[part], max_length=part.size // 2))
+
+
+def _surplus(parts: Sequence[Part], excess: int, message: str) -> Iterator[Hit]:
+    if oldest := [part for part in parts if part.slot][: max(0, excess)]:
+        what = "a text note in place of the oldest" if excess == 1 else f"text notes in place of the {excess} oldest"
+        notes = [note_for(part, "was one too many for a request") for part in oldest]
+        yield Hit(oldest[0], message, [Fix(f"put {what}", notes)])
+
+
+def _more_than(conversation: Conversation, limit: int) -> Iterator[Hit]:
+    pictures, documents = conversation.parts("image"), conversation.parts("document")
+    count, what = len(pictures) + len(documents), "images and documents" if documents else "images"
+    return _surplus([*pictures, *documents], count - limit, f"the request has {count} {what}, and the limit is {limit}")
+
+
+def by_message(conversation: Conversation, parts: Sequence[Part]) -> dict[Message, list[Part]]:
+    grouped: dict[Message, list[Part]] = {}
+    for part in parts:
+        grouped.setdefault(conversation.message_of(part), []).append(part)
+    return grouped
+
+
+def find_many(conversation: Conversation) -> Iterator[Hit]:
+    pictures = conversation.parts("image")
+    if pictures and (limit := ceiling(ceilings.IMAGES_IN_MESSAGE, conversation.target)):
+        for held in by_message(conversation, pictures).values():
+            message = f"this message has {len(held)} images, and the limit is {limit.value}"
+            yield from _surplus(held, len(held) - limit.value, message)
+    if limit := ceiling(ceilings.MEDIA_IN_REQUEST, conversation.target):
+        yield from _more_than(conversation, limit.value)
+
+
+def suspect_many(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    stated = r"(at most|up to|more than|max(imum)?|limit)\D{0,40}#"
+    if limit := quoted_number(clue, r"\d > #", stated):
+        yield from _more_than(conversation, limit)
+
+
+DIMENSIONS = Rule(
+    "image-dimensions",
+    "An image has too many pixels on a side.",
+    "Anthropic and Bedrock take 8000 px. Anthropic takes only 2000 px once a request has more than 20 images, so the "
+    "image at fault may be an old one that used to pass (Anthropic's documentation).",
+    f"It is turned upright and shrunk to {USEFUL_EDGE} px, beyond which the provider would scale it down anyway. One "
+    "that cannot be decoded, or has over 128 million pixels, becomes a text note. The original is in the quarantine.",
+    find_wide,
+    errors=(
+        r"image\S{0,20}dimensions?\S{0,20}(exceed|too large)",
+        r"image\S{0,40}exceeds? the (max\S{0,12})?(dimension|resolution|pixel)",
+        r"many-? image requests",
+        r"image\S{0,40}(exceed|larger than|too large)\S{0,40}\d (px|pixels)",
+    ),
+    suspect=suspect_wide,
+)
+
+BYTES = Rule(
+    "image-bytes",
+    "An image has too many bytes.",
+    "The limit is on the base64 text, which is a third larger than the file: 10 MB on Anthropic's own API (5 MB as "
+    "late as May 2026) and 5 MB on Bedrock and Google Cloud (Anthropic's documentation). A lower limit that an error "
+    "quotes is believed. OpenAI's is not confirmed, so it gives only a warning.",
+    f"It is turned upright, shrunk to {USEFUL_EDGE} px and compressed. One that cannot be decoded becomes a text note. "
+    "The original is in the quarantine.",
+    find_heavy,
+    errors=(
+        r"image\S{0,40}(exceeds?|larger than|over)\S{0,40}\d (mi?b|bytes)",
+        r"image (file |size )?(is |was )?too (large|big)",
+        r"image_too_large",
+        r"image_url(\.url)?: string too long",
+    ),
+    suspect=suspect_heavy,
+)
+
+COUNT = Rule(
+    "too-many-images",
+    "The request has more images than the provider takes.",
+    "Screenshots and page images pile up, in tool results too. Anthropic takes 100 in a request, or 600 on models "
+    "with a long context, and Bedrock 20 in a message (their documentation).",
+    "The oldest become text notes, just enough to meet the limit; the originals are in the quarantine. Compact the "
+    "conversation before adding more.",
+    find_many,
+    errors=(
+        r"too (many|much) (images|media)",
+        r"(max(imum)?|at most|up to|more than) (of )?\d+ image",
+        r"(max(imum)?|exceeded|exceeds)\S{0,20}number of images",
+        r"number of images\S{0,40}exceed",
+    ),
+    suspect=suspect_many,
+    removable=False,
+)

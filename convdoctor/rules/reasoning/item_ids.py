@@ -1,0 +1,91 @@
+"""The ids of Responses API items. They are optional, so removing a bad one loses nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, Drop, Fix, SetKey
+from convdoctor.model.messages import Message
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.reasoning.linked import is_encrypted, is_reasoning, items_of, key_of, quoted_items, removals
+from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
+
+_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
+_MAX_LENGTH = 64
+
+
+def _unnamed(conversation: Conversation, item: Message) -> list[Fix]:
+    if key_of(item, "type") == "item_reference" or (is_reasoning(item) and not is_encrypted(item)):
+        return removals(conversation, [item])
+    return [Fix("remove the id", [SetKey(item, "id", REMOVE)])]
+
+
+def _verdicts(conversation: Conversation) -> Verdicts | None:
+    """Other servers of this dialect make ids of their own, and take them back."""
+    target = conversation.target
+    return NEVER if (target.model or target.provider) and not target.is_any("openai") else None
+
+
+def find_duplicates(conversation: Conversation) -> Iterator[Hit]:
+    first: dict[str, Message] = {}
+    for item in items_of(conversation):
+        id = key_of(item, "id")
+        if not id or not isinstance(id, str) or (original := first.setdefault(id, item)) is item:
+            continue
+        if item.slots and original.slots and item.slots[0].value == original.slots[0].value:
+            message, fixes = f"item {quoted(id)} is stored twice", [Fix("remove the copy", [Drop(item)])]
+        else:
+            message, fixes = f"an earlier item has the id {quoted(id)} too", _unnamed(conversation, item)
+        yield Hit(item, message, fixes, _verdicts(conversation))
+
+
+def find_invalid(conversation: Conversation) -> Iterator[Hit]:
+    well_formed = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+    for item in items_of(conversation):
+        if (id := key_of(item, "id")) is None:
+            continue
+        prefix = _PREFIXES.get(str(key_of(item, "type") or ("" if item.role == "other" else "message")), "")
+        if not isinstance(id, str) or not well_formed(id):
+            problem = "is not made of letters, digits, _ and -"
+        elif len(id) > _MAX_LENGTH:
+            problem = f"has {len(id)} characters, and the limit is {_MAX_LENGTH}"
+        elif not id.startswith(prefix):
+            problem = f"does not begin with {prefix}"
+        else:
+            continue
+        message = f"the item id {quoted(str(id))} {problem}"
+        yield Hit(item, message, _unnamed(conversation, item), _verdicts(conversation))
+
+
+def suspect_invalid(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    at_position = items_of(conversation)[clue.position :][:1] if clue.position is not None else []
+    quotes_an_id = re.search(r"id\W*:\s*\\*['\"]", clue.text) is not None
+    for item in quoted_items(conversation, clue) or ([] if quotes_an_id else at_position):
+        if id := key_of(item, "id"):
+            yield Hit(item, f"the provider refuses the item id {quoted(str(id))}", _unnamed(conversation, item))
+
+
+DUPLICATE = Rule(
+    "duplicate-item-id",
+    "Two items have the same id.",
+    "A turn was stored twice, or a gateway gave every item one id. OpenAI's Responses API rejects that (public "
+    "reports).",
+    "A true copy is removed. Otherwise the later item loses its id, which is optional.",
+    find_duplicates,
+    Verdicts(rejects=("openai",), usually=("responses",), otherwise=None),
+    errors=(r"duplicate items? (found|with|id)", r"remove duplicate items"),
+)
+
+INVALID = Rule(
+    "invalid-item-id",
+    "An item's id has the wrong prefix, length or characters.",
+    "Another server made it. OpenAI wants 1 to 64 letters, digits, _ and -, beginning with rs, msg, fc or ctc as the "
+    "item's type demands (public reports). An item with no id is accepted (recorded traffic).",
+    "The id is removed; the call id stays. A reasoning item that is nothing but an id is removed whole.",
+    find_invalid,
+    Verdicts(rejects=("openai",)),
+    errors=(r"input\[\d+\]\.id(:|string|empty|expected)", r"expected an id that (begins|starts) with"),
+    suspect=suspect_invalid,
+)

@@ -1,0 +1,192 @@
+"""Reasoning items of the Responses API that the provider cannot use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, Drop, Fix, SetOption
+from convdoctor.model.messages import Message
+from convdoctor.rules.reasoning.linked import (
+    is_encrypted,
+    is_reasoning,
+    items_of,
+    key_of,
+    output_after,
+    quoted_items,
+    reasoning_items,
+    removals,
+    without_ids,
+)
+from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
+
+_OPENAI = Verdicts(rejects=("openai",), accepts=("gpt-oss",), otherwise=None)
+
+
+def find_foreign(conversation: Conversation) -> Iterator[Hit]:
+    for item in reasoning_items(conversation):
+        if key_of(item, "content"):
+            yield Hit(item, "this reasoning item holds another model's plain text", removals(conversation, [item]))
+
+
+def find_orphans(conversation: Conversation) -> Iterator[Hit]:
+    messages, settings = conversation.messages, conversation.settings
+    looked_up = conversation.settings_at is not None and "model" in settings and settings.get("store") is not False
+    follower: Message | None = None
+    hits = []
+    for item in reversed(reasoning_items(conversation)):
+        index = (conversation.position(item) or 0) + 1
+        if index == len(messages) or not is_reasoning(messages[index]):  # a run of them shares one follower
+            follower = next(output_after(conversation, item), None)
+        if not key_of(item, "id") or (index == len(messages) and conversation.has_writer()):
+            continue
+        if follower is None:
+            hits.append(Hit(item, "no output follows this reasoning item", removals(conversation, [item])))
+        elif not key_of(follower, "id"):
+            verdicts = NEVER if is_encrypted(item) and not looked_up else _OPENAI
+            message = "the output after this reasoning item has lost its id"
+            hits.append(Hit(item, message, removals(conversation, [item]), verdicts))
+    return reversed(hits)
+
+
+def suspect_orphan(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    unfollowed = [item for item in reasoning_items(conversation) if not any(output_after(conversation, item))]
+    for item in list(filter(is_reasoning, quoted_items(conversation, clue))) or unfollowed:
+        yield Hit(item, "the provider misses the output that followed this reasoning", removals(conversation, [item]))
+
+
+def suspect_missing(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    """The provider names one item at a time, but a host that dropped this reasoning dropped the rest too."""
+    named = [item for item in quoted_items(conversation, clue) if not is_reasoning(item)]
+    if not named:
+        return
+    backed = {output for item in reasoning_items(conversation) for output in output_after(conversation, item)}
+    bare = [item for item in items_of(conversation) if item.role == "assistant" and item not in backed]
+    unlinked = without_ids(dict.fromkeys(item for item in (*named, *bare) if not is_reasoning(item)))
+    edits = [*unlinked, *(Drop(item) for item in named if item.role == "other")]
+    more = f", and those of {len(edits) - 1} more like it" if edits[1:] else ""
+    fix = Fix(f"remove {'the item' if named[0].role == 'other' else 'its id'}{more}", edits)
+    yield Hit(named[0], "this item's id points to reasoning that is no longer before it", [fix])
+
+
+def suspect_unverifiable(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    quoted, ends = quoted_items(conversation, clue), re.search(r"(\S{4})(?:\.\.\.|…)([\w=+/-]{4})", clue.text[:20_000])
+
+    def is_named(item: Message) -> bool:
+        blob = item.parts[0].signature if is_reasoning(item) else str(key_of(item, "encrypted_content"))
+        return item in quoted or (ends is not None and blob.startswith(ends[1]) and blob.endswith(ends[2]))
+
+    encrypted = list(filter(is_encrypted, reasoning_items(conversation)))
+    named = next(filter(is_named, encrypted), None)
+    summaries = [item for item in items_of(conversation) if key_of(item, "encrypted_content") and is_named(item)]
+    if summaries and named is None:
+        message = "the provider cannot decrypt this summary of the earlier conversation (retry once before repairing)"
+        yield Hit(summaries[0], message, [Fix("remove the summary, which nobody else can read", [Drop(summaries[0])])])
+    elif encrypted:
+        message = "the provider cannot verify encrypted reasoning (retry once before repairing: outages cause this too)"
+        yield Hit(named or encrypted[0], message, removals(conversation, encrypted))
+
+
+def _references(conversation: Conversation) -> list[Message]:
+    """The items that mean nothing unless the provider has stored them."""
+    return [
+        item
+        for item in items_of(conversation)
+        if key_of(item, "id")
+        if key_of(item, "type") == "item_reference"
+        or (is_reasoning(item) and not is_encrypted(item) and not key_of(item, "content"))
+    ]
+
+
+def find_stale(conversation: Conversation) -> Iterator[Hit]:
+    for item in _references(conversation) if conversation.settings.get("store") is False else ():
+        message = "this item only refers to one on the provider's side, where nothing is kept with store: false"
+        yield Hit(item, message, removals(conversation, [item]))
+
+
+def suspect_stale(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    if re.search(r"previous[\s_]*response", clue.text, re.IGNORECASE):
+        if conversation.settings.get("previous_response_id"):
+            fix = Fix("remove previous_response_id", [SetOption("previous_response_id", REMOVE)])
+            yield Hit(None, "the provider no longer has the response that this request continues", [fix])
+        return
+    references, named = _references(conversation), quoted_items(conversation, clue)
+    if named and not (is_reasoning(named[0]) or named[0].role == "other"):
+        fix = Fix("remove its id", without_ids(named))
+        yield Hit(named[0], "the provider does not have the item that this id refers to", [fix])
+    elif stale := list(dict.fromkeys([*named, *references])):
+        yield Hit(stale[0], "the provider does not have the item that this refers to", removals(conversation, stale))
+
+
+FOREIGN = Rule(
+    "foreign-reasoning-item",
+    "A reasoning item holds plain text from another model.",
+    "Open models return their reasoning in the item's content. After a switch to OpenAI that is replayed, and the "
+    "Codex backend allows no content there (public reports).",
+    "The item is removed, with the ids that link later output to it. Text and calls stay.",
+    find_foreign,
+    _OPENAI,
+    errors=(r"array (with|of) (a )?max(imum)? length (of )?0(?!\d)",),
+)
+
+ORPHAN = Rule(
+    "orphan-reasoning-item",
+    "A reasoning item has lost the output that followed it.",
+    "The reply was interrupted, trimmed, or rebuilt without its id. OpenAI looks an rs_ id up and wants the item that "
+    "came next (public reports). Encrypted reasoning without ids is accepted (recorded traffic).",
+    "The item is removed, with the ids that link later output to it. Text and calls stay.",
+    find_orphans,
+    Verdicts(rejects=("openai",), accepts=("gpt-oss", "self-hosted"), usually=("responses",), otherwise=None),
+    errors=(
+        r"without (its|the|a) required (following|next|subsequent) item",
+        r"reasoning item\S{0,50}must be followed by",
+    ),
+    suspect=suspect_orphan,
+)
+
+MISSING = Rule(
+    "missing-reasoning-item",
+    "An item kept its id, but the reasoning before it was dropped.",
+    "OpenAI looks the id up and wants the reasoning item that led to it (public reports). That looks just like a "
+    "reply which had no reasoning, so only the error shows it. Items without an id are accepted (recorded traffic).",
+    "The id is removed from each output that has no reasoning before it. Call ids and all content stay.",
+    verdicts=NEVER,
+    errors=(r"without (its|the|a) required reasoning item",),
+    suspect=suspect_missing,
+    removable=False,
+)
+
+UNVERIFIABLE = Rule(
+    "invalid-encrypted-content",
+    "The provider cannot decrypt stored reasoning.",
+    "Encrypted reasoning is tied to the organisation and service that made it, so it fails after a switch of account "
+    "or gateway (public reports). Only the error shows it. It has also been an outage at OpenAI: retry first.",
+    "All encrypted reasoning items are removed, with the ids that link later output to them. Text and calls stay.",
+    verdicts=NEVER,
+    errors=(
+        r"invalid_encrypted_content",
+        r"encrypted_? content\S{0,160}(not be (verified|decrypted|parsed)|did not match|is invalid)",
+        r"(could not|cannot|failed to|unable to) (decrypt|verify)\S{0,30}encrypted_? content",
+    ),
+    suspect=suspect_unverifiable,
+    removable=False,
+)
+
+STALE = Rule(
+    "stale-item-reference",
+    "The history refers to an item or a response that the provider does not have.",
+    "With store: false OpenAI keeps nothing, so a reasoning item that has an id but no encrypted content, or an item "
+    "reference, earns a 404 (public reports). Stored responses also expire, and belong to one account.",
+    "The bare items are removed, with the ids that link later output to them. They held no content but a summary. A "
+    "previous_response_id that is not found is removed from a stored request.",
+    find_stale,
+    Verdicts(rejects=("openai",), accepts=("gpt-oss", "self-hosted")),
+    errors=(
+        r"items are not persisted",
+        r"(item|previous response) with id\S{0,140}(not found|does not exist)",
+        r"previous_response_not_found",
+    ),
+    suspect=suspect_stale,
+    removable=False,
+)

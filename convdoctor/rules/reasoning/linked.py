@@ -1,0 +1,63 @@
+"""Items of the Responses API, and the ids that link a reasoning item to the output that it led to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, Drop, Edit, Fix, SetKey
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json
+from convdoctor.rules.rule import Clue
+
+
+def key_of(item: Message, key: str) -> Json:
+    return item.extra.get(key) if item.extra else None
+
+
+def is_reasoning(item: Message) -> bool:
+    return len(item.parts) == 1 and item.parts[0].kind == "reasoning"
+
+
+def is_encrypted(item: Message) -> bool:
+    return is_reasoning(item) and bool(item.parts[0].signature)
+
+
+def items_of(conversation: Conversation) -> list[Message]:
+    return conversation.messages if conversation.dialect == "responses" else []
+
+
+def reasoning_items(conversation: Conversation) -> list[Message]:
+    parts = conversation.parts("reasoning") if conversation.dialect == "responses" else ()
+    return [item for item in map(conversation.message_of, parts) if is_reasoning(item)]
+
+
+def output_after(conversation: Conversation, item: Message) -> Iterator[Message]:
+    """The model's items that follow, up to its next reasoning or the next input."""
+    messages = conversation.messages
+    for index in range((conversation.position(item) or 0) + 1, len(messages)):
+        if messages[index].role not in ("assistant", "other") or is_reasoning(messages[index]):
+            return
+        yield messages[index]
+
+
+def without_ids(items: Iterable[Message]) -> list[Edit]:
+    """Items of the provider's own tools cannot do without theirs."""
+    return [SetKey(item, "id", REMOVE) for item in items if item.role != "other" and key_of(item, "id") is not None]
+
+
+def removals(conversation: Conversation, items: list[Message]) -> list[Fix]:
+    """An output that kept its id would be rejected for lacking its reasoning. Not every store lets ids be changed."""
+    what = "remove the item" if len(items) == 1 else f"remove all {len(items)} such items"
+    drops: list[Edit] = [Drop(item) for item in items]
+    reasoning = filter(is_reasoning, items)
+    unlinking = without_ids(output for item in reasoning for output in output_after(conversation, item))
+    thorough = [Fix(f"{what}, and the ids that link later output back", drops + unlinking)] if unlinking else []
+    return [*thorough, Fix(what, drops)]
+
+
+def quoted_items(conversation: Conversation, clue: Clue) -> list[Message]:
+    text = clue.text[:20_000]
+    words = {*clue.ids, *re.findall(r"[\w-]+", text), *re.findall(r"[\w-]+", re.sub(r"\s*\n\s*", "", text))}
+    return [item for item in items_of(conversation) if isinstance(id := key_of(item, "id"), str) and id in words]

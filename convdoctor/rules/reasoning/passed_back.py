@@ -1,0 +1,112 @@
+"""Tool calls that lack the trace of reasoning which the provider wants passed back with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Edit, Fix, Set, SetKey
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import dig
+from convdoctor.rules.fixes import call_named
+from convdoctor.rules.reasoning.thinking import final_turn
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+
+SKIP_VALIDATION = "skip_thought_signature_validator"
+NOT_RECORDED = "[The reasoning for this step was not recorded.]"
+
+_IN_CHAT = ("extra_content", "google", "thought_signature")
+
+
+def signature_of(part: Part) -> str:
+    return part.signature or str(dig(part.extra, _IN_CHAT) or "")
+
+
+def signed_with_placeholder(conversation: Conversation, part: Part) -> Edit:
+    if conversation.dialect != "chat" or "signature" in part.fields:
+        return Set(part, "signature", SKIP_VALIDATION)
+    stored = dig(part.extra, _IN_CHAT[:1])
+    others = stored if isinstance(stored, dict) else {}
+    return SetKey(part, "extra_content", {**others, "google": {"thought_signature": SKIP_VALIDATION}})
+
+
+def _unsigned_steps(conversation: Conversation, messages: Iterable[Message]) -> Iterator[Hit]:
+    for message in messages if conversation.dialect in ("gemini", "chat") else ():
+        calls = message.of("call")
+        if calls and not signature_of(calls[0]):
+            fix = Fix("sign it with Google's placeholder", [signed_with_placeholder(conversation, calls[0])])
+            yield Hit(calls[0], f"{call_named(calls[0])} has no thought signature", [fix])
+
+
+def find_unsigned(conversation: Conversation) -> Iterable[Hit]:
+    turn = final_turn(conversation)
+    return _unsigned_steps(conversation, turn) if turn and turn[-1].of("call") else ()
+
+
+def suspect_unsigned(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    return _unsigned_steps(conversation, conversation.messages)
+
+
+def _call_turns(conversation: Conversation) -> list[Message]:
+    calls = conversation.parts("call") if conversation.dialect == "chat" else ()
+    return list(dict.fromkeys(map(conversation.message_of, calls)))
+
+
+def _without_reasoning(messages: list[Message], empty_counts: bool, verdicts: Verdicts | None = None) -> Iterator[Hit]:
+    for message in messages:
+        reasoning = dig(message.extra, ("reasoning_content",))
+        if message.slots and (reasoning is None or (empty_counts and not reasoning)):
+            fix = Fix("add a stub that says it was not recorded", [SetKey(message, "reasoning_content", NOT_RECORDED)])
+            yield Hit(message, "this reply has no reasoning_content to pass back", [fix], verdicts)
+
+
+def find_no_reasoning(conversation: Conversation) -> Iterator[Hit]:
+    mode, model = dig(conversation.settings, ("thinking", "type")), (conversation.model or "").lower()
+    if mode == "disabled":
+        return
+    turns, kimi = _call_turns(conversation), conversation.target.is_any("kimi")
+    if mode == "enabled" or "thinking" in model or "reasoner" in model:
+        yield from _without_reasoning(turns, kimi)
+    elif any(dig(message.extra, ("reasoning_content",)) for message in turns):
+        yield from _without_reasoning(turns, kimi, Verdicts())
+
+
+def suspect_no_reasoning(conversation: Conversation, clue: Clue) -> list[Hit]:
+    replies = [message for message in conversation.messages if message.role == "assistant"]
+    hits = list(_without_reasoning(_call_turns(conversation), empty_counts=True))
+    return hits or list(_without_reasoning(replies if conversation.dialect == "chat" else [], empty_counts=False))
+
+
+THOUGHT_SIGNATURE = Rule(
+    "missing-thought-signature",
+    "A call in the current turn has no thought signature.",
+    "Gemini 3 wants the signature back on the first call of each step since the user last spoke. It is lost when the "
+    "model is switched or the host does not store it. Older turns (Google's documentation) and later parallel calls "
+    "(recorded traffic) need none.",
+    f"The call gets Google's documented placeholder, {SKIP_VALIDATION}. Nothing is lost.",
+    find_unsigned,
+    Verdicts(rejects=("gemini+gemini3",), otherwise=None),
+    errors=(
+        r"(missing|lacks|without|requires) (an? |the |its )?thought_? signature",
+        r"thought_? signature is (missing|required)",
+    ),
+    suspect=suspect_unsigned,
+)
+
+REASONING_CONTENT = Rule(
+    "missing-reasoning-content",
+    "A reply with tool calls has lost its reasoning_content.",
+    "In thinking mode DeepSeek and Kimi want it passed back on every turn that calls a tool (public reports). For "
+    "DeepSeek that is disputed since September 2026, so it is a warning there. DeepSeek accepts an empty string "
+    "(recorded traffic) and Kimi does not.",
+    "The reply gets a stub which says that the reasoning was not recorded. Nothing is lost.",
+    find_no_reasoning,
+    Verdicts(rejects=("deepseek+kimi",), warns=("deepseek",), otherwise=None),
+    errors=(
+        r"reasoning_content\S{0,40}must be (passed|sent) back",
+        r"reasoning_content (field )?is (missing|required)",
+        r"missing (the )?reasoning_content",
+    ),
+    suspect=suspect_no_reasoning,
+    removable=False,
+)

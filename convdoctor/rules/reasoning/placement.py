@@ -1,0 +1,153 @@
+"""Thinking blocks where Claude does not take them, and none where it wants one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import REMOVE, Fix, Insert, SetOption
+from convdoctor.model.messages import Part
+from convdoctor.model.records import Json, dig
+from convdoctor.providers import claude_version
+from convdoctor.rules.reasoning.thinking import (
+    final_turn,
+    for_another_maker,
+    is_thinking,
+    removal,
+    thinking_blocks,
+    thinking_in,
+    thinking_messages,
+)
+from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
+
+_CLAUDE = Verdicts(rejects=("anthropic",), usually=("anthropic",), otherwise=None)
+_UNCERTAIN = Verdicts()
+TURN_ENDED = "[This turn was interrupted here.]"
+
+
+def _mode(conversation: Conversation) -> Json:
+    """enabled, adaptive or disabled, if the store says."""
+    settings = conversation.settings
+    return dig(settings, ("thinking", "type")) or dig(settings, ("additionalModelRequestFields", "thinking", "type"))
+
+
+def _version(conversation: Conversation) -> tuple[int, int]:
+    return claude_version((conversation.model or "").lower()) or (0, 0)
+
+
+def find_trailing(conversation: Conversation) -> Iterator[Hit]:
+    verdicts = NEVER if for_another_maker(conversation) else None
+    for message in thinking_messages(conversation):
+        blocks = list(takewhile(is_thinking, reversed(message.parts)))
+        if not blocks or (message is conversation.messages[-1] and conversation.has_writer()):
+            continue
+        problem = "holds nothing but thinking" if len(blocks) == len(message.parts) else "ends on a thinking block"
+        yield Hit(blocks[0], f"this reply {problem}", [removal(blocks)], verdicts)
+
+
+def find_order(conversation: Conversation) -> Iterator[Hit]:
+    mode = _mode(conversation)
+    adaptive = mode == "adaptive" or (mode != "enabled" and _version(conversation) >= (4, 6))
+    for message in thinking_messages(conversation):
+        ahead = list(takewhile(lambda part: not is_thinking(part), message.parts))
+        if not ahead:
+            continue
+        verdicts = _UNCERTAIN if adaptive else None
+        if for_another_maker(conversation) or (adaptive and _as_generated(ahead)):
+            verdicts = NEVER
+        blocks = thinking_in(message)
+        yield Hit(blocks[0], "this reply has thinking, but does not begin with it", [removal(blocks)], verdicts)
+
+
+def _as_generated(ahead: list[Part]) -> bool:
+    """A model that chooses when to think may first emit a line break, or run a tool on the provider's side."""
+    return any(part.kind in ("server_call", "opaque") for part in ahead) or all(part.blank for part in ahead)
+
+
+def suspect_missing(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    turn = final_turn(conversation)
+    if not turn or thinking_in(turn[0]) or conversation.dialect not in ("anthropic", "bedrock"):
+        return
+    fixes, last = [], conversation.messages[-1]
+    if "thinking" in conversation.settings and conversation.settings_at:
+        fixes.append(Fix("turn thinking off in this request", [SetOption("thinking", REMOVE)]))
+    if last.of("result"):
+        fixes.append(
+            Fix("close the turn with a short note from the assistant", [Insert(last, "assistant", [TURN_ENDED])])
+        )
+    if fixes:
+        yield Hit(turn[0], "thinking is on, but this unfinished turn did not begin with any", fixes)
+
+
+def _final_thinking(conversation: Conversation, verdicts: Verdicts | None = None) -> Iterator[Hit]:
+    if blocks := [block for message in final_turn(conversation) for block in thinking_in(message)]:
+        yield Hit(blocks[0], "the final turn holds thinking, but the request has it off", [removal(blocks)], verdicts)
+
+
+def find_while_disabled(conversation: Conversation) -> Iterator[Hit]:
+    """Only a whole stored request is sent as it stands. In any other store the next user message ends the turn."""
+    if not conversation.settings_at or not thinking_blocks(conversation) or for_another_maker(conversation):
+        return
+    mode = _mode(conversation)
+    if mode == "disabled":
+        yield from _final_thinking(conversation)
+    elif mode is None and "max_tokens" in conversation.settings and (0, 0) < _version(conversation) < (5, 0):
+        yield from _final_thinking(conversation, None if conversation.messages[-1].role == "assistant" else _UNCERTAIN)
+
+
+def suspect_while_disabled(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    return _final_thinking(conversation)
+
+
+TRAILING = Rule(
+    "trailing-thinking",
+    "A reply ends on a thinking block.",
+    "The reply was interrupted while the model was thinking, or its text was filtered out. Anthropic rejects an "
+    "assistant message whose last block is thinking (public reports).",
+    "That thinking is removed, and the message too if nothing else is in it.",
+    find_trailing,
+    _CLAUDE,
+    errors=(
+        r"(final|last) (content )?block\S{0,40}(cannot|can not|cant|must not) be (an? )?(redacted_)?thinking",
+        r"(cannot|must not) end with (an? )?(redacted_)?thinking",
+    ),
+)
+
+ORDER = Rule(
+    "thinking-block-order",
+    "A reply has thinking, but something else comes first.",
+    "The host merged two replies or reordered the blocks of one. Anthropic rejected that in reports of January 2026. "
+    "For models that choose when to think (Claude 4.6 and later) the evidence is unclear, so it is a warning.",
+    "The reply's thinking is removed, since moving a signed block is rejected too. Its text and calls stay.",
+    find_order,
+    _CLAUDE,
+    errors=(r"first (content )?block must be (an? )?(thinking|reasoning)", r"thinking blocks? must (come|be) first"),
+    removable=False,
+)
+
+MISSING = Rule(
+    "missing-thinking",
+    "Thinking is on, but the open tool loop did not begin with any.",
+    "Thinking was switched on, or its blocks were dropped, in the middle of a turn. Anthropic rejected that until "
+    "January 2026 and accepted it in a test of July 2026, so only the error makes it a finding.",
+    "Turn thinking off for one request. A repair does that in a stored request; elsewhere it closes the turn with a "
+    "short note from the assistant. Nothing is lost.",
+    verdicts=NEVER,
+    errors=(r"expected thinking or redacted_thinking", r"must (start|begin) with a thinking block"),
+    suspect=suspect_missing,
+    removable=False,
+)
+
+WHILE_DISABLED = Rule(
+    "thinking-while-disabled",
+    "The final turn holds thinking, but the request has thinking off.",
+    "Anthropic rejects thinking in the final turn of such a request (public reports), and accepts it in finished "
+    "turns (recorded traffic). It can be seen only where the request's settings are stored.",
+    "Turn thinking on again, or let a repair remove the final turn's thinking.",
+    find_while_disabled,
+    _CLAUDE,
+    errors=(r"when thinking is (disabled|off|not enabled)\S{0,80}(contain|include)",),
+    suspect=suspect_while_disabled,
+    removable=False,
+)

@@ -1,0 +1,53 @@
+"""Finding and removing Claude's thinking blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Drop, Fix
+from convdoctor.model.messages import Message, Part
+
+
+def is_thinking(part: Part) -> bool:
+    """Reasoning stored in a format that has no place for a signature is not sent to Claude."""
+    if part.kind != "reasoning":
+        return False
+    return part.name == "redacted_thinking" or ("content" in part.fields and "signature" in part.fields)
+
+
+def thinking_blocks(conversation: Conversation) -> list[Part]:
+    if conversation.dialect not in ("anthropic", "bedrock"):
+        return []
+    return [part for part in conversation.parts("reasoning") if is_thinking(part)]
+
+
+def thinking_messages(conversation: Conversation) -> list[Message]:
+    holders = dict.fromkeys(map(conversation.message_of, thinking_blocks(conversation)))
+    return [message for message in holders if message.role == "assistant"]
+
+
+def thinking_in(message: Message) -> list[Part]:
+    return [part for part in message.parts if is_thinking(part)]
+
+
+def removal(blocks: Sequence[Part], which: str = "") -> Fix:
+    what = "the thinking block" if len(blocks) == 1 else f"the {len(blocks)} thinking blocks"
+    return Fix(f"remove {what} {which}".rstrip(), [Drop(block) for block in blocks if block.slot])
+
+
+def for_another_maker(conversation: Conversation) -> bool:
+    """Some other model is served in Anthropic's dialect. Such servers make their own rules about thinking."""
+    target = conversation.target
+    return not target.is_any("anthropic", "claude") and bool(target.model or target.provider)
+
+
+def final_turn(conversation: Conversation) -> list[Message]:
+    """The assistant's messages since the user last spoke. Tool results do not end a turn."""
+    turn = []
+    for message in reversed(conversation.messages):
+        if message.role == "user" and not message.of("result"):
+            break
+        if message.role == "assistant":
+            turn.append(message)
+    return turn[::-1]

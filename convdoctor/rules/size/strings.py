@@ -1,0 +1,64 @@
+"""One string that is longer than the provider's schema allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix
+from convdoctor.model.messages import Part
+from convdoctor.rules import ceilings
+from convdoctor.rules.ceilings import ceiling, quoted_number
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
+from convdoctor.rules.size.shortening import shortening
+
+KEPT = 100_000
+"""Characters. A string cut only to the schema's limit would still overflow every model's context."""
+
+_NAMES = {"call": "this call's arguments have", "result": "this tool output has", "text": "this text has"}
+
+
+def _longer_than(parts: Iterable[Part], limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
+    return (_hit(part, limit, verdicts) for part in parts if part.size > limit)
+
+
+def _hit(part: Part, limit: int, verdicts: Verdicts | None) -> Hit:
+    length = min(limit, KEPT)
+    fix = Fix(
+        f"cut its middle out, leaving {length:,} characters at most and a mark", lambda: [shortening(part, length)]
+    )
+    message = f"{_NAMES[part.kind]} {part.size:,} characters, and the limit is {limit:,}"
+    return Hit(part, message, [fix], verdicts)
+
+
+def _prose(conversation: Conversation) -> list[Part]:
+    return [*conversation.parts("result"), *conversation.parts("text")]
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    if limit := ceiling(ceilings.STRING_LENGTH, conversation.target):
+        yield from _longer_than(_prose(conversation), limit.value, limit.verdicts)
+    if limit := ceiling(ceilings.ARGUMENTS_LENGTH, conversation.target) or limit:
+        yield from _longer_than(conversation.parts("call"), limit.value, limit.verdicts)
+
+
+def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    if limit := quoted_number(clue, r"max(imum)? length (of )?#", r"at most # char"):
+        yield from _longer_than(conversation.parts("call") if "arguments" in clue.text else _prose(conversation), limit)
+
+
+TOO_LONG = Rule(
+    "string-too-long",
+    "One text, tool output or set of arguments is longer than the provider allows.",
+    "A tool printed a huge file or log. OpenAI takes 10,485,760 characters in one string, and its Responses API "
+    "1,048,576 in a call's arguments (its errors, in public reports).",
+    f"The middle is cut out, leaving {KEPT:,} characters and a visible mark. The record and its id stay, arguments "
+    "remain JSON, and the whole is in the quarantine.",
+    find,
+    errors=(
+        r"(content|output|arguments|text)(\[\d+\])?:? string too long",
+        r"(content|output|arguments|text):? string should have at most \d{4,}",
+        r"string (with|of) max(imum)? length (of )?\d{5,}",
+    ),
+    suspect=suspect,
+)
