@@ -1,0 +1,256 @@
+"""Clawith's `chat_messages` table. Mirrors the web chat of v1.8.3-beta.2, and the cut that v1.9.0 mends.
+
+Every row is valid. The host expands a `tool_call` row into a call and a result, then keeps the last N messages,
+which can cut between the two.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
+from typing import Any, Self
+
+from convdoctor.dialects.chat import Chat
+from convdoctor.errors import Declined
+from convdoctor.hosts.host import Host, version_of
+from convdoctor.hosts.message_rows import edited_cell
+from convdoctor.model.changes import Change, ChangeTree, Patch, Put, RecordChanges, by_record, resolve
+from convdoctor.model.conversation import Conversation, Damage, Rejection
+from convdoctor.model.messages import Message, Part, Slot
+from convdoctor.model.records import Json, Steps, dig
+from convdoctor.options import Options
+from convdoctor.stores.database import Database, Row, RowRecord
+from convdoctor.stores.ordering import Placed, Reordering
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+DEFAULT_WINDOW = 100
+RESULT_LENGTH = 500
+"""The host sends this many characters of a tool's output."""
+
+_COLUMNS = ("id", "agent_id", "user_id", "role", "content", "conversation_id", "created_at")
+_FAILURE_MARKS = ("[LLM Error] ", "[LLM call error] ")
+_CUT_MENDED_IN = (1, 9)
+_CALL, _RESULT = ("call",), ("result",)
+"""Where the two messages of a `tool_call` row lie in its record. A row of text is its record."""
+
+
+class _Expanded(Chat):
+    """The chat messages that the host makes of a row."""
+
+    def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
+        if part.kind == "result" and isinstance(slot.record, RowRecord) and part.size == RESULT_LENGTH:
+            output = _output(try_loads(slot.record.row["content"]))
+            text = text.removesuffix(part.text.rstrip("\n")) + output if len(output) > RESULT_LENGTH else text
+        return super().as_text(slot, part, role, text)
+
+    def set_key(self, slot: Slot, path: Steps, key: str, value: Json) -> list[Change]:
+        raise Declined(f"the host makes the {key} key itself")
+
+
+_SHAPE = _Expanded()
+
+
+class Clawith(Host):
+    name = "clawith"
+
+    def __init__(self, store: str, options: Options, table: str) -> None:
+        super().__init__(store, options)
+        self.table, self.tables = table, (table,)
+        self._agents = table.removesuffix("chat_messages") + "agents"
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        """Other programs have a `chat_messages` too, so the columns decide."""
+        for name, table in database.tables.items():
+            schema, _, bare = name.rpartition(".")
+            if bare != "chat_messages" or not table.has(*_COLUMNS) or options.table not in (None, name):
+                continue
+            agents = database.tables.get(f"{schema}.agents" if schema else "agents")
+            has_window = agents and agents.has("id", "context_window_size")
+            if has_window or table.has("participant_id", "thinking") or options.host == cls.name:
+                return cls(database.name, options, name)
+        return None
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        agents_of: dict[str, list[Any]] = {}
+        for thread, agent in view.database(self.store).distinct(self.table, ["conversation_id", "agent_id"]):
+            agents_of.setdefault(str(thread), []).append(agent)
+        names = (_name(thread, agent, len(agents)) for thread, agents in agents_of.items() for agent in agents)
+        return [name for name in names if name.startswith(prefix)]
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        database = view.database(self.store)
+        windows = self._windows(database)
+        threads = None if only is None else {*only, *(name.rpartition("@")[0] for name in only if "@" in name)}
+        # The host has no tie-break. Rows of one time are taken in the order of insertion, where that is known.
+        order = ["created_at", *(database.tables[self.table].hidden or ["id"])]
+        for thread, rows in database.groups(self.table, "conversation_id", order, threads):
+            by_agent: dict[Any, list[Row]] = {}
+            for row in rows:
+                by_agent.setdefault(row["agent_id"], []).append(row)
+            for agent, own in by_agent.items():
+                name = _name(str(thread), agent, len(by_agent))
+                if only is None or name in only:
+                    yield self._conversation(name, database, own, windows.get(agent) or DEFAULT_WINDOW)
+
+    def _windows(self, database: Database) -> dict[Any, int]:
+        agents = database.tables.get(self._agents)
+        if not agents or not agents.has("id", "context_window_size"):
+            return {}
+        sizes = database.distinct(self._agents, ["id", "context_window_size"])
+        return {agent: size for agent, size in sizes if isinstance(size, int) and size > 0}
+
+    def _conversation(self, name: str, database: Database, rows: list[Row], window: int) -> Conversation:
+        conversation = Conversation(name, [], "chat", "chat", window=window, state=rows)
+        first_loaded = len(rows) - (self.options.window or window)
+        for index, row in enumerate(rows):
+            record = RowRecord(database, self.table, row, _expand(row))
+            if record.value is None:
+                if index >= first_loaded:
+                    problem = "this tool_call row holds no JSON object, so the host skips it"
+                    conversation.damage.append(Damage("unreadable", "lossy", record.locate(), problem))
+                continue
+            for path in (_CALL, _RESULT) if row["role"] == "tool_call" else ((),):
+                conversation.messages.append(_SHAPE.read(record, path))
+                conversation.messages[-1].time = row["created_at"]
+        if conversation.damage:  # skipped rows take up places among those that are loaded
+            loaded = {id(row) for row in rows[max(first_loaded, 0) :]}
+            conversation.messages = [m for m in conversation.messages if id(_row_of(m)) in loaded]
+        _note_failures(conversation)
+        conversation.host_version = self.options.host_version
+        version = version_of(self.options.host_version)
+        conversation.window_cut = "may-split" if not version else "splits" if version < _CUT_MENDED_IN else "mended"
+        return conversation
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        entries = {id(r.row): (r, entry) for r, entry in by_record(changes).items() if isinstance(r, RowRecord)}
+        wanted: list[Placed] = []
+        for row in conversation.state:
+            wanted += _placed(*entries[id(row)]) if id(row) in entries else [Placed(row, {})]
+        reordering = Reordering(view.database(self.store), self.table, "created_at")
+        return reordering.patches(conversation.state, wanted)
+
+    def advice(self, conversation: Conversation) -> str:
+        return (
+            "Reconnect the chat: an open socket keeps the old history in memory. The lasting cure is in the host: "
+            "before v1.9.0, Clawith's window can cut another tool call from its result as the conversation grows."
+        )
+
+
+def _name(thread: str, agent: Any, agents: int) -> str:
+    """Agents share conversation ids such as the default, `web`."""
+    return thread if agents == 1 else f"{thread}@{_hyphenated(agent)}"
+
+
+def _hyphenated(key: Any) -> str:
+    """SQLite holds a UUID as 32 digits."""
+    return re.sub(r"^(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})$", r"\1-\2-\3-\4-\5", str(key))
+
+
+def _row_of(message: Message) -> Row:
+    record = message.slots[0].record
+    assert isinstance(record, RowRecord)
+    return record.row
+
+
+def _output(stored: Json) -> str:
+    return str(stored.get("result", ""))
+
+
+def _expand(row: Row) -> Json:
+    """A record's value: the row's message, or a call and its result. None for a row that the host skips."""
+    content = row["content"]
+    if row["role"] != "tool_call":
+        text = content.decode("utf-8", "replace") if isinstance(content, bytes) else content
+        return {"role": row["role"], "content": text}
+    if not isinstance(stored := try_loads(content), dict):
+        return None
+    call_id = f"call_{_hyphenated(row['id'])}"
+    function = {
+        "name": stored.get("name", "unknown"),
+        "arguments": json.dumps(stored.get("args", {}), ensure_ascii=False),
+    }
+    call = {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": call_id, "type": "function", "function": function}],
+    }
+    if stored.get("reasoning_content"):
+        call["reasoning_content"] = stored["reasoning_content"]
+    result = {"role": "tool", "tool_call_id": call_id, "content": _output(stored)[:RESULT_LENGTH]}
+    return {"call": call, "result": result}
+
+
+def _is_failure(message: Message) -> bool:
+    return message.role == "assistant" and message.text.startswith(_FAILURE_MARKS)
+
+
+def _note_failures(conversation: Conversation) -> None:
+    """A failed turn is stored as a reply that holds the error."""
+    replies = [message for message in reversed(conversation.messages) if message.role == "assistant"]
+    failures = list(takewhile(_is_failure, replies))
+    if len(replies) > len(failures):
+        conversation.last_worked = replies[len(failures)].time
+    if failures:
+        text = failures[0].text.partition("] ")[2]
+        conversation.rejection = Rejection(text, failures[-1].time, len(failures), failures[0].locate())
+
+
+def _placed(record: RowRecord, changes: RecordChanges) -> list[Placed]:
+    def new(message: Json) -> Placed:
+        return Placed(None, {**record.row, **_text_cells(resolve(message)), **_cleared(record.row)})
+
+    cells = _cells(record, changes)
+    own = [] if cells is None else [Placed(record.row, cells)]
+    return [*map(new, changes.before), *own, *map(new, changes.after)]
+
+
+def _cleared(row: Row) -> Row:
+    return {"thinking": None} if "thinking" in row else {}
+
+
+def _text_cells(message: Json) -> Row:
+    text = message.get("content")
+    if message.get("role") not in ("user", "assistant", "system") or message.get("tool_calls") or type(text) is not str:
+        raise Declined("a row holds either text, or one call together with its result")
+    # PostgreSQL's text holds neither NUL nor half a surrogate pair, though the JSON of a tool's output can.
+    return {"role": message["role"], "content": re.sub("[\0\ud800-\udfff]", "\ufffd", text)}
+
+
+def _cells(record: RowRecord, changes: RecordChanges) -> Row | None:
+    """The row's new cells, or None if it goes."""
+    if changes.tree.cut:
+        return None
+    if not changes.tree.edited:
+        return {}
+    value = changes.tree.apply(record.value)
+    if record.row["role"] != "tool_call":
+        return _text_cells(value)
+    call, result = value["call"], value["result"]
+    if not call.get("tool_calls") and result.get("role") != "tool":
+        cells = _text_cells({"role": "assistant", "content": f"{call['content']}\n{result['content']}"})
+        if "thinking" in record.row and not record.row["thinking"] and isinstance(call.get("reasoning_content"), str):
+            cells["thinking"] = _text_cells({"role": "assistant", "content": call["reasoning_content"]})["content"]
+        return cells
+    return {"content": _edited_call(record, call, result)}
+
+
+def _edited_call(record: RowRecord, call: Json, result: Json) -> str | bytes:
+    old_call, old_result = dig(record.value, ("call", "tool_calls", 0)), record.value["result"]
+    new_call = dig(call, ("tool_calls", 0))
+    if not new_call or call["content"] or result.get("role") != "tool":
+        raise Declined("one row holds both the call and its result, so they can only become text together")
+    if {new_call["id"], result["tool_call_id"]} != {old_call["id"]}:
+        raise Declined("the host makes the call's id from the row's")
+    old, new, tree = old_call["function"], new_call["function"], ChangeTree()
+    if new["name"] != old["name"]:
+        tree.take(Put(record, ("name",), new["name"]))
+    if new["arguments"] != old["arguments"]:
+        tree.take(Put(record, ("args",), json.loads(new["arguments"])))
+    if result["content"] != old_result["content"]:
+        unsent = _output(try_loads(record.row["content"]))[RESULT_LENGTH:]
+        tree.take(Put(record, ("result",), result["content"] + unsent))
+    return edited_cell(record.row["content"], tree)
