@@ -1,0 +1,139 @@
+"""Codex CLI's rollouts, as versions 0.80.0 and 0.177.3 read them.
+
+A rollout is a log of Responses items in file order. Forks and a display index hold byte offsets into it,
+so a repair keeps each line's length, and corrects those offsets where a line has to grow.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+from convdoctor.hosts.codex import home
+from convdoctor.hosts.codex.history import History
+from convdoctor.hosts.codex.lineage import lineage_of
+from convdoctor.hosts.codex.offsets import with_offsets_kept, with_offsets_restored
+from convdoctor.hosts.codex.rollout import Rollout
+from convdoctor.hosts.codex.sending import healed, instructions_first
+from convdoctor.hosts.codex.writing import line_patches
+from convdoctor.hosts.host import Host, Sample, folder_from
+from convdoctor.model.changes import Change, Patch
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import dig
+from convdoctor.options import Options
+from convdoctor.stores import locks
+from convdoctor.stores.view import View
+
+_RECORD_START = rb'(?m)^\0*\{"timestamp": ?"[^"]*", ?("ordinal": ?\d+, ?)?"type": ?"(session_meta|response_item)"'
+_OWN_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
+_PROVIDERS = {"openai": "openai", "ollama": "self-hosted", "lmstudio": "self-hosted", "oss": "self-hosted"}
+
+
+class Codex(Host):
+    name = "codex"
+
+    def __init__(self, store: str, options: Options) -> None:
+        super().__init__(store, options)
+        self._relatives: set[str] = set()
+        """Other threads whose files a planned repair changes. Their locks are needed too."""
+
+    @classmethod
+    def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        own = any(record.get("type") in _OWN_TYPES and "payload" in record for record in sample.objects)
+        return cls(sample.path, options) if own or re.search(_RECORD_START, sample.head) else None
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        return [folder_from("CODEX_HOME", ".codex") / name for name in home.ROLLOUT_FOLDERS]
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        thread = Rollout(view.file(self.store)).id
+        return [thread] if thread.startswith(prefix) else []
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        rollout = Rollout(view.file(self.store))
+        if only is not None and rollout.id not in only:
+            return
+        version = self.options.host_version or rollout.version
+        release = rollout.release(self.options.host_version)
+        lineage, damage = lineage_of(view, rollout)
+        history = History(lineage, release, self.options.unsent)
+        messages, unhealed = healed(history.messages, release)
+        conversation = Conversation(
+            rollout.id,
+            messages,
+            "responses",
+            native="responses",
+            model=history.model,
+            provider=_PROVIDERS.get(rollout.text("model_provider") or ""),
+            settings={"store": False},
+            unhealed=unhealed,
+            unsent=history.unsent,
+            compacted=history.compacted,
+            damage=damage + history.damage,
+            rejection=history.turns.rejection,
+            last_worked=history.turns.last_worked,
+            updated=history.turns.updated,
+            host_version=version,
+            project=rollout.text("cwd"),
+            first_prompt=history.first_prompt,
+            secondary=self._is_secondary(rollout),
+            state=lineage,
+        )
+        instructions_first(conversation, rollout.text("base_instructions", "text"), release)
+        yield conversation
+
+    def _is_secondary(self, rollout: Rollout) -> bool:
+        """A fork's parent is a conversation in its own right, unless it was copied out beside the fork."""
+        if rollout.text("parent_thread_id") or dig(rollout.meta, ("source", "subagent")):
+            return True
+        return rollout.is_file and not home.home_of(self.store) and rollout.id in home.parents_beside(self.store)
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        patches = with_offsets_kept(view, conversation.state, line_patches(conversation.state, changes))
+        files = {patch.address for patch in patches} & view.files.keys()
+        self._relatives |= {Rollout(view.files[address]).id for address in files}
+        return patches
+
+    def undoing(self, view: View, inverse: Sequence[Patch]) -> Sequence[Patch]:
+        return with_offsets_restored(view, inverse)
+
+    def writer(self, conversation: str) -> str | None:
+        held = [path for path in self._lock_files(conversation) if path.exists()]
+        return next(iter(locks.holders(held)), None) if held else None
+
+    @contextmanager
+    def lock(self, conversation: str) -> Iterator[bool]:
+        with ExitStack() as held:
+            yield all(held.enter_context(_thread_lock(path)) for path in self._lock_files(conversation))
+
+    def _lock_files(self, conversation: str) -> list[Path]:
+        paths = (home.lock_file(self.store, thread) for thread in sorted({conversation, *self._relatives}))
+        return [path for path in paths if path]
+
+    def advice(self, conversation: Conversation) -> str:
+        return "Codex keeps an open thread in memory: quit it if it is still open, then resume."
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        return ["codex", "resume", conversation.id] if home.is_thread_id(conversation.id) else None
+
+
+_held: set[Path] = set()
+
+
+@contextmanager
+def _thread_lock(path: Path) -> Iterator[bool]:
+    """A parent and its fork may be repaired in one run, and a second `flock` would fail on our own first."""
+    if path in _held:
+        yield True
+        return
+    with locks.locked(path) as free:
+        if free:
+            _held.add(path)
+        try:
+            yield free
+        finally:
+            _held.discard(path)

@@ -1,0 +1,242 @@
+"""The items that Codex holds after loading a thread: from the last compaction on, less the turns rolled back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import orjson
+
+from convdoctor.dialects.shape import put_key
+from convdoctor.hosts.codex.items import Items, is_context
+from convdoctor.hosts.codex.lineage import Stretch
+from convdoctor.hosts.codex.lines import is_utf8, line_damage, moves_boundary, undecodable_lines, whole_records
+from convdoctor.hosts.codex.rollout import Release
+from convdoctor.hosts.codex.turns import LastTurns
+from convdoctor.hosts.json_log import too_deep
+from convdoctor.model.changes import Put
+from convdoctor.model.conversation import Damage, Effect
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.messages import Message, Slot
+from convdoctor.model.records import Json, Steps
+from convdoctor.stores.spans import LineRecord
+from convdoctor.syntax.jsontext import TooDeep, loads
+
+_PAYLOAD: Steps = ("payload",)
+_NUMBERED = ("response_item", "event_msg", "compacted", "turn_context", "world_state", "token_usage_record")
+_KEPT_PROMPT_CHARACTERS = 80_000
+"""A compaction that stores only its summary keeps about 20,000 tokens of the latest prompts."""
+
+
+class Compaction(NamedTuple):
+    replacement: list[Message] | None
+    summary: str
+
+
+class History:
+    """Reads from the end back to the last compaction that holds its own history, then replays that much."""
+
+    def __init__(self, lineage: Sequence[Stretch], release: Release, unsent: bool) -> None:
+        self.messages: list[Message] = []
+        self.unsent: list[Message] = []
+        self.damage: list[Damage] = []
+        self.model: str | None = None
+        self.compacted = False
+        self.turns = LastTurns()
+        self._items, self._release, self._wants_unsent = Items(release), release, unsent
+        self._events: list[Message | Compaction | int] = []
+        """Newest first. A number is of turns rolled back."""
+        self._context: set[Message] = set()
+        self._complete = False
+        self._unnumbered: list[LineRecord] | None = [] if lineage[0].rollout.paginated and release.modern else None
+        for stretch in lineage:
+            self._read_back(stretch)
+        self.damage.reverse()
+        self._replay()
+        self.model = self.model or lineage[0].rollout.text("base_instructions", "provenance", "model")
+
+    @property
+    def first_prompt(self) -> str | None:
+        prompts = (message for message in self.messages if self._begins_turn(message))
+        texts = (part.text for message in prompts for part in message.of("text") if not part.blank)
+        return next((text for text in texts if not text.startswith(("<image", "</image"))), None)
+
+    def _read_back(self, stretch: Stretch) -> None:
+        source, unread = stretch.rollout.source, stretch.end
+        for offset, line in source.lines_backward() if self._reads_on else ():
+            if offset + len(line) > stretch.end:
+                continue
+            unread = offset
+            try:
+                value = orjson.loads(line)
+            except orjson.JSONDecodeError:
+                value = self._damaged(stretch, offset, line) if line.strip() else None
+            if type(value) is dict:
+                self._see(LineRecord(source, offset, len(line), value), value)
+                if not self._reads_on:
+                    break
+        self.damage += reversed(undecodable_lines(source, unread))
+        self._unnumbered = None
+        if not self._release.modern and stretch.rollout.in_home:
+            self._check_last_break(stretch)
+
+    @property
+    def _reads_on(self) -> bool:
+        return not self._complete or self._wants_unsent
+
+    def _damaged(self, stretch: Stretch, offset: int, line: bytes) -> Json:
+        """Returns the record if it is to be read although it is damaged."""
+        source, error = stretch.rollout.source, ValueError()
+        try:
+            loads(line)
+        except TooDeep as deep:
+            raise too_deep(source, offset, deep) from None
+        except ValueError as cause:
+            error = cause
+        effect: Effect | None = None
+        if offset == stretch.rollout.header.offset:
+            if not stretch.rollout.text("id"):
+                return None  # reported as a fault of the header
+            effect = "fatal"
+        elif not line.endswith(b"\n") and not self._release.modern:
+            effect = "lossy"
+        blocks_loading = effect == "fatal" or not is_utf8(line)
+        if blocks_loading or not self._complete:
+            self.damage.append(line_damage(source, offset, line, error, effect))
+        # Nothing is sent until this line is mended, and what it cuts off will not be sent then either.
+        boundaries = list(filter(moves_boundary, whole_records(line))) if blocks_loading else []
+        return loads(boundaries[-1]) if boundaries else None
+
+    def _see(self, record: LineRecord, value: dict[str, Json]) -> None:
+        kind, payload = value.get("type"), value.get("payload")
+        if self._unnumbered is not None and (kind in _NUMBERED or kind == "session_meta"):
+            self._check_ordinal(record, self._unnumbered)
+        if self.turns.last_worked is None:
+            self.turns.see(record, kind, payload)
+        if kind == "response_item":
+            if message := self._item(record, _PAYLOAD, payload):
+                for part in message.parts:
+                    part.shed()
+                record.forget()
+                self._events.append(message)
+        elif type(payload) is not dict:
+            return
+        elif kind == "event_msg":
+            if payload.get("type") == "thread_rolled_back" and type(turns := payload.get("num_turns")) is int:
+                self._events.append(turns)
+        elif kind == "turn_context":
+            if self.model is None and isinstance(payload.get("model"), str):
+                self.model = payload["model"]
+        elif kind == "compacted":
+            self._compaction(record, payload)
+
+    def _item(self, record: LineRecord, path: Steps, item: Json) -> Message | None:
+        if not self._items.is_sent(item):
+            return None
+        slot = Slot(record, path, self._items)
+        if flaw := self._items.flaw(item):
+            changes = put_key(slot, flaw.path[:-1], str(flaw.path[-1]), flaw.value) if flaw.path else []
+            fix = Fix("store the same content in the form that Codex reads", [Mend(changes=changes)])
+            self._lost(record, path, f"Codex skips this item, as {flaw.problem}", fix if changes else None)
+            return None
+        message = self._items.decode(item, slot)
+        message.time = record.value.get("timestamp")
+        if message.role in ("user", "developer") and is_context(item):
+            self._context.add(message)
+        return message
+
+    def _lost(self, record: LineRecord, path: Steps, problem: str, fix: Fix | None = None) -> None:
+        if not self._complete:
+            self.damage.append(Damage("malformed", "lossy", record.locate(path), problem, fix))
+
+    def _compaction(self, record: LineRecord, payload: dict[str, Json]) -> None:
+        items, summary = payload.get("replacement_history"), payload.get("message")
+        if not isinstance(items, list):
+            if isinstance(summary, str):
+                self._events.append(Compaction(None, summary))
+            return
+        metadata = payload.get("replacement_history_metadata")
+        flaws = [flaw.problem for item in items if self._items.is_sent(item) and (flaw := self._items.flaw(item))]
+        if self._release.modern and isinstance(metadata, list) and len(metadata) != len(items):
+            flaws.append("the list of metadata beside them has another length")
+        if flaws:
+            problem = f"Codex skips this compaction and sends the history from before it; of its items, {flaws[0]}"
+            self._lost(record, _PAYLOAD, problem)
+            return
+        decoded = (self._item(record, (*_PAYLOAD, "replacement_history", i), item) for i, item in enumerate(items))
+        self._events.append(Compaction([message for message in decoded if message], ""))
+        self._complete = True
+
+    def _check_ordinal(self, record: LineRecord, unnumbered: list[LineRecord]) -> None:
+        """Codex numbers new records from the last one's ordinal. A missing one further up does no harm."""
+        ordinal = record.value.get("ordinal")
+        if type(ordinal) is not int and record.value["type"] != "session_meta":
+            unnumbered.append(record)
+            return
+        self._unnumbered = None
+        if unnumbered:
+            numbered = enumerate(reversed(unnumbered), ordinal + 1 if type(ordinal) is int else 1)
+            changes = [Put(other, ("ordinal",), number) for number, other in numbered]
+            problem = "the last record has no ordinal, so Codex cannot resume the thread"
+            fix = Fix("number it on from the last record that has one", [Mend(changes=changes)])
+            self.damage.append(Damage("sequence", "fatal", unnumbered[0].locate(), problem, fix))
+
+    def _check_last_break(self, stretch: Stretch) -> None:
+        source = stretch.rollout.source
+        offset, line = next(source.lines_backward(), (0, b"\n"))
+        record = LineRecord(source, offset, len(line), line)
+        if not line.endswith(b"\n") and line.strip() and all(d.location != record.locate() for d in self.damage):
+            problem = "the last line has no line break, so Codex will lose it together with the next prompt"
+            fix = Fix("end the line", [Mend([record.replaced(line + record.ending)])])
+            self.damage.insert(0, Damage("torn", "lossy", record.locate(), problem, fix))
+
+    def _begins_turn(self, message: Message) -> bool:
+        return message.role == "user" and message not in self._context
+
+    def _replay(self) -> None:
+        for event in reversed(self._events):
+            if isinstance(event, Message):
+                self.messages.append(event)
+            elif isinstance(event, Compaction):
+                kept = self._rebuilt(event.summary) if event.replacement is None else event.replacement
+                self._retire(0, kept)
+                self.compacted = True
+            elif event > 0:
+                self._retire(self._start_of_last_turns(event), [])
+
+    def _retire(self, start: int, replacement: list[Message]) -> None:
+        if self._wants_unsent:
+            kept = {message.slots for message in replacement}
+            self.unsent += [message for message in self.messages[start:] if message.slots not in kept]
+        self.messages[start:] = replacement
+
+    def _start_of_last_turns(self, count: int) -> int:
+        """The context that Codex put ahead of a turn goes with it, except ahead of the first."""
+        messages, start = self.messages, len(self.messages)
+        for index in range(len(messages) - 1, -1, -1):
+            if self._begins_turn(messages[index]):
+                if not count:
+                    while messages[start - 1] in self._context:
+                        start -= 1
+                    break
+                start, count = index, count - 1
+        return start
+
+    def _rebuilt(self, summary: str) -> list[Message]:
+        """What follows a compaction that stored only its summary: the opening context, the prompts' text, and that."""
+        opening = next((i + 1 for i, m in enumerate(self.messages[:4]) if m.role == "user" and m in self._context), 0)
+        while opening < len(self.messages) and self.messages[opening] in self._context:
+            opening += 1
+        prompts, room = [], _KEPT_PROMPT_CHARACTERS
+        for message in reversed(self.messages[opening:]):
+            if self._begins_turn(message) and message.slots and room > 0:
+                texts = message.of("text")
+                room -= sum(part.size for part in texts)
+                prompts.append(message.with_parts(texts) if texts else _made_up(""))
+        return [*self.messages[:opening], *reversed(prompts), _made_up(summary)]
+
+
+def _made_up(text: str) -> Message:
+    message = Message.made_up("user", text)
+    message.extra = {"type": "message"}
+    return message

@@ -1,0 +1,104 @@
+"""What Codex does to its history in memory on the way to the provider."""
+
+from __future__ import annotations
+
+import binascii
+import io
+
+from convdoctor.dialects.dialect import beyond
+from convdoctor.hosts.codex.rollout import Release
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json
+
+_LONGEST_OUTPUT = 48_000
+_SLACK = 1_000
+"""An output that Codex has cut already is a little longer than its limit."""
+_BAD_IMAGE = "image content omitted because it could not be processed"
+_REMOTE_IMAGE = "image content omitted because remote image URLs are not supported"
+_OUTPUT_TYPES = {"custom_tool_call": "custom_tool_call_output", "tool_search_call": "tool_search_output"}
+
+
+def healed(messages: list[Message], release: Release) -> tuple[list[Message], list[Message] | None]:
+    """The items as they are sent, and if that leaves outputs out, the same with those outputs.
+
+    Codex pairs by id over the whole history, so it heals neither order nor repeats.
+    """
+    calls, outputs = set[tuple[Json, str]](), set[tuple[Json, str]]()
+    for message in messages:
+        for index, part in enumerate(message.parts):
+            if part.kind == "call":
+                calls.add(_pair_key(message))
+            elif part.kind == "result":
+                outputs.add(_pair_key(message))
+                message.parts[index] = _output_as_sent(part, release)
+            elif part.kind == "image" and release.modern:
+                message.parts[index] = _image_as_sent(part)
+    if calls == outputs:
+        return messages, None
+    answered: list[Message] = []
+    for message in messages:
+        answered.append(message)
+        if message.of("call") and (key := _pair_key(message)) not in outputs:
+            answered.append(Message("tool", [Part("result", content="aborted", id=key[1])], extra={"type": key[0]}))
+    sent = [m for m in answered if not m.of("result") or _pair_key(m) in calls]
+    return sent, answered if len(sent) < len(answered) else None
+
+
+def _pair_key(message: Message) -> tuple[Json, str]:
+    """The type of the output, and the call's id."""
+    kind, part = str((message.extra or {}).get("type")), message.parts[0]
+    if part.kind == "call":
+        kind = _OUTPUT_TYPES.get(kind, "function_call_output" if kind == "local_shell_call" else f"{kind}_output")
+    return kind, part.id
+
+
+def _output_as_sent(result: Part, release: Release) -> Part:
+    if not result.children:
+        return _shortened(result)
+    children = [_image_as_sent(c) if c.kind == "image" and release.modern else _shortened(c) for c in result.children]
+    return result if children == list(result.children) else result.sent_as(children=children)
+
+
+def _shortened(part: Part) -> Part:
+    if part.kind not in ("result", "text") or part.size <= _LONGEST_OUTPUT + _SLACK:
+        return part
+    text, half = part.text, _LONGEST_OUTPUT // 2
+    return part.sent_as(content=f"{text[:half]}…{len(text) - 2 * half} chars truncated…{text[-half:]}")
+
+
+def _image_as_sent(image: Part) -> Part:
+    """Codex also scales a large image down. That cures nothing that is judged here, so it is left as it is."""
+    media_type = None if image.url else _type_if_sound(image.content)
+    if media_type is None:
+        note = _REMOTE_IMAGE if image.url.startswith("http") else _BAD_IMAGE
+        return image.sent_as(kind="text", content=note, fields={}, media_type="", url="")
+    if media_type == image.media_type:
+        return image
+    return image.sent_as(media_type=media_type, extra=beyond(image.raw, frozenset({"type", "image_url"})))
+
+
+def _type_if_sound(encoded: str) -> str | None:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(binascii.a2b_base64(encoded, strict_mode=True))) as image:
+            image.verify()
+            return image.get_format_mimetype()
+    except Exception:
+        return None
+
+
+def instructions_first(conversation: Conversation, instructions: str | None, release: Release) -> None:
+    """A provider's error counts the items of the request, this one among them."""
+    first = conversation.messages[0].extra if conversation.messages else None
+    if not instructions or (first and first.get("type") == "additional_tools"):  # then they are a stored item
+        return
+    if not release.modern:
+        conversation.settings["instructions"] = instructions
+        return
+    message = Message.made_up("developer", instructions)
+    message.extra = {"type": "message"}
+    conversation.messages = [message, *conversation.messages]
+    if conversation.unhealed is not None:
+        conversation.unhealed = [message, *conversation.unhealed]
