@@ -1,0 +1,96 @@
+"""Gemini CLI's sessions, as version 0.72.0 reads them: a log of operations, or the older single object."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from convdoctor.hosts.gemini_cli.log import Session, Stored
+from convdoctor.hosts.gemini_cli.sending import as_sent
+from convdoctor.hosts.gemini_cli.turns import text_of, turns_of
+from convdoctor.hosts.gemini_cli.writing import session_patches
+from convdoctor.hosts.host import Host, Sample, folder_from
+from convdoctor.model.changes import Change, Patch
+from convdoctor.model.conversation import Conversation, Rejection
+from convdoctor.options import Options
+from convdoctor.stores.view import View
+
+_HEADER = rb'\s*\{\s*"sessionId"\s*:\s*"[^"]*",\s*"projectHash"'
+
+
+class GeminiCli(Host):
+    name = "gemini"
+
+    @classmethod
+    def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        own = re.match(_HEADER, sample.head) or any(
+            {"sessionId", "projectHash"} <= record.keys() or (record.get("type") == "gemini" and "id" in record)
+            for record in sample.objects
+        )
+        return cls(sample.path, options) if own else None
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        return sorted((folder_from("GEMINI_CLI_HOME") / ".gemini" / "tmp").glob("*/chats"))
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        session = Session(view.file(self.store))
+        if only is not None and session.id not in only:
+            return
+        stored = list(session.messages.values())
+        messages = as_sent(stored)
+        replies = [message.value for message in stored if message.type == "gemini"]
+        prompts = (
+            part.text for message in messages if message.role == "user" for part in message.of("text") if part.slot
+        )
+        yield Conversation(
+            session.id,
+            messages,
+            "gemini",
+            native="gemini",
+            model=next((reply["model"] for reply in reversed(replies) if isinstance(reply.get("model"), str)), None),
+            unsent=list(turns_of(session.removed)) if self.options.unsent else [],
+            damage=session.damage,
+            open_call="sent",
+            rejection=_rejection(stored),
+            last_worked=replies[-1].get("timestamp") if replies else None,
+            updated=session.metadata.get("lastUpdated"),
+            project=self._project(),
+            first_prompt=next(prompts, None),
+            secondary=session.metadata.get("kind") == "subagent",
+            state=session,
+        )
+
+    def _project(self) -> str | None:
+        folder = Path(self.store).absolute().parent
+        try:
+            return (folder.parent / ".project_root").read_text("utf-8").strip() if folder.name == "chats" else None
+        except (OSError, ValueError):
+            return None
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        return session_patches(conversation.state, changes)
+
+    def advice(self, conversation: Conversation) -> str:
+        return "Gemini CLI keeps an open session in memory: quit it, then resume from the project's folder."
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        known = re.fullmatch(r"\w[\w-]*", conversation.id) and not conversation.secondary
+        return ["gemini", "--resume", conversation.id] if known else None
+
+
+def _rejection(stored: Sequence[Stored]) -> Rejection | None:
+    errors: list[Stored] = []
+    for message in reversed(stored):
+        if message.type == "gemini":
+            break
+        if message.type == "error" and "API Error" in text_of(message.value.get("content")):
+            errors.append(message)
+    if not errors:
+        return None
+    record, path = errors[0].origin
+    return Rejection(
+        text_of(errors[0].value["content"]), errors[-1].value.get("timestamp"), len(errors), record.locate(path)
+    )

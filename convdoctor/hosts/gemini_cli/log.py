@@ -1,0 +1,162 @@
+"""Replaying a session file's operations into its list of messages."""
+
+from __future__ import annotations
+
+from itertools import islice
+from pathlib import PurePath
+from typing import TypeAlias
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.hosts.json_log import line_damage, read_lines, too_deep
+from convdoctor.model.conversation import Damage
+from convdoctor.model.records import Json, Location, Record, Steps, dig
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import DocumentRecord, LineRecord
+from convdoctor.syntax.jsontext import TooDeep, loads, try_loads, why_invalid
+
+Origin: TypeAlias = tuple[Record, Steps]
+
+
+class Stored:
+    """A message with every later patch applied, and where each of its pieces was last written."""
+
+    def __init__(self, record: Record, path: Steps) -> None:
+        self.value: dict[str, Json] = dict(dig(record.value, path))
+        self.origin: Origin = (record, path)
+        self.content_origin: Origin = (record, (*path, "content"))
+        self._result_origins: dict[int, Origin] = {}
+
+    @property
+    def id(self) -> str:
+        return str(self.value["id"])
+
+    @property
+    def type(self) -> Json:
+        return self.value.get("type")
+
+    @property
+    def calls(self) -> list[tuple[int, dict[str, Json]]]:
+        return objects_in(self.value.get("toolCalls")) if self.type == "gemini" else []
+
+    def result_origin(self, index: int) -> Origin:
+        record, path = self.origin
+        return self._result_origins.get(index, (record, (*path, "toolCalls", index, "result")))
+
+    def update(self, record: Record, path: Steps) -> None:
+        patch = dig(record.value, path)
+        if "content" in patch:
+            self.value["content"], self.content_origin = patch["content"], (record, (*path, "content"))
+        for position, new in objects_in(patch.get("toolCalls")):
+            index = next((index for index, call in self.calls if call.get("id") == new.get("id")), None)
+            if index is not None and "result" in new:
+                calls = self.value["toolCalls"] = list(self.value["toolCalls"])
+                calls[index] = {**calls[index], "result": new["result"]}
+                self._result_origins[index] = (record, (*path, "toolCalls", position, "result"))
+
+
+def objects_in(items: Json) -> list[tuple[int, dict[str, Json]]]:
+    return [(i, item) for i, item in enumerate(items) if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _ids_in(items: Json) -> list[str]:
+    return [item for item in items if isinstance(item, str)] if isinstance(items, list) else []
+
+
+class Session:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.metadata: dict[str, Json] = {}
+        self.messages: dict[str, Stored] = {}
+        self.removed: list[Stored] = []
+        self.damage: list[Damage] = []
+        self.document = _document(source)
+        """The whole file, if it has the older form."""
+        if self.document:
+            self._take_metadata(self.document, ())
+            return
+        self._replay()
+        if not (self.metadata.get("sessionId") and self.metadata.get("projectHash")):
+            problem = "no record gives the sessionId and projectHash, so Gemini CLI does not list the session"
+            self.damage.insert(0, Damage("header", "fatal", Location(source.name, 1), problem))
+
+    @property
+    def id(self) -> str:
+        stored = self.metadata.get("sessionId")
+        return stored if stored and isinstance(stored, str) else self._salvaged_id() or PurePath(self.source.name).stem
+
+    def _salvaged_id(self) -> str | None:
+        """A conversation keeps its id when its header is mended."""
+        _, found = next(read_lines(self.source), (None, None))
+        stored = dig(try_loads(found.records[0]), ("sessionId",)) if found and found.records else None
+        return stored if isinstance(stored, str) else None
+
+    def _replay(self) -> None:
+        for record, found in read_lines(self.source):
+            if found:
+                raw = record.raw
+                value = try_loads(raw.decode("utf-8", "replace"))  # Node reads stray bytes as U+FFFD
+                if value is None:
+                    timestamp_only = raw.startswith(b'{"$set":{"lastUpdated"') and raw.count(b"{") == 2
+                    harmless = timestamp_only and raw.endswith(b"\n")
+                    self.damage.append(line_damage(record, found, "harmless" if harmless else "lossy"))
+                record = LineRecord(self.source, record.offset, record.length, value)
+            if isinstance(record.value, dict):
+                self._apply(record, record.value)
+
+    def _apply(self, record: Record, value: dict[str, Json]) -> None:
+        if isinstance(target := value.get("$rewindTo"), str):
+            ids = list(self.messages)
+            self._remove(ids[ids.index(target) :] if target in self.messages else ids)
+        elif isinstance(value.get("$patch"), dict):
+            self._patch(record, value["$patch"])
+        elif isinstance(value.get("id"), str):
+            self.messages[value["id"]] = Stored(record, ())
+        elif isinstance(value.get("$set"), dict):
+            before = self.messages
+            if isinstance(value["$set"].get("messages"), list):
+                self.messages = {}
+            self._take_metadata(record, ("$set",))
+            if self.messages is not before:
+                self.removed += [message for name, message in before.items() if name not in self.messages]
+        elif isinstance(value.get("sessionId"), str) and isinstance(value.get("projectHash"), str):
+            self._take_metadata(record, ())
+
+    def _take_metadata(self, record: Record, path: Steps) -> None:
+        metadata = dig(record.value, path)
+        self.metadata |= {key: value for key, value in metadata.items() if key != "messages"}
+        for index, message in objects_in(metadata.get("messages")):
+            if isinstance(message.get("id"), str):
+                # The older form is a plain list, in which an id may occur twice.
+                self.messages[str(index) if self.document else message["id"]] = Stored(
+                    record, (*path, "messages", index)
+                )
+
+    def _patch(self, record: Record, patch: dict[str, Json]) -> None:
+        updates: list[tuple[Steps, dict[str, Json]]] = [(("$patch",), patch)]
+        updates += [(("$patch", "updates", index), update) for index, update in objects_in(patch.get("updates"))]
+        for path, update in updates:
+            if isinstance(name := update.get("id"), str) and name in self.messages:
+                self.messages[name].update(record, path)
+        self._remove(_ids_in(patch.get("removeIds")))
+        for name in dict.fromkeys(_ids_in(patch.get("orderIds"))):
+            if name in self.messages:
+                self.messages[name] = self.messages.pop(name)
+
+    def _remove(self, ids: list[str]) -> None:
+        self.removed += [self.messages.pop(name) for name in ids if name in self.messages]
+
+
+def _document(source: Source) -> DocumentRecord | None:
+    first, *more = [line for _, line in islice((item for item in source.lines() if item[1].strip()), 2)] or [b""]
+    if first.strip() != b"{" and (more or b'"messages"' not in first):
+        return None
+    raw = source.whole()
+    try:
+        value = loads(raw)
+    except TooDeep as error:
+        raise too_deep(source, 0, error) from None
+    except ValueError as error:
+        advice = "Gemini CLI cannot load it either. Mend it there or restore it from a backup, then scan it again."
+        raise UnreadableStore(source.name, f"is not valid JSON: {why_invalid(error)}", advice) from None
+    is_session = isinstance(value, dict) and "sessionId" in value
+    return DocumentRecord(source, source.start, len(raw), value) if is_session else None

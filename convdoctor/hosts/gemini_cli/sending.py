@@ -1,0 +1,54 @@
+"""What Gemini CLI does to its turns in memory on the way to the provider."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from convdoctor.hosts.gemini_cli.log import Stored
+from convdoctor.hosts.gemini_cli.turns import text_of, turns_of
+from convdoctor.model.messages import Message, Part, merged
+
+_NO_REPLY = "[The previous response was interrupted before it completed.]"
+_NO_SIGNATURE = "skip_thought_signature_validator"
+_CONTEXT = "<session_context>"
+
+
+def as_sent(stored: Sequence[Stored]) -> list[Message]:
+    kept = [_context(stored)]
+    for role, run in groupby(turns_of(stored), attrgetter("role")):
+        turns = list(run)
+        if role == "assistant" and any(part.raw == {} for turn in turns for part in turn.parts):
+            turns = []  # one block with no key makes the host drop the whole reply
+        turns = [turn.with_parts(parts) for turn in turns if (parts := list(filter(_is_sent, turn.parts)))]
+        if role == "assistant" and not turns and kept[-1].of("result"):
+            turns = [Message.made_up("assistant", _NO_REPLY)]
+        kept += turns
+    if kept[-1].of("result"):
+        kept.append(Message.made_up("assistant", _NO_REPLY))
+    return [_finished(merged(list(run))) for _, run in groupby(kept, attrgetter("role"))]
+
+
+def _context(stored: Sequence[Stored]) -> Message:
+    """The host opens every request with a fresh description of the workspace. The stored one stands in for it."""
+    text = text_of(stored[0].value.get("content")) if stored else ""
+    return Message.made_up("user", text if text.startswith(_CONTEXT) else f"{_CONTEXT}…</session_context>")
+
+
+def _is_sent(part: Part) -> bool:
+    empty = (part.kind == "text" and not part.size) or (part.kind == "opaque" and not part.content)
+    return part.kind != "reasoning" and not empty
+
+
+def _finished(message: Message) -> Message:
+    """Ids lose the tool's name that the host put before them, and a turn's first call is signed."""
+    parts, first_call = [], next(iter(message.of("call")), None)
+    for part in message.parts:
+        if part.kind in ("call", "result"):
+            sent_id = part.id.removeprefix(f"{part.name.strip() or 'generic_tool'}__")
+            signature = part.signature or (_NO_SIGNATURE if part is first_call else "")
+            if (sent_id, signature) != (part.id, part.signature):
+                part = part.sent_as(id=sent_id, signature=signature)
+        parts.append(part)
+    return message.with_parts(parts)

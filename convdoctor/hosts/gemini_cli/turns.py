@@ -1,0 +1,136 @@
+"""Stored messages as the turns of a Gemini request. A call and its result may each be stored twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from convdoctor.dialects import GEMINI
+from convdoctor.hosts.gemini_cli.log import Origin, Stored
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json, Location, Record, Steps, dig
+
+_IGNORED = ("/", "?", "<session_context>", "<hook_context>")
+_INTERRUPTED = {"error": "Operation interrupted or cancelled."}
+
+
+class Turn(Record):
+    """A turn in the wire's own form, put together from wherever its blocks are stored."""
+
+    __slots__ = ("caller", "origins", "stored")
+
+    def __init__(self, role: str, blocks: Sequence[tuple[Json, Origin]], stored: Stored, caller: Stored | None) -> None:
+        super().__init__({"role": role, "parts": [block for block, _ in blocks]})
+        self.origins, self.stored = [origin for _, origin in blocks], stored
+        self.caller = caller
+        """For a user turn, the reply whose `toolCalls` hold copies of its results. It may be `stored` itself."""
+
+    def locate(self, path: Steps = ()) -> Location:
+        record, home = self.stored.origin
+        if len(path) < 2 or not isinstance(path[1], int) or path[1] >= len(self.origins):
+            return record.locate(home)
+        (record, home), inside = self.origins[path[1]], path[2:]
+        if home[-2:-1] == ("toolCalls",):
+            inside = inside[1:]  # the entry is the call itself, not a block around it
+        return record.locate(home + inside if isinstance(dig(record.value, home), dict) else home)
+
+    def message(self) -> Message:
+        message = GEMINI.read(self)
+        message.time = self.stored.value.get("timestamp")
+        return message
+
+
+def blocks_of(content: Json) -> list[Json]:
+    items = content if isinstance(content, list) else [content] if content else []
+    return [{"text": item} if isinstance(item, str) else item for item in items]
+
+
+def text_of(content: Json) -> str:
+    return "".join(text for block in blocks_of(content) if isinstance(text := dig(block, ("text",)), str))
+
+
+def result_blocks(call: dict[str, Json]) -> list[Json]:
+    result = call.get("result")
+    if result and isinstance(result, str):
+        return [{"functionResponse": {"id": call.get("id"), "name": call.get("name"), "response": {"output": result}}}]
+    return blocks_of(result)
+
+
+def content_is_whole(message: Stored) -> bool:
+    """Then `toolCalls` adds no call to it."""
+    blocks = blocks_of(message.value.get("content"))
+    return any(dig(block, ("functionCall",)) or dig(block, ("thought",)) for block in blocks)
+
+
+def _placed(blocks: list[Json], origin: Origin) -> list[tuple[Json, Origin]]:
+    record, path = origin
+    in_list = isinstance(dig(record.value, path), list)
+    return [(block, (record, (*path, index) if in_list else path)) for index, block in enumerate(blocks)]
+
+
+def _content(message: Stored) -> list[tuple[Json, Origin]]:
+    return _placed(blocks_of(message.value.get("content")), message.content_origin)
+
+
+def turns_of(stored: Sequence[Stored]) -> Iterator[Message]:
+    """Each reply, and the user messages up to the next one."""
+    reply: Stored | None = None
+    following: list[Stored] = []
+    for message in stored:
+        if message.type == "user":
+            following.append(message)
+        elif message.type == "gemini":
+            yield from _exchange(reply, following)
+            reply, following = message, []
+    yield from _exchange(reply, following)
+
+
+def _exchange(reply: Stored | None, following: list[Stored]) -> Iterator[Message]:
+    if reply:
+        blocks, (record, path) = _content(reply), reply.origin
+        for index, call in [] if content_is_whole(reply) else reply.calls:
+            sent = {key: call[key] for key in ("id", "name", "args") if key in call}
+            blocks.append(({"functionCall": sent}, (record, (*path, "toolCalls", index))))
+        if blocks:
+            yield Turn("model", blocks, reply, None).message()
+    users = [Turn("user", _content(message), message, reply).message() for message in following if _is_sent(message)]
+    if reply and reply.calls:
+        first = next((index for index, message in enumerate(users) if message.of("result")), -1)
+        recorded = {result.id for message in users for result in message.of("result")}
+        users.insert(first + 1, _other_results(reply, recorded))
+    answered: set[str] = set()
+    for message in users:
+        kept = []
+        for part in message.parts:
+            if part.kind != "result" or not part.id or part.id not in answered:
+                kept.append(part)
+            if part.kind == "result":
+                answered.add(part.id)
+        if kept:
+            yield message.with_parts(kept)
+
+
+def _is_sent(message: Stored) -> bool:
+    blocks = blocks_of(message.value.get("content"))
+    if blocks and dig(blocks[0], ("text",)) is None:
+        return True
+    text = text_of(blocks).strip()
+    return not text.startswith(_IGNORED) if text else any(dig(block, ("text",)) is None for block in blocks)
+
+
+def _other_results(reply: Stored, recorded: set[str]) -> Message:
+    """For each call that no user message answers: the result in `toolCalls`, else a made-up one."""
+    blocks: list[tuple[Json, Origin]] = []
+    stubs: list[tuple[int, Part]] = []
+    for index, call in reply.calls:
+        call_id = str(call.get("id") or "")
+        if call_id in recorded:
+            continue
+        if call.get("result"):
+            blocks += _placed(result_blocks(call), reply.result_origin(index))
+        else:
+            name = str(call.get("name") or "").strip() or "generic_tool"
+            stubs.append((len(blocks), Part("result", content=_INTERRUPTED, id=call_id, name=name)))
+    message = Turn("user", blocks, reply, reply).message()
+    for position, stub in reversed(stubs):
+        message.parts.insert(position, stub)
+    return message
