@@ -1,0 +1,250 @@
+"""The JSON that pydantic-ai's `all_messages_json()` gives, as version 2.82.0 loads and sends it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from pathlib import PurePath
+from typing import Self
+
+from convdoctor.dialects.dialect import WHOLE, media_kind, opaque, string, unknown_message
+from convdoctor.dialects.shape import Shape
+from convdoctor.errors import UnreadableStore, UnrecognisedStore
+from convdoctor.hosts.healing import with_stub_results, without
+from convdoctor.hosts.host import Host, Sample, version_of
+from convdoctor.hosts.json_log import plain_patches, too_deep
+from convdoctor.model.changes import Change, Patch, Put
+from convdoctor.model.conversation import Conversation, Damage
+from convdoctor.model.edits import Drop, Fix
+from convdoctor.model.messages import MEDIA, Fields, Message, Part, Slot
+from convdoctor.model.records import Json, Steps, dig
+from convdoctor.options import Options
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import DocumentRecord
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import TooDeep, loads, try_loads, why_invalid
+
+_HEALS_FROM = (2, 82)
+_OPENING = rb'(?s)\s*\[\s*\{.*?"(part_kind"\s*:|parts"\s*:\s*\[\s*\{\s*"content"\s*:)'
+_INTERRUPTED = "The tool call was interrupted before a result was produced."
+_TEXT: Fields = {"content": ("content",)}
+_CALL: Fields = {"id": ("tool_call_id",), "name": ("tool_name",), "json_text": ("args",)}
+_RESULT: Fields = {"id": ("tool_call_id",), "name": ("tool_name",), "content": ("content",)}
+_THINKING: Fields = {"content": ("content",), "signature": ("signature",)}
+_BINARY: Fields = {"content": ("data",), "media_type": ("media_type",)}
+_PROVIDERS = {"anthropic": "anthropic", "bedrock": "bedrock", "google": "gemini", "openai": "openai",
+              "mistral": "mistral", "deepseek": "deepseek", "ollama": "self-hosted"}  # fmt: skip
+
+
+class ModelMessage(Shape):
+    """A request or a response. One request holds what is sent as several messages."""
+
+    name = "pydantic-ai"
+    content_key = "parts"
+    results_are_blocks = True
+    results_share_message = True
+
+    def decode(self, value: Json, slot: Slot) -> Message:
+        if dig(value, ("kind",)) not in ("request", "response") or not isinstance(value.get("parts"), list):
+            return unknown_message(slot, value)
+        parts = [part for index, block in enumerate(value["parts"]) for part in _parts(block, slot, ("parts", index))]
+        time = value.get("timestamp") or dig(value, ("parts", 0, "timestamp"))
+        return Message("user" if value["kind"] == "request" else "assistant", parts, (slot,), "string", time=time)
+
+    def new_result(self, call: Part, text: str) -> Json:
+        return {"tool_name": call.name, "content": text, "tool_call_id": call.id, "part_kind": "tool-return"}
+
+    def text_block(self, text: str, role: str) -> Json:
+        kind = {"assistant": "text", "system": "system-prompt"}.get(role, "user-prompt")
+        return {"content": text, "part_kind": kind}
+
+    def new_message(self, role: str, blocks: list[Json]) -> Json:
+        return {"parts": blocks, "kind": "response" if role == "assistant" else "request"}
+
+    def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
+        wrapped = [
+            {"content": [block], "part_kind": "user-prompt"} if part and _is_inside_prompt(part) else block
+            for part, block in zip(parts, blocks, strict=True)
+        ]
+        return self.new_message(role, wrapped)
+
+    def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
+        if _is_inside_prompt(part):
+            return [Put(slot.record, slot.path + part.path, text)]
+        return super().as_text(slot, part, role, text)
+
+
+_SHAPE = ModelMessage()
+
+
+def _is_inside_prompt(part: Part) -> bool:
+    return len(part.path) > 2
+
+
+def _parts(block: Json, slot: Slot, path: Steps) -> list[Part]:
+    kind, content = dig(block, ("part_kind",)), dig(block, ("content",))
+    if kind == "user-prompt" and isinstance(content, list):
+        return [_prompt_item(item, slot, (*path, "content", index)) for index, item in enumerate(content)]
+    if kind in ("tool-call", "tool-return") or (kind == "retry-prompt" and block.get("tool_name") is not None):
+        call_id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
+        if kind == "tool-call":
+            return [Part("call", slot, path, _CALL, _json_text(block.get("args") or {}), call_id, name)]
+        output = "" if content is None else _json_text(content)
+        return [Part("result", slot, path, _RESULT, output, call_id, name, failed=kind == "retry-prompt")]
+    if kind in ("user-prompt", "system-prompt", "text", "retry-prompt"):
+        return [Part("text", slot, path, _TEXT, _json_text(content))]
+    if kind == "thinking":
+        return [Part("reasoning", slot, path, _THINKING, string(content), signature=string(block.get("signature")))]
+    return [opaque(slot, path, block)]
+
+
+def _json_text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _prompt_item(item: Json, slot: Slot, path: Steps) -> Part:
+    if isinstance(item, str):
+        return Part("text", slot, path, WHOLE, item)
+    kind, media_type = string(dig(item, ("kind",))), string(dig(item, ("media_type",)))
+    if kind == "binary":
+        data = string(item.get("data")).replace("-", "+").replace("_", "/")  # stored in the URL-safe alphabet
+        return Part(media_kind(media_type), slot, path, _BINARY, data, media_type=media_type)
+    medium = next((medium for medium in MEDIA if kind == f"{medium}-url"), None)
+    if medium:
+        return Part(medium, slot, path, media_type=media_type, url=string(item.get("url")))
+    return (
+        Part("text", slot, path, _TEXT, string(item.get("content")))
+        if kind == "text-content"
+        else opaque(slot, path, item)
+    )
+
+
+class PydanticAi(Host):
+    name = "pydantic-ai"
+
+    @classmethod
+    def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        return cls(sample.path, options) if re.match(_OPENING, sample.head) or options.host == cls.name else None
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        name = "stdin" if self.store == "-" else PurePath(self.store).stem
+        if only is not None and name not in only:
+            return
+        record = _document(view.file(self.store))
+        stored = [_SHAPE.read(record, (index,)) for index in range(len(record.value))]
+        if stored and all(message.role == "other" for message in stored):
+            raise UnrecognisedStore(self.store, "holds no pydantic-ai message", "Give what all_messages_json() gave.")
+        replies = [message.slots[0].value for message in stored if message.role == "assistant"]
+        reply: Json = next((reply for reply in reversed(replies) if reply.get("model_name")), {})
+        provider = _PROVIDERS.get(string(reply.get("provider_name")).partition("-")[0])
+        dialect = _dialect(provider, reply)
+        sent_in = self.options.dialect or dialect
+        conversation = Conversation(
+            name,
+            _as_sent(stored, sent_in),
+            dialect,
+            model=string(reply.get("model_name")) or None,
+            provider=provider,
+            damage=list(filter(None, map(_damage, stored))),
+            last_worked=reply.get("timestamp"),
+            updated=stored[-1].time if stored else None,
+            host_version=self.options.host_version,
+        )
+        if (version_of(self.options.host_version) or _HEALS_FROM) >= _HEALS_FROM:
+            last = record.value[-1] if stored else None
+            _heal(conversation, dig(last, ("kind",)) == "response" and dig(last, ("state",)) != "interrupted")
+        yield conversation
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        return plain_patches(changes)
+
+    def advice(self, conversation: Conversation) -> str:
+        return "Have the application load the file again: a history that it holds in memory would overwrite the repair."
+
+
+def _document(source: Source) -> DocumentRecord:
+    raw = source.whole()
+    try:
+        value = loads(raw)
+    except TooDeep as error:
+        raise too_deep(source, 0, error) from None
+    except ValueError as error:
+        advice = "Mend it there or restore it from a backup, then scan it again."
+        raise UnreadableStore(source.name, f"is not valid JSON: {why_invalid(error)}", advice) from None
+    if not isinstance(value, list):
+        raise UnrecognisedStore(source.name, "is not a list of messages", "Give what all_messages_json() gave.")
+    return DocumentRecord(source, source.start, len(raw), value)
+
+
+def _damage(message: Message) -> Damage | None:
+    """A kind of message that is new to us is no fault."""
+    value = message.slots[0].value
+    is_new_kind = isinstance(kind := dig(value, ("kind",)), str) and kind not in ("request", "response")
+    if message.role != "other" or is_new_kind:
+        return None
+    fix = Fix("move it to the quarantine", [Drop(message)])
+    at = message.slots[0].record.locate(message.slots[0].path)
+    return Damage("malformed", "fatal", at, "this item is not a message, so the history does not load", fix)
+
+
+def _dialect(provider: str | None, reply: dict[str, Json]) -> str:
+    if provider in ("anthropic", "bedrock", "gemini"):
+        return provider
+    return "responses" if string(reply.get("provider_response_id")).startswith("resp_") else "chat"
+
+
+def _as_sent(stored: list[Message], dialect: str) -> list[Message]:
+    """Neighbouring requests are sent as one run of messages, with the results first."""
+    sent: list[Message] = []
+    for role, run in groupby((m for m in stored if m.role != "other"), lambda message: message.role):
+        messages = [m.with_parts(parts) for m in run if (parts := [p for p in m.parts if _is_sent(p, dialect)])]
+        if role == "assistant":
+            sent += [_signed(message) if dialect == "gemini" else message for message in messages]
+        else:
+            sent += sorted((piece for m in messages for piece in _pieces(m)), key=lambda piece: piece.role != "tool")
+    return sent
+
+
+def _is_sent(part: Part, dialect: str) -> bool:
+    """Unsigned thinking travels as tagged text, which no provider objects to, and so does not matter here."""
+    if part.kind == "reasoning":
+        return bool(part.signature) and dialect == "anthropic"
+    return part.kind != "opaque" and (part.kind != "text" or bool(part.size) or dialect in ("chat", "responses"))
+
+
+def _signed(reply: Message) -> Message:
+    """The library signs a turn's first call for Gemini, with a placeholder if it has nothing better."""
+    first = next(iter(reply.of("call")), None)
+    signature = "skip_thought_signature_validator"
+    return reply.with_parts([part.sent_as(signature=signature) if part is first else part for part in reply.parts])
+
+
+def _pieces(request: Message) -> Iterator[Message]:
+    for path, run in groupby(request.parts, lambda part: part.path[:2]):
+        parts, kind = list(run), dig(request.slots[0].value, (*path, "part_kind"))
+        role = "tool" if parts[0].kind == "result" else "system" if kind == "system-prompt" else "user"
+        yield request.with_parts(parts, role)
+
+
+def _heal(conversation: Conversation, ends_on_reply: bool) -> None:
+    """Calls left open by the last reply are not answered: they may be deferred, and a new prompt is refused."""
+    messages, called, orphans = conversation.messages, set[str](), []
+    for message in messages:
+        message.parts = [_with_object_arguments(part) if part.kind == "call" else part for part in message.parts]
+        called.update(call.id for call in message.of("call"))
+        orphans += [result for result in message.of("result") if result.id not in called]
+    end = len(messages) - (ends_on_reply and bool(messages) and messages[-1].role == "assistant")
+
+    def answered(history: list[Message]) -> list[Message]:
+        return with_stub_results(history, "chat", _INTERRUPTED, failed=False) + messages[end:]
+
+    conversation.messages = answered(without(messages[:end], orphans))
+    conversation.unhealed = answered(messages[:end]) if orphans else None
+
+
+def _with_object_arguments(call: Part) -> Part:
+    value = try_loads(call.content)
+    text = _json_text(value if isinstance(value, dict) else {"INVALID_JSON": call.content})
+    return call if text == call.content else call.sent_as(content=text)
