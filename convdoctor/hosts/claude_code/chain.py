@@ -100,6 +100,8 @@ class Chain:
         if named and pointer.get("explicit") is True:
             return named
         start = named or candidates[0]
+        if start is candidates[0] and not self.preserved:
+            return start
         below = {start.uuid}
         for entry in [*self.preserved, *reversed(recent)]:
             if self.relinked.get(entry.uuid, entry.parent) in below:
@@ -132,11 +134,13 @@ class Chain:
 
     def _break(self, entry: Entry, ring: bool, walked: dict[Entry, None]) -> Break:
         opens_history = _is_boundary(entry) or _is_summary(entry)
-        parent = None if opens_history else self._through_bad_lines(entry, walked) or self._before(entry, walked)
+        parent = None if opens_history else self._before(entry, walked)
         bridged = False
         if parent and not ring and self.version.heals:
             earlier, later = moment(parent.time), moment(entry.time)
             bridged = bool(earlier and later and 0 <= (later - earlier).total_seconds() <= BRIDGED_SECONDS)
+        if parent and not bridged:
+            parent = self._through_bad_lines(entry, walked) or parent
         return Break("cycle" if ring else "dangling", entry, parent, bridged)
 
     def _through_bad_lines(self, entry: Entry, walked: dict[Entry, None]) -> Entry | None:
@@ -150,7 +154,7 @@ class Chain:
         for bad in self.log.bad_lines:
             raw = bad.record.raw
             own, parent = (re.search(rb'"%s": ?"([\w-]+)"' % key, raw) for key in (b"uuid", b"parentUuid"))
-            if own and parent:
+            if own and parent and not bad.found.records:
                 links[own[1].decode()] = parent[1].decode()
         return links
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from convdoctor.hosts.claude_code.chain import Break, Chain
-from convdoctor.hosts.claude_code.log import BadLine, Entry
+from convdoctor.hosts.claude_code.log import CONTENT, BadLine, Entry
 from convdoctor.hosts.json_log import line_damage
 from convdoctor.model.changes import Change, Cut, Moved, Put
 from convdoctor.model.conversation import Damage, Effect
 from convdoctor.model.edits import Fix, Mend, Set
 from convdoctor.model.messages import Part
-from convdoctor.model.records import Steps, dig
+from convdoctor.model.records import Json, Steps, dig
 
 _CONTENT: Steps = ("message", "content")
 _LINKED = b'"parentUuid"'
@@ -82,10 +82,14 @@ def _ill_shaped(chain: Chain) -> Iterator[Damage]:
                 yield _no_content(entry, heals)
             continue
         for part in entry.parts:
-            if part.kind == "opaque" and not isinstance(part.content, dict):
+            if part.kind == "result":
+                if not part.is_shed and not isinstance(part.content, str | None):
+                    yield _no_output(entry, part, heals)
+            elif part.kind == "opaque" and not isinstance(part.content, dict):
                 yield _no_block(entry, part, heals)
-            elif part.kind == "result" and not part.is_shed and not isinstance(part.content, str | None):
-                yield _no_output(entry, part, heals)
+            elif part.path is CONTENT and entry.kind == "assistant" and not heals:
+                fix = _fix("make it a text block", Put(entry, _CONTENT, [_text_block(entry, _CONTENT)]))
+                yield _malformed(entry, _CONTENT, "the reply is a string, not a list of blocks", fix, heals, False)
 
 
 def _no_content(entry: Entry, heals: bool) -> Damage:
@@ -100,7 +104,7 @@ def _no_content(entry: Entry, heals: bool) -> Damage:
 def _no_block(entry: Entry, part: Part, heals: bool) -> Damage:
     path, is_text = ("message", *part.path), isinstance(part.content, str) and not part.blank
     if is_text:
-        fix = _fix("make it a text block", Put(entry, path, {"type": "text", "text": Moved(entry, path)}))
+        fix = _fix("make it a text block", Put(entry, path, _text_block(entry, path)))
     else:
         fix = _fix("move it to the quarantine", Cut(entry, path))
     return _malformed(entry, path, "this item of the content is not a block", fix, heals, is_text)
@@ -120,6 +124,10 @@ def _malformed(entry: Entry, path: Steps, problem: str, fix: Fix, heals: bool, l
     effect: Effect = "fatal" if not heals else "lossy" if loses else "harmless"
     outcome = "leaves it out" if heals else "cannot resume the conversation"
     return Damage("malformed", effect, entry.locate(path), f"{problem}, so the host {outcome}", fix)
+
+
+def _text_block(entry: Entry, path: Steps) -> Json:
+    return {"type": "text", "text": Moved(entry, path)}
 
 
 def _fix(description: str, *changes: Change) -> Fix:

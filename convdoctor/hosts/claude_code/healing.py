@@ -16,6 +16,7 @@ NO_CONTENT = "(no content)"
 NO_RESPONSE = "No response requested."
 _LOST_RESULT = "[Tool result missing due to internal error]"
 _INTERRUPTED = "[Tool call interrupted: the session ended before this call's result was recorded.]"
+_MEDIA_REMOVED = "(media removed — rejected by API)"
 _LONGEST_NAME = 200
 
 
@@ -46,7 +47,7 @@ def sent_messages(chain: Chain, model: str | None, system_turns: bool) -> tuple[
         paired, loses = _paired(list(map(_without_blanks, messages)), running)
         messages, unhealed = paired, unhealed or (messages if loses else None)
     last = next((entry for entry in reversed(entries) if entry.slot), None)
-    if last and last.kind != "error" and next((m.role for m in messages[::-1] if m.role != "system"), "") == "user":
+    if last and last.kind != "error" and next((m.role for m in reversed(messages) if m.role != "system"), "") == "user":
         messages.append(Message.made_up("assistant", NO_RESPONSE))
     return messages, unhealed
 
@@ -70,11 +71,17 @@ def _obey_marks(entries: Sequence[Entry], marks: Sequence[Entry]) -> None:
     if stripped:
         _drop(entries[: entries.index(stripped)], lambda part: part.kind == "reasoning")
     carriers: list[Entry] = []
+    done: set[str] = set()
     for entry in entries if removals else ():
         if entry in removals:
-            _remove_media(carriers, "image" if removals[entry] == "image" else "document")
-        elif entry.kind == "user" and any(p.kind in ("image", "document") for p in _with_children(entry)):
-            carriers.append(entry)
+            kind = "image" if removals[entry] == "image" else "document"
+            if kind not in done:  # marks in a row count once
+                _remove_media(carriers, kind)
+            done.add(kind)
+        elif entry.kind in ("user", "assistant"):
+            done.clear()
+            if any(part.kind in ("image", "document") for part in _with_children(entry)):
+                carriers.append(entry)
 
 
 def _with_children(entry: Entry) -> list[Part]:
@@ -82,11 +89,11 @@ def _with_children(entry: Entry) -> list[Part]:
 
 
 def _remove_media(carriers: list[Entry], kind: str) -> None:
-    """From the nearest record that still has any."""
+    """From the nearest record that still has any, whichever the error named."""
     entry = next((e for e in reversed(carriers) if any(part.kind == kind for part in _with_children(e))), None)
     if entry is None:
         return
-    note = Part("text", content=f"[{kind} removed]")
+    note = Part("text", content=_MEDIA_REMOVED)
     parts = []
     for part in entry.parts or ():
         children = [child for child in part.children if child.kind != kind]
@@ -112,7 +119,8 @@ def _mend_blocks(entries: Sequence[Entry], with_surrogates: Collection[Part], mo
             if with_surrogates and part in with_surrogates:
                 part = _well_formed_part(part)
             mended.append(_mended_call(part) if kind == "call" else _mended_result(part) if kind == "result" else part)
-        entry.parts = mended
+        if mended != parts:
+            entry.parts = mended
 
 
 def _mended_call(call: Part) -> Part:
@@ -142,8 +150,15 @@ def _well_formed(value: Json) -> Json:
 
 def _unanswered(entries: Sequence[Entry]) -> dict[Entry, list[Part]]:
     """The calls whose id no result has, wherever it lies."""
-    parts = [part for entry in entries if entry.parts for part in entry.parts]
-    ids = {part.id for part in parts if part.kind == "call"} - {part.id for part in parts if part.kind == "result"}
+    ids: set[str] = set()
+    for entry in entries:
+        for part in entry.parts or ():
+            if part.kind == "call":
+                ids.add(part.id)
+            elif part.kind == "result":
+                ids.discard(part.id)
+    if ids:
+        ids -= {part.id for entry in entries for part in entry.parts or () if part.kind == "result"}
     found = ((e, [p for p in e.parts or () if p.kind == "call" and p.id in ids]) for e in (entries if ids else ()))
     return {entry: calls for entry, calls in found if calls}
 

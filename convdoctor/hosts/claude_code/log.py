@@ -79,6 +79,7 @@ class Log:
         """Everything from here on has been read."""
         self._lines = source.lines_backward()
         self._searches = 0
+        self._awaited = ""
 
     def read_back(self, wanted: str | None = None) -> bool:
         """Read up to the record with this uuid, or else to the main chain's next root. False if there is none."""
@@ -134,8 +135,10 @@ class Log:
             return None
         entry = Entry(self.source, offset, length, ON_DISK if self.sheds else value)
         parent, time = value.get("parentUuid"), value.get("timestamp")
-        entry.uuid, entry.kind = uuid, intern(kind)
-        entry.parent = parent or None if type(parent) is str else string(parent) or None
+        # The record read just before is nearly always the child, and one string can serve them both.
+        entry.uuid = uuid = self._awaited if uuid == self._awaited else uuid
+        self._awaited = parent if type(parent) is str else string(parent)
+        entry.kind, entry.parent = intern(kind), self._awaited or None
         entry.time = time if type(time) is str else ""
         entry.slot = entry.parts = entry.reply = entry.model = None
         if kind == "assistant" or kind == "user":

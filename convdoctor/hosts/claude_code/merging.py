@@ -14,45 +14,49 @@ from convdoctor.model.records import dig
 def messages_of(entries: Iterable[Entry], system_turns: bool = False) -> list[Message]:
     """A record whose parts are gone adds nothing. With `system_turns`, attachments may be messages of that role."""
     messages: list[Message] = []
+    reply: list[Entry] = []
+    user: list[Entry] = []
     context: list[Entry] = []
-    user: Message | None = None
-    reply: Message | None = None
-    reply_id: object = None
-    late_result = False
+
+    def close_exchange() -> None:
+        if reply:
+            messages.append(_joined("assistant", reply))
+            reply.clear()
+        if user:
+            message = _joined("user", user)
+            messages.append(message)
+            user.clear()
+            if context or len(message.parts) > 1:
+                _arrange(messages, message, context, system_turns)
+
     for entry in entries:
-        parts, slot = entry.parts, entry.slot
-        if not parts or slot is None:
+        if not entry.parts:
             if entry.kind == "attachment":
                 context.append(entry)
         elif entry.kind == "user":
-            if user is None:
-                user = Message("user", parts[:], (slot,), "string" if parts[0].path is CONTENT else "list")
-                user.time = entry.time
-                messages.append(user)
-                late_result = len(parts) > 1
-            else:
-                late_result = late_result or len(parts) > 1 or user.parts[-1].kind != "result"
-                _extend(user, parts, slot)
-        # A tool may finish, and its result be stored, while later blocks of the same reply still arrive.
-        elif reply and entry.reply == reply_id and reply_id and (user is None or user.of("result")):
-            _extend(reply, parts, slot)
+            user.append(entry)
         else:
-            if user and (late_result or context):
-                _finish(messages, user, context, system_turns)
-            reply, reply_id, user = Message("assistant", parts[:], (slot,), "list", None, entry.time), entry.reply, None
-            messages.append(reply)
-    if user:
-        _finish(messages, user, context, system_turns)
+            # A tool may finish, and its result be stored, while later blocks of the same reply still arrive.
+            if not (reply and entry.reply and entry.reply == reply[0].reply and (not user or user[-1].results)):
+                close_exchange()
+            reply.append(entry)
+    close_exchange()
     return messages
 
 
-def _extend(message: Message, parts: list[Part], slot: Slot) -> None:
-    message.parts += parts
-    message.slots += (slot,)
-    message.form = "list"
+def _joined(role: str, entries: list[Entry]) -> Message:
+    first = entries[0]
+    if len(entries) == 1 and first.slot and (parts := first.parts):
+        return Message(role, parts, (first.slot,), "string" if parts[0].path is CONTENT else "list", None, first.time)
+    parts, slots = [], []
+    for entry in entries:
+        if entry.parts and entry.slot:
+            parts += entry.parts
+            slots.append(entry.slot)
+    return Message(role, parts, tuple(slots), "list", None, first.time)
 
 
-def _finish(messages: list[Message], user: Message, context: list[Entry], system_turns: bool) -> None:
+def _arrange(messages: list[Message], user: Message, context: list[Entry], system_turns: bool) -> None:
     """Results go first, then the attachments since the last user turn, then what the user said."""
     reminders: list[Part] = []
     media: list[Part] = []
