@@ -104,6 +104,10 @@ INVALID = Rule(
         r"unterminated string starting at",
         r"expecting (value|property name|, delimiter|: delimiter)\S{0,30}: line \d+ column",
         r"extra data: line \d+ column",
+        r"invalid (tool call|function) arguments",
+        r"arguments\S{0,40} (invalid json|must be a json)",
+        r"invalid (escape|control character at): line \d+ column",
+        r"eof while parsing an? (string|object|value)",
     ),
 )
 
@@ -119,6 +123,8 @@ NOT_OBJECT = Rule(
         r"input: (input )?should be (a valid dictionary|an object)",
         r"tool_?use\.input\S{0,40} (is invalid|json object)",
         r"function_?call\.args",
+        r"tool_?use\.input(: field required| is empty)",
+        r"(str|list) object has no attribute items",
         r"filter items",
         r"can only get item pairs from a mapping",
     ),

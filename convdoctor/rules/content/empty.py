@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
+from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert, Set
 from convdoctor.model.messages import Message, Part
+from convdoctor.rules.fixes import stored_as_sent
 from convdoctor.rules.rule import Hit, Rule, Verdicts
 
 PLACEHOLDER = "[empty message]"
@@ -18,6 +19,7 @@ _BLANK_STRING = Verdicts(
 )
 _BLANK_REPLY = _BLANK_STRING._replace(rejects=("anthropic", "mistral", "deepseek"))
 _NO_BLOCKS = Verdicts(accepts=("openai+dialect:responses",), usually=(*_STRICT, "chat", "gemini"))
+_NULL_RESULT = Verdicts(rejects=("openai",))
 
 
 def is_empty(message: Message) -> bool:
@@ -30,6 +32,9 @@ def is_empty(message: Message) -> bool:
 def find_messages(conversation: Conversation) -> Iterator[Hit]:
     messages = conversation.messages
     for index, message in enumerate(messages):
+        if message.role == "tool" and message.form in ("null", "absent") and _is_bare_result(conversation, message):
+            fix = Fix("put the words [no output] in it", [Set(message.parts[0], "content", "[no output]")])
+            yield Hit(message, "this tool message has no content", [fix], _NULL_RESULT)
         if not is_empty(message) or not message.slots or message.role not in ("user", "assistant"):
             continue
         if message.extra and any(message.extra.get(key) for key in ("refusal", "function_call", "audio")):
@@ -40,6 +45,10 @@ def find_messages(conversation: Conversation) -> Iterator[Hit]:
         if not _needed_in_place(messages, index, conversation.dialect):
             fixes.reverse()
         yield Hit(message, f"this {message.role} message {problem}", fixes, verdicts)
+
+
+def _is_bare_result(conversation: Conversation, message: Message) -> bool:
+    return conversation.dialect == "chat" and stored_as_sent(conversation, message) and not message.parts[0].altered
 
 
 def _needed_in_place(messages: list[Message], index: int, dialect: str) -> bool:
@@ -97,8 +106,16 @@ MESSAGE = Rule(
         r"content: expected a string, got null",
         r"content field in the message object at \S+ is empty",
         r"expected content or tool_calls",
+        r"must contain either content or tool_calls",
+        r"must have a string or a list of chunks",
+        r"(message|content) (cannot|must not|should not) be empty(?!if|when)",
+        r"must have a text parameter",
+        r"each message must have at least one content",
+        r"content is (a )?required",
+        r"messages\.\d+\.content: field required",
+        r"empty message content",
     ),
-    reported_as=("empty-text-block",),
+    reported_as=("empty-text-block", "empty-content-array", "null-content"),
 )
 
 TEXT_BLOCK = Rule(

@@ -77,7 +77,8 @@ CALL_ID = Rule(
     Verdicts(rejects=("anthropic", "mistral"), usually=("anthropic", "bedrock")),
     errors=(
         r"tool_?use ids must be unique",
-        r"duplicate (tool_?call|tool_?use|call)_?ids?",
+        r"duplicate (tool_?call|tool_?use|call)_?id(?!\S{0,80} in tool results)",
+        r"tool_?call_? ids?\S{0,60} (must be unique|is duplicated)",
         r"tool_?use blocks\S{0,40} contain duplicate ids",
         r"repeats tool call",
     ),
@@ -95,6 +96,7 @@ RESULT = Rule(
     errors=(
         r"must have a single result",
         r"multiple tool_?result blocks",
+        r"duplicate tool call id\S{0,80} in tool results",
         r"tool_?result blocks\S{0,40} contain duplicate ids",
         r"duplicate (value for tool_call_id|tool_?(result|response|output)|function_call_output)",
     ),

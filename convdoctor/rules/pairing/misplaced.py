@@ -50,5 +50,6 @@ RULE = Rule(
     "The real result is moved directly behind its call. Nothing is lost or made up.",
     find,
     Verdicts(accepts=LENIENT_TEMPLATES, otherwise="error", if_accepted="note"),
+    errors=(r"tool (call )?result does not follow (the |its )?tool call",),
     reported_as=("missing-tool-result", "orphan-tool-result"),
 )

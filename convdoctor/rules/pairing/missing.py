@@ -63,6 +63,15 @@ RULE = Rule(
         r"tool_?calls that do not have a corresponding tool_?message",
         r"tool results? (is|are) missing",
         r"missing (a )?(tool|function) (result|response|output)",
+        r"tool_?use ids were found",
+        r"tool_?use blocks must begin with a matching",
+        r"(tool|function)_? calls?\S{0,60} (without|has no|have no|lacks?) (an? )?"
+        r"(matching |corresponding )?(tool_?)?(result|response|output)",
+        r"equal to the number of function call parts",
+        r"tool_?calls must be followed by",
+        r"tool use concurrency issues",
+        r"unprocessed tool calls",
     ),
+    reported_as=("misplaced-tool-result",),
     demand="answered-calls",
 )

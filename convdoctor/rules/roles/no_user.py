@@ -40,6 +40,14 @@ RULE = Rule(
     "list from memory: restart it.",
     "A short user turn is added behind the system prompt.",
     find,
-    errors=(r"no user query found", r"at least one message is required", r"invalid messages: empty array"),
+    errors=(
+        r"no user query found",
+        r"(messages|input): empty array",
+        r"contents is not specified",
+        r"at least one (message|contents field)",
+        r"\[\] is too short\W{0,3} messages(?![.\[]\d)",
+        r"no user (message|turn)",
+        r"messages (parameter |list |array )?(must not|cannot) be empty",
+    ),
     removable=False,
 )

@@ -1,0 +1,118 @@
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import typer
+
+from convdoctor.errors import UsageError
+from convdoctor.report.json_format import as_json
+from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.rules import BY_NAME, RULES
+from convdoctor.rules.clues import read_error
+from convdoctor.rules.clues.causes import advice_for
+from convdoctor.rules.rule import Clue, Rule
+
+_LONGEST_REPEATED = 300
+"""A longer error is not repeated in the command that is offered."""
+
+
+def command(
+    words: Annotated[
+        list[str], typer.Argument(metavar="TEXT", help="An error as pasted, a rule's name, or - for standard input.")
+    ],
+    format: Annotated[Literal["text", "json"], typer.Option(help="How to print the answer.")] = "text",
+) -> None:
+    """Give the cause and cure of a provider's error, or explain a rule.
+
+    The error may be wrapped, escaped or cut short. No store is read, and nothing is sent anywhere.
+
+    \b
+    Examples:
+      convdoctor explain 'messages.3: tool_use ids were found without tool_result blocks'
+      convdoctor explain orphan-tool-result
+      convdoctor explain - < error.log
+    """
+    text = (_standard_input() if words == ["-"] else " ".join(words)).strip()
+    if not text:
+        raise UsageError("TEXT", "is empty", "Give the provider's error, or a rule's name.")
+    clue = Clue("", text, True) if text in BY_NAME else read_error(text)
+    if format == "json":
+        sys.stdout.write(as_json(_as_object(clue)))
+    else:
+        print_lines(_lines(clue))
+
+
+def _standard_input() -> str:
+    raw = sys.stdin.buffer.read()
+    return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+
+
+def _alike(clue: Clue) -> list[Rule]:
+    """The other faults that providers report in the same words."""
+    return [rule for rule in RULES if clue.text and clue.rule in rule.reported_as]
+
+
+def _as_object(clue: Clue) -> dict[str, Any]:
+    rule = BY_NAME.get(clue.rule or "")
+    return {
+        "rule": clue.rule,
+        "history": clue.history,
+        "position": clue.position,
+        "block": clue.block,
+        "ids": list(clue.ids),
+        "cause": rule.summary if rule else clue.cause or None,
+        "explanation": rule.explanation if rule else None,
+        "cure": rule.cure if rule else advice_for(clue.cause) if clue.cause else None,
+        "also": [other.name for other in _alike(clue)],
+    }
+
+
+def _lines(clue: Clue) -> Iterator[Line]:
+    if clue.rule:
+        yield from _rule_lines(BY_NAME[clue.rule], clue)
+    elif clue.history is False:
+        yield [("The history is not at fault.", "bold"), f" The error is about {clue.cause}."]
+        yield [advice_for(clue.cause)]
+    else:
+        yield from _unknown_lines(clue)
+
+
+def _rule_lines(rule: Rule, clue: Clue) -> Iterator[Line]:
+    yield [(rule.name, "bold"), f": {rule.summary}"]
+    yield from _place_lines(clue)
+    for heading, text in (("Cause: ", rule.explanation), ("Cure: ", rule.cure)):
+        yield []
+        yield [(heading, "bold"), text]
+    if alike := _alike(clue):
+        yield []
+        yield [f"The same error is given for {', '.join(rule.name for rule in alike)}. A scan tells which."]
+    if clue.text:
+        error = clue.text if len(clue.text) <= _LONGEST_REPEATED and clue.text.isprintable() else "THE ERROR"
+        yield from ([], ["To find the record:"])
+        yield ["  ", (command_line(["convdoctor", "scan", "STORE", "--error", error]), COMMAND)]
+
+
+def _place_lines(clue: Clue) -> Iterator[Line]:
+    if clue.position is not None:
+        block = "" if clue.block is None else f", block {clue.block}"
+        yield [
+            f"  At message {clue.position}{block} of the request, counted from 0. The store may number it otherwise."
+        ]
+    if clue.ids:
+        yield [f"  It quotes {', '.join(clue.ids)}."]
+
+
+def _unknown_lines(clue: Clue) -> Iterator[Line]:
+    from difflib import get_close_matches
+
+    if nearest := get_close_matches(clue.text[:80], BY_NAME, 1, 0.7):
+        yield [f"This is not recognised, as an error or as a rule. Did you mean {nearest[0]}?"]
+        return
+    about = (
+        "This error is about the history, but no rule knows it." if clue.history else "This error is not recognised."
+    )
+    yield [(about, "bold")]
+    yield from _place_lines(clue)
+    yield ["If a new conversation fails too, the history is not at fault. Otherwise scan it, then ask the provider:"]
+    yield ["  ", ("convdoctor scan STORE", COMMAND)]
+    yield ["  ", ("convdoctor replay STORE --bisect", COMMAND)]

@@ -1,0 +1,49 @@
+"""From a provider's error, as people paste it, to the rule and the position that it names."""
+
+from __future__ import annotations
+
+import re
+from functools import cache, lru_cache
+
+from convdoctor.rules.clues import causes
+from convdoctor.rules.clues.pasted import squashed
+from convdoctor.rules.clues.places import place_in, quoted_ids
+from convdoctor.rules.clues.remnants import rule_of_remnant
+from convdoctor.rules.rule import Clue
+
+__all__ = ["read_error", "squashed"]
+
+_TRIED_LAST = (
+    "invalid-tool-call-id", "invalid-tool-name", "empty-message", "invalid-tool-arguments", "corrupt-image",
+    "roles-not-alternating", "foreign-content-block", "trailing-assistant", "request-too-large",
+)  # fmt: skip
+"""Rules whose words also turn up in the errors of narrower ones."""
+
+_ABOUT_SIZE = ("context-overflow", "request-too-large")
+
+
+@cache
+def _patterns() -> list[tuple[str, re.Pattern[str]]]:
+    from convdoctor.rules import RULES  # the rules import this module
+
+    ordered = sorted((rule for rule in RULES if rule.errors), key=lambda rule: rule.name in _TRIED_LAST)
+    return [(rule.name, re.compile("|".join(rule.errors).replace(" ", ""))) for rule in ordered]
+
+
+@lru_cache(maxsize=16)
+def read_error(text: str) -> Clue:
+    """Errors about tools or options are often worded like those about history, so the path's root decides first."""
+    error = squashed(text)
+    rule, match = next(((name, m) for name, pattern in _patterns() if (m := pattern.search(error))), (None, None))
+    place = place_in(error, match.end() if match else 0)
+    if place is None:
+        cause = causes.at_root(error) if rule != "too-many-cache-breakpoints" else None
+        cause = cause or (causes.in_words(error) if rule is None else None)
+        cause = cause or (causes.of_allowance(error) if rule in _ABOUT_SIZE else None)
+        if cause:
+            return Clue(text, history=False, cause=cause.subject)
+    rule = rule or rule_of_remnant(error)
+    if rule is None and place is None:
+        return Clue(text)
+    position, block = place or (None, None)
+    return Clue(text, rule, True, position, block, quoted_ids(text))

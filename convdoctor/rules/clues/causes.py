@@ -1,0 +1,124 @@
+"""Errors for which the history is not at fault. Patterns are written as the rules' are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    subject: str
+    """Completes "the error is about …"."""
+    advice: str
+    words: str
+    root: str = ""
+    """A path into the request. It decides even against the words of a rule."""
+
+
+_OPTIONS = (
+    r"temperature|top_[pk]|max_(completion_|output_)?tokens|maxoutputtokens|budget_tokens|tool_choice|stop_sequences"
+    r"|context_management|output_config|output_format|response_format|reasoning[._](effort|summary)|service_tier"
+    r"|parallel_tool_calls|stream_options|(frequency|presence)_penalty|generation_?config|inferenceconfig"
+    r"|prompt_cache_\w{3,9}|anthropic[-_]beta|anthropic[-_]version|safety_?settings|enable_thinking|text\.verbosity"
+    r"|thinking[._]?(type|budget|level|config|enabled|adaptive)|metadata\.user_id"
+)
+_IN_HISTORY = r"content[.\[,]\d|tool_calls|tool_use|tool_result|reasoning_(content|details)|messages"
+
+TOOLS = Cause(
+    "the definitions of the tools",
+    "Mend or switch off the tool that it names. It often comes from an MCP server.",
+    r"tool names must be unique|input_?schema|invalid (json )?schema|schema (is )?(too|invalid|conversion)"
+    r"|too many (states|tools|(strict|optional) )|grammar|duplicate (function|tool) (declaration|name|definition)"
+    r"|(does not|doesnt) support (tools|tool use|function calling)|tool (use|calling) is not supported"
+    r"|support tool use|function calling is not enabled|invalid tool schema|maximum tools limit|without tools= param"
+    r"|must be defined when using tooluse",
+    r"(?<!available)tools(\.\d|\.?\[\d|,\d|: (array|empty|tool names|list should|input should))|tool_?config"
+    r"|(?<![a-z_])functions\[\d|function_?declarations|tools\.function\.|invalid schema for",
+)
+SYSTEM_PROMPT = Cause(
+    "the system prompt",
+    "Mend it in the host's settings or instruction files.",
+    r"instructions (are|is) (required|not valid)",
+    r"system(\.\d+[.:]|\[\d|: text content)|system_?instruction[.:]|invalid instructions:|system field cant be",
+)
+OPTIONS = Cause(
+    "an option of the request",
+    "Change or remove that option, update the host, or choose a model that has it.",
+    rf"{_OPTIONS}|(thinking|reasoning|effort|streaming|caching)( mode)? is not (supported|enabled|available)"
+    r"|(does not|doesnt) support (adaptive |extended )?(thinking|reasoning|effort|streaming|the effort|parameter)"
+    r"|effort level|(unsupported|unknown|unrecognized|(?<!\.)invalid) (request )?(parameter:|argument supplied|beta)"
+    r"|unsupported value|beta (flag|header)|stream must be|store must be|only works in thinking mode",
+    rf"({_OPTIONS})[\w.]{{0,40}}: (extra inputs|input (should|tag)|field required|string|invalid|array)"
+    r"|(?<![.\w])thinking: input tag",
+)
+MODEL = Cause(
+    "the model's name",
+    "Choose a model that this provider has and that the account may use.",
+    r"model\S{0,100} (does not exist|not found|not exist|is not available|deprecated|decommissioned|retired)"
+    r"|(invalid|unknown|unsupported|no such) model|model identifier is invalid|model_not_found|not a valid model"
+    r"|not_found_error\S{0,20} model:|model (is )?not supported|on-demand throughput|no endpoints found"
+    r"|(access to|issue with) the (selected )?model|not a chat model",
+)
+CREDIT = Cause(
+    "the account's credit or quota",
+    "Add credit, raise the limit, or wait until it is reset.",
+    r"credit balance|(insufficient|out of|more|no) (credits?|balance|funds|extra usage)|insufficient_quota|billing"
+    r"|(usage|spend(ing)?|budget|weekly|monthly|daily) (limit|cap)|exceeded your (current )?quota|quota exceeded"
+    r"|payment required|budget has been exceeded|hit your limit|arrearage",
+)
+CREDENTIALS = Cause(
+    "the credentials",
+    "Log in again, or check the key and the address that it is sent to.",
+    r"api[-_]?key|authentication|unauthori[sz]ed|unauthenticated|permission_?(denied|error)|access_?denied"
+    r"|(oauth|security|access|refresh|bearer|auth) token|credential|organization (has been disabled|must be verified)"
+    r"|please run /login|not logged in|location is not supported|(error|status|code|http):? 40[13](?!\d)",
+)
+RATE_LIMIT = Cause(
+    "a rate limit",
+    "Wait and try again. If one request alone is over the limit a minute, compact the conversation.",
+    r"rate[-_]?limit|too many requests|(tokens|requests) per (min|day)|resource_?(has been)? exhausted|throttl"
+    r"|too many tokens, please wait|(error|status|code|http):? 429(?!\d)",
+)
+OUTAGE = Cause(
+    "the provider or the network",
+    "Try again later. If only this conversation keeps failing, `convdoctor replay --bisect` asks the provider why.",
+    r"overloaded|service (is )?(temporarily )?_?unavailable|bad gateway|gateway time-?out"
+    r"|internal (server )?error(?!\.algo)"
+    r"|server had an error|connection (error|refused|reset|closed)|econn(reset|refused)|etimedout|enotfound"
+    r"|request timed out|fetch failed|stream disconnected|socket hang up|(error|status|code|http):? 5(0[234]|29)(?!\d)",
+)
+
+CAUSES = (CREDIT, RATE_LIMIT, CREDENTIALS, TOOLS, SYSTEM_PROMPT, OPTIONS, MODEL, OUTAGE)
+
+
+def _says(pattern: str, error: str) -> bool:
+    return bool(pattern) and re.search(pattern.replace(" ", ""), error) is not None
+
+
+def _first(among: Iterable[Cause], error: str) -> Cause | None:
+    return next((cause for cause in among if _says(cause.words, error)), None)
+
+
+def at_root(error: str) -> Cause | None:
+    """For a squashed error that has no path into the history: what its path leads into instead."""
+    if cause := next((cause for cause in CAUSES if _says(cause.root, error)), None):
+        return cause
+    stray_key = (
+        r"(?<!error)(?<!message)(?<!provider)(?<!request)(?<!exception)(?<!msg): extra (inputs|fields)"
+        r"|not permitted, field:|loc: [\[(]body,|property\S{0,80} is unsupported|extraneous key|additional properties"
+    )
+    return OPTIONS if _says(stray_key, error) and not _says(_IN_HISTORY, error) else None
+
+
+def in_words(error: str) -> Cause | None:
+    return _first(CAUSES, error)
+
+
+def of_allowance(error: str) -> Cause | None:
+    """A request can be too large for the account's allowance and still fit the model."""
+    return _first((RATE_LIMIT, CREDIT), error)
+
+
+def advice_for(subject: str) -> str:
+    return next(cause.advice for cause in CAUSES if cause.subject == subject)

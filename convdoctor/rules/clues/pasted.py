@@ -1,0 +1,30 @@
+"""Undoing what happens to an error on its way through gateways, logs, terminals and the clipboard."""
+
+from __future__ import annotations
+
+import re
+
+_LONGEST = 20_000
+_ENTITIES = {"quot": '"', "#34": '"', "apos": "'", "#39": "'", "#x27": "'", "lt": "<", "gt": ">", "amp": "&"}
+
+
+def unwrapped(text: str) -> str:
+    """The error without escapes, quotes, colours, frames and log prefixes. Case and line breaks stay."""
+    if len(text) > _LONGEST:  # a traceback ends with the error, and a dump of the request starts with it
+        text = f"{text[: _LONGEST // 2]}\n{text[-_LONGEST // 2 :]}"
+    text = re.sub(r"\\+", r"\\", text)
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), text)
+    text = re.sub(f"&({'|'.join(_ENTITIES)});", lambda found: _ENTITIES[found[1]], text)
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\u200b\ufeff]", "", text)
+    text = re.sub(r"\\[nr]", "\n", text).replace("\\t", " ")
+    text = re.sub(r"(?m)^[ \t]*(\[?\d{4}-\d\d-\d\d[ T][\d:.,]{8,18}Z?\]?|[>|](?= )|⎿)", "", text)
+    return re.sub(r"""[\\'"`‘’“”\u2500-\u259f]|\*\*""", "", text)
+
+
+def squashed(text: str) -> str:
+    """Pasted errors are wrapped mid-word, escaped several times over and stripped of backticks.
+
+    So patterns are matched against lower case with no whitespace, quotes or backslashes.
+    The spaces in a rule's patterns are only there to be read, and are taken out too.
+    """
+    return "".join(unwrapped(text).split()).lower()

@@ -1,0 +1,64 @@
+"""Where an error points: an index into the request, or the ids that it quotes."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from convdoctor.rules.clues.pasted import unwrapped
+
+_N = r"(\d{1,7})(?!\d)"
+_FORMS = (
+    (rf"messages\.{_N}\.member(?:\.content\.{_N})?", 1),  # Bedrock's validator; counting from 1 is inferred
+    (
+        rf"(?:(?<!foundin)messages|contents|(?<!use\.)input)\.{_N}(?!\.member)(?:\.(?:\w+\.)?(?:content|parts)\.{_N})?",
+        0,
+    ),
+    (rf"(?:messages?|contents|input)\.?\[{_N}\](?:\.?\[?(?:content|parts)\]?\.?\[{_N})?", 0),
+    (rf"(?:messages|input)(?:,|->|/){_N}(?:,(?:\w+,)?content,(?:list\S{{0,200}}?\],)?{_N})?", 0),
+    (rf"messageat(?:position|index){_N}()", 0),
+    (rf"functioncall[\w.:-]{{1,200}},position{_N}()", 1),  # Gemini's signatures; counting from 1 is inferred
+    (rf"inthe{_N}\.contentblock()", 0),
+)
+"""Each gives the message and the block, with the number that they count from."""
+
+_PREFIXED_ID = r"(?:srvtoolu|toolu|tooluse|call|rs|msg|fco?|ctco?|ws|resp|chatcmpl-tool)[_-][\w-]+"
+_ID = r"[\w|-]+(?:[.:][\w|-]+)*"
+_BEFORE_IDS = (
+    r"(?:immediately\s+after|_result\s+blocks|response\s+messages|(?:with|following)\s+ids?|call_id)\s*:\s*"
+    r"|(?:call\s+id\s+was|for\s+(?:function|custom\s+tool)\s+call(?!\s+output)|with\s+call_id|with\s+id)\s+"
+    r"|tool\s+id\(|(?:duplicate|unexpected)\s+tool\s+call\s+id\s+"
+)
+
+
+class Place(NamedTuple):
+    position: int
+    block: int | None
+
+
+def place_in(error: str, near: int) -> Place | None:
+    """The last path ahead of the offset `near`, else the first behind it. A traceback may hold others.
+
+    `error` is squashed. `line 1 column N` is an offset into the body, and is no place.
+    """
+    found = sorted(
+        ((match.start(), match, base) for form, base in _FORMS for match in re.finditer(form, error)),
+        key=lambda entry: entry[0],
+    )
+    if not found:
+        return None
+    _, match, base = next((entry for entry in reversed(found) if entry[0] < near), found[0])
+    return Place(max(int(match[1]) - base, 0), max(int(match[2]) - base, 0) if match[2] else None)
+
+
+def quoted_ids(text: str) -> tuple[str, ...]:
+    """Call and item ids, in their own case and order."""
+    text = unwrapped(text)
+    # A line break splits an id if what follows it is no ordinary word in the middle of a sentence.
+    text = re.sub(r"(?<=[\w-])[ \t]*\r?\n\s{0,200}(?=[A-Za-z]{0,64}[\d_-]|[A-Za-z]{1,64}(?:[.,)]|$))", "", text)
+    listed = re.findall(rf"(?:{_BEFORE_IDS})({_ID}(?:,\s*{_ID})*)", text, re.IGNORECASE)
+    ids = [name for names in listed for name in re.split(r",\s*", names) if re.search(r"\d", name)]
+    for name in re.findall(_PREFIXED_ID, text):
+        if re.search(r"[\dA-Z]", name) and not any(name in longer for longer in ids):
+            ids.append(name)
+    return tuple(dict.fromkeys(name for name in ids if not name.startswith(("param:", "type:", "code:"))))
