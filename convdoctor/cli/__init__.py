@@ -22,6 +22,9 @@ from convdoctor.version import __version__
 COMMANDS = ("scan", "repair", "undo", "show", "export", "replay", "explain", "rules", "backups")
 """Each is the function `command` in the module of that name."""
 
+_INTERRUPTED = 130
+_WHOLE = "No store is left half-written; `convdoctor undo --list` shows whether one was changed."
+
 
 def _print_version(asked: bool) -> None:
     if asked:
@@ -75,6 +78,10 @@ def main() -> None:
     asked = sys.argv[1:2]
     try:
         build_app(asked if asked and asked[0] in COMMANDS else COMMANDS)(prog_name="convdoctor")
+    except SystemExit as leaving:
+        if leaving.code == _INTERRUPTED:
+            print(f"convdoctor: Interrupted. {_WHOLE}", file=sys.stderr)
+        raise
     except ConvdoctorError as error:
         print_lines(failure_lines(error), sys.stderr)
         sys.exit(2)
@@ -86,8 +93,7 @@ def main() -> None:
 
 
 def _bug(error: Exception) -> ConvdoctorError:
-    written = "A store is only ever replaced whole; `convdoctor undo --list` shows whether one was."
     if isinstance(error, MemoryError):
-        return ConvdoctorError("", "There is not enough memory", "Try one conversation at a time.", written)
+        return ConvdoctorError("", "There is not enough memory", "Try one conversation at a time.", _WHOLE)
     cause = f"Internal error ({type(error).__name__}: {shown(str(error))[:200]})"
-    return ConvdoctorError("", cause, "Please report it; CONVDOCTOR_DEBUG=1 shows where it happened.", written)
+    return ConvdoctorError("", cause, "Please report it; CONVDOCTOR_DEBUG=1 shows where it happened.", _WHOLE)

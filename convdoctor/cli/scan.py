@@ -61,6 +61,11 @@ def command(
     else:
         sys.stdout.write(_for_programs(report, format, strict))
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
+    if report.wedged or report.failures:
+        from convdoctor.journal.history import History
+
+        for run in History().unfinished():
+            print(f"Run {run.id} is unfinished. If it was stopped, the next repair clears it up.", file=sys.stderr)
     raise typer.Exit(report.exit_status(strict))
 
 

@@ -69,3 +69,5 @@ def _entry_lines(entries: list[Entry]) -> Iterator[Line]:
         yield [f"  {entry.id}  {entry.host}  {entry.store}"]
         for step in entry.steps:
             yield ["    ", (step["rule"], "bold"), " at ", (step["place"], "cyan"), f": {step['fix']}"]
+            if step.get("removed"):
+                yield [(f"      - {step['removed']}", "dim")]

@@ -53,8 +53,8 @@ def plain_patches(changes: Sequence[Change]) -> list[BytePatch]:
     for record, entry in by_record(changes).items():
         if isinstance(record, LineRecord):
             patches.append(record.patch(entry))
-        elif isinstance(record, DocumentRecord) and not (entry.tree.cut or entry.before or entry.after):
+        elif isinstance(record, DocumentRecord):
             patches += record.patches(entry)
         else:
-            raise Declined("records cannot be added to or removed from this file")
+            raise Declined("this record is not one that can be rewritten")
     return patches

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from convdoctor.errors import StoreInUse, WriteFailed
@@ -21,6 +22,15 @@ def _files(run: Run) -> list[Path]:
 
 def bytes_kept(run: Run) -> int:
     return sum(path.stat().st_size for path in _files(run))
+
+
+def discard_backups(run: Run) -> None:
+    """For a run that stopped before it touched any store: half a backup must not be taken for a whole one."""
+    for target in run.targets:
+        for suffix in ("", "-journal", "-wal", "-shm") if target.backup else ():
+            with suppress(OSError):
+                disk.remove(Path(f"{target.backup}{suffix}"))
+        target.backup = None
 
 
 def delete_run(history: History, run: Run) -> None:

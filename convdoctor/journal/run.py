@@ -49,7 +49,7 @@ class Entry:
     id: str
     targets: list[str]
     steps: list[dict[str, str]]
-    """Each with its `rule`, `place`, `message` and `fix`."""
+    """Each with its `rule`, `place`, `message` and `fix`, and where there is any, an excerpt of what it `removed`."""
     spends: list[str] = field(default_factory=list)
     parts: int = 0
     """How many parts it had after the repair. Any more have been added since."""

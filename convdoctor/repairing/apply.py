@@ -16,6 +16,7 @@ from convdoctor.model.steps import ConversationRepair
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Case
+from convdoctor.report.diff import excerpt_of_removed
 from convdoctor.stores import disk
 from convdoctor.stores.addresses import STDIN, address_of, is_url
 from convdoctor.stores.database import Database
@@ -63,6 +64,7 @@ def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
 def _entry(case: Case) -> Entry:
     steps = [
         {"rule": finding.rule, "place": str(finding.location), "message": finding.message, "fix": step.fix}
+        | ({"removed": excerpt_of_removed(step)} if finding is step.findings[0] else {})
         for step in case.outcome.steps
         for finding in step.findings
     ]

@@ -10,10 +10,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from convdoctor.errors import ConvdoctorError, StoreInUse, UsageError, WriteFailed
 from convdoctor.hosts.host import Host
+from convdoctor.journal.keeping import discard_backups
 from convdoctor.journal.run import Run, Target
 from convdoctor.stores import disk, locks
 from convdoctor.stores.addresses import BACKUP_MARKER, is_url
@@ -49,15 +50,17 @@ class Commit:
         self.view, self.run, self.safeguards = view, run, safeguards
         self.writers = [writer_for(store, run, (exact or {}).get(store.address)) for store in view.patched()]
         self._doing = ("", "")
+        self._unsure = False
+        """A commit failed, and only looking at the store can tell what became of it."""
 
     def execute(self, conversations: Sequence[tuple[Host, str]], verify: Callable[[View], None]) -> list[str]:
         """Returns what the user must be told."""
         try:
-            with ExitStack() as held:
+            with ExitStack() as last, ExitStack() as held:
                 self._claim(conversations, held)
                 self._prepare(held, verify)
-                with _uninterrupted():
-                    return self._commit()
+                last.enter_context(_uninterrupted())
+                return self._commit()
         except OSError as error:
             place, doing = self._doing
             advice = "Check the free space and the permissions there."
@@ -71,6 +74,8 @@ class Commit:
     def _accounted(self, error: ConvdoctorError) -> ConvdoctorError:
         if written := [target.address for target in self.run.targets if target.written]:
             error.written = f"Already written: {', '.join(written)}; `convdoctor undo {self.run.id}` takes that back."
+        if self._unsure:
+            error.written = "It may have been written; the next repair or undo finds out and says so."
         return error
 
     def _claim(self, conversations: Sequence[tuple[Host, str]], held: ExitStack) -> None:
@@ -80,11 +85,11 @@ class Commit:
             process = host.writer(conversation)  # asked first: once we hold the lock, it would name us
             free = held.enter_context(host.lock(conversation))
             if (process or not free) and not force:
-                raise _in_use(host.store, process or "its host, which holds the lock", forcible=True)
+                raise _in_use(host.store, process or "its host, which holds the lock")
         for writer in self.writers:
             processes = writer.holders()
-            if processes and not (force and writer.safe_beside_holders):
-                raise _in_use(writer.name, ", ".join(processes), writer.safe_beside_holders)
+            if processes and not (force and writer.work_beside_holders()):
+                raise _in_use(writer.name, ", ".join(processes), force)
         for writer in self.writers:
             self._doing = (writer.name, "the store")
             held.callback(writer.close)
@@ -95,13 +100,10 @@ class Commit:
         self._doing = (str(run.folder), "the journal")
         disk.make_folder(run.folder)
         held.enter_context(locks.locked(run.folder / "lock"))  # tells recovery that this run is alive
-        run.targets = [
-            Target(w.address, "file" if isinstance(w, FileWriter) else "database", None, w.facts())
-            for w in self.writers
-        ]
-        run.save_patches([patch for writer in self.writers for patch in writer.patches])
+        run.targets = [self._target(number, writer) for number, writer in enumerate(self.writers, 1)]
         run.save("preparing")
         held.callback(self._close_journal)
+        run.save_patches([patch for writer in self.writers for patch in writer.patches])
         if self.safeguards.backup:
             self._back_up()
         with self.view.fresh() as staged:
@@ -110,22 +112,29 @@ class Commit:
                 writer.stage(staged)
             verify(staged)
 
-    def _back_up(self) -> None:
+    @property
+    def _backup_folder(self) -> Path:
         chosen = self.safeguards.backup_dir
-        folder = chosen.absolute() / self.run.id if chosen else self.run.folder / "backup"
+        return chosen.absolute() / self.run.id if chosen else self.run.folder / "backup"
+
+    def _target(self, number: int, writer: Writer) -> Target:
+        name = "rows" if is_url(writer.address) else Path(writer.address).name[-60:]
+        backup = self._backup_folder / f"{number}-{name}{writer.backup_suffix}.bak"
+        medium: Literal["file", "database"] = "file" if isinstance(writer, FileWriter) else "database"
+        return Target(writer.address, medium, str(backup) if self.safeguards.backup else None, writer.facts())
+
+    def _back_up(self) -> None:
+        folder = self._backup_folder
         self._doing = (str(folder), "the backup")
-        disk.make_folder(folder)
-        disk.write_new(folder / BACKUP_MARKER, [])
-        for number, (writer, target) in enumerate(zip(self.writers, self.run.targets, strict=True), 1):
-            name = "rows" if is_url(writer.address) else Path(writer.address).name[-200:]
-            path = folder / f"{number}-{name}{writer.backup_suffix}.bak"
-            try:
-                writer.back_up(path)
-            except BaseException:
-                disk.remove(path)  # half a backup must not be taken for one
-                raise
-            target.backup = str(path)
-        disk.sync_folder(folder)
+        try:
+            disk.make_folder(folder)
+            disk.write_new(folder / BACKUP_MARKER, [])
+            for writer, target in zip(self.writers, self.run.targets, strict=True):
+                writer.back_up(Path(target.backup or ""))
+            disk.sync_folder(folder)
+        except BaseException:
+            discard_backups(self.run)
+            raise
 
     def _commit(self) -> list[str]:
         self._doing = (str(self.run.folder), "the journal")
@@ -133,27 +142,30 @@ class Commit:
         notes: list[str] = []
         for writer, target in zip(self.writers, self.run.targets, strict=True):
             self._doing = (writer.name, "the repaired store")
+            self._unsure = writer.may_fail_halfway
             writer.commit()
+            self._unsure = False
             target.written = True
-            notes += writer.settle()
+            notes += writer.settle(self.run.folder)
         return notes
 
     def _close_journal(self) -> None:
         """Runs before the staged files are removed: recovery reads their absence as a finished rename."""
         written = any(target.written for target in self.run.targets)
         try:
-            self.run.save("done" if written else "abandoned")
+            if not self._unsure:
+                self.run.save("done" if written else "abandoned")
         except OSError:
             for writer in self.writers:  # the next run will read the truth from what is left
                 writer.leave_for_recovery()
 
 
-def _in_use(store: str, process: str, forcible: bool) -> StoreInUse:
-    advice = "Stop it, then run the command again."
-    if forcible:
-        advice += " --force goes ahead, but a running host keeps the old history in memory."
+def _in_use(store: str, process: str, forced: bool = False) -> StoreInUse:
+    advice = "Stop it, then run the command again. "
+    if forced:
+        advice += "Not even --force replaces a file that is open for writing: what it wrote next would be lost."
     else:
-        advice += " Not even --force replaces a file that is open for writing: what it wrote next would be lost."
+        advice += "--force goes ahead where that is safe, but a running host keeps the old history in memory."
     return StoreInUse(store, f"is in use by {process}", advice)
 
 

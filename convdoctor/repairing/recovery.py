@@ -6,8 +6,9 @@ from pathlib import Path
 
 from convdoctor.errors import ConvdoctorError
 from convdoctor.journal.history import History
+from convdoctor.journal.keeping import discard_backups
 from convdoctor.journal.run import Run, Target
-from convdoctor.model.changes import RowPatch
+from convdoctor.model.changes import BytePatch, RowPatch
 from convdoctor.stores import disk, locks
 from convdoctor.stores.addresses import is_url
 from convdoctor.stores.view import View
@@ -33,9 +34,8 @@ def _close(view: View, run: Run) -> str:
     for target in run.targets:
         target.written = run.state == "committing" and _was_written(view, run, target)
     written = [target.address for target in run.targets if target.written]
-    if run.state == "preparing":  # its backups may be cut short, and no store was touched
-        for path in (run.folder / "backup").glob("*.bak*"):
-            disk.remove(path)
+    if run.state == "preparing":
+        discard_backups(run)
     run.save("done" if written else "abandoned")
     for target in run.targets:
         if "staged" in target.facts:
@@ -47,7 +47,25 @@ def _close(view: View, run: Run) -> str:
     return f"The {kind} {run.id} was left unfinished, after it had written {', '.join(written)}.{rest}"
 
 
+def _finish_overwriting(view: View, run: Run, target: Target) -> bool:
+    """The one write that is not atomic. If it had begun, it is completed."""
+    source = view.file(target.address)
+    patches = [patch for patch in run.patches() if isinstance(patch, BytePatch) and patch.address == target.address]
+    found = [source.read(patch.offset, len(patch.before)) for patch in patches]
+    view.release()
+    if found == [patch.before for patch in patches]:
+        return False
+    for patch, held in zip(patches, found, strict=True):
+        sides = zip(held, patch.before, patch.after, strict=False)
+        if len(held) != len(patch.before) or any(byte not in (old, new) for byte, old, new in sides):
+            return False  # it has been rewritten since, and holds nothing of ours
+    disk.overwrite(Path(target.address), [(patch.offset, patch.after) for patch in patches])
+    return True
+
+
 def _was_written(view: View, run: Run, target: Target) -> bool:
+    if target.facts.get("in_place"):
+        return _finish_overwriting(view, run, target)
     if target.medium == "file":
         return not Path(target.facts["staged"]).exists()
     database = view.database(target.address)

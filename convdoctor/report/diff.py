@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from convdoctor.model.records import Json
 from convdoctor.model.steps import NOTHING, ConversationRepair, Difference, Step
 from convdoctor.report.lines import COMMAND, SEVERITY_STYLES, Line, command_line
-from convdoctor.report.phrases import count, size
+from convdoctor.report.phrases import count, shortened, size
 from convdoctor.report.text import finding_lines
 
 _CONTEXT, _MOST_CHARACTERS, _MOST_LINES, _MOST_DIFFERENCES = 60, 400, 10, 12
@@ -59,6 +59,12 @@ def _difference_lines(difference: Difference) -> Iterator[Line]:
     for sign, text, style in (("-", before, "red"), ("+", after, "green")):
         for row in _folded(text) if text is not None else ():
             yield [(f"    {sign} {row}", style)]
+
+
+def excerpt_of_removed(step: Step) -> str:
+    """The start of what a step replaces or takes out."""
+    old = [difference.before for difference in step.differences[:3] if difference.before is not NOTHING]
+    return " | ".join(shortened(_readable(value), 200) for value in old)
 
 
 def _readable(value: Json) -> str:

@@ -63,6 +63,18 @@ def append(path: Path, data: bytes) -> None:
         os.close(descriptor)
 
 
+def overwrite(path: Path, pieces: Iterable[tuple[int, bytes]]) -> None:
+    """Write bytes at their offsets in an existing file. Not atomic, but safe beside a process that appends."""
+    descriptor = os.open(path, os.O_WRONLY | getattr(os, "O_BINARY", 0))
+    try:
+        for offset, data in pieces:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            _write_all(descriptor, data)
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def replace(staged: Path, path: Path) -> None:
     """Atomic, but durable only after `sync_folder`."""
     os.replace(staged, path)

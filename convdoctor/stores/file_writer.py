@@ -44,7 +44,6 @@ def guard_of(source: Source, end: int) -> str:
 
 class FileWriter(Writer):
     patches: list[BytePatch]
-    safe_beside_holders = False  # what a process appends to the replaced file is lost
 
     def __init__(self, source: Source, run: str, exact: Path | None = None) -> None:
         """`exact` is a file to restore byte for byte, where compressing again would give other bytes."""
@@ -53,11 +52,18 @@ class FileWriter(Writer):
         self.path = Path(source.address)
         # Hosts resume or delete files that look like their own, so the name ends in nothing they know.
         self.staged = self.path.with_name(f".convdoctor-{run}-{digest([os.fsencode(self.path.name)])[:8]}.tmp")
-        self._held, self._keep_staged = ExitStack(), False
+        self._held, self._end = ExitStack(), b""
+        self._keep_staged = self._in_place = False
         self._original: IO[bytes] | None = None
 
     def holders(self) -> list[str]:
         return locks.holders([self.address], writers_only=True)
+
+    def work_beside_holders(self) -> bool:
+        """What a process appends to a replaced file is lost, so the bytes must fit exactly where the old ones are."""
+        fits = all(len(patch.before) == len(patch.after) for patch in self.patches)
+        self.may_fail_halfway = self._in_place = fits and self.source.form == forms.PLAIN
+        return self._in_place
 
     def begin(self) -> None:
         # Opening it for writing refuses a read-only file, which a rename would replace regardless.
@@ -65,6 +71,7 @@ class FileWriter(Writer):
         if os.name != "nt" and not self._held.enter_context(locks.locked(self.path, create=False)):
             raise StoreInUse(self.name, "is locked by another program", "Try again when that has finished.")
         self._check_unchanged()
+        self._end = self._old_end()
 
     def _check_unchanged(self) -> None:
         then, now = self.source.stat, os.stat(self.path)
@@ -92,7 +99,8 @@ class FileWriter(Writer):
         end = sum(len(p.after) - len(p.before) for p in self.patches) + max(
             (patch.offset + len(patch.before) for patch in self.patches), default=0
         )
-        return {"staged": str(self.staged), "size": self.source.size, "guard": [end, guard_of(self.source, end)]}
+        guard = [end, guard_of(self.source, end)]
+        return {"staged": str(self.staged), "in_place": self._in_place, "size": self.source.size, "guard": guard}
 
     def commit(self) -> None:
         self.source.close()
@@ -100,17 +108,36 @@ class FileWriter(Writer):
             self._held.close()
             self._original = None
         self._check_unchanged()
-        disk.replace(self.staged, self.path)
+        if self._in_place:
+            disk.overwrite(self.path, [(patch.offset, patch.after) for patch in self.patches])
+        else:
+            disk.replace(self.staged, self.path)
 
-    def settle(self) -> list[str]:
-        notes = []
-        if self._original and self.source.stat:
-            self._original.seek(self.source.stat.st_size)
-            if late := self._original.read():
-                disk.append(self.path, late)
-                notes.append(f"{self.name}: {len(late)} bytes arrived at the last moment and were kept. Stop its host.")
+    def settle(self, keep_in: Path) -> list[str]:
+        notes = [] if self._in_place else self._keep_late_writes(keep_in)
         disk.sync_folder(self.path.parent)
         return notes
+
+    def _keep_late_writes(self, keep_in: Path) -> list[str]:
+        """A host that takes no lock may have written to the old file between the last check and the rename."""
+        old, then = self._original, self.source.stat
+        if old is None or then is None:
+            return []
+        now = os.fstat(old.fileno())
+        if (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns):
+            return []
+        if now.st_size > then.st_size and self._old_end() == self._end:
+            disk.append(self.path, old.read())
+            return [f"{self.name}: its host appended to it at the last moment, and that was kept. Restart the host."]
+        saved = keep_in / f"late-{self.path.name[-200:]}.bak"
+        disk.write_new(saved, chunks_of(old))
+        return [f"{self.name}: its host rewrote it at the last moment. That version is not lost: it is {saved}"]
+
+    def _old_end(self) -> bytes:
+        """The last bytes of what was read, by which an append is told from a rewrite."""
+        assert self._original and self.source.stat
+        start = self._original.seek(max(0, self.source.stat.st_size - 4096))
+        return self._original.read(self.source.stat.st_size - start)
 
     def leave_for_recovery(self) -> None:
         self._keep_staged = True

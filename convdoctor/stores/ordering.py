@@ -93,7 +93,8 @@ class Reordering:
             while chain[-1][1] in at:
                 chain.append(at.pop(chain[-1][1]))
             if chain[-1][1] == start:
-                parked = self.database.fresh_integer(self.table, self.column)
+                # Undo parks it there again, so it must be a number that no later row will get.
+                parked = -abs(self.database.fresh_integer(self.table, self.column))
                 patches += self._move(chain[0][0], parked, children=False)
                 chain[0] = ({**chain[0][0], self.column: parked}, chain[0][1])
             for row, target in reversed(chain):

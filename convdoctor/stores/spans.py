@@ -86,7 +86,12 @@ class DocumentRecord(Record):
         return self.text.at(path)
 
     def patches(self, changes: RecordChanges) -> list[BytePatch]:
-        return [
-            BytePatch(self.source.address, self.offset + start, self.text.raw[start:end], text)
-            for start, end, text in self.text.splices(changes.tree)
+        """New values become documents of their own beside this one, for a file that holds several in a row."""
+        raw, style = self.text.raw, Style.of(self.text.raw)
+        ending = b"\r\n" if b"\r\n" in raw else b"\n"
+        splices = [
+            *((0, 0, dumps(value, style) + ending) for value in changes.before),
+            *([(0, len(raw), b"")] if changes.tree.cut else self.text.splices(changes.tree)),
+            *((len(raw), len(raw), ending + dumps(value, style)) for value in changes.after),
         ]
+        return [BytePatch(self.source.address, self.offset + start, raw[start:end], new) for start, end, new in splices]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ class Sqlite(Database):
         """Given a `connection`, this reads what that one's open transaction has written."""
         super().__init__(name, address)
         self._connection, self._borrowed = connection, connection is not None
+        self._cleanup = ExitStack()
 
     def _read_mode(self) -> str:
         """Opening a closed WAL database read-only leaves side files, and fails in a read-only folder.
@@ -69,10 +71,31 @@ class Sqlite(Database):
             in_wal_mode = file.read(20)[18:] == b"\2\2"
         return "immutable=1" if in_wal_mode and not os.path.exists(self.address + "-wal") else "mode=ro"
 
+    def _connect(self) -> sqlite3.Connection:
+        connection = connect(self.address, self._read_mode())
+        try:
+            connection.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            connection.close()
+            if error.sqlite_errorname != "SQLITE_READONLY_ROLLBACK":
+                raise
+            return self._connect_to_copy()
+        return connection
+
+    def _connect_to_copy(self) -> sqlite3.Connection:
+        """A writer died in mid-commit. Rolling that back is a write, so it is done to a private copy."""
+        import shutil
+        import tempfile
+
+        copy = os.path.join(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "copy")
+        for suffix in ("", "-journal"):
+            shutil.copyfile(self.address + suffix, copy + suffix)
+        return connect(copy, "mode=rw")
+
     def _query(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
         try:
             if self._connection is None:
-                self._connection = connect(self.address, self._read_mode())
+                self._connection = self._connect()
             cursor = self._connection.execute(sql, parameters)
             while True:
                 try:
@@ -151,3 +174,4 @@ class Sqlite(Database):
         if self._connection is not None and not self._borrowed:
             self._connection.close()
             self._connection = None
+            self._cleanup.close()

@@ -23,12 +23,16 @@ class Writer(ABC):
     address: str
     patches: Sequence[Patch]
     backup_suffix = ""
-    safe_beside_holders = True
-    """Whether `--force` may go ahead although `holders` names some."""
+    may_fail_halfway = False
+    """A `commit` that raises may still have taken effect, as when a server's answer is lost."""
 
     def holders(self) -> list[str]:
         """The processes that visibly use the store."""
         return []
+
+    def work_beside_holders(self) -> bool:
+        """For `--force`: arrange to write so that nothing those processes write is lost, or say that it cannot be."""
+        return True
 
     @abstractmethod
     def begin(self) -> None:
@@ -45,8 +49,8 @@ class Writer(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
-    def settle(self) -> list[str]:
-        """Make the commit durable. Returns what the user must be told."""
+    def settle(self, keep_in: Path) -> list[str]:
+        """Make the commit durable, and save in `keep_in` what raced with it. Returns what the user must be told."""
         return []
 
     @abstractmethod
@@ -65,6 +69,7 @@ class DatabaseWriter(Writer):
     """Applies row patches in one transaction, each on the condition that the row is still as it was read."""
 
     patches: Sequence[RowPatch]
+    may_fail_halfway = True
 
     def __init__(self, database: Database) -> None:
         self.database, self.patches = database, database.patches

@@ -1,0 +1,166 @@
+"""A repair or an undo that fails or is killed at any step leaves the old store or the new one."""
+
+import gzip
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+import convdoctor
+from convdoctor import ConvdoctorError
+from convdoctor.journal.history import History
+from tests.support import faults
+from tests.support.cases import ROOT, copy_case, query, snapshot
+
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+CASES = {
+    "json": "request/wedged",
+    "gzip": "request/message-lines",
+    "two files": "request/wedged",
+    "sexp": "autolith/wedged",
+    "sqlite": "table/notification-between-call-and-result",
+    "wal": "table/notification-between-call-and-result",
+}
+
+
+class Trial:
+    """One store that can be put back to the start of a repair or of an undo any number of times."""
+
+    def __init__(self, kind, job, folder, monkeypatch):
+        self.kind, self.job, self.folder, self.monkeypatch = kind, job, folder, monkeypatch
+        self.numbers = count()
+        self.begin()
+        self.old = self.contents()
+        self.run()
+        self.new = self.contents()
+
+    def begin(self):
+        shutil.rmtree(self.folder / "store", ignore_errors=True)
+        self.monkeypatch.setenv("HOME", str(self.folder / f"home{next(self.numbers)}"))
+        self.store = copy_case(CASES[self.kind], self.folder)
+        if self.kind == "gzip":
+            self.store.write_bytes(gzip.compress(self.store.read_bytes(), mtime=0))
+        elif self.kind == "wal":
+            query(self.store, "PRAGMA journal_mode = WAL")
+        elif self.kind == "two files":
+            self.store = Path(shutil.copy(self.store, self.store.with_name("other.json"))).parent
+        if self.job == "undo":
+            convdoctor.repair(self.store)
+
+    def run(self):
+        return (convdoctor.repair if self.job == "repair" else convdoctor.undo)(self.store)
+
+    def contents(self):
+        for database in (self.folder / "store").glob("*.db"):
+            assert query(database, "PRAGMA integrity_check") == [("ok",)]
+        found = snapshot(self.folder / "store")
+        return {path: content for path, content in found.items() if not path.name.endswith((".tmp", "-journal"))}
+
+    def check_whole(self):
+        """Returns whether any store was written."""
+        now = self.contents()
+        assert now.keys() == self.old.keys()
+        assert all(now[path] in (self.old[path], self.new[path]) for path in now)
+        return now != self.old
+
+    def check_recovers(self):
+        """The next run clears up, finishes the job, and everything can still be taken back."""
+        unfinished = History().unfinished()
+        if self.job == "undo" and self.contents() == self.new:
+            notes = convdoctor.repair(self.store).notes
+        else:
+            notes = self.run().notes
+            assert self.contents() == self.new
+        assert len([note for note in notes if "left unfinished" in note]) == len(unfinished)
+        assert not History().unfinished() and not list((self.folder / "store").rglob("*.tmp"))
+        with suppress(ConvdoctorError):
+            while True:
+                convdoctor.undo(self.store)
+        assert self.contents() == (self.old if self.job == "repair" else self.new)
+
+
+@pytest.fixture(params=[(kind, job) for kind in CASES for job in ("repair", "undo")], ids="-".join)
+def trial(request, tmp_path, monkeypatch):
+    return Trial(*request.param, tmp_path, monkeypatch)
+
+
+def test_killed_at_every_step(trial, record_property):
+    for step in count(1):
+        trial.begin()
+        if not faults.killed_at_step(step, trial.run):
+            break
+        trial.check_whole()
+        trial.check_recovers()
+    assert step > 20
+    record_property("points", step - 1)
+
+
+@pytest.mark.parametrize("fault", [faults.disk_full, faults.ctrl_c])
+def test_failing_at_every_step(trial, fault, record_property):
+    for step in count(1):
+        trial.begin()
+        said = None
+        with faults.at_step(step, fault) as reached, suppress(KeyboardInterrupt):
+            try:
+                trial.run()
+            except ConvdoctorError as error:
+                said = str(error)
+        if not reached:
+            break
+        written = trial.check_whole()
+        if said and "may have been written" not in said:
+            assert ("Nothing was written" in said) != written, said
+        trial.check_recovers()
+    record_property("points", step - 1)
+
+
+def can_trace():
+    return shutil.which("strace") and subprocess.run(["strace", "true"], capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not can_trace(), reason="strace is not installed, or may not trace")
+@pytest.mark.parametrize("kind", ["sqlite", "wal"])
+def test_killed_inside_sqlite(kind, tmp_path, monkeypatch, record_property):
+    """SQLite's own writes are out of Python's reach, so the kill comes from outside."""
+    trial, points = Trial(kind, "repair", tmp_path, monkeypatch), 0
+    for call in ("pwrite64", "fdatasync", "fsync", "unlink"):
+        for number in count(1):
+            trial.begin()
+            paths = [word for end in ("", "-journal", "-wal") for word in ("-P", f"{trial.store}{end}")]
+            inject = ["-e", f"inject=?{call}:signal=KILL:when={number}", "-o", os.devnull, *paths]
+            words = ["strace", *inject, sys.executable, "-m", "convdoctor", "repair", trial.store]
+            if subprocess.run(words, cwd=ROOT, capture_output=True, stdin=subprocess.DEVNULL).returncode == 0:
+                break
+            assert convdoctor.scan(trial.store).exit_status() < 2
+            trial.check_whole()
+            trial.check_recovers()
+            points += 1
+    assert points > 4
+    record_property("points", points)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc to name a descriptor")
+def test_backup_and_journal_are_durable_before_the_store_changes(tmp_path):
+    """Killing a process loses nothing that a power cut would, so the order of syncs is checked too."""
+    store, steps = copy_case("request/wedged", tmp_path), []
+
+    def note(name, arguments):
+        if name in ("fsync", "replace"):
+            steps.append((name, os.readlink(f"/proc/self/fd/{arguments[0]}") if name == "fsync" else str(arguments[1])))
+
+    with faults.before_each_step(note):
+        (backup,) = map(Path, convdoctor.repair(store).backups)
+    run, moment = backup.parents[1], steps.index(("replace", str(store)))
+    synced = {path for name, path in steps[:moment] if name == "fsync"}
+    assert {str(path) for path in (backup, backup.parent, run / "patches.json", run, run.parent)} <= synced
+    assert any(path.endswith(".tmp") for path in synced)
+    assert steps[moment - 2 : moment] == [("replace", str(run / "journal.json")), ("fsync", str(run))]
+    assert steps[moment + 1] == ("fsync", str(store.parent))

@@ -1,0 +1,57 @@
+"""The manual covers every command, rule and host, and is not stale."""
+
+import runpy
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+
+from convdoctor.cli import COMMANDS
+from convdoctor.hosts import HOSTS
+from convdoctor.rules import RULES
+from tests.support.cases import FIXTURES, ROOT, case_names, read_case
+from tests.support.command import convdoctor
+
+PAGES = sorted((ROOT / "man").glob("*.[17]"))
+
+
+def test_man_pages_are_current():
+    generated = runpy.run_path(str(ROOT / "man/generate.py"))["pages"]()
+    assert {page.name: page.read_text() for page in PAGES} == generated, "run: python man/generate.py"
+
+
+def test_man_pages_are_installed():
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    assert sorted(wheel["shared-data"]) == sorted(f"man/{page.name}" for page in PAGES)
+
+
+@pytest.mark.skipif(not shutil.which("mandoc"), reason="mandoc is not installed")
+def test_man_pages_are_clean():
+    done = subprocess.run(["mandoc", "-T", "lint", *PAGES], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples(command):
+    assert f"    convdoctor {command}" in convdoctor(command, "--help").stdout.partition("Examples:")[2]
+    assert f"`{command}" in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_each_host_has_a_section_and_a_healthy_fixture(host):
+    assert f"`{host}`" in (ROOT / "docs/hosts.md").read_text(encoding="utf-8")
+    assert (FIXTURES / host / "healthy/case.json").exists()
+
+
+def test_each_rule_has_a_fixture_or_a_test_of_its_own():
+    in_stores = {
+        rule for name in case_names() for key in ("errors", "warnings") for rule in read_case(name).get(key, ())
+    }
+    in_requests = {path.name.partition("--")[0] for path in (FIXTURES / "rules").iterdir()}
+    tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    assert [r.name for r in RULES if r.name not in in_stores | in_requests and f'"{r.name}"' not in tests] == []
+
+
+def test_rule_names_are_unique():
+    assert len({rule.name for rule in RULES}) == len(RULES)
