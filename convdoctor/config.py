@@ -53,7 +53,7 @@ def _checked(table: Any, path: Path) -> dict[str, Any]:
     advice = f"[tool.convdoctor] takes {', '.join(_TYPES)}."
     if not isinstance(table, dict):
         raise UsageError(str(path), "tool.convdoctor is not a table", advice)
-    settings = {_ALIASES.get(key, key): value for key, value in table.items()}
+    settings = {_ALIASES.get(key, str(key)): value for key, value in table.items()}
     for key, value in settings.items():
         if key not in _TYPES:
             raise UsageError(str(path), f"there is no setting {key}", advice)

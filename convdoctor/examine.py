@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from convdoctor.evidence import Evidence
@@ -21,6 +22,7 @@ from convdoctor.rules.rule import Hit, Rule
 
 _NEVER_MUTED = frozenset(rule.name for rule in store.RULES)
 """What could not be read cannot be ignored into "clean", so their errors are reported whatever is selected."""
+_UNBOUND = "thinking-prefix-changed"
 
 
 class Diagnosis(NamedTuple):
@@ -49,22 +51,32 @@ class Examination:
         if conversation.unhealed is not None:
             known = {(d.finding.rule, d.finding.location) for d in found}
             found += [d for d in self._losses(rules) if (d.finding.rule, d.finding.location) not in known]
-        if evidence and not any(diagnosis.named for diagnosis in found):
-            singled_out = list(self._singled_out(evidence)) if suspects and blamed and evidence.own else []
-            found += singled_out or self._unexplained(evidence)
+        if evidence:
+            explained = any(diagnosis.named for diagnosis in found)
+            may_single_out = suspects and evidence.own and blamed and (not explained or BY_NAME[blamed].quotes_limit)
+            if may_single_out and (singled_out := list(self._singled_out(evidence))):
+                found = [diagnosis for diagnosis in found if diagnosis.finding.rule != blamed] + singled_out
+            elif not explained:
+                found += self._unexplained(evidence)
         if select or ignore:
             found = [d for d in found if _wanted(d.finding.rule, select, ignore) or _cannot_be_muted(d.finding)]
         return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
 
     def _judged(self, rule: Rule, conversation: Conversation, named: bool) -> Iterator[Diagnosis]:
         demanded = rule.demand in conversation.demands
-        for hit in rule.find(conversation) if rule.find else ():
+        hits = rule.find(conversation) if rule.find else ()
+        if rule.demand and conversation.damage:
+            hits = chain(store.damage_hits(rule.demand, conversation), hits)
+        # What a repair itself has spoilt, it must also cure, whatever the host would make of it.
+        recovers = conversation.recovers if conversation.edited_from is None or rule.name != _UNBOUND else ()
+        for hit in hits:
             severity = (hit.verdicts or rule.verdicts).severity(conversation.target)
-            if severity and isinstance(hit.subject, Part) and hit.subject.kind in conversation.recovers:
+            if severity and isinstance(hit.subject, Part) and hit.subject.kind in recovers:
                 severity = _milder(severity, "warning")
             if named or demanded:
                 severity = "error"
             if severity:
+                hit = _with_cure(conversation, hit) if conversation.cures else hit
                 yield self.diagnosis(rule, hit, _milder(severity, hit.at_most))._replace(named=named)
 
     def _losses(self, rules: Iterable[Rule]) -> Iterator[Diagnosis]:
@@ -121,6 +133,13 @@ class Examination:
             record, path = self.conversation.settings_at
             return record.locate(path)
         return Location(self.store or None)
+
+
+def _with_cure(conversation: Conversation, hit: Hit) -> Hit:
+    subject = hit.subject
+    slots = subject.slots if isinstance(subject, Message) else (subject.slot,) if isinstance(subject, Part) else ()
+    cures = [conversation.cures[slot] for slot in slots if slot in conversation.cures]
+    return hit._replace(fixes=[*cures[:1], *hit.fixes])
 
 
 def _involved(conversation: Conversation, subject: Part | Message | Damage | None) -> list[Part | None]:

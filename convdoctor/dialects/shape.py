@@ -37,6 +37,10 @@ class Shape(ABC):
     def new_result(self, call: Part, text: str) -> Json:
         """An error result for `call`: a block or a message, as `results_are_blocks` says."""
 
+    def shown_name(self, call: Part) -> str:
+        """The tool's name for people, where the host encodes the one that it sends."""
+        return call.name
+
     def text_block(self, text: str, role: str) -> Json:
         return {"type": "text", "text": text}
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from convdoctor.model.edits import Fix
-from convdoctor.model.messages import Kind, Message, Moment, Part
+from convdoctor.model.messages import Kind, Message, Moment, Part, Slot
 from convdoctor.model.pairing import Pairing, pair
 from convdoctor.model.records import Json, Location, Record, Steps
 from convdoctor.model.target import Target
@@ -30,7 +30,8 @@ Demand: TypeAlias = Literal["unique-call-ids", "single-results", "call-ids", "an
 class Damage(NamedTuple):
     """A fault of the store itself, below the level of messages."""
 
-    kind: DamageKind
+    kind: DamageKind | Demand
+    """A demand, if the host acts on its breach before sending, so that the messages no longer show it."""
     effect: Effect
     location: Location
     message: str
@@ -72,11 +73,15 @@ class Conversation:
     """Dead branches and what precedes a compaction, oldest first. Filled only under `Options.unsent`."""
     compacted: bool = False
     damage: list[Damage] = field(default_factory=list)
+    cures: dict[Slot, Fix] = field(default_factory=dict)
+    """Where the host knows why a stored message is sent amiss: a fix that is tried ahead of any rule's own."""
     demands: Collection[Demand] = ()
     recovers: Collection[Kind] = ()
     """Kinds of part that the host drops by itself once they are rejected. Their errors are warnings."""
     open_call: Literal["sent", "pending", "unknown"] = "unknown"
     """What becomes of a call left open at the very end: sent unanswered, or awaiting approval."""
+    has_kept_result: Callable[[Part], bool] | None = None
+    """Whether the store holds a call's real result outside the history. The shape's `new_result` then gives that."""
     window: int | None = None
     """The host sends only this many messages, the new user message among them."""
     window_cut: Literal["splits", "may-split", "mended"] = "splits"

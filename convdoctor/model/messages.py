@@ -136,6 +136,10 @@ class Part:
             return content or ""
         return json.dumps(content, ensure_ascii=False, default=str)
 
+    @property
+    def shown_name(self) -> str:
+        return self.slot.shape.shown_name(self) if self.slot and self.kind == "call" else self.name
+
     def sent_as(self, **changed: Any) -> Part:
         """This part as a host alters it in memory. It still points at what is stored."""
         names = ("kind", "fields", "id", "name", "extra", "children", "failed", "signature", "media_type", "url")

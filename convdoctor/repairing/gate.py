@@ -39,7 +39,7 @@ class Baseline:
         named = _named(edits)
         self.prints = prints_of(conversation)
         is_named = [
-            part.slot in named and any(path[: len(part.path)] == part.path for path in named[part.slot])
+            part.slot in named and any(path[: len(part.path)] == part.path[: len(path)] for path in named[part.slot])
             for part in conversation.stored_parts
         ]
         self.untouched = [print for print, touched in zip(self.prints, is_named, strict=True) if print and not touched]

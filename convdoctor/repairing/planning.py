@@ -9,7 +9,7 @@ from typing import NamedTuple
 from convdoctor.evidence import Evidence, Witness
 from convdoctor.examine import Diagnosis, Examination
 from convdoctor.hosts.host import Host
-from convdoctor.model.changes import Patch
+from convdoctor.model.changes import Patch, RowPatch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.steps import ConversationRepair
 from convdoctor.reading import conversations
@@ -65,6 +65,7 @@ class StorePlanner:
         self.view, self.host, self.witness, self.policy, self.request = view, host, witness, policy, request
         self.heed_errors = heed_errors
         self._refused: dict[str, str] = {}
+        self._rows_taken: set[tuple[object, ...]] = set()
 
     def plan(self, only: Collection[str] | None) -> list[Case]:
         """If the gate refuses a conversation's repair, the others are planned again without it."""
@@ -86,11 +87,12 @@ class StorePlanner:
         for _ in range(MAX_ROUNDS):
             patches: list[Patch] = []
             changing: set[str] = set()
+            self._rows_taken.clear()
             unseen = set(only or ()) & cases.keys()
             for conversation in conversations(self.view, self.host, only):
                 unseen.discard(conversation.id)
                 try:
-                    if new := self._advance(cases, conversation):
+                    if (new := self._advance(cases, conversation)) is not None:
                         patches += new
                         changing.add(conversation.id)
                 except gate.GateRefusal as refusal:
@@ -109,7 +111,8 @@ class StorePlanner:
             self._refused[case.outcome.id] = "the host would no longer find the conversation"
         case.outcome.remaining, case.prints = [], []
 
-    def _advance(self, cases: dict[str, Case], conversation: Conversation) -> list[Patch]:
+    def _advance(self, cases: dict[str, Case], conversation: Conversation) -> list[Patch] | None:
+        """This round's patches: none if it must wait for the next round, and None if it is finished."""
         first = conversation.id not in cases
         case = cases[conversation.id] = self._open(conversation) if first else cases[conversation.id]
         if case.baseline:
@@ -124,7 +127,7 @@ class StorePlanner:
             outcome.found = outcome.remaining
         if conversation.id in self._refused:
             outcome.declined = [f"the repair was held back: {self._refused[conversation.id]}"]
-            return []
+            return None
         severities = ("error", "warning") if self.policy.strict else ("error",)
         targets = [diagnosis for diagnosis in diagnoses if diagnosis.finding.severity in severities]
         requested = self.request(examination) if first and self.request else ()
@@ -134,12 +137,28 @@ class StorePlanner:
             outcome.declined = list(dict.fromkeys(chosen.declined))
             if not first:
                 self._close(case, conversation)
+            return None
+        if not self._take_rows(chosen.patches):
+            if first:
+                del cases[conversation.id]
             return []
         case.baseline = gate.Baseline(conversation, chosen.edits)
         case.addresses.update(patch.address for patch in chosen.patches)
         outcome.steps += chosen.steps.values()
         outcome.bookkeeping += [patch.note for patch in chosen.patches if patch.note]
         return chosen.patches
+
+    def _take_rows(self, patches: Sequence[Patch]) -> bool:
+        """Two conversations can lie in one row. Patched in the same round, the second would overwrite the first."""
+        rows = {
+            (patch.address, patch.table, *self.view.databases[patch.address].tables[patch.table].key_of(patch.before))
+            for patch in patches
+            if isinstance(patch, RowPatch) and patch.before
+        }
+        if not rows.isdisjoint(self._rows_taken):
+            return False
+        self._rows_taken |= rows
+        return True
 
     def _open(self, conversation: Conversation) -> Case:
         outcome = ConversationRepair(self.host.store, self.host.name, conversation.id, [], [])

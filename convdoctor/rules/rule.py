@@ -91,5 +91,7 @@ class Rule(NamedTuple):
     """Makes it an error for a host that insists on this."""
     removable: bool = True
     """`--quarantine` may take the subject out instead of using the fixes."""
+    quotes_limit: bool = False
+    """The error states the limit that is in force, so what `suspect` finds replaces what `find` did."""
     hint: bool = False
     """A note about a failure that raises no 400. `show` looks for these; `scan` only when they are selected."""

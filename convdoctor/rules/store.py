@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from convdoctor.model.conversation import Conversation, DamageKind, Effect
+from convdoctor.model.conversation import Conversation, DamageKind, Demand, Effect
 from convdoctor.model.findings import Severity
-from convdoctor.rules.rule import Hit, Rule
+from convdoctor.rules.rule import ALWAYS, Hit, Rule
 
 _SEVERITIES: dict[Effect, Severity] = {"fatal": "error", "lossy": "warning", "harmless": "note"}
 
 
-def _find(kind: DamageKind, conversation: Conversation) -> Iterator[Hit]:
+def damage_hits(kind: DamageKind | Demand, conversation: Conversation) -> Iterator[Hit]:
     for damage in conversation.damage:
         if damage.kind == kind:
-            yield Hit(damage, damage.message, [damage.fix] if damage.fix else [], at_most=_SEVERITIES[damage.effect])
+            yield Hit(damage, damage.message, [damage.fix] if damage.fix else [], ALWAYS, _SEVERITIES[damage.effect])
 
 
 def _rule(kind: DamageKind, name: str, summary: str, explanation: str, cure: str) -> Rule:
-    return Rule(name, summary, explanation, cure, partial(_find, kind), removable=False)
+    return Rule(name, summary, explanation, cure, partial(damage_hits, kind), removable=False)
 
 
 RULES = (

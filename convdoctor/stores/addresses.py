@@ -25,8 +25,9 @@ def shown(store: str) -> str:
     """The store's name without any password."""
     if "://" not in store:
         return store
-    store = re.sub(r"(://[^:/@]*):.*@", r"\1@", store, flags=re.DOTALL)
     store = re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", store, flags=re.IGNORECASE)
+    # A user's name may hold an @, and a password anything; `host:5432/db?user=a@b` holds no password.
+    store = re.sub(r"(://[^:/]*):(?!\d+/\w*\?).*@", r"\1@", store, flags=re.DOTALL)
     return store.rstrip("?&")
 
 

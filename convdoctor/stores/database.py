@@ -54,6 +54,7 @@ class Database(ABC):
         self.address = address
         self.patches: list[RowPatch] = []
         self._overlay: dict[str, dict[Key, Row | None]] = {}
+        self._indexes: dict[tuple[str, tuple[str, ...]], dict[Key, list[Row]]] = {}
         self._highest: dict[tuple[str, str], int] = {}
 
     @cached_property
@@ -123,13 +124,10 @@ class Database(ABC):
             for value in self._values_named(schema, by, only):
                 yield value, list(self.rows(table, {by: value}, order))
             return
-        changed: dict[Any, list[Row]] = {}
-        for row in self._changed(schema, {}):
-            changed.setdefault(row.get(by), []).append(row)
         stored = self._select(schema, [*schema.columns, *schema.hidden], {}, [by, *order])
         for value, rows in groupby(stored, itemgetter(by)):
             if only is None or str(value) in only:
-                yield value, self._patched(schema, rows, changed.get(value, []), order)
+                yield value, self._patched(schema, rows, self._changed(schema, {by: value}), order)
 
     def values(self, table: str, column: str, prefix: str = "") -> list[str]:
         """The column's values as text: the one that is `prefix`, else all that begin with it."""
@@ -147,8 +145,13 @@ class Database(ABC):
         return [value for (value,) in self._distinct(table, [column], {}) if str(value) in names]
 
     def _changed(self, table: Table, where: Mapping[str, Any]) -> list[Row]:
-        rows = (row for row in self._overlay.get(table.name, {}).values() if row is not None)
-        return [row for row in rows if all(row.get(column) == value for column, value in where.items())]
+        """Indexed, since a repair of thousands of conversations asks for each one's rows."""
+        columns = tuple(where)
+        if (table.name, columns) not in self._indexes:
+            index = self._indexes[table.name, columns] = {}
+            for row in filter(None, self._overlay.get(table.name, {}).values()):
+                index.setdefault(tuple(map(row.get, columns)), []).append(row)
+        return self._indexes[table.name, columns].get(tuple(where.values()), [])
 
     def _patched(self, table: Table, stored: Iterable[Row], changed: list[Row], order: Sequence[str]) -> list[Row]:
         if not (overlay := self._overlay.get(table.name)):
@@ -158,6 +161,7 @@ class Database(ABC):
 
     def patch(self, patches: Iterable[RowPatch]) -> None:
         """Lay patches over the rows, one after another. An update's `after` holds every column."""
+        self._indexes.clear()
         for patch in patches:
             table = self.tables[patch.table]
             overlay = self._overlay.setdefault(patch.table, {})

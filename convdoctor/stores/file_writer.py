@@ -60,10 +60,24 @@ class FileWriter(Writer):
         return locks.holders([self.address], writers_only=True)
 
     def work_beside_holders(self) -> bool:
-        """What a process appends to a replaced file is lost, so the bytes must fit exactly where the old ones are."""
-        fits = all(len(patch.before) == len(patch.after) for patch in self.patches)
-        self.may_fail_halfway = self._in_place = fits and self.source.form == forms.PLAIN
-        return self._in_place
+        """What a process appends to a replaced file is lost, so this one is overwritten, if its length stays."""
+        if self.source.form != forms.PLAIN or sum(len(p.after) - len(p.before) for p in self.patches):
+            return False
+        self.patches, self._in_place, self.may_fail_halfway = self._of_equal_length(), True, True
+        return True
+
+    def _of_equal_length(self) -> list[BytePatch]:
+        """The same patches, joined over whatever lies between them until each is as long as what it replaces."""
+        joined: list[BytePatch] = []
+        for patch in self.patches:
+            if joined and len((last := joined[-1]).before) != len(last.after):
+                gap = self.source.read(last.offset + len(last.after), patch.offset - last.offset - len(last.before))
+                joined[-1] = last._replace(
+                    before=last.before + gap + patch.before, after=last.after + gap + patch.after
+                )
+            else:
+                joined.append(patch)
+        return joined
 
     def begin(self) -> None:
         # Opening it for writing refuses a read-only file, which a rename would replace regardless.
