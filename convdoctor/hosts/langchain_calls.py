@@ -77,6 +77,11 @@ def block_calls(message: Json) -> list[Copy]:
     ]
 
 
+def stored_id(call: Part) -> str:
+    """An integration may send another."""
+    return string(dig(call.raw, call.fields["id"])) if call.altered else call.id
+
+
 def _copies(message: Json, call: Part) -> Iterator[Copy]:
     """Where an id is repeated within the message, the nth call with it matches the nth copy with it."""
     places = (
@@ -85,7 +90,8 @@ def _copies(message: Json, call: Part) -> Iterator[Copy]:
         _listed(message, ("tool_call_chunks",), UNPARSED),
         block_calls(message),
     )
-    alike = [[copy for copy in place if copy.field("id") == call.id] for place in places]
+    id = stored_id(call)
+    alike = [[copy for copy in place if copy.field("id") == id] for place in places]
     rank = next((i for place in alike for i, copy in enumerate(place) if copy.path == call.path), 0)
     yield from (place[rank] for place in alike if rank < len(place))
     # Gemini repeats the last call here, without its id.
@@ -109,7 +115,7 @@ def set_in_all(slot: Slot, call: Part, field: str, value: Json) -> list[Change]:
     if not changes:
         raise Declined(f"this call has no {field} that could be changed")
     for key in _KEYED_BY_ID if field == "id" else ():
-        if kept := dig(message, ("additional_kwargs", key, call.id)):
+        if kept := dig(message, ("additional_kwargs", key, stored_id(call))):
             changes.append(Put(record, (*slot.path, "additional_kwargs", key, value), kept))
     return changes
 

@@ -1,5 +1,6 @@
-"""LangChain's messages, which LangGraph stores too. Mirrors langchain-core 1.9.6 and langchain-openai 1.8.11.
+"""LangChain's messages, which LangGraph stores too.
 
+Mirrors langchain-core 1.9.6, langchain-openai 1.8.11 and langchain-anthropic 1.9.3.
 A message is stored in one form and converted for each provider, so a shape is made for the dialect that is sent.
 """
 
@@ -17,6 +18,7 @@ from convdoctor.model.changes import Add, Change, Cut, Put
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Form, Kind, Message, Part, Slot
 from convdoctor.model.records import Json, Steps, dig
+from convdoctor.syntax.jsontext import try_loads
 
 ROLES = {
     "human": "user", "user": "user", "HumanMessageChunk": "user",
@@ -84,6 +86,8 @@ class LangChainMessages(Shape):
             return calls.Copy(path, calls.CALL_BLOCKS[kind], block).part(slot) if is_sent else None
         if kind in ("thinking", "redacted_thinking", "reasoning", "reasoning_content"):
             return self._reasoning(block, slot, path)
+        if kind == "tool_result" and self.dialect == "anthropic" and role_of(slot.value) == "user":
+            return anthropic.decode_block(block, slot, path)
         if kind in _MEDIA and "source" not in block:
             return _media(_MEDIA[kind], block, slot, path)
         if kind.startswith(("input_", "output_")) and kind != "input_audio":
@@ -109,6 +113,9 @@ class LangChainMessages(Shape):
         parsed, invalid = calls.parsed_calls(value), calls.invalid_calls(value)
         sent = parsed + invalid if self.dialect in ("chat", "responses") else parsed
         made = [copy.part(slot) for copy in (sent if parsed or invalid else calls.raw_calls(value))]
+        if self.dialect == "anthropic":
+            unparsed = (copy.part(slot) for copy in invalid)
+            made += [_as_object(call) for call in unparsed if call.id and call.name]
         if self.dialect == "gemini":
             for call in made:  # the integration makes up a signature that is missing
                 stored = dig(value, ("additional_kwargs", calls.GEMINI_SIGNATURES, call.id))
@@ -123,7 +130,8 @@ class LangChainMessages(Shape):
         return [call for call in made if call.id not in in_blocks] if in_blocks else made
 
     def new_result(self, call: Part, text: str) -> Json:
-        return {**_new("tool", text), "name": call.name or None, "tool_call_id": call.id, "status": "error"}
+        call_id = calls.stored_id(call)
+        return {**_new("tool", text), "name": call.name or None, "tool_call_id": call_id, "status": "error"}
 
     def new_message(self, role: str, blocks: list[Json]) -> Json:
         return _new(role, blocks)
@@ -151,10 +159,12 @@ class LangChainMessages(Shape):
         return super().set_key(slot, path, key, value)
 
     def drop(self, slot: Slot, part: Part) -> list[Change]:
+        if part.kind == "result" and part.path:
+            raise Declined("this result is a block of a user message, and cannot become a message of its own")
         return calls.drop_all(slot, part) if part.kind == "call" else super().drop(slot, part)
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
-        if part.kind == "result":  # the id stays, since reducers and applications refer to it
+        if not part.path:  # the id stays, since reducers and applications refer to it
             return [Put(slot.record, slot.path, {**_new("user", text), "id": slot.value.get("id")})]
         if part.kind != "call":
             return super().as_text(slot, part, role, text)
@@ -168,6 +178,12 @@ class LangChainMessages(Shape):
             return removal
         raw = ("additional_kwargs", "tool_calls")  # left empty, it would be sent empty
         return [Cut(slot.record, slot.path + raw)] if dig(value, raw) == [] and dig(slot.value, raw) else []
+
+
+def _as_object(call: Part) -> Part:
+    """Anthropic's integration sends arguments that it cannot parse as an empty object."""
+    arguments = try_loads(call.content)
+    return call.sent_as(fields=calls.PARSED, content=arguments if isinstance(arguments, dict) else {})
 
 
 def _new(role: str, content: Json) -> dict[str, Json]:

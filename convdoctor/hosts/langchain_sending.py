@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from convdoctor.dialects.dialect import string
-from convdoctor.hosts.healing import without
+from convdoctor.hosts.healing import with_each_part, without
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json
@@ -46,8 +47,19 @@ def conversation_on(route: Route, id: str, stored: list[Message]) -> Conversatio
         messages = [item for message in messages for item in _items(message)]
     elif route.dialect != "chat":
         messages = _without_blanks(messages)
+    if route.dialect == "anthropic":
+        messages = with_each_part(messages, _with_plain_id)
     native = route.dialect if route.dialect in ("chat", "responses") else None
     return Conversation(id, messages, route.dialect, native, route.model, route.provider)
+
+
+def _with_plain_id(part: Part) -> Part:
+    """Anthropic's integration replaces an id that Anthropic would reject."""
+    if part.kind not in ("call", "result") or re.fullmatch(r"[a-zA-Z0-9_-]*", part.id):
+        return part
+    import hashlib
+
+    return part.sent_as(id="toolu_" + hashlib.sha256(part.id.encode("utf-8", "replace")).hexdigest()[:24])
 
 
 def _without_blanks(messages: list[Message]) -> list[Message]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Literal
 
+from convdoctor.hosts.langchain_calls import stored_id
 from convdoctor.hosts.langchain_messages import LangChainMessages, role_of
 from convdoctor.hosts.langgraph.cells import Broken, Cell, Closed, StoredMessage
 from convdoctor.hosts.langgraph.threads import Thread, metadata_of, written
@@ -96,12 +97,13 @@ class SalvagingMessages(LangChainMessages):
 
     def _kept_result(self, call: Part) -> StoredMessage | None:
         """Ids are reused, so a result counts only if its step began at this very reply, and it fits no other call."""
-        if call.slot is None or call.id not in self._set_aside:
+        candidates = self._set_aside.get(stored_id(call))
+        if call.slot is None or not candidates:
             return None
         reply = call.slot.value
-        if sum(other.id == call.id for other in self.decode(reply, call.slot).of("call")) > 1:
+        if sum(other.id == stored_id(call) for other in self.decode(reply, call.slot).of("call")) > 1:
             return None
-        for result in self._set_aside[call.id]:
+        for result in candidates:
             last = self._last_reply(result.cell.row["checkpoint_id"])
             if last and (last.get("id") == reply["id"] if reply.get("id") else last == reply):
                 return result
