@@ -1,0 +1,61 @@
+import json
+import os
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import pytest
+
+from tests.frameworks.provider import Provider
+
+PACKAGES = {
+    "langgraph": ("langgraph", "langgraph-checkpoint-sqlite", "langchain", "langchain-openai"),
+    "agents": ("openai-agents",),
+}
+# The frameworks see nothing of the caller's environment, and upload no traces.
+OFFLINE = {"OPENAI_API_KEY": "not-a-key", "OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store.db"
+
+
+@pytest.fixture(scope="module")
+def application(request, tmp_path_factory):
+    """The process of the framework that the test module names in `FRAMEWORK`."""
+    for package in PACKAGES[request.module.FRAMEWORK]:
+        try:
+            version(package)
+        except PackageNotFoundError:
+            pytest.skip(f"needs the real framework: pip install {' '.join(PACKAGES[request.module.FRAMEWORK])}")
+    if not hasattr(os, "fork"):
+        pytest.skip("needs os.fork, to kill the application in mid-step")
+    command = [sys.executable, "-W", "ignore", Path(__file__).with_name("applications.py"), request.module.FRAMEWORK]
+    environment = {**OFFLINE, "HOME": str(tmp_path_factory.mktemp("home"))}
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    ) as process:
+        yield process
+
+
+@pytest.fixture
+def turn(application, provider, store):
+    """Runs one turn, and gives `ok`, `killed` or the exception."""
+
+    def run(prompt, **settings):
+        print(
+            json.dumps({"store": str(store), "url": provider.url, "prompt": prompt, **settings}), file=application.stdin
+        )
+        application.stdin.flush()
+        return json.loads(application.stdout.readline())
+
+    return run
