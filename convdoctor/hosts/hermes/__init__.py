@@ -1,0 +1,166 @@
+"""Hermes Agent: Chat Completions messages in the columns of a SQLite table. Mirrors 0.19.0 (schema 22)."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from convdoctor.dialects import CHAT
+from convdoctor.dialects.dialect import string
+from convdoctor.hosts.hermes.rows import calls_of, is_active, message_of, patches_for
+from convdoctor.hosts.hermes.sending import Paired, in_turns, loaded
+from convdoctor.hosts.host import Host, folder_from
+from convdoctor.hosts.outbound import route_of
+from convdoctor.model.changes import Change, Cut, Patch
+from convdoctor.model.conversation import Conversation, Damage, Demand
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import dig
+from convdoctor.options import Options
+from convdoctor.stores.database import Database, Row, RowRecord
+from convdoctor.stores.locks import process_named
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+_LAYOUT = {
+    "sessions": ("id", "source", "parent_session_id", "started_at", "message_count"),
+    "messages": ("id", "session_id", "role", "content", "tool_call_id", "tool_calls", "tool_name", "timestamp"),
+}
+_NEED_REASONING = ("deepseek", "kimi", "moonshot", "mimo")
+_DEMANDS: tuple[Demand, ...] = ("unique-call-ids",)
+"""No repeated id is ever sent, so this only makes their loss a warning, whatever the provider would accept."""
+
+
+class _Stored(NamedTuple):
+    session: Row
+    rows: list[Row]
+
+
+class Hermes(Host):
+    name = "hermes"
+    tables = ("messages",)
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        known = all(name in database.tables and database.tables[name].has(*_LAYOUT[name]) for name in _LAYOUT)
+        return cls(database.name, options) if known else None
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        homes = [folder_from("HERMES_HOME", ".hermes")]
+        if sys.platform == "win32" and not os.environ.get("HERMES_HOME"):
+            homes.append(folder_from("LOCALAPPDATA", "AppData", "Local") / "hermes")
+        return [path for home in homes for path in (home / "state.db", *sorted(home.glob("profiles/*/state.db")))]
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        """As in Hermes, the id of a session that was compressed stands for the one that continues it."""
+        sessions = _sessions(view.database(self.store))
+        tips = _tips(sessions)
+        named = [prefix] if prefix in sessions else [id for id in sessions if id.startswith(prefix)]
+        return list(dict.fromkeys(tips.get(id, id) for id in named))
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        database = view.database(self.store)
+        sessions = _sessions(database)
+        tips = _tips(sessions)
+        continuations = set(tips.values())
+        for id, session in sessions.items():
+            if id not in tips if only is None else id in only:
+                rows = list(database.rows("messages", {"session_id": session["id"]}, ["id"]))
+                conversation = self._conversation(database, session, rows)
+                conversation.compacted |= id in continuations
+                conversation.secondary = _is_delegate(session)
+                yield conversation
+
+    def _conversation(self, database: Database, session: Row, rows: list[Row]) -> Conversation:
+        model, provider = self.options.model or string(session.get("model")), string(session.get("billing_provider"))
+        records = [RowRecord(database, "messages", row, message_of(row)) for row in rows if is_active(row)]
+        messages = loaded(records, any(name in f"{provider} {model}".lower() for name in _NEED_REASONING))
+        paired, prompt = Paired(messages), string(session.get("system_prompt"))
+        system = [Message("system", [Part("text", content=prompt)], form="string")] if prompt else []
+        conversation = Conversation(str(session["id"]), system + paired.messages, "chat", "chat", model or None)
+        conversation.unhealed, conversation.cures = system + in_turns(messages), paired.cures
+        conversation.demands = _DEMANDS
+        known, dialect = route_of(provider)
+        conversation.provider = known if dialect == "chat" or known == "openai" else None
+        conversation.damage = [_unreadable_calls(record) for record in records if calls_of(record.row) is None]
+        conversation.open_call, conversation.state = "sent", _Stored(session, rows)
+        conversation.compacted = any(row.get("compacted") for row in rows)
+        conversation.project = string(session.get("cwd")) or None
+        conversation.updated = rows[-1]["timestamp"] if rows else session["started_at"]
+        conversation.last_worked = next((r["timestamp"] for r in reversed(rows) if r["role"] == "assistant"), None)
+        if self.options.unsent:
+            for row in (row for row in rows if not is_active(row)):
+                conversation.unsent.append(CHAT.read(RowRecord(database, "messages", row, message_of(row))))
+                conversation.unsent[-1].time = row["timestamp"]
+        return conversation
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        stored: _Stored = conversation.state
+        return patches_for(view.database(self.store), stored.session, stored.rows, changes)
+
+    def writer(self, conversation: str) -> str | None:
+        try:
+            record = try_loads(Path(self.store).with_name("gateway.pid").read_bytes())
+        except OSError:
+            record = None
+        pid = dig(record, ("pid",)) or record
+        if type(pid) is int and pid > 0 and (process := process_named(pid)):
+            return f"the Hermes gateway, {process}"
+        with View() as view:
+            database = view.database(self.store)
+            locks = database.tables.get("compression_locks")
+            if locks and locks.has("session_id", "expires_at"):
+                expiry = dig(database.first(locks.name, {"session_id": conversation}), ("expires_at",))
+                if isinstance(expiry, int | float) and expiry > time.time():
+                    return "Hermes, which is compressing this session"
+        return None
+
+    def advice(self, conversation: Conversation) -> str | None:
+        return "Restart Hermes, and its gateway if one is running: they keep the history in memory."
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        folder = Path(self.store).absolute().parent
+        profile = ["--profile", folder.name] if folder.parent.name == "profiles" else []
+        return ["hermes", *profile, "--resume", conversation.id]
+
+
+def _sessions(database: Database) -> dict[str, Row]:
+    return {str(row["id"]): row for row in database.rows("sessions", order=["started_at", "id"])}
+
+
+def _is_delegate(session: Row) -> bool:
+    return session["source"] == "tool" or bool(dig(try_loads(session.get("model_config")), ("_delegate_from",)))
+
+
+def _tips(sessions: dict[str, Row]) -> dict[str, str]:
+    """For each session that compression ended, the last of those that continue it. Only that one is resumed."""
+    following: dict[str, str] = {}
+    ranked = sorted(sessions.items(), key=lambda s: (s[1].get("end_reason") == "compression", not s[1].get("ended_at")))
+    for id, session in ranked:
+        parent, branched = (
+            str(session["parent_session_id"]),
+            dig(try_loads(session.get("model_config")), ("_branched_from",)),
+        )
+        if dig(sessions, (parent, "end_reason")) == "compression" and not branched and not _is_delegate(session):
+            following[parent] = id
+    tips: dict[str, str] = {}
+    for start in following:
+        chain, id = dict[str, None](), start
+        while id in following and id not in chain and id not in tips:
+            chain[id], id = None, following[id]
+        if id not in chain:  # a ring has no last one
+            tips |= dict.fromkeys(chain, tips.get(id, id))
+    return tips
+
+
+def _unreadable_calls(record: RowRecord) -> Damage:
+    fix = Fix(
+        "move that cell to the quarantine and keep the row's text", [Mend(changes=[Cut(record, ("tool_calls",))])]
+    )
+    problem = "its tool_calls column is not a JSON list, so Hermes leaves out the calls and their results"
+    return Damage("unreadable", "lossy", record.locate(), problem, fix)

@@ -1,0 +1,150 @@
+"""What Hermes mends in memory before each request. It keeps the request valid by dropping what does not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convdoctor.dialects import CHAT
+from convdoctor.dialects.dialect import string
+from convdoctor.hosts.outbound import well_formed
+from convdoctor.model.edits import Edit, Fix, Set
+from convdoctor.model.messages import Message, Part, Slot, merged
+from convdoctor.stores.database import RowRecord
+from convdoctor.syntax.jsontext import try_loads
+
+_NO_RESULT = "[Result unavailable — see context summary above]"
+_NOTICE = "[hermes-agent: tool call arguments were corrupted in this session and have been dropped.]"
+"""Shorter than the words that Hermes uses."""
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_OWN_KEYS = ("call_id", "response_item_id")
+_INVALID = object()
+
+
+def loaded(records: Sequence[RowRecord], needs_reasoning: bool) -> list[Message]:
+    """The rows as messages, with each mended by itself."""
+    messages: list[Message] = []
+    emptied: set[str] = set()
+    for record in records:
+        message, row = CHAT.read(record), record.row
+        message.time = row.get("timestamp")
+        if message.role == "assistant":
+            thought = string(row.get("reasoning_content") or row.get("reasoning"))
+            has_reasoning = thought.strip() or row.get("reasoning_details") or row.get("codex_reasoning_items")
+            if has_reasoning and _says_nothing(message):
+                continue
+            message.extra = {"reasoning_content": thought or " "} if needs_reasoning else None
+            emptied = set()
+        message.parts = [_mended(part, emptied) for part in message.parts]
+        if message.role in _ROLES:
+            messages.append(message)
+    return messages
+
+
+def _says_nothing(message: Message) -> bool:
+    return all(part.kind == "text" and part.blank for part in message.parts)
+
+
+def _mended(part: Part, emptied: set[str]) -> Part:
+    part = well_formed(part)
+    if part.kind == "result" and part.id in emptied:
+        return part.sent_as(content=f"{_NOTICE}\n{part.text}", children=())
+    if part.kind != "call":
+        return part
+    arguments = part.content
+    if not isinstance(arguments, str) or try_loads(arguments, _INVALID) is _INVALID:
+        emptied.update([part.id] if isinstance(arguments, str) and arguments.strip() else ())
+        arguments = "{}"
+    extra = {key: value for key, value in (part.extra or {}).items() if key not in _OWN_KEYS}
+    return part.sent_as(content=arguments, name=(part.name.strip() and part.name) or "invalid_tool_call", extra=extra)
+
+
+def _joined(messages: Sequence[Message], role: str) -> list[Message]:
+    runs: list[list[Message]] = []
+    for message in messages:
+        previous = runs[-1][-1] if runs else None
+        joinable = previous and (role == "assistant" or previous.form == message.form == "string")
+        if previous and joinable and previous.role == message.role == role:
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    return [run[0] if len(run) == 1 else _as_one(run) for run in runs]
+
+
+def _as_one(run: Sequence[Message]) -> Message:
+    message = merged(run)
+    message.parts = [part for part in message.parts if part.kind != "text" or not part.blank] or message.parts[:1]
+    message.form = "string"
+    return message
+
+
+def in_turns(messages: Sequence[Message]) -> list[Message]:
+    """Neighbours of one role are merged. So is a last user message, with the next one: it may as well be empty."""
+    turns = _joined(_joined(messages, "assistant"), "user")
+    return turns[:-1] if turns and turns[-1].role == "user" and _says_nothing(turns[-1]) else turns
+
+
+class Paired:
+    """Results with no call in their turn are dropped, missing ones made up, and a repeated id is sent only once."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self.cures: dict[Slot, Fix] = {}
+        self._result_of: dict[Part, Part] = {}
+        self.messages = in_turns(self._without_repeats(self._with_stubs(self._without_strays(messages))))
+
+    def _without_strays(self, messages: Sequence[Message]) -> list[Message]:
+        kept: list[Message] = []
+        waiting: dict[str, Part] = {}
+        for message in _joined(messages, "assistant"):
+            if message.role in ("assistant", "user"):
+                waiting = {call.id: call for call in reversed(message.of("call")) if call.id}
+            elif message.role == "tool":
+                if (call := waiting.pop(message.parts[0].id, None)) is None:
+                    continue
+                self._result_of[call] = message.parts[0]
+            kept.append(message)
+        return kept
+
+    def _with_stubs(self, messages: Sequence[Message]) -> list[Message]:
+        answered = {result.id for result in self._result_of.values()}
+        sent = []
+        for message in messages:
+            sent.append(message)
+            for call in message.of("call"):
+                if call.id and call.id not in answered:
+                    stub = Part("result", content=_NO_RESULT, id=call.id, name=call.name)
+                    sent.append(Message("tool", [stub], form="string", extra={"name": call.name}))
+        return sent
+
+    def _without_repeats(self, messages: Sequence[Message]) -> list[Message]:
+        seen: set[tuple[str, str]] = set()
+        sent = []
+        for message in messages:
+            kept, dropped = list[Part](), list[Part]()
+            for part in message.parts:
+                (dropped if (part.kind, part.id) in seen else kept).append(part)
+                if part.id and part.kind in ("call", "result"):
+                    seen.add((part.kind, part.id))
+            if dropped and message.role == "tool":
+                continue
+            if dropped:
+                message = message.with_parts(kept)
+                if not message.of("call"):
+                    self._left_without_calls(message, dropped)
+            sent.append(message)
+        return sent
+
+    def _left_without_calls(self, message: Message, calls: Sequence[Part]) -> None:
+        """Hermes then sends an empty list of calls. New ids cure that, and bring the calls back."""
+        message.extra = {**(message.extra or {}), "tool_calls": []}
+
+        def edits() -> list[Edit]:
+            import hashlib
+
+            renamings: list[Edit] = []
+            for call in calls:
+                new = "c" + hashlib.sha256(ascii((call.id, call.locate())).encode()).hexdigest()[:8]
+                renamings += [Set(part, "id", new) for part in (call, self._result_of.get(call)) if part]
+            return renamings
+
+        fix = Fix("give its calls, which Hermes drops for their repeated ids, new ids", edits)
+        self.cures |= dict.fromkeys(message.slots, fix)

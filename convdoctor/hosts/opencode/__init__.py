@@ -1,0 +1,141 @@
+"""opencode: a row for each message and a row for each of its parts, in SQLite. Mirrors 1.19.5."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from convdoctor.dialects.dialect import string
+from convdoctor.errors import Declined
+from convdoctor.hosts.host import Host, folder_from
+from convdoctor.hosts.message_rows import edited_cell
+from convdoctor.hosts.opencode.sending import Route, is_left_out, messages_of, on_the_wire
+from convdoctor.hosts.opencode.session import Session, Turn, since_compaction
+from convdoctor.hosts.outbound import rejection_among, route_of
+from convdoctor.model.changes import Change, Patch, by_record
+from convdoctor.model.conversation import Conversation, Damage
+from convdoctor.model.messages import Moment
+from convdoctor.model.records import Record, dig
+from convdoctor.options import Options
+from convdoctor.stores.database import Database, RowRecord
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+_LAYOUT = {
+    "session": ("id", "project_id", "directory"),
+    "message": ("id", "session_id", "time_created", "data"),
+    "part": ("id", "message_id", "session_id", "data"),
+}
+_METADATA_DIALECTS = {"anthropic": "anthropic", "bedrock": "bedrock", "openai": "responses", "google": "gemini"}
+
+
+class Opencode(Host):
+    name = "opencode"
+    tables = ("message", "part")
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        known = all(name in database.tables and database.tables[name].has(*_LAYOUT[name]) for name in _LAYOUT)
+        return cls(database.name, options) if known else None
+
+    @classmethod
+    def usual_places(cls) -> Iterable[Path]:
+        folder = folder_from("XDG_DATA_HOME", ".local", "share") / "opencode"  # on macOS and Windows too
+        if name := os.environ.get("OPENCODE_DB"):
+            yield folder / name
+        yield from sorted(folder.glob("opencode*.db"))
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        return view.database(self.store).values("session", "id", prefix)
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        database = view.database(self.store)
+        for row in list(database.rows("session", order=["id"])):
+            if only is None or str(row["id"]) in only:
+                yield self._conversation(Session(database, row))
+
+    def _conversation(self, session: Session) -> Conversation:
+        row, live = session.row, session.live()
+        turns, route = since_compaction(live), self._route(session, live)
+        messages = on_the_wire(turns, route)
+        conversation = Conversation(str(row["id"]), messages, route.dialect, route.dialect, route.model or None)
+        conversation.provider, conversation.open_call = route_of(route.provider)[0], "sent"
+        conversation.compacted = bool(turns) and turns[0] is not live[0]
+        conversation.damage = session.damage + _unknown_layout(session)
+        conversation.updated, conversation.secondary = row.get("time_updated"), bool(row.get("parent_id"))
+        conversation.project = string(row["directory"]) or None
+        conversation.host_version = string(row.get("version")) or None
+        prompts = (m.text for turn in live if turn.get("role") == "user" for m in messages_of(turn, route))
+        conversation.first_prompt = next(prompts, None)
+        failures, conversation.last_worked = _failures(live, route)
+        conversation.rejection = rejection_among(failures)
+        if self.options.unsent:
+            sent = {turn.id for turn in turns if not is_left_out(turn)}
+            conversation.unsent = [m for turn in session.turns if turn.id not in sent for m in messages_of(turn, route)]
+        return conversation
+
+    def _route(self, session: Session, turns: Sequence[Turn]) -> Route:
+        chosen = next((turn.get("model") for turn in reversed(turns) if turn.get("model", "modelID")), None)
+        chosen = chosen or try_loads(session.row.get("model"))
+        provider, model = (
+            string(dig(chosen, ("providerID",))),
+            string(dig(chosen, ("modelID",)) or dig(chosen, ("id",))),
+        )
+        dialect = self.options.dialect or _dialect(provider, model, turns)
+        return Route(provider, self.options.model or model, dialect)
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        """Only parts change. A message left without any is not sent, and others may refer to it, so it stays."""
+        database, patches = view.database(self.store), []
+        for record, (tree, before, after) in by_record(changes).items():
+            if before or after or not isinstance(record, RowRecord):
+                raise Declined("rows are not added to opencode's database or moved in it")
+            if tree.cut:
+                patches.append(database.delete("part", record.row))
+            else:
+                patches.append(database.update("part", record.row, {"data": edited_cell(record.row["data"], tree)}))
+        return patches
+
+    def advice(self, conversation: Conversation) -> str | None:
+        return "If opencode is running, restart it before you go on with this session."
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        return ["opencode", *([conversation.project] if conversation.project else []), "--session", conversation.id]
+
+
+def _dialect(provider: str, model: str, turns: Sequence[Turn]) -> str:
+    """The store does not name the API. For a provider of the user's own, the metadata of its replies shows it."""
+    known, dialect = route_of(provider)
+    if known or dialect != "chat":
+        return "anthropic" if dialect == "gemini" and "claude" in model else dialect
+    replies = (turn for turn in reversed(turns) if (turn.get("providerID"), turn.get("modelID")) == (provider, model))
+    for part in (part for turn in replies for part in turn.parts if part.value.get("type") == "reasoning"):
+        for key, dialect in _METADATA_DIALECTS.items():
+            if dig(part.value, ("metadata", key)):
+                return dialect
+    return "anthropic" if provider == "opencode" and "claude" in model else "chat"
+
+
+def _failures(turns: Sequence[Turn], route: Route) -> tuple[list[tuple[str, Moment, Record]], Moment]:
+    """The errors that this model gave since the last good turn, and the time of that turn."""
+    failures: list[tuple[str, Moment, Record]] = []
+    for turn in reversed(turns):
+        time = turn.record.row["time_created"]
+        if turn.get("role") == "assistant" and turn.get("finish") and not turn.get("error"):
+            return failures[::-1], time
+        error = turn.get("error", "data")
+        if turn.get("error", "name") != "MessageAbortedError" and error and turn.get("modelID") == route.model:
+            said = string(dig(error, ("responseBody",)) or dig(error, ("message",)))
+            failures.append((f"{string(dig(error, ('statusCode',)))} {said}".strip(), time, turn.record))
+    return failures[::-1], None
+
+
+def _unknown_layout(session: Session) -> list[Damage]:
+    database, table = session.database, session.database.tables.get("session_message")
+    if session.turns or not table or not table.has("session_id", "type"):
+        return []
+    row = database.first(table.name, {"session_id": session.row["id"], "type": "user"})
+    problem = "this session keeps its messages in a layout that convdoctor does not know, so they were not checked"
+    return [Damage("unreadable", "lossy", RowRecord(database, table.name, row, None).locate(), problem)] if row else []

@@ -1,0 +1,95 @@
+"""From a session's rows to the messages of each API."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from convdoctor.dialects import DIALECTS
+from convdoctor.hosts.opencode.session import Turn
+from convdoctor.hosts.opencode.shape import PARTS
+from convdoctor.hosts.outbound import chat_reply, media_behind_results, well_formed, with_id
+from convdoctor.model.messages import Message, Part
+
+
+class Route(NamedTuple):
+    """Where the next request goes, in opencode's names."""
+
+    provider: str
+    model: str
+    dialect: str
+
+    def names(self, pattern: str) -> bool:
+        return re.search(pattern, self.model.lower()) is not None
+
+    @property
+    def is_mistral(self) -> bool:
+        return self.provider == "mistral" or self.names("(mis|devs|codes|pix|mix)tral")
+
+
+def is_left_out(turn: Turn) -> bool:
+    """A failed reply is, unless it was aborted after it had said or done something."""
+    if turn.get("role") != "assistant" or not turn.get("error"):
+        return turn.get("role") not in ("user", "assistant")
+    has_content = any(part.value.get("type") not in ("step-start", "reasoning") for part in turn.parts)
+    return not (turn.get("error", "name") == "MessageAbortedError" and has_content)
+
+
+def messages_of(turn: Turn, route: Route) -> Iterator[Message]:
+    """Each step of a reply is a message, followed by its results."""
+    steps: list[list[Part]] = [[]]
+    for record in turn.parts:
+        if record.value.get("type") == "step-start":
+            steps.append([])
+        steps[-1] += PARTS.read(record).parts
+    role, time = "assistant" if turn.get("role") == "assistant" else "user", turn.record.row["time_created"]
+    foreign = (turn.get("providerID"), turn.get("modelID")) != (route.provider, route.model)
+    signed = any(part.kind == "reasoning" and part.signature for step in steps for part in step)
+    for step in steps:
+        parts = [part for stored in step if (part := _sent(stored, role, route, foreign, signed))]
+        if said := [part for part in parts if part.kind != "result"]:
+            slots = tuple(dict.fromkeys(part.slot for part in said if part.slot))
+            yield Message(role, said, slots, "string" if route.dialect == "chat" else "list", time=time)
+        yield from (Message("tool", [p], (p.slot,), time=time) for p in parts if p.kind == "result" and p.slot)
+
+
+def _sent(part: Part, role: str, route: Route, foreign: bool, signed: bool) -> Part | None:
+    filters_blanks = route.dialect in ("anthropic", "bedrock")
+    if part.kind == "text" and not part.size:
+        if signed:  # a space keeps the signed reasoning around it in its place
+            return part.sent_as(content=" ")
+        return None if role == "user" or filters_blanks else part
+    if part.kind == "reasoning" and foreign:
+        return None if part.blank else well_formed(part.sent_as(kind="text", name="", signature=""))
+    if part.kind == "reasoning" and filters_blanks and not part.signature:
+        return None
+    if part.kind in ("call", "result"):
+        part = with_id(part, _respelt(part.id, route))
+    if part.kind == "call":
+        return part.sent_as(signature="") if foreign and part.signature else part
+    return part if part.kind not in ("text", "reasoning", "result") else well_formed(part)
+
+
+def _respelt(id: str, route: Route) -> str:
+    if route.is_mistral:
+        return re.sub(r"[^a-zA-Z0-9]", "", id)[:9].ljust(9, "0")
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", id) if "claude" in route.model else id
+
+
+def on_the_wire(turns: Sequence[Turn], route: Route) -> list[Message]:
+    messages = [message for turn in turns if not is_left_out(turn) for message in messages_of(turn, route)]
+    if route.dialect == "chat" or (route.dialect == "gemini" and not route.names("gemini-3")):
+        messages = media_behind_results(messages, "Attached media from tool result:")
+    if route.dialect != "chat":
+        return DIALECTS[route.dialect].arrange(messages)
+    sent: list[Message] = []
+    for message in messages:
+        if message.role == "user" and sent and sent[-1].role == "tool" and route.is_mistral:
+            sent.append(Message("assistant", [Part("text", content="Done.")], form="string"))
+        if message.role == "assistant":
+            message = chat_reply(message, route.names("deepseek"), no_text="string")
+            if message.of("call"):  # an empty text beside calls is the same "" as none
+                message.parts = [part for part in message.parts if part.kind != "text" or part.size]
+        sent.append(message)
+    return sent

@@ -1,0 +1,123 @@
+"""One session's rows: which of them the next request is made from, and which stop it from loading."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from convdoctor.dialects.dialect import string
+from convdoctor.errors import Declined
+from convdoctor.model.conversation import Damage
+from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.records import Json, dig
+from convdoctor.stores.database import Database, Row, RowRecord, like_cell
+from convdoctor.syntax.jsontext import dumps, loads, try_loads, why_invalid
+
+_COLUMNS = ("id", "sessionID", "messageID")
+"""What the event log keeps inside its copy of a row's data."""
+
+
+class Turn(NamedTuple):
+    """A message row with its part rows."""
+
+    id: str
+    record: RowRecord
+    parts: list[RowRecord]
+
+    def get(self, *path: str) -> Json:
+        return dig(self.record.value, path)
+
+    @property
+    def compaction(self) -> Json:
+        return next((part.value for part in self.parts if part.value.get("type") == "compaction"), None)
+
+
+class Session:
+    def __init__(self, database: Database, row: Row) -> None:
+        self.database, self.row = database, row
+        self.damage: list[Damage] = []
+        where = {"session_id": row["id"]}
+        parts: dict[str, list[RowRecord]] = {}
+        for part in database.rows("part", where, ["id"]):
+            if record := self._record("part", part):
+                parts.setdefault(part["message_id"], []).append(record)
+        self.turns = [
+            Turn(message["id"], record, parts.get(message["id"], []))
+            for message in database.rows("message", where, ["time_created", "id"])
+            if (record := self._record("message", message))
+        ]
+
+    def _record(self, table: str, row: Row) -> RowRecord | None:
+        try:
+            cell = row["data"]
+            record = RowRecord(self.database, table, row, loads(cell if isinstance(cell, str | bytes) else ""), "data")
+        except ValueError as error:
+            self._report(table, row, f"its data is not valid JSON ({why_invalid(error)})", malformed=False)
+            return None
+        if not _is_sound(record.value):
+            self._report(table, row, f"its data is not that of a {table}", malformed=True)
+            return None
+        return record
+
+    def _report(self, table: str, row: Row, problem: str, malformed: bool) -> None:
+        if (copy := self._logged.get(row["id"])) is not None:
+            data = dumps({key: value for key, value in copy.items() if key not in _COLUMNS})
+            patch = self.database.update(table, row, {"data": like_cell(row["data"], data)})
+            fix = Fix("restore it from the last copy in opencode's event log", [Mend([patch])])
+        else:
+            fix = Fix("move the row to the quarantine", partial(self._removal, table, row))
+        where, message = RowRecord(self.database, table, row, None).locate(), f"{problem}, so the session does not load"
+        self.damage.append(Damage("malformed" if malformed else "unreadable", "fatal", where, message, fix))
+
+    @cached_property
+    def _logged(self) -> dict[str, dict[str, Json]]:
+        """The latest version of each message and part that the event log holds."""
+        events = self.database.tables.get("event")
+        if not events or not events.has("aggregate_id", "seq", "type", "data"):
+            return {}
+        copies = {}
+        for event in self.database.rows("event", {"aggregate_id": self.row["id"]}, ["seq"]):
+            if string(event["type"]).startswith(("message.updated", "message.part.updated")):
+                data = try_loads(event["data"])
+                if _is_sound(copy := dig(data, ("part",)) or dig(data, ("info",))):
+                    copies[string(copy.get("id"))] = copy
+        return copies
+
+    def _removal(self, table: str, row: Row) -> list[Mend]:
+        if table == "part":
+            return [Mend([self.database.delete(table, row)])]
+        if any(row["id"] in (turn.get("parentID"), dig(turn.compaction, ("tail_start_id",))) for turn in self.turns):
+            raise Declined("other messages refer to this one, and the event log holds no copy to restore it from")
+        parts = self.database.rows("part", {"message_id": row["id"]})
+        return [Mend([*(self.database.delete("part", part) for part in parts), self.database.delete(table, row)])]
+
+    def live(self) -> list[Turn]:
+        """Less what the user has undone, which the next prompt deletes."""
+        revert = try_loads(self.row.get("revert"))
+        index = next((i for i, turn in enumerate(self.turns) if turn.id == dig(revert, ("messageID",))), None)
+        if index is None:
+            return self.turns
+        turn, part = self.turns[index], string(revert.get("partID"))
+        kept = [turn._replace(parts=[p for p in turn.parts if string(p.row["id"]) < part])] if part else []
+        return self.turns[:index] + kept
+
+
+def _is_sound(value: Json) -> bool:
+    return isinstance(value, dict) and (value.get("type") != "tool" or isinstance(value.get("state"), dict))
+
+
+def since_compaction(turns: Sequence[Turn]) -> list[Turn]:
+    """The last finished compaction and its summary, then the tail that it keeps, then what follows."""
+    summaries: dict[str, int] = {}
+    for index in reversed(range(len(turns))):
+        turn = turns[index]
+        if turn.get("role") == "assistant" and turn.get("summary") and turn.get("finish") and not turn.get("error"):
+            summaries[string(turn.get("parentID"))] = index
+        elif turn.id in summaries and (compaction := turn.compaction):
+            tail, end = compaction.get("tail_start_id"), summaries[turn.id] + 1
+            start = next((i for i in range(index + 1) if turns[i].id == tail), None) if tail else index
+            if start is None:
+                break  # opencode looks for the tail in vain, and so sends everything
+            return [*turns[index:end], *turns[start:index], *turns[end:]]
+    return list(turns)

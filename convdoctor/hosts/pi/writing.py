@@ -1,0 +1,147 @@
+"""Changing a session file so that its entries stay linked and its last line stays the leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convdoctor.errors import Declined
+from convdoctor.hosts.pi.log import Log, line_of
+from convdoctor.hosts.pi_entries.tree import REFERENCES, Entry
+from convdoctor.model.changes import BytePatch, Change, ChangeTree, Moved, Put, RecordChanges, by_record
+from convdoctor.model.records import Json
+from convdoctor.model.times import moment
+
+
+def patches_for(log: Log, changes: Sequence[Change]) -> list[BytePatch]:
+    return _Rewrite(log, changes).patches()
+
+
+class _Rewrite:
+    def __init__(self, log: Log, changes: Sequence[Change]) -> None:
+        self.log, self.changed = log, by_record(changes)
+        self.asked = set(self.changed)
+        self._taken = {entry.id for entry in log.entries}
+        self._edited = {entry.target for entry in log.context if entry.type == "context_edit"}
+        self._ancestor: dict[str, str] = {}
+        """For each entry that goes, the nearest one before it that stays."""
+        self._successor: dict[str, str] = {}
+        """For each entry of the path, the one that is now first at its place."""
+        self._links: dict[Entry, str] = {}
+
+    def patches(self) -> list[BytePatch]:
+        for entry in self.log.path:
+            if entry.record in self.changed:
+                self._check(entry, self.changed[entry.record])
+        if any(tree.cut or before or after for tree, before, after in self.changed.values()):
+            if not self.log.linked:
+                raise Declined("entries of pi's first format cannot be added or removed; resume it once to upgrade it")
+            self._chain()
+            self._relink()
+        patches = []
+        for entry in self.log.entries:
+            if entry.record in self.changed:
+                note = "" if entry.record in self.asked else "is relinked around an entry that was added or removed"
+                patches.append(line_of(entry).patch(self.changed[entry.record])._replace(note=note))
+        return self._with_final_newline(patches)
+
+    def _check(self, entry: Entry, changes: RecordChanges) -> None:
+        tree = changes.tree
+        if entry.type == "context_edit":
+            inner = tree.at(("replacement",))
+            if tree.cut or changes.before or changes.after or inner.replaced or set(inner.below) - {"content"}:
+                raise Declined("a context edit stands in for this message, and holds only its content")
+
+    def _chain(self) -> None:
+        """Link the path's entries, old and new, in their new order."""
+        tip = self.log.path[0].parent
+        waiting: list[str] = []
+        for entry in self.log.path:
+            tree, before, after = self.changed.get(entry.record) or RecordChanges(ChangeTree(), [], [])
+            if tree.cut and entry is self.log.path[-1] and not (before or after) and tip != self._last_line_kept():
+                # Without it the file would end on another branch, and pi would resume that one.
+                tree.cut = False
+                marker = {"type": "custom", "customType": "convdoctor.removed", **self._envelope(entry, entry.id, tip)}
+                tree.take(Put(entry.record, (), marker))
+                continue
+            waiting.append(entry.id)
+            ids = []
+            for side in (before, None, after):
+                if side is None and tree.cut:
+                    self._ancestor[entry.id] = tip
+                elif side is None:
+                    self._links[entry], tip = tip, entry.id
+                    ids.append(tip)
+                for index, message in enumerate(side or ()):
+                    assert side is not None
+                    side[index] = self._new_entry(entry, tip, message)
+                    tip = side[index]["id"]
+                    ids.append(tip)
+            if ids:
+                self._successor |= dict.fromkeys(waiting, ids[0])
+                waiting = []
+
+    def _last_line_kept(self) -> str:
+        for entry in reversed(self.log.entries):
+            changes = self.changed.get(entry.record)
+            if changes and (changes.after or (changes.tree.cut and changes.before)):
+                return str((changes.after or changes.before)[-1]["id"])
+            if not (changes and changes.tree.cut):
+                return entry.id
+        return ""
+
+    def _relink(self) -> None:
+        for entry in self.log.entries:
+            parent = self._links.get(entry, self._ancestor.get(entry.parent, entry.parent))
+            if parent != entry.parent:
+                self._put(entry, "parentId", parent or None)
+            target = entry.target
+            if entry.type == "compaction":
+                target = self._successor.get(target, target)
+            elif entry.type != "context_edit":  # an edit must not pass to another message
+                target = self._ancestor.get(target) or target
+            if target != entry.target:
+                self._put(entry, REFERENCES[entry.type], target)
+
+    def _put(self, entry: Entry, key: str, value: Json) -> None:
+        tree = self.changed.setdefault(entry.record, RecordChanges(ChangeTree(), [], [])).tree
+        if not tree.replaced:
+            tree.take(Put(entry.record, (key,), value))
+
+    def _envelope(self, neighbour: Entry, id: str, parent: str) -> dict[str, Json]:
+        return {"id": id, "parentId": parent or None, "timestamp": neighbour.time}
+
+    def _new_entry(self, neighbour: Entry, parent: str, message: Json) -> dict[str, Json]:
+        import hashlib
+
+        seed = f"{neighbour.id} {parent}".encode("utf-8", "replace")
+        while (id := hashlib.sha256(seed).hexdigest()[:8]) in self._taken:
+            seed += b"+"
+        self._taken.add(id)
+        if not isinstance(message, Moved):
+            message = _completed(message, neighbour)
+        elif message.path != ("message",) or message.record.value.get("id") in self._edited:
+            raise Declined("this entry cannot be moved")
+        return {"type": "message", **self._envelope(neighbour, id, parent), "message": message}
+
+    def _with_final_newline(self, patches: list[BytePatch]) -> list[BytePatch]:
+        """pi 0.73 appends without looking, and two records on one line are both lost."""
+        source, last = self.log.source, line_of(self.log.entries[-1])
+        if last.offset + last.length < source.size or source.read(source.size - 1, 1) == b"\n":
+            return patches
+        if not patches or patches[-1].offset != last.offset:
+            return [*patches, BytePatch(source.address, source.size, b"", last.ending, "gets its missing line break")]
+        after = patches[-1].after
+        return [*patches[:-1], patches[-1]._replace(after=after and after + last.ending)]
+
+
+def _completed(message: dict[str, Json], neighbour: Entry) -> dict[str, Json]:
+    """With the keys that pi reads from every message of that role."""
+    time = moment(neighbour.time)
+    message = {**message, "timestamp": round(time.timestamp() * 1000) if time else 0}
+    if message["role"] != "assistant":
+        return message
+    nothing = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
+    usage = {**nothing, "totalTokens": 0, "cost": {**nothing, "total": 0}}
+    author = neighbour.author if neighbour.role and neighbour.author else None
+    origin = author._asdict() if author else {"provider": "", "api": "", "model": ""}
+    return {**message, **origin, "usage": usage, "stopReason": "stop"}

@@ -1,0 +1,62 @@
+"""What a path of entries says about its conversation: who is called, and how the last turns went."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convdoctor.hosts.outbound import rejection_among, route_of
+from convdoctor.hosts.pi_entries.tree import Author, Entry, last_boundary
+from convdoctor.model.conversation import Conversation
+from convdoctor.options import Options
+
+_DIALECTS = {"anthropic": "anthropic", "responses": "responses", "google": "gemini", "bedrock": "bedrock"}
+
+
+class Route(NamedTuple):
+    """Where the next request goes."""
+
+    author: Author
+    dialect: str
+
+
+def dialect_of(author: Author) -> str:
+    if not author.api:
+        return route_of(author.provider)[1]
+    return next((dialect for word, dialect in _DIALECTS.items() if word in author.api), "chat")
+
+
+def route_for(path: Sequence[Entry], options: Options) -> Route:
+    # OpenClaw signs the copies of what it delivered with its own name.
+    authors = [entry.author for entry in reversed(path) if entry.author and entry.author.provider != "openclaw"]
+    author = authors[0] if authors else Author()
+    if not author.api:  # a change of model does not name the API
+        known = (other.api for other in authors if other.api and other._replace(api="") == author)
+        author = author._replace(api=next(known, ""))
+    dialect = options.dialect or dialect_of(author)
+    api = author.api if dialect == dialect_of(author) else ""
+    return Route(Author(author.provider, api, options.model or author.model), dialect)
+
+
+def described(id: str, path: Sequence[Entry], route: Route) -> Conversation:
+    """The conversation, as yet without messages."""
+    conversation = Conversation(id, [], route.dialect, route.dialect, route.author.model or None, open_call="sent")
+    conversation.provider = route_of(route.author.provider)[0]
+    conversation.compacted = last_boundary(path) is not None
+    conversation.updated = path[-1].time if path else None
+    conversation.first_prompt = next((e.message.text for e in path if e.role == "user" and e.message), None)
+    failures: list[Entry] = []
+    for entry in path:
+        if entry.error:
+            failures.append(entry)
+        elif entry.author and entry.role and not entry.failed and entry.author.provider != "openclaw":
+            failures, conversation.last_worked = [], entry.time
+        elif entry.type in ("compaction", "reset", "model_change"):
+            failures = []  # they were about another request
+    conversation.rejection = rejection_among((entry.error, entry.time, entry.record) for entry in failures)
+    return conversation
+
+
+def unsent_among(entries: Sequence[Entry], context: Sequence[Entry]) -> list[Entry]:
+    sent = {entry for entry in context if not entry.failed}
+    return [entry for entry in entries if entry not in sent]

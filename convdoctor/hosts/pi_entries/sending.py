@@ -1,0 +1,113 @@
+"""From pi's messages to those of each API. Mirrors pi-ai 0.73.1 and 1.10.0."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from convdoctor.dialects import DIALECTS
+from convdoctor.hosts.outbound import as_string, chat_reply, media_behind_results, well_formed, with_id
+from convdoctor.hosts.pi_entries.facts import Route
+from convdoctor.hosts.pi_entries.tree import Entry
+from convdoctor.model.messages import Message, Part, merged
+
+NO_RESULT = "No result provided"
+
+
+def for_model(spoken: Iterable[tuple[Entry, Message]], route: Route, thinking_as_text: bool) -> list[Message]:
+    """Another model's turns lose their signatures, and their call ids are respelt. Failed replies are left empty."""
+    messages: list[Message] = []
+    respelt: dict[str, str] = {}
+    for entry, message in spoken:
+        if entry.failed:
+            message = message.with_parts([])
+        elif entry.role == "assistant" and entry.author != route.author:
+            parts = (_foreign(part, route, respelt, thinking_as_text) for part in message.parts)
+            message = message.with_parts([part for part in parts if part])
+        elif respelt and message.role == "tool":
+            message = message.with_parts([with_id(part, respelt.get(part.id, part.id)) for part in message.parts])
+        messages.append(message)
+    return messages
+
+
+def _foreign(part: Part, route: Route, respelt: dict[str, str], thinking_as_text: bool) -> Part | None:
+    if part.kind == "reasoning":
+        return part.sent_as(kind="text", name="", signature="") if thinking_as_text and not part.blank else None
+    if part.kind != "call":
+        return part
+    new = respelt[part.id] = _respelt(part.id, route)
+    fields = {name: path for name, path in part.fields.items() if name != "signature"}
+    return part.sent_as(id=new, signature="", fields=fields)
+
+
+def _respelt(id: str, route: Route) -> str:
+    if route.dialect == "chat" and "|" not in id:
+        return id[:40] if route.author.provider == "openai" else id
+    id = id.partition("|")[0] if route.dialect in ("chat", "responses") else id
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", id)[: 40 if route.dialect == "chat" else 64]
+
+
+def with_stubs(messages: Sequence[Message], text: str = NO_RESULT) -> list[Message]:
+    """A call with no result before the next turn gets one. A result that comes later is sent all the same."""
+    sent: list[Message] = []
+    owed: list[Part] = []
+    for message in (*messages, None):
+        if message and message.role == "tool":
+            owed = [call for call in owed if call.id != message.parts[0].id]
+        else:
+            sent += [Message("tool", [Part("result", content=text, id=c.id, name=c.name, failed=True)]) for c in owed]
+            owed = message.of("call") if message and message.role == "assistant" else []
+        if message:
+            sent.append(message)
+    return sent
+
+
+def on_the_wire(messages: Sequence[Message], route: Route) -> list[Message]:
+    """The messages with the boundaries that they have in the request."""
+    dialect, sent = route.dialect, []
+    for message in messages:
+        parts = [part for stored in message.parts if (part := _sent(stored, message.role, route))]
+        if dialect == "chat" and message.role == "assistant":
+            message = chat_reply(message.with_parts(parts), "deepseek" in route.author.model.lower())
+            sent += [message] if message.parts else []
+        elif parts:
+            sent.append(message if parts == message.parts else message.with_parts(parts))
+    if dialect == "chat":
+        return media_behind_results(sent, "Attached image(s) from tool result:")
+    if dialect == "responses":
+        return DIALECTS[dialect].arrange(sent)
+    # Results share one user message. No other neighbours are merged, which matters to the indexes in errors.
+    runs = [list(run) for _, run in groupby(sent, lambda message: message.role == "tool" or message)]
+    return [merged(run, "user" if run[0].role == "tool" else None) for run in runs]
+
+
+def _sent(part: Part, role: str, route: Route) -> Part | None:
+    kind, dialect = part.kind, route.dialect
+    if kind == "opaque":
+        return None
+    if kind == "text" and part.blank and (dialect in ("anthropic", "bedrock") or role == "assistant"):
+        return None
+    if kind == "reasoning" and part.fields and dialect != "chat":
+        if part.blank:
+            return None
+        if not part.signature.strip():
+            part = part.sent_as(kind="text", name="")
+    if kind == "call" or kind == "result":
+        part = with_id(part, _wire_id(part.id, route))
+    if kind == "call":
+        return part.sent_as(content={}) if part.content is None and dialect in ("anthropic", "gemini") else part
+    if kind == "result" and not any(child.kind == "image" for child in part.children):
+        part = as_string(part)
+    return well_formed(part, "")
+
+
+def _wire_id(id: str, route: Route) -> str:
+    if route.dialect == "responses":
+        return id.partition("|")[0]
+    if route.author.provider == "mistral" and not (len(id) == 9 and id.isalnum()):
+        import hashlib
+
+        # pi derives nine characters too, by a hash of its own.
+        return hashlib.sha256(id.encode("utf-8", "replace")).hexdigest()[:9]
+    return id
