@@ -51,7 +51,8 @@ class ModelMessage(Shape):
             return unknown_message(slot, value)
         parts = [part for index, block in enumerate(value["parts"]) for part in _parts(block, slot, ("parts", index))]
         time = value.get("timestamp") or dig(value, ("parts", 0, "timestamp"))
-        return Message("user" if value["kind"] == "request" else "assistant", parts, (slot,), "string", time=time)
+        role = "user" if value["kind"] == "request" else "assistant"
+        return Message(role, parts, (slot,), "string" if any(p.kind == "text" for p in parts) else "list", time=time)
 
     def new_result(self, call: Part, text: str) -> Json:
         return {"tool_name": call.name, "content": text, "tool_call_id": call.id, "part_kind": "tool-return"}

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import binascii
-import io
-
 from convdoctor.dialects.dialect import beyond
 from convdoctor.hosts.codex.rollout import Release
+from convdoctor.media.images import COMMON_TYPES, inspect_image
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json
@@ -79,14 +77,9 @@ def _image_as_sent(image: Part) -> Part:
 
 
 def _type_if_sound(encoded: str) -> str | None:
-    from PIL import Image
-
-    try:
-        with Image.open(io.BytesIO(binascii.a2b_base64(encoded, strict_mode=True))) as image:
-            image.verify()
-            return image.get_format_mimetype()
-    except Exception:
-        return None
+    facts = inspect_image(encoded)
+    is_sound = facts.media_type in COMMON_TYPES and not facts.flaw and facts.spelling == "standard"
+    return facts.media_type if is_sound else None
 
 
 def instructions_first(conversation: Conversation, instructions: str | None, release: Release) -> None:
