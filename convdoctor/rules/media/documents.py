@@ -76,13 +76,14 @@ def find_over_limits(conversation: Conversation) -> Iterator[Hit]:
 def suspect_over_limits(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     if not (documents := conversation.parts("document")):
         return
-    pages, size = quoted_number(clue, r"# (pdf )?pages", r"page limit of #"), quoted_number(clue, r"#(\.\d+)? mi?b")
-    hits = list(_more_pages_than(conversation, pages) if pages else _heavier_than(conversation, (size or 99) * MIB))
+    pages, size = quoted_number(clue, r"# (pdf )?pages", r"page limit of #"), quoted_number(clue, r"(?<!\.)# mi?b")
+    hits = list(_more_pages_than(conversation, pages)) if pages else []
+    hits += _heavier_than(conversation, size * MIB * 4 // 3) if size else ()
     counted = pdfs(conversation)
     uncounted = [part for part in documents if not (pages and part in counted and counted[part].pages)]
     if hits:
         yield from hits
-    elif uncounted and not (size and not pages):
+    elif uncounted and not size and not any(find_over_limits(conversation)):
         part = max(at_position(conversation, clue, uncounted) or uncounted, key=lambda document: document.size)
         yield Hit(
             part, "the provider finds a document too long, and this is the largest", [as_note(part, "was too long")]
@@ -154,6 +155,7 @@ LIMITS = Rule(
         r"text block must be included when using documents",
     ),
     suspect=suspect_over_limits,
+    quotes_limit=True,
 )
 
 DUPLICATE_NAME = Rule(

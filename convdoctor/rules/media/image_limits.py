@@ -42,7 +42,13 @@ def find_wide(conversation: Conversation) -> Iterator[Hit]:
 
 def suspect_wide(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     limit = quoted_number(clue, r"(max|limit|exceed)\D{0,60}#(x\d+)? (px|pixels)", r"# (px|pixels)")
-    return _wider_than(conversation, limit or USEFUL_EDGE, ", going by the provider's error")
+    if limit:
+        yield from _wider_than(conversation, limit, ", as the provider's error says")
+    elif (inline := images(conversation)) and not any(find_wide(conversation)):
+        part = max(at_position(conversation, clue, list(inline)) or inline, key=lambda image: inline[image].edge)
+        if (facts := inline[part]).edge > USEFUL_EDGE:
+            message = f"the provider finds an image too wide, and this one is {facts.width}x{facts.height} px"
+            yield Hit(part, message, _smaller(part, facts))
 
 
 def _heavier_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
@@ -61,7 +67,7 @@ def suspect_heavy(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     in_megabytes = quoted_number(clue, r"(exceeds?|than|below|under|max\D{0,20}|limit\D{0,9}) (the )?#(\.\d+)? mi?b")
     if limit := quoted_number(clue, r"> # bytes") or (in_megabytes or 0) * MIB:
         yield from _heavier_than(conversation, limit)
-    elif inline := images(conversation):
+    elif (inline := images(conversation)) and not any(find_heavy(conversation)):
         part = max(at_position(conversation, clue, list(inline)) or inline, key=lambda image: image.size)
         message = f"the provider finds an image too large, and this one takes {megabytes(part.size)}"
         yield Hit(part, message, _smaller(part, inline[part], max_length=part.size // 2))
@@ -118,6 +124,7 @@ DIMENSIONS = Rule(
         r"image\S{0,40}(exceed|larger than|too large)\S{0,40}\d (px|pixels)",
     ),
     suspect=suspect_wide,
+    quotes_limit=True,
 )
 
 BYTES = Rule(
@@ -136,6 +143,7 @@ BYTES = Rule(
         r"image_url(\.url)?: string too long",
     ),
     suspect=suspect_heavy,
+    quotes_limit=True,
 )
 
 COUNT = Rule(
@@ -153,5 +161,6 @@ COUNT = Rule(
         r"number of images\S{0,40}exceed",
     ),
     suspect=suspect_many,
+    quotes_limit=True,
     removable=False,
 )

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Kind, Part
+from convdoctor.rules.media.attachments import images
 
 CHARACTERS_PER_TOKEN = 4
 """True of English prose. Code, JSON and other scripts take more tokens, so the estimate errs low."""
-MEDIA_TOKENS = 1500
+_MEDIA_TOKENS = 1500
 """About what one image at full useful size, or one page, costs."""
+_PIXELS_PER_TOKEN = 750
+"""From Anthropic's vision guide."""
 
 _WRITTEN: tuple[Kind, ...] = ("text", "call", "result", "server_call", "server_result")
 
@@ -25,8 +28,18 @@ def characters(conversation: Conversation) -> int:
 
 
 def tokens(conversation: Conversation) -> int:
-    media = sum(len(conversation.parts(kind)) for kind in MEDIA)
-    return characters(conversation) // CHARACTERS_PER_TOKEN + media * MEDIA_TOKENS
+    media = [part for kind in MEDIA for part in conversation.parts(kind)]
+    return characters(conversation) // CHARACTERS_PER_TOKEN + tokens_of(conversation, media)
+
+
+def tokens_of(conversation: Conversation, parts: Sequence[Part]) -> int:
+    written = size_of([part for part in parts if part.kind in _WRITTEN])
+    return written // CHARACTERS_PER_TOKEN + sum(_media_tokens(conversation, p) for p in parts if p.kind in MEDIA)
+
+
+def _media_tokens(conversation: Conversation, part: Part) -> int:
+    facts = images(conversation).get(part)
+    return min(_MEDIA_TOKENS, facts.width * facts.height // _PIXELS_PER_TOKEN + 1) if facts else _MEDIA_TOKENS
 
 
 def request_bytes(conversation: Conversation) -> int:

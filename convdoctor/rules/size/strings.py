@@ -61,4 +61,5 @@ TOO_LONG = Rule(
         r"string (with|of) max(imum)? length (of )?\d{5,}",
     ),
     suspect=suspect,
+    quotes_limit=True,
 )

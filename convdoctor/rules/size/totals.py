@@ -147,6 +147,7 @@ CONTEXT = Rule(
         r"longer than the (models )?(max(imum)? model|context) length",
     ),
     suspect=suspect_overflow,
+    quotes_limit=True,
     removable=False,
 )
 
@@ -165,5 +166,6 @@ REQUEST = Rule(
         r"(request|payload|entity|body) (is |was )?too (large|big)(?!for)",
     ),
     suspect=suspect_too_large,
+    quotes_limit=True,
     removable=False,
 )

@@ -1,0 +1,53 @@
+import sys
+from dataclasses import replace
+from itertools import chain
+from typing import Annotated, Literal
+
+import typer
+
+from convdoctor.cli.reading import ErrorText, Reading, reads_stores
+from convdoctor.errors import UsageError
+from convdoctor.report.show.as_json import transcript_json
+from convdoctor.report.show.messages import message_lines
+from convdoctor.report.show.pager import page
+from convdoctor.report.show.summary import foot_lines, head_lines
+from convdoctor.report.text import as_argument
+from convdoctor.showing import read_transcript
+from convdoctor.stores.addresses import shown
+
+
+@reads_stores
+def command(
+    reading: Reading,
+    store: Annotated[str, typer.Argument(metavar="STORE", help="A file, folder, URL or conversation id.")],
+    last: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the last N messages.")] = None,
+    around: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="Only the messages near this line, key, pointer or call id.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Fold no text.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Also the records that are not sent.")] = False,
+    format: Annotated[Literal["text", "json"], typer.Option(help="How to print it.")] = "text",
+    error: ErrorText = None,
+    no_pager: Annotated[bool, typer.Option("--no-pager", help="Do not use $PAGER on a terminal.")] = False,
+) -> None:
+    """Print a conversation as a person reads it, with its tools and with findings in place. Changes nothing.
+
+    Each message and call is followed by its place, which --around and `repair --record` take. Notes point out
+    failures that raise no 400. The exit status is 0 even if the conversation is wedged.
+
+    \b
+    Examples:
+      convdoctor show session.jsonl --last 10
+      convdoctor show session.jsonl --around 212 --full
+      convdoctor show state.db --conversation 9b9f --all
+    """
+    if last and around is not None:
+        raise UsageError("--last", "cannot be combined with --around", "Give one of them.")
+    options = replace(reading.options, unsent=show_all, error=error)
+    transcript = read_transcript(store, options, last, around, full or format == "json")
+    if format == "json":
+        sys.stdout.write(transcript_json(transcript))
+        return
+    arguments = [*reading.flags, *(["--error", error] if error else []), as_argument(shown(store))]
+    foot = foot_lines(transcript.report, [*arguments, *(["--output", "-"] if store == "-" else [])])
+    page(chain(head_lines(transcript, full), message_lines(transcript, full), foot), not no_pager)

@@ -1,0 +1,83 @@
+"""A conversation laid out for reading. Plain data: the store is closed before anyone pages through it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeAlias
+
+from convdoctor.model.findings import ConversationReport, Finding
+from convdoctor.model.records import Location
+
+Fate: TypeAlias = Literal["sent", "unsent", "outside-window"]
+Cut: TypeAlias = Literal["compaction", "window"]
+
+
+@dataclass(slots=True)
+class Item:
+    """One part of a message."""
+
+    kind: str
+    location: Location | None
+    """None for what the host makes up while sending."""
+    text: str = ""
+    """Only its start, unless the whole was asked for. Never the bytes of media."""
+    characters: int = 0
+    lines: int = 0
+    name: str = ""
+    id: str = ""
+    failed: bool = False
+    media_type: str = ""
+    bytes: int = 0
+    pixels: tuple[int, int] | None = None
+    url: str = ""
+    media: list[Item] = field(default_factory=list)
+    """Inside a result."""
+    result: Item | None = None
+    """Of a call, if it lies where it should. Any other result stays where it is stored."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Entry:
+    role: str
+    location: Location | None
+    time: datetime | None
+    fate: Fate
+    items: list[Item]
+    findings: list[Finding]
+    cuts: list[Cut]
+    """What cuts the history just before this message."""
+    sought: bool = False
+    """It holds the place that was asked for."""
+
+
+class ToolUse(NamedTuple):
+    name: str
+    calls: int
+    failures: int
+    offered: bool | None
+    """None where the store does not list the tools."""
+    description: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Transcript:
+    report: ConversationReport
+    host_version: str | None
+    bytes: int
+    tokens: int
+    """Both estimated, for the history that is sent."""
+    shares: list[tuple[str, int]]
+    """Tokens by source, most first."""
+    tools: list[ToolUse]
+    tools_listed: bool
+    window: int | None
+    outside_window: int
+    compacted: bool
+    entries: list[Entry]
+    earlier: int
+    later: int
+    """Messages left out before and after `entries`."""
+    elsewhere: list[Finding]
+    """The findings that none of `entries` carries."""

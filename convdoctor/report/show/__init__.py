@@ -1,0 +1,1 @@
+"""A conversation as a person reads it, and as JSON."""

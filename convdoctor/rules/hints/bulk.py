@@ -1,0 +1,84 @@
+"""What takes up room without earning it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from convdoctor.media.images import USEFUL_EDGE
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import MEDIA, Part
+from convdoctor.rules.ceilings import megabytes
+from convdoctor.rules.fixes import quoted
+from convdoctor.rules.media.attachments import images
+from convdoctor.rules.rule import NOTE, Hit, Rule
+from convdoctor.rules.size import estimate
+
+_FAR_TOO_MANY_PIXELS = 7_000_000
+_WORTH_A_NOTE = 20_000
+"""Tokens."""
+
+
+def find_oversized(conversation: Conversation) -> Iterator[Hit]:
+    for part, facts in images(conversation).items():
+        if facts.width * facts.height > _FAR_TOO_MANY_PIXELS and not facts.flaw:
+            size = f"{facts.width}x{facts.height} px and adds {megabytes(part.size)} to every request"
+            yield Hit(part, f"this image is {size}; models use about {USEFUL_EDGE} px on the long edge")
+
+
+def _by_source(conversation: Conversation) -> dict[str, list[Part]]:
+    sources: dict[str, list[Part]] = defaultdict(list)
+    for message in conversation.messages:
+        for part in message.parts:
+            if part.kind == "result":
+                call = conversation.pairing.call_of.get(part)
+                source = f"output of {quoted(call.shown_name if call else part.name or 'a tool', 40)}"
+            else:
+                said = "replies" if message.role == "assistant" else f"{message.role} messages"
+                source = "tool calls" if part.kind in ("call", "server_call") else said
+            for piece in part.children or (part,):
+                sources[f"{piece.kind}s" if piece.kind in MEDIA else source].append(piece)
+    return sources
+
+
+def shares(conversation: Conversation) -> list[tuple[str, int, Part]]:
+    """What fills the context, most first: each source, its estimated tokens, and its largest part."""
+    weighed = [
+        (source, estimate.tokens_of(conversation, parts), max(parts, key=lambda part: part.size))
+        for source, parts in _by_source(conversation).items()
+    ]
+    return sorted((share for share in weighed if share[1]), key=lambda share: -share[1])
+
+
+def find_crowded(conversation: Conversation) -> Iterator[Hit]:
+    if (total := estimate.tokens(conversation)) < _WORTH_A_NOTE:
+        return
+    source, tokens, largest = shares(conversation)[0]
+    alone = estimate.tokens_of(conversation, [largest])
+    is_talk = source.endswith(("messages", "replies"))
+    if (alone if is_talk else tokens) > max(_WORTH_A_NOTE, total // 2):
+        share = f"about {tokens:,} of its {total:,} tokens"
+        yield Hit(largest, f"the context is mostly {source}: {share}, and {alone:,} in this part alone")
+
+
+OVERSIZED_IMAGE = Rule(
+    "oversized-image",
+    "An image is far larger than the model uses.",
+    "The provider scales it down, but it is uploaded whole with every request. That is slow, and brings the request "
+    "nearer to its limits. Images of more than seven million pixels count.",
+    f"Nothing is repaired while it breaks no limit. Have the host shrink images to {USEFUL_EDGE} px.",
+    find_oversized,
+    NOTE,
+    hint=True,
+)
+
+CROWDED = Rule(
+    "crowded-context",
+    "One source fills most of the context.",
+    f"One tool's output, the images or a single message is more than half of the history, and over {_WORTH_A_NOTE:,} "
+    "estimated tokens. It is paid for on every turn, and pushes the rest towards compaction.",
+    "Nothing is repaired. Cap that tool's output, or take the largest record out with `repair --record`.",
+    find_crowded,
+    NOTE,
+    hint=True,
+)

@@ -1,0 +1,68 @@
+"""Messages that nobody answered."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.times import moment
+from convdoctor.report.phrases import age
+from convdoctor.rules.rule import NOTE, Hit, Rule
+
+_PATIENCE = timedelta(minutes=10)
+_PASSED_OVER = timedelta(hours=1)
+_BOOKKEEPING = r"\s*(<(?![\w-]*(notification|message))[\w-]+[ >]|\[Request interrupted|Caveat:|# AGENTS\.md)"
+"""What hosts put in the user's mouth, and want no reply to."""
+
+
+def _asked(message: Message) -> list[Part]:
+    """The first words of each stored record that was merged into the message."""
+    texts = [part for part in message.of("text") if part.slot and not part.blank] if message.role == "user" else []
+    said = [part for part in texts if not re.match(_BOOKKEEPING, part.text[:100])]
+    return list({part.slot: part for part in reversed(said)}.values())[::-1]
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    waiting: list[Message] = []
+    replied = False
+    for message in conversation.messages:
+        if message.role == "assistant" and message.slots:
+            yield from _passed_over(waiting)
+            waiting, replied = [], True
+        elif message.role == "user":
+            waiting.append(message)
+    asked = [part for message in waiting for part in _asked(message)]
+    if not asked:
+        return
+    sent = moment(conversation.message_of(asked[0]).time)
+    overdue = sent is not None and datetime.now(UTC) - sent > _PATIENCE
+    # A request ends on the user's message by design, and so does a store whose first run has just begun.
+    if (overdue and (replied or asked[1:])) or (sent is None and replied and asked[2:]):
+        later = f", or the {len(asked) - 1} after it" if asked[1:] else ""
+        yield Hit(asked[0], f"no reply followed this message{f' of {age(sent)}' if sent else ''}{later}")
+
+
+def _passed_over(run: list[Message]) -> Iterator[Hit]:
+    """The reply that came at last was to something said much later."""
+    last = moment(run[-1].time) if run[1:] else None
+    for message in run[:-1] if last else ():
+        sent = moment(message.time)
+        if sent and last and last - sent > _PASSED_OVER and (asked := _asked(message)):
+            hours = (last - sent) // timedelta(hours=1)
+            yield Hit(asked[0], f"no reply followed this message of {age(sent)} until another came, {hours} h later")
+            return
+
+
+UNANSWERED = Rule(
+    "unanswered-message",
+    "No reply followed a message or a notification.",
+    "The agent crashed, its requests fail without a trace, or the notification was stored but woke nobody. The last "
+    "message counts once it is ten minutes old; in a store without times, three in a row do.",
+    "Nothing is repaired. Check that the agent runs, and what its log says at that time.",
+    find,
+    NOTE,
+    hint=True,
+)

@@ -1,0 +1,70 @@
+"""Reading one conversation for a person: what is sent, what is not, and the findings in their places."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from convdoctor.evidence import Witness
+from convdoctor.examine import Examination
+from convdoctor.locate import Search
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.transcript import ToolUse, Transcript
+from convdoctor.options import Options
+from convdoctor.reading import one_conversation
+from convdoctor.rules.hints.bulk import shares
+from convdoctor.rules.hints.turns import has_failed
+from convdoctor.rules.size import estimate
+from convdoctor.scanning import summarise
+from convdoctor.showing.entries import EntryMaker
+from convdoctor.showing.timeline import Timeline, outside_window
+from convdoctor.stores.view import View
+
+
+def read_transcript(
+    name: str, options: Options, last: int | None = None, around: str | None = None, full: bool = False
+) -> Transcript:
+    """`options.unsent` adds the records that are not sent. `full` keeps every text whole."""
+    with View() as view:
+        store, conversation = one_conversation(view, name, options)
+        host = store.host
+        witness = Witness(view, Search([store]), options)
+        diagnoses = Examination(conversation, host.options, host.store, host.name).run(
+            witness.evidence(host, conversation), hints=True
+        )
+        timeline = Timeline(conversation, options.unsent)
+        sought = timeline.index_of(around) if around is not None else None
+        start, stop = timeline.span(last, sought)
+        maker = EntryMaker(timeline, diagnoses, full)
+        entries = [maker.entry(timeline.rows[index], index == sought) for index in range(start, stop)]
+        return Transcript(
+            report=summarise(host, conversation, [diagnosis.finding for diagnosis in diagnoses]),
+            host_version=options.host_version or conversation.host_version,
+            bytes=estimate.request_bytes(conversation),
+            tokens=estimate.tokens(conversation),
+            shares=[(source, tokens) for source, tokens, _ in shares(conversation)],
+            tools=_tool_uses(conversation),
+            tools_listed=conversation.tools is not None,
+            window=conversation.window,
+            outside_window=len(outside_window(conversation)),
+            compacted=conversation.compacted,
+            entries=entries,
+            earlier=start,
+            later=len(timeline.rows) - stop,
+            elsewhere=maker.unplaced(),
+        )
+
+
+def _tool_uses(conversation: Conversation) -> list[ToolUse]:
+    """Counted over the whole live history, whatever the window cuts."""
+    whole = replace(conversation, messages=conversation.whole) if conversation.whole else conversation
+    calls = Counter(call.name for call in (*whole.parts("call"), *whole.parts("server_call")))
+    failures = Counter(call.name for call, result in whole.pairing.result_of.items() if has_failed(result))
+    offered = {tool.name: tool.description for tool in conversation.tools or ()}
+    shown = {call.name: call.shown_name for call in {call.name: call for call in whole.parts("call")}.values()}
+    names = sorted({*offered, *calls}, key=lambda name: (-calls[name], name))
+    listed = conversation.tools is not None
+    return [
+        ToolUse(shown.get(n, n), calls[n], failures[n], n in offered if listed else None, offered.get(n, ""))
+        for n in names
+    ]

@@ -1,0 +1,130 @@
+"""The messages in the order in which they are read, and which of them were asked for."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from convdoctor.errors import UsageError
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.pairing import pair
+from convdoctor.model.times import moment
+from convdoctor.model.transcript import Cut, Fate
+from convdoctor.model.window import cut_index, preamble_length
+from convdoctor.places import at_place
+
+NEIGHBOURS = 3
+"""Messages shown on each side of a place."""
+
+
+class Row(NamedTuple):
+    message: Message
+    fate: Fate
+    cuts: tuple[Cut, ...] = ()
+
+
+def outside_window(conversation: Conversation) -> list[Message]:
+    whole = conversation.whole
+    return whole[preamble_length(whole) : cut_index(whole, conversation.window - 1)] if conversation.window else []
+
+
+class Timeline:
+    """A message of nothing but results has no row: each is shown beside its call."""
+
+    def __init__(self, conversation: Conversation, unsent: bool) -> None:
+        self.conversation, self._all = conversation, unsent
+        pairing, outside = conversation.pairing, outside_window(conversation)
+        self.result_of = {call: result for call, result in pairing.result_of.items() if result not in pairing.misplaced}
+        rows = _sent_rows(conversation, bool(outside))
+        if unsent:
+            start = preamble_length(conversation.messages)
+            rows[start:start] = [Row(message, "outside-window") for message in outside]
+            left_out = [*conversation.unsent, *_healed_away(conversation)]
+            for messages in (outside, left_out):
+                self.result_of |= pair(messages, "responses").result_of  # the dialect that minds order least
+            rows = _interleaved([Row(message, "unsent") for message in left_out], rows)
+        self.beside_call = set(self.result_of.values())
+        self.absorbed: dict[Part, Message] = {}
+        self.rows: list[Row] = []
+        for row in rows:
+            parts = row.message.parts
+            if parts and self.beside_call.issuperset(parts) and not row.cuts:
+                self.absorbed[parts[0]] = row.message
+            else:
+                self.rows.append(row)
+
+    def span(self, last: int | None, sought: int | None) -> tuple[int, int]:
+        if sought is not None:
+            return max(0, sought - NEIGHBOURS), min(len(self.rows), sought + NEIGHBOURS + 1)
+        return max(0, len(self.rows) - last) if last else 0, len(self.rows)
+
+    def index_of(self, place: str) -> int:
+        messages = [*(row.message for row in self.rows), *self.absorbed.values()]
+        found = at_place(replace(self.conversation, messages=messages, whole=[]), place)
+        targets = {part for target in found for part in (target.parts if isinstance(target, Message) else [target])}
+        for index, row in enumerate(self.rows):
+            own = [part for part in row.message.parts if part not in self.beside_call]
+            parts = [*own, *(self.result_of[part] for part in own if part in self.result_of)]
+            if row.message in found or any(not targets.isdisjoint((part, *part.children)) for part in parts):
+                return index
+        if place.isascii() and place.isdigit() and (near := self._after_damage(int(place))) is not None:
+            return near
+        more = "" if self._all else ", and --all adds the records that are not sent"
+        raise UsageError("--around", f"no message lies at {place}", f"`convdoctor show` prints each place{more}.")
+
+    def _after_damage(self, line: int) -> int | None:
+        """A line that could not be read holds no message, so its neighbour stands for it."""
+        if not self.rows or all(damage.location.line != line for damage in self.conversation.damage):
+            return None
+        locations = (row.message.locate() for row in self.rows)
+        return next((i for i, at in enumerate(locations) if at and (at.line or 0) >= line), len(self.rows) - 1)
+
+
+def _sent_rows(conversation: Conversation, window_cuts: bool) -> list[Row]:
+    rows = [Row(message, "sent") for message in conversation.messages]
+    marks: dict[Cut, bool] = {"compaction": conversation.compacted, "window": window_cuts}
+    if rows and (cuts := tuple(cut for cut, holds in marks.items() if holds)):
+        first = min(preamble_length(conversation.messages), len(rows) - 1)
+        rows[first] = rows[first]._replace(cuts=cuts)
+    return rows
+
+
+def _healed_away(conversation: Conversation) -> list[Message]:
+    """What the host drops from the live history by itself."""
+    if not conversation.unhealed:
+        return []
+    known = [*conversation.stored_parts, *(part for message in conversation.unsent for part in message.parts)]
+    kept = {(part.slot.record, part.slot.path, part.path) for part in known if part.slot}
+    dropped = []
+    for message in conversation.unhealed:
+        if parts := [p for p in message.parts if p.slot and (p.slot.record, p.slot.path, p.path) not in kept]:
+            dropped.append(message.with_parts(parts))
+    return dropped
+
+
+def _interleaved(unsent: list[Row], sent: list[Row]) -> list[Row]:
+    """In stored order where the store has one, else by time, else what is not sent comes first."""
+    if not unsent:
+        return sent
+    stored = [row.message for row in (*unsent, *sent) if row.message.slots]
+    one_file = len({location.file for message in stored if (location := message.locate())}) == 1
+    orders: Sequence[Callable[[Message], Any]] = (_stored_order, _time) if one_file else (_time,)
+    for order in orders:
+        keys = {message: order(message) for message in stored}
+        if None not in keys.values() and len(set(keys.values())) > 1:
+            least = min(keys.values())  # a made-up message stays behind the one before it
+            unsent = sorted(unsent, key=lambda row: keys.get(row.message, least))
+            return list(heapq.merge(unsent, sent, key=lambda row: keys.get(row.message, least)))
+    return [*unsent, *sent]
+
+
+def _stored_order(message: Message) -> int | None:
+    location = message.locate()
+    return None if location is None else location.key if isinstance(location.key, int) else location.line
+
+
+def _time(message: Message) -> Any:
+    return moment(message.time)
