@@ -1,0 +1,170 @@
+"""Reading PostgreSQL databases, in a read-only transaction. Cells are values that JSON can hold, or bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from convdoctor.errors import StoreInUse, UnreadableStore, WriteFailed
+from convdoctor.model.changes import RowPatch
+from convdoctor.stores.database import Database, Key, Reference, Row, Table
+from convdoctor.stores.postgres_catalog import ROW_ORDER, Relation, quoted, read_catalog
+from convdoctor.stores.postgres_connection import Connection, connect, is_lock_conflict, reason
+
+_PLACE_ON_DISK = "((t.ctid::text::point)[0] * 65536 + (t.ctid::text::point)[1])::bigint"
+_cursor_numbers = count()
+
+
+class Postgres(Database):
+    def __init__(self, name: str, address: str, url: str, connection: Connection | None = None) -> None:
+        """Given a `connection`, this reads what that one's open transaction has written."""
+        super().__init__(name, address)
+        self._url = url
+        self._connection, self._borrowed = connection, connection is not None
+        self.grouped_by: dict[str, str] = {}
+        """For each table, the column by which its host tells conversations apart."""
+
+    def for_writing(self) -> tuple[Connection, Postgres]:
+        """A new connection, and the database as seen through it."""
+        connection = connect(self.name, self._url, read_only=False)
+        return connection, Postgres(self.name, self.address, self._url, connection)
+
+    def query(self, sql: str, parameters: Sequence[Any] = (), streamed: bool = False) -> Iterator[tuple[Any, ...]]:
+        if self._connection is None:
+            self._connection = connect(self.name, self._url, read_only=True)
+        import psycopg
+
+        try:
+            name = f"convdoctor_{next(_cursor_numbers)}"
+            with self._connection.cursor(name) if streamed else self._connection.cursor() as cursor:
+                cursor.execute(sql, parameters or None)
+                while rows := cursor.fetchmany(1000):
+                    yield from rows
+        except (psycopg.Error, UnicodeError) as error:
+            self.close()
+            if is_lock_conflict(error):
+                raise StoreInUse(self.name, "is locked by another program", "Try again when it has finished.") from None
+            raise UnreadableStore(self.name, f"cannot be read ({reason(error)})", "Check the server's log.") from None
+
+    @cached_property
+    def relations(self) -> dict[str, Relation]:
+        return read_catalog(self.query)
+
+    def _read_tables(self) -> Iterable[Table]:
+        return [relation.table(name) for name, relation in self.relations.items()]
+
+    def _stored(self, table: str, column: str) -> str:
+        return f"t.{quoted(column)}" if column in self.relations[table].columns else _PLACE_ON_DISK
+
+    def _read(self, table: str, column: str) -> str:
+        described = self.relations[table].columns.get(column)
+        return described.reading(self._stored(table, column)) if described else _PLACE_ON_DISK
+
+    def condition(self, table: str, where: Mapping[str, Any], parameters: list[Any]) -> str:
+        """For a table with the alias `t`. The values are appended to `parameters`."""
+        terms = []
+        for name, value in where.items():
+            column, stored = self.relations[table].columns.get(name), self._stored(table, name)
+            if value is None:
+                terms.append(f"{stored} IS NULL")
+                continue
+            parameters.append(column.parameter(value) if column else value)
+            given = column.writing(f"${len(parameters)}") if column else f"${len(parameters)}"
+            terms.append(f"{stored}::text = {given}::text" if column and column.is_json else f"{stored} = {given}")
+        return " AND ".join(terms) or "true"
+
+    def _select(
+        self, table: Table, columns: Sequence[str], where: Mapping[str, Any], order: Sequence[str], tail: str = ""
+    ) -> Iterator[Row]:
+        terms = [
+            self._stored(table.name, term.removesuffix(" DESC")) + (" DESC" if term.endswith(" DESC") else "")
+            for term in order
+        ]
+        ordering = f"ORDER BY {', '.join(terms)}" if terms else ""
+        return self._rows(table.name, "SELECT", columns, where, f"{ordering} {tail}", streamed=not where and not tail)
+
+    def _rows(
+        self, table: str, verb: str, columns: Sequence[str], where: Mapping[str, Any], tail: str, streamed: bool
+    ) -> Iterator[Row]:
+        relation, parameters = self.relations[table], list[Any]()
+        wanted = ", ".join(self._read(table, column) for column in columns)
+        sql = f"{verb} {wanted} FROM {relation.sql} t WHERE {self.condition(table, where, parameters)} {tail}"
+        json_columns = [column for column in relation.columns.values() if column.is_json and column.name in columns]
+        for values in self.query(sql, parameters, streamed):
+            row = dict(zip(columns, values, strict=True))
+            for column in json_columns:
+                row[column.name] = column.cell(row[column.name])
+            yield row
+
+    def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]:
+        rows = self._rows(table.name, "SELECT DISTINCT", columns, where, "ORDER BY 1", streamed=False)
+        return [tuple(row[column] for column in columns) for row in rows]
+
+    def groups(
+        self, table: str, by: str, order: Sequence[str], only: Collection[str] | None = None
+    ) -> Iterator[tuple[Any, list[Row]]]:
+        self.grouped_by[table] = by
+        return super().groups(table, by, order, only)
+
+    def _highest_used(self, table: Table, column: str) -> int:
+        relation = self.relations[table.name]
+        ((highest,),) = self.query(f"SELECT max({self._stored(table.name, column)}) FROM {relation.sql} t")
+        return max(highest or 0, self.last_drawn(table.name, column) or 0)
+
+    def last_drawn(self, table: str, column: str) -> int | None:
+        """The number that the column's sequence last gave, if it has one that we may see."""
+        described = self.relations[table].columns.get(column)
+        if not described or not described.sequence:
+            return None
+        sql = (
+            "SELECT coalesce(pg_sequence_last_value($1::oid::regclass), 0) "
+            "WHERE has_sequence_privilege($1::oid, 'SELECT, USAGE')"
+        )
+        return max((number for (number,) in self.query(sql, [described.sequence])), default=None)
+
+    def references_to(self, table: str) -> list[Reference]:
+        keys = self.relations[table].referrers
+        return [Reference(k.child, k.columns[0], k.to_columns[0]) for k in keys if k.child and len(k.columns) == 1]
+
+    def unique_columns(self, table: str) -> set[str]:
+        return {columns[0] for columns in self.relations[table].unique if len(columns) == 1}
+
+    def patch(self, patches: Iterable[RowPatch]) -> None:
+        """The server respells JSON, times and UUIDs, so a patch is kept as it will read back."""
+        super().patch(map(self._as_stored, patches))
+
+    def lay(self, patches: Sequence[RowPatch]) -> None:
+        super().lay([])
+        super().patch(patches)
+
+    def _as_stored(self, patch: RowPatch) -> RowPatch:
+        if patch.table not in self.relations:
+            return patch
+        before, after = patch.before or {}, patch.after or {}
+        if before and after and self.tables[patch.table].hidden and before.get(ROW_ORDER) != after.get(ROW_ORDER):
+            cause = f"no column of {patch.table} gives the order of its rows"
+            raise WriteFailed(self.name, cause, "Name one with --column order=NAME.")
+        return patch._replace(
+            before=patch.before and self._respelt(patch.table, before),
+            after=patch.after and self._respelt(patch.table, after),
+        )
+
+    def _respelt(self, table: str, row: Mapping[str, Any]) -> Row:
+        columns = [c for c in self.relations[table].columns.values() if not c.is_plain and row.get(c.name) is not None]
+        if not columns:
+            return dict(row)
+        wanted = ", ".join(column.reading(column.writing(f"${i}")) for i, column in enumerate(columns, 1))
+        try:
+            (values,) = self.query(f"SELECT {wanted}", [column.parameter(row[column.name]) for column in columns])
+        except UnreadableStore as error:
+            cause = error.cause.replace("cannot be read", f"table {table} cannot hold the repaired row")
+            raise WriteFailed(self.name, cause, "Try --quarantine.") from None
+        pairs = zip(columns, values, strict=True)
+        return {**row, **{column.name: column.cell(text) if column.is_json else text for column, text in pairs}}
+
+    def close(self) -> None:
+        if self._connection is not None and not self._borrowed:
+            self._connection.close()
+            self._connection = None

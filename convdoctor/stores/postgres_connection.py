@@ -1,0 +1,84 @@
+"""Reaching a PostgreSQL server. The password travels apart from the URL, so that no error can quote it."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import unquote
+
+from convdoctor.errors import UnreadableStore
+from convdoctor.stores.addresses import address_of
+
+if TYPE_CHECKING:
+    import psycopg
+
+Connection: TypeAlias = "psycopg.Connection[tuple[Any, ...]]"
+
+LOCK_SECONDS = 5
+_CONNECT_SECONDS = 10
+# Cells are compared as text between a repair and its undo, so their form must not depend on the user's settings.
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "synchronous_commit": "on",
+}
+_DRIVER_OPTIONS = ("async_fallback", "prepared_statement_cache_size", "statement_cache_size", "pgbouncer", "schema")
+
+
+def parameters_of(url: str) -> dict[str, str]:
+    """libpq's keywords for a URL, which may be SQLAlchemy's: with a driver, its options, and unescaped characters."""
+    from psycopg.conninfo import conninfo_to_dict
+
+    address, _, query = address_of(url).partition("?")
+    found = {}
+    if user := re.match(r"postgresql://([^/]*)@", address):
+        found["user"], address = unquote(user[1]), "postgresql://" + address[user.end() :]
+        bare = re.sub(r"(?i)[?&]\w*password=[^&]*", "", url)
+        if password := re.search(rf"://{re.escape(user[1])}:(.*)@", bare, re.DOTALL):
+            found["password"] = unquote(password[1])
+    pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
+    for key, value in [*pairs, *re.findall(r"(?i)[?&](\w*password)=([^&]*)", url)]:
+        if key == "ssl":  # asyncpg's word for it
+            key, value = "sslmode", {"true": "require", "false": "disable"}.get(value.lower(), value)
+        if key not in _DRIVER_OPTIONS:
+            found[key.lower()] = unquote(value)
+    stated = {key: str(value) for key, value in conninfo_to_dict(address).items()}
+    return {key: value for key, value in (stated | found).items() if value}
+
+
+def connect(name: str, url: str, read_only: bool) -> Connection:
+    """A connection with a transaction open. A reader sees one state of the database throughout."""
+    try:
+        import psycopg
+    except ImportError:
+        advice = 'Install it: pip install "psycopg[binary]" (the extra convdoctor[postgres]).'
+        raise UnreadableStore(name, "reading PostgreSQL needs psycopg, which is missing", advice) from None
+    defaults = {"application_name": "convdoctor", "connect_timeout": os.getenv("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)}
+    try:
+        keywords: dict[str, Any] = defaults | parameters_of(url) | {"client_encoding": "UTF8"}
+        # No prepared statements, and settings local to the transaction: a pooler may stand between.
+        connection = psycopg.connect(prepare_threshold=None, cursor_factory=psycopg.RawCursor, **keywords)
+        connection.server_cursor_factory = psycopg.RawServerCursor
+        if read_only:
+            connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+        settings = {**_SETTINGS, "lock_timeout": f"{LOCK_SECONDS}s"}
+        sql = "SELECT set_config(name, value, true) FROM unnest($1::text[], $2::text[]) AS s(name, value)"
+        connection.execute(sql, [list(settings), list(settings.values())])
+    except (psycopg.Error, UnicodeError) as error:
+        advice = "Check the URL and that the server is running."
+        if "password" in str(error):
+            advice = "Give the URL with its password, or set PGPASSWORD: no journal keeps it."
+        raise UnreadableStore(name, f"cannot be reached ({reason(error)})", advice) from None
+    return connection
+
+
+def reason(error: Exception) -> str:
+    """The first line only: the details quote whole rows. An encoding error would quote the password."""
+    return "some text is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition("\n")[0].strip()
+
+
+def is_lock_conflict(error: Exception) -> bool:
+    return getattr(error, "sqlstate", None) in ("55P03", "40P01")
