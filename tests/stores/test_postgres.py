@@ -1,0 +1,251 @@
+"""Scan, repair and undo against a real server."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import convdoctor
+from convdoctor.errors import StoreChanged, StoreInUse, UnreadableStore, WriteFailed
+from convdoctor.stores import postgres_connection
+from tests.support import command, judge
+from tests.support.cases import FIXTURES, lost_from
+from tests.support.postgres import PASSWORD, running_server
+
+WEDGED = "9b9fd2e0-50ef-4070-a285-1a667dd7dfcc"
+CALLS = json.dumps([{"id": "c1", "type": "function", "function": {"name": "ls", "arguments": "{}"}}])
+FIELDS = "session_id, role, content, tool_calls, tool_call_id"
+ROWS = {
+    "missing": f"""('a', 'user', 'List 100%.', NULL, NULL), ('a', 'assistant', NULL, '{CALLS}', NULL),
+        ('b', 'user', 'Another thread.', NULL, NULL), ('a', 'user', 'Well?', NULL, NULL),
+        ('a', 'assistant', 'Sorry.', NULL, NULL)""",
+    "misplaced": f"""('a', 'user', 'List 100%.', NULL, NULL), ('a', 'assistant', NULL, '{CALLS}', NULL),
+        ('a', 'user', 'Well?', NULL, NULL), ('b', 'user', 'Another thread.', NULL, NULL),
+        ('a', 'tool', 'a.txt', NULL, 'c1'), ('a', 'assistant', 'Sorry.', NULL, NULL)""",
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with running_server() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def clawith(server):
+    return server.create((FIXTURES / "clawith" / "postgres.dump").read_text(encoding="utf-8"))
+
+
+def message_table(key="id serial PRIMARY KEY", fault="missing", name="log", calls="jsonb"):
+    return f"""
+        CREATE TYPE speaker AS ENUM ('user', 'assistant', 'tool');
+        CREATE TABLE {name} ({key}, session_id text, role speaker, content text, tool_calls {calls}, tool_call_id text,
+            cost numeric DEFAULT 1.10, blob bytea DEFAULT '\\x00ff', tags text[] DEFAULT '{{x,"y z"}}',
+            words tsvector GENERATED ALWAYS AS (to_tsvector('simple', content)) STORED);
+        INSERT INTO {name} ({FIELDS}) VALUES {ROWS[fault]};"""
+
+
+def cure(server, database, keep=("List 100%.", "Well?", "Sorry."), conversation="a", user="owner", **options):
+    """Repair, have the request judged, and return what undoes it and checks that all is as it was."""
+    url, before = server.url(database, user), server.snapshot(database)
+    assert convdoctor.scan(url).wedged
+    assert server.snapshot(database) == before
+    assert convdoctor.repair(url, **options).written
+    request = convdoctor.export(url, conversation=conversation)
+    assert judge.objections(request) == []
+    assert lost_from(request, keep) == []
+    after = server.snapshot(database)
+    assert (after["constraints"], after["identities"]) == (before["constraints"], before["identities"])
+    assert not convdoctor.repair(url).written
+
+    def undo():
+        convdoctor.undo(url)
+        assert server.snapshot(database) == before
+
+    return undo
+
+
+def test_clawith(server, clawith):
+    agents = server.snapshot(clawith)["agents"]
+    undo = cure(server, clawith, ["Order paper.", "Are you there?"], WEDGED)
+    assert server.snapshot(clawith)["agents"] == agents
+    undo()
+
+
+@pytest.mark.parametrize("fault", ROWS)
+@pytest.mark.parametrize(
+    "key",
+    [
+        "id serial PRIMARY KEY",
+        "id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "id bigserial",
+        "id uuid PRIMARY KEY DEFAULT gen_random_uuid(), created_at timestamptz DEFAULT '2026-01-01'::timestamptz"
+        " + nextval('tick') * interval '1 second'",
+    ],
+)
+def test_rows_are_inserted_and_moved(server, key, fault):
+    cure(server, server.create("CREATE SEQUENCE tick;" + message_table(key, fault)))()
+
+
+@pytest.mark.parametrize("key", ["id serial PRIMARY KEY", "id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY"])
+def test_the_host_can_insert_afterwards_and_undo_keeps_that(server, key):
+    database = server.create(message_table(key))
+    cure(server, database)
+    server.run(database, "INSERT INTO log (session_id, role, content) VALUES ('a', 'user', 'Later.')")
+    convdoctor.undo(server.url(database))
+    said = server.run(database, "SELECT content FROM log WHERE session_id = 'a' ORDER BY id")
+    assert said == [("List 100%.",), (None,), ("Well?",), ("Sorry.",), ("Later.",)]
+
+
+def test_a_role_that_may_only_draw_numbers(server):
+    database = server.create(
+        f"""{message_table()} CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; CREATE TABLE hidden (role text, content text);
+        GRANT SELECT, INSERT, UPDATE, DELETE ON log TO app; GRANT USAGE ON SEQUENCE log_id_seq TO app"""
+    )
+    cure(server, database, user="app")
+    assert server.run(database, "SELECT nextval('log_id_seq') > max(id) FROM log") == [(True,)]
+
+
+def test_another_schema_and_odd_names(server):
+    cure(server, server.create('CREATE SCHEMA "my app";' + message_table(name='"my app"."Lóg %s"')))()
+
+
+@pytest.mark.parametrize("action", ["", "ON UPDATE CASCADE ON DELETE CASCADE"])
+def test_rows_that_refer_to_a_renumbered_one_follow_it(server, action):
+    votes = f"CREATE TABLE votes (id serial PRIMARY KEY, message int REFERENCES log {action});"
+    database = server.create(f"{message_table()} {votes} INSERT INTO votes (message) VALUES (4), (5)")
+    undo = cure(server, database)
+    voted = server.run(database, "SELECT content FROM votes JOIN log ON log.id = message ORDER BY votes.id")
+    assert voted == [("Well?",), ("Sorry.",)]
+    undo()
+
+
+def test_undo_does_not_cascade_into_later_rows(server):
+    key = "id uuid PRIMARY KEY DEFAULT gen_random_uuid(), created_at timestamptz DEFAULT now() + nextval('t') * '1s'::interval"
+    votes = "CREATE TABLE votes (id serial PRIMARY KEY, message uuid REFERENCES log ON DELETE CASCADE)"
+    database = server.create(f"CREATE SEQUENCE t; {message_table(key)} {votes}")
+    cure(server, database)
+    server.run(database, "INSERT INTO votes (message) SELECT id FROM log WHERE role = 'tool'")
+    before = server.snapshot(database)
+    with pytest.raises(WriteFailed, match="refers to"):
+        convdoctor.undo(server.url(database))
+    assert server.snapshot(database) == before
+
+
+@pytest.mark.parametrize("kind", ["jsonb", "json", "text", "bytea"])
+def test_a_json_message_a_row(server, kind):
+    broken = json.loads(CALLS.replace('"{}"', '"{\\"cut"'))
+    messages = [
+        {"role": "user", "content": "Čau"},
+        {"role": "assistant", "content": None, "tool_calls": broken},
+        {"role": "user", "content": "Well?"},
+    ]
+    database = server.create(f"CREATE TABLE history (id serial PRIMARY KEY, thread_id uuid, data {kind})")
+    for message in messages:
+        text = json.dumps(message, indent=1, ensure_ascii=False)
+        cell = text.encode() if kind == "bytea" else text
+        server.run(database, "INSERT INTO history (thread_id, data) VALUES (%s, %s)", WEDGED, cell)
+    cure(server, database, ["Čau", "cut", "Well?"], WEDGED[:8])()
+
+
+def test_text_in_a_json_column_and_calls_in_an_array(server):
+    call = json.dumps(json.loads(CALLS.replace('"{}"', '"{"'))[0])
+    database = server.create(
+        f"""CREATE TABLE log (id serial PRIMARY KEY, role text, content jsonb, tool_calls jsonb[], tool_call_id text);
+        INSERT INTO log (role, content, tool_calls) VALUES ('user', '"Say \\"hi\\""', NULL),
+            ('assistant', NULL, ARRAY['{call}'::jsonb]), ('user', '[{{"type": "text", "text": "Well?"}}]', NULL)"""
+    )
+    cure(server, database, ['Say "hi"', "Well?"], "log")()
+
+
+def test_rows_of_one_time_keep_the_order_of_insertion(server):
+    script = message_table("id uuid PRIMARY KEY DEFAULT gen_random_uuid(), created_at timestamptz DEFAULT now()")
+    exchange = (
+        f"('c', 'user', 'Go', NULL, NULL), ('c', 'assistant', NULL, '{CALLS}', NULL), ('c', 'tool', 'x', NULL, 'c1')"
+    )
+    database = server.create(f"{script} INSERT INTO log ({FIELDS}) VALUES {', '.join([exchange] * 5)}")
+    assert convdoctor.scan(server.url(database), conversation="c").findings == []
+
+
+def test_a_refused_write_changes_nothing(server):
+    database = server.create(f"{message_table()} ALTER TABLE log ADD CHECK (role <> 'tool')")
+    before = server.snapshot(database)
+    with pytest.raises(WriteFailed, match="constraint"):
+        convdoctor.repair(server.url(database))
+    assert server.snapshot(database) == before
+
+
+def test_an_open_write_is_waited_for_and_then_named(server, clawith, monkeypatch):
+    monkeypatch.setattr(postgres_connection, "LOCK_SECONDS", 0.1)
+    with server.connect(clawith) as host, host.transaction():
+        host.execute("UPDATE chat_messages SET thinking = NULL")
+        assert convdoctor.scan(server.url(clawith)).wedged
+        with pytest.raises(StoreInUse):
+            convdoctor.repair(server.url(clawith))
+
+
+def test_undo_refuses_a_row_that_has_changed(server, clawith):
+    convdoctor.repair(server.url(clawith))
+    server.run(clawith, "UPDATE chat_messages SET content = 'Edited.' WHERE content LIKE '[Called%'")
+    with pytest.raises(StoreChanged):
+        convdoctor.undo(server.url(clawith))
+
+
+def test_the_backup_is_the_conversation_and_restores_it(server, clawith):
+    before = server.snapshot(clawith)
+    (backup,) = map(Path, convdoctor.repair(server.url(clawith)).backups)
+    assert backup.stat().st_mode & 0o777 == 0o600
+    rows = [json.loads(line)["row"] for line in backup.read_bytes().splitlines()]
+    assert {row["conversation_id"] for row in rows} == {WEDGED}
+    server.run(clawith, "DELETE FROM chat_messages WHERE conversation_id = %s", WEDGED)
+    restoring = "INSERT INTO chat_messages SELECT * FROM json_populate_recordset(NULL::chat_messages, %s)"
+    server.run(clawith, restoring, json.dumps(rows))
+    assert server.snapshot(clawith) == before
+
+
+@pytest.mark.parametrize("form", ["escaped", "raw", "query"])
+def test_the_password_is_written_nowhere(server, clawith, home, form):
+    plain = server.url(clawith, password=None, driver="+asyncpg") + "&ssl=disable&prepared_statement_cache_size=0"
+    url = {
+        "escaped": server.url(clawith, driver="+psycopg2"),
+        "raw": plain.replace("owner@", f"owner:{PASSWORD}@"),
+        "query": f"{plain}&password={PASSWORD}",
+    }[form]
+    before = server.snapshot(clawith)
+    runs = [
+        command.convdoctor("scan", url, "--format", "json"),
+        command.convdoctor("repair", url),
+        command.convdoctor("undo", url),
+        command.convdoctor("scan", url.replace(clawith, "absent")),
+        command.convdoctor("scan", url.replace("s3cr", "s3cr-wrong")),
+        command.convdoctor("scan", url + "&nonsense=1"),
+    ]
+    assert [run.returncode for run in runs] == [1, 0, 0, 2, 2, 2]
+    assert server.snapshot(clawith) == before
+    written = [path.read_text(encoding="utf-8") for path in home.rglob("*") if path.is_file()]
+    assert written
+    assert not [text for text in written + [r.stdout + r.stderr for r in runs] if "s3cr" in text or "ss#word" in text]
+
+
+def test_undo_by_run_needs_the_password_again(server, clawith, monkeypatch):
+    before = server.snapshot(clawith)
+    run = convdoctor.repair(server.url(clawith)).run
+    with pytest.raises(UnreadableStore, match="PGPASSWORD"):
+        convdoctor.undo(run)
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    convdoctor.undo(run)
+    assert server.snapshot(clawith) == before
+
+
+def test_without_psycopg(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(UnreadableStore, match=r"convdoctor\[postgres\]"):
+        convdoctor.scan(f"postgresql:///app?host={tmp_path}")
