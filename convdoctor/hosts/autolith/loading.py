@@ -20,7 +20,7 @@ from convdoctor.hosts.autolith.items import (
     decode_wire,
     without_lone_high_surrogates,
 )
-from convdoctor.hosts.autolith.numbering import Numbered, sequence_damage
+from convdoctor.hosts.autolith.numbering import Numbering
 from convdoctor.hosts.autolith.records import CHECKPOINTS, HEADER, ITEM_KINDS, Parsed, unix_time
 from convdoctor.hosts.autolith.salvage import Fault
 from convdoctor.hosts.autolith.segment import Entry, entries, parsed_at
@@ -61,7 +61,7 @@ class Loader:
     def load(self, source: Source) -> None:
         self.source = source
         opening: list[Entry] = []
-        numbered: list[Numbered] = []
+        numbering = Numbering(source)
         holes = swallowed = False
         if source.start and not source.form.encoding:
             mark = Fault(0, source.start, "encoding", "fatal", "the file begins with a byte order mark", "take it out")
@@ -74,20 +74,20 @@ class Loader:
                 continue
             if len(opening) < 2:
                 opening.append(entry)
-            if entry.kind != HEADER or entry is not opening[0]:
-                numbered.append((entry.start, entry.end, entry.sequence))
+            is_header = entry is opening[0] and entry.kind == HEADER
+            is_new = is_header or numbering.take((entry.start, entry.end, entry.sequence))
             holes |= entry.mended
-            if not swallowed:
+            if is_new and not swallowed:
                 self._apply(entry)
         if not holes:  # until those are mended, the numbers around them say nothing
-            self._check_order(opening, numbered)
+            self._check_order(opening, numbering)
 
-    def _check_order(self, opening: list[Entry], numbered: list[Numbered]) -> None:
+    def _check_order(self, opening: list[Entry], numbering: Numbering) -> None:
         found = list(header_damage(self.source, opening, self.expected_id))
         self.damage += found
-        if numbered and self.header and not found:
+        if self.header and not found:
             stated = self.header.integer("CHUNK-START-SEQUENCE") or first_number(self.source.name)
-            self.damage += sequence_damage(self.source, numbered, stated or 1)
+            self.damage += numbering.damage(stated or 1)
 
     def _at(self, offset: int) -> Location:
         return Location(self.source.name, self.source.line_at(offset))

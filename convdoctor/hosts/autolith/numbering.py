@@ -21,43 +21,54 @@ Numbered: TypeAlias = tuple[int, int, int | None]
 _WIDEST_GAP = 100_000
 
 
-def sequence_damage(source: Source, records: Sequence[Numbered], first: int) -> Iterator[Damage]:
-    def damage(start: int, problem: str, cure: str, patches: Callable[[], list[BytePatch]]) -> Damage:
-        location = Location(source.name, source.line_at(start))
+class Numbering:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.records: list[Numbered] = []
+        self.copies: list[Numbered] = []
+        self._by_number: dict[int | None, Numbered] = {}
+
+    def take(self, record: Numbered) -> bool:
+        """False for an exact copy of an earlier record, which adds nothing."""
+        first = self._by_number.setdefault(record[2], record)
+        is_copy = (
+            first is not record and record[2] is not None and _raw(self.source, first) == _raw(self.source, record)
+        )
+        (self.copies if is_copy else self.records).append(record)
+        return not is_copy
+
+    def _damage(self, start: int, problem: str, cure: str, patches: Callable[[], list[BytePatch]]) -> Damage:
+        location = Location(self.source.name, self.source.line_at(start))
         return Damage("sequence", "fatal", location, problem, Fix(cure, lambda: [Mend(patches())]))
 
-    expected = first
-    in_order: list[Numbered] = []
-    by_number: dict[int | None, Numbered] = {}
-    for index, record in enumerate(records):
-        start, _, number = record
-        if number == expected:
-            in_order.append(record)
-            expected += 1
-            continue
-        by_number.update((earlier[2], earlier) for earlier in in_order)
-        in_order.clear()
-        following = records[index + 1][2] if index + 1 < len(records) else None
-        is_last = index + 1 == len(records)
-        problem = f"the record has {'no number' if number is None else f'the number {number}'} where {expected} is due"
-        if number in by_number and _raw(source, by_number[number]) == _raw(source, record):
-            problem = f"record {number} is stored twice"
-            yield damage(start, problem, "drop this identical copy", partial(_dropped, source, record))
-        elif following == expected + 1 or (is_last and not expected < (number or 0) <= expected + _WIDEST_GAP):
-            yield damage(start, problem, f"number it {expected}", partial(_renumbered, source, [record], expected))
-            expected += 1
-        elif number is not None and number > expected and (following is None or following > expected):
-            gap = range(expected, number)
-            gone = f"record {expected} is" if number == expected + 1 else f"records {expected} to {number - 1} are"
-            yield damage(
-                start, f"{gone} missing", "fill the gap with tombstones", partial(_filled, source, record, gap)
-            )
-            in_order.append(record)
-            expected = number + 1
-        else:
-            cure = "number the records from here on anew"
-            yield damage(start, problem, cure, partial(_renumbered, source, records[index:], expected))
-            return
+    def damage(self, expected: int) -> Iterator[Damage]:
+        """`expected` is the number that the segment starts at."""
+        source, records = self.source, self.records
+        for copy in self.copies:
+            problem = f"record {copy[2]} is stored twice"
+            yield self._damage(copy[0], problem, "drop this identical copy", partial(_dropped, source, copy))
+        for index, record in enumerate(records):
+            start, _, number = record
+            if number == expected:
+                expected += 1
+                continue
+            is_last = index + 1 == len(records)
+            following = None if is_last else records[index + 1][2]
+            has = "no number" if number is None else f"the number {number}"
+            problem = f"the record has {has} where {expected} is due"
+            if following == expected + 1 or (is_last and not expected < (number or 0) <= expected + _WIDEST_GAP):
+                renumber = partial(_renumbered, source, [record], expected)
+                yield self._damage(start, problem, f"number it {expected}", renumber)
+                expected += 1
+            elif number is not None and number > expected and (following is None or following > expected):
+                gone = f"record {expected} is" if number == expected + 1 else f"records {expected} to {number - 1} are"
+                fill = partial(_filled, source, record, range(expected, number))
+                yield self._damage(start, f"{gone} missing", "fill the gap with tombstones", fill)
+                expected = number + 1
+            else:
+                renumber = partial(_renumbered, source, records[index:], expected)
+                yield self._damage(start, problem, "number the records from here on anew", renumber)
+                return
 
 
 def _raw(source: Source, record: Numbered) -> bytes:
@@ -74,8 +85,8 @@ def _dropped(source: Source, record: Numbered) -> list[BytePatch]:
 
 
 def _filled(source: Source, record: Numbered, gap: range) -> list[BytePatch]:
-    if len(gap) > _WIDEST_GAP:
-        raise Declined(f"a gap of {len(gap)} numbers is too wide to be records that were deleted")
+    if gap.stop - gap.start > _WIDEST_GAP:
+        raise Declined("the gap is too wide to be records that were deleted")
     time, ending = parsed_at(source, *record[:2]).integer("TIME"), _line_ending(source, record[1]) or b"\n"
     return [BytePatch(source.address, record[0], b"", b"".join(tombstone(number, time) + ending for number in gap))]
 
