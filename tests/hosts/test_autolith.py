@@ -117,7 +117,7 @@ REPAIRED = {
     "repeated output": ("duplicate-tool-result", grown(output("call_100", "Again."))),
     "repeated orphan": ("malformed-record orphan-tool-result", grown(output("a", "One."), output("a", "Again."))),
     "orphan": ("orphan-tool-result", grown(output("gone", "Again."))),
-    "blank id": ("invalid-tool-call-id", grown(call(""), output("", "Again."))),
+    "blank id": ("malformed-record", grown(call(""), output("", "Again."))),
     "gap": ("broken-sequence", grown(user("Again."), first=NEXT + 3)),
     "record stored twice": ("broken-sequence", edited(RECORD_6, RECORD_6 * 2)),
     "two writers": ("broken-sequence", grown(user("Again."), user("More."), user("Yet more."), first=NEXT - 2)),

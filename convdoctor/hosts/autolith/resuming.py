@@ -60,7 +60,7 @@ def resumed(name: str, view: View, store: str, options: Options) -> Conversation
         unhealed=sent(items) if heals_arguments else None,
         compacted=loader.compacted,
         damage=loader.damage + paired.damage,
-        demands=("unique-call-ids", "single-results", "call-ids"),
+        demands=("unique-call-ids", "single-results"),
         rejection=loader.rejection,
         last_worked=unix_time(loader.last_worked),
         updated=unix_time(loader.updated),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import base64
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from convdoctor.hosts.autolith.items import Item
 from convdoctor.model.conversation import Damage
-from convdoctor.model.edits import AsText, Drop, Fix
+from convdoctor.model.edits import AsText, Drop, Fix, Set
 from convdoctor.model.messages import Message, Part, merged
 from convdoctor.model.records import Location
 from convdoctor.syntax.jsontext import try_loads
@@ -72,13 +73,15 @@ class Paired:
                     if latest[key] in self._outputs and passed_over[key]:
                         latest[key] = passed_over[key].pop(0)
                     self._outputs.setdefault(latest[key], []).append(message)
-        self.damage += [_repeated_orphan(repeat.parts[0]) for outputs in early.values() for repeat in outputs[1:]]
+        for key, outputs in early.items():
+            self.damage += [_refused_orphan(output.parts[0]) for output in (outputs[1:] if key else outputs)]
         return {output for outputs in early.values() for output in outputs}
 
     def _outputs_of(self, message: Message) -> list[Message]:
-        outputs = self._outputs.get(message)
+        call, outputs = message.parts[0], self._outputs.get(message)
+        if not call.id:
+            self.damage.append(_without_id(call, outputs or ()))
         if outputs is None:
-            call = message.parts[0]
             if isinstance(item := message.slots[0].record, Item) and item.row:
                 problem = "a call that was carried over a compaction has no output"
                 fix = Fix("move the call to the quarantine", [Drop(call)])
@@ -89,10 +92,19 @@ class Paired:
         return outputs
 
 
-def _repeated_orphan(result: Part) -> Damage:
-    text = f"[Output of tool call {result.id}, recorded a second time]\n{result.text}"
+def _without_id(call: Part, outputs: Sequence[Message]) -> Damage:
+    location = call.locate() or Location()
+    new = f"c{zlib.crc32(location.place.encode()):08x}"
+    edits = [Set(part, "id", new) for part in (call, *(output.parts[0] for output in outputs))]
+    problem = "the call has no id, so Autolith cannot load it"
+    return Damage("malformed", "fatal", location, problem, Fix("give the call and its result an id", edits))
+
+
+def _refused_orphan(result: Part) -> Damage:
+    problem = "is stored a second time" if result.id else "names no call"
+    text = f"[Output of a tool, whose call is not on record]\n{result.text}"
     fix = Fix("keep its output as text", [AsText(result, text)])
-    return Damage("malformed", "fatal", result.locate() or Location(), "this output is stored a second time", fix)
+    return Damage("malformed", "fatal", result.locate() or Location(), f"this output {problem}", fix)
 
 
 def with_sent_arguments(messages: Sequence[Message], objects_only: bool) -> list[Message]:
