@@ -16,6 +16,7 @@ from convdoctor.hosts.claude_code.chain import Chain
 from convdoctor.hosts.claude_code.history import conversation_of
 from convdoctor.hosts.claude_code.log import Log
 from convdoctor.hosts.claude_code.versions import Version, written_by
+from convdoctor.hosts.claude_code.writing import patches_for
 from convdoctor.hosts.host import Host, Sample, folder_from
 from convdoctor.limits import MIB
 from convdoctor.model.changes import Change, Patch
@@ -36,6 +37,9 @@ _BOOKKEEPING = {
 }
 """Records that a transcript may begin with, each with a key that it has."""
 
+_OPENING = rb'\0*\{("parentUuid": ?(null|"[\w-]+"), ?"isSidechain"|"type": ?"queue-operation", ?"operation")'
+"""A record with a pasted image is longer than the sample, so it has to be known by how it begins."""
+
 
 class ClaudeCode(Host):
     name = "claude-code"
@@ -54,16 +58,14 @@ class ClaudeCode(Host):
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
         head = sample.head
-        # The first record may be longer than the sample, so its opening counts too.
-        known = re.search(rb'(^|\n|\0)\{"parentUuid": ?(null|"[\w-]+"), ?"isSidechain"', head) or (
-            any(map(_is_own_record, sample.objects))
-        )
+        opened = any(re.match(_OPENING, line) for line in head.split(b"\n", 8))
+        known = opened or any(map(_is_own_record, sample.objects))
         insisted = options.host == cls.name and b'"parentUuid"' in head
         return cls(sample.path, options, head) if known or insisted else None
 
     @classmethod
     def usual_places(cls) -> Iterable[Path]:
-        return [_configuration() / "projects"]
+        return [folder_from("CLAUDE_CONFIG_DIR", ".claude") / "projects"]
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
         return [self._id] if self._id.startswith(prefix) else []
@@ -86,8 +88,6 @@ class ClaudeCode(Host):
         return conversation
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        from convdoctor.hosts.claude_code.writing import patches_for
-
         return patches_for(conversation.state, changes)
 
     def writer(self, conversation: str) -> str | None:
@@ -100,15 +100,11 @@ class ClaudeCode(Host):
         return None
 
     def advice(self, conversation: Conversation) -> str | None:
-        where = f" from {conversation.project}" if conversation.project else ""
-        return f"If Claude Code has this conversation open, quit it: it still holds the old history. Resume{where}."
+        where = f" Resume it from {conversation.project}." if conversation.project else ""
+        return f"If Claude Code has this conversation open, quit it first: it still holds the old history.{where}"
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return ["claude", "--resume", self._session] if self._session and self._session[0] != "-" else None
-
-
-def _configuration() -> Path:
-    return folder_from("CLAUDE_CONFIG_DIR", ".claude")
 
 
 def _first_string(head: bytes, key: str) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -139,37 +138,20 @@ class Chain:
         if parent and not ring and self.version.heals:
             earlier, later = moment(parent.time), moment(entry.time)
             bridged = bool(earlier and later and 0 <= (later - earlier).total_seconds() <= BRIDGED_SECONDS)
-        if parent and not bridged:
-            parent = self._through_bad_lines(entry, walked) or parent
         return Break("cycle" if ring else "dangling", entry, parent, bridged)
-
-    def _through_bad_lines(self, entry: Entry, walked: dict[Entry, None]) -> Entry | None:
-        """A garbled record may still show its own parent, which beats the neighbour in the file."""
-        parent = self.log.entries.get(self._garbled_links.get(entry.parent or "", ""))
-        return None if parent in walked else parent
-
-    @cached_property
-    def _garbled_links(self) -> dict[str, str]:
-        links = {}
-        for bad in self.log.bad_lines:
-            raw = bad.record.raw
-            own, parent = (re.search(rb'"%s": ?"([\w-]+)"' % key, raw) for key in (b"uuid", b"parentUuid"))
-            if own and parent and not bad.found.records:
-                links[own[1].decode()] = parent[1].decode()
-        return links
 
     def _before(self, entry: Entry, walked: dict[Entry, None]) -> Entry | None:
         if entry.offset < self._recent_start and self.log.position:
             self.log.read_all()
-            self.__dict__.pop("_in_file_order", None)
-        entries = self._in_file_order
+            self.__dict__.pop("in_file_order", None)
+        entries = self.in_file_order
         for index in reversed(range(bisect_right(entries, entry.offset, key=lambda other: other.offset))):
             if entries[index] not in walked:
                 return entries[index]
         return None
 
     @cached_property
-    def _in_file_order(self) -> list[Entry]:
+    def in_file_order(self) -> list[Entry]:
         return [entry for entry in reversed(self.log.entries.values()) if entry.uuid not in self._aside]
 
     @cached_property
@@ -178,7 +160,7 @@ class Chain:
         if len(self.linked) == len(self.log.entries):
             return []
         linked = set(self.linked)
-        return [e for e in reversed(self.log.entries.values()) if e.parts and e not in linked]
+        return [e for e in reversed(self.log.entries.values()) if e.kind in ("user", "assistant") and e not in linked]
 
     def _with_parallel_results(self) -> list[Entry]:
         """Each result hangs off its own call, so the chain passes through only one of them, and may miss calls too."""

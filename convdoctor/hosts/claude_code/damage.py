@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from convdoctor.hosts.claude_code.chain import Break, Chain
 from convdoctor.hosts.claude_code.log import CONTENT, BadLine, Entry
+from convdoctor.hosts.claude_code.writing import patches_for
 from convdoctor.hosts.json_log import line_damage
 from convdoctor.model.changes import Change, Cut, Moved, Put
 from convdoctor.model.conversation import Damage, Effect
-from convdoctor.model.edits import Fix, Mend, Set
+from convdoctor.model.edits import AsText, Drop, Fix, Mend, Set
 from convdoctor.model.messages import Part
-from convdoctor.model.records import Json, Steps, dig
+from convdoctor.model.records import Steps, dig
 
 _CONTENT: Steps = ("message", "content")
 _LINKED = b'"parentUuid"'
 
 
 def damage_of(chain: Chain, is_running: Callable[[], object]) -> list[Damage]:
-    """Links come first: a garbled line may be all that tells where one led, so it is quarantined after."""
     lines = [bad for bad in reversed(chain.log.bad_lines) if _matters(bad, chain)]
-    damaged = [_line(bad, is_running) for bad in lines]
-    # A link to a record on a damaged line is cured by mending that line.
-    hidden = {str(v.get("uuid")): found.fix for bad, found in zip(lines, damaged, strict=True) for v in bad.unread}
-    links = [_link(broken, chain, hidden.get(broken.entry.parent or "")) for broken in reversed(chain.breaks)]
-    return [*links, *damaged, *_stale_list(chain), *_ill_shaped(chain)]
+    orphans = _by_missing_parent(chain) if lines else {}
+    damaged = []
+    hidden: dict[str, Fix | None] = {}  # a link to a record on a damaged line is cured with that line
+    for bad in lines:
+        found, uuids = _line(bad, is_running), [str(value.get("uuid")) for value in bad.unread]
+        if not bad.found.records and (links := _links_of_garbled(bad, chain)) and links[0] in orphans:
+            found, uuids = found._replace(fix=_bypass(bad, orphans.pop(links[0]), links[1], chain)), [links[0]]
+        damaged.append(found)
+        hidden |= dict.fromkeys(uuids, found.fix)
+    breaks = [_link(broken, chain, hidden.get(broken.entry.parent or "")) for broken in reversed(chain.breaks)]
+    return [*breaks, *damaged, *_stale_list(chain), *_ill_shaped(chain)]
 
 
 def _matters(bad: BadLine, chain: Chain) -> bool:
@@ -40,6 +48,35 @@ def _line(bad: BadLine, is_running: Callable[[], object]) -> Damage:
     raw = bad.record.raw
     loses = raw.count(_LINKED) > sum(_LINKED in text for text in bad.found.records[:read]) or b"\0" in raw
     return line_damage(bad.record, bad.found, "lossy" if loses else "harmless")
+
+
+def _by_missing_parent(chain: Chain) -> dict[str, list[Entry]]:
+    orphans: dict[str, list[Entry]] = {}
+    for entry in chain.in_file_order:
+        if entry.parent and entry.parent not in chain.log.entries and entry.uuid not in chain.relinked:
+            orphans.setdefault(entry.parent, []).append(entry)
+    return orphans
+
+
+def _links_of_garbled(bad: BadLine, chain: Chain) -> tuple[str, str] | None:
+    """The record's uuid and its parent's. Its own comes late in the line; if that is gone, the next record names it."""
+    raw, entries = bad.record.raw, chain.in_file_order
+    own, parent = (re.search(rb'"%s": ?"([\w-]+)"' % key, raw) for key in (b"uuid", b"parentUuid"))
+    index = bisect_right(entries, bad.record.offset, key=lambda entry: entry.offset)
+    uuid = own[1].decode() if own else entries[index].parent if index < len(entries) else None
+    earlier = chain.log.entries.get(parent[1].decode()) if parent else None
+    return (uuid, earlier.uuid) if uuid and earlier and earlier.offset < bad.record.offset else None
+
+
+def _bypass(bad: BadLine, children: list[Entry], parent: str, chain: Chain) -> Fix:
+    """The line is all that tells which branch its children belong to, so they are relinked as it goes."""
+
+    def edits() -> list[Mend]:
+        relinks = patches_for(chain, [Put(child, ("parentUuid",), parent) for child in children])
+        noted = (patch._replace(note="the record after a garbled line is linked past it") for patch in relinks)
+        return [Mend([bad.record.replaced(b""), *noted])]
+
+    return Fix("move the line to the quarantine, and link what followed it to its parent", edits)
 
 
 def _link(broken: Break, chain: Chain, mending: Fix | None) -> Damage:
@@ -88,7 +125,8 @@ def _ill_shaped(chain: Chain) -> Iterator[Damage]:
             elif part.kind == "opaque" and not isinstance(part.content, dict):
                 yield _no_block(entry, part, heals)
             elif part.path is CONTENT and entry.kind == "assistant" and not heals:
-                fix = _fix("make it a text block", Put(entry, _CONTENT, [_text_block(entry, _CONTENT)]))
+                block = {"type": "text", "text": Moved(entry, _CONTENT)}
+                fix = _fix("make it a text block", Put(entry, _CONTENT, [block]))
                 yield _malformed(entry, _CONTENT, "the reply is a string, not a list of blocks", fix, heals, False)
 
 
@@ -104,9 +142,9 @@ def _no_content(entry: Entry, heals: bool) -> Damage:
 def _no_block(entry: Entry, part: Part, heals: bool) -> Damage:
     path, is_text = ("message", *part.path), isinstance(part.content, str) and not part.blank
     if is_text:
-        fix = _fix("make it a text block", Put(entry, path, _text_block(entry, path)))
+        fix = Fix("make it a text block", [AsText(part, part.text)])
     else:
-        fix = _fix("move it to the quarantine", Cut(entry, path))
+        fix = Fix("move it to the quarantine", [Drop(part)])
     return _malformed(entry, path, "this item of the content is not a block", fix, heals, is_text)
 
 
@@ -124,10 +162,6 @@ def _malformed(entry: Entry, path: Steps, problem: str, fix: Fix, heals: bool, l
     effect: Effect = "fatal" if not heals else "lossy" if loses else "harmless"
     outcome = "leaves it out" if heals else "cannot resume the conversation"
     return Damage("malformed", effect, entry.locate(path), f"{problem}, so the host {outcome}", fix)
-
-
-def _text_block(entry: Entry, path: Steps) -> Json:
-    return {"type": "text", "text": Moved(entry, path)}
 
 
 def _fix(description: str, *changes: Change) -> Fix:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from sys import intern
 from typing import NamedTuple
 
@@ -174,6 +174,12 @@ class Log:
             elif self.sheds:
                 part.shed()
         return entry
+
+
+def drop_parts(entries: Iterable[Entry], unwanted: Callable[[Part], bool]) -> None:
+    for entry in entries:
+        if entry.parts and any(map(unwanted, entry.parts)):
+            entry.parts = [part for part in entry.parts if not unwanted(part)]
 
 
 def _decode(entry: Entry, value: dict[str, Json], shed: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
@@ -71,6 +70,8 @@ class _Relinking:
 
     def _new_uuid(self, beside: Entry) -> str:
         """Derived, so that a dry run shows the very records that the repair writes."""
+        import hashlib
+
         seed = beside.uuid.encode("utf-8", "replace")
         while True:
             text = hashlib.sha256(seed := seed + b"+").hexdigest()
