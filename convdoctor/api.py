@@ -16,7 +16,9 @@ from convdoctor.stores.view import View
 
 if TYPE_CHECKING:
     from convdoctor.repairing.apply import RepairResult
+    from convdoctor.repairing.plan import Plan
     from convdoctor.repairing.undo import UndoResult
+    from convdoctor.replaying.access import Access
 
 StoreName: TypeAlias = str | os.PathLike[str]
 
@@ -68,19 +70,33 @@ def repair(
     record: str | None = None,
     output: StoreName | None = None,
     force: bool = False,
+    replay: bool = False,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    max_requests: int | None = None,
     **reading: Unpack[Reading],
 ) -> RepairResult:
-    """Back up, repair and verify a store, without asking. Raises `ConvdoctorError` if the job was not done."""
+    """Back up, repair and verify a store, without asking. Raises `ConvdoctorError` if the job was not done.
+
+    With `replay`, the repair goes on until the provider accepts it, and is written only if it does.
+    """
     from convdoctor.repairing.apply import unwritten, write_copy, write_in_place
     from convdoctor.repairing.commit import Safeguards
     from convdoctor.repairing.plan import Plan
     from convdoctor.repairing.planning import Policy
     from convdoctor.repairing.recovery import recover
+    from convdoctor.replaying.access import access_from, check_unused
 
+    access = access_from(base_url, api_key_env, headers, timeout, max_requests)
+    if not replay:
+        check_unused(access)
+    options = access.applied_to(Options(**reading))
     with View() as view:
         notes = [] if dry_run else recover(view, os.fspath(store))
-        plan = Plan(view, [os.fspath(store)], Options(**reading), Policy(strict, quarantine), record)
-        if dry_run:
+        plan = Plan(view, [os.fspath(store)], options, Policy(strict, quarantine), record)
+        if (replay and not _accepted(plan, access)) or dry_run:
             result = unwritten(plan)
         elif output is not None:
             result = write_copy(plan, os.fspath(output))
@@ -88,6 +104,14 @@ def repair(
             result = write_in_place(plan, Safeguards(backup, Path(backup_dir) if backup_dir else None, force))
     result.notes[:0] = notes
     return result
+
+
+def _accepted(plan: Plan, access: Access) -> bool:
+    from convdoctor.replaying.client import Client
+    from convdoctor.replaying.cure import cures_for
+
+    with Client(access) as client:
+        return all(cure.run() for cure in cures_for(plan, client))
 
 
 def undo(store: StoreName | None = None, *, force: bool = False) -> UndoResult:

@@ -2,10 +2,21 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 
+from convdoctor.cli.endpoint import (
+    ApiKeyEnv,
+    BaseUrl,
+    Headers,
+    MaxRequests,
+    Timeout,
+    headers_from,
+    intent_lines,
+    reply_lines,
+    show_progress,
+)
 from convdoctor.cli.reading import ErrorText, Reading, confirm, is_interactive, reads_stores
 from convdoctor.errors import UsageError
 from convdoctor.options import Options
@@ -14,6 +25,7 @@ from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
+from convdoctor.replaying.access import Access, access_from, check_unused
 from convdoctor.report.diff import aftercare_lines, plan_lines
 from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
 from convdoctor.report.phrases import age, count, shortened
@@ -45,6 +57,14 @@ def command(
         str | None, typer.Option(metavar="FILE", help="Write a repaired copy, or with -, print it.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Go ahead although the store is in use.")] = False,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Ask the provider, find what it still rejects, and write once it accepts.")
+    ] = False,
+    base_url: BaseUrl = None,
+    api_key_env: ApiKeyEnv = None,
+    header: Headers = None,
+    timeout: Timeout = None,
+    max_requests: MaxRequests = None,
 ) -> None:
     """Show the diff, back up, rewrite and verify.
 
@@ -56,10 +76,14 @@ def command(
       convdoctor repair --backup chat.json
       convdoctor repair --dry-run state.db
       convdoctor repair session.jsonl --record 14
+      convdoctor repair --replay --base-url http://localhost:8080 chat.json
     """
     if not (backup or yes or dry_run or output or is_interactive()):
         raise UsageError("--no-backup", "needs --yes when there is no terminal to ask on", "Add --yes, or drop it.")
-    options = replace(reading.options, error=error)
+    access = access_from(base_url, api_key_env, headers_from(header), timeout, max_requests)
+    if not replay:
+        check_unused(access)
+    options = access.applied_to(replace(reading.options, error=error))
     if store is None:
         store, options = _offer(options)
     screen = sys.stderr if output == "-" else sys.stdout
@@ -67,7 +91,11 @@ def command(
         if not dry_run:
             print_lines(([note] for note in recover(view, store)), sys.stderr)
         plan = Plan(view, [store], options, Policy(strict, quarantine), record)
+        accepted = not replay or _replayed(plan, access, yes, screen)
         print_lines(plan_lines(plan.outcomes), screen)
+        if not accepted:
+            print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
+            raise typer.Exit(1)
         if dry_run or not (plan.changed or output):
             result = unwritten(plan)
         elif output:
@@ -79,6 +107,27 @@ def command(
     print_lines(_result_lines(result, output), screen)
     print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
     raise typer.Exit(result.exit_status(strict))
+
+
+def _replayed(plan: Plan, access: Access, yes: bool, screen: IO[str]) -> bool:
+    """Carry the plan on until the provider accepts it. False if it never does."""
+    from convdoctor.replaying.client import Client
+    from convdoctor.replaying.cure import cures_for
+
+    with Client(access, show_progress) as client:
+        cures = cures_for(plan, client, lambda reply: print_lines(reply_lines(reply), screen))
+        print_lines(intent_lines([cure.trial for cure in cures], searching=True), screen)
+        if not yes:
+            confirm("Send them?")
+        accepted = all(cure.run() for cure in cures)
+    if accepted:
+        what = "the repaired history" if plan.changed else "the history as it is stored"
+        print_lines(
+            [[], [(f"The provider accepts {what}", "bold green"), f" ({count(client.requests, 'request')})."]], screen
+        )
+        print_lines(([caveat] for caveat in dict.fromkeys(c for cure in cures for c in cure.trial.caveats)), screen)
+    print_lines([[]], screen)
+    return accepted
 
 
 def _offer(options: Options) -> tuple[str, Options]:

@@ -1,0 +1,129 @@
+"""What an HTTP response says about the request: accepted, rejected, or nothing at all."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from convdoctor.model.records import Json, dig
+from convdoctor.rules import BY_NAME
+from convdoctor.rules.clues import read_error
+from convdoctor.rules.rule import Clue
+from convdoctor.syntax.jsontext import try_loads
+
+Outcome: TypeAlias = Literal["accepted", "rejected", "inconclusive"]
+
+_COMPLETION_KEYS = frozenset({"choices", "content", "output", "candidates", "usage", "usageMetadata", "id"})
+_MESSAGE_PATHS = (("error", "message"), ("message",), ("Message",), ("error",), ("detail",))
+_STREAM_END = r'\[DONE\]|message_stop|response\.(completed|incomplete)|"finish_?[rR]eason": ?"'
+_BAD_KEY = r"api[ _-]?key (not valid|expired|is invalid)|(invalid|incorrect|missing) (x-)?api[ _-]?key"
+_RATE_LIMIT = r"rate[ _]limit(_exceeded|_error| reached| exceeded)|too many requests|tokens per min"
+_OUTAGE = r"internal (server )?error|server had an error|unexpected error|overloaded|unavailable|try again|timed? ?out"
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: Outcome
+    status: int | None
+    body: str
+    """Whole, but for any key."""
+    reason: str = ""
+    """Why there is no verdict."""
+    passing: bool = False
+    """Asking again may help."""
+    doubtful: bool = False
+    """A 500 that does not read like an outage. Local servers reject poison this way."""
+
+    @cached_property
+    def message(self) -> str:
+        return _message_of(try_loads(self.body)) or self.body
+
+    @cached_property
+    def clue(self) -> Clue:
+        clue = read_error(self.body)
+        if self.status == 413 and not clue.rule and "request-too-large" in BY_NAME:
+            return clue._replace(rule="request-too-large", history=True)
+        return clue
+
+    @cached_property
+    def signature(self) -> str:
+        """The same for one complaint, whatever ids and indexes it quotes."""
+        return f"{self.status} " + re.sub(r"[\w-]*\d[\w-]*", "#", self.message[:2000])
+
+    def as_rejection(self) -> Reply:
+        return replace(self, outcome="rejected", reason="", passing=False, doubtful=False)
+
+
+def no_verdict(status: int | None, body: str, reason: str, passing: bool = False) -> Reply:
+    return Reply("inconclusive", status, body, reason, passing)
+
+
+def read_reply(status: int, body: str) -> Reply:
+    if 300 <= status < 400:
+        return no_verdict(status, body, "the server redirects, and a redirect is never followed")
+    if re.match(r"\s*<[!?a-zA-Z]", body):
+        return no_verdict(status, body, "a web page came back, as from a proxy", status in (408, 429) or status >= 500)
+    if not 200 <= status < 300:
+        return _failure(status, status, body)
+    if re.match(r"\s*(data|event)?:", body):
+        return _stream(status, body)
+    value = try_loads(body)
+    value = value[-1] if isinstance(value, list) and value else value
+    if error := _error_in(value):
+        return _failure(status, _status_of(error), body)
+    if dig(value, ("promptFeedback", "blockReason")):
+        return Reply("rejected", status, body)
+    if isinstance(value, dict) and not _COMPLETION_KEYS.isdisjoint(value):
+        return Reply("accepted", status, body)
+    return no_verdict(status, body, "the reply is cut short, or is not a model's", passing=value is None)
+
+
+def _stream(status: int, body: str) -> Reply:
+    """No stream is asked for, but some gateways send one anyway. Its status comes before its verdict."""
+    for data in re.findall(r"(?m)^data:(.*)$", body):
+        if error := _error_in(try_loads(data)):
+            return _failure(status, _status_of(error), body)
+    if re.search(_STREAM_END, body):
+        return Reply("accepted", status, body)
+    return no_verdict(status, body, "the stream was cut short", passing=True)
+
+
+def _failure(status: int, meant: int, body: str) -> Reply:
+    """`meant` differs from `status` for an error inside a 200."""
+    rejection = Reply("rejected", status, body)
+    said = f"{rejection.message[:300]} {dig(try_loads(body), ('error', 'code'))}".lower()
+    if meant in (401, 403, 407) or re.search(_BAD_KEY, said):  # Gemini sends a bad key as a 400
+        return no_verdict(status, body, "the credentials were refused")
+    if meant == 402 or "insufficient_quota" in said:
+        return no_verdict(status, body, "the account has run out of credit")
+    if meant == 429 or re.search(_RATE_LIMIT, said):
+        return no_verdict(status, body, "a rate limit was reached", passing=True)
+    if meant in (400, 413, 422) or (meant in (404, 500) and rejection.clue.history):
+        return rejection
+    if meant in (404, 405):
+        return no_verdict(status, body, "the server knows no such address or model")
+    if meant in (408, 409, 424) or meant >= 500:
+        doubtful = meant == 500 and bool(body.strip()) and not re.search(_OUTAGE, said)
+        return Reply("inconclusive", status, body, "the server is failing or overloaded", True, doubtful)
+    return no_verdict(status, body, f"the status {meant} says nothing about the history")
+
+
+def _error_in(value: Json) -> Json:
+    return dig(value, ("error",)) or dig(value, ("response", "error")) or (dig(value, ("type",)) == "error" and value)
+
+
+def _status_of(error: Json) -> int:
+    """An error that does not say that the request is at fault is taken for an outage."""
+    code = dig(error, ("code",))
+    if re.fullmatch(r"[45]\d\d", str(code)):
+        return int(code)
+    return 400 if re.search("invalid_|context_length", f"{code} {dig(error, ('type',))}") else 503
+
+
+def _message_of(value: Json) -> str:
+    value = value[0] if isinstance(value, list) and value else value
+    # A router's own message is the same for every complaint that it passes on.
+    paths = (("error", "metadata", "raw"), *_MESSAGE_PATHS)
+    return next((text for path in paths if isinstance(text := dig(value, path), str)), "")

@@ -1,0 +1,142 @@
+"""Putting one conversation before its provider, and telling whose fault a rejection is."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from convdoctor.dialects import DIALECTS
+from convdoctor.evidence import Evidence
+from convdoctor.examine import Diagnosis, Examination
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import MEDIA, Message, Part
+from convdoctor.options import Options
+from convdoctor.replaying.bisect import Bisection, bisect, most_requests
+from convdoctor.replaying.client import Client, OutOfRequests
+from convdoctor.replaying.endpoint import endpoint_for
+from convdoctor.replaying.probes import Probes
+from convdoctor.replaying.replies import Outcome, Reply, no_verdict
+from convdoctor.replaying.settings import Settings
+from convdoctor.rules.rule import Clue
+
+_CHARACTERS_A_TOKEN, _TOKENS_A_MEDIUM = 3, 1600
+_OUTPUT_RAN_OUT = "max_tokens or model output limit was reached"
+OUT_OF_REQUESTS = "the budget of requests is spent"
+
+
+@dataclass
+class Verdict:
+    reply: Reply
+    """To the whole history."""
+    control: Reply | None = None
+    """To a one-message request, which is sent only after a rejection."""
+    bisection: Bisection | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return "inconclusive" if self.bisection and self.bisection.end == "no-verdict" else self.reply.outcome
+
+    @property
+    def other_reply(self) -> Reply | None:
+        """The one that ended the search, or else the control's."""
+        return (self.bisection and self.bisection.reply) or self.control
+
+    @property
+    def cause(self) -> Literal["history", "settings"] | None:
+        if self.reply.outcome != "rejected" or self.control is None:
+            return None
+        if self.control.outcome == "rejected" or self.reply.clue.history is False:
+            return "settings"
+        return "history" if self.control.outcome == "accepted" else None
+
+
+class Trial:
+    def __init__(self, conversation: Conversation, client: Client, options: Options) -> None:
+        """Sends nothing yet. Raises `UsageError` if there is nowhere to send it."""
+        self.conversation, self.client = conversation, client
+        self.endpoint = endpoint_for(conversation, client.access, options)
+        self.settings = Settings(conversation)
+        self.probes = Probes(conversation, self.settings.as_stored)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [*self.settings.caveats, *self.probes.caveats]
+
+    @property
+    def tokens(self) -> int:
+        """A generous guess at the input tokens of the whole history."""
+        parts = [item for message in self.probes.messages for part in message.parts for item in (part, *part.children)]
+        text = len(str(self.settings.values)) + sum(part.size + 30 for part in parts if part.kind not in MEDIA)
+        return text // _CHARACTERS_A_TOKEN + _TOKENS_A_MEDIUM * sum(part.kind in MEDIA for part in parts)
+
+    @property
+    def requests_a_culprit(self) -> int:
+        return most_requests(self.probes)
+
+    def judge(self) -> Verdict:
+        reply = self._ask_within_budget(self.probes.whole(), "the whole history")
+        if reply.outcome != "rejected" and not reply.doubtful:
+            return Verdict(reply)
+        control = self._ask_within_budget(self.probes.control(), "one message", on_its_own=True)
+        if reply.doubtful and control.outcome == "accepted":
+            # The server is up. If it now fails in the same words again, that is how it rejects.
+            self.client.rejecting.add(reply.signature)
+            reply = self._ask_within_budget(self.probes.whole(), "the whole history, again")
+        return Verdict(reply, control)
+
+    def bisect(self, verdict: Verdict) -> None:
+        if verdict.reply.outcome != "rejected" or verdict.cause == "settings":
+            return
+        span = (0, len(self.probes.messages))
+        if verdict.cause is None:
+            spent = verdict.control is not None and verdict.control.reason == OUT_OF_REQUESTS
+            verdict.bisection = Bisection("budget" if spent else "no-verdict", [], span, verdict.control)
+        elif self.settings.values.get("previous_response_id"):
+            reason = "part of the history lies with the provider (previous_response_id), and cannot be halved"
+            verdict.bisection = Bisection("no-verdict", [], span, no_verdict(None, "", reason))
+        else:
+            verdict.bisection = bisect(self.probes, self._ask, verdict.reply)
+
+    def clue(self, reply: Reply) -> Clue:
+        """What a rejection of the whole history says, in terms of the conversation."""
+        return reply.clue._replace(block=None) if self.probes.untested else reply.clue
+
+    def _ask_within_budget(self, messages: list[Message], label: str, on_its_own: bool = False) -> Reply:
+        try:
+            return self._ask(messages, label, reuse=True, on_its_own=on_its_own)
+        except OutOfRequests:
+            return no_verdict(None, "", OUT_OF_REQUESTS)
+
+    def _ask(self, messages: list[Message], label: str, reuse: bool = False, on_its_own: bool = False) -> Reply:
+        dialect = DIALECTS[self.conversation.dialect]
+        request = {**self.settings.values, dialect.history_key: list(map(dialect.render, messages))}
+        if on_its_own:
+            request.pop("previous_response_id", None)
+        # Escaped to ASCII, as a lone surrogate can be sent in no other way.
+        body = json.dumps(request, separators=(",", ":"), default=str).encode()
+        reply = self.client.send(self.endpoint, body, label, reuse)
+        if reply.outcome != "rejected":
+            return reply
+        if _OUTPUT_RAN_OUT in reply.message:  # the history was read, and the model spent its few tokens on thinking
+            return Reply("accepted", reply.status, reply.body)
+        if re.search(r"(?i)use .?max_completion_tokens", reply.message) and self.settings.use_newer_limit():
+            return self._ask(messages, label, reuse, on_its_own)
+        return reply
+
+
+def diagnoses_named(examination: Examination, clue: Clue) -> list[Diagnosis]:
+    """What the rule that a provider's error names finds, or else suspects."""
+    return [diagnosis for diagnosis in examination.run(Evidence(clue)) if diagnosis.named] if clue.rule else []
+
+
+def pointed_at(conversation: Conversation, clue: Clue) -> Part | Message | None:
+    """By the id that an error quotes, else by its index."""
+    for message in conversation.messages:
+        for part in message.parts:
+            if part.id and part.id in clue.ids:
+                return part
+    if clue.position is not None and 0 <= clue.position < len(conversation.messages):
+        return conversation.messages[clue.position]
+    return None
