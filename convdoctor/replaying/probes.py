@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from convdoctor.model.conversation import Conversation
@@ -114,9 +115,7 @@ class Probes:
         absent = {*absent, *(self._bound if edited else self.untested)}
         if not absent:
             return list(messages)
-        gone = {subject for subject, aspect in absent if aspect == "all"}
-        gone |= {part for message in gone if isinstance(message, Message) for part in message.parts}
-        gone |= {self._partners[part] for part in gone if isinstance(part, Part) and part in self._partners}
+        gone = self._gone(messages, absent)
         kept: list[Message] = []
         lost_reasoning = False
         for message in messages:
@@ -137,6 +136,16 @@ class Probes:
                 probe.extra = {key: value for key, value in message.extra.items() if key != "id"}
             kept.append(probe)
         return kept
+
+    def _gone(self, messages: Sequence[Message], absent: Collection[Piece]) -> set[Part | Message]:
+        """What is left out altogether, with all that cannot be sent without it."""
+        gone = {subject for subject, aspect in absent if aspect == "all"}
+        gone |= {part for message in gone if isinstance(message, Message) for part in message.parts}
+        gone |= {self._partners[part] for part in gone if isinstance(part, Part) and part in self._partners}
+        for follower, message in pairwise(reversed(messages)) if self._by_item else ():
+            if gone.issuperset(follower.parts) or Piece(follower, "keys") in absent:
+                gone.update(message.of("reasoning"))
+        return gone
 
 
 def own_keys(message: Message) -> list[str]:

@@ -67,8 +67,8 @@ def rejecting(*poisons):
 class Provider:
     """`rule` is given each well-formed request, and returns None to accept it, an error's message, or a `Raw`."""
 
-    def __init__(self, rule=None, prefix=""):
-        self.rule, self.prefix = rule or (lambda seen: None), prefix
+    def __init__(self, rule=None, prefix="", strict=True):
+        self.rule, self.prefix, self.strict = rule or (lambda seen: None), prefix, strict
         self.seen, self.malformed = [], []
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -88,7 +88,7 @@ class Provider:
         dialect = next((name for name, route in routes.items() if re.fullmatch(route, path)), None)
         if dialect is None:
             return Raw(404, '{"detail": "Not Found"}')
-        problems = _problems(dialect, seen)
+        problems = _problems(dialect, seen) if self.strict else []
         self.malformed += problems
         verdict = VAGUE if problems else self.rule(seen)
         if isinstance(verdict, Raw):

@@ -68,7 +68,7 @@ def test_a_reasoning_item_stays_with_what_it_led_to(poison, index, tmp_path, pro
     server = provider(rejecting(poison))
     report = replay(write(tmp_path, body), server, "--bisect")
     assert [culprit["pointer"] for culprit in report.culprits] == [f"/input/{index}"]
-    assert poison == "argument 1." or not server.malformed
+    assert not server.malformed
 
 
 def test_a_system_message_and_a_stray_key_can_be_guilty(tmp_path, provider, replay):

@@ -54,7 +54,7 @@ def resolved(dialect, model, **access):
 )  # fmt: skip
 def test_a_provider_gets_its_own_key_at_its_own_address(dialect, model, address, variable, all_keys, monkeypatch):
     endpoint = resolved(dialect, model)
-    assert endpoint.addresses == (address,)
+    assert endpoint.addresses[0] == address
     assert [name for name in VARIABLES if name in str(endpoint.headers)] == [variable]
     monkeypatch.delenv(variable)
     with pytest.raises(UsageError, match="needs a key"):

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from convdoctor.cli import COMMANDS
+from convdoctor.cli import build_app
 from tests.replay.histories import request, write
 from tests.support.cases import ROOT
 
@@ -33,7 +33,8 @@ def test_only_a_replay_touches_the_network(tmp_path, provider):
     store = write(tmp_path, body)
     arguments = {"explain": ["orphan-tool-result"], "rules": [], "backups": []}
     variables = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "key"}
-    for words in (["--help"], *([name, *arguments.get(name, [store])] for name in COMMANDS if name != "replay")):
+    names = [command.name for command in build_app().registered_commands if command.name != "replay"]
+    for words in (["--help"], *([name, *arguments.get(name, [store])] for name in names)):
         assert network_use(*words, **variables) == "[]", words
     assert not server.seen
     used = network_use("replay", store, **variables)

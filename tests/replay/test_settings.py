@@ -39,7 +39,7 @@ LARGE_BUDGET = {"thinking": {"type": "enabled", "budget_tokens": 31999}}
         ("chat", {"model": "gpt-5", "web_search_options": {}}, {"max_completion_tokens": 16}),
         (
             "responses",
-            {"tools": [{"type": "web_search"}, {"type": "function", **FUNCTION}], "tool_choice": {"type": "web_search"}},
+            {"tools": [{"type": "web_search"}, {"type": "function", **FUNCTION}], "tool_choice": "required"},
             {"tools": [{"type": "function", **FUNCTION}], "max_output_tokens": 16, "store": False},
         ),
         (
@@ -50,7 +50,7 @@ LARGE_BUDGET = {"thinking": {"type": "enabled", "budget_tokens": 31999}}
         ("anthropic", {"mcp_servers": [{"url": "https://example.invalid"}]}, {"max_tokens": 16}),
         (
             "gemini",
-            {"generation_config": {"candidate_count": 3}, "tools": [{"googleSearch": {}}, {"functionDeclarations": []}]},
+            {"generationConfig": {"candidateCount": 3}, "tools": [{"googleSearch": {}}, {"functionDeclarations": []}]},
             {"generationConfig": {"maxOutputTokens": 16}, "tools": [{"functionDeclarations": []}]},
         ),
         (
