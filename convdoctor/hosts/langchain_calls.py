@@ -43,6 +43,9 @@ class Copy(NamedTuple):
         return string(dig(self.value, self.fields[name]))
 
     def part(self, slot: Slot) -> Part:
+        if self.fields is PARSED:  # nearly every call, so it is spared the general walk
+            get = self.value.get
+            return Part("call", slot, self.path, PARSED, get("args"), string(get("id")), string(get("name")))
         arguments = dig(self.value, self.fields.get("content") or self.fields.get("json_text") or ("input",))
         return Part("call", slot, self.path, self.fields, arguments, self.field("id"), self.field("name"))
 
@@ -64,6 +67,11 @@ def parsed_calls(message: Json) -> list[Copy]:
 
 def invalid_calls(message: Json) -> list[Copy]:
     return _listed(message, ("invalid_tool_calls",), UNPARSED)
+
+
+def has_raw_calls(message: dict[str, Json]) -> bool:
+    more = message.get("additional_kwargs")
+    return type(more) is dict and "tool_calls" in more
 
 
 def raw_calls(message: Json) -> list[Copy]:

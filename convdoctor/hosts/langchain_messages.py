@@ -108,9 +108,10 @@ class LangChainMessages(Shape):
 
     def _calls(self, value: dict[str, Json], slot: Slot, blocks: list[Part]) -> list[Part]:
         """The calls that are sent beside those in `blocks`."""
-        if not (value.get("tool_calls") or value.get("invalid_tool_calls") or value.get("additional_kwargs")):
+        parsed = calls.parsed_calls(value) if value.get("tool_calls") else []
+        invalid = calls.invalid_calls(value) if value.get("invalid_tool_calls") else []
+        if not parsed and not invalid and not calls.has_raw_calls(value):
             return []
-        parsed, invalid = calls.parsed_calls(value), calls.invalid_calls(value)
         sent = parsed + invalid if self.dialect in ("chat", "responses") else parsed
         made = [copy.part(slot) for copy in (sent if parsed or invalid else calls.raw_calls(value))]
         if self.dialect == "anthropic":
@@ -126,7 +127,7 @@ class LangChainMessages(Shape):
                     blocks[index] = same
                     made.remove(same)
             return made
-        in_blocks = {part.id for part in blocks if part.kind == "call"}
+        in_blocks = blocks and {part.id for part in blocks if part.kind == "call"}
         return [call for call in made if call.id not in in_blocks] if in_blocks else made
 
     def new_result(self, call: Part, text: str) -> Json:

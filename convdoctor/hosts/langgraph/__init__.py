@@ -13,12 +13,13 @@ from convdoctor.hosts import wire
 from convdoctor.hosts.host import Host
 from convdoctor.hosts.langchain_messages import role_of
 from convdoctor.hosts.langchain_sending import conversation_on, route_of
+from convdoctor.hosts.langgraph import prebuilt
 from convdoctor.hosts.langgraph.cells import Broken, Cell, Closed, StoredMessage
 from convdoctor.hosts.langgraph.pending import PendingStep, SalvagingMessages
 from convdoctor.hosts.langgraph.threads import History, Thread, metadata_of
 from convdoctor.hosts.langgraph.writing import Channel
 from convdoctor.model.changes import Change, Cut, Patch
-from convdoctor.model.conversation import Conversation, Damage, Demand
+from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.messages import Slot
 from convdoctor.model.records import dig
@@ -27,7 +28,6 @@ from convdoctor.stores.database import Database, Row
 from convdoctor.stores.view import View
 
 _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id")
-_REACT_DEMANDS: tuple[Demand, ...] = ("answered-calls",)
 _SCHEMA = {
     "checkpoints": (*_PLACE, "parent_checkpoint_id", "type", "checkpoint", "metadata"),
     "writes": (*_PLACE, "task_id", "idx", "channel", "type", "value"),
@@ -108,8 +108,12 @@ class LangGraph(Host):
         else:
             route = route_of(values, self.options)
             shape = SalvagingMessages(route.dialect, step.thread, channel)
-            conversation = conversation_on(route, name, [shape.decode(m.value, Slot(m, (), shape)) for m in stored])
-            conversation.has_kept_result = shape.has_kept_result  # type: ignore[attr-defined, unused-ignore]
+            messages = [shape.decode(message.value, Slot(message, (), shape)) for message in stored]
+            # After a rejection the made-up results are not relied on: an older agent leaves the same traces.
+            if prebuilt.answers_invalid_calls(step.checkpoint, self.options.host_version) and not step.rejection():
+                messages = prebuilt.with_invalid_calls_answered(messages)
+            conversation = conversation_on(route, name, messages)
+            conversation.has_kept_result = shape.has_kept_result
             conversation.state = Channel(history, step, shape)
         if len(stored) < len(history.messages):
             conversation.damage += [_no_message(message) for message in history.messages if message.value is None]
@@ -117,8 +121,10 @@ class LangGraph(Host):
             problem = "this checkpoint's parent is missing, so the delta channel loses all that came before"
             conversation.damage.append(Damage("dangling", "lossy", history.broken_at.locate(), problem))
         conversation.updated = step.checkpoint.value.get("ts")
-        if _refuses_open_calls(step):
-            conversation.demands = _REACT_DEMANDS
+        conversation.demands, conversation.host_version = (
+            prebuilt.demands_of(step.checkpoint),
+            self.options.host_version,
+        )
         return conversation
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
@@ -130,12 +136,6 @@ class LangGraph(Host):
             "LangGraph reads the checkpoint again for every run: send the thread its next message. "
             "Older checkpoints keep the fault, which matters only if you go back to one."
         )
-
-
-def _refuses_open_calls(step: PendingStep) -> bool:
-    """`create_react_agent`, known by the tasks that it sends, refuses open calls before any provider sees them."""
-    checkpoint = step.checkpoint
-    return bool(dig(checkpoint.value, ("versions_seen", "agent"))) and b"tool_call_with_context" in checkpoint.data
 
 
 def _leads(name: str, marks: str) -> list[str]:

@@ -117,9 +117,10 @@ class StoredMessage(Record):
 def fields_of(item: Json) -> tuple[Steps | None, Json]:
     """The path to a message's fields, and those. The path is None for shorthand, which has no fields as stored."""
     if type(item) is Extension:
+        if item.code not in (packing.PYDANTIC_2, packing.PYDANTIC_1):
+            return (INSIDE,), {}  # an object of the application's own, which passes through
         try:
-            is_model = item.code in (packing.PYDANTIC_2, packing.PYDANTIC_1)
-            fields = packing.unpack(item.data)[2] if is_model else None
+            fields = packing.unpack(item.data)[2]
         except (ValueError, LookupError, TypeError):
             fields = None
         return (INSIDE, 2), fields if type(fields) is dict else None

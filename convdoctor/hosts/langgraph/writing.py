@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
+from convdoctor.hosts.langchain_calls import invalid_calls, stored_id
 from convdoctor.hosts.langgraph.cells import Cell, StoredMessage
 from convdoctor.hosts.langgraph.pending import PendingStep
 from convdoctor.hosts.langgraph.threads import History
@@ -73,4 +74,6 @@ class Channel(NamedTuple):
 
     def _has_open_call(self, values: list[Json]) -> bool:
         pairing = pair([self.shape.read(Record(value)) for value in values], "chat")
-        return any(call not in pairing.result_of for exchange in pairing.exchanges for call in exchange.calls)
+        never_run = {call.field("id") for value in values for call in invalid_calls(value)}
+        calls = (call for exchange in pairing.exchanges for call in exchange.calls if stored_id(call) not in never_run)
+        return any(call not in pairing.result_of for call in calls)

@@ -145,7 +145,7 @@ def _repeated_ids(items: list[Message], conversation: Conversation) -> Iterator[
         outcome = "sends the call apart from its result" if id in parted else "leaves out the earlier exchange"
         message = f'the call id "{id}" is used again, so the SDK merges the calls and {outcome}'
         fix = Fix("give each later call a new id, and its result too", edits)
-        yield Damage("malformed", effect, calls[1].locate() or Location(), message, fix)
+        yield Damage("unique-call-ids", effect, calls[1].locate() or Location(), message, fix)
 
 
 def _for_chat(items: list[Message]) -> list[Message]:

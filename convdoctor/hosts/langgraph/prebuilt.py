@@ -1,0 +1,40 @@
+"""What the ready-made agents do beyond the saver. Mirrors langchain 1.7.1 and langgraph-prebuilt 1.2.0."""
+
+from __future__ import annotations
+
+from convdoctor.hosts.host import version_of
+from convdoctor.hosts.langchain_calls import invalid_calls
+from convdoctor.hosts.langgraph.cells import Cell
+from convdoctor.hosts.langgraph.threads import metadata_of
+from convdoctor.model.conversation import Demand
+from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import dig
+
+_ANSWERS_SINCE = (1, 3, 6)
+"""The LangGraph version with which it was seen."""
+
+
+def demands_of(checkpoint: Cell) -> tuple[Demand, ...]:
+    """`create_react_agent`, known by the tasks that it sends, refuses open calls before any provider sees them."""
+    is_react = dig(checkpoint.value, ("versions_seen", "agent")) and b"tool_call_with_context" in checkpoint.data
+    return ("answered-calls",) if is_react else ()
+
+
+def answers_invalid_calls(checkpoint: Cell, version: str | None) -> bool:
+    is_create_agent = metadata_of(checkpoint.row).get("ls_integration") == "langchain_create_agent"
+    return is_create_agent and (version_of(version) or _ANSWERS_SINCE) >= _ANSWERS_SINCE
+
+
+def with_invalid_calls_answered(messages: list[Message]) -> list[Message]:
+    """`create_agent` makes up an error result for each call that it could not parse."""
+    answered = {message.parts[0].id for message in messages if message.role == "tool"}
+    sent = []
+    for message in messages:
+        sent.append(message)
+        for call in invalid_calls(message.slots[0].value) if message.role == "assistant" else ():
+            id, name = call.field("id"), call.field("name") or "unknown"
+            if id and id not in answered:
+                answered.add(id)
+                text = f"Tool call {name} with id {id} could not be executed - arguments were malformed or truncated."
+                sent.append(Message("tool", [Part("result", content=text, id=id, name=name, failed=True)]))
+    return sent
