@@ -1,0 +1,162 @@
+"""Measures whole-process CPU time and peak memory beside a floor taken in the same run.
+
+python benchmarks/run.py [--keep FOLDER] [--repeat N] [WORD…]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import inputs
+
+LINES_FLOOR = "import orjson, sys\nfor line in open(sys.argv[1], 'rb'): orjson.loads(line)"
+CURSOR_FLOOR = (
+    "import orjson, sqlite3, sys\n"
+    "for row in sqlite3.connect(sys.argv[1]).execute('SELECT * FROM messages'): orjson.loads(row[2])"
+)
+SEXPDATA = "import sexpdata, sys\nsexpdata.parse(open(sys.argv[1], encoding='utf-8').read(), nil=None, true=None)"
+EMPTY_TYPER = "import typer\ntyper.run(lambda: None)"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+class Row(NamedTuple):
+    work: str
+    beside: str
+    target: float
+    measure: Callable[[], tuple[Cost, Cost]]
+
+
+class Bench:
+    def __init__(self, folder: Path, repeat: int) -> None:
+        self.folder, self.repeat = folder, repeat
+
+    def made(self, name: str, generate: Callable[..., None], *arguments: Any, **keywords: Any) -> Path:
+        """Made in another process: a child's peak memory counts its parent's."""
+        path = self.folder / name
+        if not path.exists():
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(generate, path, *arguments, **keywords).result()
+        return path
+
+    def once(self, words: Sequence[object], status: int = 0, cores: int | None = None) -> Cost:
+        """CPU time, or when `cores` is given, wall time on that many."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as home:
+            environment = {"HOME": home, "PYTHONPATH": str(Path(__file__).parents[1]), "LANG": "C.UTF-8"}
+            pin = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores]) if cores else None
+            started, null = time.perf_counter(), subprocess.DEVNULL
+            command = [sys.executable, *map(str, words)]
+            process = subprocess.Popen(command, stdin=null, stdout=null, env=environment, cwd=home, preexec_fn=pin)
+            _, ending, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started if cores else usage.ru_utime + usage.ru_stime
+        process.returncode = os.waitstatus_to_exitcode(ending)
+        if process.returncode != status:
+            sys.exit(f"{command} exited {process.returncode}, not {status}")
+        return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / inputs.MB)
+
+    def best(self, ours: Callable[[], Cost], floor: Callable[[], Cost]) -> tuple[Cost, Cost]:
+        """Turn about, so that a busy spell on the machine falls on both."""
+        costs = [(ours(), floor()) for _ in range(self.repeat)]
+        return min(cost for cost, _ in costs), min(cost for _, cost in costs)
+
+    def scan(self, path: Path, *options: str, status: int = 0, cores: int | None = None) -> Callable[[], Cost]:
+        return partial(self.once, ["-m", "convdoctor", "scan", path, *options], status, cores)
+
+    def repair(self, path: Path) -> Callable[[], Cost]:
+        def on_a_copy() -> Cost:
+            copy = Path(shutil.copy(path, self.folder / f"copy{path.suffix}"))
+            try:
+                return self.once(["-m", "convdoctor", "repair", "--backup", copy])
+            finally:
+                copy.unlink()
+
+        return on_a_copy
+
+    def script(self, code: str, *arguments: Path) -> Callable[[], Cost]:
+        return partial(self.once, ["-c", code, *arguments])
+
+    def transcript(self, megabytes: int, **kind: bool) -> tuple[Cost, Cost]:
+        name = "-".join([str(megabytes), *(f"{key}={value}" for key, value in kind.items())])
+        path = self.made(f"{name}.jsonl", inputs.transcript, megabytes, **kind)
+        return self.best(self.repair(path) if kind.get("fault") else self.scan(path), self.script(LINES_FLOOR, path))
+
+    def table(self, by_id: bool) -> tuple[Cost, Cost]:
+        path = self.made("million.db", inputs.message_table, 10_000, 100)
+        if by_id:
+            return self.best(self.scan(path, "--conversation", "thread-5000"), self.scan(path))
+        return self.best(self.scan(path), self.script(CURSOR_FLOOR, path))
+
+    def segment(self) -> tuple[Cost, Cost]:
+        path = self.made(f"conversations/2Bench7/{1:020}.sexp", inputs.segment, 50)
+        return self.best(self.scan(path), self.script(SEXPDATA, path))
+
+    def folder_of_transcripts(self) -> tuple[Cost, Cost]:
+        path = self.made("transcripts", inputs.transcripts, 2000)
+        return self.best(self.scan(path, cores=2), self.scan(path, cores=1))
+
+    def small_file(self) -> tuple[Cost, Cost]:
+        path = self.made("small.jsonl", inputs.message_log, 20, 0)
+        return min(self.best(self.scan(path), self.script(EMPTY_TYPER)) for _ in range(5))
+
+    def growth(self, job: str, generate: Callable[..., None], small: tuple[int, ...], large: tuple[int, ...]) -> Any:
+        paths = [self.made(f"{generate.__name__}{sizes}", generate, *sizes) for sizes in (large, small)]
+        return self.best(*(self.repair(path) if job == "repair" else self.scan(path, status=1) for path in paths))
+
+    def rows(self) -> Iterator[Row]:
+        floor = "the floor"
+        yield Row("100 MB transcript, compacted", floor, 1, partial(self.transcript, 100))
+        yield Row("100 MB, never compacted", floor, 3, partial(self.transcript, 100, compacted=False))
+        small_records = partial(self.transcript, 100, compacted=False, small=True)
+        yield Row("100 MB, never compacted, small records", floor, 5, small_records)
+        yield Row("1 GB, compacted", floor, 0.5, partial(self.transcript, 1000))
+        yield Row("Repairing one record of 100 MB", floor, 4, partial(self.transcript, 100, fault=True))
+        yield Row("SQLite, 1,000,000 messages", "a bare cursor", 5, partial(self.table, by_id=False))
+        yield Row("One conversation of those, by id", "the whole scan", 0.1, partial(self.table, by_id=True))
+        yield Row("50 MB Autolith segment", "sexpdata", 0.33, self.segment)
+        if hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) > 1:
+            yield Row("2,000 transcripts on two cores (wall time)", "one core", 0.63, self.folder_of_transcripts)
+        yield Row("A small file", "an empty typer command", 1.5, self.small_file)
+        for job in ("scan", "repair"):
+            for grown, generate, small, large in (
+                ("records", inputs.message_log, (20_000, 1), (200_000, 1)),
+                ("findings", inputs.message_log, (4000, 1000), (40_000, 10_000)),
+                ("wedged conversations", inputs.message_table, (300, 20, 1), (3000, 20, 1)),
+            ):
+                yield Row(
+                    f"`{job}`, ten times the {grown}", "a tenth", 12, partial(self.growth, job, generate, small, large)
+                )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the rows that have one of these words")
+    parser.add_argument("--keep", type=Path, help="keep the inputs (2.3 GB) in this folder for the next run")
+    parser.add_argument("--repeat", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.keep or Path(scratch)).absolute()
+        folder.mkdir(exist_ok=True)
+        print("| Work | Seconds | Beside | Ratio | Target | Peak MB |\n|---|--:|---|--:|--:|--:|")
+        for row in Bench(folder, options.repeat).rows():
+            if not options.words or any(word in row.work for word in options.words):
+                ours, floor = row.measure()
+                cells = f"{ours.seconds:.2f} | {row.beside}, {floor.seconds:.2f} s | {ours.seconds / floor.seconds:.2f}"
+                print(f"| {row.work} | {cells} | {row.target} | {ours.megabytes:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
