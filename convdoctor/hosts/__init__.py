@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Literal
 
 from convdoctor.hosts.host import Host
@@ -34,5 +33,4 @@ def host_classes(medium: str | None = None, name: str | None = None) -> Iterator
     for host, (target, stores_in) in HOSTS.items():
         if medium in (None, stores_in) and name in (None, host):
             module, _, attribute = target.partition(":")
-            if find_spec(f"{__name__}.{module}"):
-                yield getattr(import_module(f"{__name__}.{module}"), attribute)
+            yield getattr(import_module(f"{__name__}.{module}"), attribute)

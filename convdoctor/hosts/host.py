@@ -79,6 +79,10 @@ class Host(ABC):
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         """The patches that make these changes and keep the store consistent. Raises `Declined`; changes nothing."""
 
+    def undoing(self, view: View, inverse: Sequence[Patch]) -> Sequence[Patch]:
+        """The patches that take a repair back, plus bookkeeping for what the host has built on it since."""
+        return inverse
+
     def writer(self, conversation: str) -> str | None:
         """The live process that this host's own lock or sign of life names. Open files are looked for anyway."""
         return None

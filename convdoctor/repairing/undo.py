@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,15 +58,12 @@ class Undo:
         addresses = {address for entry in entries for address in entry.targets}
         self.targets = [target for target in history.in_force(self.run) if target.address in addresses]
         self.entries = [entry for entry in self.run.entries if addresses.intersection(entry.targets)]
-        self._exact: dict[str, Path] = {}
         if name and is_url(name):
             view.database(name)  # the journal has no password
         try:
             self._hosts = self._open_hosts()
             later = self._later_turns()
-            patches = self.run.patches()
-            for target in self.targets:
-                self._invert(target, [patch for patch in patches if patch.address == target.address])
+            view.patch(self._inverse_patches())
             self._check_kept(later)
         except StoreChanged as error:
             raise self._refusal(error) from None
@@ -107,12 +104,26 @@ class Undo:
             if not kept or len(conversation.damage) > damage:
                 raise StoreChanged(entry.store, "later turns build on what it changed, and would be cut off")
 
-    def _invert(self, target: Target, patches: list[Patch]) -> None:
+    def _inverse_patches(self) -> Sequence[Patch]:
+        by_address: dict[str, list[Patch]] = {}
+        for patch in self.run.patches():
+            by_address.setdefault(patch.address, []).append(patch)
+        inverse: Sequence[Patch] = [p for t in self.targets for p in self._inverse(t, by_address.get(t.address, []))]
+        for host in self._hosts.values():
+            inverse = host.undoing(self.view, inverse)
+        return inverse
+
+    def _exact_backups(self) -> dict[str, Path]:
+        """Compressing again would give other bytes, so such a file is restored from its backup where that is equal."""
+        backups = {t.address: Path(t.backup) for t in self.targets if t.backup and t.medium == "file"}
+        sources = {address: self.view.file(address) for address in backups}
+        return {a: path for a, path in backups.items() if sources[a].form.compression and _holds_same(path, sources[a])}
+
+    def _inverse(self, target: Target, patches: list[Patch]) -> Sequence[Patch]:
         if target.medium == "database":
             self.view.database(target.address)
             rows = [patch for patch in patches if isinstance(patch, RowPatch)]
-            self.view.patch(patch._replace(before=patch.after, after=patch.before) for patch in reversed(rows))
-            return
+            return [patch._replace(before=patch.after, after=patch.before) for patch in reversed(rows)]
         source = self.view.file(target.address)
         end, guard = target.facts["guard"]
         if source.size < end or guard_of(source, end) != guard:
@@ -122,12 +133,10 @@ class Undo:
             assert isinstance(patch, BytePatch)
             inverse.append(BytePatch(patch.address, patch.offset + shift, patch.after, patch.before))
             shift += len(patch.after) - len(patch.before)
-        if end == target.facts["size"] < source.size and _would_join_next(source, inverse[-1]):
+        if inverse and end == target.facts["size"] < source.size and _would_join_next(source, inverse[-1]):
             inverse.pop()
             self.notes.append(f"{source.name}: its cut-off end stays in the quarantine, since turns now follow it.")
-        self.view.patch(inverse)
-        if source.form.compression and target.backup and _holds_same(Path(target.backup), source):
-            self._exact[target.address] = Path(target.backup)
+        return inverse
 
     def write(self, safeguards: Safeguards) -> UndoResult:
         if not self.view.patched():
@@ -138,7 +147,7 @@ class Undo:
         run.undoes, run.entries, run.reading = self.run.id, self.entries, self.run.reading
         held = [(self._hosts[entry.store], entry.id) for entry in self.entries if entry.store in self._hosts]
         try:
-            notes = Commit(self.view, run, safeguards, self._exact).execute(held, lambda staged: None)
+            notes = Commit(self.view, run, safeguards, self._exact_backups()).execute(held, lambda staged: None)
         except StoreChanged as error:
             raise error if any(target.written for target in run.targets) else self._refusal(error) from None
         return UndoResult(run.id, self.run.id, [target.address for target in run.targets], self.notes + notes)

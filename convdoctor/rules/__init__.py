@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from importlib.util import find_spec
-
+from convdoctor.rules import calls, content, hints, media, pairing, reasoning, recorded, roles, size, store, turns
 from convdoctor.rules.rule import Rule
 
-_FAMILIES = (
-    "store", "pairing", "turns", "calls", "content", "roles", "reasoning", "media", "size", "recorded", "hints",
-)  # fmt: skip
+_FAMILIES = (store, pairing, turns, calls, content, roles, reasoning, media, size, recorded, hints)
 
-RULES: tuple[Rule, ...] = tuple(
-    rule
-    for family in _FAMILIES
-    if find_spec(f"{__name__}.{family}")
-    for rule in import_module(f"{__name__}.{family}").RULES
-)
+RULES: tuple[Rule, ...] = tuple(rule for family in _FAMILIES for rule in family.RULES)
 BY_NAME: dict[str, Rule] = {rule.name: rule for rule in RULES}

@@ -61,7 +61,8 @@ class FileWriter(Writer):
 
     def work_beside_holders(self) -> bool:
         """What a process appends to a replaced file is lost, so this one is overwritten, if its length stays."""
-        if self.source.form != forms.PLAIN or sum(len(p.after) - len(p.before) for p in self.patches):
+        growth = sum(len(patch.after) - len(patch.before) for patch in self.patches)
+        if growth or self.source.form != forms.PLAIN:
             return False
         self.patches, self._in_place, self.may_fail_halfway = self._of_equal_length(), True, True
         return True
