@@ -89,7 +89,7 @@ class Paired:
     def __init__(self, messages: Sequence[Message]) -> None:
         self.cures: dict[Slot, Fix] = {}
         self._result_of: dict[Part, Part] = {}
-        self.messages = in_turns(self._without_repeats(self._with_stubs(self._without_strays(messages))))
+        self.messages = self._without_repeats(self._with_stubs(in_turns(self._without_strays(messages))))
 
     def _without_strays(self, messages: Sequence[Message]) -> list[Message]:
         kept: list[Message] = []

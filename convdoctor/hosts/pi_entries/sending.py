@@ -99,6 +99,8 @@ def _sent(part: Part, role: str, route: Route) -> Part | None:
         return part.sent_as(content={}) if part.content is None and dialect in ("anthropic", "gemini") else part
     if kind == "result" and not any(child.kind == "image" for child in part.children):
         part = as_string(part)
+        if not part.size and dialect in ("chat", "responses"):
+            part = part.sent_as(content="(see attached image)")  # pi's words, image or not
     return well_formed(part, "")
 
 
