@@ -10,7 +10,8 @@ import re
 STRING = rb'"[^"]*+"'
 BASE_STRING_OPENING = rb"#A\(\(\d++\)\s++BASE-CHAR\s++\.\s++"
 KEYWORD = rb":[A-Z0-9-]++"
-_ATOM = rb"(?:#\\|:)?[\w+/-][\w.+/-]*+(?=[\s)])"
+# Each choice opens with a character or a set, which lets the engine pass over it without trying it.
+_ATOMS = (rb"[-+:0-9A-Za-z][-+./0-9A-Za-z_]*+", rb"#\\[0-9A-Za-z][-0-9A-Za-z_]*+")
 
 # Masks are bytes that UTF-8 never holds, and as long as what they stand for, so offsets stay true.
 _BACKSLASH, _QUOTE = b"\xff\xfe", b"\xff\xfd"
@@ -20,10 +21,8 @@ _BASE_STRING = re.compile(rb'#A\(\((\d++)\)\s++BASE-CHAR\s++\.\s++"([^"]*+)"')
 
 def value_pattern(depth: int) -> bytes:
     """Matches a plain atom, a string, or lists of them to this depth."""
-    choices = [_ATOM, STRING, BASE_STRING_OPENING + STRING + rb"\)"]
-    if depth:
-        choices.append(rb"\((?>(?:\s*+%b)*)\)" % value_pattern(depth - 1))
-    return b"(?:%b)" % b"|".join(choices)
+    lists = [rb"\((?>(?:%b\s*+)*)\)" % value_pattern(depth - 1)] if depth else []
+    return b"(?:%b)" % b"|".join([STRING, *lists, *_ATOMS, BASE_STRING_OPENING + STRING + rb"\)"])
 
 
 def masked(data: bytes) -> bytes:

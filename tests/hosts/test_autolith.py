@@ -127,6 +127,7 @@ REPAIRED = {
     "odd key": ("malformed-record", edited(b":CPU-MICROSECONDS", b":ODD 1 2 :CPU-MICROSECONDS")),
     "extra bracket": ("unreadable-record", edited(RECORD_6, RECORD_6[:-1] + b")\n")),
     "early bracket": ("unreadable-record", edited(RECORD_6, RECORD_6.replace(b" :WIRE", b") :WIRE"))),
+    "missing opening bracket": ("unreadable-record", edited(RECORD_6, RECORD_6[1:])),
     "missing bracket": ("unclosed-record", edited(RECORD_6, RECORD_6[:-2] + b"\n")),
     "missing bracket in the header": ("unclosed-record", edited(b"GOAL-RECORD NIL)", b"GOAL-RECORD NIL")),
     "missing bracket in usage": ("unclosed-record", edited(b'"completion_tokens" 42)', b'"completion_tokens" 42')),

@@ -107,7 +107,8 @@ def test_the_host_can_insert_afterwards_and_undo_keeps_that(server, key):
 
 def test_a_role_that_may_only_draw_numbers(server):
     database = server.create(
-        f"""{message_table()} CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; CREATE TABLE hidden (role text, content text);
+        f"""{message_table()} CREATE ROLE app LOGIN PASSWORD '{PASSWORD}';
+        CREATE TABLE hidden (role text, content text);
         GRANT SELECT, INSERT, UPDATE, DELETE ON log TO app; GRANT USAGE ON SEQUENCE log_id_seq TO app"""
     )
     cure(server, database, user="app")
@@ -129,7 +130,7 @@ def test_rows_that_refer_to_a_renumbered_one_follow_it(server, action):
 
 
 def test_undo_does_not_cascade_into_later_rows(server):
-    key = "id uuid PRIMARY KEY DEFAULT gen_random_uuid(), created_at timestamptz DEFAULT now() + nextval('t') * '1s'::interval"
+    key = "id uuid PRIMARY KEY DEFAULT gen_random_uuid(), ts timestamp DEFAULT now() + nextval('t') * interval '1s'"
     votes = "CREATE TABLE votes (id serial PRIMARY KEY, message uuid REFERENCES log ON DELETE CASCADE)"
     database = server.create(f"CREATE SEQUENCE t; {message_table(key)} {votes}")
     cure(server, database)

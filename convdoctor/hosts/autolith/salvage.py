@@ -73,10 +73,11 @@ def salvage(
     if not piece.strip(_PADDING):
         problem = "NUL bytes lie where a record should be"
         return Fault(start, start + len(piece), "encoding", "fatal", problem, "take them out")
-    if not piece.startswith(b"("):
-        return _stray(piece, start, before)
     body = piece.rstrip()
     fault = Fault(start, start + len(body), "unreadable", "fatal", f"the record {error}")
+    if not piece.startswith(b"("):
+        opened = try_parse(b"(" + body)
+        return _mended(fault, "put the opening bracket back", opened) if opened else _stray(piece, start, before)
     closed = _closed(body)
     if isinstance(error, Unfinished):
         problem = "the record is never closed: Autolith ignores all that follows, and deletes it at its next write"

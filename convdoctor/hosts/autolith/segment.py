@@ -43,7 +43,7 @@ def _ordinary_record() -> re.Pattern[bytes]:
     item = pairs % (keyword, value(2)) + wire + pairs % (keyword, value(0))
     usage = rb"\s++:METADATA\s++\(%b\s++\d++" % keyword + pairs % (keyword, value(5)) + rb"\)"
     opening = rb"\s*+\(:(MESSAGE|PROVIDER-ITEM|TOOL-RESULT|PROVIDER) :SEQ (\d{1,18}) :TIME (\d{1,18})"
-    return re.compile(opening + rb"(?:%b|%b)\)" % (item, usage))
+    return re.compile(opening + rb"(?:%b|%b)\)" % (usage, item))
 
 
 def entries(source: Source) -> Iterator[Entry | Fault]:

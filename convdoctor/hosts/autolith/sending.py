@@ -140,17 +140,17 @@ def item_type(message: Message) -> object:
 
 def as_chat(messages: Sequence[Message]) -> Iterator[Message]:
     thought = None
-    for calling, run in groupby(messages, lambda message: item_type(message) == "function_call" and _is_call(message)):
-        if calling:
+    for kind, run in groupby(messages, item_type):
+        if kind == "function_call":
             turn = merged(list(run))
             extra = {"reasoning_content": thought} if thought else None
             yield Message("assistant", turn.parts, turn.slots, "null", extra, turn.time)
             thought = None
             continue
         for message in run:
-            kind = item_type(message)
             if kind == "reasoning_content":
                 thought = (message.extra or {}).get("content")
             elif kind in ("message", "function_call_output", None) and message.role != "other":
                 thought = thought if message.role == "assistant" else None
-                yield Message(message.role, message.parts, message.slots, "list", None, message.time)
+                message.form, message.extra = "list", None  # in place: a long segment has no room for copies
+                yield message
