@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from convdoctor.hosts.gemini_cli.log import Stored
 from convdoctor.hosts.gemini_cli.turns import text_of, turns_of
+from convdoctor.model.conversation import Damage
 from convdoctor.model.messages import Message, Part, merged
 
 _NO_REPLY = "[The previous response was interrupted before it completed.]"
@@ -15,9 +16,10 @@ _NO_SIGNATURE = "skip_thought_signature_validator"
 _CONTEXT = "<session_context>"
 
 
-def as_sent(stored: Sequence[Stored]) -> list[Message]:
+def as_sent(stored: Sequence[Stored], damage: list[Damage]) -> list[Message]:
+    """What keeps a result from being sent is added to `damage`."""
     kept = [_context(stored)]
-    for role, run in groupby(turns_of(stored), attrgetter("role")):
+    for role, run in groupby(turns_of(stored, damage), attrgetter("role")):
         turns = list(run)
         if role == "assistant" and any(part.raw == {} for turn in turns for part in turn.parts):
             turns = []  # one block with no key makes the host drop the whole reply

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from convdoctor.dialects import GEMINI
 from convdoctor.hosts.gemini_cli.log import Origin, Stored
+from convdoctor.model.conversation import Damage
+from convdoctor.model.edits import Fix, Set
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json, Location, Record, Steps, dig
 
@@ -71,7 +73,7 @@ def _content(message: Stored) -> list[tuple[Json, Origin]]:
     return _placed(blocks_of(message.value.get("content")), message.content_origin)
 
 
-def turns_of(stored: Sequence[Stored]) -> Iterator[Message]:
+def turns_of(stored: Sequence[Stored], damage: list[Damage]) -> Iterator[Message]:
     """Each reply, and the user messages up to the next one."""
     reply: Stored | None = None
     following: list[Stored] = []
@@ -79,24 +81,28 @@ def turns_of(stored: Sequence[Stored]) -> Iterator[Message]:
         if message.type == "user":
             following.append(message)
         elif message.type == "gemini":
-            yield from _exchange(reply, following)
+            yield from _exchange(reply, following, damage)
             reply, following = message, []
-    yield from _exchange(reply, following)
+    yield from _exchange(reply, following, damage)
 
 
-def _exchange(reply: Stored | None, following: list[Stored]) -> Iterator[Message]:
+def _exchange(reply: Stored | None, following: list[Stored], damage: list[Damage]) -> Iterator[Message]:
+    calls: list[Part] = []
     if reply:
         blocks, (record, path) = _content(reply), reply.origin
         for index, call in [] if content_is_whole(reply) else reply.calls:
             sent = {key: call[key] for key in ("id", "name", "args") if key in call}
             blocks.append(({"functionCall": sent}, (record, (*path, "toolCalls", index))))
         if blocks:
-            yield Turn("model", blocks, reply, None).message()
+            turn = Turn("model", blocks, reply, None).message()
+            calls = turn.of("call")
+            yield turn
     users = [Turn("user", _content(message), message, reply).message() for message in following if _is_sent(message)]
     if reply and reply.calls:
         first = next((index for index, message in enumerate(users) if message.of("result")), -1)
         recorded = {result.id for message in users for result in message.of("result")}
         users.insert(first + 1, _other_results(reply, recorded))
+    damage += _shared_ids(calls, [result for message in users for result in message.of("result")])
     answered: set[str] = set()
     for message in users:
         kept = []
@@ -107,6 +113,24 @@ def _exchange(reply: Stored | None, following: list[Stored]) -> Iterator[Message
                 answered.add(part.id)
         if kept:
             yield message.with_parts(kept)
+
+
+def _shared_ids(calls: list[Part], results: list[Part]) -> Iterator[Damage]:
+    """The host sends one result for each id, so a second call with that id goes unanswered whatever is stored."""
+    if len({call.id for call in calls}) == len(calls):
+        return
+    waiting: dict[str, list[Part]] = {}
+    for result in reversed(results):
+        waiting.setdefault(result.id, []).append(result)
+    seen: set[str] = set()
+    for position, call in enumerate(calls):
+        own = waiting[call.id].pop() if waiting.get(call.id) else None
+        if call.id and call.id in seen and (at := call.locate()):
+            stored = [part for part in (call, own) if part and part.slot]
+            fix = Fix("give it and its result a new id", [Set(part, "id", f"{call.id}_{position}") for part in stored])
+            problem = "this call has the id of another in its turn, so Gemini CLI sends it without its result"
+            yield Damage("malformed", "fatal", at, problem, fix)
+        seen.add(call.id)
 
 
 def _is_sent(message: Stored) -> bool:
