@@ -1,9 +1,10 @@
 """A strict test provider's verdict on a request body. It imports nothing from convdoctor.
 
-It holds a request to what nearly every provider of its dialect demands of pairs, arguments and empty content.
+It holds a request to what nearly every provider of its dialect demands of pairs, arguments, empty content and encoding.
 """
 
 import json
+import re
 
 
 def objections(request):
@@ -27,12 +28,16 @@ def objections(request):
             found.append(f"{index}: call ids repeat")
         owed += calls
         found += [f"{index}: {problem}" for problem in _content_problems(dialect, role, blocks)]
+    if re.search("[\ud800-\udfff]", json.dumps(history, ensure_ascii=False)):
+        found.append("a string holds half a surrogate pair")
     return found + [f"call {key} is never answered" for key in owed]
 
 
 def dialect_of(request):
     if "input" in request or "contents" in request:
         return "responses" if "input" in request else "gemini"
+    if "modelId" in request:
+        return "bedrock"
     blocks = [b for m in request["messages"] if isinstance(m.get("content"), list) for b in m["content"]]
     if any("type" not in block for block in blocks):
         return "bedrock"
