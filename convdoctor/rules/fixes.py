@@ -15,7 +15,9 @@ def quoted(text: str, length: int = 60) -> str:
 
 
 def call_named(call: Part) -> str:
-    return f"call {quoted(call.id)} to {quoted(call.name)}" if call.id else f"the call to {quoted(call.name)}"
+    return (
+        f"call {quoted(call.id)} to {quoted(call.shown_name)}" if call.id else f"the call to {quoted(call.shown_name)}"
+    )
 
 
 def take_out(conversation: Conversation, subject: Part | Message) -> Fix:
@@ -28,13 +30,13 @@ def take_out(conversation: Conversation, subject: Part | Message) -> Fix:
 
 
 def call_as_text(call: Part) -> AsText:
-    return AsText(call, f"[Called the tool {call.name} with: {call.text}]")
+    return AsText(call, f"[Called the tool {call.shown_name} with: {call.text}]")
 
 
 def result_as_text(conversation: Conversation, result: Part, why: str = "") -> list[Edit]:
     """A result becomes user text. Its media follows as a message, where the format has blocks for that."""
     call = conversation.pairing.call_of.get(result)
-    name = result.name or (call.name if call else "")
+    name = call.shown_name if call else result.name
     origin = f"the tool {name}" if name else f"tool call {result.id}" if result.id else "a tool"
     text = f"[Output of {origin}{why}]\n{result.text}".rstrip("\n")
     media = [child for child in result.children if child.kind in MEDIA]

@@ -39,7 +39,7 @@ def _breaking(conversation: Conversation, limits: Sequence[Spelling]) -> Iterato
         ]
         which = f"id {quoted(call.id)}" if call.id else "id"
         yield Hit(
-            call, f"the {which} of the call to {quoted(call.name)} {problem}", fixes, Verdicts(otherwise=severity)
+            call, f"the {which} of the call to {quoted(call.shown_name)} {problem}", fixes, Verdicts(otherwise=severity)
         )
 
 

@@ -50,7 +50,7 @@ OPTIONS = Cause(
     r"|effort level|(unsupported|unknown|unrecognized|(?<!\.)invalid) (request )?(parameter:|argument supplied|beta)"
     r"|unsupported value|beta (flag|header)|stream must be|store must be|only works in thinking mode",
     rf"({_OPTIONS})[\w.]{{0,40}}: (extra inputs|input (should|tag)|field required|string|invalid|array)"
-    r"|(?<![.\w])thinking: input tag",
+    r"|(?<!\.)thinking: input tag",
 )
 MODEL = Cause(
     "the model's name",

@@ -19,7 +19,7 @@ _BLANK_STRING = Verdicts(
 )
 _BLANK_REPLY = _BLANK_STRING._replace(rejects=("anthropic", "mistral", "deepseek"))
 _NO_BLOCKS = Verdicts(accepts=("openai+dialect:responses",), usually=(*_STRICT, "chat", "gemini"))
-_NULL_RESULT = Verdicts(rejects=("openai",))
+_NULL_RESULT = Verdicts(rejects=("openai", "mistral"))
 
 
 def is_empty(message: Message) -> bool:
@@ -35,7 +35,11 @@ def find_messages(conversation: Conversation) -> Iterator[Hit]:
         if message.role == "tool" and message.form in ("null", "absent") and _is_bare_result(conversation, message):
             fix = Fix("put the words [no output] in it", [Set(message.parts[0], "content", "[no output]")])
             yield Hit(message, "this tool message has no content", [fix], _NULL_RESULT)
-        if not is_empty(message) or not message.slots or message.role not in ("user", "assistant"):
+        if not is_empty(message) or not message.slots:
+            continue
+        # An instruction may be blank. Outside Chat it may lack content too, and carry settings instead.
+        null_instruction = conversation.dialect == "chat" and not message.parts and not message.extra
+        if message.role not in ("user", "assistant") and not null_instruction:
             continue
         if message.extra and any(message.extra.get(key) for key in ("refusal", "function_call", "audio")):
             continue

@@ -43,7 +43,7 @@ def _mended(value: Json) -> Json:
 
 def _content(part: Part) -> Json:
     """Arguments that are a string of JSON can hide the fault in an escape of their own."""
-    if part.is_shed or part.kind in MEDIA:
+    if part.kind in MEDIA:
         return None
     content = part.content
     if "json_text" not in part.fields or not isinstance(content, str):
@@ -82,7 +82,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
         if message.extra and _holds_one(message.extra) and (edits := _key_edits(message, message.extra)):
             yield Hit(message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits)])
     for part in every_part(conversation):
-        if edits := _part_edits(conversation, part):
+        if not part.is_shed and (edits := _part_edits(conversation, part)):
             yield _hit(conversation, part, edits)
 
 

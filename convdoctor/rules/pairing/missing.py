@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Drop, Fix
 from convdoctor.model.findings import Severity
+from convdoctor.model.messages import Part
 from convdoctor.rules.fixes import call_as_text, call_named
 from convdoctor.rules.pairing.answers import LENIENT_TEMPLATES, answer
 from convdoctor.rules.rule import Hit, Rule, Verdicts
@@ -20,15 +21,20 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             continue
         results = [(call, UNKNOWN_OUTCOME) for call in unanswered]
         fixes = [
-            Fix(
-                "add an error result which says that the outcome is unknown", [answer(conversation, exchange, results)]
-            ),
+            Fix(_answering(conversation, unanswered), [answer(conversation, exchange, results)]),
             Fix("turn the call into text", list(map(call_as_text, unanswered))),
             Fix("move the call to the quarantine", list(map(Drop, unanswered))),
         ]
         at_most, why = at_the_end(conversation) if exchange.open else (None, "")
         for call in unanswered:
             yield Hit(call, f"{call_named(call)} has no result{why}", fixes if at_most != "note" else (), None, at_most)
+
+
+def _answering(conversation: Conversation, calls: list[Part]) -> str:
+    stub = "add an error result which says that the outcome is unknown"
+    restore = "put back the real result, which the host had set aside"
+    kept = sum(map(conversation.has_kept_result, calls)) if conversation.has_kept_result else 0
+    return stub if not kept else restore if kept == len(calls) else f"{restore}; where there is none, {stub}"
 
 
 def at_the_end(conversation: Conversation) -> tuple[Severity | None, str]:

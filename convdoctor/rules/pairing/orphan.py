@@ -31,8 +31,8 @@ RULE = Rule(
     "Pruning, compaction or a message window removed the call and kept the result. Anthropic, OpenAI, Gemini, "
     "Bedrock, Mistral and gpt-oss reject it; the Qwen, Gemma 4 and Llama 3.1 templates accept it. With a window the "
     "store is sound and the host makes the orphan when it cuts, so the lasting cure is in the host.",
-    "The output stays in the conversation as text. With a window, each exchange that the next request or the ten "
-    "plain turns after it would split becomes text.",
+    "The output stays in the conversation as text. With a window, every exchange inside it becomes text, since the "
+    "next turn can move the cut to any of them.",
     find,
     Verdicts(accepts=LENIENT_TEMPLATES, otherwise="error", if_accepted="note"),
     errors=(

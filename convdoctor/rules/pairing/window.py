@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Edit, Fix
-from convdoctor.model.messages import Message, Part
-from convdoctor.model.window import cut_index
-from convdoctor.rules.fixes import call_as_text, call_named, result_as_text
+from convdoctor.model.edits import Fix
+from convdoctor.model.messages import Part
+from convdoctor.rules.fixes import call_named, exchanges_as_text
 from convdoctor.rules.rule import Hit, Verdicts
 
-TURNS_AHEAD = 10
 _FIXED_UPSTREAM = Verdicts(otherwise="warning")
 
 
@@ -33,11 +32,8 @@ def window_hits(conversation: Conversation) -> Iterator[Hit]:
         return
     whole = _uncut(conversation)
     calls = _calls_to_flatten(whole, conversation.window)
-    edits: list[Edit] = []
-    for call in calls:
-        edits += [call_as_text(call), *result_as_text(whole, whole.pairing.result_of[call])]
     exchanges = "the exchange" if len(calls) == 1 else f"the {len(calls)} exchanges"
-    fix = Fix(f"turn {exchanges} that this turn and the next {TURNS_AHEAD} would split into text", edits)
+    fix = Fix(f"turn {exchanges} that the window could split into text", partial(exchanges_as_text, whole, calls))
     verdicts = _FIXED_UPSTREAM if conversation.window_cut == "may-split" else None
     for result in conversation.pairing.orphans:
         if result in cut_off:
@@ -49,24 +45,21 @@ def window_hits(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _calls_to_flatten(whole: Conversation, window: int) -> list[Part]:
-    """Works from the last turn's cut back to the next one's, since a flattened exchange shifts only what is older."""
-    pairing, messages = whole.pairing, list(whole.messages)
-    flattened: dict[Part, None] = {}
-    for turn in range(TURNS_AHEAD, -1, -1):
-        keep = window - 1 - 2 * turn
-        while keep > 0 and (split := _split_calls(whole, messages, cut_index(messages, keep), flattened)):
-            # Calls of one turn go together: text among their results would part the others from their calls.
-            turns = [exchange.calls for exchange in pairing.exchanges if not split.isdisjoint(exchange.calls)]
-            calls = [call for turn_calls in turns for call in turn_calls if call in pairing.result_of]
-            flattened |= dict.fromkeys(calls)
-            folded = [pairing.result_of[call] for call in calls if _share_record(call, pairing.result_of[call])]
-            messages = [message for message in messages if not any(part in folded for part in message.parts)]
-    return list(flattened)
+    """The next turn can shift the cut by any amount, so no exchange inside the window is safe.
 
-
-def _split_calls(whole: Conversation, messages: Sequence[Message], start: int, done: dict[Part, None]) -> set[Part]:
-    sent = {part for message in messages[start:] for part in message.parts}
-    return {call for part in sent if (call := whole.pairing.call_of.get(part)) and call not in sent} - done.keys()
+    One that is stored as a single record shrinks to one message, which lets an older one in.
+    """
+    pairing, room = whole.pairing, window - 1
+    inside: set[Part] = set()
+    for message in reversed(whole.messages):
+        if room <= 0:
+            break
+        calls = [pairing.call_of.get(part) for part in message.parts]
+        inside.update(filter(None, calls))
+        room -= not (calls and all(call and _share_record(call, pairing.result_of[call]) for call in calls))
+    # Calls of one turn go together: text among their results would part the others from their calls.
+    turns = [exchange.calls for exchange in pairing.exchanges if not inside.isdisjoint(exchange.calls)]
+    return [call for calls in turns for call in calls if call in pairing.result_of]
 
 
 def _share_record(call: Part, result: Part) -> bool:

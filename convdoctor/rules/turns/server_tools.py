@@ -103,7 +103,8 @@ def _is_paused(conversation: Conversation, call: Part) -> bool:
     last = conversation.messages[-1]
     if last.role == "user":
         return conversation.messages[-2] is conversation.message_of(call)
-    return conversation.settings_at is not None and last.parts[-1:] == [call]
+    in_memory = (location := call.locate()) is not None and location.file is None
+    return (in_memory or conversation.settings_at is not None) and last.parts[-1:] == [call]
 
 
 _ANTHROPIC = Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), otherwise=None)
