@@ -81,7 +81,10 @@ def _few_media(items: Sequence[Item], full: bool) -> Iterator[Item | int]:
     """Of a long run of media without findings: the first few, and how many more there are."""
     for foldable, alike in groupby(items, lambda item: item.kind in MEDIA and not item.findings and not full):
         run = list(alike)
-        yield from [*run[:_ATTACHMENTS], len(run) - _ATTACHMENTS] if foldable and run[_ATTACHMENTS + 1 :] else run
+        folded = foldable and len(run) > _ATTACHMENTS + 1
+        yield from run[: _ATTACHMENTS if folded else None]
+        if folded:
+            yield len(run) - _ATTACHMENTS
 
 
 def _same_record(ours: Location | None, theirs: Location | None) -> bool:

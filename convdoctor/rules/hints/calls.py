@@ -68,7 +68,7 @@ def _identical(calls: Sequence[Part], results: dict[Part, Part]) -> Iterator[lis
 
 
 def find_repeated(conversation: Conversation) -> Iterator[Hit]:
-    results, found = conversation.pairing.result_of, dict[Part, str]()
+    results, found, in_runs = conversation.pairing.result_of, dict[Part, str](), set[Part]()
     for turn in turns(conversation):
         calls = [call for reply in turn.replies for call in reply.of("call")]
         for _, alike in groupby(calls, lambda call: (call.name, call.size)):
@@ -76,10 +76,12 @@ def find_repeated(conversation: Conversation) -> Iterator[Hit]:
             for _, same in groupby(candidates if len(candidates) >= _IN_A_ROW else (), lambda call: call.text):
                 if len(run := list(same)) >= _IN_A_ROW:
                     found[run[-1]] = f"{len(run)} times in a row"
+                    in_runs.update(run)
         for group in _identical(calls, results):
-            found[group[-1]] = f"{len(group)} times in this turn, with the same result"
+            if in_runs.isdisjoint(group):
+                found[group[-1]] = f"{len(group)} times in this turn, with the same result"
     for group in _identical(conversation.parts("call"), results):
-        if has_failed(results[group[-1]]):
+        if has_failed(results[group[-1]]) and in_runs.isdisjoint(group):
             found[group[-1]] = f"{len(group)} times, and failed alike each time"
     return (Hit(call, f"this call to {quoted(call.shown_name)} was made {how}") for call, how in found.items())
 

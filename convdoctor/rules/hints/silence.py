@@ -35,7 +35,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
         elif message.role == "user":
             waiting.append(message)
     asked = [part for message in waiting for part in _asked(message)]
-    if not asked:
+    if not asked or conversation.rejection:  # a recorded error says why, and `show` puts that at the top
         return
     sent = moment(conversation.message_of(asked[0]).time)
     overdue = sent is not None and datetime.now(UTC) - sent > _PATIENCE
