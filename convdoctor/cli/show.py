@@ -49,5 +49,5 @@ def command(
         sys.stdout.write(transcript_json(transcript))
         return
     arguments = [*reading.flags, *(["--error", error] if error else []), as_argument(shown(store))]
-    foot = foot_lines(transcript.report, [*arguments, *(["--output", "-"] if store == "-" else [])])
+    foot = foot_lines(transcript, [*arguments, *(["--output", "-"] if store == "-" else [])])
     page(chain(head_lines(transcript, full), message_lines(transcript, full), foot), not no_pager)

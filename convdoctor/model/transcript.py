@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
@@ -61,6 +62,22 @@ class ToolUse(NamedTuple):
     description: str = ""
 
 
+class Shorthand(NamedTuple):
+    """What a place need not spell out, because all that is sent has it in common."""
+
+    file: str | None
+    record: str | None
+    """A row with a long key, in which a pointer alone names a place."""
+
+    def place(self, location: Location) -> str:
+        """The shortest form that `--around` and `--record` take."""
+        if self.record and location.pointer and location.place == self.record + location.pointer:
+            return location.pointer
+        if location.file and location.line and location.file != self.file:
+            return f"{os.path.basename(location.file)}:{location.place}"
+        return location.place
+
+
 @dataclass(slots=True, kw_only=True)
 class Transcript:
     report: ConversationReport
@@ -72,6 +89,7 @@ class Transcript:
     """Tokens by source, most first."""
     tools: list[ToolUse]
     tools_listed: bool
+    shorthand: Shorthand
     window: int | None
     outside_window: int
     compacted: bool

@@ -17,7 +17,7 @@ from convdoctor.rules.hints.turns import has_failed
 from convdoctor.rules.size import estimate
 from convdoctor.scanning import summarise
 from convdoctor.showing.entries import EntryMaker
-from convdoctor.showing.timeline import Timeline, outside_window
+from convdoctor.showing.timeline import Timeline, outside_window, shorthand
 from convdoctor.stores.view import View
 
 
@@ -45,6 +45,7 @@ def read_transcript(
             shares=[(source, tokens) for source, tokens, _ in shares(conversation)],
             tools=_tool_uses(conversation),
             tools_listed=conversation.tools is not None,
+            shorthand=shorthand(conversation),
             window=conversation.window,
             outside_window=len(outside_window(conversation)),
             compacted=conversation.compacted,

@@ -11,13 +11,15 @@ from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.pairing import pair
+from convdoctor.model.records import Location
 from convdoctor.model.times import moment
-from convdoctor.model.transcript import Cut, Fate
+from convdoctor.model.transcript import Cut, Fate, Shorthand
 from convdoctor.model.window import cut_index, preamble_length
 from convdoctor.places import at_place
 
 NEIGHBOURS = 3
 """Messages shown on each side of a place."""
+_LONG_KEY = 24
 
 
 class Row(NamedTuple):
@@ -29,6 +31,27 @@ class Row(NamedTuple):
 def outside_window(conversation: Conversation) -> list[Message]:
     whole = conversation.whole
     return whole[preamble_length(whole) : cut_index(whole, conversation.window - 1)] if conversation.window else []
+
+
+def _homes(conversation: Conversation) -> list[Location]:
+    """One location in each record that is sent."""
+    slots = {slot.record: slot for message in conversation.whole or conversation.messages for slot in message.slots}
+    return [slot.record.locate(slot.path) for slot in slots.values()]
+
+
+def shorthand(conversation: Conversation) -> Shorthand:
+    homes = _homes(conversation)
+    files = {home.file for home in homes}
+    return Shorthand(files.pop() if len(files) == 1 else None, _list_holder(homes))
+
+
+def _list_holder(homes: list[Location]) -> str | None:
+    """The row that holds the list of messages, if no other row has a pointer that could be taken for one of its."""
+    pointed = [(home.place.removesuffix(home.pointer), home.pointer) for home in homes if home.table and home.pointer]
+    holder, pointer = next((entry for entry in pointed if entry[1].rpartition("/")[2].isdigit()), ("", "/"))
+    root = pointer.split("/")[1]
+    shared = any(record != holder and other.split("/")[1] == root for record, other in pointed)
+    return None if shared or len(holder) < _LONG_KEY else holder
 
 
 class Timeline:
@@ -115,9 +138,11 @@ def _interleaved(unsent: list[Row], sent: list[Row]) -> list[Row]:
     for order in orders:
         keys = {message: order(message) for message in stored}
         if None not in keys.values() and len(set(keys.values())) > 1:
-            least = min(keys.values())  # a made-up message stays behind the one before it
-            unsent = sorted(unsent, key=lambda row: keys.get(row.message, least))
-            return list(heapq.merge(unsent, sent, key=lambda row: keys.get(row.message, least)))
+            following = max(keys.values())
+            for row in reversed([*unsent, *sent]):  # a made-up message keeps to the stored one after it
+                following = keys.setdefault(row.message, following)
+            unsent = sorted(unsent, key=lambda row: keys[row.message])
+            return list(heapq.merge(unsent, sent, key=lambda row: keys[row.message]))
     return [*unsent, *sent]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from convdoctor.model.messages import MEDIA
 from convdoctor.model.records import Location
-from convdoctor.model.transcript import Entry, Item, Transcript
+from convdoctor.model.transcript import Entry, Item, Shorthand, Transcript
 from convdoctor.report.json_format import VERSION, as_json
 from convdoctor.report.json_format import _conversation as conversation_json
 
@@ -29,35 +29,41 @@ def transcript_json(transcript: Transcript) -> str:
             "tools": [tool._asdict() for tool in transcript.tools],
             "findings": [finding.to_dict() for finding in transcript.report.findings],
             "not_shown": {"earlier": transcript.earlier, "later": transcript.later},
-            "messages": [_entry(entry) for entry in transcript.entries],
+            "messages": [_entry(entry, transcript.shorthand) for entry in transcript.entries],
         }
     )
 
 
-def _where(location: Location | None) -> dict[str, Any]:
-    return {"place": location and location.place, "location": location and asdict(location)}
+def _where(location: Location | None, shorthand: Shorthand) -> dict[str, Any]:
+    return {"place": location and shorthand.place(location), "location": location and asdict(location)}
 
 
-def _entry(entry: Entry) -> dict[str, Any]:
+def _entry(entry: Entry, shorthand: Shorthand) -> dict[str, Any]:
     return {
         "role": entry.role,
-        **_where(entry.location),
+        **_where(entry.location, shorthand),
         "time": entry.time and entry.time.isoformat(timespec="seconds"),
         "fate": entry.fate,
         "cuts_before": entry.cuts,
-        "parts": [_item(item) for item in entry.items],
+        "parts": [_item(item, shorthand) for item in entry.items],
         "rules": [finding.rule for finding in entry.findings],
     }
 
 
-def _item(item: Item) -> dict[str, Any]:
+def _item(item: Item, shorthand: Shorthand) -> dict[str, Any]:
     own: dict[str, Any] = {"text": item.text}
     if item.kind in MEDIA:
         width, height = item.pixels or (None, None)
         own = {"media_type": item.media_type, "bytes": item.bytes, "width": width, "height": height, "url": item.url}
     elif item.kind == "call":
-        own["result"] = item.result and _item(item.result)
+        own["result"] = item.result and _item(item.result, shorthand)
     elif item.kind == "result":
-        own |= {"failed": item.failed, "media": [_item(media) for media in item.media]}
+        own |= {"failed": item.failed, "media": [_item(media, shorthand) for media in item.media]}
     named = {key: value for key, value in (("name", item.name), ("id", item.id)) if value}
-    return {"kind": item.kind, **_where(item.location), **named, **own, "rules": [f.rule for f in item.findings]}
+    return {
+        "kind": item.kind,
+        **_where(item.location, shorthand),
+        **named,
+        **own,
+        "rules": [f.rule for f in item.findings],
+    }

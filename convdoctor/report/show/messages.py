@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from datetime import date
 from itertools import groupby
+from typing import NamedTuple
 
 from convdoctor.model.findings import Finding
 from convdoctor.model.messages import MEDIA
@@ -12,7 +13,7 @@ from convdoctor.model.records import Location
 from convdoctor.model.transcript import Cut, Entry, Item, Transcript
 from convdoctor.report.lines import SEVERITY_STYLES, Line, Span
 from convdoctor.report.phrases import count, shortened, size
-from convdoctor.report.show.summary import finding_details, finding_title
+from convdoctor.report.show.summary import finding_details, finding_title, place_of
 
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold magenta"}
 _FATES = {"unsent": "not sent", "outside-window": "outside the window"}
@@ -33,7 +34,7 @@ def message_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
             yield from ([], _mark(f"{day} (UTC)"))
         if entry.items or entry.findings or not entry.cuts:
             yield []
-            yield from _entry_lines(entry, full)
+            yield from _Layout(transcript, full).entry(entry)
     if transcript.later:
         yield from ([], _mark(f"{count(transcript.later, 'later message')} not shown"))
 
@@ -48,33 +49,45 @@ def _cut_words(transcript: Transcript, cut: Cut) -> str:
     return f"window of {transcript.window}: {count(transcript.outside_window, 'earlier message')} not sent (see --all)"
 
 
-def _place(location: Location | None) -> Span:
-    return (f"  {location.place}", "cyan") if location else ("  added by the host, not stored", "dim")
+class _Layout(NamedTuple):
+    transcript: Transcript
+    full: bool
 
+    def entry(self, entry: Entry) -> Iterator[Line]:
+        style = _ROLE_STYLES.get(entry.role, "bold") if entry.fate == "sent" else "dim"
+        heading: list[Span] = [(shortened(entry.role, 30) or "(no role)", style)]
+        if entry.time:
+            heading.append((f"  {entry.time:%H:%M:%S}", "dim"))
+        heading += place_of(self.transcript, entry.location)
+        if entry.fate != "sent":
+            heading.append((f"  [{_FATES[entry.fate]}]", "yellow"))
+        yield [*heading, ("  ◀ here", "bold yellow")] if entry.sought else heading
+        yield from self._items(entry.items, "  ", entry.location, entry.role in ("user", "assistant"))
+        if not entry.items:
+            yield [("  (empty)", "dim")]
+        yield from _findings(entry.findings, "  ")
 
-def _entry_lines(entry: Entry, full: bool) -> Iterator[Line]:
-    style = _ROLE_STYLES.get(entry.role, "bold") if entry.fate == "sent" else "dim"
-    heading: list[Span] = [(shortened(entry.role, 30) or "(no role)", style)]
-    if entry.time:
-        heading.append((f"  {entry.time:%H:%M:%S}", "dim"))
-    heading.append(_place(entry.location))
-    if entry.fate != "sent":
-        heading.append((f"  [{_FATES[entry.fate]}]", "yellow"))
-    yield [*heading, ("  ◀ here", "bold yellow")] if entry.sought else heading
-    fold = None if full else _SPEECH if entry.role in ("user", "assistant") else _ASIDE
-    for item in _few_media(entry.items, full):
-        if isinstance(item, int):
-            yield [(f"  … {count(item, 'more attachment')} (--full)", "dim")]
-        elif item.kind == "text":
-            if not _same_record(item.location, entry.location):
-                yield [("  text", "dim"), _place(item.location)]
-            yield from _quoted(item, "  ", fold)
-            yield from _findings(item.findings, "  ")
-        else:
-            yield from _item_lines(item, "  ", full, entry.location)
-    if not entry.items:
-        yield [("  (empty)", "dim")]
-    yield from _findings(entry.findings, "  ")
+    def _items(self, items: Sequence[Item], indent: str, above: Location | None, speech: bool) -> Iterator[Line]:
+        for item in _few_media(items, self.full):
+            if isinstance(item, int):
+                yield [(f"{indent}… {count(item, 'more attachment')} (--full)", "dim")]
+            elif item.kind == "text":
+                if not _same_record(item.location, above):
+                    yield [(f"{indent}text", "dim"), *place_of(self.transcript, item.location)]
+                yield from _quoted(item, indent, None if self.full else _SPEECH if speech else _ASIDE)
+                yield from _findings(item.findings, indent)
+            else:
+                yield from self._block(item, indent, placed=item.location != above)
+
+    def _block(self, item: Item, indent: str, placed: bool = True) -> Iterator[Line]:
+        yield [indent, *_title(item), *(place_of(self.transcript, item.location) if placed else ())]
+        is_exchange, inner = item.kind in ("call", "result"), indent + "  "
+        if item.characters or (is_exchange and not item.media):
+            yield from _quoted(item, inner, None if self.full else _OUTPUT if is_exchange else _ASIDE)
+        yield from self._items(item.media, inner, item.location, speech=False)
+        yield from _findings(item.findings, inner)
+        if item.result:
+            yield from self._block(item.result, indent)
 
 
 def _few_media(items: Sequence[Item], full: bool) -> Iterator[Item | int]:
@@ -95,22 +108,6 @@ def _same_record(ours: Location | None, theirs: Location | None) -> bool:
     # In a JSON document a message's blocks have lines of their own, and its pointer holds its index.
     listed = any(step.isdigit() for step in (theirs.pointer or "").split("/"))
     return (ours.file, ours.key) == (theirs.file, theirs.key) and (ours.line == theirs.line or listed)
-
-
-def _item_lines(item: Item, indent: str, full: bool, above: Location | None) -> Iterator[Line]:
-    place = [] if item.location == above else [_place(item.location)]
-    yield [indent, *_title(item), *place]
-    if item.kind not in MEDIA and (item.characters or (item.kind in ("call", "result") and not item.media)):
-        fold = None if full else _OUTPUT if item.kind in ("call", "result") else _ASIDE
-        yield from _quoted(item, indent + "  ", fold)
-    for media in _few_media(item.media, full):
-        if isinstance(media, int):
-            yield [(f"{indent}  … {count(media, 'more attachment')} (--full)", "dim")]
-        else:
-            yield from _item_lines(media, indent + "  ", full, item.location)
-    yield from _findings(item.findings, indent + "  ")
-    if item.result:
-        yield from _item_lines(item.result, indent, full, None if item.result.location else item.location or Location())
 
 
 def _title(item: Item) -> list[Span]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from convdoctor.model.findings import ConversationReport, Finding
+from convdoctor.model.records import Location
 from convdoctor.model.transcript import ToolUse, Transcript
 from convdoctor.report.lines import COMMAND, SEVERITY_STYLES, Line, Span, command_line
 from convdoctor.report.phrases import count, shortened, size, when
@@ -35,12 +36,15 @@ def head_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
 
 
 def _verdict(report: ConversationReport) -> Span:
-    return ("WEDGED", SEVERITY_STYLES["error"]) if report.wedged else ("NOT WEDGED", "bold green")
+    if report.wedged:
+        return "WEDGED", SEVERITY_STYLES["error"]
+    return ("NO POISON FOUND", SEVERITY_STYLES["warning"]) if report.last_error else ("NOT WEDGED", "bold green")
 
 
 def _facts(transcript: Transcript) -> Iterator[tuple[str, str | None]]:
     report, total = transcript.report, sum(tokens for _, tokens in transcript.shares)
     yield "Store", report.store
+    yield "Record", transcript.shorthand.record
     yield "Project", report.project
     yield (
         "Model",
@@ -49,9 +53,10 @@ def _facts(transcript: Transcript) -> Iterator[tuple[str, str | None]]:
     sent = f"{count(report.messages, 'message')} sent, {size(transcript.bytes)}"
     yield "Size", f"{sent}, about {count(transcript.tokens, 'token')}"
     shares = [(source, round(100 * tokens / total)) for source, tokens in transcript.shares[:3]]
-    yield "Context", ", ".join(f"{share}% {source}" for source, share in shares if share)
+    largest = [f"{share}% {source}" for source, share in shares if share]
+    yield "Context", ", ".join(largest if len(", ".join(largest)) < 70 else largest[:2])
     yield "Updated", when(report.updated) if report.updated else None
-    yield "Worked", when(report.last_worked) if report.last_worked and report.wedged else None
+    yield "Last OK", when(report.last_worked) if report.last_worked and report.wedged else None
 
 
 def _tool_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
@@ -84,12 +89,18 @@ def _index(transcript: Transcript, full: bool) -> Iterator[Line]:
     yield [(f"Findings ({len(findings):,})", "bold")]
     listed = findings[: None if full else _LISTED_FINDINGS]
     for finding in listed:
-        yield ["  ", *finding_title(finding), "  ", (finding.location.place, "cyan")]
+        yield ["  ", *finding_title(finding), *place_of(transcript, finding.location)]
         if finding in elsewhere:
             yield from (["    ", span] for span in finding_details(finding))
     if rest := Counter(finding.rule for finding in findings[len(listed) :]):
         tally = ", ".join(f"{number:,} {rule}" for rule, number in rest.items())
         yield [(f"  … and {tally}; --full lists them", "dim")]
+
+
+def place_of(transcript: Transcript, location: Location | None) -> list[Span]:
+    if location is None:
+        return [("  added by the host, not stored", "dim")]
+    return [("  at ", "dim"), (place, "cyan")] if (place := transcript.shorthand.place(location)) else []
 
 
 def finding_title(finding: Finding) -> list[Span]:
@@ -102,13 +113,16 @@ def finding_details(finding: Finding) -> Iterator[Span]:
         yield f"repair{'' if finding.severity == 'error' else ' --strict'} would {finding.fix}", "green"
 
 
-def foot_lines(report: ConversationReport, arguments: Sequence[str]) -> Iterator[Line]:
+def foot_lines(transcript: Transcript, arguments: Sequence[str]) -> Iterator[Line]:
     """Without a pager the top has scrolled away by now. `arguments` are the store and the options that were given."""
+    report = transcript.report
     errors = [finding for finding in report.findings if finding.severity == "error"]
     if not errors:
         return
     yield []
-    yield [_verdict(report), f" by {count(len(errors), 'error')}, the first at ", (errors[0].location.place, "cyan")]
+    yield [_verdict(report), "  ", (errors[0].rule, "bold"), *place_of(transcript, errors[0].location)]
+    if errors[1:]:
+        yield [f"and {count(len(errors) - 1, 'more error')}"]
     if any(finding.fix for finding in errors):
         yield ["To see the diff and repair, with a backup:"]
         yield ["  ", (command_line(["convdoctor", "repair", "--backup", *arguments]), COMMAND)]

@@ -12,8 +12,8 @@ from convdoctor.model.messages import Message, Part
 _LONGEST_ERROR = 4000
 _ERROR = (
     r"(?i)\A\W{0,3}(\w*(error|exception)|failed|failure|fatal|traceback)\W{0,2}([:(]|$| (executing|calling|code|to) )"
-    r"|\A❌|\A\{.{0,80}?\"(ok|success)\": ?false|\A\{\s*\"status\": ?\"(error|failed)"
-    r"|(?m:^(exit code:?|process exited with code) -?[1-9])"
+    r"|\A❌|\A\S{1,80} failed: |\A\{.{0,80}?\"(ok|success)\": ?false|\A\{\s*\"status\": ?\"(error|failed)"
+    r"|(?m:^(exit( code:?)?|process exited with code) -?[1-9])"
 )
 
 
