@@ -149,6 +149,14 @@ def test_each_mark_of_removed_media_covers_the_nearest_image(tmp_path):
         assert [string for string in sent(log.save(tmp_path)) if "no image" in string] == remaining
 
 
+def test_an_image_that_the_host_itself_refused_is_no_longer_sent(tmp_path):
+    log = Transcript(NEW)
+    log.user([text("look"), image("too large")])
+    words = "Image base64 size (7.3MB) exceeds API limit (5MB). Please resize the image before sending."
+    log.error(words, error="invalid_request", errorDetails=words, healsDistinctCarrier=True)
+    assert "too large" not in sent(log.save(tmp_path)) and not convdoctor.scan(log.save(tmp_path)).wedged
+
+
 def test_thinking_after_the_mark_is_still_judged(tmp_path):
     log = Transcript(NEW)
     log.user("question")

@@ -20,6 +20,8 @@ def obey_marks(entries: Sequence[Entry], marks: Sequence[Entry]) -> None:
             stripped = mark
         elif value.get("apiError") == "media_removed":
             removals[mark] = dig(value, ("apiErrorParams", "media"))
+        elif value.get("healsDistinctCarrier") is True and str(value.get("errorDetails")).startswith("Image "):
+            removals[mark] = "image"  # over the host's own size limit, so it was never sent
     if stripped:
         drop_parts(entries[: entries.index(stripped)], lambda part: part.kind == "reasoning")
     carriers: list[Entry] = []
