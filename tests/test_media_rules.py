@@ -1,0 +1,187 @@
+"""Media and size limits, with data too bulky for fixtures. Pillow and the test provider judge each repair."""
+
+import json
+
+import pytest
+
+import convdoctor
+from tests.support import judge
+from tests.support.pictures import (
+    blank,
+    encoded,
+    image_block,
+    noise,
+    opened,
+    outputs_of,
+    packed_pdf,
+    phone_photo,
+    saved,
+    with_output,
+)
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "request.json"
+
+
+def found(store, request, **options):
+    store.write_text(json.dumps(request))
+    return [(finding.rule, finding.severity) for finding in convdoctor.scan(store, **options).findings]
+
+
+def repaired(store, **options):
+    assert convdoctor.repair(store, **options).written
+    options.pop("strict", None)
+    assert [f for f in convdoctor.scan(store, **options).findings if f.severity != "note"] == []
+    request = json.loads(store.read_text())
+    assert judge.objections(request) == []
+    return request
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"provider": "bedrock"},
+        {"model": "claude-sonnet-4-5@20250929"},
+        {"error": "messages.2.content.0: image exceeds 5 MB maximum: 7000000 bytes > 5242880 bytes"},
+    ],
+)
+def test_a_phone_photo_is_shrunk_upright_and_can_be_had_back(store, options):
+    request = with_output([image_block(phone_photo(), "image/jpeg")])
+    assert found(store, request) == []
+    assert found(store, request, **options) == [("image-bytes", "error")]
+    source = outputs_of(repaired(store, **options))[0][0]["source"]
+    photo = opened(source["data"])
+    assert (source["media_type"], photo.size) == ("image/jpeg", (1045, 1568))
+    red, green, _ = photo.getpixel((500, 40))
+    assert red > 240 and green < 20
+    convdoctor.undo(store)
+    assert json.loads(store.read_text()) == request
+
+
+def test_an_old_image_becomes_too_wide_with_the_21st(store):
+    wide, small = image_block(blank(2001, 100)), image_block(blank())
+    assert found(store, with_output([wide], [small] * 19)) == []
+    assert found(store, with_output([wide], [small] * 20)) == [("image-dimensions", "error")]
+    first, rest = outputs_of(repaired(store))
+    assert opened(first[0]["source"]["data"]).width == 1568 and rest == [small] * 20
+
+
+def test_an_image_that_cannot_be_decoded_for_shrinking_becomes_a_note(store):
+    data = bytearray(saved(noise(8001, 4)))
+    data[100:2000] = bytes(1900)
+    assert found(store, with_output([image_block(data)])) == [("image-dimensions", "error")]
+    assert outputs_of(repaired(store))[0][0]["text"].startswith("[An image was removed here")
+
+
+def test_the_providers_word_leads_to_the_image_that_is_damaged_inside(store):
+    data, sound = bytearray(saved(noise(64, 64))), image_block(blank())
+    data[100:2000] = bytes(1900)
+    assert found(store, with_output([image_block(data)], [sound])) == []
+    damaged, kept = outputs_of(repaired(store, error="Could not process image"))
+    assert damaged[0]["type"] == "text" and kept == [sound]
+
+
+def test_the_oldest_images_make_way(store):
+    pictures = [image_block(blank(side, 1)) for side in range(1, 103)]
+    assert found(store, with_output(pictures[:100])) == []
+    assert found(store, with_output(pictures, model="claude-opus-4-7")) == []
+    assert found(store, with_output(pictures)) == [("too-many-images", "error")]
+    blocks = outputs_of(repaired(store))[0]
+    assert [block["type"] for block in blocks[:2]] == ["text", "text"] and blocks[2:] == pictures[2:]
+
+
+def test_bedrock_counts_by_message(store):
+    picture = {"image": {"format": "png", "source": {"bytes": encoded(blank())}}}
+    sheets = [{"document": {"format": "txt", "name": f"page {n}", "source": {"bytes": "YQ=="}}} for n in range(6)]
+
+    def request(blocks):
+        return {"messages": [{"role": "user", "content": [{"text": "Look."}, *blocks]}]}
+
+    assert found(store, request([picture] * 20 + sheets[:5])) == []
+    assert {rule for rule, _ in found(store, request([picture] * 21 + sheets))} == {
+        "too-many-images",
+        "document-limits",
+    }
+    blocks = repaired(store)["messages"][0]["content"]
+    assert (blocks.count(picture), sum("document" in block for block in blocks)) == (20, 5)
+
+
+def test_pdf_pages_add_up_over_the_request(store):
+    source = {"type": "base64", "media_type": "application/pdf", "data": encoded(packed_pdf(60))}
+    document = {"type": "document", "source": source}
+    assert found(store, with_output([document], [document])) == [("document-limits", "error")]
+    older, newer = outputs_of(repaired(store))
+    assert older[0]["type"] == "text" and newer == [document]
+
+
+def test_only_the_link_that_the_error_names_goes(store):
+    links = [{"type": "image", "source": {"type": "url", "url": f"https://a.invalid/{n}.png?s=1"}} for n in (1, 2)]
+    assert found(store, with_output(links), error="Error while downloading https://b.invalid/x.png") == [
+        ("unexplained-rejection", "note")
+    ]
+    blocks = outputs_of(repaired(store, error="Error while downloading https://a.invalid/2.png."))[0]
+    assert blocks[0] == links[0] and blocks[1]["type"] == "text"
+
+
+def responses_request(arguments="{}", output="done"):
+    call = {"type": "function_call", "call_id": "call_1", "name": "write", "arguments": arguments}
+    result = {"type": "function_call_output", "call_id": "call_1", "output": output}
+    return {"model": "gpt-5", "input": [{"role": "user", "content": "Write it."}, call, result]}
+
+
+def test_a_huge_output_keeps_its_start_and_end(store):
+    assert ("string-too-long", "error") in found(store, responses_request(output="start" + "x" * 10 * MIB + "end"))
+    output = repaired(store)["input"][2]["output"]
+    assert output.startswith("start") and output.endswith("end") and "characters were cut here" in output
+    assert len(output) <= 100_000
+
+
+def test_huge_arguments_stay_an_object_with_its_keys(store):
+    arguments = json.dumps({"path": "log.txt", "text": "x" * MIB})
+    assert found(store, responses_request(arguments)) == [("string-too-long", "error")]
+    shortened = json.loads(repaired(store)["input"][1]["arguments"])
+    assert shortened["path"] == "log.txt" and "were cut here" in shortened["text"]
+
+
+def test_an_estimate_only_warns_and_only_for_a_known_model(store):
+    outputs = ("x" * 900_000, "y" * 30_000)
+    assert found(store, with_output(*outputs, model="some-new-model")) == []
+    assert found(store, with_output(*outputs, model="claude-haiku-4-5")) == [("context-overflow", "warning")]
+    assert not convdoctor.repair(store).written
+    largest, other = outputs_of(repaired(store, strict=True))
+    assert len(largest) < 400_000 and other == outputs[1]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "prompt is too long: 400000 tokens > 100000 maximum",
+        "This model's maximum context length is 100000 tokens. However, your messages resulted in 400000 tokens.",
+        "The input token count (400000) exceeds the maximum number of tokens allowed (100000).",
+        "request (400000 tokens) exceeds the available context size (100000 tokens), try increasing it",
+    ],
+)
+def test_the_limit_in_the_error_decides_how_much_is_cut(store, error):
+    request = with_output("x" * 1_200_000, model="claude-haiku-4-5")
+    assert found(store, request, error=error) == [("context-overflow", "error")]
+    assert 200_000 < len(outputs_of(repaired(store, error=error))[0]) < 300_000
+
+
+def test_nothing_is_cut_where_that_would_not_cure(store):
+    request = with_output("x" * 5000)
+    request["messages"][0]["content"] = "A long paste. " * 80_000
+    error = "prompt is too long: 280000 tokens > 200000 maximum"
+    assert found(store, request, error=error) == [("context-overflow", "error")]
+    assert not convdoctor.repair(store, error=error).written
+
+
+def test_a_heavy_request_has_its_photos_shrunk_not_removed(store):
+    photo = image_block(phone_photo(), "image/jpeg")
+    assert found(store, with_output([photo] * 6)) == [("request-too-large", "warning")]
+    blocks = outputs_of(repaired(store, error="Request exceeds the maximum allowed size"))[0]
+    assert {block["type"] for block in blocks} == {"image"} and photo in blocks
+    assert store.stat().st_size < 32 * MIB
