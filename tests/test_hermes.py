@@ -85,3 +85,22 @@ def test_a_profile_is_found(tmp_path, monkeypatch):
     (tmp_path / "profiles").mkdir()
     copy_case("hermes/healthy", tmp_path).parent.rename(tmp_path / "profiles" / "work")
     assert [report.host for report in convdoctor.scan("chat-1").conversations] == ["hermes"]
+
+
+def test_an_orphan_among_results_does_not_cost_the_others(tmp_path):
+    store = copy_case("hermes/healthy", tmp_path)
+    query(store, "UPDATE messages SET tool_call_id = 'unknown' WHERE id = 9")
+    convdoctor.repair(store, strict=True)
+    request = convdoctor.export(store)
+    assert judge.objections(request) == [] and lost_from(request, ["alpha", "béta"]) == []
+    assert query(store, "SELECT rowid, content FROM messages_fts") == query(store, "SELECT id, content FROM messages")
+
+
+def test_a_call_with_no_id_gets_its_result_back(tmp_path):
+    store = copy_case("hermes/healthy", tmp_path)
+    query(store, "UPDATE messages SET tool_calls = replace(tool_calls, 'call_e6201cb882f4', '') WHERE id = 4")
+    query(store, "UPDATE messages SET tool_call_id = '' WHERE id = 5")
+    assert lost_from(convdoctor.export(store), ["Zürich"])
+    convdoctor.repair(store, strict=True)
+    request = convdoctor.export(store)
+    assert judge.objections(request) == [] and lost_from(request, ["Zürich"]) == []

@@ -11,8 +11,9 @@ from typing import NamedTuple, Self
 
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import string
+from convdoctor.hosts.hermes.cures import cures_for
 from convdoctor.hosts.hermes.rows import calls_of, is_active, message_of, patches_for
-from convdoctor.hosts.hermes.sending import Paired, in_turns, loaded
+from convdoctor.hosts.hermes.sending import healed, in_turns, loaded
 from convdoctor.hosts.host import Host, folder_from
 from convdoctor.hosts.outbound import route_of
 from convdoctor.model.changes import Change, Cut, Patch
@@ -80,10 +81,10 @@ class Hermes(Host):
         model, provider = self.options.model or string(session.get("model")), string(session.get("billing_provider"))
         records = [RowRecord(database, "messages", row, message_of(row)) for row in rows if is_active(row)]
         messages = loaded(records, any(name in f"{provider} {model}".lower() for name in _NEED_REASONING))
-        paired, prompt = Paired(messages), string(session.get("system_prompt"))
+        sent, turns, prompt = healed(messages), in_turns(messages), string(session.get("system_prompt"))
         system = [Message("system", [Part("text", content=prompt)], form="string")] if prompt else []
-        conversation = Conversation(str(session["id"]), system + paired.messages, "chat", "chat", model or None)
-        conversation.unhealed, conversation.cures = system + in_turns(messages), paired.cures
+        conversation = Conversation(str(session["id"]), system + sent, "chat", "chat", model or None)
+        conversation.unhealed, conversation.cures = system + turns, cures_for(turns, sent)
         conversation.demands = _DEMANDS
         known, dialect = route_of(provider)
         conversation.provider = known if dialect == "chat" or known == "openai" else None

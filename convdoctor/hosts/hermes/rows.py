@@ -38,7 +38,7 @@ def message_of(row: Row) -> dict[str, Json]:
     content = row["api_content"] if _is_overridden(row) else row["content"]
     if isinstance(content, bytes):
         content = content.decode("utf-8", "surrogateescape")
-    if isinstance(content, str) and content.startswith(_JSON):
+    if isinstance(content, str) and content.startswith(_JSON) and not _is_overridden(row):
         content = try_loads(content[len(_JSON) :], default=content)
     message = {"role": string(row["role"]), "content": content}
     if calls := calls_of(row):

@@ -54,8 +54,9 @@ def _mended(part: Part, emptied: set[str]) -> Part:
     if not isinstance(arguments, str) or try_loads(arguments, _INVALID) is _INVALID:
         emptied.update([part.id] if isinstance(arguments, str) and arguments.strip() else ())
         arguments = "{}"
+    name = part.name if part.name.strip() else "invalid_tool_call"
     extra = {key: value for key, value in (part.extra or {}).items() if key not in _OWN_KEYS}
-    return part.sent_as(content=arguments, name=(part.name.strip() and part.name) or "invalid_tool_call", extra=extra)
+    return part.sent_as(content=arguments, name=name, extra=extra)
 
 
 def _joined(messages: Sequence[Message], role: str) -> list[Message]:
@@ -83,68 +84,52 @@ def in_turns(messages: Sequence[Message]) -> list[Message]:
     return turns[:-1] if turns and turns[-1].role == "user" and _says_nothing(turns[-1]) else turns
 
 
-class Paired:
+def healed(messages: Sequence[Message]) -> list[Message]:
     """Results with no call in their turn are dropped, missing ones made up, and a repeated id is sent only once."""
+    return _without_repeats(_with_stubs(in_turns(_without_strays(messages))))
 
-    def __init__(self, messages: Sequence[Message]) -> None:
-        self.cures: dict[Slot, Fix] = {}
-        self._result_of: dict[Part, Part] = {}
-        self.messages = self._without_repeats(self._with_stubs(in_turns(self._without_strays(messages))))
 
-    def _without_strays(self, messages: Sequence[Message]) -> list[Message]:
-        kept: list[Message] = []
-        waiting: dict[str, Part] = {}
-        for message in _joined(messages, "assistant"):
-            if message.role in ("assistant", "user"):
-                waiting = {call.id: call for call in reversed(message.of("call")) if call.id}
-            elif message.role == "tool":
-                if (call := waiting.pop(message.parts[0].id, None)) is None:
-                    continue
-                self._result_of[call] = message.parts[0]
-            kept.append(message)
-        return kept
-
-    def _with_stubs(self, messages: Sequence[Message]) -> list[Message]:
-        answered = {result.id for result in self._result_of.values()}
-        sent = []
-        for message in messages:
-            sent.append(message)
-            for call in message.of("call"):
-                if call.id and call.id not in answered:
-                    stub = Part("result", content=_NO_RESULT, id=call.id, name=call.name)
-                    sent.append(Message("tool", [stub], form="string", extra={"name": call.name}))
-        return sent
-
-    def _without_repeats(self, messages: Sequence[Message]) -> list[Message]:
-        seen: set[tuple[str, str]] = set()
-        sent = []
-        for message in messages:
-            kept, dropped = list[Part](), list[Part]()
-            for part in message.parts:
-                (dropped if (part.kind, part.id) in seen else kept).append(part)
-                if part.id and part.kind in ("call", "result"):
-                    seen.add((part.kind, part.id))
-            if dropped and message.role == "tool":
+def _without_strays(messages: Sequence[Message]) -> list[Message]:
+    kept: list[Message] = []
+    waiting: set[str] = set()
+    for message in _joined(messages, "assistant"):
+        if message.role in ("assistant", "user"):
+            waiting = {call.id for call in message.of("call") if call.id}
+        elif message.role == "tool":
+            if message.parts[0].id not in waiting:
                 continue
-            if dropped:
-                message = message.with_parts(kept)
-                if not message.of("call"):
-                    self._left_without_calls(message, dropped)
-            sent.append(message)
-        return sent
+            waiting.remove(message.parts[0].id)
+        kept.append(message)
+    return kept
 
-    def _left_without_calls(self, message: Message, calls: Sequence[Part]) -> None:
-        """Hermes then sends an empty list of calls. New ids cure that, and bring the calls back."""
-        message.extra = {**(message.extra or {}), "tool_calls": []}
 
-        def edits() -> list[Edit]:
-            import hashlib
+def _with_stubs(messages: Sequence[Message]) -> list[Message]:
+    answered = {message.parts[0].id for message in messages if message.role == "tool"}
+    sent = []
+    for message in messages:
+        sent.append(message)
+        for call in message.of("call"):
+            if call.id and call.id not in answered:
+                stub = Part("result", content=_NO_RESULT, id=call.id, name=call.name)
+                sent.append(Message("tool", [stub], form="string", extra={"name": call.name}))
+    return sent
 
-            renamings: list[Edit] = []
-            for call in calls:
-                new = "c" + hashlib.sha256(ascii((call.id, call.locate())).encode()).hexdigest()[:8]
-                renamings += [Set(part, "id", new) for part in (call, self._result_of.get(call)) if part]
-            return renamings
 
-        fix = Fix("give its calls, which Hermes drops for their repeated ids, new ids", edits)
-        self.cures |= dict.fromkeys(message.slots, fix)
+def _without_repeats(messages: Sequence[Message]) -> list[Message]:
+    seen: set[tuple[str, str]] = set()
+    sent = []
+    for message in messages:
+        kept = []
+        for part in message.parts:
+            if (part.kind, part.id) not in seen:
+                kept.append(part)
+            if part.id:
+                seen.add((part.kind, part.id))
+        if len(kept) < len(message.parts):
+            if message.role == "tool":
+                continue
+            message = message.with_parts(kept)
+            if not message.of("call"):  # the list stays, empty
+                message.extra = {**(message.extra or {}), "tool_calls": []}
+        sent.append(message)
+    return sent

@@ -64,21 +64,22 @@ class _Rewrite:
                 tree.take(Put(entry.record, (), marker))
                 continue
             waiting.append(entry.id)
-            ids = []
-            for side in (before, None, after):
-                if side is None and tree.cut:
-                    self._ancestor[entry.id] = tip
-                elif side is None:
-                    self._links[entry], tip = tip, entry.id
-                    ids.append(tip)
-                for index, message in enumerate(side or ()):
-                    assert side is not None
-                    side[index] = self._new_entry(entry, tip, message)
-                    tip = side[index]["id"]
-                    ids.append(tip)
-            if ids:
-                self._successor |= dict.fromkeys(waiting, ids[0])
+            tip = self._make_entries(before, entry, tip)
+            if tree.cut:
+                self._ancestor[entry.id] = tip
+            else:
+                self._links[entry], tip = tip, entry.id
+            tip = self._make_entries(after, entry, tip)
+            if standing := [*before, *([] if tree.cut else [{"id": entry.id}]), *after]:
+                self._successor |= dict.fromkeys(waiting, standing[0]["id"])
                 waiting = []
+
+    def _make_entries(self, messages: list[Json], neighbour: Entry, tip: str) -> str:
+        """Turn the messages into a chain of entries, in place. Returns its new tip."""
+        for index, message in enumerate(messages):
+            messages[index] = self._new_entry(neighbour, tip, message)
+            tip = messages[index]["id"]
+        return tip
 
     def _last_line_kept(self) -> str:
         for entry in reversed(self.log.entries):
