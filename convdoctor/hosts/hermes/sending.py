@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import string
 from convdoctor.hosts.outbound import well_formed
-from convdoctor.model.edits import Edit, Fix, Set
-from convdoctor.model.messages import Message, Part, Slot, merged
+from convdoctor.model.messages import Message, Part, merged
 from convdoctor.stores.database import RowRecord
 from convdoctor.syntax.jsontext import try_loads
 
