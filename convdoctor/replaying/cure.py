@@ -14,6 +14,7 @@ from convdoctor.repairing.planning import Case, Request
 from convdoctor.replaying.bisect import Bisection
 from convdoctor.replaying.client import Client
 from convdoctor.replaying.culprits import quarantined, size_clues
+from convdoctor.replaying.endpoint import Endpoint
 from convdoctor.replaying.explaining import meaning
 from convdoctor.replaying.replies import Reply
 from convdoctor.replaying.trial import Trial, Verdict, diagnoses_named
@@ -49,7 +50,7 @@ class Cure:
     def __init__(self, plan: Plan, case: Case, client: Client, heard: Callable[[Reply], None]) -> None:
         """`heard` is told each reply to the whole history."""
         self.plan, self.case, self.client, self.heard = plan, case, client, heard
-        self.trial = self._read()
+        self.trial = self._read(None)
         self._in_vain: set[str] = set()
         """The complaints that the fix of the rule which they name did not help."""
         self._last: Reply | None = None
@@ -65,11 +66,12 @@ class Cure:
             verdict = better
         return True
 
-    def _read(self) -> Trial:
+    def _read(self, endpoint: Endpoint | None) -> Trial:
+        """The endpoint stays the one that was shown, even if a fix takes out the record that named the model."""
         conversation = self.plan.conversation(self.case)
         if conversation is None:
             raise UsageError(self.case.outcome.id, "nothing of it would be left to replay", "Repair without --replay.")
-        return Trial(conversation, self.client, self.plan.options)
+        return Trial(conversation, self.client, self.plan.options, endpoint)
 
     def _judge(self) -> Verdict:
         verdict = self.trial.judge()
@@ -125,7 +127,7 @@ class Cure:
         steps = len(case.outcome.steps)
         if not self.plan.extend(case, request):
             return None
-        self.trial = self._read()
+        self.trial = self._read(self.trial.endpoint)
         verdict = self._judge()
         if verdict.outcome == "accepted" or helped(verdict.reply):
             case.outcome.found = [
@@ -135,7 +137,7 @@ class Cure:
             return verdict
         self.client.progress("that fix did not help, and is taken back")
         take_back()
-        self.trial = self._read()
+        self.trial = self._read(self.trial.endpoint)
         return None
 
     def _give_up(self, verdict: Verdict) -> None:
@@ -145,7 +147,7 @@ class Cure:
         why = "What it rejects could not be taken out." if found.culprits else meaning(verdict, self.trial)[0]
         subject = found.culprits[0].piece.subject if found.culprits else None
         examination = Examination(self.trial.conversation, self.plan.options, outcome.store, outcome.host)
-        hit = Hit(subject, f"the provider still says {said}. {why}")
+        hit = Hit(subject, f"{why} The provider says: {said}")
         finding = examination.diagnosis(recorded.UNEXPLAINED, hit, "error").finding
         outcome.found, outcome.remaining = [*outcome.found, finding], [*outcome.remaining, finding]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Location
 from convdoctor.replaying.bisect import Bisection
@@ -14,6 +16,8 @@ def meaning(verdict: Verdict, trial: Trial) -> list[str]:
     reply, control = verdict.reply, verdict.control
     if verdict.bisection:
         return _of_search(verdict.bisection, trial)
+    if reply.outcome == "accepted" and any(damage.effect != "harmless" for damage in trial.conversation.damage):
+        return ["The provider accepts what could be read, but the store is damaged.", "`convdoctor scan` says where."]
     if reply.outcome == "accepted":
         return [
             "The provider accepts this history, so the store is sound.",
@@ -58,11 +62,11 @@ def _of_search(found: Bisection, trial: Trial) -> list[str]:
     where = _span(found.span, trial.conversation) if found.span else ""
     if found.end == "cumulative":
         return [
-            f"No single turn is to blame: the history fails from {where} on, but that turn passes by itself. "
+            f"No single turn is to blame: the history first fails at {where}, but that turn passes by itself. "
             "It is a limit on the whole (context, request size, number of images), or a clash between turns."
         ]
     if found.end == "unexplained":
-        return [f"The history fails from {where} on, but no part of that turn could be shown to be the cause."]
+        return [f"The history first fails at {where}, but no part of that turn could be shown to be the cause."]
     so_far = [f"What is rejected lies in {where}."] if where else []
     if found.end == "budget" or found.reply is None:
         spent = count(trial.client.requests, "request")
@@ -74,7 +78,8 @@ def _of_search(found: Bisection, trial: Trial) -> list[str]:
 def _span(span: tuple[int, int], conversation: Conversation) -> str:
     start, end = span
     numbers = f"message {end}" if end <= start + 1 else f"messages {start + 1} to {end}"
-    places = " to ".join(dict.fromkeys(location.place for location in ends_of(span, conversation) if location))
+    stored = (replace(location, file=None) for location in ends_of(span, conversation) if location)
+    places = " to ".join(dict.fromkeys(f"line {place}" if place.line else str(place) for place in stored))
     return f"{numbers} ({places})" if places else numbers
 
 

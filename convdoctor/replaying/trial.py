@@ -15,7 +15,7 @@ from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.options import Options
 from convdoctor.replaying.bisect import Bisection, bisect, most_requests
 from convdoctor.replaying.client import Client, OutOfRequests
-from convdoctor.replaying.endpoint import endpoint_for
+from convdoctor.replaying.endpoint import Endpoint, endpoint_for
 from convdoctor.replaying.probes import Probes
 from convdoctor.replaying.replies import Outcome, Reply, no_verdict
 from convdoctor.replaying.settings import Settings
@@ -53,10 +53,12 @@ class Verdict:
 
 
 class Trial:
-    def __init__(self, conversation: Conversation, client: Client, options: Options) -> None:
+    def __init__(
+        self, conversation: Conversation, client: Client, options: Options, endpoint: Endpoint | None = None
+    ) -> None:
         """Sends nothing yet. Raises `UsageError` if there is nowhere to send it."""
         self.conversation, self.client = conversation, client
-        self.endpoint = endpoint_for(conversation, client.access, options)
+        self.endpoint = endpoint or endpoint_for(conversation, client.access, options)
         self.settings = Settings(conversation)
         self.probes = Probes(conversation, self.settings.as_stored)
 

@@ -9,8 +9,8 @@ THINKING = {"type": "thinking", "thinking": "Which bed?", "signature": "c2lnbmVk
 
 @pytest.fixture
 def sent(tmp_path, provider, replay):
-    def send(body, *words):
-        server = provider()
+    def send(body, *words, strict=True):
+        server = provider(strict=strict)
         report = replay(write(tmp_path, body), server, *words)
         assert report.exit == 0, server.malformed
         return server.seen[-1].body, report.message
@@ -74,9 +74,9 @@ def test_settings_of_the_wrong_type(dialect, sent):
 def test_the_history_goes_as_stored_and_is_closed_by_a_user_turn(sent):
     body = request("chat", 2)
     body["messages"][0]["content"] = "half a pair: \ud83c"
-    assert sent(body)[0]["messages"] == [*body["messages"], {"role": "user", "content": "Reply with OK."}]
+    assert sent(body, strict=False)[0]["messages"] == [*body["messages"], {"role": "user", "content": "Reply with OK."}]
     body["messages"].pop()
-    assert sent(body)[0]["messages"] == body["messages"]
+    assert sent(body, strict=False)[0]["messages"] == body["messages"]
 
 
 def test_a_model_that_wants_the_newer_limit_gets_it(tmp_path, provider, replay):
@@ -107,3 +107,12 @@ def test_a_conversation_that_the_provider_keeps_is_not_added_to(tmp_path, provid
     server = provider()
     store = write(tmp_path, request("responses", 1) | {"conversation": "conv_1"})
     assert (run("replay", store, "--base-url", server.url).status, server.seen) == (2, [])
+
+
+def test_a_call_that_is_still_running_is_left_out_and_left_alone(tmp_path, provider, run, monkeypatch):
+    monkeypatch.setattr("convdoctor.stores.locks.holders", lambda *_, **__: ["the host"])
+    body, server = request("anthropic", 2), provider()
+    del body["messages"][6:]
+    done = run("repair", "--replay", write(tmp_path, body), "--base-url", server.url)
+    assert (done.status, server.seen[0].history) == (0, body["messages"][:5])
+    assert "The last call was left out" in done.out and "Nothing to repair" in done.out

@@ -120,6 +120,14 @@ def test_an_accepted_store_is_called_sound(tmp_path, provider, run):
     assert "the store is sound" in done.out and "must be sending something else" in done.out
 
 
+def test_a_damaged_store_is_not_called_sound(tmp_path, provider, replay):
+    lines = [json.dumps(message) for message in request("chat", 2)["messages"]]
+    store = tmp_path / "chat.jsonl"
+    store.write_text("\n".join([*lines[:4], lines[4][:-9], *lines[4:]]))
+    report = replay(store, provider())
+    assert report.outcome == "accepted" and "damaged" in report.message and "sound" not in report.message
+
+
 def test_the_history_is_not_blamed_if_one_message_fails_too(tmp_path, provider, replay, run):
     store, server = write(tmp_path, {**request("chat", 3), "top_k": 0}), provider(rejecting("top_k"))
     report = replay(store, server, "--bisect")
