@@ -18,7 +18,7 @@ from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Case
 from convdoctor.report.diff import excerpt_of_removed
 from convdoctor.stores import disk
-from convdoctor.stores.addresses import STDIN, address_of, is_url
+from convdoctor.stores.addresses import STDIN, address_of, is_url, is_within
 from convdoctor.stores.database import Database
 from convdoctor.stores.file_writer import content_of
 from convdoctor.stores.source import Source
@@ -74,7 +74,12 @@ def _entry(case: Case) -> Entry:
 
 def write_copy(plan: Plan, output: str) -> RepairResult:
     """The store itself stays as it is, so there is no backup and nothing to undo."""
-    stores = plan.view.patched()
+    given = [address_of(case.host.store) for case in plan.changed]
+    repaired = {address for case in plan.changed for address in case.repaired}
+    # A copy has no forks or indexes of its own to be kept in step.
+    stores = [store for store in plan.view.patched() if store.address in repaired or store.address in given]
+    if other := next((s for s in stores if not any(is_within(s.address, address) for address in given)), None):
+        raise UsageError("--output", f"the repair changes another file, {other.name}", "Give that file as the store.")
     name = stores[0].address if stores else plan.stores[0].host.store
     if len(stores) > 1 or (not stores and len(plan.stores) > 1) or is_url(name) or os.path.isdir(name):
         cause = "takes one file, and this repair is not of a single file"

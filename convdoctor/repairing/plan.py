@@ -74,6 +74,7 @@ class Plan:
             return False
         case.prints, case.spends, case.edited_from = more.prints, more.spends, more.edited_from
         case.addresses |= more.addresses
+        case.repaired |= more.repaired
         case.outcome.steps += more.outcome.steps
         case.outcome.bookkeeping += more.outcome.bookkeeping
         case.outcome.remaining = more.outcome.remaining

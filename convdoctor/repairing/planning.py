@@ -39,6 +39,8 @@ class Case:
     evidence: Evidence | None
     damage: int
     addresses: set[str] = field(default_factory=set)
+    repaired: set[str] = field(default_factory=set)
+    """Those of the addresses that have more than bookkeeping done to them."""
     baseline: gate.Baseline | None = None
     edited_from: int | None = None
     prints: list[gate.Print] = field(default_factory=list)
@@ -144,8 +146,9 @@ class StorePlanner:
             return []
         case.baseline = gate.Baseline(conversation, chosen.edits)
         case.addresses.update(patch.address for patch in chosen.patches)
+        case.repaired.update(patch.address for patch in chosen.patches if not patch.note)
         outcome.steps += chosen.steps.values()
-        outcome.bookkeeping += [patch.note for patch in chosen.patches if patch.note]
+        outcome.bookkeeping += chosen.notes
         return chosen.patches
 
     def _take_rows(self, patches: Sequence[Patch]) -> bool:

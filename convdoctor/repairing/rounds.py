@@ -25,6 +25,7 @@ class Round:
     changes: list[Change] = field(default_factory=list)
     patches: list[Patch] = field(default_factory=list)
     declined: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 class RoundPlanner:
@@ -47,16 +48,17 @@ class RoundPlanner:
         for ask_host, limit in ((False, None), (True, None), (True, 1)):
             chosen = self._choose(targets, ask_host, limit)
             try:
-                chosen.patches += self._write(chosen.edits, chosen.changes)
+                tidied = tidying(chosen.edits, chosen.changes)
+                chosen.patches += self._write(chosen.changes + tidied)
+                chosen.notes = ["what this leaves empty goes too"] * len(tidied)
+                chosen.notes += [patch.note for patch in chosen.patches if patch.note]
                 return chosen
             except Declined as reason:
                 reasons.append(str(reason))
         return Round(declined=reasons)
 
-    def _write(self, edits: Sequence[Edit], changes: list[Change]) -> Sequence[Patch]:
-        if not changes:
-            return []
-        return self.host.write(self.view, self.conversation, changes + tidying(edits, changes))
+    def _write(self, changes: list[Change]) -> Sequence[Patch]:
+        return self.host.write(self.view, self.conversation, changes) if changes else []
 
     def _fixes(self, target: Diagnosis) -> Sequence[Fix]:
         if self.quarantine and target.removable and isinstance(target.subject, Part | Message):
@@ -74,7 +76,7 @@ class RoundPlanner:
                 try:
                     changes = changes_for(self.conversation, fix.edits)
                     if ask_host:
-                        self._write(fix.edits, changes)
+                        self._write(changes + tidying(fix.edits, changes))
                 except Declined as reason:
                     chosen.declined.append(str(reason))
                     continue

@@ -1,0 +1,61 @@
+"""Finding stores where hosts keep them."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.support.cases import case_names, copy_case, read_case
+from tests.support.command import convdoctor
+
+
+def wedged_case(host):
+    cases = ((name, read_case(name)) for name in case_names() if name.startswith(f"{host}/"))
+    return next(name for name, case in cases if case.get("errors") and not case.get("declined") and "options" not in case)
+
+
+@pytest.fixture
+def machine(home, tmp_path, monkeypatch):
+    """A wedged Autolith conversation in the default place, and a Claude Code one where a variable says."""
+    shutil.copytree(copy_case("autolith/wedged", tmp_path / "a"), home / ".local/share/autolith")
+    transcript = copy_case(wedged_case("claude-code"), tmp_path / "b")
+    shutil.copytree(transcript.parent, tmp_path / "config/projects/-srv-demo")
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "config"))
+    return tmp_path
+
+
+def found():
+    done = convdoctor("scan", "--format", "json")
+    return done.returncode, {c["host"]: c for c in json.loads(done.stdout)["conversations"] if c["wedged"]}
+
+
+def test_scan_without_a_store_lists_what_is_wedged_newest_first(machine):
+    status, wedged = found()
+    assert (status, wedged.keys()) == (1, {"autolith", "claude-code"})
+    text = convdoctor("scan").stdout
+    newest, oldest = sorted(wedged.values(), key=lambda conversation: conversation["updated"], reverse=True)
+    assert text.index(newest["id"]) < text.index(oldest["id"])
+    assert all(c["project"] in text and c["first_prompt"][:20] in text for c in wedged.values())
+
+
+def test_an_id_is_enough_for_every_command(machine):
+    name = found()[1]["claude-code"]["id"][:8]
+    assert [convdoctor(word, name).returncode for word in ("scan", "export", "repair", "scan")] == [1, 0, 0, 0]
+    assert convdoctor("undo", name).returncode == 0 and convdoctor("scan", name).returncode == 1
+
+
+def test_repair_without_a_store_never_picks_one(machine):
+    done = convdoctor("repair", "--yes")
+    assert done.returncode == 2 and "3Wedged" in done.stdout and len(found()[1]) == 2
+
+
+def test_one_unreadable_store_does_not_stop_the_rest(machine):
+    (machine / "config/projects/-srv-demo/cut.jsonl").write_bytes(b"\x1f\x8b" + os.urandom(40))
+    status, wedged = found()
+    assert (status, len(wedged)) == (2, 2)
+
+
+def test_a_machine_without_stores_is_not_called_clean():
+    done = convdoctor("scan")
+    assert done.returncode == 2 and "No conversation" in done.stderr
