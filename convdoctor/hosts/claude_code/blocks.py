@@ -6,12 +6,11 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from convdoctor.hosts.claude_code.log import Entry
+from convdoctor.hosts.claude_code.log import LONGEST_NAME, Entry
 from convdoctor.model.messages import Part
 from convdoctor.model.records import Json
 
 NO_CONTENT = "(no content)"
-_LONGEST_NAME = 200
 
 
 def mend_blocks(entries: Sequence[Entry], with_surrogates: Collection[Part], model: str | None) -> None:
@@ -39,7 +38,7 @@ def _mended_call(call: Part) -> Part:
     if not call.is_shed and not isinstance(call.content, dict):
         raw = json.dumps(call.content, ensure_ascii=False, separators=(",", ":"))
         call = call.sent_as(content={"__unparsedToolInput": {"raw": raw, "len": len(raw)}})
-    return call.sent_as(name=call.name[:_LONGEST_NAME]) if len(call.name) > _LONGEST_NAME else call
+    return call.sent_as(name=call.name[:LONGEST_NAME]) if len(call.name) > LONGEST_NAME else call
 
 
 def _mended_result(result: Part) -> Part:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from convdoctor.hosts.claude_code.log import Entry, Log
@@ -35,27 +36,33 @@ class Chain:
         """What the last compaction says that it preserved, but is not there."""
         self.relinked: dict[str, str | None] = {}
         """The parents that the host substitutes in order to send the preserved records."""
-        self.start = log.source.size
+        self.start = 0
         """Where the history begins in the file, with any that a break cuts off."""
 
         self.secondary = not log.read_back() and len(log.sidechain) == len(log.entries)
         self._aside = set() if self.secondary else log.sidechain
-        recent = [entry for entry in log.entries.values() if entry.uuid not in self._aside]
+        recent = self._newest_first()
         self._recent_start = log.position
         if recent and _is_boundary(recent[-1]):
             self.boundary = recent[-1]
             self._restore_preserved(recent)
-        else:
+        elif log.position:
             log.read_all()
-            recent = [entry for entry in log.entries.values() if entry.uuid not in self._aside]
+            recent = self._newest_first()
         self.leaf = self._leaf(recent)
         self.linked = self._walk()
         """From the root to the leaf."""
         self.sent = self._with_parallel_results() if version.gathers_results else self.linked
+        self.unusual = [entry for entry in self.sent if not entry.plain]
 
     @property
     def compacted(self) -> bool:
         return bool(self.linked) and (_is_boundary(self.linked[0]) or _is_summary(self.linked[0]))
+
+    def _newest_first(self) -> list[Entry]:
+        """What has been read so far, less the subagents that 1.0 keeps in the same file."""
+        entries = self.log.entries.values()
+        return [entry for entry in entries if entry.uuid not in self._aside] if self._aside else list(entries)
 
     def _restore_preserved(self, recent: list[Entry]) -> None:
         """They are sent behind their anchor, the summary. If one of them is missing, none is."""
@@ -128,7 +135,7 @@ class Chain:
                 if reached is None and not broken.bridged:
                     reached = len(walked)
             entry = parent
-        self.start = min((entry.offset for entry in walked), default=0)
+        self.start = min(map(attrgetter("offset"), walked), default=0)
         return list(walked)[:reached][::-1]
 
     def _break(self, entry: Entry, ring: bool, walked: dict[Entry, None]) -> Break:
@@ -152,7 +159,7 @@ class Chain:
 
     @cached_property
     def in_file_order(self) -> list[Entry]:
-        return [entry for entry in reversed(self.log.entries.values()) if entry.uuid not in self._aside]
+        return self._newest_first()[::-1]
 
     @cached_property
     def off_chain(self) -> list[Entry]:

@@ -113,7 +113,7 @@ def _stale_list(chain: Chain) -> Iterator[Damage]:
 
 def _ill_shaped(chain: Chain) -> Iterator[Damage]:
     heals = chain.version.heals
-    for entry in chain.sent:
+    for entry in chain.unusual:
         if entry.parts is None:
             if entry.slot and entry.kind != "error":
                 yield _no_content(entry, heals)

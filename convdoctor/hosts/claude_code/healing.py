@@ -18,13 +18,13 @@ _INTERRUPTED = "[Tool call interrupted: the session ended before this call's res
 
 def sent_messages(chain: Chain, model: str | None, system_turns: bool) -> tuple[list[Message], list[Message] | None]:
     """What is sent, and what would be without the healing that loses content, if there is any."""
-    entries, version = chain.sent, chain.version
-    marks = [entry for entry in entries if entry.kind == "error" or entry.kind == "attachment"]
+    entries, unusual, version = chain.sent, chain.unusual, chain.version
+    marks = [entry for entry in unusual if entry.kind == "error" or entry.kind == "attachment"]
     obey_marks(entries, marks)
     for entry in () if version.sends_errors else marks:
         entry.parts = None
     if version.heals:
-        mend_blocks(entries, chain.log.with_surrogates, model)
+        mend_blocks(unusual, chain.log.with_surrogates, model)
 
     unanswered = _unanswered(entries)
     running = _calls_of_last_reply(entries) if unanswered else set()
@@ -32,15 +32,16 @@ def sent_messages(chain: Chain, model: str | None, system_turns: bool) -> tuple[
         # Neither is a fault: the one may still be running, and the other has its result beside the chain.
         aside = {part.id for entry in chain.off_chain for part in entry.results} if unanswered else set()
         drop_parts(unanswered, lambda part: part in running or (part.kind == "call" and part.id in aside))
-    lost = _lost_with_calls(unanswered, running, version.heals) | (_unfinished(entries) if version.heals else set())
+    lost = _lost_with_calls(unanswered, running, version.heals) | (_unfinished(unusual) if version.heals else set())
     unhealed = messages_of(entries, system_turns) if lost else None
     if lost:
         drop_parts(entries, lost.__contains__)
     if version.heals:
-        _drop_hollow_replies(entries)
+        _drop_hollow_replies(entries, unusual)
     messages = messages_of(entries, system_turns)
     if version.heals:
-        paired, loses = _paired(list(map(_without_blanks, messages)), running)
+        has_blanks = any(part.blank for entry in unusual for part in entry.parts or ())
+        paired, loses = _paired(list(map(_without_blanks, messages)) if has_blanks else messages, running)
         messages, unhealed = paired, unhealed or (messages if loses else None)
     last = next((entry for entry in reversed(entries) if entry.slot), None)
     if last and last.kind != "error" and next((m.role for m in reversed(messages) if m.role != "system"), "") == "user":
@@ -97,19 +98,16 @@ def _unfinished(entries: Sequence[Entry]) -> set[Part]:
     return {part for reply, part in blocks if (str(reply), part.id) not in answered}
 
 
-def _drop_hollow_replies(entries: Sequence[Entry]) -> None:
+def _drop_hollow_replies(entries: Sequence[Entry], unusual: Sequence[Entry]) -> None:
     """A reply of nothing but thinking and blank text is left out."""
-    hollow: list[Entry] = []
-    solid: set[str] = set()
-    for entry in entries:
-        if entry.kind == "assistant" and entry.parts:
-            for part in entry.parts:
-                if part.kind != "reasoning" and not (part.blank and part.kind == "text"):
-                    solid.add(str(entry.reply or entry.uuid))
-                    break
-            else:
-                hollow.append(entry)
-    drop_parts([entry for entry in hollow if str(entry.reply or entry.uuid) not in solid], bool)
+    hollow = {entry for entry in unusual if entry.kind == "assistant" and all(map(_says_nothing, entry.parts or ()))}
+    if hollow:
+        solid = {e.reply for e in entries if type(e.reply) is str and e.parts and e not in hollow}
+        drop_parts([entry for entry in hollow if str(entry.reply) not in solid], _says_nothing)
+
+
+def _says_nothing(part: Part) -> bool:
+    return part.kind == "reasoning" or (part.blank and part.kind == "text")
 
 
 def _without_blanks(message: Message) -> Message:

@@ -23,6 +23,9 @@ from convdoctor.syntax.jsontext import TooDeep, loads
 MESSAGE: Steps = ("message",)
 CONTENT: Steps = ("content",)
 _FIRST_BLOCK: Steps = ("content", 0)
+LONGEST_NAME = 200
+"""Newer versions cut the name of a tool to this."""
+_PLAIN_KINDS = ("result", "call", "text")
 _OPENING = b'{"parentUuid":'
 _SEARCHES = 3
 """So many absent records are looked for as raw bytes. After that, reading everything once is cheaper."""
@@ -36,7 +39,7 @@ class Entry(LineRecord):
     `slot` and `parts` point back at the entry, so `Log.close` clears them.
     """
 
-    __slots__ = ("kind", "model", "parent", "parts", "reply", "slot", "time", "uuid")
+    __slots__ = ("kind", "model", "parent", "parts", "plain", "reply", "slot", "time", "uuid")
 
     uuid: str
     parent: str | None
@@ -47,6 +50,8 @@ class Entry(LineRecord):
     slot: Slot | None
     parts: list[Part] | None
     """None unless it has a message whose content is text or a list."""
+    plain: bool
+    """It is one shed block of a kind that the host never alters, so the passes over odd blocks can skip it."""
 
     @property
     def value(self) -> Json:
@@ -141,6 +146,7 @@ class Log:
         entry.kind, entry.parent = intern(kind), self._awaited or None
         entry.time = time if type(time) is str else ""
         entry.slot = entry.parts = entry.reply = entry.model = None
+        entry.plain = False
         if kind == "assistant" or kind == "user":
             _decode(entry, value, shed)
         if self.entries.setdefault(uuid, entry) is not entry:
@@ -198,7 +204,13 @@ def _decode(entry: Entry, value: dict[str, Json], shed: bool) -> None:
     elif type(content) is not list:
         return
     elif len(content) == 1:
-        parts = [decode_block(content[0], slot, _FIRST_BLOCK)]
+        part = decode_block(content[0], slot, _FIRST_BLOCK)
+        entry.parts = [part]
+        if shed:
+            part.shed()
+            ordinary = part.kind in _PLAIN_KINDS and len(part.name) <= LONGEST_NAME
+            entry.plain = ordinary and part.is_shed and entry.kind != "error"
+        return
     else:
         parts = [decode_block(block, slot, ("content", index)) for index, block in enumerate(content)]
     entry.parts = parts
