@@ -77,6 +77,10 @@ def test_what_fills_the_context_is_named_but_only_when_asked(tmp_path):
     assert not convdoctor.repair(store, strict=True, select=HINTS).written
 
 
+def test_many_ordinary_outputs_crowd_nothing(tmp_path):
+    assert hints(written(tmp_path, with_output(*["x" * 8000] * 40))) == []
+
+
 SCHEMA = {
     "type": "OBJECT",
     "properties": {

@@ -171,6 +171,10 @@ def test_the_limit_in_the_error_decides_how_much_is_cut(store, error):
     assert 200_000 < len(outputs_of(repaired(store, error=error))[0]) < 300_000
 
 
+def test_an_estimate_yields_to_the_replies_that_came_since(store):
+    assert found(store, with_output("x" * 900_000, "a", "b", "c", model="claude-haiku-4-5")) == []
+
+
 def test_nothing_is_cut_where_that_would_not_cure(store):
     request = with_output("x" * 5000)
     request["messages"][0]["content"] = "A long paste. " * 80_000

@@ -15,6 +15,7 @@ from convdoctor.rules.rule import NOTE, Hit, Rule
 from convdoctor.rules.size import estimate
 
 _FAR_TOO_MANY_PIXELS = 7_000_000
+_FEW = 5
 _WORTH_A_NOTE = 20_000
 """Tokens."""
 
@@ -41,24 +42,24 @@ def _by_source(conversation: Conversation) -> dict[str, list[Part]]:
     return sources
 
 
-def shares(conversation: Conversation) -> list[tuple[str, int, Part]]:
-    """What fills the context, most first: each source, its estimated tokens, and its largest part."""
-    weighed = [
-        (source, estimate.tokens_of(conversation, parts), max(parts, key=lambda part: part.size))
-        for source, parts in _by_source(conversation).items()
-    ]
+def shares(conversation: Conversation) -> list[tuple[str, int, list[Part]]]:
+    """What fills the context, most first: each source, its estimated tokens, and its parts."""
+    sources = _by_source(conversation).items()
+    weighed = [(source, estimate.tokens_of(conversation, parts), parts) for source, parts in sources]
     return sorted((share for share in weighed if share[1]), key=lambda share: -share[1])
 
 
 def find_crowded(conversation: Conversation) -> Iterator[Hit]:
+    """Many ordinary outputs are what an agent's context is made of. A few huge ones are worth a word."""
     if (total := estimate.tokens(conversation)) < _WORTH_A_NOTE:
         return
-    source, tokens, largest = shares(conversation)[0]
-    alone = estimate.tokens_of(conversation, [largest])
-    is_talk = source.endswith(("messages", "replies"))
-    if (alone if is_talk else tokens) > max(_WORTH_A_NOTE, total // 2):
-        share = f"about {tokens:,} of its {total:,} tokens"
-        yield Hit(largest, f"the context is mostly {source}: {share}, and {alone:,} in this part alone")
+    source, _, parts = shares(conversation)[0]
+    parts = sorted(parts, key=lambda part: -part.size)
+    few = parts if parts[0].kind in MEDIA else parts[: 1 if source.endswith(("messages", "replies")) else _FEW]
+    if (tokens := estimate.tokens_of(conversation, few)) > max(_WORTH_A_NOTE, total // 2):
+        alone = estimate.tokens_of(conversation, few[:1])
+        share = f"about {tokens:,} of its {total:,} tokens" + (f", {alone:,} in this part alone" if few[1:] else "")
+        yield Hit(few[0], f"the context is mostly {source}: {share}")
 
 
 OVERSIZED_IMAGE = Rule(
@@ -75,7 +76,7 @@ OVERSIZED_IMAGE = Rule(
 CROWDED = Rule(
     "crowded-context",
     "One source fills most of the context.",
-    f"One tool's output, the images or a single message is more than half of the history, and over {_WORTH_A_NOTE:,} "
+    f"A few outputs of one tool, the images or one message are over half of the history, and over {_WORTH_A_NOTE:,} "
     "estimated tokens. It is paid for on every turn, and pushes the rest towards compaction.",
     "Nothing is repaired. Cap that tool's output, or take the largest record out with `repair --record`.",
     find_crowded,

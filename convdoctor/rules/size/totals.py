@@ -36,9 +36,26 @@ def _cutting(conversation: Conversation, saving: int, message: str) -> Hit:
     return Hit(cut[0], f"{message}; the largest tool output has {cut[0].size:,} characters", [fix])
 
 
+def _latest(conversation: Conversation) -> list[Part]:
+    """The parts from the third last reply on.
+
+    If the rest alone is over a limit, replies came all the same: the host trims, or the limit is not what we think.
+    """
+    parts: list[Part] = []
+    replies = 0
+    for message in reversed(conversation.messages):
+        parts += [piece for part in message.parts for piece in part.children or (part,)]
+        replies += message.role == "assistant"
+        if replies == 3:
+            break
+    return parts
+
+
 def find_overflow(conversation: Conversation) -> Iterator[Hit]:
     limit = ceiling(ceilings.CONTEXT_TOKENS, conversation.target)
-    if limit and (tokens := estimate.tokens(conversation)) > limit.value:
+    if not limit or (tokens := estimate.tokens(conversation)) <= limit.value:
+        return
+    if tokens - estimate.tokens_of(conversation, _latest(conversation)) <= limit.value:
         # The estimate errs low, by up to half for logs and JSON.
         saving = (tokens - limit.value // 2) * estimate.CHARACTERS_PER_TOKEN
         message = f"the history is an estimated {tokens:,} tokens, and the model takes at most {limit.value:,}"
@@ -111,7 +128,9 @@ def _too_large(conversation: Conversation, saving: int, message: str) -> Hit:
 
 def find_too_large(conversation: Conversation) -> Iterator[Hit]:
     limit = ceiling(ceilings.REQUEST_BYTES, conversation.target)
-    if limit and (size := estimate.request_bytes(conversation)) > limit.value:
+    if not limit or (size := estimate.request_bytes(conversation)) <= limit.value:
+        return
+    if size - estimate.size_of(_latest(conversation)) <= limit.value:
         message = f"the request is about {megabytes(size)}, and the limit is {megabytes(limit.value)}"
         yield _too_large(conversation, size - int(limit.value * _FILL), message)
 
