@@ -11,6 +11,7 @@ from typing import NamedTuple
 from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError
 from convdoctor.hosts import host_classes
 from convdoctor.hosts.host import Host, Sample
+from convdoctor.hosts.wire import history_path, is_message
 from convdoctor.options import Options
 from convdoctor.parallel import spread
 from convdoctor.stores import forms
@@ -29,7 +30,7 @@ class Store(NamedTuple):
     only: Collection[str] | None = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Search:
     stores: list[Store] = field(default_factory=list)
     passed_over: int = 0
@@ -150,7 +151,9 @@ def open_store(view: View, name: str, options: Options, host_name: str | None = 
                 return found
         raise _unrecognised_database(database, host_name)
     sample = Sample(name, head)
-    for host in host_classes("file", host_name):
+    # No known host stores bare wire messages, and asking them all takes longer than scanning a small file.
+    is_bare = not host_name and any(is_message(value) or history_path(value) is not None for value in sample.opening)
+    for host in host_classes("file", "request" if is_bare else host_name):
         if found := host.for_file(sample, options):
             return found
     cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Options:
     host: str | None = None
     host_version: str | None = None

@@ -63,5 +63,7 @@ def segment(data):
 
 
 if __name__ == "__main__":
-    atheris.Setup([sys.argv[0], *sys.argv[2:]], {"json": json_spans, "sexp": segment, "store": whole_store}[sys.argv[1]])
+    atheris.Setup(
+        [sys.argv[0], *sys.argv[2:]], {"json": json_spans, "sexp": segment, "store": whole_store}[sys.argv[1]]
+    )
     atheris.Fuzz()

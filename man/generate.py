@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from convdoctor.cli import build_app
+from convdoctor.cli.program import build_app
 from convdoctor.rules import RULES
 from convdoctor.version import __version__
 

@@ -12,7 +12,9 @@ from tests.support.command import convdoctor
 
 def wedged_case(host):
     cases = ((name, read_case(name)) for name in case_names() if name.startswith(f"{host}/"))
-    return next(name for name, case in cases if case.get("errors") and not case.get("declined") and "options" not in case)
+    return next(
+        name for name, case in cases if case.get("errors") and not case.get("declined") and "options" not in case
+    )
 
 
 @pytest.fixture

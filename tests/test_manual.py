@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from convdoctor.cli import COMMANDS
+from convdoctor.cli.program import COMMANDS
 from convdoctor.hosts import HOSTS
 from convdoctor.rules import RULES
 from tests.support.cases import FIXTURES, ROOT, case_names, read_case

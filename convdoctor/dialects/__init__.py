@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 
 from convdoctor.dialects.anthropic import Anthropic
@@ -17,18 +16,22 @@ from convdoctor.model.records import Json
 ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK = Anthropic(), Chat(), Responses(), Gemini(), Bedrock()
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK)}
 
-_ENOUGH_SIGNS = 8
+_ENOUGH_SIGNS = 7
 
 
 def detect_dialect(messages: Iterable[Json]) -> Dialect | None:
     """The dialect that most messages show signs of, or None for plain text that several dialects share."""
-    signs: Counter[str] = Counter()
+    signs: list[Dialect] = []
     for message in messages:
-        if isinstance(message, dict):
-            signs.update(name for name, dialect in DIALECTS.items() if dialect.recognises(message))
-            if signs.total() >= _ENOUGH_SIGNS:
+        if isinstance(message, dict) and not _is_plain_text(message):
+            signs += [dialect for dialect in DIALECTS.values() if dialect.recognises(message)]
+            if len(signs) >= _ENOUGH_SIGNS:
                 break
-    return DIALECTS[signs.most_common(1)[0][0]] if signs else None
+    return max(signs, key=signs.count, default=None)
+
+
+def _is_plain_text(message: dict[str, Json]) -> bool:
+    return len(message) == 2 and type(message.get("content")) is str and message.get("role") != "tool"
 
 
 def render_request(conversation: Conversation) -> dict[str, Json]:

@@ -27,7 +27,7 @@ class Shape(ABC):
     """Result blocks may lead a user message that has other content."""
 
     def read(self, record: Record, path: Steps = ()) -> Message:
-        return self.decode(dig(record.value, path), Slot(record, path, self))
+        return self.decode(dig(record.value, path) if path else record.value, Slot(record, path, self))
 
     @abstractmethod
     def decode(self, value: Json, slot: Slot) -> Message:

@@ -30,6 +30,12 @@ class Sample:
         self.head = head
         """Up to `SIZE` bytes as UTF-8, without a byte order mark. The last line may be cut."""
 
+    @property
+    def opening(self) -> list[Json]:
+        """The first line's JSON value, or the whole file's, if either can be read from the head."""
+        value = try_loads(self.head.lstrip().partition(b"\n")[0]) or try_loads(self.head)
+        return [value] if value else []
+
     @cached_property
     def objects(self) -> list[dict[str, Json]]:
         """The JSON objects among the first lines."""

@@ -24,9 +24,9 @@ def is_message(value: Json) -> bool:
         return False
     role = value.get("role")
     if isinstance(role, str) and role in ROLES:
-        if "parts" in value and "content" not in value:
-            return DIALECTS["gemini"].recognises(value)
-        return len(value) == 1 or not value.keys().isdisjoint(("content", "tool_calls", "tool_call_id"))
+        if "content" in value or "tool_calls" in value or "tool_call_id" in value:
+            return True
+        return len(value) == 1 or DIALECTS["gemini"].recognises(value)
     return "role" not in value and (RESPONSES.recognises(value) or DIALECTS["gemini"].recognises(value))
 
 

@@ -48,7 +48,7 @@ class Rejection(NamedTuple):
     location: Location | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Conversation:
     """Hosts fill in what they know. The indexes are cached, so a copy with other messages is made with `replace`."""
 

@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +141,7 @@ class Sqlite(Database):
         terms = [quoted(c.removesuffix(" DESC")) + (" DESC" if c.endswith(" DESC") else "") for c in order]
         ordering = f"ORDER BY {', '.join(terms)}" if terms else ""
         sql = f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(table.name)} WHERE {condition} {ordering} {tail}"
-        return (dict(zip(columns, row, strict=False)) for row in self._query(sql, parameters))
+        return map(dict, map(zip, repeat(columns), self._query(sql, parameters)))
 
     def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]:
         condition, parameters = equal_to(where)

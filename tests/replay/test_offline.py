@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from convdoctor.cli import build_app
+from convdoctor.cli.program import build_app
 from tests.replay.histories import request, write
 from tests.support.cases import ROOT
 

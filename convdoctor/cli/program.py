@@ -1,0 +1,94 @@
+"""The program around the commands: its help, and what becomes of a failure."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from convdoctor.errors import ConvdoctorError
+from convdoctor.report.lines import print_lines
+from convdoctor.report.text import failure_lines
+from convdoctor.stores.addresses import shown
+from convdoctor.version import __version__
+
+COMMANDS = ("scan", "repair", "undo", "show", "export", "replay", "explain", "rules", "backups")
+"""Each is the function `command` in the module of that name."""
+
+_INTERRUPTED = 130
+_WHOLE = "No store is left half-written; `convdoctor undo --list` shows whether one was changed."
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"convdoctor {__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find and repair the stored record that gets every request of an LLM conversation rejected.
+
+    \b
+    Examples:
+      convdoctor scan                     look where known agents keep their conversations
+      convdoctor scan chat.json           name the bad record
+      convdoctor repair --backup chat.json
+      convdoctor undo chat.json
+
+    \b
+    Exit status:
+      0  no error remains
+      1  an error was found or remains
+      2  the job was not done
+    """
+
+
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="convdoctor",
+        callback=_program,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        app.command(name)(import_module(f"{__package__}.{name}").command)
+    return app
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    asked = sys.argv[1:2]
+    try:
+        build_app(asked if asked and asked[0] in COMMANDS else COMMANDS)(prog_name="convdoctor")
+    except SystemExit as leaving:
+        if leaving.code == _INTERRUPTED:
+            print(f"convdoctor: Interrupted. {_WHOLE}", file=sys.stderr)
+        raise
+    except ConvdoctorError as error:
+        print_lines(failure_lines(error), sys.stderr)
+        sys.exit(2)
+    except Exception as error:
+        if os.environ.get("CONVDOCTOR_DEBUG"):
+            raise
+        print_lines(failure_lines(_bug(error)), sys.stderr)
+        sys.exit(2)
+
+
+def _bug(error: Exception) -> ConvdoctorError:
+    if isinstance(error, MemoryError):
+        return ConvdoctorError("", "There is not enough memory", "Try one conversation at a time.", _WHOLE)
+    cause = f"Internal error ({type(error).__name__}: {shown(str(error))[:200]})"
+    return ConvdoctorError("", cause, "Please report it; CONVDOCTOR_DEBUG=1 shows where it happened.", _WHOLE)
