@@ -29,7 +29,7 @@ class Gemini(Dialect):
 
     def recognises(self, message: dict[str, Json]) -> bool:
         parts = message.get("parts")
-        if "content" in message or not isinstance(parts, list):
+        if "content" in message or not isinstance(parts, list) or not (parts or "role" in message):
             return False
         tagged = any(isinstance(part, dict) and ("type" in part or "part_kind" in part) for part in parts)
         return not tagged and message.get("role", "user") in ("user", "model", "function", "tool")

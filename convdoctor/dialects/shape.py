@@ -25,6 +25,8 @@ class Shape(ABC):
     """Results are blocks of a user message, not messages of their own."""
     results_share_message: ClassVar[bool] = False
     """Result blocks may lead a user message that has other content."""
+    makes_ids: ClassVar[bool] = False
+    """The host makes up every call's id, all alike, so a provider that ever answered it takes them."""
 
     def read(self, record: Record, path: Steps = ()) -> Message:
         return self.decode(dig(record.value, path) if path else record.value, Slot(record, path, self))

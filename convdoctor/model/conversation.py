@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -142,6 +142,15 @@ class Conversation:
 
     def message_of(self, part: Part) -> Message:
         return self.messages[self._positions[part]]
+
+    @property
+    def uncut(self) -> Conversation:
+        """The same conversation without its window."""
+        return self._without_window if self.whole else self
+
+    @cached_property
+    def _without_window(self) -> Conversation:
+        return replace(self, messages=self.whole, whole=[], window=None)
 
     @cached_property
     def pairing(self) -> Pairing:

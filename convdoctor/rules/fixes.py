@@ -23,7 +23,7 @@ def call_named(call: Part) -> str:
 def take_out(conversation: Conversation, subject: Part | Message) -> Fix:
     """Quarantine a part or a message, with the other half of each call and result in it."""
     parts = subject.parts if isinstance(subject, Message) else [subject]
-    partners = [other for part in parts if (other := conversation.pairing.partner(part)) and other not in parts]
+    partners = [other for part in parts if (other := conversation.uncut.pairing.partner(part)) and other not in parts]
     partners = [partner for partner in partners if partner.slot]
     what = "it" if not partners else "it and its result" if partners[0].kind == "result" else "it and its call"
     return Fix(f"move {what} to the quarantine", [Drop(subject), *map(Drop, partners)])

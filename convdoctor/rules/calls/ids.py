@@ -32,6 +32,8 @@ def _breaking(conversation: Conversation, limits: Sequence[Spelling]) -> Iterato
         problem, severity = broken
         if not call.id and (conversation.dialect == "gemini" or (severity != "error" and "content" in call.fields)):
             continue  # Gemini and Ollama's own API give calls no id
+        if severity != "error" and call.slot.shape.makes_ids:
+            continue
         taken = taken or {part.id for part in (*conversation.parts("call"), *conversation.parts("result"))}
         fixes = [
             Fix("give the call and its result a new id", partial(_renaming, conversation, call, taken)),

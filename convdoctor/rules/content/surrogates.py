@@ -12,7 +12,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Drop, Edit, Fix, Set, SetKey, SetOption
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import Json
-from convdoctor.rules.fixes import every_part, quoted, take_out
+from convdoctor.rules.fixes import quoted, take_out
 from convdoctor.rules.rule import Hit, Rule
 
 _LONE = "[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]"
@@ -81,9 +81,23 @@ def find(conversation: Conversation) -> Iterator[Hit]:
     for message in conversation.messages:
         if message.extra and _holds_one(message.extra) and (edits := _key_edits(message, message.extra)):
             yield Hit(message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits)])
-    for part in every_part(conversation):
-        if not part.is_shed and (edits := _part_edits(conversation, part)):
-            yield _hit(conversation, part, edits)
+        for outer in message.parts:
+            for part in (outer, *outer.children) if outer.children else (outer,):
+                if not _plainly_sound(part) and (edits := _part_edits(conversation, part)):
+                    yield _hit(conversation, part, edits)
+
+
+def _plainly_sound(part: Part) -> bool:
+    """Nearly every part is, and this is asked of each."""
+    if part.is_shed:
+        return True
+    content = part.content
+    return (
+        type(content) is str
+        and content.isascii()
+        and not part.extra
+        and (part.kind == "text" or ((part.id + part.name).isascii() and "\\u" not in content))
+    )
 
 
 def _hit(conversation: Conversation, part: Part, edits: list[Edit]) -> Hit:

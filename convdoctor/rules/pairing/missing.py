@@ -1,12 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Drop, Fix
+from convdoctor.model.edits import Drop, Edit, Fix, Set
 from convdoctor.model.findings import Severity
 from convdoctor.model.messages import Part
-from convdoctor.rules.fixes import call_as_text, call_named
+from convdoctor.model.pairing import Exchange
+from convdoctor.rules.fixes import call_as_text, call_named, unused_id
 from convdoctor.rules.pairing.answers import LENIENT_TEMPLATES, answer
 from convdoctor.rules.rule import Hit, Rule, Verdicts
 
@@ -19,15 +21,23 @@ def find(conversation: Conversation) -> Iterator[Hit]:
         unanswered = [call for call in exchange.calls if call not in pairing.result_of]
         if not unanswered:
             continue
-        results = [(call, UNKNOWN_OUTCOME) for call in unanswered]
         fixes = [
-            Fix(_answering(conversation, unanswered), [answer(conversation, exchange, results)]),
+            Fix(_answering(conversation, unanswered), partial(_stubs, conversation, exchange, unanswered)),
             Fix("turn the call into text", list(map(call_as_text, unanswered))),
             Fix("move the call to the quarantine", list(map(Drop, unanswered))),
         ]
         at_most, why = at_the_end(conversation) if exchange.open else (None, "")
         for call in unanswered:
             yield Hit(call, f"{call_named(call)} has no result{why}", fixes if at_most != "note" else (), None, at_most)
+
+
+def _stubs(conversation: Conversation, exchange: Exchange, calls: list[Part]) -> list[Edit]:
+    """A call that has lost its id gets one first: hosts drop a result that names no call."""
+    nameless = [call for call in calls if not call.id and "json_text" in call.fields and "id" in call.fields]
+    taken = {call.id for call in conversation.parts("call")} if nameless else set()
+    ids = {call: unused_id(conversation, call, taken) for call in nameless}
+    results = [(call.sent_as(id=ids[call]) if call in ids else call, UNKNOWN_OUTCOME) for call in calls]
+    return [*(Set(call, "id", new) for call, new in ids.items()), answer(conversation, exchange, results)]
 
 
 def _answering(conversation: Conversation, calls: list[Part]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from convdoctor.model.conversation import Conversation
@@ -15,22 +14,18 @@ from convdoctor.rules.rule import Hit, Verdicts
 _FIXED_UPSTREAM = Verdicts(otherwise="warning")
 
 
-def _uncut(conversation: Conversation) -> Conversation:
-    return replace(conversation, messages=conversation.whole)
-
-
 def cut_off_results(conversation: Conversation) -> set[Part]:
     """The results that are orphans only because of the window."""
     if not conversation.window or not conversation.pairing.orphans:
         return set()
-    return set(conversation.pairing.orphans) & _uncut(conversation).pairing.call_of.keys()
+    return set(conversation.pairing.orphans) & conversation.uncut.pairing.call_of.keys()
 
 
 def window_hits(conversation: Conversation) -> Iterator[Hit]:
     cut_off = cut_off_results(conversation)
     if not cut_off or not conversation.window:
         return
-    whole = _uncut(conversation)
+    whole = conversation.uncut
     calls = _calls_to_flatten(whole, conversation.window)
     exchanges = "the exchange" if len(calls) == 1 else f"the {len(calls)} exchanges"
     fix = Fix(f"turn {exchanges} that the window could split into text", partial(exchanges_as_text, whole, calls))
