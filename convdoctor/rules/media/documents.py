@@ -103,7 +103,7 @@ def find_duplicate_names(conversation: Conversation) -> Iterator[Hit]:
     taken, seen = {part.name for part in documents}, Counter[str]()
     for part in documents:
         seen[part.name] += 1
-        if seen[part.name] > 1 and part.name == _well_formed(part.name):
+        if seen[part.name] > 1 and part.name and part.name == _well_formed(part.name):
             while (name := f"{part.name[: _MAX_NAME - 10].rstrip()} ({seen[part.name]})") in taken:
                 seen[part.name] += 1
             taken.add(name)
