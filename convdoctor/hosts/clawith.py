@@ -40,6 +40,8 @@ _CALL, _RESULT = ("call",), ("result",)
 class _Expanded(Chat):
     """The chat messages that the host makes of a row."""
 
+    makes_ids = True
+
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if part.kind == "result" and isinstance(slot.record, RowRecord) and part.size == RESULT_LENGTH:
             output = _output(try_loads(slot.record.row["content"]))

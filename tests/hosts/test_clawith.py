@@ -133,7 +133,9 @@ def test_a_window_of_zero_is_the_default(tmp_path):
     assert len(convdoctor.export(store, conversation=THREAD)["messages"]) == 99
 
 
-@pytest.mark.parametrize("how", [{"provider": "openai"}, {"provider": "anthropic", "strict": True}])
+@pytest.mark.parametrize(
+    "how", [{"quarantine": True}, {"provider": "openai"}, {"provider": "anthropic", "strict": True}]
+)
 def test_other_repairs_are_judged_sound_and_undone(how, tmp_path):
     store = make_store(tmp_path, 11)
     before = snapshot(tmp_path)
