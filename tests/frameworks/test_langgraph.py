@@ -74,6 +74,7 @@ def test_a_finished_result_is_salvaged_and_the_step_called_off(checkpoints, stor
     checkpoints.add({"messages": objects(human("Question"), ai("Looking", "a", "b")), **values})
     checkpoints.write(objects(tool("b", "Real")))
     before = snapshot(store.parent)
+    assert "real result" in convdoctor.scan(store).findings[-1].fix
     assert repaired(store) == ["Question", "Looking", "No result", "Real"]
     assert {**opened(checkpoints.blob())["channel_values"], "messages": 0} == {
         "messages": 0, "__pregel_tasks": [], "count": 3,
