@@ -149,8 +149,8 @@ def test_junit_has_a_case_for_each_conversation_and_each_unread_store(project, h
 
 def test_github_commands_stay_one_line_each(project, hostile):
     lines = convdoctor("scan", ".", "--format", "github", cwd=project).stdout.splitlines()
-    assert len(lines) == 2 and "##[" not in lines[0] and "%0A" not in lines[0]
-    assert lines[1].startswith("::error file=exports/bad/chat.json,line=16,title=invalid-tool-arguments::")
+    assert all(line.startswith("::error file=") and "##[" not in line and "%0A" not in line for line in lines)
+    assert lines[-1].startswith("::error file=exports/bad/chat.json,line=16,title=invalid-tool-arguments::")
 
 
 @pytest.mark.parametrize("colour", [{}, {"FORCE_COLOR": "1", "NO_COLOR": "1", "TERM": "dumb"}])

@@ -20,7 +20,7 @@ def ends_between_records(data, length):
 @pytest.mark.parametrize("host", [name for name, (_, medium) in HOSTS.items() if medium == "file"])
 def test_cut_at_every_byte(host, tmp_path):
     store = copy_case(f"{host}/healthy", tmp_path)
-    file = store if store.is_file() else max(store.glob("conversations/*/*.sexp"))
+    file = store if store.is_file() else max(store.rglob("0*.sexp"))
     data = file.read_bytes()
     for length in [*range(min(len(data), EVERY_BYTE_OF)), *range(EVERY_BYTE_OF, len(data), 37)]:
         file.write_bytes(data[:length])

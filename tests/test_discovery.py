@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.support.cases import case_names, copy_case, read_case
+from tests.support.cases import FIXTURES, case_names, copy_case, read_case
 from tests.support.command import convdoctor
 
 
@@ -20,7 +20,8 @@ def wedged_case(host):
 @pytest.fixture
 def machine(home, tmp_path, monkeypatch):
     """A wedged Autolith conversation in the default place, and a Claude Code one where a variable says."""
-    shutil.copytree(copy_case("autolith/wedged", tmp_path / "a"), home / ".local/share/autolith")
+    segment = next(FIXTURES.glob("autolith/wedged/**/0*.sexp"))
+    shutil.copytree(segment.parent, home / ".local/share/autolith/conversations" / segment.parent.name)
     transcript = copy_case(wedged_case("claude-code"), tmp_path / "b")
     shutil.copytree(transcript.parent, tmp_path / "config/projects/-srv-demo")
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "config"))

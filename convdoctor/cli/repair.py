@@ -20,6 +20,7 @@ from convdoctor.cli.endpoint import (
 from convdoctor.cli.reading import ErrorText, Reading, confirm, is_interactive, reads_stores
 from convdoctor.errors import UsageError
 from convdoctor.options import Options
+from convdoctor.phrases import age, count, shortened
 from convdoctor.repairing.apply import RepairResult, unwritten, write_copy, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.plan import Plan
@@ -28,7 +29,6 @@ from convdoctor.repairing.recovery import recover
 from convdoctor.replaying.access import Access, access_from, check_unused
 from convdoctor.report.diff import aftercare_lines, plan_lines
 from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
-from convdoctor.report.phrases import age, count, shortened
 from convdoctor.report.text import failure_lines
 from convdoctor.scanning import scan_stores
 from convdoctor.stores.view import View

@@ -20,6 +20,7 @@ from convdoctor.cli.endpoint import (
 from convdoctor.cli.reading import Reading, confirm, reads_stores
 from convdoctor.examine import Examination
 from convdoctor.model.records import Location
+from convdoctor.phrases import count, shortened
 from convdoctor.reading import one_conversation
 from convdoctor.replaying.access import access_from
 from convdoctor.replaying.client import Client
@@ -28,7 +29,6 @@ from convdoctor.replaying.explaining import ends_of, meaning
 from convdoctor.replaying.trial import Trial, Verdict, diagnoses_named, pointed_at
 from convdoctor.report.json_format import VERSION, as_json
 from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
-from convdoctor.report.phrases import count, shortened
 from convdoctor.report.text import as_argument
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View

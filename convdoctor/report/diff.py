@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from convdoctor.model.records import Json
 from convdoctor.model.steps import NOTHING, ConversationRepair, Difference, Step
+from convdoctor.phrases import count, shortened, size
 from convdoctor.report.lines import COMMAND, SEVERITY_STYLES, Line, command_line
-from convdoctor.report.phrases import count, shortened, size
 from convdoctor.report.text import finding_lines
 
 _CONTEXT, _MOST_CHARACTERS, _MOST_LINES, _MOST_DIFFERENCES = 60, 400, 10, 12

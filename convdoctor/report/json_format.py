@@ -21,7 +21,7 @@ def scan_json(report: Report) -> str:
         {
             "version": VERSION,
             "findings": [finding.to_dict() for finding in report.findings],
-            "conversations": [_conversation(conversation) for conversation in report.conversations],
+            "conversations": [conversation_json(conversation) for conversation in report.conversations],
             "failures": [{"store": failure.place, "message": str(failure)} for failure in report.failures],
             "summary": {
                 "stores": report.stores,
@@ -37,7 +37,7 @@ def scan_json(report: Report) -> str:
     )
 
 
-def _conversation(conversation: ConversationReport) -> dict[str, Any]:
+def conversation_json(conversation: ConversationReport) -> dict[str, Any]:
     names = ("id", "store", "host", "wedged", "messages", "model", "provider", "dialect", "project", "first_prompt")
     times = {name: getattr(conversation, name) for name in ("updated", "last_worked", "failing_since")}
     worked = conversation.last_worked

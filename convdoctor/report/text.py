@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from convdoctor.errors import ConvdoctorError
 from convdoctor.model.findings import ConversationReport, Finding, Report
+from convdoctor.phrases import age, count, shortened, when
 from convdoctor.report.lines import COMMAND, SEVERITY_STYLES, Line, command_line
-from convdoctor.report.phrases import age, count, shortened, when
 
 _SCREEN_FINDINGS, _SCREEN_CONVERSATIONS = 4, 3
 

@@ -8,8 +8,7 @@ from typing import Any
 from convdoctor.model.messages import MEDIA
 from convdoctor.model.records import Location
 from convdoctor.model.transcript import Entry, Item, Shorthand, Transcript
-from convdoctor.report.json_format import VERSION, as_json
-from convdoctor.report.json_format import _conversation as conversation_json
+from convdoctor.report.json_format import VERSION, as_json, conversation_json
 
 
 def transcript_json(transcript: Transcript) -> str:

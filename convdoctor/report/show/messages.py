@@ -11,8 +11,8 @@ from convdoctor.model.findings import Finding
 from convdoctor.model.messages import MEDIA
 from convdoctor.model.records import Location
 from convdoctor.model.transcript import Cut, Entry, Item, Transcript
+from convdoctor.phrases import count, shortened, size
 from convdoctor.report.lines import SEVERITY_STYLES, Line, Span
-from convdoctor.report.phrases import count, shortened, size
 from convdoctor.report.show.summary import finding_details, finding_title, place_of
 
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold magenta"}

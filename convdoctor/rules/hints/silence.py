@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.times import moment
-from convdoctor.report.phrases import age
+from convdoctor.phrases import age
 from convdoctor.rules.rule import NOTE, Hit, Rule
 
 _PATIENCE = timedelta(minutes=10)

@@ -23,8 +23,9 @@ def thinking_blocks(conversation: Conversation) -> list[Part]:
 
 
 def thinking_messages(conversation: Conversation) -> list[Message]:
-    holders = dict.fromkeys(map(conversation.message_of, thinking_blocks(conversation)))
-    return [message for message in holders if message.role == "assistant"]
+    blocks = set(thinking_blocks(conversation))
+    messages = conversation.messages if blocks else ()
+    return [message for message in messages if message.role == "assistant" and not blocks.isdisjoint(message.parts)]
 
 
 def thinking_in(message: Message) -> list[Part]:
