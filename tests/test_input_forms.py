@@ -161,3 +161,49 @@ def test_a_damaged_page_is_never_clean(tmp_path):
     store.write_bytes(data[: 4096 * 40] + b"\xff" * 4096 + data[4096 * 41 :])
     with pytest.raises(ConvdoctorError, match="damaged SQLite"):
         convdoctor.scan(store)
+
+
+def test_lines_of_several_threads_are_not_read_as_one(tmp_path):
+    messages = json.loads((FIXTURES / "request/healthy/chat.json").read_bytes())["messages"]
+    lines = [json.dumps({"session_id": name, **message}) + "\n" for message in messages for name in "ab"]
+    (tmp_path / "log").write_text("".join(lines))
+    report = convdoctor.scan(tmp_path / "log")
+    assert ([conversation.id for conversation in report.conversations], report.findings) == (["a", "b"], [])
+
+
+def test_calls_in_a_layout_that_is_not_known_are_refused_not_repaired(tmp_path):
+    healthy = (FIXTURES / "request/healthy/chat.json").read_text()
+    (tmp_path / "sdk.json").write_text(healthy.replace("tool_calls", "toolCalls").replace("tool_call_id", "toolCallId"))
+    with pytest.raises(ConvdoctorError, match="layout that is not known"):
+        convdoctor.repair(tmp_path / "sdk.json")
+
+
+def test_prose_that_quotes_a_message_is_no_store(tmp_path):
+    line = '{"role": "user", "content": "hi"}\n'
+    (tmp_path / "README.md").write_text(f"# Usage\n\nSend this:\n\n```\n{line}```\n")
+    (tmp_path / "app.log").write_text(f"{line}started\nlistening\nstopped\n")
+    (tmp_path / "notes.md").write_text('[a](b) has "role": "user"\n')
+    (tmp_path / "chat.json").write_bytes(SAMPLES["document"])
+    report = convdoctor.scan(tmp_path)
+    assert (report.stores, report.passed_over, report.failures) == (1, 3, [])
+
+
+@pytest.mark.parametrize("wrapping", ['{"session": {"messages": %s}}', '{"chats": [{"log": %s}]}', '{"ada": %s}'])
+def test_a_history_under_other_keys_is_found(wrapping, tmp_path):
+    (tmp_path / "export.json").write_text(wrapping % json.dumps(json.loads(SAMPLES["document"])["messages"]))
+    assert [rule for rule, _ in rules_in(tmp_path)] == ["invalid-tool-arguments"]
+    assert convdoctor.repair(tmp_path).written and rules_in(tmp_path) == []
+
+
+def test_wrapped_lines_keep_their_wrapping(tmp_path):
+    lines = [b'{"ts": %d, "message": %s}\n' % pair for pair in enumerate(SAMPLES["message lines"].splitlines())]
+    (tmp_path / "log").write_bytes(b"".join(lines))
+    convdoctor.repair(tmp_path)
+    assert (tmp_path / "log").read_bytes() == b"".join(lines[index] for index in (0, 1, 3, 2, 4))
+
+
+def test_a_chat_result_in_an_anthropic_history_becomes_a_block(tmp_path):
+    request = json.loads((FIXTURES / "rules/tool-arguments-not-object/healthy.json").read_bytes())
+    answer = request["messages"][2]["content"][0]
+    slip = {"role": "tool", "tool_call_id": answer["tool_use_id"], "content": answer["content"]}
+    assert convdoctor.heal({**request, "messages": [*request["messages"][:2], slip, request["messages"][3]]}) == request

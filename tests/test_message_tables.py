@@ -163,3 +163,39 @@ def test_a_mistyped_name_is_never_clean(options, tmp_path):
 def test_export_asks_which_conversation(tmp_path):
     done = command.convdoctor("export", two_threads(tmp_path / "a.db", SCHEMAS["dense ids"], [ASK]))
     assert done.returncode == 2 and "--conversation:\n  1\n  2" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        """CREATE TABLE t (role, content, metadata); INSERT INTO t VALUES
+        ('user', 'Hi', NULL), ('assistant', NULL, '{"tool_calls": [1]}'), ('tool', '3', '{"tool_call_id": "c"}')""",
+        """CREATE TABLE t (role, content, tool_args, tool_call_id); INSERT INTO t VALUES
+        ('user', 'Hi', NULL, NULL), ('assistant', NULL, '{}', 'c'), ('tool', '3', NULL, 'c')""",
+        f"""CREATE TABLE t ({FIELDS}); INSERT INTO t VALUES
+        ('user', 'Hi', NULL, NULL), ('assistant', NULL, '[{{''id'': ''c''}}]', NULL), ('tool', '3', NULL, 'c')""",
+        f"""CREATE TABLE t ({FIELDS}); INSERT INTO t VALUES ('user', 'Hi', NULL, NULL), ('assistant', 'Ok', NULL, NULL),
+        ('tool_call', 'tide', NULL, 'c'), ('tool', '3', NULL, 'c')""",
+    ],
+)
+def test_calls_in_a_layout_that_is_not_known_are_refused_not_repaired(script, tmp_path):
+    store = make_database(tmp_path / "a.db", script)
+    with pytest.raises(ConvdoctorError, match=r"layout that is not known.*--column"):
+        convdoctor.repair(store)
+
+
+@pytest.mark.parametrize("name", ["room_id", "agent_id", "conversation_uuid", "chatId"])
+def test_threads_are_told_apart_under_other_names(name, tmp_path):
+    store = two_threads(tmp_path / "a.db", SCHEMAS["dense ids"], [ASK, CALL, RESULT, REPLY])
+    query(store, f"ALTER TABLE {QUOTED} RENAME thread_id TO {name}")
+    report = convdoctor.scan(store)
+    assert (len(report.conversations), report.findings) == (2, [])
+
+
+def test_a_new_row_spells_no_calls_as_the_others_do(tmp_path):
+    store = make_database(tmp_path / "a.db", "CREATE TABLE t (role, content, tool_calls NOT NULL, tool_call_id)")
+    for message in FAULTS["missing-tool-result"]:
+        calls = json.dumps(message.get("tool_calls", []))
+        query(store, "INSERT INTO t VALUES (?, ?, ?, NULL)", message["role"], message["content"], calls)
+    assert convdoctor.repair(store).exit_status() == 0
+    assert query(store, "SELECT tool_calls FROM t WHERE role = 'tool'") == [("[]",)]

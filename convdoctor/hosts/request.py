@@ -11,10 +11,18 @@ from typing import Self
 from convdoctor.errors import UnreadableStore, UnrecognisedStore
 from convdoctor.hosts.host import Host, Sample
 from convdoctor.hosts.json_log import line_damage, plain_patches, read_lines, too_deep
-from convdoctor.hosts.wire import conversation_at, conversation_of, history_path, is_message, stored_dialect
-from convdoctor.model.changes import Change, Patch
-from convdoctor.model.conversation import Conversation
-from convdoctor.model.records import Json
+from convdoctor.hosts.wire import (
+    THREAD_KEYS,
+    check_calls_are_read,
+    conversation_at,
+    conversation_of,
+    history_paths,
+    is_message,
+    stored_dialect,
+)
+from convdoctor.model.changes import Change, Moved, Patch, Spawn
+from convdoctor.model.conversation import Conversation, Damage
+from convdoctor.model.records import Json, Steps, dig
 from convdoctor.options import Options
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord, LineRecord
@@ -26,6 +34,11 @@ from convdoctor.syntax.jsontext import TooDeep, loads, try_loads, why_invalid
 _LOOKS_LIKE_HISTORY = (
     rb'"role"\s*:\s*"(user|assistant|system|developer|tool|model)"|"call_id"\s*:|"(messages|contents)"\s*:\s*\[\s*\{'
 )
+_OPENS_DOCUMENT = rb'\s*(\{\s*"|\[\s*([\[{"]|null))'
+_WRAPPER = "message"
+"""The key under which a log's line may hold its message, beside a time and the like."""
+_UNREADABLE = "unreadable lines"
+"""The conversation that stands for lines which cannot be told to belong to any other."""
 _TIME_KEYS = ("timestamp", "created_at", "ts", "time")
 
 
@@ -35,7 +48,10 @@ class Request(Host):
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
         """Any JSON may hold a conversation far from its start, so reading has the last word."""
-        is_json = sample.head.lstrip(b"\0 \t\r\n").startswith((b"{", b"[")) or any(map(is_message, sample.objects))
+        lines = [line for line in (raw.strip(b"\0 \t\r") for raw in sample.head.split(b"\n", 200)[:200]) if line]
+        # Prose or code that quotes a message is no log with damaged lines.
+        is_log = 0 < len(lines) <= 2 * sum(line.startswith((b"{", b"[{")) for line in lines)
+        is_json = is_log or (re.match(_OPENS_DOCUMENT, sample.head) and try_loads(lines[0]) is None)
         return cls(sample.path, options) if is_json else None
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
@@ -44,6 +60,7 @@ class Request(Host):
         found = False
         for conversation in conversations:
             found = True
+            check_calls_are_read(conversation, self.store, "Save the request as it is sent, and scan that.")
             if only is None or conversation.id in only:
                 yield conversation
         if not found and not source.patched:
@@ -64,13 +81,7 @@ class Request(Host):
             dialect = stored_dialect([record.value for record in records], self.options)
             yield conversation_of(self._id, dialect, map(dialect.read, records))
             return
-        found = []
-        for record in records:
-            if (path := history_path(record.value)) is not None:
-                found.append((record, path))
-            elif isinstance(record.value, list):
-                paths = enumerate(map(history_path, record.value))
-                found += [(record, (index, *path)) for index, path in paths if path is not None]
+        found = [(record, path) for record in records for path in history_paths(record.value)]
         for number, (record, path) in enumerate(found, 1):
             yield conversation_at(self._id if len(found) == 1 else str(number), record, path, self.options)
 
@@ -95,38 +106,72 @@ class Request(Host):
         for record, damage in lines:
             leading.append((record, damage))
             values = [record.value, *map(try_loads, damage.records if damage else ())]
-            if any(map(is_message, values)):
-                yield self._message_lines([*leading, *lines])
-            elif any(history_path(value) is not None for value in values):
+            if any(_message_path(value) is not None for value in values):
+                yield from self._threads([*leading, *lines])
+            elif any(map(history_paths, values)):
                 yield from self._conversation_lines(chain(leading, lines))
 
-    def _message_lines(self, lines: list[tuple[LineRecord, Salvage | None]]) -> Conversation:
-        records = [record for record, _ in lines if is_message(record.value) or _is_item(record.value)]
-        dialect = stored_dialect([record.value for record in records], self.options)
+    def _threads(self, lines: list[tuple[LineRecord, Salvage | None]]) -> Iterator[Conversation]:
+        """One conversation, or several if every line names its thread."""
+        records = [record for record, _ in lines if _message_path(record.value) is not None or _is_item(record.value)]
+        keys = (k for pattern in THREAD_KEYS for r in records[:1] for k in r.value if re.fullmatch(pattern, k.lower()))
+        key = next((key for key in keys if all(record.value.get(key) is not None for record in records)), None)
+        threads: dict[str, list[LineRecord]] = {}
+        for record in records if key else ():
+            threads.setdefault(str(record.value[key]), []).append(record)
+        found = [self._of_lines(name, own) for name, own in (threads or {self._id: records}).items()]
+        if key and any(damage for _, damage in lines):
+            found.append(Conversation(_UNREADABLE, [], "chat", secondary=True))
+        found[-1].damage += [line_damage(record, damage, "fatal") for record, damage in lines if damage]
+        return iter(found)
+
+    def _of_lines(self, name: str, records: list[LineRecord]) -> Conversation:
+        found = [(record, _message_path(record.value)) for record in records]
+        dialect = stored_dialect([dig(record.value, path or ()) for record, path in found], self.options)
         if dialect.name != "responses":
-            records = [record for record in records if is_message(record.value)]
-        conversation = conversation_of(self._id, dialect, map(dialect.read, records))
-        for message, record in zip(conversation.messages, records, strict=True):
+            found = [(record, path) for record, path in found if path is not None]
+        conversation = conversation_of(name, dialect, (dialect.read(record, path or ()) for record, path in found))
+        for message, (record, _) in zip(conversation.messages, found, strict=True):
             message.time = next((record.value[key] for key in _TIME_KEYS if key in record.value), None)
-        conversation.damage += [line_damage(record, damage, "fatal") for record, damage in lines if damage]
         return conversation
 
     def _conversation_lines(self, lines: Iterator[tuple[LineRecord, Salvage | None]]) -> Iterator[Conversation]:
         """Conversations are numbered without regard to damaged lines, so that mending one renames no other."""
-        unreadable = Conversation("unreadable lines", [], "chat", secondary=True)
+        unreadable = Conversation(_UNREADABLE, [], "chat", secondary=True)
         number = 0
         for record, damage in lines:
             if damage:
                 unreadable.damage.append(line_damage(record, damage, "fatal"))
-                number += sum(history_path(loads(text)) is not None for text in damage.records)
-            elif (path := history_path(record.value)) is not None:
-                number += 1
-                yield conversation_at(str(number), record, path, self.options)
+                number += sum(len(history_paths(loads(text))) for text in damage.records)
+            elif not (paths := history_paths(record.value)) and dig(record.value, ("messages",)):
+                problem = "the messages of this line are not a list of messages, and were not checked"
+                unreadable.damage.append(Damage("malformed", "fatal", record.locate(("messages",)), problem))
+            else:
+                for path in paths:
+                    number += 1
+                    yield conversation_at(str(number), record, path, self.options)
         if unreadable.damage:
             yield unreadable
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        return plain_patches(changes)
+        return plain_patches([_wrapped(change) if isinstance(change, Spawn) else change for change in changes])
+
+
+def _message_path(line: Json) -> Steps | None:
+    if is_message(line):
+        return ()
+    # Lines that link to each other are some host's tree, of which a flat reading raises false alarms.
+    wraps = isinstance(line, dict) and is_message(line.get(_WRAPPER)) and not any("parent" in key for key in line)
+    return (_WRAPPER,) if wraps else None
+
+
+def _wrapped(new: Spawn) -> Spawn:
+    """A new line is wrapped as its neighbour is, and a message that moves takes its own line along."""
+    if not new.path:
+        return new
+    if isinstance(new.value, Moved):
+        return new._replace(value=Moved(new.value.record, ()))
+    return new._replace(value={**new.record.value, _WRAPPER: new.value})
 
 
 def _is_item(value: Json) -> bool:
@@ -149,7 +194,7 @@ def _is_log(source: Source) -> bool:
 def _starts_with_message(line: bytes) -> bool:
     text = line.strip(b"\0 \t").decode("utf-8", "replace")
     try:
-        return text.startswith("{") and is_message(loads(text[: end_of_value(text, 0)]))
+        return text.startswith("{") and _message_path(loads(text[: end_of_value(text, 0)])) is not None
     except ValueError:
         return False
 

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from convdoctor.dialects import ANTHROPIC, CHAT, DIALECTS, RESPONSES, detect_dialect
 from convdoctor.dialects.dialect import Dialect
+from convdoctor.dialects.shape import add_message
+from convdoctor.errors import UnreadableStore
+from convdoctor.model.changes import Moved
 from convdoctor.model.conversation import Conversation, Damage
-from convdoctor.model.edits import Drop, Fix
+from convdoctor.model.edits import Drop, Fix, Mend
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, Record, Steps, dig
 from convdoctor.model.tools import tools_of
@@ -15,6 +18,11 @@ from convdoctor.options import Options
 
 HISTORY_KEYS = ("messages", "input", "contents", "history", "conversation", "items")
 ROLES = frozenset({"user", "assistant", "system", "developer", "tool", "model", "function"})
+THREAD_KEYS = (
+    *(f"{word}_?(id|uuid|key)" for word in ("conversation", "session", "thread", "chat", "(convo?|dialog(ue)?)")),
+    "conversation|session|thread|chat|conv|(room|channel|topic)(_?id|_?uuid|_?key)?",
+)
+"""Patterns for the names of what tells one thread's messages from another's, the likeliest first."""
 _ENVELOPES: tuple[Steps, ...] = ((), ("body",), ("params",), ("request",))
 """A request, or a batch entry that wraps one."""
 
@@ -41,6 +49,23 @@ def history_path(value: Json) -> Steps | None:
             if isinstance(history, list) and (any(map(is_message, history)) or (not history and "model" in request)):
                 return (*envelope, key)
     return None
+
+
+def history_paths(value: Json, depth: int = 3) -> list[Steps]:
+    """Every list of messages in an export: the usual one, and those under other keys that have a user's message."""
+    usual = history_path(value)
+    if usual == () or not depth:
+        return [] if usual is None else [usual]
+    paths = [] if usual is None else [usual]
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        if isinstance(item, dict | list) and not (usual and key == usual[0]):
+            found = history_paths(item, depth - 1)
+            paths += [(key, *path) for path in found if isinstance(key, int) or _has_user(dig(item, path))]
+    return paths
+
+
+def _has_user(messages: list[Json]) -> bool:
+    return 2 * sum(map(is_message, messages)) > len(messages) and any(dig(m, ("role",)) == "user" for m in messages)
 
 
 def stored_dialect(messages: Sequence[Json], options: Options, request: dict[str, Json] | None = None) -> Dialect:
@@ -75,10 +100,32 @@ def conversation_at(id: str, record: Record, path: Steps, options: Options) -> C
     return conversation
 
 
+def check_calls_are_read(conversation: Conversation, place: str, advice: str) -> None:
+    """Results that name no call, beside no call at all, mean a layout that we do not know, not a broken history."""
+    first = next((message for message in conversation.messages if message.role == "tool"), None)
+    if first and not first.parts[0].id and "tool_call_id" not in first.slots[0].value:
+        parts = [part for message in conversation.messages for part in message.parts]
+        if not any(part.kind == "call" or (part.kind == "result" and part.id) for part in parts):
+            raise UnreadableStore(place, "keeps its tool calls in a layout that is not known", advice)
+
+
 def conversation_of(id: str, dialect: Dialect, messages: Iterable[Message]) -> Conversation:
     conversation = Conversation(id, list(messages), dialect.name, native=dialect.name)
     for message in conversation.messages:
         if message.role == "other" and not isinstance(message.parts[0].content, dict) and (at := message.locate()):
             fix = Fix("move it to the quarantine", [Drop(message)])
             conversation.damage.append(Damage("malformed", "fatal", at, "this item is not a message", fix))
+        elif message.role == "tool" and dialect is ANTHROPIC:
+            conversation.damage.append(_chat_result(message))
     return conversation
+
+
+def _chat_result(message: Message) -> Damage:
+    """A classic slip: answering Anthropic's call with a Chat Completions tool message."""
+    slot = message.slots[0]
+    call_id = slot.value.get("tool_call_id") or slot.value.get("tool_use_id") or ""
+    content = Moved(slot.record, (*slot.path, "content")) if slot.value.get("content") else ""
+    blocks = content if message.of("result") else [{"type": "tool_result", "tool_use_id": call_id, "content": content}]
+    turn = Mend(changes=[add_message(slot, {"role": "user", "content": blocks})])
+    fix = Fix("make it a user message with a tool_result block", [Drop(message), turn])
+    return Damage("malformed", "fatal", slot.record.locate(slot.path), "this dialect has no role `tool`", fix)

@@ -73,7 +73,7 @@ class Run:
     @classmethod
     def new(cls) -> Self:
         now = datetime.now(UTC)
-        return cls(f"{now:%Y%m%d-%H%M%S}-{os.urandom(2).hex()}", now.isoformat(timespec="microseconds"))
+        return cls(f"{now:%Y%m%d-%H%M%S}-{os.urandom(4).hex()}", now.isoformat(timespec="microseconds"))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -6,12 +6,20 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from convdoctor.errors import UsageError
+from convdoctor.errors import UnreadableStore, UsageError
 from convdoctor.hosts.host import Host
 from convdoctor.hosts.message_rows import JsonColumn, RowCodec, row_patches, unreadable_row
 from convdoctor.hosts.table.fields import FieldColumns
 from convdoctor.hosts.table.layout import Layout, layout_of
-from convdoctor.hosts.wire import ROLES, conversation_at, conversation_of, history_path, is_message, stored_dialect
+from convdoctor.hosts.wire import (
+    ROLES,
+    check_calls_are_read,
+    conversation_at,
+    conversation_of,
+    history_path,
+    is_message,
+    stored_dialect,
+)
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -102,9 +110,30 @@ class MessageTables(Host):
             conversation = conversation_at(name, records[0], path, self.options)
         else:
             conversation = self._of_messages(name, layout, records)
+        self._check_understood(conversation, stored, records, damage)
         conversation.damage += damage
         conversation.state = stored
         return conversation
+
+    def _check_understood(
+        self, conversation: Conversation, stored: _Rows, records: list[RowRecord], damage: list[Damage]
+    ) -> None:
+        """A table that keeps its calls where we do not look is not broken, and a repair would take its rows apart."""
+        layout, columns = stored.layout, stored.layout.columns
+        place, listed = stored.database.name, ", ".join(stored.database.tables[layout.table].columns)
+        advice = (
+            f"The columns of {layout.table} are {listed}. If one holds the calls as a JSON list and one the id that "
+            "a result answers, give --column tool_calls=NAME --column tool_call_id=NAME."
+        )
+        if "message" in columns:
+            check_calls_are_read(conversation, place, "Save the request as it is sent, and scan that.")
+            return
+        roles = {record.value["role"] for record in records}
+        unmapped = "tool" in roles and not {"tool_calls", "tool_call_id"} <= columns.keys() and not self.options.columns
+        calls_as_rows = any("tool" in role or "call" in role for role in roles - ROLES)
+        as_python = damage and any(str(row[columns["tool_calls"]]).startswith(("[{'", "{'")) for row in stored.rows)
+        if unmapped or calls_as_rows or as_python:
+            raise UnreadableStore(place, "keeps its tool calls in a layout that is not known", advice)
 
     def _of_messages(self, name: str, layout: Layout, records: list[RowRecord]) -> Conversation:
         if "message" in layout.columns:

@@ -35,10 +35,10 @@ class FieldColumns:
                 message[field] = cell
         if "tool_calls" in message:
             calls = loads(message.pop("tool_calls"))
-            if calls and not isinstance(calls, list):
+            if calls and not isinstance(calls, list | dict):
                 raise ValueError("it is not a list")
             if calls:
-                message["tool_calls"] = calls
+                message["tool_calls"] = calls if isinstance(calls, list) else [calls]
         return message
 
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
@@ -49,6 +49,8 @@ class FieldColumns:
             column = self._column(str(field))
             if node.cut or node.replaced:
                 values[column] = self._cell(str(field), None if node.cut else resolve(node.value))
+            elif isinstance(try_loads(record.row[column]), dict):  # a lone call, stored without its list
+                values[column] = edited_cell(record.row[column], node.at((0,)))
             else:
                 values[column] = edited_cell(record.row[column], node)
         return values
@@ -68,7 +70,8 @@ class FieldColumns:
     def _cell(self, field: str, value: Json) -> Any:
         cells = [row[self.columns[field]] for row in self.rows]
         if value is None:
-            return "" if None not in cells and "" in cells else None
+            spellings = (None, "", "[]", "null") if field == "tool_calls" else (None, "")
+            return next((nothing for nothing in spellings if nothing in cells), None)
         if field == "role":
             return self._role_cell(value, cells)
         if isinstance(value, str):

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from convdoctor.errors import UsageError
-from convdoctor.hosts.wire import ROLES, history_path, is_message
+from convdoctor.hosts.wire import ROLES, THREAD_KEYS, history_path, is_message
 from convdoctor.stores.database import Database, Row, Table
 from convdoctor.syntax.jsontext import try_loads
 
-# Each field with the column names that it goes by, the likeliest first.
+_AUTHOR = "(agent|user)_?id"
+
+# Each field with patterns for the column names that it goes by, the likeliest first.
 FIELDS: dict[str, tuple[str, ...]] = {
-    "role": ("role", "message_role", "msg_role", "author_role", "sender", "author", "speaker"),
-    "content": ("content", "content_json", "text", "body", "message_content", "message_text", "message", "msg"),
-    "tool_calls": ("tool_calls", "tool_calls_json", "toolcalls", "calls", "function_calls"),
-    "tool_call_id": ("tool_call_id", "toolcallid", "call_id", "tool_use_id"),
-    "name": ("tool_name", "name"),
+    "role": ("role", "(message|msg|author|sender)_?role", "sender|author|speaker"),
+    "content": ("content", "content_?(json|text)", "text|body|(message|msg)_?(content|text|body)", "message|msg"),
+    "tool_calls": ("tool_?calls", "(tool|function)_?calls?(_?json|_?data)?|calls"),
+    "tool_call_id": ("tool_?call_?id", "(call|tool_?use|tool)_?id"),
+    "name": ("tool_?name", "name"),
     "reasoning_content": ("reasoning_content",),
     "message": (),
-    "conversation": (
-        "conversation_id", "session_id", "thread_id", "chat_id", "conv_id", "conversationid", "sessionid", "threadid",
-        "chatid", "conversation", "session", "thread", "chat", "session_key", "dialog_id", "channel_id", "user_id",
-    ),
-    "order": ("seq", "sequence", "position", "ordinal", "idx", "message_index", "seq_no", "sequence_number"),
-    "time": ("created_at", "createdat", "timestamp", "ts", "created", "time", "sent_at"),
+    "conversation": (*THREAD_KEYS, _AUTHOR),
+    "order": ("seq|sequence|position|ordinal|idx|(message|msg)_?(index|idx|order)|seq(uence)?_?(no|num|number)",),
+    "time": ("created_?at", "timestamp|ts|created|time|sent_?at"),
     "model": ("model",),
-}  # fmt: skip
-ROLE_NAMES = {"human": "user", "ai": "assistant", "bot": "assistant", "model": "assistant"}
+}
+ROLE_NAMES = {
+    "human": "user",
+    **dict.fromkeys(("ai", "bot", "model"), "assistant"),
+    **dict.fromkeys(("tool_result", "tool_response", "tool_output"), "tool"),
+}
 _SAMPLE_ROWS = 50
 
 
@@ -40,8 +44,8 @@ class Layout(NamedTuple):
 
 def layout_of(database: Database, table: Table, given: Mapping[str, str]) -> Layout | None:
     _check_given(database, table, given)
-    by_name = {column.lower(): column for column in table.columns if column not in given.values()}
-    guessed = {field: next((by_name[n] for n in names if n in by_name), None) for field, names in FIELDS.items()}
+    free = [column for column in table.columns if column not in given.values()]
+    guessed = {field: _column_like(patterns, free) for field, patterns in FIELDS.items()}
     columns = {field: column for field, column in {**guessed, **given}.items() if column}
     sample = list(database.rows(table.name, limit=_SAMPLE_ROWS))
     told = given.keys() & {"message", "role", "content"}
@@ -51,10 +55,17 @@ def layout_of(database: Database, table: Table, given: Mapping[str, str]) -> Lay
         return None
     if "message" in columns and columns.get("content") == columns["message"]:
         del columns["content"]
-    by_user = "conversation" not in given and columns.get("conversation", "").lower() == "user_id"
-    if by_user and any(row[columns["conversation"]] is None for row in sample):
+    by_author = "conversation" not in given and re.fullmatch(_AUTHOR, columns.get("conversation", "").lower())
+    if by_author and any(row[columns["conversation"]] is None for row in sample):
         del columns["conversation"]  # it names each message's author, not its thread
+    if len(table.key) == 2 and "INT" in table.columns[table.key[1]]:  # a thread, and a place in it
+        thread = columns.setdefault("conversation", table.key[0])
+        columns |= {"order": table.key[1]} if thread == table.key[0] and "order" not in columns else {}
     return Layout(table.name, columns, _order(table, columns, sample, trusted="order" in given))
+
+
+def _column_like(patterns: Sequence[str], columns: Sequence[str]) -> str | None:
+    return next((c for pattern in patterns for c in columns if re.fullmatch(pattern, c.lower())), None)
 
 
 def _check_given(database: Database, table: Table, given: Mapping[str, str]) -> None:

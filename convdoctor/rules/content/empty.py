@@ -18,6 +18,8 @@ _BLANK_STRING = Verdicts(
     rejects=("anthropic",), accepts=("openai+dialect:responses",), usually=_STRICT, otherwise="warning"
 )
 _BLANK_REPLY = _BLANK_STRING._replace(rejects=("anthropic", "mistral", "deepseek"))
+_AS_PREFILL = Verdicts(otherwise="warning")
+"""Anthropic takes an empty last reply in a request as it stands, and rejects it once another turn follows."""
 _NO_BLOCKS = Verdicts(accepts=("openai+dialect:responses",), usually=(*_STRICT, "chat", "gemini"))
 _NULL_RESULT = Verdicts(rejects=("openai", "mistral"))
 
@@ -41,9 +43,12 @@ def find_messages(conversation: Conversation) -> Iterator[Hit]:
         null_instruction = conversation.dialect == "chat" and not message.parts and not message.extra
         if message.role not in ("user", "assistant") and not null_instruction:
             continue
-        if message.extra and any(message.extra.get(key) for key in ("refusal", "function_call", "audio")):
+        if message.extra and any(value and _is_content(key) for key, value in message.extra.items()):
             continue
         verdicts = _NO_BLOCKS if not message.parts else _BLANK_REPLY if message.role == "assistant" else _BLANK_STRING
+        is_prefill = message is messages[-1] and message.role == "assistant" and conversation.settings_at
+        if is_prefill and conversation.dialect == "anthropic" and (not message.parts or message.form == "string"):
+            verdicts = _AS_PREFILL if not message.text and message.form in ("string", "list") else verdicts
         problem = "holds only whitespace" if any(part.size for part in message.parts) else "is empty"
         fixes = [_with_placeholder(message), Fix("move the message to the quarantine", [Drop(message)])]
         if not _needed_in_place(messages, index, conversation.dialect):
@@ -53,6 +58,11 @@ def find_messages(conversation: Conversation) -> Iterator[Hit]:
 
 def _is_bare_result(conversation: Conversation, message: Message) -> bool:
     return conversation.dialect == "chat" and stored_as_sent(conversation, message) and not message.parts[0].altered
+
+
+def _is_content(key: str) -> bool:
+    """Calls count however a host spells their key: such a message is not empty, and must not be taken out."""
+    return key in ("refusal", "audio") or "call" in key.lower()
 
 
 def _needed_in_place(messages: list[Message], index: int, dialect: str) -> bool:
