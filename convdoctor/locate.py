@@ -191,4 +191,4 @@ def _unrecognised_database(database: Database, host_name: str | None) -> Unrecog
         "--column message=NAME for a column of JSON messages. "
         "Further fields are tool_calls, tool_call_id, conversation and order."
     )
-    return UnrecognisedStore(database.name, f"no table looks like {host_name or 'a table of'} messages", advice)
+    return UnrecognisedStore(database.name, f"no table is recognised as holding {host_name or 'chat'} messages", advice)

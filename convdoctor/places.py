@@ -26,7 +26,7 @@ def at_place(conversation: Conversation, place: str) -> list[Part | Message]:
         for part in message.parts:
             inside = [item for item in (part, *part.children) if _within(item.locate(), record, pointer)]
             found += inside[:1] if part in inside else inside
-    return found or _around(messages, record, pointer)
+    return found or (_around(messages, record, pointer) if pointer else _spanning(messages, record))
 
 
 def _split(place: str) -> tuple[str, str]:
@@ -55,9 +55,21 @@ def _within(location: Location | None, record: str, pointer: str) -> bool:
 
 def _around(messages: list[Message], record: str, pointer: str) -> list[Part | Message]:
     """A pointer to a field means the part that has the field."""
-    for message in messages if pointer else ():
+    for message in messages:
         for part in message.parts:
             at = part.locate()
             if at and at.pointer and _is_record(at, record) and pointer.startswith(f"{at.pointer}/"):
                 return [part]
+    return []
+
+
+def _spanning(messages: list[Message], record: str) -> list[Part | Message]:
+    """In a document, any line of a message means that message."""
+    where, _, line = record.rpartition(":")
+    for message in messages if line.isdecimal() else ():
+        for slot in message.slots:
+            first = slot.record.locate(slot.path)
+            last = (first.line or 0) + (slot.record.verbatim(slot.path) or b"").count(b"\n")
+            if first.line and first.line <= int(line) <= last and _is_record(first, f"{where}:{first.line}"):
+                return [message]
     return []

@@ -34,7 +34,7 @@ _SHARED: dict[str, tuple[Any, str, str]] = {
         list[str] | None,
         "FIELD=NAME",
         "The column for a field: role, content, tool_calls, tool_call_id, message (a whole JSON message), "
-        "conversation, order or time. Repeat it for each.",
+        "conversation, order, time or deleted. Repeat it for each.",
     ),
 }
 

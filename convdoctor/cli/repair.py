@@ -163,7 +163,8 @@ def _result_lines(result: RepairResult, output: str | None) -> Iterator[Line]:
             yield [(verdict, "bold red" if errors else "bold green"), ". Nothing was written."]
         return
     left = f"; {count(errors, 'error')} could not be repaired" if errors else ""
-    yield [(f"Repaired and verified {count(len(changed), 'conversation')}", "bold green"), (left, "bold red"), "."]
+    done = f"Repaired and verified {count(len(changed), 'conversation')}" if changed else "Nothing was repaired"
+    yield [(done, "bold green"), (left, "bold red"), "."]
     if output and output != "-":
         yield [f"The copy is {output}; the store itself is unchanged."]
     yield from ([(note, "yellow")] for note in result.notes)

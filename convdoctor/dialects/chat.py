@@ -169,6 +169,10 @@ def decode_call(call: Json, slot: Slot, path: Steps) -> Part:
     if not isinstance(call, dict):
         return opaque(slot, path, call)
     call_id, function = string(call.get("id")), call.get("function")
+    if not isinstance(function, dict) and "arguments" in call:  # a home-made form, which its host must wrap
+        key = "content" if isinstance(call["arguments"], dict) else "json_text"
+        flat: Fields = {"id": ("id",), "name": ("name",), key: ("arguments",)}
+        return Part("call", slot, path, flat, call["arguments"], call_id, string(call.get("name"))).sent_as()
     if not isinstance(function, dict):
         name = string(dig(call, ("custom", "name")) or call.get("name"))
         return Part("call", slot, path, _CUSTOM_CALL, dig(call, ("custom", "input")), call_id, name)

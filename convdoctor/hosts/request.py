@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import PurePath
@@ -50,8 +51,8 @@ class Request(Host):
         """Any JSON may hold a conversation far from its start, so reading has the last word."""
         lines = [line for line in (raw.strip(b"\0 \t\r") for raw in sample.head.split(b"\n", 200)[:200]) if line]
         # Prose or code that quotes a message is no log with damaged lines.
-        is_log = 0 < len(lines) <= 2 * sum(line.startswith((b"{", b"[{")) for line in lines)
-        is_json = is_log or (re.match(_OPENS_DOCUMENT, sample.head) and try_loads(lines[0]) is None)
+        is_log = 0 < len(lines) <= 2 * sum(line.startswith((b"{", b"[{", BOM_UTF8 + b"{")) for line in lines)
+        is_json = is_log or (re.match(_OPENS_DOCUMENT, sample.head) and not (lines[1:] and try_loads(lines[0])))
         return cls(sample.path, options) if is_json else None
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:

@@ -38,6 +38,8 @@ class Plan:
         for store in self.stores:
             try:
                 self.cases += StorePlanner(view, store.host, self._witness, policy, request).plan(store.only)
+            except UsageError:
+                raise
             except ConvdoctorError as error:
                 if store.named or not isinstance(error, UnrecognisedStore):
                     self.failures.append(error)
@@ -45,7 +47,7 @@ class Plan:
         if not self.cases:
             raise self.failures[0] if self.failures else nothing_found(names, search.passed_over)
         if request:
-            request.check()
+            request.check(self.outcomes)
         if self._witness.ambiguous and not self.changed:
             raise whose_error()
 
@@ -123,13 +125,21 @@ class _PlaceRequest:
 
     def __call__(self, examination: Examination) -> list[Diagnosis]:
         subjects = at_place(examination.conversation, self.place)
+        lists = [s.slots[0].record for s in subjects if isinstance(s, Message) and s.slots[0].in_list]
+        if len(set(lists)) < len(lists):
+            raise UsageError(self.place, f"holds {len(lists)} messages", "Add a pointer to one, such as /messages/3.")
         if subjects:
             self.matched.add((examination.store, examination.conversation.id))
         return [requested(examination, subject, "named with --record") for subject in subjects]
 
-    def check(self) -> None:
+    def check(self, outcomes: Sequence[ConversationRepair]) -> None:
         if not self.matched:
             advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` prints them."
             raise UsageError(self.place, "no record that is sent lies there", advice)
         if len(self.matched) > 1:
             raise UsageError(self.place, f"is a place in {len(self.matched)} conversations", "Add --conversation ID.")
+        for outcome in outcomes:
+            done = any(f.rule == recorded.SINGLED_OUT.name for step in outcome.steps for f in step.findings)
+            if (outcome.store, outcome.id) in self.matched and not done:
+                reason = "; ".join(outcome.declined) or "this store cannot take it out"
+                raise UsageError(self.place, f"cannot be quarantined: {reason}", "Try the record beside it.")

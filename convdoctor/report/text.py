@@ -86,13 +86,21 @@ def _next_step(reported: list[ConversationReport], stores: Sequence[str], flags:
     names = list(stores) if len(stores) == 1 else list(dict.fromkeys(conversation.store for conversation in curable))
     yield ["To see the diff and repair, with a backup:" if wedged else "To repair the warnings too:"]
     for name in names[:10]:
-        words = ["convdoctor", "repair", "--backup", *([] if wedged else ["--strict"]), *flags, as_argument(name)]
-        yield ["  ", (command_line([*words, *(["--output", "-"] if name == "-" else [])]), COMMAND)]
+        is_piped = name == "-" or name.startswith("/dev/fd/")
+        words = [
+            "convdoctor",
+            "repair",
+            "--backup",
+            *([] if wedged else ["--strict"]),
+            *flags,
+            "-" if is_piped else as_argument(name),
+        ]
+        yield ["  ", (command_line([*words, *(["--output", "-"] if is_piped else [])]), COMMAND)]
 
 
 def as_argument(path: str) -> str:
     """A path that cannot be taken for an option."""
-    return f"./{path}" if path.startswith("-") and path != "-" else path
+    return f"./{path}" if path.startswith("-") else path
 
 
 def failure_lines(error: ConvdoctorError) -> Iterator[Line]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -23,8 +23,14 @@ class Placed(NamedTuple):
 class Reordering:
     """Makes the patches that turn one conversation's rows into a new sequence. Other conversations keep their ids."""
 
-    def __init__(self, database: Database, table: str, column: str, owned: Sequence[str] = ()) -> None:
-        """`column` gives the order. Rows of the `owned` tables that refer to a deleted row are deleted with it."""
+    def __init__(
+        self, database: Database, table: str, column: str, owned: Sequence[str] = (), undeclared: bool = False
+    ) -> None:
+        """`column` gives the order. Rows of the `owned` tables that refer to a deleted row are deleted with it.
+
+        With `undeclared`, columns such as `message_id` count as foreign keys, as home-made schemas mean them.
+        """
+        self.undeclared = undeclared
         self.database, self.table, self.column, self.owned = database, table, column, owned
         self._references: list[Reference] | None = None
 
@@ -108,13 +114,24 @@ class Reordering:
 
     def _children(self, row: Row) -> list[tuple[Reference, Row]]:
         if self._references is None:
-            self._references = self.database.references_to(self.table)
+            declared = self.database.references_to(self.table)
+            self._references = list(dict.fromkeys([*declared, *(self._implied() if self.undeclared else ())]))
         return [
             (reference, child)
             for reference in self._references
             if row.get(reference.to_column) is not None
             for child in self.database.rows(reference.table, {reference.column: row[reference.to_column]})
         ]
+
+    def _implied(self) -> Iterator[Reference]:
+        """Integer columns of other tables that are named for this one's rows, and hold nothing but their ids."""
+        database, key = self.database, self.database.tables[self.table].key
+        names = {f"{name}_id" for name in ("message", "msg", self.table.lower(), self.table.lower().removesuffix("s"))}
+        for other in database.tables.values() if len(key) == 1 else ():
+            for column in (c for c, kind in other.columns.items() if c.lower() in names and "INT" in kind):
+                values = [value for (value,) in database.distinct(other.name, [column])[:200] if value is not None]
+                if other.name != self.table and all(database.first(self.table, {key[0]: v}) for v in values):
+                    yield Reference(other.name, column, key[0])
 
     def _followers(self, row: Row, target: Any) -> list[RowPatch]:
         """Rows that refer to a renumbered one go on referring to it."""

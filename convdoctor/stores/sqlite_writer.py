@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -13,7 +14,7 @@ from convdoctor.stores import disk, locks
 from convdoctor.stores.database import Database
 from convdoctor.stores.sqlite import Sqlite, bound, connect, equal_to, lenient_text, quoted
 from convdoctor.stores.view import View
-from convdoctor.stores.writer import DatabaseWriter
+from convdoctor.stores.writer import DatabaseWriter, changed_columns
 
 _WAL_USERS_BYTE = 128
 """Every connection to a WAL database holds a shared lock on this byte of the `-shm` file."""
@@ -81,8 +82,23 @@ class SqliteWriter(DatabaseWriter):
         staged = view.databases[self.address] = Sqlite(self.name, self.address, self._connection)
         dangling = self._dangling_references()
         self.apply(staged)
+        self._rebuild_search_indexes()
         if self._dangling_references() > dangling:
             raise WriteFailed(self.name, "the change would break a foreign key", "Repair a copy with --output.")
+
+    def _rebuild_search_indexes(self) -> None:
+        """A full-text index over a table knows rows by their ids, and its triggers seldom expect one to change."""
+        tables = self.database.tables
+        renumbered = {
+            patch.table.lower()
+            for patch in self.patches
+            if patch.before and patch.after and changed_columns(patch).keys() & tables[patch.table].key
+        }
+        listing = "SELECT name, sql FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%fts%'"
+        for name, sql in self._execute(listing).fetchall() if renumbered else ():
+            content = re.search(r"""\bcontent\s*=\s*(?:['"\[`](.+?)['"\]`]|(\w+))\s*[,)]""", sql, re.IGNORECASE)
+            if content and (content[1] or content[2]).lower() in renumbered:
+                self._execute(f"INSERT INTO {quoted(name)} ({quoted(name)}) VALUES ('rebuild')")
 
     def _dangling_references(self) -> int:
         import sqlite_utils

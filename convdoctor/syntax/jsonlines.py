@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from convdoctor.syntax.jsonspans import end_of_value
 from convdoctor.syntax.jsontext import loads, why_invalid
 
-_PADDING = re.compile(r"[\0 \t\r\n]*")
+_PADDING = re.compile(r"[\0\ufeff \t\r\n]*")
 
 
 class Salvage(NamedTuple):
@@ -33,7 +33,8 @@ def salvage(line: bytes, error: ValueError) -> Salvage:
         return Salvage("joined", "holds a whole record joined to a broken one", records)
     if len(records) > 1:
         return Salvage("joined", f"holds {len(records)} records with no line break between them", records)
-    return Salvage("encoding", "has NUL bytes beside its record" if "\0" in text else "is not valid UTF-8", records)
+    stray = "NUL bytes" if "\0" in text else "a byte order mark" if text.startswith("\ufeff") else None
+    return Salvage("encoding", f"has {stray} beside its record" if stray else "is not valid UTF-8", records)
 
 
 def _objects(text: str) -> tuple[list[bytes], bool]:

@@ -29,6 +29,8 @@ from convdoctor.stores.ordering import Reordering
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import loads, try_loads, why_invalid
 
+_NOT_DELETED = (None, 0, "", "0", "f", "false", "False")
+
 
 class _Rows(NamedTuple):
     database: Database
@@ -38,7 +40,8 @@ class _Rows(NamedTuple):
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
         column = next(iter(self.layout.order), "")
-        return row_patches(Reordering(self.database, self.layout.table, column), self.rows, changes, self.codec)
+        reordering = Reordering(self.database, self.layout.table, column, undeclared=True)
+        return row_patches(reordering, self.rows, changes, self.codec)
 
 
 class MessageTables(Host):
@@ -100,7 +103,8 @@ class MessageTables(Host):
         fields = FieldColumns(layout.columns, rows)
         stored = _Rows(database, layout, rows, JsonColumn(column) if column else fields)
         records, damage = [], []
-        for row in rows:
+        deleted = layout.columns.get("deleted")
+        for row in (row for row in rows if row[deleted] in _NOT_DELETED) if deleted else rows:
             try:
                 value = loads(row[column] or "null") if column else fields.message(row)
                 records.append(RowRecord(database, layout.table, row, value, column))
@@ -136,12 +140,18 @@ class MessageTables(Host):
             raise UnreadableStore(place, "keeps its tool calls in a layout that is not known", advice)
 
     def _of_messages(self, name: str, layout: Layout, records: list[RowRecord]) -> Conversation:
+        others: list[RowRecord] = []
         if "message" in layout.columns:
             records = [r for r in records if is_message(r.value) or (type(r.value) is dict and "type" in r.value)]
-        else:  # a row of any other role is the application's own note
-            records = [record for record in records if record.value["role"] in ROLES]
+        else:
+            others = [record for record in records if record.value["role"] not in ROLES]
+            records = [record for record in records if record.value["role"] in ROLES] if others else records
         dialect = stored_dialect([record.value for record in records], self.options)
         conversation = conversation_of(name, dialect, map(dialect.read, records))
+        if others:
+            roles = ", ".join(sorted({record.value["role"] for record in others}))
+            problem = f"rows of the role {roles} are taken for the application's own notes, and were not checked"
+            conversation.damage.append(Damage("malformed", "harmless", others[0].locate(), problem))
         if time := layout.columns.get("time"):
             for message, record in zip(conversation.messages, records, strict=True):
                 message.time = record.row[time]

@@ -8,6 +8,7 @@ from typing import Any
 from convdoctor.errors import Declined
 from convdoctor.hosts.message_rows import edited_cell
 from convdoctor.hosts.table.layout import role_of
+from convdoctor.hosts.wire import ROLES
 from convdoctor.model.changes import ChangeTree, resolve
 from convdoctor.model.records import Json, dig
 from convdoctor.stores.database import Row, RowRecord, cell_bytes, like_cell
@@ -39,6 +40,8 @@ class FieldColumns:
                 raise ValueError("it is not a list")
             if calls:
                 message["tool_calls"] = calls if isinstance(calls, list) else [calls]
+        if role not in ROLES and ("tool_calls" in message or "tool_call_id" in message) and "call" not in role:
+            message["role"] = "assistant" if "tool_calls" in message else "tool"
         return message
 
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:

@@ -26,10 +26,11 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "order": ("seq|sequence|position|ordinal|idx|(message|msg)_?(index|idx|order)|seq(uence)?_?(no|num|number)",),
     "time": ("created_?at", "timestamp|ts|created|time|sent_?at"),
     "model": ("model",),
+    "deleted": ("(is_?)?deleted|deleted_?at",),
 }
 ROLE_NAMES = {
     "human": "user",
-    **dict.fromkeys(("ai", "bot", "model"), "assistant"),
+    **dict.fromkeys(("ai", "bot", "model", "agent", "chatbot", "gpt", "llm"), "assistant"),
     **dict.fromkeys(("tool_result", "tool_response", "tool_output"), "tool"),
 }
 _SAMPLE_ROWS = 50

@@ -4,14 +4,9 @@ from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
-from convdoctor.model.messages import Part
-from convdoctor.model.pairing import Exchange
 from convdoctor.rules.fixes import call_as_text, call_named, result_as_text
 from convdoctor.rules.pairing.answers import LENIENT_TEMPLATES, answer
 from convdoctor.rules.rule import Hit, Rule, Verdicts
-
-_SPLIT = Verdicts(accepts=LENIENT_TEMPLATES, warns=("dialect:anthropic",), otherwise="error", if_accepted="note")
-"""Anthropic documents that it joins neighbouring user messages, so results spread over them may pass."""
 
 
 def find(conversation: Conversation) -> Iterator[Hit]:
@@ -28,17 +23,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
         for call, result in pairs:
             early = (conversation.position(result) or 0) < exchange.first
             problem = "comes before the call" if early else "does not directly follow the call"
-            verdicts = _SPLIT if not early and _only_results_between(conversation, exchange, result) else None
-            yield Hit(result, f"the result of {call_named(call)} {problem}", fixes, verdicts)
-
-
-def _only_results_between(conversation: Conversation, exchange: Exchange, result: Part) -> bool:
-    for index in range(exchange.end + 1, len(conversation.messages)):
-        message = conversation.messages[index]
-        for part in message.parts:
-            if part is result or part.kind != "result":
-                return part is result and message.role == "user" and exchange.last_result is not None
-    return False
+            yield Hit(result, f"the result of {call_named(call)} {problem}", fixes)
 
 
 RULE = Rule(

@@ -199,3 +199,33 @@ def test_a_new_row_spells_no_calls_as_the_others_do(tmp_path):
         query(store, "INSERT INTO t VALUES (?, ?, ?, NULL)", message["role"], message["content"], calls)
     assert convdoctor.repair(store).exit_status() == 0
     assert query(store, "SELECT tool_calls FROM t WHERE role = 'tool'") == [("[]",)]
+
+
+def test_undeclared_references_and_search_indexes_follow_a_renumbered_row(tmp_path):
+    store = two_threads(tmp_path / "a.db", SCHEMAS["dense ids"], FAULTS["missing-tool-result"])
+    make_database(
+        store,
+        f"""ALTER TABLE {QUOTED} RENAME TO log;
+        CREATE TABLE feedback (message_id INT);
+        INSERT INTO feedback SELECT id FROM log WHERE content LIKE '%gale%';
+        CREATE VIRTUAL TABLE search USING fts5(content, content='log', content_rowid='id');
+        INSERT INTO search (search) VALUES ('rebuild');""",
+    )
+    for job in (convdoctor.repair, convdoctor.undo):
+        job(store)
+        assert query(store, "SELECT content FROM feedback JOIN log ON id = message_id") == [(NOTICE["content"],)]
+        assert query(store, "SELECT content FROM search WHERE search MATCH 'gale'") == [(NOTICE["content"],)]
+
+
+def test_other_roles_flat_calls_and_deleted_rows(tmp_path):
+    store = make_database(
+        tmp_path / "a.db",
+        f"""CREATE TABLE t ({FIELDS}, deleted_at); INSERT INTO t VALUES
+        ('user', 'Hi', NULL, NULL, NULL), ('assistant', 'Hello', NULL, NULL, NULL), ('audit', 'x', NULL, NULL, NULL),
+        ('planner', NULL, '[{{"id": "c", "name": "tide", "arguments": "{{"}}]', NULL, NULL),
+        ('tool', '3', NULL, 'c', NULL), ('tool', '4', NULL, 'gone', '2026-01-01')""",
+    )
+    found = [(finding.rule, finding.severity) for finding in convdoctor.scan(store).findings]
+    assert found == [("invalid-tool-arguments", "error"), ("malformed-record", "note")]
+    convdoctor.repair(store)
+    assert judge.objections(convdoctor.export(store)) == []

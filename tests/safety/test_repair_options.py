@@ -75,6 +75,7 @@ def test_quarantine_takes_out_the_call_with_its_result(tmp_path, home):
     ("case", "place", "gone"),
     [
         ("request/healthy", "/messages/4", "At 14:20"),
+        ("request/healthy", "33", "At 14:20"),
         ("request/healthy", "call_1", "14:20 from pier 2"),
         ("request/healthy", "/messages/2/tool_calls/0/function/arguments", "Harbour"),
         ("request/message-lines", "5", "At 14:20"),
@@ -94,6 +95,11 @@ def test_record_quarantines_what_lies_at_a_place(case, place, gone, tmp_path):
 def test_record_refuses_a_place_where_nothing_lies(tmp_path):
     with pytest.raises(ConvdoctorError, match="no record"):
         convdoctor.repair(copy_case("request/wedged", tmp_path), record="/messages/99")
+
+
+def test_record_refuses_a_line_that_holds_a_whole_conversation(tmp_path):
+    with pytest.raises(ConvdoctorError, match="holds 4 messages"):
+        convdoctor.repair(copy_case("request/conversation-lines", tmp_path), record="1", conversation="1")
 
 
 def test_the_gate_stops_a_host_that_would_lose_other_content(tmp_path, monkeypatch):
