@@ -52,13 +52,15 @@ _HOMES = (
 def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
     name = (model or "").lower()
     tags = {family for family, pattern in _FAMILIES.items() if name and re.search(pattern, name)}
+    # Open models are hosted by many, each with a template of its own; a repository's name suggests the model's.
+    names_repository = provider or re.search(r"[A-Z]|\.gguf", model or "")
     provider = provider or _infer_provider(name, tags, dialect)
     if provider:
         tags.add(provider)
     elif not tags:
         tags.add("unknown-target")
     # Ollama names its models `model:tag` and has templates of its own; other servers run the model's.
-    if provider == "self-hosted" and ":" not in name:
+    if provider == "self-hosted" and ":" not in name and (names_repository or "llama" not in tags):
         tags.add("own-template")
     if provider == "bedrock" and "claude" in tags:
         tags.add("anthropic")

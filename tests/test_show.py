@@ -1,4 +1,4 @@
-"""`convdoctor show`. UPDATE_SNAPSHOTS=1 rewrites tests/snapshots/show/; read the diff before committing it."""
+"""`convdoctor show`."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from convdoctor.showing import read_transcript
 from tests.support.cases import FIXTURES, ROOT, case_names, copy_case, read_case
 from tests.support.command import convdoctor
 from tests.support.pictures import blank, image_block, with_output
+from tests.support.snapshots import assert_snapshot
 
 SNAPSHOTS = {
     "autolith": ("autolith/wedged",),
@@ -33,12 +34,7 @@ def test_snapshot(name, tmp_path):
     done = convdoctor("show", store, *flags, cwd=tmp_path, env={"COLUMNS": "80"})
     assert done.returncode == 0
     assert [line for line in done.stdout.splitlines() if len(line) > 80 and "convdoctor repair" not in line] == []
-    printed = re.sub(r"\((\d+ \w+ ago|just now)\)", "(AGE)", done.stdout).replace("\r\n", "\n")
-    snapshot = ROOT / "tests" / "snapshots" / "show" / f"{name}.txt"
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        snapshot.parent.mkdir(parents=True, exist_ok=True)
-        snapshot.write_text(printed, encoding="utf-8")
-    assert printed == snapshot.read_text(encoding="utf-8")
+    assert_snapshot(f"show/{name}", done.stdout)
 
 
 @pytest.mark.parametrize("name", [name for name in case_names() if name.endswith("/healthy")])

@@ -28,7 +28,7 @@ from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
 from convdoctor.replaying.access import Access, access_from, check_unused
 from convdoctor.report.diff import aftercare_lines, plan_lines
-from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.report.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.report.text import failure_lines
 from convdoctor.scanning import scan_stores
 from convdoctor.stores.view import View
@@ -168,7 +168,8 @@ def _result_lines(result: RepairResult, output: str | None) -> Iterator[Line]:
     if output and output != "-":
         yield [f"The copy is {output}; the store itself is unchanged."]
     yield from ([(note, "yellow")] for note in result.notes)
-    yield from (["Backup: ", path] for path in result.backups)
+    for path in result.backups:
+        yield ["Backup: ", (path, PATH)]
     if result.run:
         yield from aftercare_lines(changed)
         yield ["Undo:   ", (command_line(["convdoctor", "undo", result.run]), COMMAND)]

@@ -10,7 +10,7 @@ from convdoctor.journal.run import Entry
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.recovery import recover
 from convdoctor.repairing.undo import Undo, entries_for
-from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.report.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.report.text import failure_lines
 from convdoctor.stores.view import View
 
@@ -59,8 +59,9 @@ def _run_lines(history: History, name: str | None) -> Iterator[Line]:
             yield [(run.id, "bold"), f"  {history.describe(run)}"]
             if not run.undoes:
                 yield from _entry_lines(entries)
-            yield ["  Quarantine: ", str(run.folder / "patches.json")]
-            yield from (["  Backup: ", target.backup] for target in run.targets if target.backup)
+            yield ["  Quarantine: ", (str(run.folder / "patches.json"), PATH)]
+            for backup in filter(None, (target.backup for target in run.targets)):
+                yield ["  Backup: ", (backup, PATH)]
             yield []
 
 

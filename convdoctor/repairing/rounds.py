@@ -11,8 +11,8 @@ from convdoctor.examine import Diagnosis
 from convdoctor.hosts.host import Host
 from convdoctor.model.changes import BytePatch, Change, Patch
 from convdoctor.model.conversation import Conversation, Damage
-from convdoctor.model.edits import Answer, Edit, Fix, Mend, subjects
-from convdoctor.model.messages import Message, Part
+from convdoctor.model.edits import Answer, Edit, Fix, Insert, Mend, Move, SetKey, subjects
+from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.steps import Step, differences
 from convdoctor.rules.fixes import take_out
 from convdoctor.stores.view import View
@@ -61,9 +61,32 @@ class RoundPlanner:
         return self.host.write(self.view, self.conversation, changes) if changes else []
 
     def _fixes(self, target: Diagnosis) -> Sequence[Fix]:
-        if self.quarantine and target.removable and isinstance(target.subject, Part | Message):
-            return [take_out(self.conversation, target.subject)]
+        subject = target.subject
+        if (
+            self.quarantine
+            and target.removable
+            and isinstance(subject, Part | Message)
+            and self._is_bad(subject, target)
+        ):
+            return [take_out(self.conversation, subject), *target.fixes]
         return target.fixes
+
+    def _is_bad(self, subject: Part | Message, target: Diagnosis) -> bool:
+        """Not so what a person wrote, what is only in the wrong place or has a stray key, or what a window cut."""
+        conversation = self.conversation
+        index = conversation.position(subject)
+        parts = subject.parts if isinstance(subject, Message) else [subject]
+        is_written = any(part.kind == "text" and not part.blank for part in parts)
+        if is_written and index is not None and conversation.messages[index].role not in ("assistant", "tool"):
+            return False
+        if any(conversation.uncut.pairing.partner(part) is not conversation.pairing.partner(part) for part in parts):
+            return False
+        if not target.fixes or any(part.kind in MEDIA for part in parts):  # its fix would be costly to look at
+            return True
+        try:
+            return not all(map(_keeps_all, target.fixes[0].edits))
+        except Declined:
+            return True
 
     def _choose(self, targets: Sequence[Diagnosis], ask_host: bool, limit: int | None) -> Round:
         chosen, claims = Round(), Claims()
@@ -93,6 +116,12 @@ class RoundPlanner:
                     chosen.patches += patches
                 break
         return chosen
+
+
+def _keeps_all(edit: Edit) -> bool:
+    if isinstance(edit, Answer):
+        return all(isinstance(result, Part) for _, result in edit.results)
+    return isinstance(edit, Move | Insert | SetKey)
 
 
 def _stage(target: Diagnosis) -> int:

@@ -14,7 +14,8 @@ Span: TypeAlias = str | tuple[str, str]
 Line: TypeAlias = Sequence[Span]
 
 COMMAND = "bold cyan"
-"""The style of a command to paste. A line that has one is never wrapped, so that copying it gives one line."""
+PATH = "default"
+"""The styles of what is there to be copied. A line that has one is never wrapped, so that it copies as one line."""
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 _UNSAFE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"

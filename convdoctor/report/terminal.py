@@ -8,7 +8,7 @@ from typing import IO
 from rich.console import Console
 from rich.text import Text
 
-from convdoctor.report.lines import COMMAND, Line, visible
+from convdoctor.report.lines import COMMAND, PATH, Line, visible
 
 
 def print_styled(lines: Iterable[Line], file: IO[str]) -> None:
@@ -22,7 +22,7 @@ def rows_of(line: Line, console: Console) -> list[Text]:
     """The line wrapped to the console's width, its continuations indented beneath its text."""
     spans = [(span, "") if isinstance(span, str) else span for span in line]
     text = Text.assemble(*((visible(piece), style) for piece, style in spans))
-    if text.cell_len <= console.width or any(style == COMMAND for _, style in spans):
+    if text.cell_len <= console.width or any(style in (COMMAND, PATH) for _, style in spans):
         return [text]
     indent = min(len(text.plain) - len(text.plain.lstrip(" +-│")), console.width // 2)
     rows = text[indent:].wrap(console, console.width - indent, overflow="fold")

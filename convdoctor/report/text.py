@@ -56,7 +56,7 @@ def _failures(conversation: ConversationReport) -> Iterator[Line]:
     if conversation.last_error and conversation.findings[0].severity != "note":
         since = f" since {when(conversation.failing_since)}" if conversation.failing_since else ""
         yield [f"  {count(conversation.failed_turns, 'failed turn')}{since}"]
-        yield ["  The provider said: ", (shortened(conversation.last_error, 400), "italic")]
+        yield ["  Last error: ", (shortened(conversation.last_error, 400), "italic")]
 
 
 def finding_lines(finding: Finding) -> Iterator[Line]:

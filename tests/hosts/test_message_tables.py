@@ -229,3 +229,12 @@ def test_other_roles_flat_calls_and_deleted_rows(tmp_path):
     assert found == [("invalid-tool-arguments", "error"), ("malformed-record", "note")]
     convdoctor.repair(store)
     assert judge.objections(convdoctor.export(store)) == []
+
+
+@pytest.mark.parametrize("empty", [[], ""])
+def test_an_empty_reply_in_a_column_of_json(empty, tmp_path):
+    store = make_database(tmp_path / "a.db", "CREATE TABLE t (role, content)")
+    for role, content in (("user", "Hi"), ("assistant", empty), ("user", [{"type": "text", "text": "Hello?"}])):
+        query(store, "INSERT INTO t VALUES (?, ?)", role, json.dumps(content))
+    assert [finding.rule for finding in convdoctor.scan(store, provider="anthropic").findings] == ["empty-message"]
+    assert convdoctor.export(store)["messages"][0]["content"] == "Hi"

@@ -13,7 +13,7 @@ from convdoctor import ConvdoctorError
 from convdoctor.hosts.request import Request
 from convdoctor.model.changes import Cut
 from tests.support import judge
-from tests.support.cases import copy_case, lost_from, query, snapshot
+from tests.support.cases import FIXTURES, copy_case, lost_from, query, read_case, snapshot
 from tests.support.command import convdoctor as run
 
 TABLE = "table/invalid-arguments"
@@ -156,3 +156,11 @@ def test_an_unwritable_place_changes_nothing(case, locked, open_folder, tmp_path
     finally:
         os.seteuid(user)
     assert snapshot(store.parent) == before
+
+
+@pytest.mark.parametrize("rule", ["misplaced-tool-result", "misplaced-system-message", "orphan-tool-result--window"])
+def test_quarantine_keeps_what_is_sound_in_itself(rule, tmp_path):
+    case = read_case(f"rules/{rule}")
+    store = shutil.copy(FIXTURES / "rules" / rule / "broken.json", tmp_path)
+    assert convdoctor.repair(store, quarantine=True, **case.get("options", {})).exit_status() == 0
+    assert lost_from(convdoctor.export(store), case["keep"]) == []

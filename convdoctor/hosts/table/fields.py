@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from convdoctor.errors import Declined
@@ -30,7 +31,7 @@ class FieldColumns:
     def message(self, row: Row) -> dict[str, Json]:
         """Raises ValueError if the calls are not JSON."""
         role, content = role_of(row[self.columns["role"]]), _text(row[self.columns["content"]])
-        message = {"role": role, "content": _blocks(content) if role != "tool" else content}
+        message = {"role": role, "content": self._content(content) if role != "tool" else content}
         for field, column in self._optional:
             if (cell := _text(row[column])) not in (None, "") and (field != "name" or role == "tool"):
                 message[field] = cell
@@ -43,6 +44,21 @@ class FieldColumns:
         if role not in ROLES and ("tool_calls" in message or "tool_call_id" in message) and "call" not in role:
             message["role"] = "assistant" if "tool_calls" in message else "tool"
         return message
+
+    def _content(self, cell: Any) -> Json:
+        """`[]` and `""` are text, unless the other rows show that this column holds JSON."""
+        if isinstance(cell, str) and cell.startswith(("[]", '"')) and self._holds_blocks:
+            return try_loads(cell, default=cell) if cell == "[]" or self._all_json else cell
+        return _blocks(cell)
+
+    @cached_property
+    def _holds_blocks(self) -> bool:
+        return any(isinstance(_blocks(_text(row[self.columns["content"]])), list) for row in self.rows)
+
+    @cached_property
+    def _all_json(self) -> bool:
+        cells = (row[self.columns["content"]] for row in self.rows)
+        return self._holds_blocks and all(isinstance(try_loads(cell), str | list) for cell in cells)
 
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
         if tree.replaced:
@@ -77,7 +93,7 @@ class FieldColumns:
             return next((nothing for nothing in spellings if nothing in cells), None)
         if field == "role":
             return self._role_cell(value, cells)
-        if isinstance(value, str):
+        if isinstance(value, str) and not (field == "content" and self._all_json):
             return cell_bytes(value) if any(isinstance(cell, bytes) for cell in cells) else value
         return like_cell(next(filter(None, cells), ""), dumps(value))
 

@@ -139,7 +139,13 @@ TEXT_BLOCK = Rule(
     "Gemini rejects a part with no data. Whitespace beside real content is accepted.",
     "The block is removed. It held nothing.",
     find_blocks,
-    Verdicts(accepts=("dialect:responses",), usually=(*_STRICT, "gemini"), rejects=("anthropic",), otherwise=None),
+    Verdicts(
+        accepts=("dialect:responses",),
+        rejects=("anthropic",),
+        warns=("unknown-target+dialect:chat", "claude+dialect:chat"),
+        usually=(*_STRICT, "gemini"),
+        otherwise=None,
+    ),
     errors=(
         r"text content blocks must be non-empty",
         r"cannot be set for empty text blocks",
