@@ -42,7 +42,7 @@ def writer_for(store: Source | Database, run: Run, exact: Path | None = None) ->
         return PostgresWriter(store)
     from convdoctor.stores.sqlite_writer import SqliteWriter
 
-    return SqliteWriter(store)
+    return SqliteWriter(store, restoring=bool(run.undoes))
 
 
 class Commit:

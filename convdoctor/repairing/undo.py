@@ -16,11 +16,10 @@ from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
 from convdoctor.options import Options
 from convdoctor.reading import conversations
-from convdoctor.repairing import gate
+from convdoctor.repairing import gate, inverse
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.stores import forms
 from convdoctor.stores.addresses import address_of, is_url, is_within, shown
-from convdoctor.stores.file_writer import guard_of
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 
@@ -63,7 +62,7 @@ class Undo:
         try:
             self._hosts = self._open_hosts()
             later = self._later_turns()
-            view.patch(self._inverse_patches())
+            view.patch(self._inverse_patches(has_grown=bool(later)))
             self._check_kept(later)
         except StoreChanged as error:
             raise self._refusal(error) from None
@@ -104,14 +103,15 @@ class Undo:
             if not kept or len(conversation.damage) > damage:
                 raise StoreChanged(entry.store, "later turns build on what it changed, and would be cut off")
 
-    def _inverse_patches(self) -> Sequence[Patch]:
+    def _inverse_patches(self, has_grown: bool) -> Sequence[Patch]:
         by_address: dict[str, list[Patch]] = {}
         for patch in self.run.patches():
             by_address.setdefault(patch.address, []).append(patch)
-        inverse: Sequence[Patch] = [p for t in self.targets for p in self._inverse(t, by_address.get(t.address, []))]
+        each = (self._inverse(target, by_address.get(target.address, []), has_grown) for target in self.targets)
+        patches: Sequence[Patch] = [patch for own in each for patch in own]
         for host in self._hosts.values():
-            inverse = host.undoing(self.view, inverse)
-        return inverse
+            patches = host.undoing(self.view, patches)
+        return patches
 
     def _exact_backups(self) -> dict[str, Path]:
         """Compressing again would give other bytes, so such a file is restored from its backup where that is equal."""
@@ -119,24 +119,12 @@ class Undo:
         sources = {address: self.view.file(address) for address in backups}
         return {a: path for a, path in backups.items() if sources[a].form.compression and _holds_same(path, sources[a])}
 
-    def _inverse(self, target: Target, patches: list[Patch]) -> Sequence[Patch]:
+    def _inverse(self, target: Target, patches: list[Patch], has_grown: bool) -> Sequence[Patch]:
         if target.medium == "database":
-            self.view.database(target.address)
             rows = [patch for patch in patches if isinstance(patch, RowPatch)]
-            return [patch._replace(before=patch.after, after=patch.before) for patch in reversed(rows)]
-        source = self.view.file(target.address)
-        end, guard = target.facts["guard"]
-        if source.size < end or guard_of(source, end) != guard:
-            raise StoreChanged(source.name, "the file has been rewritten since")
-        inverse, shift = [], 0
-        for patch in patches:
-            assert isinstance(patch, BytePatch)
-            inverse.append(BytePatch(patch.address, patch.offset + shift, patch.after, patch.before))
-            shift += len(patch.after) - len(patch.before)
-        if inverse and end == target.facts["size"] < source.size and _would_join_next(source, inverse[-1]):
-            inverse.pop()
-            self.notes.append(f"{source.name}: its cut-off end stays in the quarantine, since turns now follow it.")
-        return inverse
+            return inverse.for_database(self.view.database(target.address), rows, has_grown)
+        spans = [patch for patch in patches if isinstance(patch, BytePatch)]
+        return inverse.for_file(self.view.file(target.address), target, spans, self.notes)
 
     def write(self, safeguards: Safeguards) -> UndoResult:
         if not self.view.patched():
@@ -163,12 +151,6 @@ def _last_run(history: History, name: str | None) -> tuple[Run, list[Entry]]:
     if history.damaged:
         raise history.damaged[-1]
     raise UsageError(shown(name or ""), "there is no repair to undo", "`convdoctor undo --list` shows the runs.")
-
-
-def _would_join_next(source: Source, last: BytePatch) -> bool:
-    """Putting back an end that had no line break would run it into the first record added since."""
-    old_end = last.after[-1:] or source.read(max(last.offset - 1, 0), 1)
-    return old_end != b"\n" and source.read(last.offset + len(last.before), 1) not in (b"\r", b"\n")
 
 
 def _holds_same(backup: Path, source: Source) -> bool:

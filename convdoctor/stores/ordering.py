@@ -6,6 +6,7 @@ import uuid
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from convdoctor.errors import Declined
@@ -49,6 +50,12 @@ class Reordering:
         patches += self._moves(moves)
         new = [(item.values, at) for item, at in zip(wanted, positions, strict=True) if item.row is None]
         return patches + [self.database.insert(self.table, self._new_row(values, at)) for values, at in new]
+
+    def shifted(self, first: int, by: int) -> list[RowPatch]:
+        """Move every row from position `first` on, whichever conversation it belongs to."""
+        rows = self.database.rows(self.table, order=[self.column], descending=True)
+        later = list(takewhile(lambda row: row[self.column] >= first, rows))
+        return [patch for row in later for patch in self._move(row, row[self.column] + by)]
 
     def _positions(self, rows: Sequence[Row], wanted: Sequence[Placed]) -> list[Any]:
         rank = {id(row): index for index, row in enumerate(rows)}

@@ -43,8 +43,9 @@ def copy_database(address: str, path: Path) -> None:
 
 
 class SqliteWriter(DatabaseWriter):
-    def __init__(self, database: Database, copy: str | None = None) -> None:
+    def __init__(self, database: Database, copy: str | None = None, restoring: bool = False) -> None:
         """Given a `copy` of the database, the patches go there instead."""
+        self._restoring = restoring
         super().__init__(database)
         self._path = copy or self.address
         self._connection: sqlite3.Connection | None = None
@@ -81,6 +82,8 @@ class SqliteWriter(DatabaseWriter):
     def stage(self, view: View) -> None:
         staged = view.databases[self.address] = Sqlite(self.name, self.address, self._connection)
         dangling = self._dangling_references()
+        if self._restoring:  # a row that comes back may have dangled before
+            dangling += sum(patch.before is None for patch in self.patches)
         self.apply(staged)
         self._rebuild_search_indexes()
         if self._dangling_references() > dangling:

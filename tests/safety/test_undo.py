@@ -24,23 +24,52 @@ def test_later_lines_survive(tmp_path):
     assert store.read_bytes() == before + TURN
 
 
-@pytest.mark.parametrize("indent", [2, None])
-def test_later_turns_survive_in_a_document_that_the_host_saved_again(indent, tmp_path):
-    def add_turn(text, indent):
-        request = json.loads(text)
-        return json.dumps({**request, "messages": [*request["messages"], json.loads(TURN)]}, indent=indent)
+def with_turn(text, **style):
+    request = json.loads(text)
+    return json.dumps({"saved": 2, **request, "messages": [*request["messages"], json.loads(TURN)]}, **style)
 
-    store = copy_case("request/wedged", tmp_path)
+
+@pytest.mark.parametrize("style", [{"indent": 2}, {"sort_keys": True}])
+@pytest.mark.parametrize("rule", ["invalid-tool-arguments", "missing-tool-result", "empty-message"])
+def test_later_turns_survive_in_a_document_that_the_host_saved_again(rule, style, tmp_path):
+    store = shutil.copy(FIXTURES / "rules" / rule / "broken.json", tmp_path / "chat.json")
     before = store.read_text()
     convdoctor.repair(store)
-    store.write_text(later := add_turn(store.read_text(), indent))
-    if indent:
+    store.write_text(with_turn(store.read_text(), **style))
+    convdoctor.undo(store)
+    assert json.loads(store.read_text()) == json.loads(with_turn(before))
+
+
+def test_a_document_that_changed_where_it_was_repaired_is_not_overwritten(tmp_path):
+    store = copy_case("request/wedged", tmp_path)
+    convdoctor.repair(store)
+    store.write_text(later := with_turn(store.read_text().replace("_invalid", "mended")))
+    with pytest.raises(ConvdoctorError, match=r"rewritten since.*chat\.json\.bak"):
         convdoctor.undo(store)
-        assert store.read_text() == add_turn(before, indent)
-    else:
-        with pytest.raises(ConvdoctorError, match=r"rewritten since.*chat\.json\.bak"):
-            convdoctor.undo(store)
-        assert store.read_text() == later
+    assert store.read_text() == later
+
+
+def test_later_turns_survive_in_a_cell_that_holds_the_conversation(tmp_path):
+    before = (FIXTURES / "rules/missing-tool-result/broken.json").read_text()
+    store = make_database(tmp_path / "a.db", "CREATE TABLE chats (id INTEGER PRIMARY KEY, body)")
+    query(store, "INSERT INTO chats VALUES (1, ?)", before)
+    convdoctor.repair(store)
+    query(store, "UPDATE chats SET body = ?", with_turn(query(store, "SELECT body FROM chats")[0][0]))
+    convdoctor.undo(store)
+    assert json.loads(query(store, "SELECT body FROM chats")[0][0]) == json.loads(with_turn(before))
+
+
+def test_a_last_row_comes_back_although_its_id_was_reused_and_it_dangled(tmp_path):
+    store = make_database(
+        tmp_path / "a.db",
+        """CREATE TABLE owners (id INTEGER PRIMARY KEY);
+        CREATE TABLE t (id INTEGER PRIMARY KEY, owner REFERENCES owners, role, content);
+        INSERT INTO t VALUES (1, 7, 'user', 'Hi'), (2, 7, 'assistant', NULL)""",
+    )
+    convdoctor.repair(store)
+    query(store, "INSERT INTO t (role, content) VALUES ('user', 'Later')")
+    convdoctor.undo(store)
+    assert query(store, "SELECT id, content FROM t") == [(1, "Hi"), (2, None), (3, "Later")]
 
 
 def test_a_torn_end_is_not_put_back_in_front_of_later_turns(tmp_path):

@@ -1,0 +1,110 @@
+"""The patches that take a run back, fitted to what its stores hold now."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from convdoctor.errors import Declined, StoreChanged, UnreadableStore
+from convdoctor.journal.run import Target
+from convdoctor.model.changes import BytePatch, RowPatch
+from convdoctor.stores.database import Database, cell_bytes, like_cell
+from convdoctor.stores.file_writer import guard_of
+from convdoctor.stores.ordering import Reordering
+from convdoctor.stores.source import Source
+from convdoctor.stores.writer import changed_columns
+from convdoctor.syntax.jsonmerge import without_change
+
+
+def for_file(source: Source, target: Target, patches: Sequence[BytePatch], notes: list[str]) -> list[BytePatch]:
+    end, guard = target.facts["guard"]
+    if source.size < end or guard_of(source, end) != guard:
+        return [_by_values(source, target, patches)]
+    inverse, shift = [], 0
+    for patch in patches:
+        inverse.append(BytePatch(patch.address, patch.offset + shift, patch.after, patch.before))
+        shift += len(patch.after) - len(patch.before)
+    if inverse and end == target.facts["size"] < source.size and _would_join_next(source, inverse[-1]):
+        inverse.pop()
+        notes.append(f"{source.name}: its cut-off end stays in the quarantine, since turns now follow it.")
+    return inverse
+
+
+def _would_join_next(source: Source, last: BytePatch) -> bool:
+    """Putting back an end that had no line break would run it into the first record added since."""
+    old_end = last.after[-1:] or source.read(max(last.offset - 1, 0), 1)
+    return old_end != b"\n" and source.read(last.offset + len(last.before), 1) not in (b"\r", b"\n")
+
+
+def _by_values(source: Source, target: Target, patches: Sequence[BytePatch]) -> BytePatch:
+    """A host saves a JSON document whole, so offsets do not last. The backup says what the repair changed in it."""
+    restored = None
+    if target.backup and Path(target.backup).exists():
+        backup = Source(target.backup, target.backup)
+        try:
+            old = backup.whole()
+            backup.patch(patches)
+            restored = without_change(old, backup.whole(), source.whole())
+        except (UnreadableStore, Declined):
+            restored = None
+        finally:
+            backup.close()
+    if restored is None:
+        raise StoreChanged(source.name, "the file has been rewritten since")
+    return BytePatch(source.address, source.start, source.whole(), restored)
+
+
+def for_database(database: Database, patches: Sequence[RowPatch], has_grown: bool) -> list[RowPatch]:
+    """`has_grown` says that the conversation is known to have gone on, which explains a cell or a key that differs."""
+    inverse = [patch._replace(before=patch.after, after=patch.before) for patch in reversed(patches)]
+    if not has_grown or not all(patch.table in database.tables for patch in inverse):
+        return inverse
+    return [*_room_for(database, inverse), *_on_grown_cells(database, inverse)]
+
+
+def _on_grown_cells(database: Database, inverse: Sequence[RowPatch]) -> list[RowPatch]:
+    """A cell that holds a whole conversation has the later turns in it too."""
+    fitted: list[RowPatch] = []
+    latest: dict[object, Mapping[str, Any] | None] = {}
+    for patch in inverse:
+        table = database.tables[patch.table]
+        if patch.before and patch.after and not changed_columns(patch).keys() & table.key:
+            key = table.key_of(patch.before)
+            row = latest.get((table.name, key)) or database.first(table.name, dict(zip(table.key, key, strict=True)))
+            if row and (values := _restored_cells(patch, row)) is not None:
+                patch = database.update(table.name, row, values)
+                latest[table.name, key] = patch.after
+        fitted.append(patch)
+    return fitted
+
+
+def _restored_cells(patch: RowPatch, row: Mapping[str, Any]) -> dict[str, Any] | None:
+    values = changed_columns(patch)
+    for column, old in values.items():
+        cells = (old, (patch.before or {}).get(column), row.get(column))
+        if cells[1] != cells[2]:
+            texts = [cell_bytes(cell) for cell in cells if isinstance(cell, str | bytes)]
+            if len(texts) < 3 or (restored := without_change(*texts)) is None:
+                return None
+            values[column] = like_cell(cells[2], restored)
+    return values
+
+
+def _room_for(database: Database, inverse: Sequence[RowPatch]) -> list[RowPatch]:
+    """Without AUTOINCREMENT, the id of a last row that was deleted goes to the next one. Those later rows move up."""
+    moves: list[RowPatch] = []
+    for table in (database.tables[name] for name in dict.fromkeys(patch.table for patch in inverse)):
+        own = [patch for patch in inverse if patch.table == table.name]
+        if len(table.key) != 1 or any(p.before and (not p.after or table.key[0] in changed_columns(p)) for p in own):
+            continue
+        (column,) = table.key
+        wanted = [patch.after[column] for patch in own if patch.after and not patch.before]
+        taken = [key for key in wanted if type(key) is int and database.first(table.name, {column: key})]
+        if taken:
+            try:
+                reordering = Reordering(database, table.name, column, undeclared=True)
+                moves += reordering.shifted(min(taken), max(wanted) - min(taken) + 1)
+            except Declined as reason:
+                raise StoreChanged(database.name, str(reason)) from None
+    return moves
