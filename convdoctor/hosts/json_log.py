@@ -11,7 +11,7 @@ from convdoctor.model.edits import Fix, Mend
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord, LineRecord
 from convdoctor.syntax.jsonlines import Salvage, salvage
-from convdoctor.syntax.jsontext import TooDeep, loads
+from convdoctor.syntax.jsontext import TooDeep, loads, why_invalid
 
 
 def read_lines(source: Source) -> Iterator[tuple[LineRecord, Salvage | None]]:
@@ -24,6 +24,17 @@ def read_lines(source: Source) -> Iterator[tuple[LineRecord, Salvage | None]]:
         except ValueError as error:
             if line.strip():
                 yield LineRecord(source, offset, len(line), None), salvage(line, error)
+
+
+def read_document(source: Source, advice: str) -> DocumentRecord:
+    """A file that is one JSON value. `advice` is for when it is not."""
+    raw = source.whole()
+    try:
+        return DocumentRecord(source, source.start, len(raw), loads(raw))
+    except TooDeep as error:
+        raise too_deep(source, 0, error) from None
+    except ValueError as error:
+        raise UnreadableStore(source.name, f"is not valid JSON: {why_invalid(error)}", advice) from None
 
 
 def too_deep(source: Source, offset: int, error: TooDeep) -> UnreadableStore:

@@ -11,10 +11,10 @@ from typing import Self
 
 from convdoctor.dialects.dialect import WHOLE, media_kind, opaque, string, unknown_message
 from convdoctor.dialects.shape import Shape
-from convdoctor.errors import UnreadableStore, UnrecognisedStore
+from convdoctor.errors import UnrecognisedStore
 from convdoctor.hosts.healing import with_stub_results, without
 from convdoctor.hosts.host import Host, Sample, version_of
-from convdoctor.hosts.json_log import plain_patches, too_deep
+from convdoctor.hosts.json_log import plain_patches, read_document
 from convdoctor.model.changes import Change, Patch, Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix
@@ -24,7 +24,7 @@ from convdoctor.options import Options
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord
 from convdoctor.stores.view import View
-from convdoctor.syntax.jsontext import TooDeep, loads, try_loads, why_invalid
+from convdoctor.syntax.jsontext import try_loads
 
 _HEALS_FROM = (2, 82)
 _OPENING = rb'(?s)\s*\[\s*\{.*?"(part_kind"\s*:|parts"\s*:\s*\[\s*\{\s*"content"\s*:)'
@@ -166,17 +166,10 @@ class PydanticAi(Host):
 
 
 def _document(source: Source) -> DocumentRecord:
-    raw = source.whole()
-    try:
-        value = loads(raw)
-    except TooDeep as error:
-        raise too_deep(source, 0, error) from None
-    except ValueError as error:
-        advice = "Mend it there or restore it from a backup, then scan it again."
-        raise UnreadableStore(source.name, f"is not valid JSON: {why_invalid(error)}", advice) from None
-    if not isinstance(value, list):
+    record = read_document(source, "Mend it there or restore it from a backup, then scan it again.")
+    if not isinstance(record.value, list):
         raise UnrecognisedStore(source.name, "is not a list of messages", "Give what all_messages_json() gave.")
-    return DocumentRecord(source, source.start, len(raw), value)
+    return record
 
 
 def _damage(message: Message) -> Damage | None:

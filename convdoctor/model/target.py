@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -13,4 +14,10 @@ class Target(NamedTuple):
 
     def is_any(self, *selectors: str) -> bool:
         """A selector is a tag, or several that must all hold: `bedrock+llama`, `openai+dialect:chat`."""
-        return any(self.tags.issuperset(selector.split("+")) for selector in selectors)
+        return _any_holds(self.tags, selectors)
+
+
+@lru_cache(maxsize=4096)
+def _any_holds(tags: frozenset[str], selectors: tuple[str, ...]) -> bool:
+    """Every rule asks this of every conversation, and a store has few targets."""
+    return any(tags.issuperset(selector.split("+")) for selector in selectors)

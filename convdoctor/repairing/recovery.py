@@ -12,7 +12,6 @@ from convdoctor.model.changes import BytePatch, RowPatch
 from convdoctor.stores import disk, locks
 from convdoctor.stores.addresses import is_url
 from convdoctor.stores.view import View
-from convdoctor.stores.writer import changed_columns
 
 
 def recover(view: View, store: str | None = None) -> list[str]:
@@ -73,11 +72,10 @@ def _was_written(view: View, run: Run, target: Target) -> bool:
         from convdoctor.stores.sqlite_writer import roll_back_hot_journal
 
         roll_back_hot_journal(target.address)
-    # The transaction was all or nothing, so its last patch tells.
-    last = [p for p in run.patches() if isinstance(p, RowPatch) and p.address == target.address][-1]
-    row = last.after or last.before or {}
-    found = database.first(last.table, {column: row[column] for column in database.tables[last.table].key})
+    # The transaction was all or nothing, so its first patch tells: the row is as it was, or the new one is there.
+    first = next(p for p in run.patches() if isinstance(p, RowPatch) and p.address == target.address)
+    table, row = database.tables[first.table], first.before or first.after or {}
+    found = database.first(table.name, {column: row[column] for column in table.key})
     view.release()
-    if last.after is None or found is None:
-        return last.after is None and found is None
-    return all(found[column] == value for column, value in changed_columns(last).items() if column != "rowid")
+    is_there = found is not None and all(found.get(c) == value for c, value in row.items() if c not in table.hidden)
+    return is_there if first.before is None else not is_there

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from convdoctor.model.findings import Severity
@@ -67,6 +68,7 @@ def ceiling(table: Sequence[Ceiling], target: Target) -> Ceiling | None:
     return next((row for row in table if described.is_any(*row.applies_to)), None)
 
 
+@lru_cache(maxsize=64)
 def _described(target: Target) -> Target:
     """`unnamed` is a target of which only the dialect is known."""
     model = (target.model or "").lower()

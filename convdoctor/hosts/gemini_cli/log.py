@@ -6,13 +6,12 @@ from itertools import islice
 from pathlib import PurePath
 from typing import TypeAlias
 
-from convdoctor.errors import UnreadableStore
-from convdoctor.hosts.json_log import line_damage, read_lines, too_deep
+from convdoctor.hosts.json_log import line_damage, read_document, read_lines
 from convdoctor.model.conversation import Damage
 from convdoctor.model.records import Json, Location, Record, Steps, dig
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord, LineRecord
-from convdoctor.syntax.jsontext import TooDeep, loads, try_loads, why_invalid
+from convdoctor.syntax.jsontext import try_loads
 
 Origin: TypeAlias = tuple[Record, Steps]
 
@@ -150,13 +149,6 @@ def _document(source: Source) -> DocumentRecord | None:
     first, *more = [line for _, line in islice((item for item in source.lines() if item[1].strip()), 2)] or [b""]
     if first.strip() != b"{" and (more or b'"messages"' not in first):
         return None
-    raw = source.whole()
-    try:
-        value = loads(raw)
-    except TooDeep as error:
-        raise too_deep(source, 0, error) from None
-    except ValueError as error:
-        advice = "Gemini CLI cannot load it either. Mend it there or restore it from a backup, then scan it again."
-        raise UnreadableStore(source.name, f"is not valid JSON: {why_invalid(error)}", advice) from None
-    is_session = isinstance(value, dict) and "sessionId" in value
-    return DocumentRecord(source, source.start, len(raw), value) if is_session else None
+    advice = "Gemini CLI cannot load it either. Mend it there or restore it from a backup, then scan it again."
+    record = read_document(source, advice)
+    return record if isinstance(record.value, dict) and "sessionId" in record.value else None
