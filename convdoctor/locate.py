@@ -157,6 +157,8 @@ def open_store(view: View, name: str, options: Options, host_name: str | None = 
         if found := host.for_file(sample, options):
             return found
     cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"
+    if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
+        raise UnrecognisedStore(name, "begins with a code fence or a comment, which JSON has not", "Take that out.")
     raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
 
 

@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the readers. It is no part of CI, and needs `pip install atheris`.
 
-python fuzz/readers.py json|sexp|store [libFuzzer options]
+python fuzz/readers.py json|sexp|segment|store [libFuzzer options]
 """
 
 import json
@@ -17,7 +17,9 @@ with atheris.instrument_imports(include=["convdoctor"]):
     from convdoctor.hosts import host_classes
     from convdoctor.model.changes import ChangeTree
     from convdoctor.repairing import plan  # noqa: F401 - loaded here so that it is instrumented
+    from convdoctor.syntax import sexp
     from convdoctor.syntax.jsonspans import JsonText
+    from convdoctor.syntax.jsontext import TooDeep
 
     list(host_classes("file"))
 
@@ -58,12 +60,21 @@ def whole_store(data, name="store"):
         json.dumps(convdoctor.export(path), default=str)
 
 
+def forms(data):
+    """Every form is read or refused, and reading moves on."""
+    offset = 0
+    with suppress(sexp.Unreadable, TooDeep):
+        while (start := sexp.past_blank(data, offset)) < len(data):
+            offset = sexp.read(data, start).root.end
+            assert start < offset <= len(data)
+
+
 def segment(data):
     whole_store(data, f"conversations/3Wedged/{1:020}.sexp")
 
 
+TARGETS = {"json": json_spans, "sexp": forms, "segment": segment, "store": whole_store}
+
 if __name__ == "__main__":
-    atheris.Setup(
-        [sys.argv[0], *sys.argv[2:]], {"json": json_spans, "sexp": segment, "store": whole_store}[sys.argv[1]]
-    )
+    atheris.Setup([sys.argv[0], *sys.argv[2:]], TARGETS[sys.argv[1]])
     atheris.Fuzz()

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from convdoctor.errors import ConvdoctorError
+from convdoctor.limits import MAX_NESTING
 from convdoctor.report.lines import print_lines
 from convdoctor.report.text import failure_lines
 from convdoctor.stores.addresses import shown
@@ -70,6 +71,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    sys.setrecursionlimit(8 * MAX_NESTING)  # rewriting a value takes several frames for each of its levels
     asked = sys.argv[1:2]
     try:
         build_app(asked if asked and asked[0] in COMMANDS else COMMANDS)(prog_name="convdoctor")
@@ -90,5 +92,8 @@ def run() -> None:
 def _bug(error: Exception) -> ConvdoctorError:
     if isinstance(error, MemoryError):
         return ConvdoctorError("", "There is not enough memory", "Try one conversation at a time.", _WHOLE)
+    if isinstance(error, RecursionError):
+        cause = f"A record is nested more than {MAX_NESTING} levels deep"
+        return ConvdoctorError("", cause, "Flatten or remove it, then retry.", _WHOLE)
     cause = f"Internal error ({type(error).__name__}: {shown(str(error))[:200]})"
     return ConvdoctorError("", cause, "Please report it; CONVDOCTOR_DEBUG=1 shows where it happened.", _WHOLE)

@@ -124,6 +124,10 @@ class Request(Host):
         if key and any(damage for _, damage in lines):
             found.append(Conversation(_UNREADABLE, [], "chat", secondary=True))
         found[-1].damage += [line_damage(record, damage, "fatal") for record, damage in lines if damage]
+        read = set(records)
+        if other := next((r for r, _ in lines if r not in read and dig(r.value, ("role",)) is not None), None):
+            problem = "lines of this and any other role that is not known were not checked"
+            found[-1].damage.append(Damage("malformed", "harmless", other.locate(("role",)), problem))
         return iter(found)
 
     def _of_lines(self, name: str, records: list[LineRecord]) -> Conversation:

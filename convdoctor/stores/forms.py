@@ -5,10 +5,13 @@ from __future__ import annotations
 import codecs
 import io
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import IO, NamedTuple
 
 from convdoctor.limits import MAX_DECODED_BYTES, MIB
 
+_TRUSTED_BYTES = 32 * MIB
+"""Anything larger is measured before it is held, so that a refusal costs no memory."""
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -32,18 +35,13 @@ def is_plain(head: bytes) -> bool:
 def decoded(file: IO[bytes], limit: int | None = None) -> tuple[bytes, FileForm]:
     """The content as UTF-8, or only about its first `limit` bytes. Raises ValueError."""
     compression = _by_prefix(file.read(4), _COMPRESSIONS)
-    file.seek(0)
-    content = io.BytesIO()
     try:
-        for chunk in _zstd_chunks(file) if compression == "zstd" else _chunks(file, compression):
-            content.write(chunk)
-            if limit is not None and content.tell() >= limit:
-                break
-            if content.tell() > MAX_DECODED_BYTES:
-                raise ValueError(f"it is over the limit of {MAX_DECODED_BYTES // MIB} MiB once decompressed")
+        data = _unpacked(file, compression, limit or _TRUSTED_BYTES)
+        if limit is None and len(data) >= _TRUSTED_BYTES:
+            _check_size(file, compression)
+            data = _unpacked(file, compression, MAX_DECODED_BYTES + 1)
     except _decompression_errors(compression) as error:
         raise ValueError(f"its {compression} data is damaged or cut short ({error})") from None
-    data = content.getvalue()
     encoding = _by_prefix(data, _ENCODINGS)
     if encoding:
         try:
@@ -53,9 +51,26 @@ def decoded(file: IO[bytes], limit: int | None = None) -> tuple[bytes, FileForm]
     return data, FileForm(compression, encoding)
 
 
+def _unpacked(file: IO[bytes], compression: str | None, enough: int) -> bytes:
+    content = io.BytesIO()
+    for chunk in _chunks(file, compression):
+        content.write(chunk)
+        if content.tell() >= enough:
+            break
+    return content.getvalue()
+
+
+def _check_size(file: IO[bytes], compression: str | None) -> None:
+    if any(total > MAX_DECODED_BYTES for total in accumulate(map(len, _chunks(file, compression)))):
+        raise ValueError(f"it is over the limit of {MAX_DECODED_BYTES // MIB} MiB once decompressed")
+
+
 def _chunks(file: IO[bytes], compression: str | None) -> Iterator[bytes]:
     import gzip
 
+    file.seek(0)
+    if compression == "zstd":
+        return _zstd_chunks(file)
     stream = gzip.GzipFile(fileobj=file, mode="rb") if compression else file
     return iter(lambda: stream.read(1 << 16), b"")
 

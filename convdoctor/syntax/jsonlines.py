@@ -32,7 +32,8 @@ def salvage(line: bytes, error: ValueError) -> Salvage:
     if not complete:
         return Salvage("joined", "holds a whole record joined to a broken one", records)
     if len(records) > 1:
-        return Salvage("joined", f"holds {len(records)} records with no line break between them", records)
+        between = "only carriage returns" if "}\r{" in text else "no line break"
+        return Salvage("joined", f"holds {len(records)} records with {between} between them", records)
     stray = "NUL bytes" if "\0" in text else "a byte order mark" if text.startswith("\ufeff") else None
     return Salvage("encoding", f"has {stray} beside its record" if stray else "is not valid UTF-8", records)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from convdoctor.errors import Declined
 from convdoctor.model.changes import ChangeTree
 from convdoctor.model.records import Steps
-from convdoctor.syntax.jsontext import Style, TooDeep, dumps, loads, member
+from convdoctor.syntax.jsontext import Style, TooDeep, dumps, member
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _skip_value = json.JSONDecoder(strict=False, parse_int=len, parse_float=len).raw_decode
@@ -57,7 +57,8 @@ class JsonText:
             value_start = offset
             if text[start] == "{":
                 key_end = end_of_value(text, offset)
-                key = loads(self.raw[offset:key_end])
+                # As lenient as the hosts that read past raw control characters and bytes that are not UTF-8.
+                key = _skip_value(self.raw[offset:key_end].decode("utf-8", "replace"))[0]
                 value_start = self._past_space(self._past_space(key_end) + 1)
             end = end_of_value(text, value_start)
             yield Member(key, offset, value_start, end)

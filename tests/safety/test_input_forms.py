@@ -207,3 +207,22 @@ def test_a_chat_result_in_an_anthropic_history_becomes_a_block(tmp_path):
     answer = request["messages"][2]["content"][0]
     slip = {"role": "tool", "tool_call_id": answer["tool_use_id"], "content": answer["content"]}
     assert convdoctor.heal({**request, "messages": [*request["messages"][:2], slip, request["messages"][3]]}) == request
+
+
+def test_a_line_of_an_unknown_role_is_said_to_be_unchecked(tmp_path):
+    (tmp_path / "log").write_text('{"role": "user", "content": "Hi"}\n{"role": "critic", "content": "No"}\n')
+    (finding,) = convdoctor.scan(tmp_path).findings
+    assert (finding.severity, finding.location.line) == ("note", 2)
+
+
+def test_a_code_fence_is_named_as_the_cause(tmp_path):
+    (tmp_path / "pasted").write_bytes(b"```json\n" + SAMPLES["document"] + b"```\n")
+    with pytest.raises(ConvdoctorError, match="code fence"):
+        convdoctor.scan(tmp_path / "pasted")
+
+
+def test_nesting_within_the_limit_is_repaired(tmp_path):
+    request = (FIXTURES / "rules/tool-arguments-not-object/healthy.json").read_text()
+    (tmp_path / "deep").write_text(request.replace('"input": {}', '"input": ' + "[" * 490 + "]" * 490))
+    assert command.convdoctor("repair", tmp_path / "deep").returncode == 0
+    assert "_invalid_arguments" in (tmp_path / "deep").read_text()

@@ -78,3 +78,8 @@ def test_new_members_are_indented_like_their_neighbours():
     raw = json.dumps({"a": [{"b": 1}]}, indent=4).replace("\n", "\r\n").encode()
     rewritten = JsonText(raw).rewritten(tree_of(Add(Record(None), ("a", 1), {"c": [2]})))
     assert rewritten == json.dumps({"a": [{"b": 1}, {"c": [2]}]}, indent=4).replace("\n", "\r\n").encode()
+
+
+def test_a_key_that_only_a_lenient_host_reads_is_passed_over():
+    raw = b'{"a\0\x86": 1, "b": 2}'
+    assert JsonText(raw).rewritten(tree_of(Put(Record(None), ("b",), 3))) == raw.replace(b"2", b"3")
