@@ -108,17 +108,21 @@ def agents_application():
 
 def serve(run):
     for line in sys.stdin:
+        outcome, report = os.pipe()
         if child := os.fork():
-            if os.WIFSIGNALED(os.waitpid(child, 0)[1]):
-                print(json.dumps("killed"), flush=True)
+            os.close(report)
+            with open(outcome) as pipe:
+                said = pipe.read()
+            os.waitpid(child, 0)  # until it has ended, it holds the store open
+            print(json.dumps(said or "killed"), flush=True)
             continue
         signal.alarm(120)
         TURN.update(json.loads(line))
         try:
             run(**TURN)
-            print(json.dumps("ok"), flush=True)
+            os.write(report, b"ok")
         except Exception as error:
-            print(json.dumps(f"{type(error).__name__}: {error}"), flush=True)
+            os.write(report, f"{type(error).__name__}: {error}".encode())
         os._exit(0)
 
 

@@ -203,8 +203,10 @@ def test_an_error_record_is_never_removed(tmp_path):
     log.user("question")
     log.error("API Error: 500")
     path = log.save(tmp_path)
-    repaired = convdoctor.repair(path, record="2")
-    assert not repaired.written and "never removed" in repaired.conversations[0].declined[0]
+    before = path.read_bytes()
+    with pytest.raises(convdoctor.ConvdoctorError, match="never removed"):
+        convdoctor.repair(path, record="2")
+    assert path.read_bytes() == before
 
 
 def test_removing_the_leaf_does_not_revive_an_abandoned_branch(tmp_path):

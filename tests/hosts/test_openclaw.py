@@ -35,11 +35,12 @@ def test_a_damaged_frame_is_never_clean(tmp_path):
     ]
 
 
-def test_no_event_is_removed(tmp_path):
+def test_no_event_is_removed_so_an_orphan_becomes_text(tmp_path):
     store = copy_case("openclaw/mixed-poison", tmp_path)
     convdoctor.repair(store, strict=True, quarantine=True)
     assert query(store, "SELECT count(*) FROM transcript_events") == [(24,)]
-    assert "orphan-tool-result" in [finding.rule for finding in convdoctor.scan(store).findings]
+    assert "orphan-tool-result" not in [finding.rule for finding in convdoctor.scan(store).findings]
+    assert "whose call is not on record" in str(convdoctor.export(store))
 
 
 def test_the_index_gives_the_branch_unless_it_is_stale(tmp_path):
