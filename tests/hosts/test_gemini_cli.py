@@ -189,9 +189,9 @@ def test_a_session_is_found_in_its_usual_place(tmp_path, monkeypatch):
     monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
     error = {**user("e"), "type": "error", "content": "[API Error: something odd]"}
     path = save(tmp_path / ".gemini/tmp/project/chats", user("a"), reply("b"), user("c"), error)
-    (path.parent.parent / ".project_root").write_text("/work/project", encoding="utf-8")
+    (path.parent.parent / ".project_root").write_text("/srv/project", encoding="utf-8")
     (found,) = convdoctor.scan(HEADER["sessionId"][:8]).conversations
-    assert (found.project, found.first_prompt, found.last_error) == ("/work/project", "a", error["content"])
+    assert (found.project, found.first_prompt, found.last_error) == ("/srv/project", "a", error["content"])
     assert error["content"] not in strings_in(convdoctor.export(path))
 
 
