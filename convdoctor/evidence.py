@@ -13,6 +13,7 @@ from convdoctor.locate import Search
 from convdoctor.model.conversation import Conversation
 from convdoctor.options import Options
 from convdoctor.reading import each_conversation
+from convdoctor.rules.clues import read_error
 from convdoctor.rules.rule import Clue
 from convdoctor.stores.addresses import address_of
 from convdoctor.stores.view import View
@@ -31,6 +32,8 @@ class Witness:
 
     def __init__(self, view: View, search: Search, options: Options) -> None:
         self._error = options.error
+        self._clues: dict[str, Clue] = {}
+        """By text: a pasted error, or an outage that every host recorded, is the same for each conversation."""
         self.ambiguous = False
         """The pasted error may be about any of several conversations."""
         if self._error:
@@ -49,9 +52,9 @@ class Witness:
         text = self._error or (conversation.rejection.text if conversation.rejection else None)
         if not text:
             return None
-        from convdoctor.rules.clues import read_error
-
-        clue = read_error(text)
+        if text not in self._clues:
+            self._clues[text] = read_error(text)
+        clue = self._clues[text]
         spent = (address_of(host.store), conversation.id, self.marks(conversation)[0]) in self._spent
         meant = not self._error or not (self.ambiguous or (conversation.secondary and not self._sole))
         return Evidence(clue, spent, meant or _holds_any(conversation, clue))
