@@ -61,7 +61,7 @@ class Request(Host):
         found = False
         for conversation in conversations:
             found = True
-            check_calls_are_read(conversation, self.store, "Save the request as it is sent, and scan that.")
+            check_calls_are_read(conversation, self.store)
             if only is None or conversation.id in only:
                 yield conversation
         if not found and not source.patched:

@@ -100,13 +100,17 @@ def conversation_at(id: str, record: Record, path: Steps, options: Options) -> C
     return conversation
 
 
-def check_calls_are_read(conversation: Conversation, place: str, advice: str) -> None:
+def check_calls_are_read(conversation: Conversation, place: str) -> None:
     """Results that name no call, beside no call at all, mean a layout that we do not know, not a broken history."""
     first = next((message for message in conversation.messages if message.role == "tool"), None)
     if first and not first.parts[0].id and "tool_call_id" not in first.slots[0].value:
         parts = [part for message in conversation.messages for part in message.parts]
         if not any(part.kind == "call" or (part.kind == "result" and part.id) for part in parts):
-            raise UnreadableStore(place, "keeps its tool calls in a layout that is not known", advice)
+            raise unknown_layout(place, "Save the request as it is sent, and scan that.")
+
+
+def unknown_layout(place: str, advice: str) -> UnreadableStore:
+    return UnreadableStore(place, "keeps its tool calls in a layout that is not known", advice)
 
 
 def conversation_of(id: str, dialect: Dialect, messages: Iterable[Message]) -> Conversation:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from convdoctor.errors import UnreadableStore, UsageError
+from convdoctor.errors import UsageError
 from convdoctor.hosts.host import Host
 from convdoctor.hosts.message_rows import JsonColumn, RowCodec, row_patches, unreadable_row
 from convdoctor.hosts.table.fields import FieldColumns
@@ -19,6 +19,7 @@ from convdoctor.hosts.wire import (
     history_path,
     is_message,
     stored_dialect,
+    unknown_layout,
 )
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
 from convdoctor.model.conversation import Conversation, Damage
@@ -124,20 +125,21 @@ class MessageTables(Host):
     ) -> None:
         """A table that keeps its calls where we do not look is not broken, and a repair would take its rows apart."""
         layout, columns = stored.layout, stored.layout.columns
-        place, listed = stored.database.name, ", ".join(stored.database.tables[layout.table].columns)
-        advice = (
-            f"The columns of {layout.table} are {listed}. If one holds the calls as a JSON list and one the id that "
-            "a result answers, give --column tool_calls=NAME --column tool_call_id=NAME."
-        )
+        place = stored.database.name
         if "message" in columns:
-            check_calls_are_read(conversation, place, "Save the request as it is sent, and scan that.")
+            check_calls_are_read(conversation, place)
             return
         roles = {record.value["role"] for record in records}
         unmapped = "tool" in roles and not {"tool_calls", "tool_call_id"} <= columns.keys() and not self.options.columns
         calls_as_rows = any("tool" in role or "call" in role for role in roles - ROLES)
         as_python = damage and any(str(row[columns["tool_calls"]]).startswith(("[{'", "{'")) for row in stored.rows)
         if unmapped or calls_as_rows or as_python:
-            raise UnreadableStore(place, "keeps its tool calls in a layout that is not known", advice)
+            listed = ", ".join(stored.database.tables[layout.table].columns)
+            advice = (
+                f"The columns of {layout.table} are {listed}. If one holds the calls as a JSON list and one the id "
+                "that a result answers, give --column tool_calls=NAME --column tool_call_id=NAME."
+            )
+            raise unknown_layout(place, advice)
 
     def _of_messages(self, name: str, layout: Layout, records: list[RowRecord]) -> Conversation:
         others: list[RowRecord] = []
