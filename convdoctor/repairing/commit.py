@@ -154,6 +154,8 @@ class Commit:
         """Runs before the staged files are removed: recovery reads their absence as a finished rename."""
         written = any(target.written for target in self.run.targets)
         try:
+            for writer in self.writers:
+                writer.clear_up()
             if not self._unsure:
                 self.run.save("done" if written else "abandoned")
         except OSError:

@@ -37,11 +37,12 @@ def _close(view: View, run: Run) -> str:
     written = [target.address for target in run.targets if target.written]
     if run.state == "preparing":
         discard_backups(run)
+    staged = [Path(target.facts["staged"]) for target in run.targets if "staged" in target.facts]
+    for path in staged:
+        disk.remove(link_beside(path))
     run.save("done" if written else "abandoned")
-    for target in run.targets:
-        if "staged" in target.facts:
-            disk.remove(link_beside(Path(target.facts["staged"])))
-            disk.remove(Path(target.facts["staged"]))
+    for path in staged:  # only now, since their absence means a finished rename
+        disk.remove(path)
     kind = "undo" if run.undoes else "repair"
     if not written:
         return f"The {kind} {run.id} was left unfinished and had changed nothing. Its leftovers are cleared up."

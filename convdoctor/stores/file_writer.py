@@ -203,14 +203,16 @@ class FileWriter(Writer):
         start = self._original.seek(max(0, self.source.stat.st_size - 4096))
         return self._original.read(self.source.stat.st_size - start)
 
+    def clear_up(self) -> None:
+        if not system.REPLACES_OPEN_FILES:
+            self._held.close()
+            disk.await_release(link_beside(self.staged))
+            disk.remove(link_beside(self.staged))
+
     def leave_for_recovery(self) -> None:
         self._keep_staged = True
 
     def close(self) -> None:
         self._held.close()
-        if not system.REPLACES_OPEN_FILES:
-            with suppress(OSError):  # a second name that stays behind harms nothing
-                disk.await_release(link_beside(self.staged))
-                disk.remove(link_beside(self.staged))
         if not self._keep_staged:
             disk.remove(self.staged)

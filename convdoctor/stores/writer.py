@@ -14,7 +14,7 @@ from convdoctor.stores.view import View
 
 
 class Writer(ABC):
-    """Called in this order: `begin`, `back_up`, `stage`, `commit`, `settle`; and `close` whatever happens.
+    """Called in this order: `begin`, `back_up`, `stage`, `commit`, `settle`; `clear_up` and `close` whatever happens.
 
     The store is untouched until `commit`, which changes it all at once or not at all.
     """
@@ -56,6 +56,9 @@ class Writer(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release everything, and discard what was staged but not committed."""
+
+    def clear_up(self) -> None:  # noqa: B027 - only a file leaves anything
+        """Remove any copy of the old content from beside the store. If that fails, recovery does it."""
 
     def leave_for_recovery(self) -> None:  # noqa: B027 - only a file leaves anything
         """The journal could not be closed, so `close` must keep whatever shows that nothing was committed."""

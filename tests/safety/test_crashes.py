@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from tests.frameworks.stores import PostgresCheckpoints, ai, human, objects, too
 from tests.support import faults
 from tests.support.cases import ROOT, copy_case, query, snapshot
 from tests.support.postgres import running_server
-from tests.support.systems import needs_fork, needs_proc, set_home
+from tests.support.systems import needs_proc, set_home
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 CASES = {
@@ -58,8 +59,9 @@ class Trial:
         if self.job == "undo":
             convdoctor.repair(self.store)
 
+    @property
     def run(self):
-        return (convdoctor.repair if self.job == "repair" else convdoctor.undo)(self.store)
+        return partial(convdoctor.repair if self.job == "repair" else convdoctor.undo, self.store)
 
     def contents(self):
         for database in (self.folder / "store").glob("*.db"):
@@ -134,7 +136,6 @@ def trial(request, tmp_path, monkeypatch):
         yield PostgresTrial(server, connection, *request.param, tmp_path, monkeypatch)
 
 
-@needs_fork
 def test_killed_at_every_step(trial, record_property):
     for step in count(1):
         trial.begin()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import count
 
 import pytest
@@ -17,7 +18,7 @@ from convdoctor import ConvdoctorError
 from convdoctor.stores.view import View
 from tests.support import command, faults, judge
 from tests.support.cases import copy_case, query, snapshot
-from tests.support.systems import holder_named, needs_fork, needs_proc
+from tests.support.systems import holder_named, needs_proc
 
 TURN = json.dumps({"role": "user", "content": "A late turn."}) + "\n"
 ADD_ROW = "INSERT INTO conversation_log (role, content) VALUES ('user', 'A late turn.')"
@@ -56,7 +57,6 @@ def test_force_writes_in_place_when_the_length_stays(tmp_path):
     assert judge.objections(request) == [] and request["messages"][-1] == json.loads(TURN)
 
 
-@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_write_in_place_that_is_killed_is_completed_by_the_next_run(tmp_path):
     store = copy_case("request/message-lines", tmp_path)
@@ -64,7 +64,7 @@ def test_a_write_in_place_that_is_killed_is_completed_by_the_next_run(tmp_path):
     with running(f"log = open({str(store)!r}, 'a')"):
         for step in count(1):
             store.write_bytes(old)
-            if not faults.killed_at_step(step, lambda: convdoctor.repair(store, force=True)):
+            if not faults.killed_at_step(step, partial(convdoctor.repair, store, force=True)):
                 break
             convdoctor.repair(store, force=True)
             assert sorted(store.read_bytes().splitlines()) == sorted(old.splitlines())

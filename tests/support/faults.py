@@ -1,6 +1,7 @@
 """Faults beneath the file interface, so that the code under test is the code that ships."""
 
 import errno
+import multiprocessing
 import os
 import signal
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,8 @@ from convdoctor.stores.postgres_writer import PostgresWriter
 from convdoctor.stores.sqlite_writer import SqliteWriter
 
 CALLS = ("write", "fsync", "replace", "mkdir", "unlink", "chmod", "utime")
+KILL = 9
+"""SIGKILL. Windows has no name for it, but ends the process as abruptly, with that exit status."""
 
 
 @contextmanager
@@ -63,14 +66,15 @@ def ctrl_c():
 
 
 def killed_at_step(number, job, kinds=None):
-    """Runs `job` in a process that is killed outright at that step. False if it had fewer steps."""
-    if (child := os.fork()) == 0:
-        try:
-            with at_step(number, lambda: os.kill(os.getpid(), signal.SIGKILL), kinds):
-                job()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in (0, -signal.SIGKILL)
-    return status != 0
+    """Runs `job`, which must pickle, in a process that is killed outright at that step. False if it had fewer steps."""
+    context = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
+    child = context.Process(target=_run_until_killed, args=(number, job, kinds))
+    child.start()
+    child.join()
+    assert child.exitcode in (0, KILL, -KILL)
+    return child.exitcode != 0
+
+
+def _run_until_killed(number, job, kinds):
+    with at_step(number, lambda: os.kill(os.getpid(), KILL), kinds):
+        job()

@@ -11,7 +11,6 @@ IS_WINE = IS_WINDOWS and "WINECONFIGDIR" in os.environ
 NAMES_HOLDERS = not IS_WINE and "PROCESS_LIST_HIDDEN" not in os.environ
 """Whether the system tells which process has a file open."""
 
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 needs_posix_modes = pytest.mark.skipif(IS_WINDOWS, reason="needs POSIX modes and links")
 needs_proc = pytest.mark.skipif(IS_WINDOWS or not os.path.exists("/proc/locks"), reason="needs /proc and file leases")
 
