@@ -1,6 +1,7 @@
 """What a person sees, and is asked, on the way from a scan to a repair."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -16,7 +17,8 @@ def test_scan_repair_scan(case, tmp_path):
     store = copy_case(case, tmp_path).relative_to(tmp_path).as_posix()
     runs = [(word, convdoctor(word, store, cwd=tmp_path)) for word in ("scan", "repair", "scan")]
     assert [done.returncode for _, done in runs] == [1, 0, 0]
-    assert_snapshot(f"repair/{case.partition('/')[0]}", "".join(f"$ {word}\n{done.stdout}" for word, done in runs))
+    printed = "".join(f"$ {word}\n{done.stdout}" for word, done in runs)
+    assert_snapshot(f"repair/{case.partition('/')[0]}", re.sub(r"· \d+ \w+ ago", "· AGE", printed))
 
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
