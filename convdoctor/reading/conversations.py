@@ -21,6 +21,7 @@ from convdoctor.reading.choices import check_options
 from convdoctor.reading.discovery import Search, Store, find_stores
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
+from convdoctor.support.parallel import CONVERSATIONS_READ
 
 
 def conversations(view: View, host: Host, only: Collection[str] | None = None) -> Iterator[Conversation]:
@@ -28,6 +29,7 @@ def conversations(view: View, host: Host, only: Collection[str] | None = None) -
     if since and only is None and not host.tables and (saved := moment(activity.modified)) and saved < since:
         return
     for conversation in host.read(view, only):
+        CONVERSATIONS_READ.add()
         if since and only is None and (last := activity.last_change(conversation)) and last < since:
             continue
         prepare(conversation, host.options)

@@ -6,6 +6,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+
+from convdoctor.support.parallel import CONVERSATIONS_READ
+from convdoctor.support.phrases import count
 
 _PATIENCE_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
 
@@ -14,7 +18,8 @@ _PATIENCE_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Yields a function to be told how much is done, and of how much. It draws on a terminal only."""
     counts, ended = [0, 0], threading.Event()
-    drawing = threading.Thread(target=_draw, args=(title, counts, ended), daemon=True) if sys.stderr.isatty() else None
+    draw = partial(_draw, title, counts, CONVERSATIONS_READ.count, ended)
+    drawing = threading.Thread(target=draw, daemon=True) if sys.stderr.isatty() else None
 
     def update(done: int, total: int) -> None:
         counts[:] = done, total
@@ -29,16 +34,18 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
             drawing.join()
 
 
-def _draw(title: str, counts: list[int], ended: threading.Event) -> None:
-    """Until there is a count, the bar pulses beside the time that has passed."""
+def _draw(title: str, counts: list[int], earlier: int, ended: threading.Event) -> None:
+    """Until there is a total, the bar pulses."""
     if ended.wait(_PATIENCE_SECONDS):
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-    columns = (title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    columns = (title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "{task.description}")
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=None)
+        task = bar.add_task("", total=None)
         while not ended.wait(_REDRAW_SECONDS):
-            bar.update(task, completed=counts[0], total=counts[1] or None, refresh=True)
+            read = CONVERSATIONS_READ.count - earlier
+            words = f"{count(read, 'conversation')} read" if read > 1 else ""
+            bar.update(task, completed=counts[0], total=counts[1] or None, description=words, refresh=True)

@@ -1,10 +1,11 @@
-"""Spreading work on many stores over the processor's cores."""
+"""Spreading work over the processor's cores, and counting how far it has come."""
 
 from __future__ import annotations
 
+import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from typing import Any, TypeVar
 
 from convdoctor.support.system import available_cores
 
@@ -16,6 +17,24 @@ WORTH_WORKERS = 32
 _MOST_WORKERS = 8
 
 
+class _Tally:
+    """For progress bars only: workers add to it without a lock, so it may fall short."""
+
+    def __init__(self) -> None:
+        self.cell: MutableSequence[int] = [0]
+
+    def add(self) -> None:
+        self.cell[0] += 1
+
+    @property
+    def count(self) -> int:
+        return self.cell[0]
+
+
+CONVERSATIONS_READ = _Tally()
+"""By this process and its workers."""
+
+
 def usable_cores() -> int:
     return min(available_cores(), _MOST_WORKERS)
 
@@ -23,18 +42,46 @@ def usable_cores() -> int:
 def spread(
     work: Callable[[Item], Result], items: Sequence[Item], workers: int, least: int = WORTH_WORKERS
 ) -> Iterator[Result]:
-    """`map`, in order. With several workers, `work`, the items and the results must pickle."""
+    """`map`, in order. With several workers, `work`, the items and the results must pickle.
+
+    `work` must write nothing, since workers are killed when the caller is interrupted or ends.
+    """
     if workers < 2 or len(items) < least:
         yield from map(work, items)
         return
+    import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
     try:
-        pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+        shared: Any = multiprocessing.RawArray("q", [CONVERSATIONS_READ.count])
+        pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(shared,))
     except (OSError, NotImplementedError):  # some sandboxes have no semaphores
         yield from map(work, items)
         return
+    CONVERSATIONS_READ.cell = shared
+    others = set(multiprocessing.active_children())
     try:
         yield from pool.map(work, items, chunksize=max(1, min(32, len(items) // (8 * workers))))
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:  # one item can take minutes
+            worker.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(shared: MutableSequence[int]) -> None:
+    import threading
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    CONVERSATIONS_READ.cell = shared
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A pool's workers would wait for ever on a parent that was killed."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
