@@ -61,22 +61,32 @@ class EvidenceFinder:
         return self._error if self.fitting is None or (host.store, conversation.id) in self.fitting else None
 
     def evidence(self, host: Host, conversation: Conversation) -> Evidence | None:
-        pasted, rejection = self._pasted(host, conversation), conversation.about.rejection
+        if not (pasted := self._pasted(host, conversation)):
+            return self.supposing(host, conversation, None)
+        own = self.fitting is None or self.fitting[host.store, conversation.id]
+        return self.supposing(host, conversation, pasted, own)
+
+    def supposing(
+        self, host: Host, conversation: Conversation, pasted: str | None, own: bool = True
+    ) -> Evidence | None:
+        """The evidence if `pasted` should turn out to fit the conversation."""
+        rejection = conversation.about.rejection
         if not (text := pasted or (rejection.text if rejection else None)):
             return None
         if text not in self._clues:
             self._clues[text] = read_error(text)
-        spent = (address_of(host.store), conversation.id, self.marks(host, conversation)[0]) in self._spent
-        own = not pasted or self.fitting is None or self.fitting[host.store, conversation.id]
+        spent = (address_of(host.store), conversation.id, _marks(conversation, pasted)[0]) in self._spent
         return Evidence(self._clues[text], spent, own)
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
-        """Digests by which the journal knows these errors again. A retry changes them, so its error counts afresh."""
-        import hashlib
+        return _marks(conversation, self._pasted(host, conversation))
 
-        facts: list[object] = []
-        if pasted := self._pasted(host, conversation):
-            facts.append((pasted, len(conversation.stored_parts)))
-        if rejection := conversation.about.rejection:
-            facts.append((rejection.text, rejection.failures, str(rejection.since)))
-        return [hashlib.sha256(ascii(fact).encode()).hexdigest()[:20] for fact in facts]
+
+def _marks(conversation: Conversation, pasted: str | None) -> list[str]:
+    """Digests by which the journal knows these errors again. A retry changes them, so its error counts afresh."""
+    import hashlib
+
+    facts: list[object] = [(pasted, len(conversation.stored_parts))] if pasted else []
+    if rejection := conversation.about.rejection:
+        facts.append((rejection.text, rejection.failures, str(rejection.since)))
+    return [hashlib.sha256(ascii(fact).encode()).hexdigest()[:20] for fact in facts]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from convdoctor.checking.evidence import Evidence, EvidenceFinder
@@ -14,7 +17,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.times import moment
 from convdoctor.options import Options
 from convdoctor.reading.conversations import conversations
-from convdoctor.reading.discovery import Search
+from convdoctor.reading.discovery import Search, Store
 from convdoctor.reading.latest import is_here
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.provider_errors import read_error
@@ -22,6 +25,7 @@ from convdoctor.rules.rule import Clue
 from convdoctor.stores.view import View
 
 _ENOUGH_TEXT = 20
+_read_error_once = lru_cache(maxsize=1)(read_error)
 
 
 class Fit(IntEnum):
@@ -34,48 +38,69 @@ class Fit(IntEnum):
     """It holds an id that the error quotes, or its host recorded these very words."""
 
 
-class _Candidate(NamedTuple):
+class Candidate(NamedTuple):
     fit: Fit
     unanswered: bool
     here: bool
     updated: float
+    secondary: bool
     key: tuple[str, str]
 
 
-def evidence_for(view: View, search: Search, options: Options, may_choose: bool = False) -> EvidenceFinder:
-    """With `may_choose`, the likeliest of several that only could be meant is taken: this folder's, then the newest."""
-    if not options.error or (len(search.stores) == 1 and _holds_one(view, search)):
-        return EvidenceFinder(options.error)
-    clue, candidates, main = read_error(options.error), list[_Candidate](), list[tuple[str, str]]()
-    for store in search.stores:
-        with suppress(ConvdoctorError):  # the scan proper reports it
-            for conversation in conversations(view, store.host, store.only):
-                key = (store.host.store, conversation.id)
-                main += [] if conversation.about.secondary or len(main) > 1 else [key]
-                if fit := _fit(store.host, conversation, clue):
-                    candidates.append(_candidate(fit, conversation, key))
-        view.release()
+class Shortlist:
+    """For one store. Its first conversations are candidates however they fit, since one may be the only one."""
+
+    def __init__(self, host: Host, error: str) -> None:
+        self._host, self._clue = host, _read_error_once(error)
+        self._seen: Counter[bool] = Counter()
+
+    def candidate(self, conversation: Conversation) -> Candidate | None:
+        about, last = conversation.about, conversation.messages[-1] if conversation.messages else None
+        self._seen[about.secondary] += 1
+        if not (fit := _fit(self._host, conversation, self._clue)) and self._seen[about.secondary] > 2:
+            return None
+        updated = moment(about.updated or (last.time if last else None))
+        unanswered = bool(about.rejection or (last and last.role != "assistant"))
+        seconds, key = updated.timestamp() if updated else 0, (self._host.store, conversation.id)
+        return Candidate(fit, unanswered, is_here(about.project), seconds, about.secondary, key)
+
+
+def choose(candidates: Sequence[Candidate], may_choose: bool = False) -> dict[tuple[str, str], bool]:
+    """Those that the error fits, best first, and whether surely.
+
+    With `may_choose`, the likeliest of several that only could be meant is taken: this folder's, then the newest.
+    """
+    main = [c for c in candidates if not c.secondary or len(candidates) == 1]
     best = max((candidate.fit for candidate in candidates), default=Fit.NONE)
     if len(main) == 1 and best < Fit.RECORDED_ALIKE:
-        return EvidenceFinder(options.error, {main[0]: True})
-    ranked = sorted((c for c in candidates if c.fit == best), key=lambda c: (not c.here, not c.unanswered, -c.updated))
+        return {main[0].key: True}
+    fitting = (c for c in candidates if c.fit and c.fit == best)
+    ranked = sorted(fitting, key=lambda c: (not c.here, not c.unanswered, -c.updated))
     if best == Fit.COULD_BE and len(ranked) > 1:
-        return EvidenceFinder(options.error, {c.key: c is ranked[0] for c in ranked} if may_choose else {})
-    return EvidenceFinder(options.error, {c.key: best > Fit.HAS_FAULT or len(ranked) == 1 for c in ranked})
+        return {c.key: c is ranked[0] for c in ranked} if may_choose else {}
+    return {c.key: best > Fit.HAS_FAULT or len(ranked) == 1 for c in ranked}
 
 
-def _holds_one(view: View, search: Search) -> bool:
-    store = search.stores[0]
+def evidence_for(view: View, search: Search, options: Options) -> EvidenceFinder:
+    """For a repair, which must know whose error it is before it plans. That takes a pass of its own."""
+    if not options.error or (len(search.stores) == 1 and _is_known_to_hold_one(view, search.stores[0])):
+        return EvidenceFinder(options.error)
+    candidates: list[Candidate] = []
+    for store in search.stores:
+        shortlist = Shortlist(store.host, options.error)
+        with suppress(ConvdoctorError):  # planning reports it
+            candidates += filter(None, map(shortlist.candidate, conversations(view, store.host, store.only)))
+        view.release()
+    return EvidenceFinder(options.error, None if len(candidates) == 1 else choose(candidates))
+
+
+def _is_known_to_hold_one(view: View, store: Store) -> bool:
+    if store.only is not None:
+        return len(store.only) == 1
     with suppress(ConvdoctorError):
-        return len(store.only or store.host.ids(view)) == 1 and (store.only is not None or not store.host.tables)
+        lists_without_reading = type(store.host).ids is not Host.ids
+        return lists_without_reading and not store.host.tables and len(store.host.ids(view)) == 1
     return False
-
-
-def _candidate(fit: Fit, conversation: Conversation, key: tuple[str, str]) -> _Candidate:
-    about, last = conversation.about, conversation.messages[-1] if conversation.messages else None
-    updated = moment(about.updated or (last.time if last else None))
-    unanswered = bool(about.rejection or (last and last.role != "assistant"))
-    return _Candidate(fit, unanswered, is_here(about.project), updated.timestamp() if updated else 0, key)
 
 
 def _fit(host: Host, conversation: Conversation, clue: Clue) -> Fit:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
-from convdoctor.checking.evidence import EvidenceFinder
+from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
-from convdoctor.checking.fit import evidence_for
+from convdoctor.checking.fit import Candidate, Shortlist, choose
 from convdoctor.checking.summary import summarise
 from convdoctor.errors import ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
 from convdoctor.journal.history import LastRepair, last_repairs
-from convdoctor.model.findings import Report
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
 from convdoctor.reading.choices import check_options
 from convdoctor.reading.conversations import conversations
@@ -26,6 +28,14 @@ Progress = Callable[[int, int], None]
 """Told how many stores are done, and how many there are."""
 
 
+class _Contender(NamedTuple):
+    """A conversation that a pasted error may be about. That is known only at the end, so it is judged each way."""
+
+    candidate: Candidate
+    reports: dict[bool, ConversationReport]
+    """By whether the error is surely its own."""
+
+
 def scan_stores(
     names: Sequence[str], options: Options, progress: Progress | None = None, workers: int = 1, prompts: bool = True
 ) -> Report:
@@ -36,7 +46,6 @@ def scan_stores(
     check_options(options)
     with View() as view:
         search = find_stores(view, names, options, workers)
-        evidence_finder = evidence_for(view, search, options, may_choose=not names)
         report = Report(passed_over=search.passed_over, failures=search.failures)
         # Only this view has what was piped in.
         workers = 1 if any(map(is_stream, names)) else workers
@@ -44,25 +53,24 @@ def scan_stores(
         is_spread = workers > 1 and (len(shares) > len(search.stores) or len(shares) >= WORTH_WORKERS)
         scan_one = partial(
             _scan_store,
-            evidence_finder=evidence_finder,
+            evidence_finder=EvidenceFinder(None),
             repairs=last_repairs(),
             prompts=prompts,
             view=view.fresh() if is_spread else view,
         )
-        parts = spread(scan_one, shares, workers if is_spread else 1, least=2)
-        counted = (_counted(part, done, len(shares), progress) for done, part in enumerate(parts, 1))
-        for _, of_store in groupby(
-            zip(shares, counted, strict=True), lambda pair: (pair[0].host.store, pair[0].host.name)
-        ):
-            report.absorb(_joined([part for _, part in of_store]))
-    ranks = {key: rank for rank, key in enumerate(evidence_finder.fitting or ())}
-    for conversation in report.conversations if options.error else ():
-        conversation.error_rank = (
-            0 if evidence_finder.fitting is None else ranks.get((conversation.store, conversation.id))
-        )
+        contenders: list[_Contender] = []
+        parts: list[Report] = []
+        for part, more in spread(scan_one, shares, workers if is_spread else 1, least=2):
+            parts.append(part)
+            contenders += more
+            if progress:
+                progress(len(parts), len(shares))
+    for _, of_store in groupby(zip(shares, parts, strict=True), lambda pair: (pair[0].host.store, pair[0].host.name)):
+        report.absorb(_joined([part for _, part in of_store]))
+    is_placed = not options.error or _place_error(report, contenders, may_choose=not names)
     if not (report.conversations or report.failures or options.pass_over or (options.since and search.stores)):
         report.failures.append(nothing_found(names, report.passed_over))
-    elif evidence_finder.fitting == {} and not report.wedged:
+    elif not is_placed and report.conversations and not report.wedged:
         report.failures.append(whose_error())
     return report
 
@@ -82,10 +90,14 @@ def _shares(view: View, stores: list[Store], workers: int) -> list[Store]:
     return shares
 
 
-def _counted(part: Report, done: int, total: int, progress: Progress | None) -> Report:
-    if progress:
-        progress(done, total)
-    return part
+def _place_error(report: Report, contenders: list[_Contender], may_choose: bool) -> bool:
+    """Give the conversations that the pasted error fits their reports with it. False if it fits none."""
+    fitting = choose([contender.candidate for contender in contenders], may_choose)
+    chosen = {c.candidate.key: c.reports[fitting[c.candidate.key]] for c in contenders if c.candidate.key in fitting}
+    for rank, key in enumerate(fitting):
+        chosen[key].error_rank = rank
+    report.conversations = [chosen.get((c.store, c.id), c) for c in report.conversations]
+    return bool(fitting)
 
 
 def _joined(shares: list[Report]) -> Report:
@@ -106,17 +118,23 @@ def _scan_store(
     repairs: Mapping[str, Mapping[str, LastRepair]],
     prompts: bool,
     view: View,
-) -> Report:
-    host, report = store.host, Report()
+) -> tuple[Report, list[_Contender]]:
+    host, report, contenders = store.host, Report(), []
     repaired = repairs.get(address_of(host.store), {}) if repairs else {}
+    shortlist = Shortlist(host, pasted) if (pasted := host.options.error) else None
+
+    def judged(conversation: Conversation, evidence: Evidence | None) -> ConversationReport:
+        diagnoses = Examination(conversation, host.options, host.store, host.name).run(evidence)
+        return summarise(host, conversation, [d.finding for d in diagnoses], repaired.get(conversation.id), prompts)
+
     try:
         for conversation in conversations(view, host, store.only):
-            examination = Examination(conversation, host.options, host.store, host.name)
-            findings = [
-                diagnosis.finding for diagnosis in examination.run(evidence_finder.evidence(host, conversation))
-            ]
-            report.conversations.append(summarise(host, conversation, findings, repaired.get(conversation.id), prompts))
-            del conversation, examination  # or two are in memory while the next is read
+            report.conversations.append(judged(conversation, evidence_finder.evidence(host, conversation)))
+            if shortlist and (candidate := shortlist.candidate(conversation)):
+                ways = (True, False) if candidate.fit else (True,)
+                supposed = {own: evidence_finder.supposing(host, conversation, pasted, own) for own in ways}
+                contenders.append(_Contender(candidate, {own: judged(conversation, supposed[own]) for own in ways}))
+            del conversation  # or two are in memory while the next is read
         report.stores = 1
     except ConvdoctorError as error:
         if isinstance(error, UnrecognisedStore) and not store.named:
@@ -125,7 +143,7 @@ def _scan_store(
             report.failures.append(error)
     finally:
         view.release()
-    return report
+    return report, contenders
 
 
 def nothing_found(names: Sequence[str], passed_over: int) -> UnrecognisedStore:

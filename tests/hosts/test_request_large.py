@@ -11,6 +11,7 @@ from convdoctor.hosts import request
 from convdoctor.hosts.request import arrays, message_lines
 from convdoctor.options import Options
 from convdoctor.stores import forms
+from convdoctor.support.parallel import CONVERSATIONS_READ
 from tests.support import judge
 
 THREADS = 12
@@ -109,3 +110,15 @@ def test_a_large_array_that_is_spoilt_is_refused_and_left_alone(spoil, tmp_path,
     with pytest.raises(convdoctor.ConvdoctorError, match=r"not valid JSON|both conversations and"):
         convdoctor.repair(store)
     assert store.read_text() == spoilt
+
+
+def test_a_pasted_error_costs_no_second_pass_and_finds_its_conversation_in_any_share(tmp_path, as_large):
+    last = lines(CHATS[-1:]).replace("call_1", "call_9f8e7d6c5b4a")
+    (store := tmp_path / "chats.json").write_text(lines(CHATS[:-1]) + last)
+    error = "No tool output found for function call call_9f8e7d6c5b4a."
+    before = CONVERSATIONS_READ.count
+    alone = scan_stores([str(store)], Options(error=error))
+    assert CONVERSATIONS_READ.count - before == THREADS
+    assert [c.id for c in alone.conversations if c.error_rank is not None] == [str(THREADS)]
+    as_large()
+    assert scan_stores([str(store)], Options(error=error), workers=3).conversations == alone.conversations
