@@ -50,7 +50,7 @@ class Examination:
         blamed = evidence.clue.rule if evidence and not evidence.spent else None
         select, ignore = tuple(self.options.select), tuple(self.options.ignore)
         rules = _rules_for(conversation.target, tuple(conversation.behaviour.demands), blamed, select, ignore, hints)
-        found = [d for rule in rules for d in self._judged(rule, conversation, _names(blamed, rule))]
+        found = list(self._judged(rules, conversation, blamed))
         if conversation.unhealed is not None:
             known = {(d.finding.rule, d.finding.location) for d in found}
             found += [d for d in self._losses(rules) if (d.finding.rule, d.finding.location) not in known]
@@ -58,7 +58,7 @@ class Examination:
             # A recorded error says nothing about the version that the user has since moved to.
             current = evidence.own and (self.options.error or not self.options.host_version)
             if blamed and current and conversation.unhealed and not any(d.named for d in found):
-                found = self._with_unhealed(found, [rule for rule in rules if _names(blamed, rule)])
+                found = self._with_unhealed(found, rules, blamed)
             explained = any(diagnosis.named for diagnosis in found)
             may_single_out = suspects and evidence.own and blamed and (not explained or BY_NAME[blamed].quotes_limit)
             if may_single_out and (singled_out := list(self._singled_out(evidence))):
@@ -69,39 +69,40 @@ class Examination:
             found = [d for d in found if _wanted(d.finding.rule, select, ignore) or _cannot_be_muted(d.finding)]
         return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
 
-    def _judged(self, rule: Rule, conversation: Conversation, named: bool) -> Iterator[Diagnosis]:
-        demanded = rule.demand in conversation.behaviour.demands
-        hits = rule.find(conversation) if rule.find else ()
-        if rule.demand and conversation.damage:
-            hits = chain(store.damage_hits(rule.demand, conversation), hits)
+    def _judged(self, rules: Iterable[Rule], conversation: Conversation, blamed: str | None) -> Iterator[Diagnosis]:
+        held = {None, *conversation.kinds, "damage" if conversation.damage else None}
+        for rule in rules:
+            hits = rule.find(conversation) if rule.needs in held and rule.find else ()
+            if conversation.damage and rule.demand:
+                hits = chain(store.damage_hits(rule.demand, conversation), hits)
+            for hit in hits:
+                if diagnosis := self._verdict(rule, conversation, hit, _names(blamed, rule)):
+                    yield diagnosis
+
+    def _verdict(self, rule: Rule, conversation: Conversation, hit: Hit, named: bool) -> Diagnosis | None:
+        behaviour = conversation.behaviour
         # What a repair itself has spoilt, it must also cure, whatever the host would make of it.
-        recovers = conversation.behaviour.recovers if conversation.edited_from is None or rule.name != _UNBOUND else ()
-        for hit in hits:
-            severity = (hit.verdicts or rule.verdicts).severity(conversation.target)
-            why = _why_warning(hit, conversation.target)
-            if severity and isinstance(hit.subject, Part) and hit.subject.kind in recovers:
-                severity, why = _milder(severity, "warning"), "the agent drops it by itself once it is rejected"
-            if (
-                severity
-                and conversation.behaviour.outlived
-                and not rule.cumulative
-                and _was_accepted(conversation, hit.subject)
-            ):
-                severity = "note"
-            severity = severity and conversation.behaviour.at_most and _milder(severity, conversation.behaviour.at_most)
-            if named or demanded:
-                severity = "error"
-            if severity:
-                hit = _with_cure(conversation, hit) if conversation.behaviour.host_fixes else hit
-                yield self.diagnosis(rule, hit, _milder(severity, hit.at_most), why=why)._replace(named=named)
+        recovers = behaviour.recovers if conversation.edited_from is None or rule.name != _UNBOUND else ()
+        severity = (hit.verdicts or rule.verdicts).severity(conversation.target)
+        why = _why_warning(hit, conversation.target)
+        if severity and isinstance(hit.subject, Part) and hit.subject.kind in recovers:
+            severity, why = _milder(severity, "warning"), "the agent drops it by itself once it is rejected"
+        if severity and not rule.cumulative and _was_accepted(conversation, hit.subject):
+            severity = "note"
+        severity = severity and behaviour.at_most and _milder(severity, behaviour.at_most)
+        if named or rule.demand in behaviour.demands:
+            severity = "error"
+        if not severity:
+            return None
+        hit = _with_cure(conversation, hit) if behaviour.host_fixes else hit
+        return self.diagnosis(rule, hit, _milder(severity, hit.at_most), why=why)._replace(named=named)
 
     def _as_stored(self) -> Conversation:
         return replace(self.conversation, messages=self.conversation.unhealed or [], whole=[], window=None, damage=[])
 
-    def _with_unhealed(self, found: list[Diagnosis], blamed: Sequence[Rule]) -> list[Diagnosis]:
+    def _with_unhealed(self, found: list[Diagnosis], rules: Sequence[Rule], blamed: str) -> list[Diagnosis]:
         """An error that names a fault of the stored history proves that nothing healed it, whatever was assumed."""
-        stored = self._as_stored()
-        proven = [diagnosis for rule in blamed for diagnosis in self._judged(rule, stored, named=True)]
+        proven = list(self._judged([rule for rule in rules if _names(blamed, rule)], self._as_stored(), blamed))
         places = {(d.finding.rule, d.finding.location) for d in proven}
         return [d for d in found if (d.finding.rule, d.finding.location) not in places] + proven
 
@@ -117,12 +118,11 @@ class Examination:
             for p in (part, *part.children)
             if (p.slot, p.path) not in sent and p.kind != "reasoning" and not (p.blank and p.kind == "text")
         }
-        for rule in rules if lost else ():
-            for diagnosis in self._judged(rule, unhealed, named=False):
-                if not lost.isdisjoint(_involved(unhealed, diagnosis.subject)) and not rule.hint:
-                    message = f"{diagnosis.finding.message}, so the host leaves content out"
-                    finding = replace(diagnosis.finding, severity="warning", message=message, why_warning=_CARRIES_ON)
-                    yield diagnosis._replace(finding=finding)
+        for diagnosis in self._judged([rule for rule in rules if not rule.hint], unhealed, None) if lost else ():
+            if not lost.isdisjoint(_involved(unhealed, diagnosis.subject)):
+                message = f"{diagnosis.finding.message}, so the host leaves content out"
+                finding = replace(diagnosis.finding, severity="warning", message=message, why_warning=_CARRIES_ON)
+                yield diagnosis._replace(finding=finding)
 
     def _singled_out(self, evidence: Evidence) -> Iterator[Diagnosis]:
         rule = BY_NAME[evidence.clue.rule or ""]

@@ -50,7 +50,10 @@ class Chat(Dialect):
     def decode(self, value: Json, slot: Slot) -> Message:
         if not isinstance(value, dict) or "role" not in value:
             return unknown_message(slot, value)
-        role, content, calls = string(value["role"]), value.get("content"), value.get("tool_calls")
+        role, content = value["role"], value.get("content")
+        if type(content) is str and len(value) == 2 and (role == "user" or role == "assistant"):
+            return Message(role, [Part("text", slot, ("content",), WHOLE, content)], (slot,), "string")
+        role, calls = string(role), value.get("tool_calls")
         form: Form = "string"
         parts: list[Part] = []
         if type(content) is list:
@@ -67,7 +70,10 @@ class Chat(Dialect):
             return Message(role, [result], (slot,), form, beyond(value, _RESULT_KEYS))
         if not calls or type(calls) is not list:
             return Message(role, parts, (slot,), form, beyond(value, _MESSAGE_KEYS))
-        parts += [decode_call(call, slot, ("tool_calls", i)) for i, call in enumerate(calls)]
+        if len(calls) == 1:  # the usual case: no path is made, and the list keeps no room to grow
+            parts = parts + [decode_call(calls[0], slot, ("tool_calls", 0))]  # noqa: RUF005
+        else:
+            parts += [decode_call(call, slot, ("tool_calls", i)) for i, call in enumerate(calls)]
         return Message(role, parts, (slot,), form, beyond(value, _CALLING_KEYS))
 
     def new_result(self, call: Part, text: str) -> Json:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
 from convdoctor.model.edits import Fix
@@ -34,6 +35,8 @@ OpenCall: TypeAlias = Literal["sent", "pending", "unclear", "unknown"]
 sent: the host sends it unanswered. pending: it awaits approval. unclear: a kill and a pause are stored alike.
 unknown: we do not know the host.
 """
+
+_SEARCHES = 8
 
 
 class Damage(NamedTuple):
@@ -144,6 +147,7 @@ class Conversation:
     """Whether the last turn may be going on: by the host's own sign, else by its age. None if nothing tells."""
     edited_from: int | None = None
     """During a repair: how many of `stored_parts` precede its first edit."""
+    _searched: dict[Part | Message, int | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def _by_kind(self) -> dict[Kind, list[Part]]:
@@ -151,9 +155,15 @@ class Conversation:
         for message in self.messages:
             for part in message.parts:
                 index[part.kind].append(part)
-                for child in part.children:
-                    index[child.kind].append(child)
+                if part.children:
+                    for child in part.children:
+                        index[child.kind].append(child)
         return index
+
+    @property
+    def kinds(self) -> Collection[Kind]:
+        """The kinds of part that it has."""
+        return self._by_kind.keys()
 
     def parts(self, kind: Kind) -> Sequence[Part]:
         """Every part of one kind, in order, those inside results too."""
@@ -171,15 +181,30 @@ class Conversation:
             positions[message] = index
             for part in message.parts:
                 positions[part] = index
-                positions.update(dict.fromkeys(part.children, index))
+                if part.children:
+                    positions.update(dict.fromkeys(part.children, index))
         return positions
 
     def position(self, target: Part | Message) -> int | None:
         """The index in the request of a message, or of the message that holds a part."""
-        return self._positions.get(target)
+        # Most conversations have one fault or none, and an index would add a fifth to their memory.
+        if target not in self._searched and len(self._searched) < _SEARCHES:
+            self._searched[target] = self._search(target)
+        return self._searched[target] if target in self._searched else self._positions.get(target)
+
+    def _search(self, target: Part | Message) -> int | None:
+        for index, message in zip(count(len(self.messages) - 1, -1), reversed(self.messages)):
+            if message is target:
+                return index
+            for part in message.parts:
+                if part is target or target in part.children:
+                    return index
+        return None
 
     def message_of(self, part: Part) -> Message:
-        return self.messages[self._positions[part]]
+        if (index := self.position(part)) is None:
+            raise KeyError(part)
+        return self.messages[index]
 
     @property
     def uncut(self) -> Conversation:

@@ -1,7 +1,7 @@
 """Messages and their parts, free of any wire format.
 
-A large transcript makes hundreds of thousands of these, so they are slotted classes
-that hold no reference cycles, and a part can drop its content from memory and read it again.
+A large transcript makes hundreds of thousands of these, so they are msgspec's structs, which are built in C.
+They are compared by identity and hold no reference cycles, and a part can drop its content and read it again.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Final, Literal, Protocol, TypeAlias
 
 import orjson
+from msgspec import Struct
 
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
@@ -35,7 +36,8 @@ Moment: TypeAlias = float | str | datetime | None
 """A time as the host stored it. `model.times.moment` reads it."""
 
 NO_FIELDS: Final[Fields] = {}
-_UNLOADED: Final = object()
+_SMALL_INT: Final = (1 << 60) - 1
+"""A longer number takes half as much memory again."""
 
 
 class ShapeLike(Protocol):
@@ -53,13 +55,12 @@ class ShapeLike(Protocol):
     def text_message(self, role: str, text: str) -> Json: ...
 
 
-class Slot:
+class Slot(Struct, eq=False):
     """Where one stored message lies. If `path` ends in an index it is an item of a list, else its whole record."""
 
-    __slots__ = ("path", "record", "shape")
-
-    def __init__(self, record: Record, path: JsonPath, shape: ShapeLike) -> None:
-        self.record, self.path, self.shape = record, path, shape
+    record: Record
+    path: JsonPath
+    shape: ShapeLike
 
     @property
     def value(self) -> Json:
@@ -70,7 +71,7 @@ class Slot:
         return bool(self.path) and isinstance(self.path[-1], int)
 
 
-class Part:
+class Part(Struct, eq=False):
     """One block of a message. `slot` is None for a part that the host makes up while sending.
 
     `content` is the text of a text or reasoning part, the arguments of a call, the base64 of
@@ -80,55 +81,36 @@ class Part:
     `extra` holds the keys that are sent beyond those which the fields cover.
     """
 
-    __slots__ = (
-        "_content", "_digest", "altered", "blank", "children", "extra", "failed", "fields", "id", "kind",
-        "media_type", "name", "path", "signature", "size", "slot", "url",
-    )  # fmt: skip
+    kind: Kind
+    slot: Slot | None = None
+    path: JsonPath = ()
+    fields: Fields = NO_FIELDS
+    content: Json = None
+    id: str = ""
+    name: str = ""
+    extra: Mapping[str, Json] | None = None
+    children: Sequence[Part] = ()
+    failed: bool = False
+    signature: str = ""
+    media_type: str = ""
+    url: str = ""
+    altered: bool = False
+    size: int = 0
+    blank: bool = False
 
-    def __init__(
-        self,
-        kind: Kind,
-        slot: Slot | None = None,
-        path: JsonPath = (),
-        fields: Fields = NO_FIELDS,
-        content: Json = None,
-        id: str = "",
-        name: str = "",
-        extra: Mapping[str, Json] | None = None,
-        children: Sequence[Part] = (),
-        failed: bool = False,
-        signature: str = "",
-        media_type: str = "",
-        url: str = "",
-    ) -> None:
-        self.kind, self.slot, self.path, self.fields = kind, slot, path, fields
-        self.id, self.name, self.extra, self.children = id, name, extra, children
-        self.failed, self.signature, self.media_type, self.url = failed, signature, media_type, url
-        self.altered = False
-        self._digest: int
-        self._content = content
+    is_unloaded: ClassVar[bool] = False
+    """Whether `unload` has dropped the content from memory. Reading it again costs a parse."""
+
+    def __post_init__(self) -> None:
+        content = self.content
         if type(content) is str:
-            self.size, self.blank = len(content), not content or content.isspace()
-        elif children and content is None:
-            self.size, self.blank = 0, all(child.kind == "text" and child.blank for child in children)
+            self.size = len(content)
+            if not content or content.isspace():
+                self.blank = True
+        elif content is not None:
+            self.size = _size_of(content)
         else:
-            self.size, self.blank = _size_of(content), content is None
-
-    @property
-    def content(self) -> Json:
-        if self._content is _UNLOADED:
-            return dig(self.raw, self.fields["content"])
-        return self._content
-
-    @property
-    def is_unloaded(self) -> bool:
-        """Whether `unload` has dropped the content from memory. Reading it again costs a parse."""
-        return self._content is _UNLOADED
-
-    @property
-    def is_text(self) -> bool:
-        """Whether the content is a string, told without reading it again."""
-        return type(self._content) is str or (self._content is _UNLOADED and self.kind != "call")
+            self.blank = all(child.kind == "text" and child.blank for child in self.children)
 
     def unload(self) -> None:
         """Drop the content from memory; it is read again from the record on demand.
@@ -136,20 +118,20 @@ class Part:
         Only text that is not blank and arguments that are an object are dropped: no rule needs to read those.
         Call it only for records that can be read again, and that hold no lone surrogate.
         """
+        content, is_call = self.content, self.kind == "call"
+        is_plain = type(content) is (dict if is_call else str)
+        if is_plain and "content" in self.fields and not (self.blank or self.altered):
+            self.content = self.digest if is_call else hash(content) & _SMALL_INT
+            self.__class__ = _UnloadedPart
         for child in self.children:
             child.unload()
-        plain = type(self._content) is (dict if self.kind == "call" else str)
-        if plain and not self.blank and not self.altered and "content" in self.fields:
-            self._digest, self._content = self.digest, _UNLOADED
 
     @property
     def digest(self) -> int:
         """A hash of the content, valid within this process. It is kept by `unload`, so it needs no second read."""
-        content = self._content
-        if content is _UNLOADED:
-            return self._digest
+        content = self.content
         try:
-            return hash(content if type(content) is str else orjson.dumps(content))
+            return hash(content if type(content) is str else orjson.dumps(content)) & _SMALL_INT
         except TypeError:
             return hash(repr(content))
 
@@ -161,7 +143,7 @@ class Part:
     @property
     def text(self) -> str:
         """What a person would read: the text, the arguments or the output."""
-        if self.children and self._content is None:
+        if self.children and self.content is None:
             return "\n".join(child.text for child in self.children if child.kind not in MEDIA)
         content = None if self.kind in MEDIA else self.content
         if content is None or isinstance(content, str):
@@ -178,18 +160,28 @@ class Part:
         values = {name: getattr(self, name) for name in names} | changed
         if "content" not in values:
             values["content"] = self.content
-        part = Part(slot=self.slot, path=self.path, **values)
-        part.altered = True
-        return part
+        return Part(slot=self.slot, path=self.path, altered=True, **values)
 
     def locate(self) -> Location | None:
         return self.slot.record.locate(self.slot.path + self.path) if self.slot else None
 
 
+class _UnloadedPart(Part, eq=False):
+    """A class of its own, so that the content of every other part is a plain field. That field holds the digest."""
+
+    is_unloaded = True
+    digest = vars(Part)["content"]
+
+    @property  # type: ignore[misc]
+    def content(self) -> Json:
+        return dig(self.raw, self.fields["content"])
+
+    def unload(self) -> None:
+        pass
+
+
 def _size_of(value: Json) -> int:
     """Roughly the characters in a structured value."""
-    if value is None:
-        return 0
     size, pending = 0, [value]
     for item in pending:
         if type(item) is str:
@@ -203,26 +195,19 @@ def _size_of(value: Json) -> int:
     return size
 
 
-class Message:
+class Message(Struct, eq=False):
     """One message as it is sent. Merging gives it several `slots`; one that the host makes up has none.
 
     `role` is user, assistant, tool, system, developer, or other (an item that we do not know).
     `extra` holds the keys that are sent beyond role, content and calls.
     """
 
-    __slots__ = ("extra", "form", "parts", "role", "slots", "time")
-
-    def __init__(
-        self,
-        role: str,
-        parts: list[Part],
-        slots: tuple[Slot, ...] = (),
-        form: Form = "list",
-        extra: Mapping[str, Json] | None = None,
-        time: Moment = None,
-    ) -> None:
-        self.role, self.parts, self.slots = role, parts, slots
-        self.form, self.extra, self.time = form, extra, time
+    role: str
+    parts: list[Part]
+    slots: tuple[Slot, ...] = ()
+    form: Form = "list"
+    extra: Mapping[str, Json] | None = None
+    time: Moment = None
 
     @classmethod
     def made_up(cls, role: str, text: str) -> Message:

@@ -27,12 +27,9 @@ class ExactNumber(float):
         return ExactNumber, (self.text,)
 
 
-def is_rounded(text: str) -> bool:
-    return len(text) > 16 and repr(float(text)) != text
-
-
 def exact_float(text: str) -> float:
-    return ExactNumber(text) if is_rounded(text) or math.isinf(float(text)) else float(text)
+    number = float(text)
+    return ExactNumber(text) if (len(text) > 16 and repr(number) != text) or math.isinf(number) else number
 
 
 def to_text(value: Json, ensure_ascii: bool = False, **layout: Any) -> str:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from convdoctor.model.messages import Message, Part
 
 
-class Exchange:
+class Exchange(Struct, eq=False):
     """One assistant turn's calls, and the results that directly follow it."""
 
-    __slots__ = ("calls", "end", "first", "last_result", "open")
-
-    def __init__(self, index: int) -> None:
-        self.calls: list[Part] = []
-        self.first = self.end = index
-        """Indexes of the turn's first message with a call, and of its last message."""
-        self.last_result: Part | None = None
-        self.open = True
-        """Whether the history ends here: only this turn's results follow it."""
+    calls: list[Part]
+    first: int
+    end: int
+    """Indexes of the turn's first message with a call, and of its last message."""
+    last_result: Part | None = None
+    open: bool = True
+    """Whether the history ends here: only this turn's results follow it."""
 
 
 class Pairing(NamedTuple):
@@ -48,8 +48,7 @@ class Pairing(NamedTuple):
 def pair(messages: Sequence[Message], dialect: str, merge_roles: bool = True) -> Pairing:
     """Match results to calls. `merge_roles` joins neighbours of one role, as Anthropic and Gemini do."""
     matcher = _Matcher(dialect, merge_roles)
-    for index, message in enumerate(messages):
-        matcher.read(index, message)
+    matcher.read(messages)
     return matcher.finish()
 
 
@@ -60,6 +59,7 @@ def _is_progress(result: Part) -> bool:
 class _Matcher:
     def __init__(self, dialect: str, merge_roles: bool) -> None:
         self.pairing = Pairing([], {}, {}, set(), [], [], {})
+        self.exchanges, self.result_of, self.call_of = self.pairing[:3]
         self.calls_merge = merge_roles and dialect in ("anthropic", "gemini")
         self.results_merge = merge_roles and dialect == "anthropic"
         self.calling: Exchange | None = None
@@ -73,82 +73,86 @@ class _Matcher:
         self.current: Exchange | None = None
         self.waiting: dict[str, list[tuple[Part, Exchange]]] = {}
         self.answered: dict[str, tuple[Part, Exchange]] = {}
+        """By id: the call that was answered last."""
 
-    def read(self, index: int, message: Message) -> None:
-        role, current = message.role, self.current
-        if current is not None and role != "tool" and role != "user" and role != self.aside:
-            if self.by_item and role in ("assistant", "other") and current.last_result is None:
-                current.end = index
-            else:
-                self._close()
-        if role != "assistant":
-            self.calling = None
-        leading, turn = role != "assistant", None
-        for part in message.parts:
-            if part.kind == "result":
-                self._answer(part, leading)
-            elif part.kind == "call":
-                turn = turn or self._turn(index)
-                turn.calls.append(part)
-                self.waiting.setdefault(part.id, []).append((part, turn))
-            elif self.results_lead:
-                leading = False
-        if role == "user" and self.current is not None:
-            self.current.open = False
-            if not (self.results_merge and leading and message.parts):
-                self._close()
+    def read(self, messages: Sequence[Message]) -> None:
+        for index, message in enumerate(messages):
+            role, current = message.role, self.current
+            if current is not None and role != "tool" and role != "user" and role != self.aside:
+                if self.by_item and role in ("assistant", "other") and current.last_result is None:
+                    current.end = index
+                else:
+                    current.open, self.current = False, None
+            leading, turn = role != "assistant", None
+            if leading:
+                self.calling = None
+            for part in message.parts:
+                if part.kind == "result":
+                    self._answer(part, leading)
+                elif part.kind == "call":
+                    turn = turn or self._turn(index)
+                    turn.calls.append(part)
+                    self.waiting.setdefault(part.id, []).append((part, turn))
+                elif self.results_lead:
+                    leading = False
+            if role == "user" and self.current is not None:
+                self.current.open = False
+                if not (self.results_merge and leading and message.parts):
+                    self.current = None
 
     def _turn(self, index: int) -> Exchange:
         if self.calls_merge and self.calling is not None:
             self.current = self.calling
             self.current.end, self.current.open = index, True
         elif self.current is None or self.current.end != index:
-            self._close()
-            self.current = self.calling = Exchange(index)
-            self.pairing.exchanges.append(self.current)
+            if self.current is not None:
+                self.current.open = False
+            self.current = self.calling = Exchange([], index, index)
+            self.exchanges.append(self.current)
         return self.current
 
-    def _close(self) -> None:
-        if self.current is not None:
-            self.current.open, self.current = False, None
-
     def _answer(self, result: Part, leading: bool) -> None:
-        key = result.id
+        key, current = result.id, self.current
         if self.ids_optional and key not in self.waiting:
             key = self._key_by_position(result)
         waiting = self.waiting.get(key)
-        if not waiting and key in self.running:
-            call = self.running[key] if _is_progress(result) else self.running.pop(key)
-            self.pairing.call_of[result] = call
-            self.pairing.updates.setdefault(call, []).append(result)
-            return
-        first = self.answered.get(key)
-        if first and first[1] is self.current and not (waiting and waiting[-1][1] is self.current):
-            waiting = None  # a repeated result does not answer an older turn's open call with this id
         if not waiting:
-            if first and key and (first[1] is self.current or self.by_item or first[0].content == result.content):
-                self.pairing.repeats.append((result, first[0]))
-            else:
-                self.pairing.orphans.append(result)
-            return
-        call, exchange = waiting.pop(0 if len(waiting) == 1 else self._choose(waiting, result))
-        if not waiting:
-            del self.waiting[key]
-        self.pairing.result_of[call], self.pairing.call_of[result] = result, call
-        self.answered[key] = (result, exchange)
-        if _is_progress(result):
+            return self._without_call(result, key)
+        if waiting[-1][1] is not current and key in self.answered and self.answered[key][1] is current:
+            return self._second_or_orphan(result, key)  # it does not answer an older turn's open call with this id
+        answered = self.waiting.pop(key)[0] if len(waiting) == 1 else waiting.pop(self._choose(waiting, result))
+        call, exchange = self.answered[key] = answered
+        self.result_of[call], self.call_of[result] = result, call
+        if result.extra and _is_progress(result):
             self.running[key] = call
-        if exchange is self.current and leading:
+        if exchange is current and leading:
             exchange.last_result = result
         elif not self.by_item:
             self.pairing.misplaced.add(result)
+        return None
+
+    def _without_call(self, result: Part, key: str) -> None:
+        if key in self.running:
+            call = self.call_of[result] = self.running[key] if _is_progress(result) else self.running.pop(key)
+            self.pairing.updates.setdefault(call, []).append(result)
+        else:
+            self._second_or_orphan(result, key)
+
+    def _second_or_orphan(self, result: Part, key: str) -> None:
+        if key and key in self.answered:
+            call, exchange = self.answered[key]
+            first = self.result_of[call]
+            if exchange is self.current or self.by_item or first.content == result.content:
+                self.pairing.repeats.append((result, first))
+                return
+        self.pairing.orphans.append(result)
 
     def _key_by_position(self, result: Part) -> str:
         """Gemini pairs by position where either side has no id."""
         calls = self.current.calls if self.current else []
         if "" in self.waiting and len(self.waiting) == 1 and self.waiting[""][-1][1] is self.current:
             return ""
-        unanswered = [call for call in calls if call not in self.pairing.result_of and not (call.id and result.id)]
+        unanswered = [call for call in calls if call not in self.result_of and not (call.id and result.id)]
         named = [call for call in unanswered if call.name == result.name]
         return (named or unanswered or [result])[0].id
 

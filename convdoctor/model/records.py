@@ -36,7 +36,10 @@ def dig(value: Json, path: JsonPath) -> Json:
     """The value at `path`, or None where the path leads nowhere."""
     try:
         for step in path:
-            value = value[step]
+            if type(value) is not dict:
+                value = value[step]
+            elif (value := value.get(step)) is None:  # common, and an exception costs ten lookups
+                break
     except (LookupError, TypeError):
         return None
     return value

@@ -63,12 +63,12 @@ CONTEXT_TOKENS = (
 )
 
 
-def ceiling(table: Sequence[Ceiling], target: Target) -> Ceiling | None:
+@lru_cache(maxsize=256)
+def ceiling(table: tuple[Ceiling, ...], target: Target) -> Ceiling | None:
     described = _described(target)
     return next((row for row in table if described.is_any(*row.applies_to)), None)
 
 
-@lru_cache(maxsize=64)
 def _described(target: Target) -> Target:
     """`unnamed` is a target of which only the dialect is known."""
     model = (target.model or "").lower()

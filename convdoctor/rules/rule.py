@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix
 from convdoctor.model.findings import Severity
-from convdoctor.model.messages import Message, Part
+from convdoctor.model.messages import Kind, Message, Part
 from convdoctor.model.target import Target
 
 
@@ -99,3 +99,5 @@ class Rule(NamedTuple):
     """A limit on the whole request, so an earlier good reply does not show that the history is within it."""
     hint: bool = False
     """A note about a failure that raises no 400. `show` looks for these; `scan` only when they are selected."""
+    needs: Kind | Literal["damage"] | None = None
+    """`find` is not called for a conversation that has no such part, or no damage."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 from convdoctor.errors import StoreInUse, UnreadableStore, WriteFailed
@@ -95,11 +95,8 @@ class Postgres(Database):
 
     def _as_rows(self, table: str, columns: Sequence[str], found: Iterable[tuple[Any, ...]]) -> Iterator[Row]:
         json_columns = [c for c in self.relations[table].columns.values() if c.is_json and c.name in columns]
-        for values in found:
-            row = dict(zip(columns, values, strict=True))
-            for column in json_columns:
-                row[column.name] = column.cell(row[column.name])
-            yield row
+        rows: Iterator[Row] = map(dict, map(zip, repeat(columns), found))
+        return map(partial(_with_cells, json_columns), rows) if json_columns else rows
 
     def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]:
         rows = self._rows(table.name, "SELECT DISTINCT", columns, where, "ORDER BY 1", streamed=False)
@@ -200,6 +197,12 @@ class Postgres(Database):
         if self._connection is not None and not self._borrowed:
             self._connection.close()
             self._connection = None
+
+
+def _with_cells(json_columns: Sequence[Column], row: Row) -> Row:
+    for column in json_columns:
+        row[column.name] = column.cell(row[column.name])
+    return row
 
 
 def _placeholder(column: Column | None, parameters: list[Any], value: Any) -> str:

@@ -6,17 +6,16 @@ import json
 import re
 from typing import NamedTuple
 
-import orjson
+from msgspec.json import Decoder
 
 from convdoctor.model.changes import Moved, resolve
-from convdoctor.model.numbers import ExactNumber, exact_float, is_rounded
+from convdoctor.model.numbers import ExactNumber, exact_float
 from convdoctor.model.records import Json
 from convdoctor.support.limits import MAX_NESTING
 
 SURROGATE = re.compile("[\ud800-\udfff]")
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
-_LONG_RUN = b"0" * 17
-_LONG_RUNS = re.compile(_LONG_RUN + b"0*")
+loads_strictly = Decoder(float_hook=exact_float).decode
+"""Raises ValueError or RecursionError. What it returns holds no lone surrogate."""
 
 
 class TooDeep(ValueError):
@@ -27,28 +26,12 @@ class TooDeep(ValueError):
 def loads(text: bytes | str) -> Json:
     """Parse what a host could have written, and keep every digit. Raises ValueError.
 
-    orjson rounds long numbers, and refuses the lone surrogates and NaN that hosts do store. Those take the slow way.
+    msgspec refuses the lone surrogates and NaN that hosts do store. Those take the slow way, which also words errors.
     """
     try:
-        value = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        return loads_strictly(text)
+    except (ValueError, RecursionError):
         return loads_exactly(text)
-    raw = text.encode() if isinstance(text, str) else text
-    zeros = raw.translate(_DIGITS_AS_ZEROS)
-    return loads_exactly(text) if _LONG_RUN in zeros and _has_long_number(raw, zeros) else value
-
-
-def _has_long_number(raw: bytes, zeros: bytes) -> bool:
-    for run in _LONG_RUNS.finditer(zeros):
-        digits = raw[run.start() : run.end()]
-        is_value = not run.start() or raw[run.start() - 1] in b":,[- \t\n"
-        if (
-            is_value
-            and digits.count(b".") <= 1
-            and (len(digits) > 18 if digits.isdigit() else is_rounded(digits.decode()))
-        ):
-            return True
-    return False
 
 
 def loads_exactly(text: bytes | str) -> Json:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -279,3 +280,22 @@ def test_a_sign_whose_pid_went_to_another_process(home):
     sign = {"pid": os.getpid(), "sessionId": SESSION, "procStart": "1"}
     (home / ".claude/sessions/1.json").write_text(json.dumps(sign))
     assert claude_code.ClaudeCode(str(store), Options()).writer(SESSION) is None
+
+
+ODD_TEXT = [b"\\ud800", b"\xff", b"\x01", b"\\x", b'","\\udc00":"', b'","n":1e999,"m":"', b'","n":NaN,"m":"', b'",}']
+
+
+@pytest.mark.parametrize("odd", ODD_TEXT)
+def test_a_large_file_is_judged_as_a_small_one_whatever_a_value_holds(odd, tmp_path, monkeypatch):
+    """A large one is decoded only in part."""
+    log = Transcript(NEW)
+    log.turn("first")
+    log.point(log.turn("second")[-1])
+    whole = (path := log.save(tmp_path)).read_bytes()
+    for value in re.finditer(rb': ?"', whole):
+        path.write_bytes(whole[: value.end()] + odd + whole[value.end() :])
+        reports = []
+        for large_from in (len(whole) * 2, 0):
+            monkeypatch.setattr(claude_code, "LARGE_FILE", large_from)
+            reports.append(convdoctor.scan(path, host="claude-code").conversations)
+        assert reports[0] == reports[1] != []

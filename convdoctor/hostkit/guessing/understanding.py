@@ -6,7 +6,8 @@ Calls that are kept where the dialect does not look make a sound history seem br
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from functools import lru_cache
+from itertools import filterfalse, pairwise
 from typing import Any
 
 from convdoctor.dialects.histories import ROLES, is_message
@@ -54,22 +55,22 @@ def not_understood(place: str, cause: str, next_step: str = "") -> NotUnderstood
 
 def is_ordinary(value: Json) -> bool:
     """A message with nothing but a role, text and plain calls. Most are, and no check here can object to one."""
-    if type(value) is not dict or not _ORDINARY_KEYS.issuperset(value) or type(role := value.get("role")) is not str:
+    if type(value) is not dict:
         return False
-    content = value.get("content", 0)
-    if role not in ROLES or not (type(content) is str or content is None):
+    role, content = value.get("role"), value.get("content", 0)
+    if type(role) is not str or role not in ROLES or not (type(content) is str or content is None):
         return False
     if len(value) == 2:
         return role != "tool"
     calls = value.get("tool_calls")
-    return not calls or (type(calls) is list and all(map(_is_wire_call, calls)))
+    return _ORDINARY_KEYS.issuperset(value) and (not calls or (type(calls) is list and all(map(_is_wire_call, calls))))
 
 
 def unusual_values(conversation: Conversation) -> list[Json]:
     """The stored messages that are not ordinary. A record that is no longer in memory was ordinary."""
-    slots = (message.slots[0] for message in conversation.messages)
-    values = (slot.value if slot.path else slot.record.value for slot in slots if not slot.record.is_unloaded)
-    return [value for value in values if not is_ordinary(value)]
+    slots = [message.slots[0] for message in conversation.messages]
+    values = [dig(slot.record.value, slot.path) for slot in slots if not slot.record.is_unloaded]
+    return list(filterfalse(is_ordinary, values))
 
 
 def why_not_understood(conversation: Conversation, unusual: Sequence[Json], is_request: bool) -> str | None:
@@ -153,7 +154,7 @@ def _is_wire_call(call: Json) -> bool:
 def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | None:
     """For what is stored beside a message's role, content and calls. With `has_calls`, calls in it are copies."""
     for name, value in fields.items():
-        if value in _NOTHING or isinstance(value, int | float):
+        if not (isinstance(value, dict) or _is_telling(name)) or value in _NOTHING or isinstance(value, int | float):
             continue
         inner = [key for key, item in value.items() if item not in _NOTHING] if isinstance(value, dict) else []
         if not has_calls and any(is_named(_CALL_KEY, key) for key in (name, *inner)):
@@ -166,6 +167,11 @@ def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | 
         if is_named(_OTHER_CONTENT, name) and isinstance(value, list):
             return f"it keeps content in a layout that is not known ({name})"
     return None
+
+
+@lru_cache(maxsize=4096)
+def _is_telling(name: str) -> bool:
+    return name == "tools" or is_named("|".join((_CALL_KEY, _KIND_KEY, _MEDIA_KEY, _OTHER_CONTENT)), name)
 
 
 def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:

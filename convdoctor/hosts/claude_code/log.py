@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from sys import intern
 from typing import NamedTuple
 
-import orjson
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.json import Decoder
 
 from convdoctor.dialects import ANTHROPIC
 from convdoctor.dialects.anthropic import decode_block
 from convdoctor.dialects.dialect import WHOLE, string
 from convdoctor.hostkit.json_log import too_deep
 from convdoctor.model.messages import Part, Slot
+from convdoctor.model.numbers import exact_float
 from convdoctor.model.records import Json, JsonPath
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import ON_DISK, LineRecord
 from convdoctor.syntax.jsonlines import Salvage, appended_record, salvage
-from convdoctor.syntax.jsontext import TooDeep, loads
+from convdoctor.syntax.jsontext import SURROGATE, TooDeep, loads, loads_strictly
 
 MESSAGE: JsonPath = ("message",)
 CONTENT: JsonPath = ("content",)
@@ -29,6 +30,28 @@ _PLAIN_KINDS = ("result", "call", "text")
 _OPENING = b'{"parentUuid":'
 _SEARCHES = 3
 """So many absent records are looked for as raw bytes. After that, reading everything once is cheaper."""
+
+
+class _Message(Struct, gc=False):
+    id: Json = None
+    model: Json = None
+    content: Json = None
+
+
+class _Line(Struct, rename="camel", gc=False):
+    """The keys that are read of every record. The others, which are half of a transcript, are only checked."""
+
+    uuid: Json = None
+    type: Json = None
+    parent_uuid: Json = UNSET
+    timestamp: Json = None
+    message: _Message | UnsetType | None = UNSET
+    is_sidechain: Json = None
+    is_api_error_message: Json = None
+    leaf_uuid: Json = UNSET
+
+
+_skim = Decoder(_Line, float_hook=exact_float).decode
 
 
 class Entry(LineRecord):
@@ -88,12 +111,15 @@ class Log:
 
     def read_back(self, wanted: str | None = None) -> bool:
         """Read up to the record with this uuid, or else to the main chain's next root. False if there is none."""
-        parse, take, sidechain = orjson.loads, self._add_record, self.sidechain
+        sidechain = self.sidechain
         for offset, line in self._lines:
             try:
-                entry = take(offset, len(line), parse(line), self.unloads)
-            except orjson.JSONDecodeError:
+                value = ON_DISK if self.unloads else loads_strictly(line)
+                keys = _skim(line) if self.unloads else _keys_of(value)
+            except (ValueError, RecursionError):
                 entry = self._add_unparsed_line(offset, line)
+            else:
+                entry = self._add_record(offset, len(line), value, keys, self.unloads)
             if entry and (entry.uuid == wanted if wanted else entry.parent is None and entry.uuid not in sidechain):
                 self.position = offset
                 return True
@@ -130,34 +156,37 @@ class Log:
                 entry.slot = entry.parts = None
         self._lines = iter(())
 
-    def _add_record(self, offset: int, length: int, value: Json, unload: bool) -> Entry | None:
-        if type(value) is not dict:
-            return None
-        uuid, kind = value.get("uuid"), value.get("type")
-        if type(uuid) is not str or type(kind) is not str or ("parentUuid" not in value and "message" not in value):
-            if "leafUuid" in value:
-                self.pointers.append(LineRecord(self.source, offset, length, value))
+    def _add_record(self, offset: int, length: int, value: Json, keys: _Line, unload: bool) -> Entry | None:
+        uuid, kind, parent, message = keys.uuid, keys.type, keys.parent_uuid, keys.message
+        if type(uuid) is not str or type(kind) is not str or (parent is UNSET and message is UNSET):
+            if keys.leaf_uuid is not UNSET:
+                self.pointers.append(Entry(self.source, offset, length, value).loaded())
             return None
         entry = Entry(self.source, offset, length, ON_DISK if self.unloads else value)
-        parent, time = value.get("parentUuid"), value.get("timestamp")
         # The record read just before is nearly always the child, and one string can serve them both.
         entry.uuid = uuid = self._last_parent if uuid == self._last_parent else uuid
-        self._last_parent = parent if type(parent) is str else string(parent)
-        entry.kind, entry.parent = intern(kind), self._last_parent or None
-        entry.time = time if type(time) is str else ""
+        self._last_parent = parent = parent if type(parent) is str else "" if parent is UNSET else string(parent)
+        entry.kind, entry.parent = intern(kind), parent or None
+        entry.time = keys.timestamp if type(keys.timestamp) is str else ""
         entry.slot = entry.parts = entry.reply = entry.model = None
         entry.plain = False
         if kind == "assistant" or kind == "user":
-            _decode(entry, value, unload)
+            entry.slot = slot = Slot(entry, MESSAGE, ANTHROPIC)
+            if type(message) is _Message:
+                if kind == "assistant":
+                    entry.reply, entry.model = message.id, intern(message.model) if type(message.model) is str else None
+                    if keys.is_api_error_message:
+                        entry.kind = "error"
+                _decode(entry, slot, message.content, unload)
         if self.entries.setdefault(uuid, entry) is not entry:
             self.superseded.append(entry)
             return None
-        if value.get("isSidechain") is True:
+        if keys.is_sidechain is True:
             self.sidechain.add(uuid)
         return entry
 
     def _add_unparsed_line(self, offset: int, line: bytes) -> Entry | None:
-        """A line that orjson refused. The host reads lone surrogates, and bytes that are not UTF-8 as U+FFFD."""
+        """A line that msgspec refused. The host reads lone surrogates, and bytes that are not UTF-8 as U+FFFD."""
         try:
             return self._add_with_surrogates(offset, len(line), loads(line.decode("utf-8", "replace")))
         except TooDeep as error:
@@ -173,7 +202,7 @@ class Log:
 
     def _add_with_surrogates(self, offset: int, length: int, value: Json) -> Entry | None:
         """Only the blocks with a lone surrogate stay in memory, so that mending one does not affect the others."""
-        entry = self._add_record(offset, length, value, unload=False)
+        entry = self._add_record(offset, length, value, _keys_of(value), unload=False)
         for part in (entry and entry.parts) or ():
             if _holds_surrogate(part.raw):
                 self.with_surrogates.add(part)
@@ -188,19 +217,20 @@ def drop_parts(entries: Iterable[Entry], unwanted: Callable[[Part], bool]) -> No
             entry.parts = [part for part in entry.parts if not unwanted(part)]
 
 
-def _decode(entry: Entry, value: dict[str, Json], unload: bool) -> None:
-    slot = entry.slot = Slot(entry, MESSAGE, ANTHROPIC)
-    message = value.get("message")
-    if type(message) is not dict:
-        return
-    if entry.kind == "assistant":
-        model = message.get("model")
-        entry.reply, entry.model = message.get("id"), intern(model) if type(model) is str else None
-        if value.get("isApiErrorMessage"):
-            entry.kind = "error"
-    content = message.get("content")
+def _keys_of(value: Json) -> _Line:
+    """Of a record that is parsed whole. `msgspec.convert` would refuse a key that holds a lone surrogate."""
+    if type(value) is not dict:
+        return _Line()
+    keys = _Line(*map(value.get, _Line.__struct_encode_fields__, _Line.__struct_defaults__))
+    if "message" in value:
+        message = value["message"]
+        keys.message = _Message(*map(message.get, _Message.__struct_fields__)) if type(message) is dict else None
+    return keys
+
+
+def _decode(entry: Entry, slot: Slot, content: Json, unload: bool) -> None:
     if type(content) is str:
-        parts = [Part("text", slot, CONTENT, WHOLE, content)]
+        entry.parts = [Part("text", slot, CONTENT, WHOLE, content)]
     elif type(content) is not list:
         return
     elif len(content) == 1:
@@ -212,11 +242,9 @@ def _decode(entry: Entry, value: dict[str, Json], unload: bool) -> None:
             entry.plain = ordinary and part.is_unloaded and entry.kind != "error"
         return
     else:
-        parts = [decode_block(block, slot, ("content", index)) for index, block in enumerate(content)]
-    entry.parts = parts
-    if unload:
-        for part in parts:
-            part.unload()
+        entry.parts = [decode_block(block, slot, ("content", index)) for index, block in enumerate(content)]
+    for part in entry.parts if unload else ():
+        part.unload()
 
 
 def _salvage(line: bytes, error: ValueError) -> Salvage:
@@ -235,6 +263,6 @@ def _holds_surrogate(value: Json) -> bool:
             pending += [*item, *item.values()]
         elif isinstance(item, list):
             pending += item
-        elif isinstance(item, str) and not item.isascii() and re.search("[\ud800-\udfff]", item):
+        elif isinstance(item, str) and not item.isascii() and SURROGATE.search(item):
             return True
     return False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import re
-import sys
 from array import array
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import islice
 
 from convdoctor.dialects import DIALECTS
@@ -137,7 +137,7 @@ def _conversation(
 
 
 def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloads: bool) -> Iterator[Message]:
-    is_wrapped = None
+    is_wrapped, shared = None, lru_cache(maxsize=256)(str)
     for record in records:
         value = record.value
         path = message_path(value)
@@ -146,8 +146,10 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
             raise mixed_lines(host.store, record, "a message like the others")
         message = dialect.read(record, path or ())
         if unloads and is_ordinary(value):
-            message.role = sys.intern(message.role)
+            message.role = shared(message.role)
             for part in message.parts:
+                if part.id:  # a result is stored soon after its call, and can share its id
+                    part.id, part.name = shared(part.id), shared(part.name)
                 if type(part.content) is str and (part.content.isascii() or not SURROGATE.search(part.content)):
                     part.unload()
             record.unload()

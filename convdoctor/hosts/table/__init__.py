@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from itertools import filterfalse, repeat
 from typing import Any, NamedTuple, Self, cast
 
 from convdoctor.dialects.histories import (
@@ -18,7 +19,7 @@ from convdoctor.errors import ConvdoctorError, NotUnderstood
 from convdoctor.hostkit.databases import DatabaseHost
 from convdoctor.hostkit.guessing.documents import Stored, check_understood, within_layout
 from convdoctor.hostkit.guessing.habits import apply_habits
-from convdoctor.hostkit.guessing.understanding import unusual_values
+from convdoctor.hostkit.guessing.understanding import is_ordinary
 from convdoctor.hostkit.guessing.writing import check_types_are_kept
 from convdoctor.hostkit.json_rows import unreadable_row
 from convdoctor.hosts.table.cells import json_in, record_of
@@ -28,6 +29,8 @@ from convdoctor.hosts.table.writing import StoredRows
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.messages import Slot
+from convdoctor.model.records import Json
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.stores.view import View
@@ -115,15 +118,16 @@ class MessageTables(DatabaseHost[_State]):
         database, layout = checks.database, checks.layout
         stored = StoredRows(database, layout, rows, self.options.removal_asked)
         column, deleted = stored.column, layout.columns.get("deleted")
-        records, damage, unreadable = [], [], []
+        records, values, damage, unreadable = [], [], [], []
         for row in (row for row in rows if row[deleted] in _NOT_DELETED) if deleted else rows:
             try:
                 if column:
                     record = record_of(database, layout.table, row, column)
                 else:
                     record = RowRecord(database, layout.table, row, stored.fields.message(row))
-                if record.value or record.value not in (None, []):
+                if (value := record.value) or value not in (None, []):
                     records.append(record)
+                    values.append(value)
             except (ValueError, TypeError) as error:
                 unreadable.append(row)
                 damage.append(_unreadable(stored, RowRecord(database, layout.table, row, None), error))
@@ -134,7 +138,7 @@ class MessageTables(DatabaseHost[_State]):
             conversation = conversation_at(name, records[0], path, self.options)
             in_cells = check_understood(conversation, database.name, records[0].value, path, given).host_state
         else:
-            conversation, unusual = self._of_messages(name, checks, records)
+            conversation, unusual = self._of_messages(name, checks, records, values)
             if column:
                 checked = check_understood(conversation, database.name, None, (), given) if unusual else None
                 in_cells = checked.host_state if checked else Stored(guessed=False)
@@ -143,20 +147,25 @@ class MessageTables(DatabaseHost[_State]):
         conversation.host_state = _State(stored, cast(Stored | None, in_cells))
         return conversation
 
-    def _of_messages(self, name: str, checks: TableChecks, records: list[RowRecord]) -> tuple[Conversation, bool]:
+    def _of_messages(
+        self, name: str, checks: TableChecks, records: list[RowRecord], values: list[Json]
+    ) -> tuple[Conversation, bool]:
         """Also whether any message is not ordinary."""
         columns = checks.layout.columns
         others: list[RowRecord] = []
         if "message" not in columns:
             checks.check_roles(records)
             others = [record for record in records if record.value["role"] not in ROLES]
-            records = [record for record in records if record.value["role"] in ROLES] if others else records
-        dialect = stored_dialect([record.value for record in records], self.options)
-        conversation = conversation_of(name, dialect, map(dialect.read, records))
-        unusual = unusual_values(conversation)
+        if others:
+            records = [record for record in records if record.value["role"] in ROLES]
+            values = [record.value for record in records]
+        dialect = stored_dialect(values, self.options)
+        slots = map(Slot, records, repeat(()), repeat(dialect))
+        conversation = conversation_of(name, dialect, map(dialect.decode, values, slots))
+        unusual = list(filterfalse(is_ordinary, values))
         if "message" in columns:
             checks.check_kinds([value for value in unusual if not is_message(value)], len(records))
-        checks.check_rows(conversation, records, unusual)
+        checks.check_rows(conversation, [record.row for record in records], values, unusual)
         if others:
             roles = ", ".join(sorted({record.value["role"] for record in others}))
             problem = f"rows of the role {roles} are taken for the application's own notes, and were not checked"

@@ -82,9 +82,8 @@ class TableChecks:
             if len(set(threads)) < len(threads):
                 self.refuse(f"several rows of one {column} hold lists of messages, and how they join is not known")
 
-    def check_rows(self, conversation: Conversation, records: Sequence[RowRecord], unusual: Sequence[Json]) -> None:
-        """`records` are those of the conversation's messages, one each."""
-        values, rows = [record.value for record in records], [record.row for record in records]
+    def check_rows(self, conversation: Conversation, rows: list[Row], values: list[Json], unusual: list[Json]) -> None:
+        """`rows` and `values` are those of the conversation's messages, one each."""
         if "message" not in self.columns:
             self._check_call_columns(conversation)
             self.refuse(_why_content_is_unknown(values))

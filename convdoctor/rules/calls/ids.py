@@ -8,7 +8,7 @@ from functools import partial
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
-from convdoctor.rules.calls.limits import CALL_IDS, WORD, Spelling, first_problem, stated_in
+from convdoctor.rules.calls.limits import CALL_IDS, WORD, Spelling, limits_for, problems, stated_in
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import exchanges_as_text, quoted, with_new_id
 from convdoctor.rules.pairing.orphan import outputs_without_call_id
@@ -17,8 +17,7 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 
 def find(conversation: Conversation) -> Iterator[Hit]:
-    limits = [limit for limit in CALL_IDS if conversation.target.is_any(limit.selector)]
-    return _violations(conversation, limits)
+    return _violations(conversation, limits_for(CALL_IDS, conversation.target))
 
 
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
@@ -30,10 +29,11 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 def _violations(conversation: Conversation, limits: Sequence[Spelling]) -> Iterator[Hit]:
     taken: set[str] = set()
-    for call in conversation.parts("call") if limits else ():
-        if not (broken := first_problem(limits, call.id)) or not call.slot:
+    broken = problems(limits, {call.id for call in conversation.parts("call")})
+    for call in conversation.parts("call") if broken else ():
+        if call.id not in broken or not call.slot:
             continue
-        problem, severity = broken
+        problem, severity = broken[call.id]
         if not call.id and (conversation.dialect == "gemini" or (severity != "error" and "content" in call.fields)):
             continue  # Gemini and Ollama's own API give calls no id
         if severity != "error" and call.slot.shape.makes_ids:
@@ -91,4 +91,5 @@ SERVER_ID = Rule(
     find_server_ids,
     Verdicts(rejects=("anthropic",), otherwise=None),
     errors=(r"server_tool_use\.(id|name): (string|input) should", r"should match pattern \^srvtoolu_"),
+    needs="server_call",
 )

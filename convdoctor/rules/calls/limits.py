@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from convdoctor.model.findings import Severity
+from convdoctor.model.target import Target
 
 WORD = "a-zA-Z0-9_-"
 
@@ -31,12 +33,26 @@ class Spelling(NamedTuple):
             return f"has characters outside [{self.characters}]"
         return None
 
+    def problems(self, texts: set[str]) -> Iterator[tuple[str, str]]:
+        """One search of all the texts together clears most conversations."""
+        stray = self.characters and re.search(f"[^{self.characters}]", "".join(texts))
+        for text in texts if stray else {len(text): text for text in texts}.values():
+            if self.problem(text):
+                return ((text, problem) for text in texts if (problem := self.problem(text)))
+        return iter(())
 
-def first_problem(limits: Sequence[Spelling], text: str) -> tuple[str, Severity] | None:
-    for limit in limits:
-        if problem := limit.problem(text):
-            return problem, limit.severity
-    return None
+
+@lru_cache(maxsize=64)
+def limits_for(table: tuple[Spelling, ...], target: Target) -> list[Spelling]:
+    return [limit for limit in table if target.is_any(limit.selector)]
+
+
+def problems(limits: Sequence[Spelling], texts: set[str]) -> dict[str, tuple[str, Severity]]:
+    """For each text that breaks a limit, the first that it breaks."""
+    found: dict[str, tuple[str, Severity]] = {}
+    for limit in reversed(limits):
+        found |= {text: (problem, limit.severity) for text, problem in limit.problems(texts)}
+    return found
 
 
 class Count(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix, Set, SetKey
-from convdoctor.rules.calls.limits import TOOL_NAMES, WORD, Spelling, first_problem, stated_in
+from convdoctor.rules.calls.limits import TOOL_NAMES, WORD, Spelling, limits_for, problems, stated_in
 from convdoctor.rules.calls.offered import offered_names
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import exchanges_as_text, quoted
@@ -16,8 +16,7 @@ from convdoctor.rules.rule import NOTE, Clue, Hit, Rule, Verdicts
 
 
 def find(conversation: Conversation) -> Iterator[Hit]:
-    limits = [limit for limit in TOOL_NAMES if conversation.target.is_any(limit.selector)]
-    return _violations(conversation, limits)
+    return _violations(conversation, limits_for(TOOL_NAMES, conversation.target))
 
 
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
@@ -38,9 +37,9 @@ def _sanitised(name: str) -> str:
 
 
 def _violations(conversation: Conversation, limits: Sequence[Spelling]) -> Iterator[Hit]:
-    problem_of = cache(partial(first_problem, limits))
-    for call in conversation.parts("call") if limits else ():
-        if not (broken := problem_of(call.name)) or not call.slot:
+    by_name = problems(limits, {call.name for call in conversation.parts("call")})
+    for call in conversation.parts("call") if by_name else ():
+        if not (broken := by_name.get(call.name)) or not call.slot:
             continue
         result = conversation.pairing.result_of.get(call)
         named = [call, result] if result and result.slot and result.name and "name" in result.fields else [call]

@@ -37,7 +37,7 @@ def _in_history(conversation: Conversation) -> list[Part | Message]:
 
 def find(conversation: Conversation) -> Iterator[Hit]:
     marked = _in_history(conversation)
-    count = len(marked) + _in_settings(conversation.settings)
+    count = len(marked) + _in_settings(conversation.settings) if marked else 0
     stored = [subject for subject in marked if subject.locate()] if count > MAX_MARKERS else []
     for subject in stored[: count - MAX_MARKERS]:
         own_block = isinstance(subject, Part) and subject.kind == "opaque"

@@ -45,7 +45,7 @@ def _has_other_content(conversation: Conversation, part: Part) -> bool:
 def find_messages(conversation: Conversation) -> Iterator[Hit]:
     messages = conversation.messages
     for index, message in enumerate(messages):
-        if message.parts and not message.parts[0].blank and message.role != "tool":
+        if message.parts and not message.parts[0].blank and (message.role != "tool" or message.form == "string"):
             continue
         if message.role == "tool" and message.form in ("null", "absent") and _is_bare_result(conversation, message):
             fix = Fix("put the words [no output] in it", [Set(message.parts[0], "content", "[no output]")])

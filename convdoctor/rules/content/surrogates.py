@@ -17,7 +17,6 @@ from convdoctor.rules.fixes import quoted, take_out
 from convdoctor.rules.rule import Hit, Rule
 
 _LONE = "[\ud800-\udbff](?![\udc00-\udfff])|(?<![\ud800-\udbff])[\udc00-\udfff]"
-_ESCAPE = re.compile(r"\\u[dD]")
 _REPLACE = "replace it with U+FFFD"
 
 
@@ -50,7 +49,7 @@ def _content(part: Part) -> Json:
     content = part.content
     if "json_text" not in part.fields or not isinstance(content, str):
         return content
-    if content.isascii() and "\\ud" not in content and "\\uD" not in content:
+    if "\\ud" not in content and "\\uD" not in content and not _has_surrogate(content):
         return None
     try:
         return json.loads(content, parse_float=exact_float)
@@ -95,20 +94,16 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             yield Hit(message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits)])
         for outer in message.parts:
             for part in (outer, *outer.children) if outer.children else (outer,):
-                if not _is_clearly_valid(part) and (edits := _part_edits(conversation, part)):
+                if part.is_unloaded:
+                    continue
+                content = part.content
+                # This runs on every part, so the commonest ones are let through without a call.
+                if type(content) is str and not part.extra and part.id.isascii() and part.name.isascii():
+                    is_whole = content.isascii() or not _has_surrogate(content)
+                    if is_whole and (part.kind != "call" or "\\u" not in content):
+                        continue
+                if edits := _part_edits(conversation, part):
                     yield _hit(conversation, part, edits)
-
-
-def _is_clearly_valid(part: Part) -> bool:
-    """A fast path for plain text, since this runs on every part."""
-    if part.is_unloaded:
-        return True
-    content = part.content
-    if part.extra or not (part.id + part.name).isascii():
-        return False
-    if type(content) is not str:
-        return type(content) is dict and not _has_surrogate(content)
-    return (content.isascii() or not _has_surrogate(content)) and (part.kind != "call" or not _ESCAPE.search(content))
 
 
 def _hit(conversation: Conversation, part: Part, edits: list[Edit]) -> Hit:

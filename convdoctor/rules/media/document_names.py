@@ -55,6 +55,7 @@ DUPLICATE = Rule(
     find_duplicate_names,
     _CONVERSE,
     errors=(r"duplicate document names?", r"document names? must be unique"),
+    needs="document",
 )
 
 INVALID = Rule(
@@ -69,4 +70,5 @@ INVALID = Rule(
         r"document (file )?name\S{0,20}(only contain|invalid|cant contain)",
         r"document\.name\S{0,9}failed to satisfy",
     ),
+    needs="document",
 )

@@ -132,6 +132,7 @@ CORRUPT = Rule(
         r"file\S{0,30}badly formatted or corrupted",
     ),
     suspect=suspect_corrupt,
+    needs="document",
 )
 
 LIMITS = Rule(
@@ -153,4 +154,5 @@ LIMITS = Rule(
     suspect=suspect_over_limits,
     quotes_limit=True,
     cumulative=True,
+    needs="document",
 )

@@ -104,6 +104,7 @@ TYPE_MISMATCH = Rule(
         r"image appears to be an? ",
         r"mime type\S{0,40}does not match",
     ),
+    needs="image",
 )
 
 UNSUPPORTED = Rule(
@@ -125,6 +126,7 @@ UNSUPPORTED = Rule(
     ),
     suspect=suspect_unreadable,
     reported_as=("corrupt-image", "image-type-mismatch"),
+    needs="image",
 )
 
 CORRUPT = Rule(
@@ -148,4 +150,5 @@ CORRUPT = Rule(
     ),
     suspect=suspect_unreadable,
     reported_as=("unsupported-image-format", "image-type-mismatch"),
+    needs="image",
 )

@@ -101,6 +101,7 @@ DIMENSIONS = Rule(
     suspect=suspect_wide,
     quotes_limit=True,
     cumulative=True,  # the limit falls as images add up
+    needs="image",
 )
 
 TOO_SMALL = Rule(
@@ -131,4 +132,5 @@ BYTES = Rule(
     ),
     suspect=suspect_heavy,
     quotes_limit=True,
+    needs="image",
 )

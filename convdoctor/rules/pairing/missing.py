@@ -25,7 +25,10 @@ _VERDICTS = Verdicts(accepts=(*LENIENT_TEMPLATES, "self-hosted+gpt-oss"), otherw
 
 def find(conversation: Conversation) -> Iterator[Hit]:
     yield from damage_hits("answered-calls", conversation)
-    pairing, unknown_blocks = conversation.pairing, UnknownBlocks(conversation)
+    pairing = conversation.pairing
+    if len(pairing.result_of) == len(conversation.parts("call")):
+        return
+    unknown_blocks = UnknownBlocks(conversation)
     referred_until = cache(partial(_last_reference_to_an_output, conversation))
     for exchange in pairing.exchanges:
         unanswered = [c for c in exchange.calls if c not in pairing.result_of and not _is_async(conversation, c)]

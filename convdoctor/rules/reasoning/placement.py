@@ -40,9 +40,9 @@ def _version(conversation: Conversation) -> tuple[int, int]:
 def find_trailing(conversation: Conversation) -> Iterator[Hit]:
     verdicts = NEVER if is_not_claude(conversation) else None
     for message in thinking_messages(conversation):
-        blocks = list(takewhile(is_thinking, reversed(message.parts)))
-        if not blocks or (message is conversation.messages[-1] and conversation.is_running()):
+        if not is_thinking(message.parts[-1]) or (message is conversation.messages[-1] and conversation.is_running()):
             continue
+        blocks = list(takewhile(is_thinking, reversed(message.parts)))
         problem = "holds nothing but thinking" if len(blocks) == len(message.parts) else "ends on a thinking block"
         yield Hit(blocks[0], f"this reply {problem}", removals(conversation, blocks), verdicts)
 
@@ -51,9 +51,9 @@ def find_order(conversation: Conversation) -> Iterator[Hit]:
     mode = _mode(conversation)
     adaptive = mode == "adaptive" or (mode != "enabled" and _version(conversation) >= (4, 6))
     for message in thinking_messages(conversation):
-        ahead = list(takewhile(lambda part: not is_thinking(part), message.parts))
-        if not ahead:
+        if is_thinking(message.parts[0]):
             continue
+        ahead = list(takewhile(lambda part: not is_thinking(part), message.parts))
         verdicts = _UNCERTAIN if adaptive else None
         # Blocks such as a compaction or a tool listing are sent back where the provider put them.
         unknown = any(part.kind == "opaque" for part in ahead)
@@ -124,6 +124,7 @@ TRAILING = Rule(
         r"(cannot|must not) end with (an? )?(redacted_)?thinking",
     ),
     reported_as=("trailing-assistant",),
+    needs="reasoning",
 )
 
 ORDER = Rule(
@@ -136,6 +137,7 @@ ORDER = Rule(
     _CLAUDE,
     errors=(r"first (content )?block must be (an? )?(thinking|reasoning)", r"thinking blocks? must (come|be) first"),
     removable=False,
+    needs="reasoning",
 )
 
 MISSING = Rule(
@@ -166,4 +168,5 @@ WHILE_DISABLED = Rule(
     errors=(r"when thinking is (disabled|off|not enabled)\S{0,80}(contain|include)",),
     suspect=suspect_while_disabled,
     removable=False,
+    needs="reasoning",
 )

@@ -85,6 +85,7 @@ UNSIGNED = Rule(
         r"reasoningtext\.signature\S{0,30}(required|null|empty)",
     ),
     reported_as=("invalid-thinking-signature",),
+    needs="reasoning",
 )
 
 PREFIX_CHANGED = Rule(

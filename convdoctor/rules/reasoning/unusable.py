@@ -64,6 +64,7 @@ WITHOUT_TEXT = Rule(
         r"thinking\.thinking: (field required|input should be a valid string)",
     ),
     suspect=suspect_without_text,
+    needs="reasoning",
 )
 
 UNSUPPORTED = Rule(

@@ -25,7 +25,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             problem = f"the content of this {message.role} message is one block, not a list of blocks"
             yield Hit(message, problem, [Fix("put the block in a list", [wrapping])])
     for part in (*conversation.parts("text"), *conversation.parts("opaque"), *conversation.parts("result")):
-        if part.is_text:
+        if part.is_unloaded or type(part.content) is not dict:
             continue
         message = conversation.message_of(part)
         is_content = len(message.parts) == 1 and part.path == ("content",) and message.form != "object"
@@ -35,7 +35,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 def _data_hit(conversation: Conversation, message: Message, part: Part) -> Iterator[Hit]:
     """Content that is an object but no block. It counts only in a request: a host may turn a stored one into text."""
-    if part.is_unloaded or type(part.content) is not dict or part.altered or not stored_as_sent(conversation, part):
+    if part.altered or not stored_as_sent(conversation, part):
         return
     edit = Set(part, "content", part.text) if "content" in part.fields else SetKey(message, "content", part.text)
     is_request = is_in_memory(part) or "model" in conversation.settings

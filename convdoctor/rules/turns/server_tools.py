@@ -87,4 +87,5 @@ MISSING = Rule(
         r"without a corresponding (?!tool_result)\w+_tool_result",
         r"server_tool_use\S{0,80} (has no|without a) result",
     ),
+    needs="server_call",
 )
