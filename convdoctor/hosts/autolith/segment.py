@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterator
 from functools import cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.errors import UnreadableStore
 from convdoctor.hostkit.json_log import too_deep
@@ -20,7 +21,7 @@ WINDOW = MIB
 _NEXT_RECORD = re.compile(rb"(?<=\n)\(:[\w-]+\s+:SEQ\s", re.IGNORECASE)
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     start: int
     end: int
     kind: str
@@ -85,19 +86,20 @@ class _Walk:
         if not final:
             data = data[: data.rfind(b"\n") + 1]  # so that no character or token is cut
         text = sexp_skim.masked(data) if _is_utf8(data) else b""
+        has_counts = b"#A(" in text
         while True:
-            yield from self._skim(text, base)
+            yield from self._skim(text, base, has_counts)
             start = sexp.past_blank(data, self.offset - base)
             self.offset = base + start
             if start == len(data) or not (yield from self._read(data, base, start, final)):
                 return
 
-    def _skim(self, text: bytes, base: int) -> Iterator[Entry]:
+    def _skim(self, text: bytes, base: int, has_counts: bool) -> Iterator[Entry]:
         match = _ordinary_record().match
         while found := match(text, self.offset - base):
             kind, sequence, time, _, wire = found.groups()
             start, end = found.start(1) - 2, found.end()
-            if (wire is None) != (kind == b"PROVIDER") or not sexp_skim.counts_hold(text, start, end):
+            if (wire is None) != (kind == b"PROVIDER") or (has_counts and not sexp_skim.counts_hold(text, start, end)):
                 return
             wire = wire and sexp_skim.string_bytes(wire)
             self.offset = base + end
