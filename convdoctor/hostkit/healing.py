@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import groupby
@@ -12,7 +11,7 @@ from convdoctor.model.messages import MEDIA, Form, Message, Part
 from convdoctor.model.numbers import to_text
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json
-from convdoctor.syntax.jsontext import try_loads
+from convdoctor.syntax.jsontext import SURROGATE, try_loads
 
 HealingStep: TypeAlias = Callable[[list[Message], str], list[Message]]
 """Given the messages, and the dialect whose message boundaries they have."""
@@ -115,7 +114,7 @@ def well_formed(part: Part, replacement: str = "\ufffd") -> Part:
         try:
             content.encode()
         except UnicodeEncodeError:
-            return part.sent_as(content=re.sub("[\ud800-\udfff]", replacement, content))
+            return part.sent_as(content=SURROGATE.sub(replacement, content))
     return part
 
 

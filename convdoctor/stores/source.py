@@ -89,7 +89,7 @@ class Source:
         self.pieces = self._unpatched if pieces is None else pieces
         self._starts = [0, *accumulate(map(len, self.pieces))]
         self.size = self._starts[-1]
-        self._line_marks = [(0, 1)]
+        self._line_marks, self._last_line = [(0, 1)], (0, 1)
         self.start = len(codecs.BOM_UTF8) if self.read(0, 3) == codecs.BOM_UTF8 else 0
         """Where the content begins, behind a byte order mark."""
 
@@ -159,7 +159,10 @@ class Source:
             position += 1 << 16
             marks.append((position, line))
         self._line_marks[index:index] = marks
-        return line + self.read(position, offset - position).count(b"\n")
+        if position < self._last_line[0] <= offset:  # findings come in order
+            position, line = self._last_line
+        self._last_line = offset, line + self.read(position, offset - position).count(b"\n")
+        return self._last_line[1]
 
     def patch(self, patches: Iterable[BytePatch]) -> None:
         """Apply patches in memory. Their offsets all refer to the content as it is now."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -36,7 +35,7 @@ from convdoctor.model.messages import Message, Slot
 from convdoctor.model.records import Json, Location
 from convdoctor.stores.source import Source
 from convdoctor.syntax import sexp
-from convdoctor.syntax.jsontext import TooDeep, dumps, why_invalid
+from convdoctor.syntax.jsontext import SURROGATE, TooDeep, dumps, why_invalid
 
 SUMMARY_PREAMBLE = (
     "A previous segment of this conversation was compacted. The summary below replaces that segment; "
@@ -245,7 +244,7 @@ class Loader:
             self._refuse(entry, record, kind, problem, cure, lambda: with_wire(record, item, text))
         settled = text == stored and not entry.mended
         held = (Item if settled else DerivedItem)(self.source, entry.start, entry.end, value, row)
-        plain = not re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False))
+        plain = not SURROGATE.search(json.dumps(value, ensure_ascii=False))
         for index in range(len(value)) if isinstance(value, list) else [None]:
             self._add(held, entry, index, plain)
 

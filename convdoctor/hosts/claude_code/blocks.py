@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Collection, Sequence
 
 from convdoctor.hosts.claude_code.log import LONGEST_NAME, Entry
 from convdoctor.hosts.claude_code.versions import Version
 from convdoctor.model.messages import Part
 from convdoctor.model.records import Json
+from convdoctor.syntax.jsontext import SURROGATE
 
 NO_CONTENT = "(no content)"
 
@@ -67,4 +67,4 @@ def _well_formed_part(part: Part) -> Part:
 
 
 def _well_formed(value: Json) -> Json:
-    return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+    return json.loads(SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
