@@ -153,9 +153,18 @@ def test_a_reader_that_stays_stops_a_repair_and_one_that_leaves_does_not(tmp_pat
             assert convdoctor.repair(store).written
 
 
+def test_a_file_system_without_links_is_repaired_and_undone(tmp_path):
+    store = copy_case("request/wedged", tmp_path)
+    before = snapshot(tmp_path)
+    with mock.patch.object(os, "link", side_effect=OSError("not supported")):
+        assert convdoctor.repair(store).written and snapshot(tmp_path).keys() == before.keys()
+        assert convdoctor.repair(store).notes == []
+        convdoctor.undo(store)
+    assert snapshot(tmp_path) == before
+
+
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_run_that_dies_at_the_rename_is_cleared_up(moment, tmp_path):
-    """The kill at every step needs fork. This one runs everywhere."""
     store = copy_case("request/wedged", tmp_path)
     before = snapshot(tmp_path)
     script = f"""if True:

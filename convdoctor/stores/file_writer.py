@@ -204,10 +204,10 @@ class FileWriter(Writer):
         return self._original.read(self.source.stat.st_size - start)
 
     def clear_up(self) -> None:
-        if not system.REPLACES_OPEN_FILES:
+        if not system.REPLACES_OPEN_FILES and (link := link_beside(self.staged)).exists():
             self._held.close()
-            disk.await_release(link_beside(self.staged))
-            disk.remove(link_beside(self.staged))
+            disk.await_release(link)
+            disk.remove(link)
 
     def leave_for_recovery(self) -> None:
         self._keep_staged = True
