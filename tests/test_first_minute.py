@@ -12,6 +12,7 @@ from tests.support import judge
 from tests.support.cases import FIXTURES
 from tests.support.command import convdoctor
 from tests.support.snapshots import assert_snapshot
+from tests.support.systems import words_of
 from tests.support.terminal import on_terminal
 
 SIGNATURE = "messages.1.content.0: Invalid `signature` in `thinking` block"
@@ -145,7 +146,9 @@ def test_a_warning_says_why_and_repair_names_the_flag_that_cures_it(tmp_path):
     )
     assert "only a warning, since" in convdoctor("scan", store).stdout
     printed = convdoctor("repair", store).stdout
-    assert "Nothing to repair" in printed and f"convdoctor repair --backup --strict {store}" in printed
+    (offered,) = re.findall(r"convdoctor repair .*", printed)
+    assert "Nothing to repair" in printed
+    assert words_of(offered) == ["convdoctor", "repair", "--backup", "--strict", str(store)]
 
 
 def test_repairs_help_is_grouped():
