@@ -110,6 +110,8 @@ class Examination:
         """The faults that explain why the host drops content. It carries on, so they are warnings."""
         conversation = self.conversation
         unhealed = self._as_stored()
+        if unhealed.stored_parts == conversation.stored_parts:
+            return
         sent = {(p.slot, p.path) for part in conversation.stored_parts for p in (part, *part.children) if not p.altered}
         sent |= {(part.slot, part.path) for part in conversation.stored_parts}
         lost = {
