@@ -54,8 +54,9 @@ class Anthropic(Dialect):
     def decode(self, value: Json, slot: Slot) -> Message:
         if not isinstance(value, dict) or "role" not in value:
             return unknown_message(slot, value)
-        message = Message(string(value["role"]), [], (slot,), "list", beyond(value, _MESSAGE_KEYS))
         content = value.get("content")
+        extra = None if len(value) == 2 and content is not None else beyond(value, _MESSAGE_KEYS)
+        message = Message(string(value["role"]), [], (slot,), "list", extra)
         if isinstance(content, list):
             message.parts = [decode_block(block, slot, ("content", i)) for i, block in enumerate(content)]
         elif content is None:

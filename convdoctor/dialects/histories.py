@@ -10,7 +10,7 @@ from convdoctor.dialects.shape import add_message
 from convdoctor.model.changes import Moved
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix, Mend
-from convdoctor.model.messages import Message
+from convdoctor.model.messages import Message, Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.model.tools import tools_of
 from convdoctor.options import Options
@@ -97,7 +97,8 @@ def conversation_at(id: str, record: Record, path: JsonPath, options: Options) -
     history = dig(record.value, path)
     request = dig(record.value, path[:-1]) if path and isinstance(path[-1], str) else {}
     dialect = stored_dialect(history, options, request)
-    conversation = conversation_of(id, dialect, (dialect.read(record, (*path, i)) for i in range(len(history))))
+    slots = [Slot(record, (*path, index), dialect) for index in range(len(history))]
+    conversation = conversation_of(id, dialect, map(dialect.decode, history, slots))
     if request:
         model = request.get("model") or request.get("modelId")
         conversation.model, conversation.tools = model if isinstance(model, str) else None, tools_of(request)

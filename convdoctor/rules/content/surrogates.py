@@ -97,10 +97,10 @@ def find(conversation: Conversation) -> Iterator[Hit]:
                 if part.is_unloaded:
                     continue
                 content = part.content
-                # This runs on every part, so the commonest ones are let through without a call.
-                if type(content) is str and not part.extra and part.id.isascii() and part.name.isascii():
-                    is_whole = content.isascii() or not _has_surrogate(content)
-                    if is_whole and (part.kind != "call" or "\\u" not in content):
+                # This runs on every part, so the commonest ones are let through early.
+                if not part.extra and part.id.isascii() and part.name.isascii():
+                    is_whole = (type(content) is str and content.isascii()) or not _has_surrogate(content)
+                    if is_whole and (part.kind != "call" or type(content) is not str or "\\u" not in content):
                         continue
                 if edits := _part_edits(conversation, part):
                     yield _hit(conversation, part, edits)
