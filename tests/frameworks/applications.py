@@ -1,15 +1,17 @@
 """Small applications on the real frameworks: `applications.py FRAMEWORK`, then one JSON turn a line.
 
 Importing a framework takes seconds, so it is done once, and each turn runs in a fork which may be killed.
+Windows has no fork, so there each turn imports it anew.
 """
 
 import asyncio
 import json
+import multiprocessing
 import os
-import signal
 import sys
 import threading
 import time
+from functools import cache
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -28,7 +30,7 @@ def read_file(path: str) -> str:
 def crash() -> str:
     """Die in the middle of a step."""
     _wait_until_stored()
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), 9)
 
 
 def stall() -> str:
@@ -148,31 +150,43 @@ def agents_application():
     return lambda **turn: asyncio.run(run(**turn))
 
 
-def serve(run):
-    for line in sys.stdin:
-        outcome, report = os.pipe()
-        if child := os.fork():
-            os.close(report)
-            with open(outcome) as pipe:
-                said = pipe.read()
-            os.waitpid(child, 0)  # until it has ended, it holds the store open
-            print(json.dumps(said or "killed"), flush=True)
-            continue
-        signal.alarm(120)
-        TURN.update(json.loads(line))
-        FOLDER.append(TURN.pop("folder"))
-        try:
-            run(**TURN)
-            os.write(report, b"ok")
-        except Exception as error:
-            os.write(report, f"{type(error).__name__}: {error}".encode())
-        os._exit(0)
-
-
-if __name__ == "__main__":
+@cache
+def application(framework):
     import openai.resources.chat
     import openai.resources.responses  # noqa: F401 - loaded on first use, which would be in every fork
 
-    if sys.argv[1] == "langgraph-postgres":
+    if framework == "langgraph-postgres":
         import langgraph.checkpoint.postgres.aio  # noqa: F401
-    serve(agents_application() if sys.argv[1] == "agents" else langgraph_application())
+    return agents_application() if framework == "agents" else langgraph_application()
+
+
+def take_turn(framework, settings, report):
+    TURN.update(settings)
+    FOLDER.append(TURN.pop("folder"))
+    try:
+        application(framework)(**TURN)
+        report.send("ok")
+    except Exception as error:
+        report.send(f"{type(error).__name__}: {error}")
+    os._exit(0)
+
+
+def serve(framework):
+    processes = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
+    if hasattr(os, "fork"):
+        application(framework)
+    while line := sys.stdin.readline():
+        outcome, report = processes.Pipe(duplex=False)
+        (child := processes.Process(target=take_turn, args=(framework, json.loads(line), report))).start()
+        report.close()
+        try:
+            said = outcome.recv() if outcome.poll(120) else "killed"
+        except (EOFError, BrokenPipeError):
+            said = "killed"
+        child.kill()
+        child.join()  # until it has ended, it holds the store open
+        print(json.dumps(said), flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -45,10 +45,9 @@ def application(request, tmp_path_factory):
             version(package)
         except PackageNotFoundError:
             pytest.skip(f"needs the real framework: pip install {' '.join(PACKAGES[request.module.FRAMEWORK])}")
-    if not hasattr(os, "fork"):
-        pytest.skip("needs os.fork, to kill the application in mid-step")
     command = [sys.executable, "-W", "ignore", Path(__file__).with_name("applications.py"), request.module.FRAMEWORK]
-    environment = {**OFFLINE, "HOME": str(tmp_path_factory.mktemp("home"))}
+    environment = OFFLINE | dict.fromkeys(("HOME", "USERPROFILE"), str(tmp_path_factory.mktemp("home")))
+    environment |= {name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ}  # Windows' sockets
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
     ) as process:

@@ -8,6 +8,7 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -111,9 +112,18 @@ def test_ctrl_z_returns_to_the_shell_and_fg_to_the_program(terminal, mode):
     for _ in range(2):
         assert "\x1b[?1049l" in terminal.press("\x1a", "Stopped")
         terminal.press("fg\n", "<ready>")
+        (run,) = psutil.Process(terminal.shell.pid).children()
+        while run.status() != psutil.STATUS_SLEEPING:  # or its own SIGCONT could undo the next Ctrl-Z
+            time.sleep(0.01)
         terminal.press("a", "<key 97, 0 interrupts>")
     terminal.press("q", "prompt> ")
     terminal.press("echo status $?\n", "status 7")
+
+
+def heed_signals():
+    """The tests may run as a shell's background job, or under nohup."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def detached(script, tmp_path, *prefix):
@@ -123,7 +133,7 @@ def detached(script, tmp_path, *prefix):
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+        preexec_fn=heed_signals,
         env={**os.environ, "TMPDIR": str(tmp_path)},
     )
     assert process.stdout.readline() == b"ready\n" and any(tmp_path.iterdir())
