@@ -61,22 +61,22 @@ class EvidenceFinder:
         return self._error if self.fitting is None or (host.store, conversation.id) in self.fitting else None
 
     def evidence(self, host: Host, conversation: Conversation) -> Evidence | None:
-        if not (pasted := self._pasted(host, conversation)):
-            return self.supposing(host, conversation, None)
-        own = self.fitting is None or self.fitting[host.store, conversation.id]
+        pasted = self._pasted(host, conversation)
+        own = not pasted or self.fitting is None or self.fitting[host.store, conversation.id]
         return self.supposing(host, conversation, pasted, own)
 
-    def supposing(
-        self, host: Host, conversation: Conversation, pasted: str | None, own: bool = True
-    ) -> Evidence | None:
+    def clue(self, text: str) -> Clue:
+        if text not in self._clues:
+            self._clues[text] = read_error(text)
+        return self._clues[text]
+
+    def supposing(self, host: Host, conversation: Conversation, pasted: str | None, own: bool) -> Evidence | None:
         """The evidence if `pasted` should turn out to fit the conversation."""
         rejection = conversation.about.rejection
         if not (text := pasted or (rejection.text if rejection else None)):
             return None
-        if text not in self._clues:
-            self._clues[text] = read_error(text)
         spent = (address_of(host.store), conversation.id, _marks(conversation, pasted)[0]) in self._spent
-        return Evidence(self._clues[text], spent, own)
+        return Evidence(self.clue(text), spent, own)
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
         return _marks(conversation, self._pasted(host, conversation))

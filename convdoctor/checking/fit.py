@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 
 from convdoctor.checking.evidence import Evidence, EvidenceFinder
@@ -25,7 +24,6 @@ from convdoctor.rules.rule import Clue
 from convdoctor.stores.view import View
 
 _ENOUGH_TEXT = 20
-_read_error_once = lru_cache(maxsize=1)(read_error)
 
 
 class Fit(IntEnum):
@@ -50,8 +48,8 @@ class Candidate(NamedTuple):
 class Shortlist:
     """For one store. Its first conversations are candidates however they fit, since one may be the only one."""
 
-    def __init__(self, host: Host, error: str) -> None:
-        self._host, self._clue = host, _read_error_once(error)
+    def __init__(self, host: Host, clue: Clue) -> None:
+        self._host, self._clue = host, clue
         self._seen: Counter[bool] = Counter()
 
     def candidate(self, conversation: Conversation) -> Candidate | None:
@@ -85,9 +83,9 @@ def evidence_for(view: View, search: Search, options: Options) -> EvidenceFinder
     """For a repair, which must know whose error it is before it plans. That takes a pass of its own."""
     if not options.error or (len(search.stores) == 1 and _is_known_to_hold_one(view, search.stores[0])):
         return EvidenceFinder(options.error)
-    candidates: list[Candidate] = []
+    clue, candidates = read_error(options.error), list[Candidate]()
     for store in search.stores:
-        shortlist = Shortlist(store.host, options.error)
+        shortlist = Shortlist(store.host, clue)
         with suppress(ConvdoctorError):  # planning reports it
             candidates += filter(None, map(shortlist.candidate, conversations(view, store.host, store.only)))
         view.release()

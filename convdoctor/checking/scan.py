@@ -121,7 +121,7 @@ def _scan_store(
 ) -> tuple[Report, list[_Contender]]:
     host, report, contenders = store.host, Report(), []
     repaired = repairs.get(address_of(host.store), {}) if repairs else {}
-    shortlist = Shortlist(host, pasted) if (pasted := host.options.error) else None
+    shortlist = Shortlist(host, evidence_finder.clue(pasted)) if (pasted := host.options.error) else None
 
     def judged(conversation: Conversation, evidence: Evidence | None) -> ConversationReport:
         diagnoses = Examination(conversation, host.options, host.store, host.name).run(evidence)

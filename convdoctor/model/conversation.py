@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
 from convdoctor.model.edits import Fix
@@ -193,8 +192,8 @@ class Conversation:
         return self._searched[target] if target in self._searched else self._positions.get(target)
 
     def _search(self, target: Part | Message) -> int | None:
-        for index, message in zip(count(len(self.messages) - 1, -1), reversed(self.messages)):
-            if message is target:
+        for index in reversed(range(len(self.messages))):
+            if (message := self.messages[index]) is target:
                 return index
             for part in message.parts:
                 if part is target or target in part.children:

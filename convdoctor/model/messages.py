@@ -118,10 +118,9 @@ class Part(Struct, eq=False):
         Only text that is not blank and arguments that are an object are dropped: no rule needs to read those.
         Call it only for records that can be read again, and that hold no lone surrogate.
         """
-        content, is_call = self.content, self.kind == "call"
-        is_plain = type(content) is (dict if is_call else str)
+        is_plain = type(self.content) is (dict if self.kind == "call" else str)
         if is_plain and "content" in self.fields and not (self.blank or self.altered):
-            self.content = self.digest if is_call else hash(content) & _SMALL_INT
+            self.content = self.digest
             self.__class__ = _UnloadedPart
         for child in self.children:
             child.unload()

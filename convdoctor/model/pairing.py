@@ -59,7 +59,6 @@ def _is_progress(result: Part) -> bool:
 class _Matcher:
     def __init__(self, dialect: str, merge_roles: bool) -> None:
         self.pairing = Pairing([], {}, {}, set(), [], [], {})
-        self.exchanges, self.result_of, self.call_of = self.pairing[:3]
         self.calls_merge = merge_roles and dialect in ("anthropic", "gemini")
         self.results_merge = merge_roles and dialect == "anthropic"
         self.calling: Exchange | None = None
@@ -108,7 +107,7 @@ class _Matcher:
             if self.current is not None:
                 self.current.open = False
             self.current = self.calling = Exchange([], index, index)
-            self.exchanges.append(self.current)
+            self.pairing.exchanges.append(self.current)
         return self.current
 
     def _answer(self, result: Part, leading: bool) -> None:
@@ -122,7 +121,7 @@ class _Matcher:
             return self._second_or_orphan(result, key)  # it does not answer an older turn's open call with this id
         answered = self.waiting.pop(key)[0] if len(waiting) == 1 else waiting.pop(self._choose(waiting, result))
         call, exchange = self.answered[key] = answered
-        self.result_of[call], self.call_of[result] = result, call
+        self.pairing.result_of[call], self.pairing.call_of[result] = result, call
         if result.extra and _is_progress(result):
             self.running[key] = call
         if exchange is current and leading:
@@ -133,7 +132,8 @@ class _Matcher:
 
     def _without_call(self, result: Part, key: str) -> None:
         if key in self.running:
-            call = self.call_of[result] = self.running[key] if _is_progress(result) else self.running.pop(key)
+            call = self.running[key] if _is_progress(result) else self.running.pop(key)
+            self.pairing.call_of[result] = call
             self.pairing.updates.setdefault(call, []).append(result)
         else:
             self._second_or_orphan(result, key)
@@ -141,7 +141,7 @@ class _Matcher:
     def _second_or_orphan(self, result: Part, key: str) -> None:
         if key and key in self.answered:
             call, exchange = self.answered[key]
-            first = self.result_of[call]
+            first = self.pairing.result_of[call]
             if exchange is self.current or self.by_item or first.content == result.content:
                 self.pairing.repeats.append((result, first))
                 return
@@ -152,7 +152,7 @@ class _Matcher:
         calls = self.current.calls if self.current else []
         if "" in self.waiting and len(self.waiting) == 1 and self.waiting[""][-1][1] is self.current:
             return ""
-        unanswered = [call for call in calls if call not in self.result_of and not (call.id and result.id)]
+        unanswered = [call for call in calls if call not in self.pairing.result_of and not (call.id and result.id)]
         named = [call for call in unanswered if call.name == result.name]
         return (named or unanswered or [result])[0].id
 

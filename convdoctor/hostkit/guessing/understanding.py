@@ -69,7 +69,7 @@ def is_ordinary(value: Json) -> bool:
 def unusual_values(conversation: Conversation) -> list[Json]:
     """The stored messages that are not ordinary. A record that is no longer in memory was ordinary."""
     slots = [message.slots[0] for message in conversation.messages]
-    values = [dig(slot.record.value, slot.path) for slot in slots if not slot.record.is_unloaded]
+    values = [slot.value for slot in slots if not slot.record.is_unloaded]
     return list(filterfalse(is_ordinary, values))
 
 

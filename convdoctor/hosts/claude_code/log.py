@@ -171,13 +171,7 @@ class Log:
         entry.slot = entry.parts = entry.reply = entry.model = None
         entry.plain = False
         if kind == "assistant" or kind == "user":
-            entry.slot = slot = Slot(entry, MESSAGE, ANTHROPIC)
-            if type(message) is _Message:
-                if kind == "assistant":
-                    entry.reply, entry.model = message.id, intern(message.model) if type(message.model) is str else None
-                    if keys.is_api_error_message:
-                        entry.kind = "error"
-                _decode(entry, slot, message.content, unload)
+            _decode(entry, keys, unload)
         if self.entries.setdefault(uuid, entry) is not entry:
             self.superseded.append(entry)
             return None
@@ -228,7 +222,16 @@ def _keys_of(value: Json) -> _Line:
     return keys
 
 
-def _decode(entry: Entry, slot: Slot, content: Json, unload: bool) -> None:
+def _decode(entry: Entry, keys: _Line, unload: bool) -> None:
+    slot = entry.slot = Slot(entry, MESSAGE, ANTHROPIC)
+    message = keys.message
+    if type(message) is not _Message:
+        return
+    if entry.kind == "assistant":
+        entry.reply, entry.model = message.id, intern(message.model) if type(message.model) is str else None
+        if keys.is_api_error_message:
+            entry.kind = "error"
+    content = message.content
     if type(content) is str:
         entry.parts = [Part("text", slot, CONTENT, WHOLE, content)]
     elif type(content) is not list:

@@ -30,7 +30,6 @@ from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.messages import Slot
-from convdoctor.model.records import Json
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.stores.view import View
@@ -118,16 +117,15 @@ class MessageTables(DatabaseHost[_State]):
         database, layout = checks.database, checks.layout
         stored = StoredRows(database, layout, rows, self.options.removal_asked)
         column, deleted = stored.column, layout.columns.get("deleted")
-        records, values, damage, unreadable = [], [], [], []
+        records, damage, unreadable = [], [], []
         for row in (row for row in rows if row[deleted] in _NOT_DELETED) if deleted else rows:
             try:
                 if column:
                     record = record_of(database, layout.table, row, column)
                 else:
                     record = RowRecord(database, layout.table, row, stored.fields.message(row))
-                if (value := record.value) or value not in (None, []):
+                if record.value or record.value not in (None, []):
                     records.append(record)
-                    values.append(value)
             except (ValueError, TypeError) as error:
                 unreadable.append(row)
                 damage.append(_unreadable(stored, RowRecord(database, layout.table, row, None), error))
@@ -138,7 +136,7 @@ class MessageTables(DatabaseHost[_State]):
             conversation = conversation_at(name, records[0], path, self.options)
             in_cells = check_understood(conversation, database.name, records[0].value, path, given).host_state
         else:
-            conversation, unusual = self._of_messages(name, checks, records, values)
+            conversation, unusual = self._of_messages(name, checks, records)
             if column:
                 checked = check_understood(conversation, database.name, None, (), given) if unusual else None
                 in_cells = checked.host_state if checked else Stored(guessed=False)
@@ -147,18 +145,15 @@ class MessageTables(DatabaseHost[_State]):
         conversation.host_state = _State(stored, cast(Stored | None, in_cells))
         return conversation
 
-    def _of_messages(
-        self, name: str, checks: TableChecks, records: list[RowRecord], values: list[Json]
-    ) -> tuple[Conversation, bool]:
+    def _of_messages(self, name: str, checks: TableChecks, records: list[RowRecord]) -> tuple[Conversation, bool]:
         """Also whether any message is not ordinary."""
         columns = checks.layout.columns
         others: list[RowRecord] = []
         if "message" not in columns:
             checks.check_roles(records)
             others = [record for record in records if record.value["role"] not in ROLES]
-        if others:
-            records = [record for record in records if record.value["role"] in ROLES]
-            values = [record.value for record in records]
+            records = [record for record in records if record.value["role"] in ROLES] if others else records
+        values = [record.value for record in records]
         dialect = stored_dialect(values, self.options)
         slots = map(Slot, records, repeat(()), repeat(dialect))
         conversation = conversation_of(name, dialect, map(dialect.decode, values, slots))

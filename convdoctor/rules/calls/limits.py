@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -33,13 +33,11 @@ class Spelling(NamedTuple):
             return f"has characters outside [{self.characters}]"
         return None
 
-    def problems(self, texts: set[str]) -> Iterator[tuple[str, str]]:
-        """One search of all the texts together clears most conversations."""
-        stray = self.characters and re.search(f"[^{self.characters}]", "".join(texts))
-        for text in texts if stray else {len(text): text for text in texts}.values():
-            if self.problem(text):
-                return ((text, problem) for text in texts if (problem := self.problem(text)))
-        return iter(())
+    def allows_all(self, texts: set[str]) -> bool:
+        """The characters take one search of all the texts together, and then one text of each length will do."""
+        if self.characters and re.search(f"[^{self.characters}]", "".join(texts)):
+            return False
+        return not any(map(self.problem, {len(text): text for text in texts}.values()))
 
 
 @lru_cache(maxsize=64)
@@ -50,8 +48,10 @@ def limits_for(table: tuple[Spelling, ...], target: Target) -> list[Spelling]:
 def problems(limits: Sequence[Spelling], texts: set[str]) -> dict[str, tuple[str, Severity]]:
     """For each text that breaks a limit, the first that it breaks."""
     found: dict[str, tuple[str, Severity]] = {}
-    for limit in reversed(limits):
-        found |= {text: (problem, limit.severity) for text, problem in limit.problems(texts)}
+    for limit in limits:
+        for text in () if limit.allows_all(texts) else texts:
+            if problem := limit.problem(text):
+                found.setdefault(text, (problem, limit.severity))
     return found
 
 
