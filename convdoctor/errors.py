@@ -1,6 +1,7 @@
 """Failures that a user can act on. Anything else that escapes is a bug."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 
 class ConvdoctorError(Exception):
@@ -12,7 +13,7 @@ class ConvdoctorError(Exception):
 
     def __str__(self) -> str:
         where = f"{self.place}: " if self.place else ""
-        return f"{where}{self.cause.rstrip('.')}. {self.written} {self.next_step}".rstrip()
+        return " ".join(filter(None, [f"{where}{self.cause.rstrip('.')}.", self.written, self.next_step]))
 
 
 class UsageError(ConvdoctorError):
@@ -51,3 +52,28 @@ class Declined(Exception):
 
 class NotUnderstood(UnreadableStore):
     """There are conversations here that cannot be read with confidence. They are never passed over or repaired."""
+
+
+class ConversationsNotChecked(NotUnderstood):
+    """Some conversations of a store are not understood. The others in it are still checked and repaired."""
+
+    causes: Mapping[str, str] = MappingProxyType({})
+    """Why each was not checked, by its id."""
+
+
+HEAL_ON_THE_WIRE = "`convdoctor run -- COMMAND` heals the program's requests without reading its store."
+"""The next step for a store that cannot be read or repaired."""
+
+_MOST_NAMED = 10
+
+
+def not_checked(store: str, causes: Mapping[str, str], next_step: str = "") -> ConversationsNotChecked:
+    """Build the error that names the conversations which were not checked, given the cause for each id."""
+    first, *others = causes
+    cause = f"conversation {first} was not checked: {causes[first].rstrip('.')}"
+    if others:
+        named = ", ".join(others[:_MOST_NAMED]) + (", …" if len(others) > _MOST_NAMED else "")
+        cause += f". {len(others)} more could not be checked either ({named})"
+    error = ConversationsNotChecked(store, cause, next_step or HEAL_ON_THE_WIRE, written="")
+    error.causes = dict(causes)
+    return error

@@ -11,7 +11,14 @@ from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
 from convdoctor.checking.fit import Candidate, Shortlist, choose
 from convdoctor.checking.summary import summarise
-from convdoctor.errors import ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
+from convdoctor.errors import (
+    ConvdoctorError,
+    ConversationsNotChecked,
+    NotUnderstood,
+    UnrecognisedStore,
+    UsageError,
+    not_checked,
+)
 from convdoctor.journal.history import LastRepair, last_repairs
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import ConversationReport, Report
@@ -106,9 +113,14 @@ def _joined(shares: list[Report]) -> Report:
     for share in shares:
         whole.absorb(share)
     whole.stores, whole.passed_over = int(all(share.stores for share in shares)), min(whole.passed_over, 1)
-    whole.failures = list({str(failure): failure for failure in whole.failures}.values())
+    partial_refusals = [failure for failure in whole.failures if isinstance(failure, ConversationsNotChecked)]
+    others = {str(failure): failure for failure in whole.failures if failure not in partial_refusals}
+    whole.failures = list(others.values())
     if misread := [failure for failure in whole.failures if isinstance(failure, NotUnderstood)]:
         whole.conversations, whole.failures = [], [misread[0]]  # the verdicts rest on the same wrong guess
+    elif partial_refusals:
+        causes = {name: cause for refusal in partial_refusals for name, cause in refusal.causes.items()}
+        whole.failures.append(not_checked(partial_refusals[0].place, causes, partial_refusals[0].next_step))
     return whole
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
-from convdoctor.errors import Declined, NotUnderstood
+from convdoctor.errors import Declined, not_checked
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json
@@ -149,17 +149,16 @@ class Unchecked:
     """The conversations that could not be understood. The error is raised last, so that the others are still read."""
 
     def __init__(self, store: str) -> None:
-        self._store, self._first, self._count = store, "", 0
+        self._store, self._next_step = store, ""
+        self._causes: dict[str, str] = {}
 
-    def add(self, conversation: str, cause: str) -> None:
-        self._first = self._first or f"conversation {conversation} was not checked: {cause}"
-        self._count += 1
+    def add(self, conversation: str, cause: str, next_step: str = "") -> None:
+        self._causes[conversation] = cause
+        self._next_step = self._next_step or next_step
 
     def raise_if_any(self) -> None:
-        if self._count:
-            more = f"; nor were {self._count - 1} more" if self._count > 1 else ""
-            next_step = "Other conversations can be named with --conversation."
-            raise NotUnderstood(self._store, self._first + more, next_step)
+        if self._causes:
+            raise not_checked(self._store, self._causes, self._next_step)
 
 
 def version_of(text: str | None) -> tuple[int, ...] | None:

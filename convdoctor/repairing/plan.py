@@ -61,8 +61,11 @@ class Plan:
         self.cases: list[Case] = []
         for store in self.stores:
             try:
-                cases = StorePlanner(view, store.host, errors, policy, selector).plan(store.only)
+                planner = StorePlanner(view, store.host, errors, policy, selector)
+                cases = planner.plan(store.only)
                 self.cases += cases
+                if planner.unchecked:
+                    self.failures.append(planner.unchecked)
                 if policy.limit is not None:
                     policy = policy._replace(limit=policy.limit - sum(bool(case.outcome.steps) for case in cases))
             except UsageError:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convdoctor.checking.evidence import Evidence, EvidenceSource
 from convdoctor.checking.examine import Diagnosis, Examination
+from convdoctor.errors import ConversationsNotChecked
 from convdoctor.hostkit.host import Host
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
@@ -89,6 +90,8 @@ class StorePlanner:
         )
         self.heed_errors = heed_errors
         self._refused: dict[str, str] = {}
+        self.unchecked: ConversationsNotChecked | None = None
+        """The conversations that were left alone because they are not understood."""
         self._admitted = 0
         self._rows_taken: set[tuple[object, ...]] = set()
 
@@ -115,7 +118,7 @@ class StorePlanner:
             changing: set[str] = set()
             self._rows_taken.clear()
             unseen = set(only or ()) & cases.keys()
-            for conversation in conversations(self.view, self.host, only):
+            for conversation in self._understood(only, cases):
                 unseen.discard(conversation.id)
                 try:
                     if (new := self._advance(cases, conversation)) is not None:
@@ -133,6 +136,17 @@ class StorePlanner:
         self._refused |= dict.fromkeys(only or (), f"it did not settle in {MAX_ROUNDS} rounds")
         return list(cases.values())
 
+    def _understood(self, only: Collection[str] | None, cases: dict[str, Case]) -> Iterator[Conversation]:
+        """Yield the conversations that the host understands, and note the others."""
+        try:
+            yield from conversations(self.view, self.host, only)
+        except ConversationsNotChecked as refusal:
+            spoilt = refusal.causes.keys() & cases.keys()
+            for name in spoilt:
+                self._refused[name] = f"the result could not be read back ({refusal.causes[name]})"
+            if not spoilt:
+                self.unchecked = refusal
+
     def _lay(self, patches: list[tuple[Case, Patch]]) -> None:
         """Each conversation keeps track of its own patches, so that it can be left out or undone alone."""
         view = self.view
@@ -147,7 +161,7 @@ class StorePlanner:
 
     def _vanished(self, case: Case) -> None:
         if case.baseline and (case.baseline.untouched or case.substance.parts):
-            self._refused[case.outcome.id] = "the host would no longer find the conversation"
+            self._refused.setdefault(case.outcome.id, "the host would no longer find the conversation")
         case.outcome.remaining, case.prints = [], []
 
     def _advance(self, cases: dict[str, Case], conversation: Conversation) -> list[Patch] | None:

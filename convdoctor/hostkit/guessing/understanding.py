@@ -11,7 +11,7 @@ from itertools import filterfalse, pairwise
 from typing import Any
 
 from convdoctor.dialects.histories import ROLES, is_message
-from convdoctor.errors import NotUnderstood
+from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
 from convdoctor.hostkit.guessing.threads import is_named, snake_case
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
@@ -49,7 +49,7 @@ _NOTHING: tuple[Json, ...] = (None, "", "[]", "{}", "null", 0, [], {})
 
 
 def not_understood(place: str, cause: str, next_step: str = "") -> NotUnderstood:
-    next_step = next_step or "Save the request as the program sends it, and scan that."
+    next_step = next_step or HEAL_ON_THE_WIRE
     return NotUnderstood(place, f"was not checked, because {cause}", next_step)
 
 
