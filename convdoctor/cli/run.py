@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 def command(
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The agent, with its own arguments.")],
     upstream: Annotated[
-        str | None, typer.Option(metavar="URL", help="The provider's base URL (default: what the command would use).")
+        str | None,
+        typer.Option(metavar="URL", help="The base URL that the command uses, where convdoctor cannot work it out."),
     ] = None,
     provider: Provider = None,
     bisect: Bisect = False,
@@ -32,13 +33,17 @@ def command(
 ) -> None:
     """Run an agent behind a proxy that heals the requests that are rejected for their history.
 
-    The command keeps its terminal, signals and exit status. No configuration file or store is changed. At the
-    end, lists the cures and the `repair` command that makes them last.
+    The command keeps its terminal, signals and exit status. Its requests go where they would have gone, and
+    convdoctor changes no store. At the end, lists the cures and the `repair` command that makes them last.
+
+    For a command that is not a known agent, only the APIs whose address is known go through the proxy: those whose
+    variable is exported, such as OPENAI_BASE_URL, and the one that --upstream or --provider names.
 
     \b
     Examples:
       convdoctor run -- claude --resume ID
       convdoctor run -- codex resume --last
+      convdoctor run --provider anthropic -- python app.py
       convdoctor run --upstream http://localhost:8080/v1 -- python app.py
     """
     from convdoctor.launching.process import end_like_child
@@ -55,9 +60,10 @@ def command(
             write(event)
             events[event] += 1
 
-        run = run_behind_proxy(words, upstream, Healer(provider, bisect, max_requests, observe, record))
+        run = run_behind_proxy(words, upstream, provider, Healer(provider, bisect, max_requests, observe, record))
     # The terminal may have hung up, or the user may not wait. Either way the status is the command's.
     with suppress(OSError, KeyboardInterrupt):
+        print_lines(([f"convdoctor: {saved}"] for saved in run.settings), sys.stderr)
         print_lines(_event_lines(run, events), sys.stderr)
         if rules := {event.rule or "" for event in events if event.event in ("cured", "observed")}:
             print_lines(_repair_lines(run, rules, provider), sys.stderr)

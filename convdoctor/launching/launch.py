@@ -7,11 +7,13 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from convdoctor.errors import UsageError
 from convdoctor.launching.arguments import Arguments
+from convdoctor.launching.copies import Copies
 from convdoctor.model.records import Json
 
 NOT_STARTED = "Nothing was started."
@@ -29,6 +31,8 @@ class Launch:
     arguments: Arguments
     upstream: str | None
     """The value of `--upstream`."""
+    provider: str | None = None
+    """The value of `--provider`."""
     serve: Callable[[str], str]
     """Given an upstream's origin, returns the origin of the proxy in front of it."""
     scratch: Path
@@ -37,6 +41,12 @@ class Launch:
     """What the command's environment gets on top of ours."""
     base_urls: list[str] = field(default_factory=list)
     """The addresses that have a proxy in front of them."""
+    upstreams: dict[str, str] = field(default_factory=dict)
+    """The upstream's origin for the origin of each proxy."""
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(self.scratch)
 
     def proxied(self, base_url: str) -> str:
         """The address to give to the program. It keeps the path, from which some programs tell the dialect."""
@@ -44,7 +54,9 @@ class Launch:
             raise self.cannot_tell("its base URL is no plain http:// or https:// address")
         self.base_urls.append(base_url)
         origin = origin_of(base_url)
-        return self.serve(origin) + base_url[len(origin) :]
+        proxy = self.serve(origin)
+        self.upstreams[proxy] = origin
+        return proxy + base_url[len(origin) :]
 
     def point(self, variable: str, base_url: str) -> None:
         self.variables[variable] = self.proxied(base_url)

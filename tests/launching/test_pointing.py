@@ -225,6 +225,7 @@ def test_qwen_code_keeps_its_system_settings(point, write):
     write(".qwen/settings.json", {"modelProviders": {"openai": entries}, "model": {"name": "m", "baseUrl": OWN}})
     variable, system = "QWEN_CODE_SYSTEM_SETTINGS_PATH", write("system.json", {"tools": {"exclude": ["shell"]}})
     assert read(point("qwen", **{variable: str(system)}).variables[variable]) == {
+        "$version": 4,
         "tools": {"exclude": ["shell"]},
         "model": {"baseUrl": VIA_OWN},
         "modelProviders": {"openai": [{"id": "m", "baseUrl": "http://via.a.test"}, {**entries[1], "baseUrl": VIA_OWN}]},

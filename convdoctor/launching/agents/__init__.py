@@ -35,12 +35,14 @@ class Agent(NamedTuple):
     """Changes the launch so that requests go through the proxy, or raises one of the launch's two refusals."""
     store_options: tuple[str, ...] = ()
     """Its options that may name a file or folder of conversations."""
+    needs_websocket_refusal: bool = False
+    """Whether it uses HTTP, which can be healed, only after its WebSocket for `/responses` was answered with 426."""
 
 
 AGENTS = (
     Agent("claude-code", ("claude", "@anthropic-ai/claude-code"), claude_code.point, ("--resume",)),
     Agent("cline", ("cline",), cline.point, ("--data-dir",)),
-    Agent("codex", ("codex", "@openai/codex"), codex.point),
+    Agent("codex", ("codex", "@openai/codex"), codex.point, needs_websocket_refusal=True),
     Agent("copilot-cli", ("copilot", "@github/copilot"), copilot_cli.point),
     Agent("crush", ("crush", "@charmland/crush"), crush.point, ("--data-dir", "-D")),
     Agent("gemini", ("gemini", "@google/gemini-cli"), gemini.point),
@@ -55,6 +57,7 @@ AGENTS = (
         ("pi", "@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent"),
         pi.point,
         ("--session", "--session-dir"),
+        needs_websocket_refusal=True,
     ),
     Agent("qwen-code", ("qwen", "@qwen-code/qwen-code"), qwen_code.point),
 )

@@ -22,11 +22,12 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point("with --zen, a background process makes the requests", "Drop --zen.")
     if launch.arguments.has("--data-dir"):
         raise launch.cannot_point("--data-dir also fixes its settings file", "Set CLINE_DATA_DIR instead.")
-    saved = read_settings(_settings_file(launch))
+    file = _settings_file(launch)
+    saved = read_settings(file)
     name = launch.arguments.value("-P", "--provider") or saved.get("lastUsedProvider") or "cline"
     providers = section(saved, "providers")
     settings = section(providers, name, "settings")
-    # A token that was renewed in the copy would be lost with it, and the user signed out.
+    # Renewing a token in the copy would sign out every other Cline until the copy is carried back.
     with_keys = {each: entry for each, entry in providers.items() if not section(providers, each, "settings", "auth")}
     if name not in with_keys:
         raise launch.cannot_point(f"the provider {name} is not set up with an API key")
@@ -36,7 +37,7 @@ def point(launch: Launch) -> None:
         raise launch.cannot_tell(f"the provider {name} has no baseUrl")
     change = nested(["providers", name, "settings", "baseUrl"], launch.proxied(base_url))
     copy = merged([{**saved, "providers": with_keys}, change])
-    launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = launch.overlay("providers.json", copy)
+    launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(launch.copies.make(file, copy, ["models.json"]))
     launch.variables["CLINE_SESSION_BACKEND_MODE"] = "local"  # a running hub has the user's own settings
 
 

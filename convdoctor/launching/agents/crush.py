@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
@@ -27,7 +26,7 @@ def point(launch: Launch) -> None:
     chosen = model.partition("/")[0] if "/" in model else section(config, "models", "large").get("provider")
     if launch.upstream and not chosen:
         raise launch.cannot_point("it is not clear whose address --upstream is", "Choose a model in Crush first.")
-    # A token that was renewed in a copy of the state would be lost with it. A script may set another address.
+    # Renewing a token in a copy of the state would sign out every other Crush. A script may set another address.
     may_copy = not (config_folder / "crushrc").exists() and not any(
         section(state, "providers", name, "oauth") for name in section(state, "providers")
     )
@@ -51,10 +50,8 @@ def point(launch: Launch) -> None:
         else:
             changes[name] = {"base_url": launch.proxied(base_url)}
     if changes:
-        launch.overlay("crush.json", merged([state, {"providers": changes}]))
-        if (catalogue := data_folder / "providers.json").is_file():
-            shutil.copy(catalogue, launch.scratch)
-        launch.variables["CRUSH_GLOBAL_DATA"] = str(launch.scratch)
+        copy = launch.copies.make(data_folder / "crush.json", merged([state, {"providers": changes}]), ["*.json"])
+        launch.variables["CRUSH_GLOBAL_DATA"] = str(copy.parent)
 
 
 def _folder(variable: str, xdg_variable: str, default: str) -> Path:

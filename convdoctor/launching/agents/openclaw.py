@@ -17,7 +17,8 @@ def point(launch: Launch) -> None:
     if launch.arguments.has("--profile", "--dev") or os.environ.get("OPENCLAW_PROFILE"):
         raise launch.cannot_point("a profile chooses its files", "Set OPENCLAW_STATE_DIR instead.")
     state = folder_from("OPENCLAW_STATE_DIR", ".openclaw")
-    config = read_settings(Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state / "openclaw.json"))
+    file = Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state / "openclaw.json")
+    config = read_settings(file)
     if '"$include"' in json.dumps(config):
         raise launch.cannot_point("its configuration uses $include, which a copy would not find")
     default = section(config, "agents", "defaults").get("model")
@@ -32,7 +33,7 @@ def point(launch: Launch) -> None:
         raise launch.cannot_tell(f"the provider {name} has no plain baseUrl")
     copy = merged([config, nested(["models", "providers", name, "baseUrl"], launch.proxied(base_url))])
     launch.variables |= {
-        "OPENCLAW_CONFIG_PATH": launch.overlay("openclaw.json", copy),
-        "OPENCLAW_CONFIG_READONLY": "1",  # a change to the copy would be lost
+        "OPENCLAW_CONFIG_PATH": str(launch.copies.make(file, copy)),
+        "OPENCLAW_CONFIG_READONLY": "1",  # the original may be JSON5, into which no change can be merged
         "OPENCLAW_STATE_DIR": str(state),
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
@@ -21,6 +22,7 @@ from convdoctor.launching.settings import (
 
 _SYSTEM = ("/etc/qwen-code", "/Library/Application Support/QwenCode", r"C:\ProgramData\qwen-code")
 _VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
+_SETTINGS_VERSION = 4
 _OPTIONS = ("--openai-base-url", "--openaiBaseUrl")
 
 
@@ -51,13 +53,23 @@ def point(launch: Launch) -> None:
     is_listed = any(entry.get("id") == model for entry in entries)
     if not is_listed:
         _point_variable(launch, settings, sign_in, home)
+    # Choosing a model saves its address, which is now the proxy's, in one of these files.
+    launch.copies.watch(home / "settings.json")
+    launch.copies.watch(Path(".qwen/settings.json"))
     if entries:
         if "modelProviders" in policy:
             raise launch.cannot_point("its system settings fix modelProviders")
         changes = {"modelProviders": table, **_point_entries(launch, settings, entries, model)}
-        launch.variables["QWEN_CODE_SYSTEM_SETTINGS_PATH"] = launch.overlay("settings.json", merged([policy, changes]))
+        # Qwen Code would add a missing version itself, which would look like a setting that the user had saved.
+        content = merged([{"$version": _SETTINGS_VERSION}, policy, changes])
+        copy = launch.copies.make(system[0] if system else _usual_system_file(), content)
+        launch.variables["QWEN_CODE_SYSTEM_SETTINGS_PATH"] = str(copy)
         if defaults:  # it would look for them beside the overlay
             launch.variables["QWEN_CODE_SYSTEM_DEFAULTS_PATH"] = str(defaults[0])
+
+
+def _usual_system_file() -> Path:
+    return Path(_SYSTEM[{"darwin": 1, "win32": 2}.get(sys.platform, 0)], "settings.json")
 
 
 def _point_entries(launch: Launch, settings: Settings, entries: list[Settings], model: object) -> Settings:
