@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+from convdoctor.dialects.answers import Answer, read_answer
 from convdoctor.model.records import Json, dig
 from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
@@ -47,20 +48,26 @@ class Reply:
     """It was doubtful, and a one-message request has passed since."""
     refusal: str = ""
     """The stop reason of a model or filter that declined to answer, with status 200."""
+    error: str = ""
+    """The error alone, if it came inside a 200. The rest of that body may repeat the request's settings."""
+
+    @property
+    def complaint(self) -> str:
+        return self.error or self.body
 
     @cached_property
     def message(self) -> str:
         if self.refusal:
             return f"the request was declined ({self.refusal})"
-        return _message_of(try_loads(self.body)) or self.body
+        return _message_of(try_loads(self.complaint)) or self.complaint
 
     @cached_property
     def clue(self) -> Clue:
         if self.refusal:
             return Clue(self.message, history=True)
-        clue = read_error(self.body)
+        clue = read_error(self.complaint)
         if self.proven and clue.history is False:
-            return Clue(self.body)
+            return Clue(self.complaint)
         if self.status == 413 and not clue.rule and "request-too-large" in BY_NAME:
             return clue._replace(rule="request-too-large", history=True)
         return clue
@@ -85,52 +92,52 @@ def read_reply(status: int, body: str) -> Reply:
         passing, doubtful = status in (408, 429) or status >= 500, status in (401, 403)
         return Reply("inconclusive", status, body, "a web page came back, as from a proxy", passing, doubtful)
     if not 200 <= status < 300:
-        return _failure(status, status, body)
-    if re.match(r"\s*(data|event)?:", body):
-        return _stream(status, body)
-    value = try_loads(body)
-    value = value[-1] if isinstance(value, list) and value else value
-    if error := _error_in(value):
-        return _failure(status, _status_of(error), body)
-    if refusal := _refusal_in(value):
-        return Reply("rejected", status, body, refusal=refusal)
-    if isinstance(value, dict) and not _COMPLETION_KEYS.isdisjoint(value):
+        return _failure(Reply("rejected", status, body), status)
+    answer = read_answer(status, body.encode("utf-8", "replace"))
+    if verdict := failure_in(answer, status, body):
+        return verdict
+    if answer.framing == "events":  # no stream is asked for, but some gateways send one anyway
+        if re.search(_STREAM_END, body):
+            return Reply("accepted", status, body)
+        return no_verdict(status, body, "the stream was cut short", passing=True)
+    if any(isinstance(value, dict) and not _COMPLETION_KEYS.isdisjoint(value) for value in answer.values):
         return Reply("accepted", status, body)
-    return no_verdict(status, body, "the reply is cut short, or is not a model's", passing=value is None)
+    return no_verdict(status, body, "the reply is cut short, or is not a model's", passing=not answer.values)
 
 
-def _stream(status: int, body: str) -> Reply:
-    """No stream is asked for, but some gateways send one anyway. Its status comes before its verdict."""
-    for data in re.findall(r"(?m)^data:(.*)$", body):
-        if error := _error_in(try_loads(data)):
-            return _failure(status, _status_of(error), body)
-        if refusal := _refusal_in(try_loads(data)):
-            return Reply("rejected", status, body, refusal=refusal)
-    if re.search(_STREAM_END, body):
-        return Reply("accepted", status, body)
-    return no_verdict(status, body, "the stream was cut short", passing=True)
+def failure_in(answer: Answer, status: int, body: str = "") -> Reply | None:
+    """Find the error or the refusal inside a response whose status says that it succeeded."""
+    if answer.error:
+        rejection = Reply("rejected", status, body, error=answer.error)
+        # An error that gives no status is taken for an outage, unless its words blame the history.
+        return _failure(rejection, answer.status or (400 if rejection.clue.history else 503))
+    refusal = next(filter(None, map(_refusal_in, answer.values)), "")
+    return Reply("rejected", status, body, refusal=refusal) if refusal else None
 
 
-def _failure(status: int, meant: int, body: str) -> Reply:
-    """`meant` differs from `status` for an error inside a 200."""
-    rejection = Reply("rejected", status, body)
-    said = f"{rejection.message[:300]} {dig(try_loads(body), ('error', 'code'))}".lower()
+def _failure(rejection: Reply, meant: int) -> Reply:
+    """Decide whether an error is a rejection. `meant` is its status, or for an error inside a 200 its code."""
+
+    def inconclusive(reason: str, passing: bool = False, doubtful: bool = False) -> Reply:
+        return replace(rejection, outcome="inconclusive", reason=reason, passing=passing, doubtful=doubtful)
+
+    said = f"{rejection.message[:300]} {dig(try_loads(rejection.complaint), ('error', 'code'))}".lower()
     if meant in (401, 403) and rejection.clue.history and rejection.clue.rule:
         return rejection
     if meant in (401, 403, 407) or re.search(_BAD_KEY, said):  # Gemini sends a bad key as a 400
-        return Reply("inconclusive", status, body, "the credentials were refused", doubtful=meant in (401, 403))
+        return inconclusive("the credentials were refused", doubtful=meant in (401, 403))
     if meant == 402 or "insufficient_quota" in said:
-        return no_verdict(status, body, "the account has run out of credit")
+        return inconclusive("the account has run out of credit")
     if meant == 429 or re.search(_RATE_LIMIT, said):
-        return no_verdict(status, body, "a rate limit was reached", passing=True)
+        return inconclusive("a rate limit was reached", passing=True)
     if meant in (400, 413, 422) or (meant in (404, 500) and rejection.clue.history):
         return rejection
     if meant in (404, 405):
-        return no_verdict(status, body, "the server knows no such address or model")
+        return inconclusive("the server knows no such address or model")
     if meant in (408, 409, 424) or meant >= 500:
-        doubtful = meant == 500 and bool(body.strip()) and not re.search(_OUTAGE, said)
-        return Reply("inconclusive", status, body, "the server is failing or overloaded", True, doubtful)
-    return no_verdict(status, body, f"the status {meant} says nothing about the history")
+        doubtful = meant == 500 and bool(rejection.complaint.strip()) and not re.search(_OUTAGE, said)
+        return inconclusive("the server is failing or overloaded", passing=True, doubtful=doubtful)
+    return inconclusive(f"the status {meant} says nothing about the history")
 
 
 def _refusal_in(value: Json) -> str:
@@ -139,18 +146,6 @@ def _refusal_in(value: Json) -> str:
     stops = (dig(value, path) for path in _STOP_REASONS)
     refused = dig(value, ("choices", 0, "message", "refusal")) or dig(value, ("output", -1, "content", 0, "refusal"))
     return "refusal" if refused else next((stop for stop in stops if stop in _REFUSALS), "")
-
-
-def _error_in(value: Json) -> Json:
-    return dig(value, ("error",)) or dig(value, ("response", "error")) or (dig(value, ("type",)) == "error" and value)
-
-
-def _status_of(error: Json) -> int:
-    """An error that does not say that the request is at fault is taken for an outage."""
-    code = dig(error, ("code",))
-    if re.fullmatch(r"[45]\d\d", str(code)):
-        return int(code)
-    return 400 if re.search("invalid_|context_length", f"{code} {dig(error, ('type',))}") else 503
 
 
 def _message_of(value: Json) -> str:
