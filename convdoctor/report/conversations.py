@@ -19,6 +19,8 @@ _AFTER_REPAIR = {"not-retried": "repaired, not yet retried", "resumed": "resumed
 def short_ids(conversations: Sequence[ConversationReport]) -> dict[str, str]:
     """For each generated id, the start that tells it from the others. A name that someone chose stays whole."""
     ids = sorted({conversation.id for conversation in conversations})
+    if not ids:
+        return {}
     shared = [0, *(len(os.path.commonprefix(pair)) for pair in pairwise(ids)), 0]  # noqa: RUF071 - these are no paths
     lengths = (max(_SHORTEST_ID, before + 1, after + 1) for before, after in pairwise(shared))
     is_generated = re.compile(r"(?=.*\d)[\w-]{24,}").fullmatch
@@ -70,6 +72,8 @@ def error_lines(conversation: ConversationReport, length: int = 400) -> Iterator
 
 def list_lines(conversations: Sequence[ConversationReport], prompts: bool) -> Iterator[Line]:
     """A line each, and the prompt beneath."""
+    if not conversations:
+        yield ["There are no conversations to list."]
     ids = short_ids(conversations)
     id_width = min(max(map(len, ids.values()), default=0), 36)
     host_width = max((len(conversation.host) for conversation in conversations), default=0)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from convdoctor.support.secret_settings import secret_spans
+
 HIDDEN = "[redacted]"
 _LONG = 8
 _PUBLIC_HEADERS = r"anthropic-(version|beta)|openai-beta|user-agent|content-type|accept|http-referer|x-title"
@@ -12,20 +14,31 @@ _KEYWORD_PASSWORD = r"(?i)(?:^|(?<=\s))\w*password\s*=\s*(?:'(?:\\.|[^'\\])*'?|(
 
 # The first group stays, so that a reader can tell what stood there.
 _SECRETS = (
-    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]*",
+    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)(?:[^-]|-(?!----))*+",
     r"(\b(?:sk|pk|rk|xai|gsk|hf|r8|pplx|nvapi|glpat|npm|pypi|gh[pousr]|github_pat|xox[a-z])[-_])(?=[\w-]{0,60}\d|[\w-]{24})[\w-]{10,}",
     r"(\b(?:AIza|AKIA|ASIA|ABSK|ya29\.))[\w+/=-]{10,}",
     r"(\beyJ)[\w-]{8,}(?:\.[\w-]*){0,2}",
     r"(\b(?:Bearer|Basic) +)(?=[\w.~+/=-]{0,60}[\d=])[\w.~+/=-]{8,}",
-    r"(://[^\s:/@]{0,100}:)[^\s@/]{1,200}(?=@)",
+    # A password may hold / and @. Digits before a path are a port.
+    r"(://[^\s:/\"'\[]{0,100}:)(?!\d{1,5}[/?,\\])[^\s\"]{1,200}(?=@)",
+    r"(://)[\w-]{20,200}(?=@)",
+    r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+",
+    r"(curl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[^\s:]{1,100}:)(?:\\+u|[^\s\"'\\])+",
+    r"(IDENTIFIED BY ')[^']+",
     r"([?&](?:amp;)?[\w.%-]{1,60}=)(?!\[redacted\])[^\s&\"'<>\\)]+",
-    r"(?i:((?:api[ _-]?key|secret(?:_access)?(?:_key)?|token|password|passwd|credential|authorization)"
-    r"(?: provided)?\\*[\"']? {0,3}(?:[=:]|is) {0,3}\\*[\"']?))(?=[\w.~+/@!#$%*-]{0,60}\d)[\w.~+/@!#$%*=-]{8,}",
+    # In a sentence, only a value with a digit can be told from the next word.
+    r"((?:[kK]ey|KEY|[sS]ecret|[tT]oken|[pP]assword)(?:(?<=(?i:api key)):|(?: provided:| is:?)) {1,3}\\*[\"']?)"
+    r"(?=[\w.~+/@!#$%*-]{0,60}\d)[\w.~+/@!#$%*=-]{8,}",
 )
 
 
 def masked(text: str) -> str:
-    """Quoted text with whatever looks like a credential, and every value in a URL's query, hidden."""
+    """Hide whatever is named as a secret or looks like one, and every value in a URL's query."""
+    kept, position = [], 0
+    for start, end in secret_spans(text):
+        kept.append(text[position:start])
+        position = end
+    text = HIDDEN.join([*kept, text[position:]])
     for pattern in _SECRETS:
         text = re.sub(pattern, rf"\1{HIDDEN}", text)
     return text

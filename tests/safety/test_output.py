@@ -56,9 +56,102 @@ def test_credentials_are_masked(text):
     assert "Zq7L" not in masked(text) and "[redacted]" in masked(text)
 
 
-@pytest.mark.parametrize("text", ["call_Zq7Lm2Xw9Rt4 has no result", "max_tokens: 120000", "sk-learn is a task-runner"])
+SETTINGS = [
+    "DB_PASSWORD=@",
+    "DB_PASS=@",
+    "SECRET_KEY_BASE=@",
+    "STRIPE_KEY=@ @",
+    'export PGPASSWORD="@ @"',
+    "    12\tSMTP_PWD='@'",
+    ".env:3:GITHUB_TOKEN=@",
+    "run it with MYSQL_PWD=@ mysql",
+    "db:\n  password: @ @",
+    "  - client-secret: '@'",
+    "private_key: |\n  @\n  @",
+    "- name: DB_PASSWORD\n  value: @",
+    '[{"name": "API_TOKEN", "value": "@"}]',
+    '{"user": "app", "pass": "@\\"@"}',
+    "{'apiKey': '@'}",
+    "{ user: app, password: @ }",
+    "aws_secret_access_key = @",
+    'spring.datasource.password="""@"""',
+    "Server=db;User Id=app;Password=@;",
+    "<password>@</password>",
+    "define('DB_PASSWORD', '@');",
+    "'password' => '@',",
+    "tool --password @ --verbose",
+    "curl -s -u app:@ localhost",
+    "ENV ADMIN_PASSWORD @",
+    "machine db login app password @",
+    "ALTER ROLE app PASSWORD '@'",
+    "Authorization: Bearer @",
+    "Cookie: session=@; theme=@",
+    "//registry.example/:_authToken=@",
+]
+
+
+@pytest.mark.parametrize("value", ["quokka", "Quokka#4/!quokka", "тайна-quokka"])
+@pytest.mark.parametrize("escapes", [0, 1, 2])
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_a_named_secret_is_masked_whatever_it_looks_like(setting, escapes, value):
+    text = f"HOST=db\n{setting.replace('@', value)}\nPORT=5432"
+    for _ in range(escapes):
+        text = json.dumps({"output": text})
+    shown = masked(text)
+    assert "uokka" not in shown and "HOST=db" in shown and "PORT=5432" in shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "postgres://app:quokka/quokka@quokka@db/shop",
+        "https://quokkaquokkaquokkaquokka@git.example/shop",
+        '{"password": "cut off in quokka',
+        "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\nquokka\n-----END",
+        "Incorrect API key provided: quokka1234",
+    ],
+)
+def test_awkward_secrets_are_masked(text):
+    assert "quokka" not in masked(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "call_Zq7Lm2Xw9Rt4 has no result",
+        "max_tokens: 120000",
+        "sk-learn is a task-runner",
+        "I forgot my password and the secret is out",
+        "SyntaxError: Unexpected token: }",
+        "Invalid token: it has expired",
+        "Secret: nobody reads the manual",
+        "PASS: test_login\npass: 12\npassed: all\nPWD=/srv/app",
+        "author: Ada\nkeywords: keys\ncompass=north\nbypass: yes\nmonkey=1",
+        '{"key": "colour", "token_count": 12345, "eos_token": "</s>", "password": null, "auth": {"user": "app"}}',
+        "PASSWORD_FILE=/run/secrets/db\nTOKEN_URL=https://login.example/\nPRIMARY_KEY=id\nDB_PASS=${DB_PASS}",
+        "token = get_token(user)\nif password == other:",
+        "https://example.org:8443/users/@ada",
+    ],
+)
 def test_other_text_is_not(text):
     assert masked(text) == text
+
+
+def test_a_piped_diff_masks_an_env_file(tmp_path):
+    output = {"role": "tool", "tool_call_id": "lost", "content": "HOST=db\nDB_PASS=quokka\nPORT=5432"}
+    messages = [{"role": "user", "content": "Show .env"}, output, {"role": "user", "content": "Go on"}]
+    (store := tmp_path / "chat.json").write_text(json.dumps({"model": "gpt-5", "messages": messages}))
+    for words in (["repair", "--dry-run"], ["show"], ["repair"], ["undo"]):
+        done = run(*words, store)
+        assert done.returncode in (0, 1) and "quokka" not in done.stdout + done.stderr
+
+
+def test_list_says_when_there_is_nothing_to_list(tmp_path):
+    done = run("list", chat(tmp_path), "--since", "0s")
+    assert (done.returncode, done.stdout) == (0, "There are no conversations to list.\n")
+    (refused := tmp_path / "odd.json").write_text('{"messages": [')
+    done = run("list", refused)
+    assert done.returncode == 2 and "odd.json" in done.stderr and "Internal error" not in done.stderr
 
 
 def test_no_command_prints_a_key_to_a_log(tmp_path):
