@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import convdoctor
 from convdoctor.cli import main
+from convdoctor.reproducing.error_text import without_content
+from convdoctor.rules.provider_errors import read_error
 from tests.support import judge
 from tests.support.cases import FIXTURES, case_names, copy_case, read_case
 from tests.support.command import convdoctor as command
@@ -136,3 +138,37 @@ def test_a_long_conversation_is_cut_to_the_fault_and_a_provider_would_still_reje
 
     markdown = command("report", store, "--format", "markdown", "--error", "Bad JSON for /home/ada/notes.txt").stdout
     assert "invalid-tool-arguments" in markdown and "Bad JSON" in markdown and "ada" not in markdown
+
+
+@pytest.mark.parametrize(
+    "private",
+    [
+        "4111 1111 1111 1111",
+        "415-555-0134",
+        "1984-03-17",
+        "limit 4111 1111 1111 1111",
+        "\\u7cd6\\u5c3f\\u75c5",
+        "糖尿病 🤒",
+        "\\nQuillwort\\nBladderwrack",
+        "user@example.tools",
+        "arn:aws:sts::123456789012:assumed-role/Dev",
+        "org-Zq7Lm2Xw 12 Quillwort Lane",
+    ],
+)
+def test_the_error_keeps_only_allowed_words_although_the_conversation_lacks_the_others(private):
+    said = "400 messages.3.content.0: arguments must be valid JSON, line 1 column 25: "
+    shown = without_content(said + private, [], {})
+    assert shown.startswith(said) and not any(map(str.isalnum, shown.removeprefix(said).replace("limit", "")))
+
+
+def test_allowed_words_and_sizes_go_if_they_are_the_conversations():
+    stored = ["Note: remove,\nall  images. My limit is 73519."]
+    shown = without_content("Invalid JSON: remove, all images; limit 73519; maximum 8000 pixels", stored, {})
+    assert shown == "Invalid JSON: …; limit …; maximum 8000 pixels"
+
+
+def test_every_known_error_still_names_its_rule_and_message():
+    for line in (FIXTURES / "errors.jsonl").read_text(encoding="utf-8").splitlines():
+        before = read_error(json.loads(line)["text"])
+        after = read_error(without_content(before.text, [], {}))
+        assert not before.rule or (after.rule, after.position) == (before.rule, before.position), after.text
