@@ -57,6 +57,14 @@ _MISTRAL_API_NAME = r"-(latest|\d{4})$|^open-|^mistral-medium-\d"
 _MISTRAL_TAKES_ANY_ID = r"^(mistral-small|ministral-\d+b)-(latest|2[6-9]\d\d)$"
 """mistral-common takes any call id from tokenizer v13 on, and so do these models in traffic recorded in 2026."""
 
+_ORIGINAL_NAME = (
+    r"(meta[-_])?([a-z-]+_)?(qwen|gemma|llama|gpt-oss|[a-z]+tral)[-_.]?"
+    r"(?:[-_. ]|[aevqfx]?\d+[bkmnx]?|instruct|it|chat|base|pt|thinking|coder|next|vl|vision|omni|turbo|scout|maverick"
+    r"|small|medium|large|nemo|reasoning|latest|hf|gguf|awq|gptq|mlx|bnb|qat|ud|unsloth|dynamic|bit|int|of"
+    r"|(?:mx|nv)?fp|bf|iq|w|x{0,2}[sml]|k)*+"
+)
+"""A model as its maker released it, or a quantised copy. Any other word in a name suggests a fine-tune."""
+
 
 @lru_cache(maxsize=256)
 def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
@@ -69,9 +77,10 @@ def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
         tags.add(provider)
     elif not tags:
         tags.add("unknown-target")
-    # Ollama names its models `model:tag` and has templates of its own; other servers run the model's.
-    if provider == "self-hosted" and ":" not in name and (names_repository or "llama" not in tags):
-        tags.add("own-template")
+    if _has_makers_template(name):
+        tags.add("makers-template")
+        if provider == "self-hosted" and (names_repository or "llama" not in tags):
+            tags.add("own-template")
     if provider == "mistral" and not re.search(_MISTRAL_TAKES_ANY_ID, name):
         tags.add("nine-character-ids")
     if provider == "bedrock" and "claude" in tags:
@@ -79,6 +88,16 @@ def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
     if (claude_version(name) or (0, 0)) >= (5, 1):
         tags.add("binds-thinking")
     return Target(provider, model, frozenset({*tags, f"dialect:{dialect}"}))
+
+
+def _has_makers_template(name: str) -> bool:
+    """Tell whether a server that runs this model would use the chat template of the model's maker.
+
+    A fine-tune often has its own. So has Ollama, which names its models `model:tag` or `hf.co/…`.
+    llama.cpp names a model `repository-GGUF:quantisation`.
+    """
+    file = name.replace("\\", "/").rstrip("/").rpartition("/")[2].replace("gguf:", "gguf-")
+    return not name.startswith("hf.co/") and re.fullmatch(_ORIGINAL_NAME, file) is not None
 
 
 def _infer_provider(name: str, families: set[str], dialect: str) -> str | None:

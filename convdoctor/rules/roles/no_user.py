@@ -12,7 +12,7 @@ from convdoctor.rules.roles.unknown import KNOWN_ROLES
 from convdoctor.rules.rule import ALWAYS, Hit, Rule, Verdicts
 
 OPENING = "[The earlier part of this conversation is no longer available. Continue from here.]"
-_NO_QUERY = Verdicts(rejects=("qwen3.5",), accepts=("openai", "anthropic"), otherwise="warning")
+_NO_QUERY = Verdicts(rejects=("makers-template+qwen3.5",), accepts=("openai", "anthropic"), otherwise="warning")
 
 
 def opening_turn(conversation: Conversation) -> list[Fix]:

@@ -28,7 +28,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             among = messages if dialect == "gemini" else leading
             yield from _hits(conversation, _system(among), "belongs at the top level of the request")
     elif target.is_any("self-hosted") and target.is_any(*_ONLY_FIRST):
-        verdicts = Verdicts(rejects=("own-template", "qwen3.5"))
+        verdicts = Verdicts(rejects=("own-template",))
         yield from _hits(conversation, _system(messages[1:]), "is not the first message", verdicts)
     elif target.is_any(*_NOT_AFTER_A_REPLY):
         late = [m for before, m in pairwise(messages) if before.role in ("assistant", "tool")]
