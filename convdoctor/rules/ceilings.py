@@ -29,25 +29,43 @@ class Ceiling(NamedTuple):
 
 _CLAUDE = ("anthropic", "unnamed+dialect:anthropic")
 _CONVERSE = ("bedrock+dialect:bedrock",)
+_CLAUDE_ON_BEDROCK = ("bedrock+claude", "bedrock+unknown-model")
 _VISION = "Anthropic's vision guide"
 _BOTOCORE = "the Converse API reference in botocore 1.45"
+_DEPENDS_ON_MODEL = "the limit for a context of 200,000 tokens, which this model may not have"
 
-# In each table the first row that applies decides.
-IMAGE_EDGE = (Ceiling(8000, _CLAUDE, _VISION), Ceiling(8000, _CONVERSE, _BOTOCORE))
+# In each table the first row that applies decides. A limit is an error only if its source is a rejection that was
+# reported or recorded. One that is only documented is a warning.
+IMAGE_EDGE = (
+    Ceiling(8000, (*_CLAUDE, *_CLAUDE_ON_BEDROCK), "Claude's error, in anthropics/claude-code#5147"),
+    Ceiling(8000, _CONVERSE, _BOTOCORE, "warning"),
+)
 MANY_IMAGES = 20
-IMAGE_EDGE_AMONG_MANY = (Ceiling(2000, _CLAUDE, _VISION),)
+IMAGE_EDGE_AMONG_MANY = (Ceiling(2000, _CLAUDE, "Claude's error, in anthropics/claude-code#59133"),)
 IMAGE_BASE64 = (
-    Ceiling(5 * MIB, ("bedrock", "anthropic+vertex"), _VISION),
-    Ceiling(10 * MIB, _CLAUDE, f"{_VISION}; it was 5 MB as late as May 2026"),
+    Ceiling(5 * MIB, (*_CLAUDE_ON_BEDROCK, "anthropic+vertex"), "Claude's error, in earendil-works/pi#424"),
+    Ceiling(5 * MIB, ("bedrock",), f"{_BOTOCORE}: 3.75 MB before encoding", "warning"),
+    Ceiling(10 * MIB, _CLAUDE, "Anthropic's error; the limit was 5 MB as late as May 2026"),
     Ceiling(20 * MIB * 4 // 3, ("openai",), "the 20 MB commonly cited for OpenAI; not confirmed", "warning"),
 )
-MEDIA_IN_REQUEST = (Ceiling(600, ("anthropic+long-context",), _VISION), Ceiling(100, _CLAUDE, _VISION))
-IMAGES_IN_MESSAGE = (Ceiling(20, _CONVERSE, _BOTOCORE),)
-DOCUMENTS_IN_MESSAGE = (Ceiling(5, _CONVERSE, _BOTOCORE),)
-DOCUMENT_BASE64 = (Ceiling(6 * MIB, _CONVERSE, f"{_BOTOCORE}: 4.5 MB before encoding"),)
+MEDIA_IN_REQUEST = (
+    Ceiling(600, ("anthropic+long-context",), _VISION, "warning"),
+    Ceiling(100, ("anthropic+short-context",), "Claude's error, in anthropics/claude-code#30654"),
+    Ceiling(100, _CLAUDE, _DEPENDS_ON_MODEL, "warning"),
+)
+IMAGES_IN_MESSAGE = (Ceiling(20, _CONVERSE, f"{_BOTOCORE}; AWS's API restrictions give no limit", "warning"),)
+DOCUMENTS_IN_REQUEST = (Ceiling(5, _CONVERSE, "Bedrock's error, in aws-samples/generative-ai-use-cases#1685"),)
+DOCUMENT_BASE64 = (Ceiling(6 * MIB, _CONVERSE, "Bedrock's error: 4.5 MB before encoding"),)
+LARGE_DOCUMENT_TYPES = {
+    "application/pdf": ("claude4", "nova"),
+    "application/docx": ("nova",),  # from Converse's `format`
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": ("nova",),
+}
+"""The models that AWS's API restrictions exempt from `DOCUMENT_BASE64`, for each type."""
 PDF_PAGES = (
-    Ceiling(100, ("anthropic+long-context",), "a report of January 2026, older than these models", "warning"),
-    Ceiling(100, _CLAUDE, "Anthropic's error, in a report of January 2026"),
+    Ceiling(600, ("anthropic+long-context",), "Anthropic's error, as several public projects quote it"),
+    Ceiling(100, ("anthropic+short-context",), "Claude's error, in anthropics/claude-code#6231"),
+    Ceiling(100, _CLAUDE, _DEPENDS_ON_MODEL, "warning"),
 )
 STRING_LENGTH = (
     Ceiling(10 * MIB, ("openai", "unnamed+dialect:responses"), "OpenAI's error"),
@@ -69,6 +87,15 @@ def ceiling(table: tuple[Ceiling, ...], target: Target) -> Ceiling | None:
     return next((row for row in table if described.is_any(*row.applies_to)), None)
 
 
+def document_ceiling(target: Target, media_type: str) -> Ceiling | None:
+    """Give the limit on a document's size, which some models do not have for some types."""
+    limit, described = ceiling(DOCUMENT_BASE64, target), _described(target)
+    exempt = LARGE_DOCUMENT_TYPES.get(media_type, ())
+    if limit is None or described.is_any(*exempt):
+        return None
+    return limit._replace(severity="warning") if exempt and described.is_any("unknown-model") else limit
+
+
 def _described(target: Target) -> Target:
     """`unnamed` is a target of which only the dialect is known."""
     model = (target.model or "").lower()
@@ -76,6 +103,8 @@ def _described(target: Target) -> Target:
     long_context = "[1m]" in model or (version is not None and version >= (4, 6) and "haiku" not in model)
     facts = {
         "unnamed": not target.provider and not model,
+        "unknown-model": not model or "application-inference-profile" in model,
+        "claude4": version is not None and version >= (4, 0),
         "vertex": "@" in model,
         "long-context": long_context,
         "short-context": version is not None and version < (4, 6) and not long_context,

@@ -110,6 +110,43 @@ def test_bedrock_counts_by_message(store):
     assert (blocks.count(picture), sum("document" in block for block in blocks)) == (20, 5)
 
 
+def test_bedrock_counts_documents_over_the_request(store):
+    def turn(number):
+        sheet = {"document": {"format": "txt", "name": f"page {number}", "source": {"bytes": "YQ=="}}}
+        return [
+            {"role": "user", "content": [{"text": "Look."}, sheet]},
+            {"role": "assistant", "content": [{"text": "Seen."}]},
+        ]
+
+    messages = [message for number in range(8) for message in turn(number)][:-1]
+    assert found(store, {"messages": messages[:9]}) == []
+    assert found(store, {"messages": messages}) == [("document-limits", "error")] * 3
+    assert repaired(store)["messages"][5:] == messages[5:]
+
+
+@pytest.mark.parametrize(
+    ("model", "format", "severity"),
+    [
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "pdf", None),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "docx", "error"),
+        ("anthropic.claude-3-5-sonnet-20241022-v2:0", "pdf", "error"),
+        ("us.amazon.nova-pro-v1:0", "docx", None),
+        ("arn:aws:bedrock:us-east-1:1:application-inference-profile/abc", "pdf", "warning"),
+    ],
+)
+def test_some_models_on_bedrock_take_large_documents(store, model, format, severity):
+    data = encoded(packed_pdf(1) + b"\n" * 5 * MIB + b"%%EOF\n")
+    blocks = [{"text": "Look."}, {"document": {"format": format, "name": "plan", "source": {"bytes": data}}}]
+    findings = found(store, {"modelId": model, "messages": [{"role": "user", "content": blocks}]})
+    assert findings == ([("document-limits", severity)] if severity else [])
+
+
+@pytest.mark.parametrize(("pages", "expected"), [(150, []), (601, [("document-limits", "error")])])
+def test_a_long_context_takes_600_pages(store, pages, expected):
+    source = {"type": "base64", "media_type": "application/pdf", "data": encoded(packed_pdf(pages))}
+    assert found(store, with_output([{"type": "document", "source": source}], model="claude-opus-4-8")) == expected
+
+
 def test_pdf_pages_add_up_over_the_request(store):
     source = {"type": "base64", "media_type": "application/pdf", "data": encoded(packed_pdf(60))}
     document = {"type": "document", "source": source}

@@ -68,11 +68,16 @@ def _oldest_over(pages: dict[Part, int], limit: int) -> tuple[list[Part], list[P
     return needed, spare
 
 
-def _larger_than(conversation: Conversation, limit: int) -> Iterator[Hit]:
-    for part in conversation.parts("document"):
-        if part.size > limit:
-            message = f"this document has {megabytes(part.size * 3 // 4)}, and the limit is {megabytes(limit * 3 // 4)}"
-            yield Hit(part, message, [as_note(part, "was too large")])
+def _too_large(part: Part, limit: int, verdicts: Verdicts | None = None) -> Hit:
+    message = f"this document has {megabytes(part.size * 3 // 4)}, and the limit is {megabytes(limit * 3 // 4)}"
+    return Hit(part, message, [as_note(part, "was too large")], verdicts)
+
+
+def _more_documents_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
+    documents = conversation.parts("document")
+    problem = f"the request has {len(documents)} documents, and the limit is {limit}"
+    for part in documents[:-limit]:
+        yield Hit(part, problem, [as_note(part, "was one too many for a request")], verdicts)
 
 
 def find_over_limits(conversation: Conversation) -> Iterator[Hit]:
@@ -81,13 +86,13 @@ def find_over_limits(conversation: Conversation) -> Iterator[Hit]:
         return
     if limit := ceiling(ceilings.PDF_PAGES, target):
         yield from _more_pages_than(conversation, limit.value, limit.verdicts)
-    if limit := ceiling(ceilings.DOCUMENT_BASE64, target):
-        yield from _larger_than(conversation, limit.value)
-    if limit := ceiling(ceilings.DOCUMENTS_IN_MESSAGE, target):
+    for part in documents:
+        if (limit := ceilings.document_ceiling(target, part.media_type)) and part.size > limit.value:
+            yield _too_large(part, limit.value, limit.verdicts)
+    if limit := ceiling(ceilings.DOCUMENTS_IN_REQUEST, target):
+        yield from _more_documents_than(conversation, limit.value, limit.verdicts)
+    if target.is_any("bedrock+dialect:bedrock"):
         for message, held in by_message(conversation, documents).items():
-            for part in held[: -limit.value]:
-                problem = f"this message has {len(held)} documents, and the limit is {limit.value}"
-                yield Hit(part, problem, [as_note(part, "was one too many for a message")])
             if held[0] in message.parts and not message.of("text") and not message.of("result"):
                 yield Hit(held[0], "this document has no text block beside it", _with_text(conversation, message))
 
@@ -105,12 +110,18 @@ def suspect_over_limits(conversation: Conversation, clue: Clue) -> Iterator[Hit]
         return
     pages, size = quoted_number(clue, r"# (pdf )?pages", r"page limit of #"), quoted_number(clue, r"(?<!\.)# mi?b")
     hits = list(_more_pages_than(conversation, pages)) if pages else []
-    hits += _larger_than(conversation, size * MIB * 4 // 3) if size else ()
+    if size:
+        limit = size * MIB * 4 // 3
+        hits += [_too_large(part, limit) for part in documents if part.size > limit]
+    if most := quoted_number(clue, r"# documents"):
+        hits += _more_documents_than(conversation, most)
     counted = pdfs(conversation)
     uncounted = [part for part in documents if not (pages and part in counted and counted[part].pages)]
     if hits:
         yield from hits
-    elif uncounted and not size and not any(find_over_limits(conversation)):
+    elif found := list(find_over_limits(conversation)):
+        yield from found
+    elif uncounted and not size and not most:
         part = max(at_position(conversation, clue, uncounted) or uncounted, key=lambda document: document.size)
         yield Hit(
             part, "the provider finds a document too long, and this is the largest", [as_note(part, "was too long")]
@@ -138,8 +149,10 @@ CORRUPT = Rule(
 LIMITS = Rule(
     "document-limits",
     "Documents have too many pages or bytes, or are too many.",
-    "Anthropic took 100 PDF pages in a request in a report of January 2026; for newer models that is only a warning. "
-    "Bedrock takes five documents of 4.5 MB in a message, and wants a text block beside them (its API reference).",
+    "Anthropic takes 100 PDF pages in a request, or 600 on models with a long context. Bedrock takes five documents "
+    "of 4.5 MB in a request, and wants a text block beside them (public reports). That size does not apply to PDFs "
+    "from Claude 4 on, nor to PDF and DOCX files for Nova (AWS's documentation). A limit that depends on the model is "
+    "only a warning if the model is not known.",
     "A document that is over the limit by itself, or else the oldest, becomes a text note. Short PDFs go a fifth of "
     "the page limit at a time, which leaves room for the next turns. The original is in the quarantine.",
     find_over_limits,
