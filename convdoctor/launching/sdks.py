@@ -1,82 +1,89 @@
-"""The variables from which the providers' SDKs take a base URL, and pointing an unknown command with them."""
+"""The providers' APIs, with the variables from which SDKs and frameworks take their base URL."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from convdoctor.launching.launch import Launch, is_address, origin_of, path_of
-from convdoctor.launching.settings import read_dotenv, upwards
+from convdoctor.launching.launch import Launch, is_same_address, path_of
+from convdoctor.launching.settings import named_by, read_dotenv, read_settings
 
-_SAMPLE_SUFFIXES = (".example", ".sample", ".template", ".dist")
+
+class FileAddress(NamedTuple):
+    """A base URL in a file that a program may or may not load. Setting `variable` would overrule it."""
+
+    file: Path
+    variable: str
+    address: str
 
 
 class Api(NamedTuple):
     variables: tuple[str, ...]
-    """The first is the SDK's own. LangChain and LiteLLM read the others."""
-    default: str
+    """They all take the address in the same form, so one can be given the value of another."""
+    default: str = ""
 
     @property
-    def configured(self) -> dict[str, str]:
+    def exported(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self.variables if os.environ.get(name)}
 
-    def in_dotenv(self, files: Iterable[Path]) -> dict[Path, str]:
-        """The files that name another address than the default, each with that address."""
-        return {
-            file: value
-            for file in files
-            for name, value in read_dotenv(file).items()
-            if name in self.variables and value.rstrip("/") != self.default
-        }
+    def in_dotenv(self, files: Iterable[Path]) -> list[FileAddress]:
+        found = (FileAddress(file, name, value) for file in files for name, value in read_dotenv(file).items())
+        return [each for each in found if each.variable in self.variables]
+
+    def configured(self, launch: Launch, dotenv_files: Iterable[Path] = ()) -> str | None:
+        """Return the value of the first variable that is exported. None if there is none."""
+        if self.exported:
+            return next(iter(self.exported.values()))
+        self.doubt_default(launch, self.in_dotenv(dotenv_files))
+        return None
+
+    def doubt_default(self, launch: Launch, in_files: Iterable[FileAddress]) -> None:
+        """Ask for --upstream if a file names another address than the default."""
+        for each in in_files:
+            if not is_same_address(each.address, self.default):
+                launch.doubt(f"{each.file} names a base URL, and may or may not be loaded")
 
     def base_url(self, launch: Launch, dotenv_files: Iterable[Path] = ()) -> str:
-        """Where a program sends that reads these variables, and perhaps these files."""
-        if address := launch.given(path_of(self.default)):
-            return address
-        addresses = set(self.configured.values())
-        if len(addresses) > 1:
-            raise launch.cannot_tell(f"{' and '.join(self.configured)} differ")
-        if not addresses and (files := self.in_dotenv(dotenv_files)):
-            raise launch.cannot_tell(f"{next(iter(files))} names a base URL, and may or may not be loaded")
-        return next(iter(addresses), self.default)
+        """Return where an agent sends that uses only this API, and reads these variables and perhaps these files."""
+        return launch.address(self.configured(launch, dotenv_files), path_of(self.default)) or self.default
 
 
+# The first variable of each is the SDK's own. LangChain, LiteLLM and LlamaIndex read the others.
 OPENAI = Api(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1")
 ANTHROPIC = Api(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"), "https://api.anthropic.com")
 GEMINI = Api(("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com")
-_APIS = (OPENAI, ANTHROPIC, GEMINI)
+AZURE = Api(("AZURE_OPENAI_ENDPOINT",))
+BEDROCK = Api(("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL", "AWS_BEDROCK_RUNTIME_ENDPOINT"))
+# Only LangChain and LiteLLM read these.
+MISTRAL = Api(("MISTRAL_BASE_URL", "MISTRAL_API_BASE"), "https://api.mistral.ai/v1")
+DEEPSEEK = Api(("DEEPSEEK_API_BASE",), "https://api.deepseek.com/v1")
 
 
-def point_unknown(launch: Launch) -> None:
-    files = list(dict.fromkeys(_dotenv_files(launch)))
-    # An upstream that is known to be one API's must not get the keys of the others.
-    meant = [api for api in _APIS if _is_upstream_of(api, launch.upstream, files)]
-    for api in meant or _APIS:
-        if api.configured and not launch.upstream:
-            for name, address in api.configured.items():
-                launch.point(name, address)
-        else:
-            address = api.base_url(launch, files)
-            from_files = [name for file in files for name in read_dotenv(file) if name in api.variables]
-            for name in (api.variables[0], *api.configured, *from_files):
-                launch.point(name, address)
+def anthropic_profiles(variables: Mapping[str, str]) -> list[FileAddress]:
+    """Return the base URLs in the Anthropic CLI's profiles, which Claude Code and Anthropic's SDKs read."""
+    usual = [Path.home() / ".config/anthropic", *(folder / "Anthropic" for folder in named_by("APPDATA"))]
+    own = variables.get("ANTHROPIC_CONFIG_DIR")
+    folders = [Path(own)] if own else [*usual, *(folder / "anthropic" for folder in named_by("XDG_CONFIG_HOME"))]
+    files = (file for folder in folders for file in sorted(folder.glob("configs/*.json")))
+    addresses = {file: read_settings(file).get("base_url") for file in files}
+    return [FileAddress(file, "ANTHROPIC_BASE_URL", str(address)) for file, address in addresses.items() if address]
 
 
-def _is_upstream_of(api: Api, upstream: str | None, files: list[Path]) -> bool:
-    if upstream is None:
-        return False
-    addresses = [api.default, *api.configured.values(), *api.in_dotenv(files).values()]
-    return origin_of(upstream) in map(origin_of, filter(is_address, addresses))
+def bedrock_address(launch: Launch, variables: Mapping[str, str]) -> str:
+    """Return Bedrock's address in the region that the variables name."""
+    region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    if not re.fullmatch(r"(?!cn-)[a-z]{2}(-gov)?-[a-z]+-\d+", region or ""):
+        raise launch.cannot_tell("AWS_REGION names no region of amazonaws.com")
+    if any(name.startswith(("AWS_ENDPOINT_URL", "AWS_USE_FIPS")) for name in variables):
+        raise launch.cannot_tell("an AWS variable changes the endpoint")
+    return f"https://bedrock-runtime.{region}.amazonaws.com"
 
 
-def _dotenv_files(launch: Launch) -> Iterator[Path]:
-    """Loaders look upwards from the current folder or from the script, or are given a file."""
-    words = [word.rpartition("=")[2] for word in (*launch.program, *launch.arguments.words)]
-    named = [Path(word).absolute() for word in words if os.path.isfile(word)]
-    yield from (path for path in named if "env" in path.name.split("."))
-    for start in (Path.cwd(), *(path.parent for path in named)):
-        for folder in upwards(start):
-            yield folder / ".env"
-            yield from (path for path in sorted(folder.glob(".env.*")) if path.suffix not in _SAMPLE_SUFFIXES)
+def require_aws_signing(launch: Launch, variables: Mapping[str, str]) -> None:
+    """Refuse if requests to Bedrock are signed and the proxy cannot sign them for their real address."""
+    if not variables.get("AWS_BEARER_TOKEN_BEDROCK") and not find_spec("botocore"):
+        raise launch.cannot_point("its requests to Bedrock need signing anew", "Install convdoctor[aws].")

@@ -12,7 +12,9 @@ from convdoctor.launching.arguments import Arguments
 from convdoctor.launching.launch import Launch
 from tests.support.judge import objections
 
-OF_AGENTS = re.compile(r"_?(ANTHROPIC|CLAUDE|CLINE|CLOUD_ML|COPILOT|CRUSH|GOOSE|KILO|LLM|OPEN\w+|QWEN|VERTEX)_")
+OF_AGENTS = re.compile(
+    r"_?(ANTHROPIC|AZURE|CLAUDE|CLINE|CLOUD_ML|COPILOT|CRUSH|DEEPSEEK|GOOSE|KILO|LLM|MISTRAL|OPEN\w+|QWEN|VERTEX)_"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +45,7 @@ def point(tmp_path, home):
     def files():
         return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
 
-    def point(command, upstream=None, **variables):
+    def point(command, upstream=None, provider=None, **variables):
         program, *words = command.split() if isinstance(command, str) else command
         os.environ.update(variables)
         launch = Launch(
@@ -51,6 +53,7 @@ def point(tmp_path, home):
             program=[program],
             arguments=Arguments(words),
             upstream=upstream,
+            provider=provider,
             serve=lambda origin: "http://via." + origin.partition("://")[2],
             scratch=tmp_path,
         )

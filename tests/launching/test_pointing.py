@@ -11,7 +11,7 @@ from convdoctor.errors import UsageError
 
 OWN = "https://own.test/v1"
 VIA_OWN = "http://via.own.test/v1"
-ASKS, CANNOT = "cannot be told.*--upstream", "cannot be pointed"
+ASKS, CANNOT = "cannot work out.*--upstream", "cannot be pointed"
 
 
 def read(path):
@@ -69,19 +69,15 @@ BY_VARIABLE = [
     ("crush", {}, {"ANTHROPIC_BASE_URL": OWN}, "ANTHROPIC_API_ENDPOINT=http://via.api.anthropic.com"),
     ("crush", {}, {"CRUSH_OPENAI_API_ENDPOINT": OWN}, f"CRUSH_OPENAI_API_ENDPOINT={VIA_OWN}"),
     ("qwen", {".qwen/.env": f"OPENAI_BASE_URL={OWN}"}, {}, f"OPENAI_BASE_URL={VIA_OWN}"),
-    (f"qwen --openai-base-url {OWN}", {}, {"OPENAI_BASE_URL": "https://a.test"}, f"OPENAI_BASE_URL={VIA_OWN}"),
     ("hermes", {".hermes/config.yaml": HERMES}, {}, f"CUSTOM_BASE_URL={VIA_OWN}"),
     ("hermes", {".hermes/active_profile": "work\n", ".hermes/profiles/work/config.yaml": HERMES}, {},
      f"CUSTOM_BASE_URL={VIA_OWN}"),
     ("hermes --provider openrouter", {".hermes/.env": "OPENROUTER_API_KEY=k"}, {},
      "OPENROUTER_BASE_URL=http://via.openrouter.ai/api/v1"),
     ("kilo -m kilo/auto", {}, {}, "KILO_API_URL=http://via.api.kilo.ai"),
-    ("openhands", {".openhands/agent_settings.json": {"llm": {"model": "anthropic/claude"}}}, {"LLM_BASE_URL": OWN},
+    ("openhands --override-with-envs", {}, {"LLM_MODEL": "anthropic/claude", "ANTHROPIC_API_URL": OWN},
      "LLM_BASE_URL=http://via.api.anthropic.com"),
     ("openhands --override-with-envs", {}, {"LLM_MODEL": "openai/x", "LLM_BASE_URL": OWN}, f"LLM_BASE_URL={VIA_OWN}"),
-    ("app", {}, {}, "OPENAI_BASE_URL=http://via.api.openai.com/v1"),
-    ("app", {"project/.env.example": f"OPENAI_BASE_URL={OWN}"}, {}, "OPENAI_BASE_URL=http://via.api.openai.com/v1"),
-    ("app", {"project/.env": "OPENAI_BASE_URL=https://a.test"}, {"OPENAI_BASE_URL": OWN}, f"OPENAI_BASE_URL={VIA_OWN}"),
 ]  # fmt: skip
 
 REFUSED = [
@@ -116,6 +112,7 @@ REFUSED = [
     ("qwen", {"project/.env": f"OPENAI_BASE_URL={OWN}"}, {}, ASKS),
     ("qwen", {**TRUSTING, "project/.qwen/settings.json": {"modelProviders": {}}}, {"OPENAI_BASE_URL": OWN}, ASKS),
     ("qwen --auth-type qwen-oauth", {}, {}, CANNOT),
+    ("hermes", {".hermes/config.yaml": HERMES}, {"OPENROUTER_API_KEY": "secret"}, "export CUSTOM_BASE_URL"),
     ("hermes --provider anthropic", {}, {}, CANNOT),
     ("hermes", {".hermes/config.yaml": HERMES, ".hermes/.env": f"CUSTOM_BASE_URL={OWN}"}, {}, CANNOT),
     ("hermes", {".hermes/config.yaml": HERMES.replace("own.test", "api.openai.com")}, {}, CANNOT),
@@ -126,9 +123,6 @@ REFUSED = [
     ("pi --provider other", {}, {}, ASKS),
     ("openclaw agent --message hi", {}, {}, CANNOT),
     ("openhands", {".openhands/agent_settings.json": {"llm": {"model": "groq/x"}}}, {}, ASKS),
-    ("app", {".env": f"export OPENAI_API_BASE='{OWN}'"}, {}, ASKS),
-    ("python src/app.py", {"project/src/app.py": "", "project/src/.env.local": f"ANTHROPIC_BASE_URL={OWN}"}, {}, ASKS),
-    ("app --env-file=conf/prod.env", {"project/conf/prod.env": f"OPENAI_BASE_URL={OWN}"}, {}, ASKS),
 ]  # fmt: skip
 
 
@@ -190,7 +184,20 @@ def test_codex_gets_the_last_override(point, write, command, auth, override):
     write(".codex/config.toml", f'model_providers.own.base_url = "{OWN}"\nprofiles.old.model_provider = "own"')
     write(".codex/work.config.toml", 'model_provider = "own"')
     write("project/.codex/config.toml", 'openai_base_url = "https://project.test"')
-    assert point(f"{command} -- -prompt").arguments.words[-4:] == ["-c", override, "--", "-prompt"]
+    arguments = point(f"{command} -- -prompt").arguments
+    key, _, address = override.partition("=")
+    assert dict(each.split("=") for each in arguments.values("-c"))[key] == address
+    assert arguments.words[-2:] == ["--", "-prompt"]
+
+
+def test_codex_keeps_every_provider_at_its_own_address_and_on_http(point, write):
+    write(".codex/auth.json", {"OPENAI_API_KEY": "k"})
+    write(".codex/config.toml", f'[model_providers.own]\nbase_url = "{OWN}"\nsupports_websockets = true')
+    assert point("codex").arguments.values("-c") == [
+        "openai_base_url=http://via.api.openai.com/v1",
+        f"model_providers.own.base_url={VIA_OWN}",
+        "model_providers.own.supports_websockets=false",
+    ]
 
 
 @pytest.mark.parametrize("name", ["opencode", "kilo"])
@@ -240,11 +247,24 @@ def test_crush_keeps_its_saved_state(point, write):
     assert read(Path(folder, "crush.json")) == {**state, "providers": {"own": {"base_url": VIA_OWN}}}
 
 
-def test_the_flag_for_openhands_brings_no_other_variable_into_force(point, write):
-    write(".openhands/agent_settings.json", {"llm": {"model": "openai/x", "base_url": OWN}})
+def test_openhands_gets_no_variable_that_would_outlast_a_change_of_provider(point, write):
+    llm = {"model": "openai/x", "base_url": OWN}
+    file = write(".openhands/agent_settings.json", {"llm": llm, "condenser": {"llm": llm}})
+    write(".openhands/mcp.json", {"mcpServers": {}})
     launch = point("openhands", LLM_API_KEY="another provider's")
-    assert launch.arguments.words == ["--override-with-envs"]
-    assert launch.variables == {"LLM_BASE_URL": VIA_OWN, "LLM_API_KEY": "", "LLM_MODEL": ""}
+    folder, pointed = Path(launch.variables.pop("OPENHANDS_PERSISTENCE_DIR")), {**llm, "base_url": VIA_OWN}
+    assert read(folder / file.name) == {"llm": pointed, "condenser": {"llm": pointed}}
+    assert read(folder / "mcp.json") == {"mcpServers": {}}
+    assert launch.variables == {"OPENHANDS_CONVERSATIONS_DIR": str(file.with_name("conversations"))}
+    assert launch.arguments.words == []
+
+
+def test_qwen_code_gets_no_variable_that_would_redirect_the_commands_it_runs(point, write):
+    write(".qwen/settings.json", {"security": {"auth": {"baseUrl": OWN}}})
+    [(variable, copy)] = point("qwen").variables.items()
+    assert (variable, read(copy)["security"]) == ("QWEN_CODE_SYSTEM_SETTINGS_PATH", {"auth": {"baseUrl": VIA_OWN}})
+    launch = point("qwen --openai-base-url https://a.test", OPENAI_BASE_URL="https://b.test")
+    assert (launch.variables, launch.arguments.words) == ({}, ["--openai-base-url", "http://via.a.test"])
 
 
 def test_pi_gets_an_extension(point, write):
@@ -253,16 +273,63 @@ def test_pi_gets_an_extension(point, write):
     assert '"https://own.test": "http://via.own.test"' in extension and "secret" not in extension
 
 
-def test_an_unknown_command_gets_no_variable_that_would_overrule_its_own(point):
-    variables = point("app", OPENAI_API_BASE=OWN).variables
-    assert variables["OPENAI_API_BASE"] == VIA_OWN and "OPENAI_BASE_URL" not in variables
+def two(**more):
+    return {"own": {**more, "baseUrl": OWN, "base_url": OWN}, "second": {"baseUrl": SECOND, "base_url": SECOND}}
 
 
-def test_an_upstream_that_belongs_to_one_api_gets_no_other(point, write):
-    write("project/.env", f"OPENAI_BASE_URL={OWN}")
-    assert point("app", OWN).variables == {"OPENAI_BASE_URL": VIA_OWN}
+SECOND = "https://second.test/v1"
+CODEX_TWO = f'model_providers.own.base_url = "{OWN}"\nmodel_providers.second.base_url = "{SECOND}"'
+# Each is set to use OWN. Those with several providers have SECOND too.
+SEVERAL = [
+    ("codex -c model_provider=own", {".codex/config.toml": CODEX_TWO}, {}),
+    ("cline -P own",
+     {".cline/data/settings/providers.json": {"providers": {k: {"settings": v} for k, v in two().items()}}}, {}),
+    ("crush -m own/x", {".config/crush/crush.json": {"providers": two()}}, {}),
+    ("goose --provider anthropic", {}, {"ANTHROPIC_HOST": OWN, "OPENAI_HOST": SECOND}),
+    ("opencode -m anthropic/x", {}, {"ANTHROPIC_BASE_URL": OWN, "OPENAI_BASE_URL": SECOND, "OPENAI_API_KEY": "k"}),
+    ("openclaw agent --local --model own/x", {".openclaw/openclaw.json": {"models": {"providers": two()}}}, {}),
+    ("pi --provider own", {".pi/agent/models.json": {"providers": two()}}, {}),
+    ("qwen -m m", {".qwen/settings.json": {"model": {"baseUrl": OWN}, "modelProviders": {
+        "openai": [{"id": "m", "baseUrl": SECOND}, {"id": "m", "baseUrl": OWN}]}}}, {}),
+]  # fmt: skip
+SINGLE = [
+    ("claude", {}, {"ANTHROPIC_BASE_URL": OWN}),
+    ("codex --oss --local-provider ollama", {}, {"CODEX_OSS_BASE_URL": OWN}),
+    ("copilot", {}, {"COPILOT_PROVIDER_BASE_URL": OWN}),
+    ("gemini", gemini_auth("gemini-api-key"), {"GOOGLE_GEMINI_BASE_URL": OWN}),
+    ("hermes", {".hermes/config.yaml": HERMES}, {}),
+    ("kilo -m kilo/auto", {}, {"KILO_API_URL": OWN}),
+    ("openhands", {".openhands/agent_settings.json": {"llm": {"model": "openai/x", "base_url": OWN}}}, {}),
+    ("qwen", {}, {"OPENAI_BASE_URL": OWN}),
+]
 
 
-def test_any_other_upstream_takes_each_sdks_form(point):
-    variables = point("app", "https://own.test").variables
-    assert (variables["OPENAI_BASE_URL"], variables["ANTHROPIC_BASE_URL"]) == (VIA_OWN, "http://via.own.test")
+@pytest.mark.parametrize(("command", "files", "variables"), SEVERAL + SINGLE)
+def test_upstream_never_replaces_the_address_that_an_agent_is_set_to_use(point, write, command, files, variables):
+    for name, content in files.items():
+        write(name, content)
+    with pytest.raises(UsageError, match=r"set to use https://own\.test.*Drop --upstream"):
+        point(command, "https://elsewhere.test", **variables)
+    assert point(command, "https://own.test").base_urls == point(command).base_urls
+
+
+@pytest.mark.parametrize(("command", "files", "variables"), SEVERAL)
+def test_the_address_of_another_provider_is_not_given_to_the_chosen_one(point, write, command, files, variables):
+    for name, content in files.items():
+        write(name, content)
+    assert point(command, SECOND, **variables).base_urls == point(command).base_urls
+
+
+@pytest.mark.parametrize(
+    ("command", "upstream", "refusal"),
+    [
+        ("opencode -m anthropic/x", OWN, "Drop --upstream"),
+        ("goose --provider openai", OWN, "Drop --upstream"),
+        ("crush", OWN, "whose address"),
+        ("pi --provider groq", "https://api.anthropic.com", "is the address of anthropic"),
+        ("copilot", OWN, "subscription"),
+    ],
+)
+def test_upstream_does_not_get_the_key_of_a_built_in_provider(point, command, upstream, refusal):
+    with pytest.raises(UsageError, match=refusal):
+        point(command, upstream)

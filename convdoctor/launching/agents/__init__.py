@@ -22,7 +22,7 @@ from convdoctor.launching.agents import (
     qwen_code,
 )
 from convdoctor.launching.launch import Launch
-from convdoctor.launching.sdks import point_unknown
+from convdoctor.launching.unknown import point_unknown
 from convdoctor.launching.wrappers import program_name
 
 

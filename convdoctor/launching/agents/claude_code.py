@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
 from convdoctor.launching.launch import Launch, share_network_settings, without_proxy_for_loopback
-from convdoctor.launching.sdks import ANTHROPIC
+from convdoctor.launching.sdks import ANTHROPIC, anthropic_profiles, bedrock_address, require_aws_signing
 from convdoctor.launching.settings import (
     Settings,
     merged,
-    named_by,
     parse_settings,
     read_settings,
     repository_root,
@@ -41,13 +39,10 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point(f"its managed settings fix {variable}")
     if variables.get("ANTHROPIC_UNIX_SOCKET") or _is_on(variables, "CLAUDE_CODE_USE_GATEWAY"):
         raise launch.cannot_point("it is set to use a socket or a gateway sign-in")
-    if variable == "ANTHROPIC_BEDROCK_BASE_URL" and _signs(variables) and not find_spec("botocore"):
-        raise launch.cannot_point("its requests to Bedrock need signing anew", "Install convdoctor[aws].")
-    base_url = (
-        launch.given("/v1" if variable == "ANTHROPIC_VERTEX_BASE_URL" else "")
-        or variables.get(variable)
-        or _default(launch, variable, variables)
-    )
+    if variable == "ANTHROPIC_BEDROCK_BASE_URL" and not _is_on(variables, "CLAUDE_CODE_SKIP_BEDROCK_AUTH"):
+        require_aws_signing(launch, variables)
+    usual_path = "/v1" if variable == "ANTHROPIC_VERTEX_BASE_URL" else ""
+    base_url = launch.address(variables.get(variable), usual_path) or _default(launch, variable, variables)
     share_network_settings(variables)
     launch.point(variable, base_url)
     if base_url.rstrip("/") == ANTHROPIC.default:
@@ -60,18 +55,13 @@ def point(launch: Launch) -> None:
 
 def _default(launch: Launch, variable: str, variables: dict[str, str]) -> str:
     if variable == "ANTHROPIC_BASE_URL":
-        if any(profile.get("base_url", ANTHROPIC.default) != ANTHROPIC.default for profile in _profiles(variables)):
-            raise launch.cannot_tell("a profile of the Anthropic CLI names a base URL, and may be in use")
+        ANTHROPIC.doubt_default(launch, anthropic_profiles(variables))
         return ANTHROPIC.default
     if variable == "ANTHROPIC_BEDROCK_BASE_URL":
         region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
         if variables.get("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION") not in (None, "", region):
             raise launch.cannot_tell("its models are in several regions")
-        if not re.fullmatch(r"(?!cn-)[a-z]{2}(-gov)?-[a-z]+-\d+", region or ""):
-            raise launch.cannot_tell("AWS_REGION names no region of amazonaws.com")
-        if any(name.startswith(("AWS_ENDPOINT_URL", "AWS_USE_FIPS")) for name in variables):
-            raise launch.cannot_tell("an AWS variable changes the endpoint")
-        return f"https://bedrock-runtime.{region}.amazonaws.com"
+        return bedrock_address(launch, variables)
     if variable == "ANTHROPIC_VERTEX_BASE_URL":
         region = variables.get("CLOUD_ML_REGION", "")
         if any(value not in ("", region) for name, value in variables.items() if name.startswith("VERTEX_REGION_")):
@@ -81,13 +71,6 @@ def _default(launch: Launch, variable: str, variables: dict[str, str]) -> str:
         host = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
         return f"https://{host.get(region, f'{region}-aiplatform')}.googleapis.com/v1"
     raise launch.cannot_tell(f"{variable} is not set")
-
-
-def _profiles(variables: dict[str, str]) -> list[Settings]:
-    usual = [Path.home() / ".config/anthropic", *(folder / "Anthropic" for folder in named_by("APPDATA"))]
-    own = variables.get("ANTHROPIC_CONFIG_DIR")
-    folders = [Path(own)] if own else [*usual, *(folder / "anthropic" for folder in named_by("XDG_CONFIG_HOME"))]
-    return [read_settings(file) for folder in folders for file in folder.glob("configs/*.json")]
 
 
 def _file_variables(launch: Launch) -> dict[str, str]:
@@ -110,8 +93,8 @@ def _file_variables(launch: Launch) -> dict[str, str]:
         project, doubtful = {}, project | doubtful
     known = {**os.environ, **own, **project}
     changed = [name for name, value in doubtful.items() if _ROUTING.fullmatch(name) and known.get(name) != value]
-    if changed and not launch.upstream:
-        raise launch.cannot_tell(f"the project's settings set {changed[0]}, and may or may not be applied")
+    if changed:
+        launch.doubt(f"the project's settings set {changed[0]}, and may or may not be applied")
     return own | project
 
 
@@ -139,7 +122,3 @@ def _variables(settings: Settings) -> dict[str, str]:
 
 def _is_on(variables: dict[str, str], name: str) -> bool:
     return variables.get(name, "").strip().lower() in ("1", "true", "yes", "on")
-
-
-def _signs(variables: dict[str, str]) -> bool:
-    return not (variables.get("AWS_BEARER_TOKEN_BEDROCK") or _is_on(variables, "CLAUDE_CODE_SKIP_BEDROCK_AUTH"))

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
-from convdoctor.launching.launch import Launch, path_of
+from convdoctor.launching.launch import Launch
 from convdoctor.launching.settings import merged, nested, read_settings, section
 
 _DEFAULTS = {
@@ -26,15 +26,16 @@ def point(launch: Launch) -> None:
     saved = read_settings(file)
     name = launch.arguments.value("-P", "--provider") or saved.get("lastUsedProvider") or "cline"
     providers = section(saved, "providers")
-    settings = section(providers, name, "settings")
     # Renewing a token in the copy would sign out every other Cline until the copy is carried back.
     with_keys = {each: entry for each, entry in providers.items() if not section(providers, each, "settings", "auth")}
     if name not in with_keys:
         raise launch.cannot_point(f"the provider {name} is not set up with an API key")
-    configured = settings.get("baseUrl") or _DEFAULTS.get(name)
-    base_url = launch.given(path_of(configured)) or configured
+    configured = {
+        each: section(providers, each, "settings").get("baseUrl") or _DEFAULTS.get(each) for each in with_keys
+    }
+    base_url = launch.addresses(configured, name).get(name)
     if not base_url:
-        raise launch.cannot_tell(f"the provider {name} has no baseUrl")
+        raise launch.cannot_tell(f"the provider {name} has no plain baseUrl")
     change = nested(["providers", name, "settings", "baseUrl"], launch.proxied(base_url))
     copy = merged([{**saved, "providers": with_keys}, change])
     launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(launch.copies.make(file, copy, ["models.json"]))

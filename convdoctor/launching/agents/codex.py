@@ -6,10 +6,12 @@ import base64
 import json
 import os
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
+from convdoctor.errors import UsageError
 from convdoctor.hostkit.host import folder_from
-from convdoctor.launching.launch import Launch, path_of
+from convdoctor.launching.launch import Launch
 from convdoctor.launching.sdks import OPENAI
 from convdoctor.launching.settings import Settings, merged, nested, read_dotenv, read_settings, section, system_folders
 
@@ -29,17 +31,48 @@ def point(launch: Launch) -> None:
     if launch.arguments.has("--oss"):
         name = launch.arguments.value("--local-provider") or config.get("oss_provider") or ""
     if name in _LOCAL_PORTS or not name:
-        launch.point("CODEX_OSS_BASE_URL", launch.given("/v1") or _local_base_url(launch, name))
+        launch.point("CODEX_OSS_BASE_URL", _local_base_url(launch, name))
         return
-    *tables, key = ("openai_base_url",) if name == "openai" else ("model_providers", name, "base_url")
-    if key in section(managed, *tables):
-        raise launch.cannot_point(f"its managed configuration fixes {key}")
-    if "." in name or (tables and not section(config, *tables)) or "aws" in section(config, "model_providers", name):
-        raise launch.cannot_point(f"-c cannot give the provider {name} a base URL")
-    configured = section(config, *tables).get(key)
-    base_url = launch.given(path_of(configured)) or configured or _default(launch, config, home)
-    # The last -c wins. A value that is no TOML is taken as text, and quotes would not get past a .cmd file.
-    launch.arguments.append("-c", f"{'.'.join([*tables, key])}={launch.proxied(base_url)}")
+    if obstacle := _obstacle(name, config, managed):
+        raise launch.cannot_point(obstacle)
+    # A resumed thread keeps its own provider, so every one whose address is known is pointed.
+    configured = {each: _base_url_in(config, each) for each in ("openai", *section(config, "model_providers"))}
+    if not configured[name] and not launch.upstream:
+        configured[name] = _default(launch, config, home)
+    if name != "openai" and not configured["openai"]:
+        with suppress(UsageError):
+            configured["openai"] = _default(launch, config, home)
+    addresses = launch.addresses(configured, name)
+    if name not in addresses:
+        raise launch.cannot_tell(f"the provider {name} has no plain base_url")
+    for each, address in addresses.items():
+        if not _obstacle(each, config, managed):
+            # The last -c wins. A value that is no TOML is taken as text, and quotes would not get past a .cmd file.
+            launch.arguments.append("-c", f"{'.'.join(_key_of(each))}={launch.proxied(address)}")
+            # Only HTTP can be healed. The built-in provider has no such setting, and needs the proxy's 426.
+            if section(config, "model_providers", each).get("supports_websockets"):
+                launch.arguments.append("-c", f"model_providers.{each}.supports_websockets=false")
+    if name == "openai" and launch.is_upstream(exported := os.environ.get("OPENAI_BASE_URL", "")):
+        launch.point("OPENAI_BASE_URL", exported)  # version 0.80.0 takes the built-in provider's address only from here
+
+
+def _key_of(name: str) -> tuple[str, ...]:
+    return ("openai_base_url",) if name == "openai" else ("model_providers", name, "base_url")
+
+
+def _base_url_in(config: Settings, name: str) -> object:
+    *tables, key = _key_of(name)
+    return section(config, *tables).get(key)
+
+
+def _obstacle(name: str, config: Settings, managed: Settings) -> str | None:
+    """Return why `-c` cannot give this provider a base URL, if it cannot."""
+    if _base_url_in(managed, name):
+        return f"its managed configuration fixes {_key_of(name)[-1]}"
+    provider = section(config, "model_providers", name)
+    if "." in name or "aws" in provider or not (provider or name == "openai"):
+        return f"-c cannot give the provider {name} a base URL"
+    return None
 
 
 def _config(launch: Launch, home: Path) -> Settings:
@@ -63,10 +96,10 @@ def _override(assignment: str) -> Settings:
 
 
 def _local_base_url(launch: Launch, name: str) -> str:
-    if address := os.environ.get("CODEX_OSS_BASE_URL"):
+    port = os.environ.get("CODEX_OSS_PORT") or _LOCAL_PORTS.get(name)
+    configured = os.environ.get("CODEX_OSS_BASE_URL") or (port and f"http://localhost:{port}/v1")
+    if address := launch.address(configured, "/v1"):
         return address
-    if port := os.environ.get("CODEX_OSS_PORT") or _LOCAL_PORTS.get(name):
-        return f"http://localhost:{port}/v1"
     raise launch.cannot_tell("--oss is given without --local-provider")
 
 

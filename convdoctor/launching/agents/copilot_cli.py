@@ -10,8 +10,7 @@ _VARIABLE = "COPILOT_PROVIDER_BASE_URL"
 
 
 def point(launch: Launch) -> None:
-    usual_path = "/v1" if os.environ.get("COPILOT_PROVIDER_TYPE", "openai") == "openai" else ""
-    base_url = launch.given(usual_path) or os.environ.get(_VARIABLE)
-    if not base_url:
+    if not (configured := os.environ.get(_VARIABLE)):
         raise launch.cannot_point(f"{_VARIABLE} is not set, and setting it would leave the Copilot subscription")
-    launch.point(_VARIABLE, base_url)
+    usual_path = "/v1" if os.environ.get("COPILOT_PROVIDER_TYPE", "openai") == "openai" else ""
+    launch.point(_VARIABLE, launch.address(configured, usual_path) or configured)

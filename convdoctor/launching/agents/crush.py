@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
-from convdoctor.launching.launch import Launch, is_address, path_of
+from convdoctor.launching.launch import Launch
 from convdoctor.launching.sdks import ANTHROPIC, GEMINI, OPENAI
 from convdoctor.launching.settings import Settings, down_from, merged, named_by, read_settings, repository_root, section
 
@@ -24,34 +24,40 @@ def point(launch: Launch) -> None:
     config = merged([read_settings(config_folder / "crush.json"), state, project])
     model = launch.arguments.value("-m", "--model") or ""
     chosen = model.partition("/")[0] if "/" in model else section(config, "models", "large").get("provider")
-    if launch.upstream and not chosen:
-        raise launch.cannot_point("it is not clear whose address --upstream is", "Choose a model in Crush first.")
     # Renewing a token in a copy of the state would sign out every other Crush. A script may set another address.
     may_copy = not (config_folder / "crushrc").exists() and not any(
         section(state, "providers", name, "oauth") for name in section(state, "providers")
     )
+    names = {**_BUILT_IN, **section(config, "providers"), **({chosen: None} if chosen else {})}
+    addresses = launch.addresses({name: _base_url(config, name) for name in names}, chosen)
     changes: Settings = {}
-    for name in {**_BUILT_IN, **section(config, "providers"), **({chosen: None} if chosen else {})}:
-        provider = section(config, "providers", name)
-        variable, default = _BUILT_IN.get(name, ("", None))
-        variable = f"CRUSH_{variable}" if f"CRUSH_{variable}" in os.environ else variable
-        by_variable = variable and not provider.get("base_url")
-        configured = os.path.expandvars(provider.get("base_url") or os.environ.get(variable) or default or "")
-        base_url = (launch.given(path_of(configured)) if name == chosen else None) or configured
+    for name in names:
+        provider, base_url = section(config, "providers", name), addresses.get(name)
+        by_variable = name in _BUILT_IN and not provider.get("base_url")
         is_free = by_variable or (may_copy and not section(project, "providers", name).get("base_url"))
         if provider.get("oauth") or not is_free:
             if name == chosen:
                 raise launch.cannot_point(f"a sign-in, a crushrc or a project's file fixes the address of {name}")
-        elif not is_address(base_url):
+        elif not base_url:
             if name == chosen:
                 raise launch.cannot_tell(f"the provider {name} has no plain base_url")
         elif by_variable:
-            launch.point(variable, base_url)
+            launch.point(_variable(name), base_url)
         else:
             changes[name] = {"base_url": launch.proxied(base_url)}
     if changes:
         copy = launch.copies.make(data_folder / "crush.json", merged([state, {"providers": changes}]), ["*.json"])
         launch.variables["CRUSH_GLOBAL_DATA"] = str(copy.parent)
+
+
+def _variable(name: str) -> str:
+    variable = _BUILT_IN[name][0]
+    return f"CRUSH_{variable}" if f"CRUSH_{variable}" in os.environ else variable
+
+
+def _base_url(config: Settings, name: str) -> str:
+    built_in = (os.environ.get(_variable(name)) or _BUILT_IN[name][1]) if name in _BUILT_IN else ""
+    return os.path.expandvars(str(section(config, "providers", name).get("base_url") or built_in))
 
 
 def _folder(variable: str, xdg_variable: str, default: str) -> Path:

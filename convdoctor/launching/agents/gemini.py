@@ -54,7 +54,7 @@ def _sign_in_from_environment() -> str | None:
         return "oauth-personal"
     if os.environ.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
         return "vertex-ai"
-    return "gateway" if GEMINI.configured else None
+    return "gateway" if GEMINI.exported else None
 
 
 def _vertex(launch: Launch) -> Api:

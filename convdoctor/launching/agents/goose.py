@@ -26,14 +26,18 @@ def point(launch: Launch) -> None:
         or config.get("active_provider")
         or config.get("GOOSE_PROVIDER")
     )
-    if chosen not in _HOSTS and (chosen or launch.upstream):
+    if chosen and chosen not in _HOSTS:
         raise launch.cannot_point(f"its provider is none of {', '.join(_HOSTS)}")
+    variables = {name: variable for name, (variable, _) in _HOSTS.items()}
+    if values.get("OPENAI_BASE_URL") and "OPENAI_HOST" not in os.environ:
+        variables["openai"] = "OPENAI_BASE_URL"
+    configured = {name: values.get(variables[name]) or default for name, (_, default) in _HOSTS.items()}
+    addresses = launch.addresses(configured, chosen, "/v1" if variables.get(chosen or "") == "OPENAI_BASE_URL" else "")
+    if chosen and chosen not in addresses:
+        raise launch.cannot_tell(f"{variables[chosen]} is no plain address")
     # A resumed session keeps its own provider, so all are pointed.
-    for name, (variable, default) in _HOSTS.items():
-        if name == "openai" and values.get("OPENAI_BASE_URL") and variable not in os.environ:
-            variable = "OPENAI_BASE_URL"
-        given = launch.given("/v1" if variable == "OPENAI_BASE_URL" else "") if name == chosen else None
-        launch.point(variable, given or values.get(variable) or default)
+    for name, address in addresses.items():
+        launch.point(variables[name], address)
 
 
 def _config() -> Settings:

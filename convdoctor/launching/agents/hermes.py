@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from convdoctor.launching.launch import Launch, is_address, path_of
+from convdoctor.launching.launch import Launch
 from convdoctor.launching.settings import merged, named_by, read_dotenv, read_settings, section, system_folders
 
 _OPENROUTER = "https://openrouter.ai/api/v1"
@@ -30,13 +30,18 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point("its provider is neither `custom` nor `openrouter` with OPENROUTER_API_KEY")
     if variable in saved:
         raise launch.cannot_point(f"its .env file fixes {variable}")
-    base_url = launch.given(path_of(configured)) or os.path.expandvars(configured or "")
-    if not is_address(base_url):
+    base_url = launch.address(os.path.expandvars(configured or ""), "/v1")
+    if not base_url:
         raise launch.cannot_tell("model.base_url is no plain address")
     host = urlsplit(base_url).hostname or ""
     is_keyless = base_url.startswith("http:") and not (config.get("custom_providers") or config.get("providers"))
     if name == "custom" and (host in _HOSTS_WITH_OWN_DIALECT or not (model.get("api_key") or is_keyless)):
         raise launch.cannot_point(f"it takes the key or the dialect from the name {host}")
+    if name == "custom" and variables.get("OPENROUTER_API_KEY") and not variables.get(variable):
+        raise launch.cannot_point(
+            f"setting {variable} would also take its requests for OpenRouter to the custom server",
+            f"If it will not use OpenRouter in this run, export {variable} with the value of model.base_url.",
+        )
     launch.point(variable, base_url)
 
 

@@ -13,7 +13,8 @@ _GATEWAY = Api(("KILO_API_URL",), "https://api.kilo.ai")
 def point(launch: Launch) -> None:
     setup = Setup(launch, _LAYOUT)
     if setup.chosen == "kilo":
-        launch.point("KILO_API_URL", _GATEWAY.base_url(launch))
+        configured = _GATEWAY.configured(launch) or _GATEWAY.default
+        launch.point("KILO_API_URL", launch.address(configured) or configured)
     else:
         setup.point()
     launch.variables["KILO_NO_DAEMON"] = "1"  # a running daemon has the user's own configuration

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
-from convdoctor.launching.launch import Launch, is_address, path_of
+from convdoctor.launching.launch import Launch
 from convdoctor.launching.settings import merged, nested, read_settings, section
 
 
@@ -24,12 +24,11 @@ def point(launch: Launch) -> None:
     default = section(config, "agents", "defaults").get("model")
     model = launch.arguments.value("--model") or (default.get("primary") if isinstance(default, dict) else default)
     name = str(model or "").partition("/")[0]
-    provider = section(config, "models", "providers", name)
-    if not provider:
+    providers = section(config, "models", "providers")
+    if not section(providers, name):
         raise launch.cannot_point("the provider of its model is not in models.providers")
-    configured = os.path.expandvars(str(provider.get("baseUrl", "")))
-    base_url = launch.given(path_of(configured)) or configured
-    if not is_address(base_url):
+    configured = {each: os.path.expandvars(str(section(providers, each).get("baseUrl", ""))) for each in providers}
+    if not (base_url := launch.addresses(configured, name).get(name)):
         raise launch.cannot_tell(f"the provider {name} has no plain baseUrl")
     copy = merged([config, nested(["models", "providers", name, "baseUrl"], launch.proxied(base_url))])
     launch.variables |= {

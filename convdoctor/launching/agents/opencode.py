@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convdoctor.hostkit.host import folder_from
-from convdoctor.launching.launch import Launch, is_address, path_of
+from convdoctor.launching.launch import Launch
 from convdoctor.launching.settings import (
     down_from,
     merged,
@@ -62,12 +62,8 @@ class Setup:
         chosen = self.chosen or (names[0] if len(names) == 1 else "")
         if self._signed_in(chosen) == "oauth":
             raise launch.cannot_point(f"the sign-in to {chosen} fixes its address")
-        addresses = {name: self._base_url(name) for name in names if self._signed_in(name) != "oauth"}
-        if launch.upstream:
-            if not chosen:
-                raise launch.cannot_point("it is not clear whose address --upstream is", "Add --model PROVIDER/MODEL.")
-            addresses[chosen] = launch.given(path_of(addresses.get(chosen))) or ""
-        addresses = {name: address for name, address in addresses.items() if is_address(address)}
+        configured = {name: self._base_url(name) for name in names if self._signed_in(name) != "oauth"}
+        addresses = launch.addresses(configured, chosen)
         if chosen not in addresses and (chosen or not addresses):
             raise launch.cannot_tell(f"no one baseURL is known for {chosen or 'any provider'}")
         changes = {name: {"options": {"baseURL": launch.proxied(address)}} for name, address in addresses.items()}

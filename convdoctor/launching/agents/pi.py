@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
-from convdoctor.launching.launch import Launch, is_address, origin_of, path_of
+from convdoctor.launching.launch import Launch, origin_of
 from convdoctor.launching.settings import Settings, merged, read_settings, section
 
 _BUILT_IN = {
@@ -39,20 +39,17 @@ export default function (pi) {
 def point(launch: Launch) -> None:
     folder = folder_from("PI_CODING_AGENT_DIR", ".pi", "agent")
     providers = section(read_settings(folder / "models.json"), "providers")
-    addresses = {name: _base_url(name, section(providers, name)) for name in {**_BUILT_IN, **providers}}
+    configured = {name: _base_url(name, section(providers, name)) for name in {**_BUILT_IN, **providers}}
     settings = merged(map(read_settings, [folder / "settings.json", Path(".pi/settings.json")]))
     model = launch.arguments.value("--model") or ""
     chosen = launch.arguments.value("--provider") or (
         model.partition("/")[0] if "/" in model else None if model else settings.get("defaultProvider")
     )
-    given = {}
-    if base_url := launch.given(path_of(addresses.get(chosen or ""))):
-        if not chosen:
-            raise launch.cannot_point("it is not clear whose address --upstream is", "Add --provider NAME.")
-        given[chosen] = launch.proxied(base_url)
-    elif chosen and not is_address(addresses.get(chosen)):
+    addresses = launch.addresses(configured, chosen)
+    if chosen and chosen not in addresses:
         raise launch.cannot_tell(f"no one baseUrl is known for the provider {chosen}")
-    proxies = {origin_of(each): origin_of(launch.proxied(each)) for each in filter(is_address, addresses.values())}
+    given = {name: launch.proxied(each) for name, each in addresses.items() if each != configured.get(name)}
+    proxies = {origin_of(each): origin_of(launch.proxied(each)) for each in addresses.values()}
     extension = _EXTENSION % json.dumps({"proxies": proxies, "given": given})
     launch.arguments.append("--extension", launch.overlay("convdoctor.js", extension))
 
