@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -42,7 +42,7 @@ class SavedSettings(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Copy:
     original: Path
     before: bytes | None
@@ -51,6 +51,7 @@ class _Copy:
     """The copy when the agent started. None for a file that the agent created."""
     is_companion: bool = True
     """Companions are mostly caches and lists that change in every run, so carrying them back is not announced."""
+    timestamps: Collection[str] = ()
 
 
 class Copies:
@@ -60,14 +61,18 @@ class Copies:
         self._folders: dict[Path, Path] = {}
         self._watched: dict[Path, bytes | None] = {}
 
-    def make(self, original: Path, content: Json, companions: Iterable[str] = ()) -> Path:
+    def make(
+        self, original: Path, content: Json, companions: Iterable[str] = (), timestamps: Collection[str] = ()
+    ) -> Path:
         """Write `content` to an owner-only file that stands in for `original`, and return its path.
 
         `companions` are patterns for the files that the agent looks for beside it. Those are copied unchanged, and
-        then a file that the agent creates beside the copy is carried back too.
+        then a file that the agent creates beside the copy is carried back too. `timestamps` are keys that the agent
+        rewrites in every run, whose change is not worth carrying back.
         """
         original, folder = original.absolute(), Path(tempfile.mkdtemp(dir=self._scratch))
         self._write(folder / original.name, original, json.dumps(content, indent=2).encode(), is_companion=False)
+        self._copies[folder / original.name].timestamps = timestamps
         for pattern in companions:
             self._folders[folder] = original.parent
             for file in original.parent.glob(pattern):
@@ -120,7 +125,7 @@ def _updated_original(copy: _Copy, saved: bytes, current: bytes | None, upstream
         return saved  # We changed nothing in this file, so it is exactly what the agent would have written.
     # Both sides lose the proxy's address, so an address that the agent left alone does not count as a change.
     given = copy.given and _without_proxies(copy.given, upstreams)
-    return merge_saved(copy.before, given, saved, current)
+    return merge_saved(copy.before, given, saved, current, copy.timestamps)
 
 
 def _remove_proxy_address(path: Path, before: bytes | None, upstreams: Mapping[str, str]) -> SavedSettings | None:

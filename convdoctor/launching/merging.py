@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from convdoctor.errors import Declined
 from convdoctor.model.changes import ChangeTree
 from convdoctor.model.records import Json
@@ -11,14 +13,17 @@ from convdoctor.syntax.jsontext import loads_exactly
 _ABSENT = object()
 
 
-def merge_saved(before: bytes | None, given: bytes | None, saved: bytes, current: bytes | None) -> bytes | None:
+def merge_saved(
+    before: bytes | None, given: bytes | None, saved: bytes, current: bytes | None, ignored: Collection[str] = ()
+) -> bytes | None:
     """Return `current` with the change from `given` to `saved` applied. Raises Declined if that is not safe.
 
     `before` and `current` are the original at the start and now. `given` and `saved` are the copy at the start and
-    now. None stands for a file that does not exist.
+    now. None stands for a file that does not exist. A new value for one of the `ignored` keys is no change.
     """
     try:
         given_value, saved_value = _parse(given), _parse(saved)
+        _restore_keys(given_value, saved_value, ignored)
         if _is_same(given_value, saved_value):
             return current
         current_value = _parse(current)
@@ -32,6 +37,15 @@ def merge_saved(before: bytes | None, given: bytes | None, saved: bytes, current
     tree = ChangeTree()
     _record_changes(tree, current_value, result)
     return JsonText(current if current_value is not _ABSENT and current else b"{}\n").rewritten(tree)
+
+
+def _restore_keys(given: Json, saved: Json, keys: Collection[str]) -> None:
+    if isinstance(given, dict) and isinstance(saved, dict):
+        for key in given.keys() & saved.keys():
+            if key in keys:
+                saved[key] = given[key]
+            else:
+                _restore_keys(given[key], saved[key], keys)
 
 
 def _merge(before: Json, given: Json, saved: Json, current: Json) -> Json:

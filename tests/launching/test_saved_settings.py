@@ -15,7 +15,7 @@ CLINE = ".cline/data/settings/providers.json"
 ORIGINAL = """{
 \t"lastUsedProvider" : "anthropic",   "limit": 1.50, "name": "\\u00e9",
 \t"providers": {
-\t\t"anthropic": {"settings": {"apiKey": "old", "model": "small"}},
+\t\t"anthropic": {"settings": {"apiKey": "old", "model": "small"}, "updatedAt": "1"},
 \t\t"cline": {"settings": {"auth": {"refreshToken": "r"}}}
 \t}
 }
@@ -54,6 +54,13 @@ def test_a_copy_that_was_only_reformatted_changes_nothing(cline):
     assert (finish(launch), original.read_bytes()) == ([], ORIGINAL.encode())
 
 
+def test_the_time_that_cline_saves_in_every_run_is_no_change(cline):
+    launch, original, copy = cline
+    edit(copy, '"1"', '"2"')
+    edit(original, '"1"', '"3"')
+    assert (finish(launch), original.read_bytes()) == ([], ORIGINAL.replace('"1"', '"3"').encode())
+
+
 def test_only_the_saved_value_changes_in_the_original(cline):
     launch, original, copy = cline
     resave(copy, lambda settings: settings["providers"]["anthropic"]["settings"].update(apiKey="new"))
@@ -71,9 +78,12 @@ def test_added_and_removed_settings_are_carried_back_without_the_proxy(cline):
     resave(copy, change)
     finish(launch)
     assert json.loads(original.read_bytes())["providers"] == {
-        "anthropic": {"settings": {"apiKey": "old"}},
+        "anthropic": {"settings": {"apiKey": "old"}, "updatedAt": "1"},
         "cline": {"settings": {"auth": {"refreshToken": "r"}}},
-        "second": {"settings": {"apiKey": "old", "model": "small", "baseUrl": "https://api.anthropic.com/v1"}},
+        "second": {
+            "settings": {"apiKey": "old", "model": "small", "baseUrl": "https://api.anthropic.com/v1"},
+            "updatedAt": "1",
+        },
     }
 
 

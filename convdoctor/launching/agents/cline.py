@@ -38,7 +38,9 @@ def point(launch: Launch) -> None:
         raise launch.cannot_tell(f"the provider {name} has no plain baseUrl")
     change = nested(["providers", name, "settings", "baseUrl"], launch.proxied(base_url))
     copy = merged([{**saved, "providers": with_keys}, change])
-    launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(launch.copies.make(file, copy, ["models.json"]))
+    launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(
+        launch.copies.make(file, copy, ["models.json"], ["updatedAt"])
+    )
     launch.variables["CLINE_SESSION_BACKEND_MODE"] = "local"  # a running hub has the user's own settings
 
 

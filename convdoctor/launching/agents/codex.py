@@ -37,6 +37,10 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point(obstacle)
     # A resumed thread keeps its own provider, so every one whose address is known is pointed.
     configured = {each: _base_url_in(config, each) for each in ("openai", *section(config, "model_providers"))}
+    exported = os.environ.get("OPENAI_BASE_URL", "")
+    if name == "openai" and launch.is_upstream(exported):
+        launch.point("OPENAI_BASE_URL", exported)  # version 0.80.0 takes the built-in provider's address only from here
+        configured[name] = configured[name] or exported
     if not configured[name] and not launch.upstream:
         configured[name] = _default(launch, config, home)
     if name != "openai" and not configured["openai"]:
@@ -52,8 +56,6 @@ def point(launch: Launch) -> None:
             # Only HTTP can be healed. The built-in provider has no such setting, and needs the proxy's 426.
             if section(config, "model_providers", each).get("supports_websockets"):
                 launch.arguments.append("-c", f"model_providers.{each}.supports_websockets=false")
-    if name == "openai" and launch.is_upstream(exported := os.environ.get("OPENAI_BASE_URL", "")):
-        launch.point("OPENAI_BASE_URL", exported)  # version 0.80.0 takes the built-in provider's address only from here
 
 
 def _key_of(name: str) -> tuple[str, ...]:
