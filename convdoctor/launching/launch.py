@@ -44,7 +44,7 @@ class Launch:
     """The addresses that have a proxy in front of them."""
     upstreams: dict[str, str] = field(default_factory=dict)
     """The upstream's origin for the origin of each proxy."""
-    _is_in_doubt: bool = field(default=False, init=False)
+    is_in_doubt: bool = field(default=False, init=False)
 
     @cached_property
     def copies(self) -> Copies:
@@ -74,7 +74,7 @@ class Launch:
         known = {name: str(address) for name, address in configured.items() if is_address(address)}
         if self.upstream is None or self.is_upstream(known.get(chosen or "")):
             return known
-        is_settled = not chosen or (chosen in known and not self._is_in_doubt)
+        is_settled = not chosen or (chosen in known and not self.is_in_doubt)
         if owner := next((name for name, address in known.items() if self.is_upstream(address)), None):
             if is_settled:
                 return known
@@ -97,7 +97,7 @@ class Launch:
         """Note that the agent may not use the address that its settings seem to give. Only `--upstream` settles it."""
         if self.upstream is None:
             raise self.cannot_tell(why)
-        self._is_in_doubt = True
+        self.is_in_doubt = True
 
     def is_upstream(self, address: object) -> bool:
         """Whether `--upstream` is this address, or the start of it."""

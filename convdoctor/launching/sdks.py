@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from convdoctor.launching.launch import Launch, is_same_address, path_of
+from convdoctor.errors import UsageError
+from convdoctor.launching.launch import NOT_STARTED, Launch, is_same_address, origin_of, path_of
 from convdoctor.launching.settings import named_by, read_dotenv, read_settings
 
 
@@ -49,7 +50,9 @@ class Api(NamedTuple):
 
     def base_url(self, launch: Launch, dotenv_files: Iterable[Path] = ()) -> str:
         """Return where an agent sends that uses only this API, and reads these variables and perhaps these files."""
-        return launch.address(self.configured(launch, dotenv_files), path_of(self.default)) or self.default
+        if not (configured := self.configured(launch, dotenv_files)) and not launch.is_in_doubt:
+            refuse_other_company(launch, self)
+        return launch.address(configured, path_of(self.default)) or self.default
 
 
 # The first variable of each is the SDK's own. LangChain, LiteLLM and LlamaIndex read the others.
@@ -61,6 +64,14 @@ BEDROCK = Api(("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL",
 # Only LangChain and LiteLLM read these.
 MISTRAL = Api(("MISTRAL_BASE_URL", "MISTRAL_API_BASE"), "https://api.mistral.ai/v1")
 DEEPSEEK = Api(("DEEPSEEK_API_BASE",), "https://api.deepseek.com/v1")
+
+
+def refuse_other_company(launch: Launch, own: Api) -> None:
+    """Refuse an `--upstream` that would replace an agent's built-in default with another company's own API."""
+    others = (api for api in (OPENAI, ANTHROPIC, GEMINI, MISTRAL, DEEPSEEK) if api != own)
+    if launch.upstream and (origin := origin_of(launch.upstream)) in (origin_of(api.default) for api in others):
+        cause = f"it is not set to use {origin}, and --upstream would send another provider's key there"
+        raise UsageError(launch.name, cause, "Drop --upstream, or change the agent's own settings.", NOT_STARTED)
 
 
 def anthropic_profiles(variables: Mapping[str, str]) -> list[FileAddress]:

@@ -162,6 +162,11 @@ def test_claude_code_keeps_the_settings_that_it_was_given(point):
     assert os.environ["HTTPS_PROXY"] == "http://corp.test:3128"
 
 
+def test_claude_code_may_be_set_to_use_another_company(point):
+    address = "https://api.deepseek.com/anthropic"
+    assert point("claude", address, ANTHROPIC_BASE_URL=address).base_urls == [address]
+
+
 def test_claude_code_heeds_a_trusted_project(point, write, project):
     write("project/.claude/settings.json", claude_env("https://b.test"))
     write(".claude.json", {"projects": {project.as_posix(): {"hasTrustDialogAccepted": True}}})
@@ -328,6 +333,8 @@ def test_the_address_of_another_provider_is_not_given_to_the_chosen_one(point, w
         ("crush", OWN, "whose address"),
         ("pi --provider groq", "https://api.anthropic.com", "is the address of anthropic"),
         ("copilot", OWN, "subscription"),
+        ("claude", "https://api.openai.com/v1", "another provider's key"),
+        ("codex", "https://api.anthropic.com", "another provider's key"),
     ],
 )
 def test_upstream_does_not_get_the_key_of_a_built_in_provider(point, command, upstream, refusal):

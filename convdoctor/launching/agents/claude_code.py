@@ -8,7 +8,13 @@ from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
 from convdoctor.launching.launch import Launch, share_network_settings, without_proxy_for_loopback
-from convdoctor.launching.sdks import ANTHROPIC, anthropic_profiles, bedrock_address, require_aws_signing
+from convdoctor.launching.sdks import (
+    ANTHROPIC,
+    anthropic_profiles,
+    bedrock_address,
+    refuse_other_company,
+    require_aws_signing,
+)
 from convdoctor.launching.settings import (
     Settings,
     merged,
@@ -41,6 +47,8 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point("it is set to use a socket or a gateway sign-in")
     if variable == "ANTHROPIC_BEDROCK_BASE_URL" and not _is_on(variables, "CLAUDE_CODE_SKIP_BEDROCK_AUTH"):
         require_aws_signing(launch, variables)
+    if not variables.get(variable) and not launch.is_in_doubt:
+        refuse_other_company(launch, ANTHROPIC)
     usual_path = "/v1" if variable == "ANTHROPIC_VERTEX_BASE_URL" else ""
     base_url = launch.address(variables.get(variable), usual_path) or _default(launch, variable, variables)
     share_network_settings(variables)

@@ -12,7 +12,7 @@ from pathlib import Path
 from convdoctor.errors import UsageError
 from convdoctor.hostkit.host import folder_from
 from convdoctor.launching.launch import Launch
-from convdoctor.launching.sdks import OPENAI
+from convdoctor.launching.sdks import OPENAI, refuse_other_company
 from convdoctor.launching.settings import Settings, merged, nested, read_dotenv, read_settings, section, system_folders
 
 _SYSTEM = ("/etc/codex", r"C:\ProgramData\OpenAI\Codex")
@@ -41,6 +41,8 @@ def point(launch: Launch) -> None:
     if name == "openai" and launch.is_upstream(exported):
         launch.point("OPENAI_BASE_URL", exported)  # version 0.80.0 takes the built-in provider's address only from here
         configured[name] = configured[name] or exported
+    if name == "openai" and not configured[name]:
+        refuse_other_company(launch, OPENAI)
     if not configured[name] and not launch.upstream:
         configured[name] = _default(launch, config, home)
     if name != "openai" and not configured["openai"]:
