@@ -204,7 +204,7 @@ def test_an_outage_does_not_hide_the_rejection_before_it(tmp_path):
 def test_a_body_that_was_cut_fails_the_scan_only_if_it_was_rejected(tmp_path):
     assert rules(cassette(tmp_path, interaction(TEXT[:50], 200))) == []
     done = run("scan", cassette(tmp_path, interaction(TEXT[:50])))
-    assert done.returncode == 2 and "could not be checked" in done.stderr
+    assert done.returncode == 2 and "was not checked" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["repair", "rewind"])
@@ -284,3 +284,72 @@ def test_what_was_passed_over_is_counted_whatever_else_is_found(tmp_path):
     assert "1 file passed over" in run("scan", tmp_path).stderr
     cassette(tmp_path, interaction(SOUND, 200))
     assert "1 other file passed over" in run("scan", "--format", "github", tmp_path).stderr
+
+
+def frame(kind, name, payload):
+    """One message of AWS's binary event stream."""
+    fields = {":message-type": kind, f":{kind}-type": name}
+    head = b"".join(bytes([len(k)]) + k.encode() + b"\x07" + len(v).to_bytes(2) + v.encode() for k, v in fields.items())
+    data = json.dumps(payload).encode()
+    sizes = (16 + len(head) + len(data)).to_bytes(4) + len(head).to_bytes(4)
+    message = sizes + zlib.crc32(sizes).to_bytes(4) + head + data
+    return message + zlib.crc32(message).to_bytes(4)
+
+
+def events(*values):
+    return "".join(f"data: {json.dumps(value)}\n\n" for value in values).encode()
+
+
+OUTPUT = {"choices": [{"delta": {"content": ORPHAN}}], "error": None}
+ANSWERS = {
+    "plain": (json.dumps({"error": {"code": 400, "message": ORPHAN}}).encode(), True),
+    "stream": (events({"type": "ping"}, {"type": "error", "code": None, "message": ORPHAN}), True),
+    "frames": (
+        frame("event", "messageStart", {}) + frame("exception", "validationException", {"message": ORPHAN}),
+        True,
+    ),
+    "a reply that speaks of an error": (events(OUTPUT), False),
+    "an error after output": (events(OUTPUT, {"error": {"code": 400, "message": ORPHAN}}), False),
+    "frames of output": (frame("event", "contentBlockDelta", {"delta": {"text": ORPHAN}}), False),
+}
+
+
+def nock(messages, status, response):
+    where = {"scope": "https://api.openai.com:443", "method": "POST", "path": "/v1/chat/completions"}
+    return [{**where, "body": body(messages), "status": status, "response": response, "rawHeaders": {}}]
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_rejection_inside_a_200_is_one(name, tmp_path):
+    said, is_rejection = ANSWERS[name]
+    recorded = interaction(ORPHANED, 200)
+    recorded["response"]["body"]["string"] = said
+    paths = [
+        cassette(tmp_path, recorded),
+        saved(tmp_path, har(ORPHANED, 200, {"text": b64(said), "encoding": "base64"}), "a.har"),
+        saved(tmp_path, nock(ORPHANED, 200, said.hex()), "binary.json"),
+        saved(tmp_path, nock(ORPHANED, 200, [gzip.compress(said).hex()]), "compressed.json"),
+    ]
+    for path in paths:
+        assert rules(path) == ["orphan-tool-result"] * is_rejection
+        assert bool(convdoctor.scan(path).conversations[0].last_error) == is_rejection
+
+
+def test_an_outage_inside_a_200_neither_accepts_nor_rejects(tmp_path):
+    busy = {"error": {"type": "overloaded_error", "message": "Overloaded"}}
+    path = saved(tmp_path, nock(ORPHANED, 200, busy))
+    assert rules(path) == ["orphan-tool-result"] and not convdoctor.scan(path).conversations[0].last_error
+
+
+def test_a_nock_recording_is_only_read(tmp_path):
+    path = saved(tmp_path, nock(ORPHANED, 400, {"error": {"message": ORPHAN}}))
+    (finding,), before = alarms(path), path.read_bytes()
+    assert (finding.host, finding.location.pointer) == ("recording", "/0/body/messages/2")
+    assert run("repair", path).returncode != 0 and path.read_bytes() == before
+
+
+@pytest.mark.parametrize(("status", "exit_status"), [(400, 2), (200, 1), (429, 1)])
+def test_a_rejected_request_without_its_body_is_named_beside_the_others(status, exit_status, tmp_path):
+    done = run("scan", cassette(tmp_path, interaction(None, status), interaction(ORPHANED)))
+    assert done.returncode == exit_status and "orphan-tool-result" in done.stdout
+    assert ("was not checked" in done.stderr) == (status == 400)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING, ClassVar
 
-from convdoctor.errors import Declined, UnreadableStore, UnrecognisedStore
-from convdoctor.hostkit.host import Host
+from convdoctor.errors import Declined, UnrecognisedStore
+from convdoctor.hostkit.host import Host, Unchecked
 from convdoctor.model.conversation import About, Conversation, Damage
 from convdoctor.stores.addresses import STDIN
 from convdoctor.stores.source import Source
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from convdoctor.hostkit.captured.requests import CapturedRequest
 
 _UNREAD = "unread requests"
-_WHY_UNREAD = "the history is cut short, masked or in a layout that is not known"
+_WHY_UNREAD = "the history is left out, cut short, masked or in a layout that is not known"
 
 
 class CaptureHost(Host[None]):
@@ -52,15 +52,10 @@ class CaptureHost(Host[None]):
             if only is None or id in only:
                 yield thread.as_conversation(id)
         if unread and (only is None or _UNREAD in only):
+            _refuse_if_rejected(self.store, unread)
             yield self._unread(unread)
 
     def _unread(self, requests: list[CapturedRequest]) -> Conversation:
-        """Recorders leave content out by design. That fails the scan only where it hides the cause of a rejection."""
-        if rejected := next((request for request in requests if request.outcome == "rejected"), None):
-            record, path = rejected.place
-            cause = f"a request that was rejected could not be checked: {_WHY_UNREAD}"
-            advice = "Capture the whole request, or give its error to `convdoctor explain`."
-            raise UnreadableStore(f"{self.store}:{record.locate(path).line}", cause, advice)
         record, path = requests[0].place
         which = f"this request and {count(len(requests) - 1, 'later one')} were" if requests[1:] else "this request was"
         damage = Damage("malformed", "harmless", record.locate(path), f"{which} not checked: {_WHY_UNREAD}")
@@ -74,3 +69,13 @@ class CaptureHost(Host[None]):
         return Declined(
             f"a {self.name} is only read; `convdoctor export` prints its request, and that copy can be repaired"
         )
+
+
+def _refuse_if_rejected(store: str, unread: list[CapturedRequest]) -> None:
+    """Recorders leave content out by design. That fails the scan only where it hides the cause of a rejection."""
+    unchecked = Unchecked(store)
+    for record, path in (request.place for request in unread if request.outcome == "rejected"):
+        cause = f"its request was rejected, and {_WHY_UNREAD}"
+        advice = "Capture the whole request, or give its error to `convdoctor explain`."
+        unchecked.add(f"at line {record.locate(path).line}", cause, advice)
+    unchecked.raise_if_any()

@@ -1,4 +1,4 @@
-"""Recorded HTTP traffic: VCR cassettes in YAML or JSON, and HAR files."""
+"""Recorded HTTP traffic: VCR cassettes in YAML or JSON, HAR files, and nock's recordings."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _JSON_PATHS = frozenset(
     {(root, key) for root in ("interactions", "http_interactions") for key in ("request", "response")}
     | {("log", "entries"), ("log", "creator"), ("log", "pages")}
 )
+_NOCK_KEYS = frozenset({("scope",), ("method",), ("path",)})
 
 
 class Recording(CaptureHost):
@@ -39,6 +40,8 @@ class Recording(CaptureHost):
 
 def _is_recording(head: bytes) -> bool:
     """Other YAML is never parsed, so it costs little and may be invalid."""
+    if b'"scope"' in head and head.lstrip().startswith(b"["):
+        return _NOCK_KEYS.issubset(path for path, _ in opening_keys(head))
     if b"interactions" not in head and b"log" not in head:
         return False
     if head.lstrip().startswith(b"{"):

@@ -28,6 +28,7 @@ _PATHS: tuple[JsonPath, ...] = (
 )
 _WRAPPER_KEYS = frozenset({"string", "base64_string", "encoding", "text", "mimeType", "size", "compression", "comment"})
 _BASE64 = re.compile(r"[A-Za-z0-9+/\s]+=?\s*=?\s*")
+_HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2}){8,}+")
 _ZLIB = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 
 
@@ -46,37 +47,36 @@ def json_body(record: Record, path: JsonPath) -> tuple[Record, JsonPath] | None:
     if isinstance(stored, dict):
         return record, path
     try:
-        value = loads(_decoded(stored).removeprefix("\ufeff"))
+        value = loads(_decoded(stored).decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
     except ValueError:
         return None
     return (BodyRecord(record, path, value), ()) if isinstance(value, dict) else None
 
 
-def body_text(record: Record, path: JsonPath) -> str:
-    """Empty if it cannot be decoded."""
+def body_bytes(record: Record, path: JsonPath) -> bytes:
+    """Give the body as it was on the wire, without compression. It is empty if it cannot be decoded."""
     try:
         return _decoded(dig(record.value, path))
     except ValueError:
-        return ""
+        return b""
 
 
-def _decoded(stored: Json) -> str:
+def _decoded(stored: Json) -> bytes:
     """Told by content: recorders often keep the header of an encoding that they have undone. Raises ValueError."""
-    if not isinstance(stored, str):
-        return to_text(stored)
-    if stored.startswith('["') and (data := _joined_chunks(try_loads(stored))):
-        return _unpacked(data).decode()
-    if _BASE64.fullmatch(stored):
-        try:
-            return _unpacked(b64decode(stored)).decode()
-        except ValueError:
-            if type(stored) is not str or " " not in stored:  # else it is a few plain words
-                raise
-    return stored
+    text = stored if isinstance(stored, str) else to_text(stored)
+    if text.startswith('["') and (data := _joined_chunks(try_loads(text))):
+        return _unpacked(data)
+    if _HEXADECIMAL.fullmatch(text):  # nock's form for a binary body
+        return _unpacked(bytes.fromhex(text))
+    if isinstance(stored, str) and _BASE64.fullmatch(stored):
+        is_words = type(stored) is str and " " in stored
+        if not is_words:
+            return _unpacked(b64decode(stored))
+    return text.encode("utf-8", "surrogatepass")
 
 
 def _joined_chunks(chunks: Json) -> bytes | None:
-    """Polly.JS stores a compressed body as a list of chunks, in hexadecimal or base64."""
+    """Polly.JS and nock store a compressed body as a list of chunks, in hexadecimal or base64."""
     for decode in (bytes.fromhex, b64decode):
         with suppress(ValueError, TypeError):
             return b"".join(map(decode, chunks))

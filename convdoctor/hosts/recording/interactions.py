@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
 from convdoctor.dialects import DIALECTS
+from convdoctor.dialects.answers import Answer, AnswerReader, answer_of, read_answer
 from convdoctor.dialects.histories import history_path, stored_dialect
 from convdoctor.dialects.routes import Route, route_of
 from convdoctor.hostkit.captured.requests import CapturedRequest, request_at
 from convdoctor.hostkit.guessing.understanding import why_not_understood
-from convdoctor.hosts.recording.bodies import body_path, body_text, json_body
+from convdoctor.hostkit.recorded import rejection_among
+from convdoctor.hosts.recording.bodies import body_bytes, body_path, json_body
 from convdoctor.hosts.recording.records import read_recording
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Moment
@@ -28,32 +31,52 @@ _TEMPLATE_FAILED = 500
 """Local servers answer so when their chat template refuses a history. Elsewhere it is an outage."""
 
 
+class _Interaction(NamedTuple):
+    """Where a recorder keeps the pieces of one request and its response."""
+
+    request: JsonPath
+    url: str
+    response: JsonPath
+    response_body: JsonPath | None
+    time: Moment = None
+
+
 def requests_in(source: Source, options: Options) -> Iterator[CapturedRequest]:
     record = read_recording(source)
+    for interaction in _interactions(record):
+        if request := _request(record, interaction, options):
+            yield request
+
+
+def _interactions(record: Record) -> Iterator[_Interaction]:
+    if isinstance(record.value, list):  # nock keeps both halves in one flat object
+        for index, entry in enumerate(record.value):
+            url = f"{dig(entry, ('scope',))}{dig(entry, ('path',))}"
+            yield _Interaction((index,), url, (index,), (index, "response") if dig(entry, ("response",)) else None)
     for path in _LISTS:
-        interactions = dig(record.value, path)
-        for index in range(len(interactions)) if isinstance(interactions, list) else ():
-            if request := _request(record, (*path, index), options):
-                yield request
+        entries = dig(record.value, path)
+        for index, entry in enumerate(entries) if isinstance(entries, list) else ():
+            if isinstance(sent := dig(entry, ("request",)), dict):
+                url, response = str(sent.get("uri") or sent.get("url")), (*path, index, "response")
+                yield _Interaction((*path, index, "request"), url, response, body_path(record, response), _time(entry))
 
 
-def _request(record: Record, at: JsonPath, options: Options) -> CapturedRequest | None:
-    sent = dig(record.value, (*at, "request"))
+def _request(record: Record, interaction: _Interaction, options: Options) -> CapturedRequest | None:
+    sent = dig(record.value, interaction.request)
     if not isinstance(sent, dict) or str(sent.get("method", "POST")).upper() != "POST":
         return None
-    if (path := body_path(record, (*at, "request"))) is None:
-        return None
-    route, body = _route(str(sent.get("uri") or sent.get("url"))), json_body(record, path)
+    route, path = _route(interaction.url), body_path(record, interaction.request)
     conversation = None
-    if body:
+    if path and (body := json_body(record, path)):
         conversation = _on_route(*body, route) if route else _on_unknown_route(*body, options)
         if conversation is None:
             return None
     elif not route or (route.dialect == "anthropic" and not route.provider and not route.upstream.endswith("/v1")):
         return None  # many other APIs have a path that ends in /messages
-    request = CapturedRequest(conversation, (record, path), time=_time(dig(record.value, at)))
-    _add_answer(request, record, (*at, "response"))
-    return request
+    request = CapturedRequest(conversation, (record, path or interaction.request), time=interaction.time)
+    _add_answer(request, record, interaction)
+    # Recorders may leave bodies out by design. That matters only where it hides the cause of an error.
+    return request if path or request.error else None
 
 
 def _route(url: str) -> Route | None:
@@ -88,16 +111,33 @@ def _on_unknown_route(record: Record, path: JsonPath, options: Options) -> Conve
     return None if why_not_understood(conversation, history, is_request=False) else conversation
 
 
-def _add_answer(request: CapturedRequest, record: Record, at: JsonPath) -> None:
-    codes = (str(code) for path in _STATUS if isinstance(code := dig(record.value, at + path), int | str))
+def _add_answer(request: CapturedRequest, record: Record, interaction: _Interaction) -> None:
+    at, path = interaction.response, interaction.response_body
+    codes = (str(code) for key in _STATUS if isinstance(code := dig(record.value, at + key), int | str))
     status = next((int(code) for code in codes if len(code) == 3 and code.isdecimal()), 0)
-    if 200 <= status < 300:
+    answer = _start_of_answer(status, body_bytes(record, path) if path else b"")
+    if not answer.failed:
         request.outcome = "accepted"
-    elif status in (*_REJECTIONS, _TEMPLATE_FAILED):
-        path = body_path(record, at)
-        said = body_text(record, path)[:MAX_ERROR_BYTES] if path else ""
-        request.outcome = "rejected" if status in _REJECTIONS else "unknown"
-        request.error, request.error_place = f"{status} {said}".strip(), (record, path or at)
+        return
+    error = f"{answer.status or ''} {answer.error[:MAX_ERROR_BYTES]}".strip()
+    # An error inside a 200 may have no code. Then only its words tell a rejection from an outage.
+    is_uncoded_rejection = answer.status is None and rejection_among([(error, None, record)]) is not None
+    if answer.status in _REJECTIONS or is_uncoded_rejection:
+        request.outcome = "rejected"
+    elif answer.status != _TEMPLATE_FAILED:
+        return
+    request.error, request.error_place = error, (record, path or at)
+
+
+def _start_of_answer(status: int, body: bytes) -> Answer:
+    """Read as far as the first output, which proves that the request was accepted. A stream may have thousands more."""
+    if not 200 <= status < 300:
+        return read_answer(status, body)
+    reader = AnswerReader()
+    reader.feed(body)
+    while (event := reader.next_event(is_at_end=True)) and event.kind not in ("error", "output"):
+        pass
+    return answer_of(reader)
 
 
 def _time(interaction: dict[str, Json]) -> Moment:

@@ -64,7 +64,7 @@ class BodyRecord(Record):
 def read_recording(source: Source) -> Record:
     raw, advice = source.whole(), "Mend it there, or record it again."
     try:
-        if raw.lstrip().startswith(b"{"):
+        if raw.lstrip().startswith((b"{", b"[")):
             return read_document(source, advice)
         from convdoctor.syntax.yamltext import YamlText
 
