@@ -153,3 +153,35 @@ def test_a_trace_is_only_read(command, tmp_path):
 
 def test_a_partial_history_has_not_even_a_note(tmp_path):
     assert convdoctor.scan(saved(tmp_path, LOSSY["only the new result"])).findings == []
+
+
+def openinference(messages, request=None, kept=slice(None), error="RateLimitError: Error code: 429"):
+    flat = {}
+    for number, message in enumerate(messages):
+        at = f"llm.input_messages.{number}.message"
+        flat |= {f"{at}.{key}": message[key] for key in ("role", "content", "tool_call_id") if message.get(key)}
+        for each in message.get("tool_calls", ()):
+            flat |= {f"{at}.tool_calls.0.tool_call.id": each["id"], f"{at}.tool_calls.0.tool_call.function.name": "f"}
+    some = dict(list(flat.items())[kept])
+    whole = {"input.value": json.dumps(request)} if request else {}
+    values = {"openinference.span.kind": "LLM", "llm.model_name": "gpt-4o", **whole, **some}
+    return otlp(values, droppedAttributesCount=len(flat) - len(some), status={"code": 2, "message": error})
+
+
+@pytest.mark.parametrize("kept", [slice(5), slice(5, None)])
+def test_the_attribute_limit_neither_makes_nor_hides_a_fault(kept, tmp_path):
+    assert alarms(saved(tmp_path, openinference(SOUND, body(SOUND), kept))) == []
+    assert alarms(saved(tmp_path, openinference(SOUND, None, kept))) == []
+    assert rules(saved(tmp_path, openinference(ORPHANED, body(ORPHANED), kept, FAILED))) == ["orphan-tool-result"]
+    assert run("scan", saved(tmp_path, openinference(ORPHANED, None, kept, FAILED))).returncode == 2
+
+
+def test_parallel_responses_calls_are_no_turns_of_their_own(tmp_path):
+    ids = ("call_1", "call_2")
+    calls = [{"type": "function_call", "call_id": id, "name": "f", "arguments": "{}"} for id in ids]
+    items = [user("Hi"), *calls, *({"type": "function_call_output", "call_id": id, "output": "1"} for id in ids)]
+    messages = [user("Hi"), *map(call, ids), *map(result, ids)]
+    assert alarms(saved(tmp_path, openinference(messages, {"model": "gpt-5", "input": items}))) == []
+    assert alarms(saved(tmp_path, openinference(messages))) == []
+    unanswered = openinference(messages[:-1], {"model": "gpt-5", "input": items[:-1]})
+    assert rules(saved(tmp_path, unanswered)) == ["missing-tool-result"]

@@ -23,6 +23,8 @@ class Call(NamedTuple):
     """The tracer's name for the API that was called."""
     server: str = ""
     settings: Json = None
+    lossy: bool = False
+    """The tracer shows that it shortened values."""
 
 
 def langfuse_call(record: Record, path: JsonPath) -> Call:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from convdoctor.dialects import DIALECTS, detect_dialect
 from convdoctor.dialects.histories import is_message, stored_dialect
@@ -58,7 +59,8 @@ def conversation_of(call: Call, record: Record, path: JsonPath, options: Options
         conversation.settings.setdefault("previous_response_id", held)
     model = (conversation.model or "").lower()
     lacks_reasoning = not sent and conversation.dialect == "chat" and bool(re.search(_SENDS_REASONING_BACK, model))
-    return conversation, lacks_reasoning or _is_partial(conversation.messages) or _lacks_ids(conversation)
+    is_altered = call.lossy or lacks_reasoning or (not sent and _may_be_items(record, conversation.messages))
+    return conversation, is_altered or _is_partial(conversation.messages) or _lacks_ids(conversation)
 
 
 def _as_sent(call: Call, record: Record, path: JsonPath, options: Options) -> Conversation | None:
@@ -107,6 +109,12 @@ def _as_rewritten(call: Call, record: Record, path: JsonPath) -> Conversation:
     if not messages or any(message.role == "other" for message in messages):
         raise Unreadable
     return Conversation("", messages, dialect)
+
+
+def _may_be_items(record: Record, messages: list[Message]) -> bool:
+    """Flat attributes give each item of the Responses API a message, so a turn's calls look like turns of their own."""
+    neighbours = pairwise(messages) if isinstance(record, AttributeRecord) else ()
+    return any(first.of("call") and second.role == "assistant" for first, second in neighbours)
 
 
 def _is_partial(messages: list[Message]) -> bool:

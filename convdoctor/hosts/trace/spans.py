@@ -9,17 +9,20 @@ from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.captured.requests import Place
 from convdoctor.hosts.trace.calls import Call
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
+from convdoctor.syntax.jsontext import try_loads
 
 _OPERATIONS = (None, "chat", "generate_content", "text_completion")
 """An agent's or a tool's span may have messages too, but no provider was sent them in that form."""
 _HISTORY_KEYS = ("gen_ai.input.messages", "gen_ai.prompt")
+_FIRST_MESSAGE_PATHS: tuple[JsonPath, ...] = (("messages", 0), ("messages", 0, 0), ("input", 0), ("contents", 0))
+_FLAT_INPUT = "llm.input_messages."
 _FLAT_KEY = re.compile(
     r"(?:gen_ai\.prompt|llm\.input_messages)\.(\d{1,6})\.(?:message\.)?"
     r"(?:tool_calls\.(\d{1,6})\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)|(role|content|tool_call_id))"
 )
 _ANSWER_KEYS = (
     "gen_ai.output.messages", "gen_ai.completion", "gen_ai.response.id", "gen_ai.response.finish_reasons",
-    "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.output_messages",
+    "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.output_messages", "output.value",
 )  # fmt: skip
 _FAILED = (2, "STATUS_CODE_ERROR")
 _DEEPEST = 100
@@ -47,7 +50,22 @@ def span_call(record: Record, path: JsonPath) -> Call | None:
     def value(key: str) -> Json:
         return _plain(dig(record.value, places[key])) if key in places else None
 
-    if value("gen_ai.operation.name") not in _OPERATIONS or not (history := _history(record, places)):
+    is_openinference = value("openinference.span.kind") == "LLM" or any(key.startswith(_FLAT_INPUT) for key in places)
+    request = value("input.value") if is_openinference else None
+    if value("gen_ai.operation.name") not in _OPERATIONS:
+        return None
+    sent, history = try_loads(request), _history(record, places)
+    is_cut = str(span.get("droppedAttributesCount") or span.get("dropped_attributes_count") or 0) != "0"
+    if _holds_history(sent) and ("model" in sent or is_cut or not history):
+        history = record, _string_path(record, places["input.value"]) or ()
+    elif (
+        is_cut
+        and (is_openinference or any(map(_FLAT_KEY.fullmatch, places)))
+        and places.keys().isdisjoint(_HISTORY_KEYS)
+    ):
+        # The span had more attributes than OpenTelemetry keeps, so messages may be missing at either end.
+        history = AttributeRecord([None], record, [path]), ()
+    if not history:
         return None
     failed = dig(span, ("status", "code")) in _FAILED or "error.type" in places
     said = dig(span, ("status", "message")) or value("exception.message") or value("error.type")
@@ -63,7 +81,19 @@ def span_call(record: Record, path: JsonPath) -> Call | None:
         vendor=string(value("gen_ai.provider.name") or value("gen_ai.system") or value("llm.provider")),
         server=string(value("server.address")),
         settings={"previous_response_id": held},
+        lossy=sent is None and string(request).startswith("{"),  # a limit on length has cut this, and maybe others
     )
+
+
+def _holds_history(request: Json) -> bool:
+    """Tell whether OpenInference's `input.value` has the messages as objects. Some integrations print them as text."""
+    firsts = (dig(request, path) for path in _FIRST_MESSAGE_PATHS)
+    return isinstance(request, dict) and any(isinstance(first, dict) for first in firsts)
+
+
+def _string_path(record: Record, path: JsonPath) -> JsonPath | None:
+    """Find the text of an attribute's value, if it is a string."""
+    return next(((*path, key) for key in ("stringValue", "string_value") if dig(record.value, (*path, key))), None)
 
 
 def _attributes(record: Record, holder: JsonPath) -> dict[str, JsonPath]:
@@ -75,10 +105,9 @@ def _attributes(record: Record, holder: JsonPath) -> dict[str, JsonPath]:
 
 def _history(record: Record, places: dict[str, JsonPath]) -> Place | None:
     for path in (places[key] for key in _HISTORY_KEYS if key in places):
-        stored = dig(record.value, path)
-        if key := next((key for key in ("stringValue", "string_value") if dig(stored, (key,))), None):
-            return record, (*path, key)
-        if isinstance(messages := _plain(stored), list) and messages:
+        if text := _string_path(record, path):
+            return record, text
+        if isinstance(messages := _plain(dig(record.value, path)), list) and messages:
             paths = [(*path, "arrayValue", "values", index) for index in range(len(messages))]
             return AttributeRecord(messages, record, paths), ()
     return _flattened_history(record, places)
