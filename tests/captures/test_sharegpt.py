@@ -7,6 +7,7 @@ import pytest
 import convdoctor
 from tests.captures.samples import alarms, line_of, rules, saved
 from tests.support import judge
+from tests.support.command import convdoctor as run
 
 ONE = '{"name": "weather", "arguments": {"city": "Zürich"}}'
 HUMAN, CALL, SEEN, GPT = ("human", "How warm?"), ("function_call", ONE), ("observation", "18 °C"), ("gpt", "Mild.")
@@ -83,3 +84,46 @@ def test_mail_is_no_sharegpt(tmp_path):
     saved(tmp_path, [example(("ann@example.com", "Hello"))])
     saved(tmp_path, [example(HUMAN, GPT)], "data.json")
     assert convdoctor.scan(tmp_path).stores == 1
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        '<tool_call>\n{"name": "weather", "arguments": {"city": "Zü\n</tool_call>',
+        '<tool_call>{"name": "weather", "arguments": {"city": "Zürich"}}}</tool_call>',
+        '<tool_call>{"name": "weather", "arguments": "{\\"ci"}</tool_call>',
+        '<tool_call>\n{"name": "weather", "argu',
+    ],
+)
+@pytest.mark.parametrize("after", [[("tool", "18 °C"), GPT], [("human", "<tool_response>1</tool_response>"), GPT], []])
+def test_a_broken_call_in_a_reply_is_found_and_the_rest_of_the_reply_stays(broken, after, tmp_path):
+    opening = f"One moment. <tool_call>{ONE}</tool_call>\n"
+    path = saved(tmp_path, [example(HUMAN, ("gpt", opening + broken), *after)])
+    assert [(finding.rule, finding.severity) for finding in alarms(path)] == [("invalid-tool-arguments", "error")]
+    assert convdoctor.repair(path).exit_status() == 0
+    _, (_, said), *rest = turns_in(path)
+    mended = said.removeprefix(opening).removeprefix("<tool_call>").removesuffix("</tool_call>")
+    assert said.startswith(opening) and json.loads(mended)["name"] == "weather" and rest == after
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "<tool_call>\n{'name': 'weather', 'arguments': {'hourly': True}}\n</tool_call>",
+        "<tool_call>\n<function=weather>\n</function>\n</tool_call>",
+        '<tool_call>{"name": "write", "arguments": {"text": "</tool_call>"}}</tool_call>',
+        "I put calls in <tool_call></tool_call> tags.",
+        'Like this:\n```\n<tool_call>{"name": NAME}</tool_call>\n```',
+        '<think>Maybe <tool_call>{"name": …</think>It is mild.',
+    ],
+)
+def test_other_uses_of_the_tag_are_no_broken_calls(said, tmp_path):
+    assert convdoctor.scan(saved(tmp_path, [example(HUMAN, ("gpt", said))])).findings == []
+
+
+def test_an_example_in_another_layout_is_named_and_the_others_are_repaired(tmp_path):
+    other = {"conversations": [{"role": "user", "content": "Hello"}]}
+    path = saved(tmp_path, [example(HUMAN, GPT), other, example(HUMAN, CALL, GPT)])
+    done = run("repair", path)
+    assert done.returncode == 2 and "conversation 2 was not checked" in done.stderr
+    assert [len(each["conversations"]) for each in json.loads(path.read_bytes())] == [2, 1, 4]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from convdoctor.errors import NotUnderstood, UnrecognisedStore
+from convdoctor.hostkit.host import Unchecked
 from convdoctor.hostkit.json_log import line_damage, read_document, read_lines
 from convdoctor.hosts.sharegpt.shape import ROLES, Turns
 from convdoctor.model.conversation import Conversation, Damage
@@ -22,6 +23,7 @@ _CALLS_IN_TEXT = re.compile(
 )
 """Many data sets have no `function_call` turn: the reply holds the call in the model's own syntax."""
 _ANSWERED_ABOVE = "[Answered together with the call before.]"
+_IN_TEXT = "[The call is part of the reply's text.]"
 _ENDS_HERE = "[The example ends with this call.]"
 
 
@@ -32,7 +34,7 @@ def read_examples(source: Source, keys: Sequence[str], only: Collection[str] | N
     """
     damage: list[Damage] = []
     latest: Conversation | None = None
-    found = False
+    found, unchecked = False, Unchecked(source.name)
     for number, (record, path) in enumerate(_examples(source, damage), 1):
         example = dig(record.value, path)
         key = next((key for key in keys if isinstance(dig(example, (key,)), list)), None)
@@ -46,10 +48,16 @@ def read_examples(source: Source, keys: Sequence[str], only: Collection[str] | N
         if found:
             damage.clear()
         found, is_wanted = True, only is None or str(number) in only
-        latest = _conversation(source, str(number), record, (*path, key)) if is_wanted else None
+        turns = example[key]
+        if is_wanted and turns and not any(isinstance(turn, dict) and "from" in turn for turn in turns):
+            cause = f"its turns at line {record.locate((*path, key)).line} have no `from`"
+            unchecked.add(str(number), cause, "Move the examples of that layout to a file of their own, and scan it.")
+            is_wanted = False
+        latest = _conversation(str(number), record, (*path, key)) if is_wanted else None
     if latest:
         latest.damage += damage
         yield latest
+    unchecked.raise_if_any()
     if not found and damage:
         raise NotUnderstood(source.name, "holds no ShareGPT example that can be read", "Restore it from a backup.")
     if not found and not source.patched:
@@ -76,11 +84,8 @@ def _starts(first: bytes, second: bytes) -> list[bytes]:
     return [first] if first.endswith((b"[", b"{", b",")) else [first, second]
 
 
-def _conversation(source: Source, id: str, record: Record, path: JsonPath) -> Conversation:
+def _conversation(id: str, record: Record, path: JsonPath) -> Conversation:
     example, turns = dig(record.value, path[:-1]), dig(record.value, path)
-    if turns and not any(isinstance(turn, dict) and "from" in turn for turn in turns):
-        place = f"{source.name}:{record.locate(path).line}"
-        raise NotUnderstood(place, "this example's turns have no `from`, and others do", "Keep one layout to a file.")
     names = (name for turn in turns if isinstance(name := dig(turn, ("from",)), str) and name != "function_call")
     shape = Turns({ROLES[name]: name for name in names if name in ROLES})
     stored = [shape.read(record, (*path, index)) for index in range(len(turns))]
@@ -114,10 +119,13 @@ def _paired(turns: list[Message]) -> list[Message]:
                 before = messages.pop()
                 turn = Message("assistant", before.parts + own, before.slots + turn.slots)
             waiting = turn.of("call")
-            turn.form = "null" if own else turn.form
+            turn.form = "null" if own and not turn.of("text") else turn.form
             in_text = turn.role == "assistant" and bool(_CALLS_IN_TEXT.search(turn.text))
         messages.append(turn)
         following = turns[index + 1].role if index + 1 < len(turns) else None
+        if waiting and turn.of("text"):  # calls in a reply's text are not paired, since sound ones are not read
+            messages += [Message("tool", [Part("result", content=_IN_TEXT, id=call.id)]) for call in waiting]
+            waiting = []
         # An example may end with a call: that is then what the model is to learn.
         if waiting and following != "tool" and (turn.role == "tool" or following is None):
             note = _ANSWERED_ABOVE if turn.role == "tool" else _ENDS_HERE

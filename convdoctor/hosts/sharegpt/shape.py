@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import json
 import re
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +28,7 @@ ROLES = {
 _SPEAKERS = {"user": "human", "assistant": "gpt", "system": "system"}
 _VALUE = ("value",)
 _TAGGED = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+_TAGGED_OBJECT = re.compile(r"""<tool_call>\s*(\{\s*["'].*?)\s*(?:</tool_call>|(?=<tool_call>)|\Z)""", re.DOTALL)
 _THOUGHT = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"'\\]*)["']""")
 
@@ -63,6 +67,46 @@ def _calls_in(text: str) -> list[_Call]:
     return calls
 
 
+def _broken_calls_in(reply: str) -> list[_Call]:
+    """Find the calls in a Hermes-style reply that cannot be parsed.
+
+    Tags around anything but an object are another model's syntax, or only mentioned.
+    """
+    thought, calls = _THOUGHT.match(reply), []
+    for tag in _TAGGED_OBJECT.finditer(reply, thought.end() if thought else 0):
+        if reply.count("```", 0, tag.start()) % 2:
+            continue
+        value = _object_at(reply, tag.start(1))
+        call = _Call(*tag.span(1), value)
+        arguments = value.get(call.arguments_key) if value else None
+        has_broken_arguments = isinstance(arguments, str) and arguments.startswith("{") and try_loads(arguments) is None
+        if has_broken_arguments or (value is None and not _is_python_literal(tag[1])):
+            calls.append(call)
+    return calls
+
+
+def _object_at(reply: str, start: int) -> dict[str, Json] | None:
+    """Parse a call that fills its tag. Its strings may hold tags themselves."""
+    try:
+        value, end = json.JSONDecoder(strict=False).raw_decode(reply, start)
+    except (ValueError, RecursionError):
+        return None
+    return value if re.compile(r"(\s|\\n)*(</?tool_call>|\Z)").match(reply, end) else None
+
+
+def _is_python_literal(text: str) -> bool:
+    """Hermes's own prompt shows calls with single quotes, and much of its data has them."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return isinstance(ast.literal_eval(text), dict)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return False
+
+
+def _stored_calls(speaker: str, text: str) -> list[_Call]:
+    return _calls_in(text) if speaker == "function_call" else _broken_calls_in(text)
+
+
 class Turns(Shape):
     name = "sharegpt"
     content_key = "value"
@@ -80,16 +124,18 @@ class Turns(Shape):
         if role == "tool":
             parts = [Part("result", slot, (), {"content": _VALUE}, said)]
         elif speaker == "function_call":
-            parts = self._calls(said, slot)
+            parts = self._calls(speaker, said, slot)
+        elif role == "assistant" and "<tool_call>" in string(said) and (broken := self._calls(speaker, said, slot)):
+            parts = [Part("text", content=said), *broken]
         else:
             parts = [
                 Part("text", slot, _VALUE, WHOLE, said if said is None or isinstance(said, str) else to_text(said))
             ]
         return Message(role, parts, (slot,), "string")
 
-    def _calls(self, said: Json, slot: Slot) -> list[Part]:
+    def _calls(self, speaker: str, said: Json, slot: Slot) -> list[Part]:
         text = said if isinstance(said, str) else to_text(said) if said is not None else ""
-        calls, parts = _calls_in(text), []
+        calls, parts = _stored_calls(speaker, text), []
         for index, call in enumerate(calls):
             if call.value is None:
                 arguments = text[call.start : call.end]
@@ -121,7 +167,7 @@ class Turns(Shape):
             return super().set(slot, part, field, value)
         if field not in ("name", "content") or not isinstance(text := slot.value.get("value"), str):
             raise Declined(f"a ShareGPT call has no {field} that could be changed")
-        call = _calls_in(text)[int(part.path[1]) if part.path[1:] else 0]
+        call = _stored_calls(slot.value["from"], text)[int(part.path[1]) if part.path[1:] else 0]
         raw = text[call.start : call.end].encode("utf-8", "surrogatepass")
         if call.value is not None:
             is_text = field == "content" and "json_text" in part.fields
@@ -152,5 +198,7 @@ class Turns(Shape):
 
 
 def _check_alone(part: Part) -> None:
+    if part.kind == "call" and part.slot and part.slot.value["from"] != "function_call":
+        raise Declined("this call is part of the reply's text, so it cannot be taken out")
     if part.path[1:]:
         raise Declined("the calls of one turn share a string, so one of them cannot be taken out")
