@@ -1,6 +1,7 @@
-"""Strands Agents' `FileSessionManager`. Mirrors strands-agents 1.70.0.
+"""Strands Agents' sessions, whose messages are in Bedrock's layout. Mirrors strands-agents 1.72.0.
 
-Each agent's folder is one conversation: `agent.json`, and a file for each message in Bedrock's layout.
+`FileSessionManager` keeps a conversation in an agent's folder: `agent.json`, and a file for each message.
+`SnapshotSessionManager` keeps it in one file, `snapshot_latest.json`.
 """
 
 from __future__ import annotations
@@ -9,14 +10,15 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from convdoctor.dialects.bedrock import Bedrock
-from convdoctor.errors import NotUnderstood
+from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
 from convdoctor.hostkit.files import DocumentHost
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
 from convdoctor.hostkit.host import Sample
 from convdoctor.hostkit.likely_dialect import dialect_by_call_ids, named_dialect
+from convdoctor.hostkit.opening_keys import opening_keys
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text
@@ -25,6 +27,8 @@ from convdoctor.options import Options
 from convdoctor.syntax.jsontext import try_loads
 
 _MESSAGE_FILE = re.compile(r"message_(\d+)\.json")
+_NEXT_STEP = f"If the file is damaged, restore it from a backup. Otherwise {HEAL_ON_THE_WIRE}"
+_INTERRUPTED = "Tool was interrupted."
 _UNSENT_BLOCKS = ("SDK_UNKNOWN_MEMBER", "injected")
 
 
@@ -41,6 +45,8 @@ class _StoredMessages(Bedrock):
 def _unwrapped(value: Json) -> Json:
     if type(value) is not dict:
         return [_unwrapped(item) for item in value] if type(value) is list else value
+    if dig(value, ("location", "type")) == "s3" and len(value) == 1:
+        return {"s3Location": value["location"]}
     return value.get("data") if value.get("__bytes_encoded__") else {k: _unwrapped(v) for k, v in value.items()}
 
 
@@ -73,6 +79,8 @@ class Strands(DocumentHost):
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
         """Even when it is named: a session's folder has other files too."""
+        if _is_snapshot(sample):
+            return cast(Self, _Snapshot(sample.path, options))
         return super().for_file(sample, options) if cls.recognises(sample) else None
 
     def conversation_id(self) -> str:
@@ -84,14 +92,14 @@ class Strands(DocumentHost):
         agent, folder = Path(self.store, "agent.json"), Path(self.store, "messages")
         trimmed = dig(try_loads(agent.read_bytes()), ("conversation_manager_state", "removed_message_count"))
         if type(trimmed) is not int:
-            raise NotUnderstood(str(agent), "does not say how many messages are trimmed", "Restore it from a backup.")
+            raise NotUnderstood(str(agent), "does not say how many messages are trimmed", _NEXT_STEP)
         numbered = [(int(found[1]), name) for name in os.listdir(folder) if (found := _MESSAGE_FILE.fullmatch(name))]
         return [str(agent), *(str(folder / name) for _, name in sorted(numbered)[trimmed:])]
 
     def message_in(self, record: Record) -> Message:
         key = "redact_message" if dig(record.value, ("redact_message",)) is not None else "message"
         if not isinstance(dig(record.value, (key, "content")), list):
-            raise NotUnderstood(str(record.locate().file), "is not a Strands message", "Restore it from a backup.")
+            raise NotUnderstood(str(record.locate().file), "is not a Strands message", _NEXT_STEP)
         message = self.shape.read(record, (key,))
         message.time = record.value.get("created_at")
         return message
@@ -100,9 +108,8 @@ class Strands(DocumentHost):
         agent, summary = records[0], ("conversation_manager_state", "summary_message")
         messages = [self.shape.read(agent, summary)] if dig(agent.value, summary) else []
         messages += map(self.message_in, records[1:])
-        dialect = named_dialect(self.options) or dialect_by_call_ids(messages) or "bedrock"
-        messages = [_normalised(message) if message.role == "assistant" else message for message in messages]
-        conversation = self.as_sent(id, messages, dialect)
+        conversation = self._normalised(id, messages)
+        messages = conversation.messages
         if dig(agent.value, ("_internal_state", "interrupt_state", "activated")):
             conversation.behaviour.open_call = "pending"
             conversation.messages = _paired(messages[:-1]) + messages[-1:]
@@ -114,11 +121,62 @@ class Strands(DocumentHost):
         conversation.about.last_worked = next((m.time for m in reversed(messages) if m.role == "assistant"), None)
         return conversation
 
+    def _normalised(self, id: str, stored: list[Message]) -> Conversation:
+        dialect = named_dialect(self.options) or dialect_by_call_ids(stored) or "bedrock"
+        return self.as_sent(id, [_as_reply(m) if m.role == "assistant" else m for m in stored], dialect)
+
     def advice(self, conversation: Conversation) -> str:
         return "A Strands Agent loads its session once, so create the Agent again."
 
 
-def _normalised(reply: Message) -> Message:
+def _is_snapshot(sample: Sample) -> bool:
+    if b'"schema_version"' not in sample.head or b'"scope"' not in sample.head:
+        return False
+    keys = dict(opening_keys(sample.head))
+    is_agents = ("scope",) in keys and sample.head[keys["scope",] :].lstrip().startswith(b'"agent"')
+    return is_agents and ("schema_version",) in keys and ("data", "messages") in keys
+
+
+class _Snapshot(Strands):
+    """The history as the agent had it in memory. Only calls in the last message are answered when it is loaded."""
+
+    history_path = ("data", "messages")
+
+    def conversation_id(self) -> str:
+        path = Path(os.path.abspath(self.store))
+        found = re.search(r"([^/]+)/scopes/agent/([^/]+)/snapshots/", path.as_posix())
+        if not found:
+            return DocumentHost.conversation_id(self)
+        return f"{found[1]}/{found[2]}" + (f"/{path.stem}" if self._is_earlier() else "")
+
+    def _is_earlier(self) -> bool:
+        return Path(os.path.abspath(self.store)).parent.name == "immutable_history"
+
+    def files(self) -> Sequence[str]:
+        return [self.store]
+
+    def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
+        (snapshot,) = records
+        paths, data = self.message_paths(snapshot), snapshot.value["data"]
+        if snapshot.value.get("schema_version") != "1.0":
+            raise NotUnderstood(self.store, "is a Strands snapshot of a version that is not known", HEAL_ON_THE_WIRE)
+        if not all(isinstance(dig(snapshot.value, (*path, "content")), list) for path in paths):
+            raise NotUnderstood(self.store, "holds something that is not a Strands message", HEAL_ON_THE_WIRE)
+        conversation = self._normalised(id, [self.shape.read(snapshot, path) for path in paths])
+        messages = conversation.messages
+        if dig(data, ("interrupt_state", "activated")):
+            conversation.behaviour.open_call = "pending"
+        elif messages and messages[-1].of("call"):
+            conversation.messages = messages[:-1] + with_stub_results(messages[-1:], "bedrock", _INTERRUPTED)
+            conversation.arranged_for = None
+        if self._is_earlier():  # it is sent only if the application restores it
+            conversation.about.secondary, conversation.behaviour.at_most = True, "note"
+        conversation.about.updated = snapshot.value.get("created_at")
+        conversation.about.compacted = bool(dig(data, ("conversation_manager_state", "summary_message")))
+        return conversation
+
+
+def _as_reply(reply: Message) -> Message:
     """Strands sends no blank reply, and no tool name that a provider would reject."""
     parts = []
     for part in reply.parts:
@@ -139,4 +197,4 @@ def _paired(messages: list[Message]) -> list[Message]:
     for message, before in zip(messages, [None, *messages], strict=False):
         called = {call.id for call in before.of("call")} if before else set()
         kept += without([message], [result for result in message.of("result") if result.id not in called])
-    return with_stub_results(kept, "bedrock", "Tool was interrupted.")
+    return with_stub_results(kept, "bedrock", _INTERRUPTED)

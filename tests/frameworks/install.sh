@@ -39,10 +39,10 @@ provide() {
 
 provide LANGCHAIN_JS_DIR langchain-js from_npm \
     @langchain/community@1.1.29 @langchain/core@1.5.1 @langchain/classic@1.0.50 @langchain/openai@1.6.0 pg@8
-provide VERCEL_AI_DIR vercel-ai from_npm ai@7.1.5 @ai-sdk/anthropic@4.0.119 zod@4.6.7
+provide VERCEL_AI_DIR vercel-ai from_npm ai@7.1.21 @ai-sdk/anthropic@4.0.129 @ai-sdk/openai@4.0.145 zod@4.6.7
 provide GOOGLE_ADK_DIR google-adk from_pypi google-adk==2.17.1 \
     anthropic==2.25.0 sqlalchemy==2.1.10 greenlet==3.5.6 asyncpg==0.32.0
-provide STRANDS_DIR strands from_pypi strands-agents==1.70.0
+provide STRANDS_DIR strands from_pypi strands-agents==1.72.0
 if [ "${2:-}" = open-webui ]; then
     provide OPEN_WEBUI_DIR open-webui without_local_models open-webui==0.12.4
 fi

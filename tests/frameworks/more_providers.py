@@ -1,6 +1,7 @@
 """The loopback provider, speaking Anthropic's Messages, Bedrock's Converse and streamed Chat Completions too."""
 
 import json
+from base64 import b64decode
 from http.server import BaseHTTPRequestHandler
 
 from tests.frameworks.provider import Provider
@@ -35,6 +36,9 @@ def _empty_results(request):
     ):
         if {"text": ""} in block.get("toolResult", {}).get("content", ()):
             yield "text content blocks must be non-empty"
+        pdf = block.get("document", {}).get("source", {}).get("bytes")
+        if pdf and b"%%EOF" not in b64decode(pdf):
+            yield "The PDF specified was not valid."
         if block.get("is_error") and not block.get("content"):
             yield "content cannot be empty if `is_error` is true"
 

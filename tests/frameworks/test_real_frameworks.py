@@ -140,8 +140,9 @@ def test_google_adk_one_id_twice_in_a_reply(google_adk, provider, tmp_path):
 @pytest.mark.parametrize(
     ("tool", "rule"), [("say_nothing", "empty-text-block"), ("fail_silently", "empty-error-result")]
 )
-def test_strands_tool_with_no_output(strands, provider, tmp_path, tool, rule):
-    ask = partial(strands, provider, store := tmp_path / "sessions")
+@pytest.mark.parametrize("snapshots", [False, True])
+def test_strands_tool_with_no_output(strands, provider, tmp_path, tool, rule, snapshots):
+    ask = partial(strands, provider, store := tmp_path / "sessions", snapshots=snapshots)
     assert use_tools(ask, provider, "look_up") == "ok"
     assert use_tools(ask, provider, tool) != "ok"
     assert_cured_and_undone(ask, store, rule, provider="bedrock")
@@ -156,3 +157,24 @@ def test_strands_picture_in_another_format_than_it_says(strands, provider, tmp_p
     assert provider.requests[-1]["messages"][0]["content"][1] == {
         "image": {"format": "png", "source": {"bytes": b64encode(png).decode()}}
     }
+
+
+def test_strands_snapshot_with_a_corrupt_pdf(strands, provider, tmp_path):
+    ask = partial(strands, provider, store := tmp_path / "sessions", snapshots=True)
+    assert ask("Read this.", pdf=b"<html>Not found</html>".hex()) != "ok"
+    assert [(each.host, each.id) for each in convdoctor.scan(store).conversations] == [("strands", "s1/default")]
+    assert_cured_and_undone(ask, store, "corrupt-document")
+
+
+@pytest.mark.parametrize("is_healed", [True, False])
+def test_strands_snapshot_is_healed_only_at_its_end(strands, provider, tmp_path, is_healed):
+    ask = partial(strands, provider, store := tmp_path / "sessions", snapshots=True)
+    assert use_tools(ask, provider, "look_up") == "ok"
+    (file,) = store.rglob("snapshot_latest.json")
+    snapshot = json.loads(file.read_bytes())
+    snapshot["data"]["messages"][2:] = [] if is_healed else [{"role": "user", "content": [{"text": "Hello?"}]}]
+    file.write_text(json.dumps(snapshot))
+    if is_healed:
+        assert errors_in(store, at_rest=0) == set() and ask("Any news?") == "ok"
+    else:
+        assert_cured_and_undone(ask, store, "missing-tool-result")

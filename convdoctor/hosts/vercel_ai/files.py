@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from convdoctor.errors import NotUnderstood
+from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
 from convdoctor.hostkit.files import DocumentHost
 from convdoctor.hostkit.host import Sample
 from convdoctor.hosts.vercel_ai import VercelAi
@@ -37,8 +37,7 @@ class ChatFile(DocumentHost):
         path = () if type(document.value) is list else ("messages",)
         history = dig(document.value, path)
         if cause := why_unread(history) if type(history) is list else "it holds no list of messages":
-            next_step = "To check it, save the request that the application sends, and scan that."
-            raise NotUnderstood(self.store, f"was not checked: {cause}", next_step)
+            raise NotUnderstood(self.store, f"was not checked: {cause}", HEAL_ON_THE_WIRE)
         return conversation_of(id, [message_at(document, (*path, i)) for i in range(len(history))], self.options)
 
     def in_records(self, changes: Sequence[Change]) -> list[Change]:
