@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from convdoctor.checking.evidence import Evidence
-from convdoctor.checking.examine import Examination
+from convdoctor.checking.examine import Diagnosis, Examination
+from convdoctor.checking.loss_policy import LossPolicy
 from convdoctor.dialects import GEMINI, RESPONSES
 from convdoctor.dialects.histories import HISTORY_KEYS, conversation_at, is_message
 from convdoctor.dialects.sdk_values import (
@@ -32,6 +33,8 @@ from convdoctor.reading.conversations import prepare
 History = TypeVar("History", bound=Sequence[Any] | Mapping[str, Any])
 """A list of messages or a request body, in any dialect, or a list of LangChain's messages."""
 
+_LOSS_POLICY = LossPolicy()
+
 
 def check(
     messages: Sequence[Any] | Mapping[str, Any],
@@ -41,7 +44,10 @@ def check(
     *,
     error: str | None = None,
 ) -> list[Finding]:
-    """The findings for a list of messages or a request body. `error` is what the provider said to it."""
+    """The findings for a list of messages or a request body. `error` is what the provider said to it.
+
+    A finding's `fix` is what `heal` would do, or None if `heal` leaves the fault alone.
+    """
     options = _options(provider, model, tools, error)
     given = _given(messages, may_consume=False)
     return [_without_quarantine(finding) for finding in given.findings(options, _evidence(error), "unknown")]
@@ -59,13 +65,13 @@ def heal(
     """A copy of the same shape with the errors repaired, and with `strict` the warnings too.
 
     It is about to be sent, so a call left open at the end is answered as well.
-    What has no safe cure stays as it is; `check` finds it.
+    It loses no more than the healer on the wire may. What has no such cure stays as it is; `check` finds it.
     """
     options, evidence = _options(provider, model, tools, error), _evidence(error)
     given = _given(messages, may_consume=True)
     severities = ("error", "warning") if strict else ("error",)
     value = given.value
-    if any(finding.severity in severities for finding in given.findings(options, evidence, "sent")):
+    if any(finding.severity in severities and finding.fix for finding in given.findings(options, evidence, "sent")):
         value = given.healed(options, evidence, strict)
     return cast(History, copied(given.restored(value)))
 
@@ -116,9 +122,11 @@ class _Given:
         return self.read(self.value, Options())
 
     def healed(self, options: Options, evidence: Evidence | None, strict: bool) -> Json:
+        from convdoctor.repairing.planning import Policy
         from convdoctor.repairing.single import healed
 
-        return healed(self.value, lambda value: self.read(value, options), options, evidence, strict)
+        policy = Policy(strict, allowed_fixes=_LOSS_POLICY.allowed_fixes)
+        return healed(self.value, lambda value: self.read(value, options), options, evidence, policy)
 
     def findings(self, options: Options, evidence: Evidence | None, open_call: OpenCall) -> list[Finding]:
         if self.history is None:
@@ -126,7 +134,10 @@ class _Given:
         conversation = self.read(self.value, options)
         conversation.behaviour.open_call = open_call
         prepare(conversation, options)
-        return [diagnosis.finding for diagnosis in Examination(conversation, options).run(evidence)]
+        diagnoses = Examination(conversation, options).run(evidence)
+        if evidence and _LOSS_POLICY.why_not_healed(evidence.clue):
+            return [replace(diagnosis.finding, fix=None) for diagnosis in diagnoses]
+        return [_with_allowed_fix(conversation, diagnosis) for diagnosis in diagnoses]
 
     def restored(self, healed: Json) -> Json:
         """`healed`, with whatever healing left alone in the form that the caller gave it."""
@@ -207,6 +218,13 @@ def _options(provider: str | None, model: str | None, tools: Sequence[Any] | Non
     options = Options(provider=provider, model=model, tools=plain_tools(tools), error=error)
     check_options(options)
     return options
+
+
+def _with_allowed_fix(conversation: Conversation, diagnosis: Diagnosis) -> Finding:
+    if diagnosis.finding.fix is None:
+        return diagnosis.finding
+    fixes = _LOSS_POLICY.allowed_fixes(conversation, diagnosis)
+    return replace(diagnosis.finding, fix=fixes[0].description if fixes else None)
 
 
 def _without_quarantine(finding: Finding) -> Finding:

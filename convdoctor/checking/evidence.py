@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from convdoctor.checking.witnessed import Witness, WitnessedRejections
 from convdoctor.hostkit.host import Host
 from convdoctor.model.conversation import Conversation
 from convdoctor.rules.provider_errors import read_error
@@ -19,6 +20,8 @@ class Evidence(NamedTuple):
     """A repair in the journal has dealt with this error, and there has been no retry since."""
     own: bool = True
     """It is known to be about this conversation, so it may single out a record that looks sound."""
+    witnesses: Sequence[Witness] = ()
+    """The rejections of this conversation that `run` has seen."""
 
 
 class EvidenceSource(Protocol):
@@ -57,6 +60,10 @@ class EvidenceFinder:
 
         return spent_errors()
 
+    @cached_property
+    def _witnessed(self) -> WitnessedRejections:
+        return WitnessedRejections()
+
     def _pasted(self, host: Host, conversation: Conversation) -> str | None:
         return self._error if self.fitting is None or (host.store, conversation.id) in self.fitting else None
 
@@ -73,10 +80,11 @@ class EvidenceFinder:
     def supposing(self, host: Host, conversation: Conversation, pasted: str | None, own: bool) -> Evidence | None:
         """The evidence if `pasted` should turn out to fit the conversation."""
         rejection = conversation.about.rejection
+        witnesses = () if host.read_only else self._witnessed.about(conversation)
         if not (text := pasted or (rejection.text if rejection else None)):
-            return None
+            return Evidence(Clue(""), own=False, witnesses=witnesses) if witnesses else None
         spent = (address_of(host.store), conversation.id, _marks(conversation, pasted)[0]) in self._spent
-        return Evidence(self.clue(text), spent, own)
+        return Evidence(self.clue(text), spent, own, witnesses)
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
         return _marks(conversation, self._pasted(host, conversation))

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from convdoctor.checking.evidence import Evidence
+from convdoctor.checking.witnessed import Witness
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix
 from convdoctor.model.findings import RANK, Finding, Severity
@@ -46,6 +47,20 @@ class Examination:
         self.conversation, self.options, self.store, self.host = conversation, options, store, host
 
     def run(self, evidence: Evidence | None = None, hints: bool = False, suspects: bool = True) -> list[Diagnosis]:
+        found = self._diagnoses(evidence, hints, suspects)
+        for witness in evidence.witnesses if evidence else ():
+            found = self._with_witness(found, witness, suspects)
+        return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
+
+    def _with_witness(self, found: list[Diagnosis], witness: Witness, suspects: bool) -> list[Diagnosis]:
+        """Make an error of what a provider was seen to reject. A suspicion must fall on the part that it rejected."""
+        named = [diagnosis for diagnosis in self._diagnoses(Evidence(witness.clue), False, suspects) if diagnosis.named]
+        if witness.subjects.isdisjoint(d.subject for d in named if not isinstance(d.subject, Damage)):
+            named = [diagnosis for diagnosis in named if not diagnosis.singled_out]
+        places = {(diagnosis.finding.rule, diagnosis.finding.location) for diagnosis in named}
+        return [d for d in found if (d.finding.rule, d.finding.location) not in places] + named
+
+    def _diagnoses(self, evidence: Evidence | None, hints: bool, suspects: bool) -> list[Diagnosis]:
         conversation = self.conversation
         blamed = evidence.clue.rule if evidence and not evidence.spent else None
         select, ignore = tuple(self.options.select), tuple(self.options.ignore)
@@ -67,7 +82,7 @@ class Examination:
                 found += self._unexplained(evidence)
         if select or ignore:
             found = [d for d in found if _wanted(d.finding.rule, select, ignore) or _cannot_be_muted(d.finding)]
-        return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
+        return found
 
     def _judged(self, rules: Iterable[Rule], conversation: Conversation, blamed: str | None) -> Iterator[Diagnosis]:
         held = {None, *conversation.kinds, "damage" if conversation.damage else None}

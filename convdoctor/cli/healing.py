@@ -22,11 +22,17 @@ Provider = Annotated[
         metavar="NAME", help=f"Who judges the requests, if the address and model do not tell: {', '.join(PROVIDERS)}."
     ),
 ]
-Bisect = Annotated[bool, typer.Option("--bisect", help="Search for poison that no rule knows. It costs tokens.")]
+Bisect = Annotated[
+    bool, typer.Option("--bisect", help="As a last resort, search for what is rejected and remove it. It costs tokens.")
+]
 MaxRequests = Annotated[int, typer.Option(metavar="N", help="The most to send for one request of the client.")]
 Observe = Annotated[bool, typer.Option("--observe", help="Report what would be cured, and change nothing.")]
 Log = Annotated[
     str | None, typer.Option(metavar="FILE", help="Append a JSON line for each event. It holds no content.")
+]
+SaveRejected = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Write each request that is rejected for its history there, content and all."),
 ]
 
 

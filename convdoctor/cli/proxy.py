@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, event_log
+from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, SaveRejected, event_log
+from convdoctor.support.phrases import count
 from convdoctor.traffic.events import CureEvent
 
 if TYPE_CHECKING:
-    from convdoctor.traffic.proxy import Proxy
+    from convdoctor.traffic.proxy.server import Proxy
 
 
 def command(
@@ -24,6 +25,10 @@ def command(
     max_requests: MaxRequests = 60,
     observe: Observe = False,
     log: Log = None,
+    save_rejected: SaveRejected = None,
+    drain: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long open replies may go on after SIGTERM.")
+    ] = 60,
 ) -> None:
     """Stand between a service and its provider, and heal the requests that are rejected for their history.
 
@@ -38,7 +43,7 @@ def command(
     import asyncio
 
     from convdoctor.traffic.healer import Healer
-    from convdoctor.traffic.proxy import Proxy
+    from convdoctor.traffic.proxy.server import Proxy
 
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)  # unlike the other commands this one lasts, so cycles must be collected
@@ -49,11 +54,12 @@ def command(
             if event.event != "remembered":
                 sys.stderr.write(f"convdoctor: {event}\n")
 
+        healer = Healer(provider, bisect, max_requests, observe, report, save_rejected=save_rejected)
         with suppress(KeyboardInterrupt):
-            asyncio.run(_serve(Proxy(upstream, Healer(provider, bisect, max_requests, observe, report)), listen, port))
+            asyncio.run(_serve(Proxy(upstream, healer), listen, port, drain))
 
 
-async def _serve(proxy: "Proxy", host: str, port: int) -> None:
+async def _serve(proxy: "Proxy", host: str, port: int, drain_seconds: float) -> None:
     import asyncio
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -61,3 +67,6 @@ async def _serve(proxy: "Proxy", host: str, port: int) -> None:
     async with proxy.serving(host, port) as address:
         print(address, flush=True)
         await stop.wait()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a second one ends it at once, as Ctrl-C does
+        if still_open := await proxy.drain(drain_seconds):
+            sys.stderr.write(f"convdoctor: cut {count(still_open, 'open request')} after {drain_seconds:g} seconds\n")

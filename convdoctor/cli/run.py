@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, event_log
+from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, SaveRejected, event_log
 from convdoctor.errors import ConvdoctorError
 from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
 from convdoctor.traffic.events import CureEvent
@@ -30,6 +30,7 @@ def command(
     max_requests: MaxRequests = 60,
     observe: Observe = False,
     log: Log = None,
+    save_rejected: SaveRejected = None,
 ) -> None:
     """Run an agent behind a proxy that heals the requests that are rejected for their history.
 
@@ -60,13 +61,16 @@ def command(
             write(event)
             events[event] += 1
 
-        run = run_behind_proxy(words, upstream, provider, Healer(provider, bisect, max_requests, observe, record))
+        healer = Healer(
+            provider, bisect, max_requests, observe, record, leaves_evidence=True, save_rejected=save_rejected
+        )
+        run = run_behind_proxy(words, upstream, provider, healer)
     # The terminal may have hung up, or the user may not wait. Either way the status is the command's.
     with suppress(OSError, KeyboardInterrupt):
         print_lines(([f"convdoctor: {saved}"] for saved in run.settings), sys.stderr)
         print_lines(_event_lines(run, events), sys.stderr)
-        if rules := {event.rule or "" for event in events if event.event in ("cured", "observed")}:
-            print_lines(_repair_lines(run, rules, provider), sys.stderr)
+        if any(event.event in ("cured", "observed") for event in events):
+            print_lines(_repair_lines(run, provider), sys.stderr)
     end_like_child(run.status)
 
 
@@ -81,11 +85,11 @@ def _event_lines(run: Finished, events: Counter[CureEvent]) -> Iterator[Line]:
             yield [f"convdoctor: {event}", f", {times} times" if times > 1 else ""]
 
 
-def _repair_lines(run: Finished, rules: set[str], provider: str | None) -> Iterator[Line]:
+def _repair_lines(run: Finished, provider: str | None) -> Iterator[Line]:
     from convdoctor.launching.lasting import repair_offers
 
     try:
-        offers = repair_offers(run, rules, provider)
+        offers = repair_offers(run, provider)
     except ConvdoctorError:
         offers = []
     if not offers:

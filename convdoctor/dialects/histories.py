@@ -125,5 +125,5 @@ def _chat_result(message: Message) -> Damage:
     content = Moved(slot.record, (*slot.path, "content")) if slot.value.get("content") else ""
     blocks = content if message.of("result") else [{"type": "tool_result", "tool_use_id": call_id, "content": content}]
     turn = Mend(changes=[add_message(slot, {"role": "user", "content": blocks})])
-    fix = Fix("make it a user message with a tool_result block", [Drop(message), turn])
+    fix = Fix("make it a user message with a tool_result block", [Drop(message), turn], keeps_content=True)
     return Damage("malformed", "fatal", slot.record.locate(slot.path), "this dialect has no role `tool`", fix)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -32,20 +32,13 @@ class Offer(NamedTuple):
     """What the user must add, where no rule finds the fault in the store."""
 
 
-def repair_offers(run: Finished, rules: Collection[str], provider: str | None) -> list[Offer]:
-    """`rules` were cured on the wire. Empty if the agent's store is not known, or was not written."""
+def repair_offers(run: Finished, provider: str | None) -> list[Offer]:
+    """Empty if the agent's store is not known, or was not written."""
     conversations = _conversations_of(run, provider)
-    offers = []
-    for conversation in conversations:
-        curable = [finding for finding in conversation.findings if finding.fix]
-        errors = {finding.rule for finding in curable if finding.severity == "error"}
-        # The replies that the cure made possible are stored too, and make the fault look harmless.
-        warnings = {finding.rule for finding in curable if finding.severity == "warning"}
-        needs_strict = bool(warnings.intersection(rules) - errors)
-        if errors or needs_strict:
-            offers.append(Offer(_repair(conversation, provider, *(["--strict"] if needs_strict else []))))
-    if offers:
-        return offers
+    # The run has left its rejections as evidence, so whatever a rule cured on the wire is an error here.
+    wedged = [conversation for conversation in conversations if conversation.wedged]
+    if wedged:
+        return [Offer(_repair(conversation, provider)) for conversation in wedged]
     # Another session may have been updated meanwhile, and it must not be replayed to this one's provider.
     if len(conversations) == len(run.base_urls) == 1:
         base_url = run.base_urls[0].partition("?")[0]  # a query may hold a key

@@ -8,19 +8,19 @@ from functools import cached_property
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from convdoctor.traffic.healer import Healer
-from convdoctor.traffic.proxy import Proxy
+from convdoctor.traffic.proxy.server import Proxy
 
 
 class Proxies(ExitStack):
-    def __init__(self, healer: Healer) -> None:
+    def __init__(self, healer: Healer, wants_responses_over_http: bool) -> None:
         super().__init__()
-        self._healer = healer
+        self._healer, self._wants_responses_over_http = healer, wants_responses_over_http
         self._serving: dict[str, tuple[Proxy, str]] = {}
 
     def serve(self, origin: str) -> str:
         """The address of the proxy in front of this upstream. It is started if there is none yet."""
         if origin not in self._serving:
-            proxy = Proxy(origin, self._healer)
+            proxy = Proxy(origin, self._healer, self._wants_responses_over_http)
             self._serving[origin] = proxy, self.enter_context(self._portal.wrap_async_context_manager(proxy.serving()))
         return self._serving[origin][1]
 

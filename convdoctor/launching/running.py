@@ -39,7 +39,7 @@ def run_behind_proxy(command: list[str], upstream: str | None, provider: str | N
     end = program_index(words) + 1
     agent, started = recognise(words[end - 1]), datetime.now(UTC)
     # The child comes first, so that no signal ends us while there is a file with keys to remove.
-    with Child() as child, Proxies(healer) as proxies:
+    with Child() as child, Proxies(healer, agent.needs_websocket_refusal) as proxies:
         launch = Launch(
             name=words[end - 1],
             program=words[:end],

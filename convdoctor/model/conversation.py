@@ -205,6 +205,16 @@ class Conversation:
             raise KeyError(part)
         return self.messages[index]
 
+    @cached_property
+    def _last_reply_position(self) -> int:
+        positions = reversed(range(len(self.messages)))
+        return next((position for position in positions if self.messages[position].role == "assistant"), -1)
+
+    def was_answered(self, subject: Part | Message) -> bool:
+        """Tell whether a message of the model follows the subject, so that the model has read it."""
+        position = self.position(subject)
+        return position is not None and position < self._last_reply_position
+
     @property
     def uncut(self) -> Conversation:
         """The same conversation without its window."""

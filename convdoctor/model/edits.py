@@ -96,12 +96,17 @@ class Fix:
 
     `description` completes "repair would …". Costly edits are given as a function,
     which is not called by a scan and may raise `Declined`.
+
+    What a fix loses follows from its edits (`model.losses`). `keeps_content` marks one that looks lossy and is not,
+    because it only respells content or removes an identical copy.
     """
 
-    __slots__ = ("_edits", "description")
+    __slots__ = ("_edits", "description", "keeps_content")
 
-    def __init__(self, description: str, edits: Sequence[Edit] | Callable[[], Sequence[Edit]]) -> None:
-        self.description, self._edits = description, edits
+    def __init__(
+        self, description: str, edits: Sequence[Edit] | Callable[[], Sequence[Edit]], *, keeps_content: bool = False
+    ) -> None:
+        self.description, self._edits, self.keeps_content = description, edits, keeps_content
 
     @property
     def edits(self) -> Sequence[Edit]:

@@ -16,6 +16,8 @@ _HISTORY_SETTINGS: tuple[JsonPath, ...] = (
     ("google", "cached_content"),  # Gemini's Chat Completions endpoint
     ("thread", "previous_message_id"),
 )
+HISTORY_SETTING_KEYS = frozenset(path[0] for path in _HISTORY_SETTINGS)
+"""The top-level keys of a request that can refer to earlier turns."""
 
 
 def held_by_provider(conversation: Conversation) -> bool:

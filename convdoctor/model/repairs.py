@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from convdoctor.model.changes import Add, BytePatch, Change, Cut, Patch, Put, resolve
 from convdoctor.model.findings import Finding
+from convdoctor.model.losses import LossKind
 from convdoctor.model.records import Json, Location, dig
 
 NOTHING: Final = object()
@@ -27,6 +28,8 @@ class Step:
     findings: list[Finding]
     fix: str
     differences: list[Difference]
+    lost: tuple[LossKind, ...] = ()
+    """What the model is no longer sent after this step."""
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from convdoctor.errors import ConversationsNotChecked
 from convdoctor.hostkit.host import Host
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix
 from convdoctor.model.repairs import ConversationRepair
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing import gate
@@ -37,6 +38,8 @@ class Policy(NamedTuple):
     """Repair only this many conversations."""
     named: bool = False
     """The user named the records to take out."""
+    allowed_fixes: Callable[[Conversation, Diagnosis], Sequence[Fix]] | None = None
+    """Chooses among a finding's fixes, where no user sees the diff. Without it, all may be used."""
 
 
 @dataclass(slots=True)
@@ -188,7 +191,7 @@ class StorePlanner:
         targets = [diagnosis for diagnosis in diagnoses if diagnosis.finding.severity in severities]
         requested = self.selector(examination) if first and self.selector else ()
         planner = RoundPlanner(self.view, self.host, conversation, self.policy.quarantine)
-        chosen = planner.plan([*requested, *targets])
+        chosen = planner.plan(self._with_allowed_fixes(conversation, [*requested, *targets]))
         if not chosen.patches:
             outcome.declined = list(dict.fromkeys(chosen.declined))
             if conversation.behaviour.read_only and (targets or requested):
@@ -218,6 +221,11 @@ class StorePlanner:
         outcome.steps += chosen.steps.values()
         outcome.bookkeeping += chosen.notes
         return chosen.patches
+
+    def _with_allowed_fixes(self, conversation: Conversation, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
+        if (allowed := self.policy.allowed_fixes) is None:
+            return diagnoses
+        return [diagnosis._replace(fixes=allowed(conversation, diagnosis)) for diagnosis in diagnoses]
 
     def _take_rows(self, patches: Sequence[Patch]) -> bool:
         """Two conversations can lie in one row, or want one free key. The second waits for the next round."""

@@ -12,6 +12,7 @@ from convdoctor.hostkit.host import Host
 from convdoctor.model.changes import Add, BytePatch, Change, Patch, Spawn
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Answer, Edit, Fix, Insert, Mend, Move, SetKey, subjects
+from convdoctor.model.losses import in_order, losses_of
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.repairs import Step, differences
 from convdoctor.rules.fixes import take_out
@@ -110,7 +111,8 @@ class RoundPlanner:
                 if not mixes and len(chosen.steps) != limit and in_hand.isdisjoint(touched) and claims.take(changes):
                     in_hand |= touched
                     shown = differences(changes, patches, target.finding.location)
-                    chosen.steps[fix] = Step([target.finding], fix.description, shown)
+                    lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
+                    chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
                     chosen.edits += fix.edits
                     chosen.changes += changes
                     chosen.patches += patches

@@ -75,19 +75,19 @@ class _BodyHost(Host):
         return True
 
 
-def plan_for_body(body: bytes, path: JsonPath, options: Options, evidence: Evidence) -> Plan:
+def plan_for_body(body: bytes, path: JsonPath, options: Options, evidence: Evidence, policy: Policy) -> Plan:
     """Raises `ConvdoctorError` if the body cannot be read."""
     view = View()
     view.files[STDIN] = Source(STDIN, STDIN, body)
-    plan = Plan(view, Search([Store(_BodyHost(path, options), named=True)]), GivenEvidence(evidence), options, Policy())
+    plan = Plan(view, Search([Store(_BodyHost(path, options), named=True)]), GivenEvidence(evidence), options, policy)
     if plan.failures:
         raise plan.failures[0]
     return plan
 
 
 def healed(
-    value: Json, reader: Callable[[Json], Conversation], options: Options, evidence: Evidence | None, strict: bool
+    value: Json, reader: Callable[[Json], Conversation], options: Options, evidence: Evidence | None, policy: Policy
 ) -> Json:
     view = _ValueView(value)
-    StorePlanner(view, _ValueHost(reader, options), GivenEvidence(evidence), Policy(strict), None).plan(None)
+    StorePlanner(view, _ValueHost(reader, options), GivenEvidence(evidence), policy, None).plan(None)
     return view.value

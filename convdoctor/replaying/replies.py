@@ -12,6 +12,7 @@ from convdoctor.model.records import Json, dig
 from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.rule import Clue
+from convdoctor.rules.size.filtered import FILTERED
 from convdoctor.syntax.jsontext import try_loads
 
 Outcome: TypeAlias = Literal["accepted", "rejected", "inconclusive"]
@@ -64,7 +65,7 @@ class Reply:
     @cached_property
     def clue(self) -> Clue:
         if self.refusal:
-            return Clue(self.message, history=True)
+            return Clue(self.message, FILTERED.name, history=True)
         clue = read_error(self.complaint)
         if self.proven and clue.history is False:
             return Clue(self.complaint)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from convdoctor.model.losses import describe_losses
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, Location
 from convdoctor.model.repairs import NOTHING, ConversationRepair, Difference, Step
@@ -54,6 +55,13 @@ def _step_lines(step: Step, unmasked: bool) -> Iterator[Line]:
     more = f" ×{len(step.findings)}" if len(step.findings) > 1 else ""
     yield ["  ", (first.rule + more, SEVERITY_STYLES[first.severity]), f": {first.message}"]
     yield ["  ", (f"Fix: {step.fix}", "bold")]
+    # A host's own fix says in its description what goes to the quarantine.
+    if lost := [kind for kind in step.lost if kind != "unknown"]:
+        yield ["  ", (f"This loses {describe_losses(lost)}, which the model will no longer be sent.", "yellow")]
+    yield from _step_difference_lines(step, unmasked)
+
+
+def _step_difference_lines(step: Step, unmasked: bool) -> Iterator[Line]:
     for difference in step.differences[:_MOST_DIFFERENCES]:
         yield place_line(difference.location, "  ")
         yield from _difference_lines(difference, unmasked)
@@ -84,7 +92,7 @@ def _without_envelope(record: Json) -> Json:
 
 def diff_text(step: Step) -> str:
     """The step's lines for the journal, from which an undo is previewed."""
-    return "\n".join(plain(line) for line in list(_step_lines(step, unmasked=False))[2:])
+    return "\n".join(plain(line) for line in _step_difference_lines(step, unmasked=False))
 
 
 def undo_lines(diff: str, redo: bool) -> Iterator[Line]:

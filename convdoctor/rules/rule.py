@@ -95,6 +95,8 @@ class Rule(NamedTuple):
     """`--quarantine` may take the subject out instead of using the fixes."""
     quotes_limit: bool = False
     """The error states the limit that is in force, so what `suspect` finds replaces what `find` did."""
+    exact_suspect: bool = False
+    """The error says what kind of content is refused, so `suspect` does not guess and can be trusted on later turns."""
     cumulative: bool = False
     """A limit on the whole request, so an earlier good reply does not show that the history is within it."""
     hint: bool = False

@@ -14,6 +14,19 @@ MAX_NESTING = 500
 MAX_BODY_BYTES = 64 * MIB
 """A request on the wire, once decompressed. A larger one is forwarded unhealed."""
 
+MAX_BODY_CONTAINERS = 500_000
+MAX_BODY_VALUES = 2_000_000
+"""The JSON objects and lists in a request, and its values of any type. Parsing costs memory for each of them."""
+
+LARGE_BODY = 1 * MIB
+"""From this size on, a request counts against the two budgets below."""
+
+HELD_BODIES_BUDGET = 512 * MIB
+"""The requests that the proxy holds, in case they have to be sent again."""
+
+HEALING_BUDGET = 64 * MIB
+"""The requests that the proxy is healing at one time. Each takes several times its size."""
+
 MAX_ERROR_BYTES = 1 * MIB
 """How much of a response is read to tell whether it is a rejection."""
 

@@ -232,6 +232,20 @@ def process_start_ticks(pid: int) -> str | None:
         return None
 
 
+def raise_open_file_limit() -> None:
+    """Raise the soft limit to the hard one. Shells start with 1,024 or 256, and a connection takes two."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and refuses more than its OPEN_MAX.
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def available_cores() -> int:
     """The processor cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

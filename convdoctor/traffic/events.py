@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
+
+from convdoctor.model.losses import LossKind, describe_losses
+
+EventKind: TypeAlias = Literal["cured", "remembered", "observed", "uncured", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
 class CureEvent:
-    event: Literal["cured", "remembered", "observed", "uncured", "failed"]
+    event: EventKind
     """cured: the provider accepted the healed request. remembered: an earlier cure was applied before sending.
 
     observed: it would have been tried, but for `observe`. uncured: the rejection went to the client.
@@ -20,15 +24,23 @@ class CureEvent:
     model: str | None
     status: int | None
     """Of the rejection."""
+    lost: tuple[LossKind, ...] = ()
+    """What the model is not sent because of the cure."""
+    reason: str | None = None
+    """Why the rejection was left to the client, if that was a choice."""
 
     def __str__(self) -> str:
-        what = (self.rule or "a rejection") + (f" at message {self.position}" if self.position is not None else "")
-        facts = ", ".join(filter(None, [self.model, f"HTTP {self.status}" if self.status else None]))
-        verb = {
-            "cured": "cured",
-            "remembered": "applied the remembered cure of",
-            "observed": "would try to cure",
-            "uncured": "has no cure for",
-            "failed": "could not examine",
-        }[self.event]
-        return f"{verb} {what}" + (f" ({facts})" if facts else "")
+        what = self.rule or "a rejection"
+        if self.position is not None:
+            what += f" at message {self.position}"
+        if facts := ", ".join(filter(None, [self.model, f"HTTP {self.status}" if self.status else None])):
+            what += f" ({facts})"
+        lost = describe_losses(self.lost)
+        sentences = {
+            "cured": f"cured {what}, and lost {lost}",
+            "remembered": f"applied the remembered cure of {what}, and lost {lost}",
+            "observed": f"would try to cure {what}, and would lose {lost}",
+            "uncured": f"passed on {what}, because {self.reason}" if self.reason else f"has no cure for {what}",
+            "failed": f"could not examine {what}",
+        }
+        return sentences[self.event]

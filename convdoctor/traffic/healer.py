@@ -1,56 +1,43 @@
-"""What becomes of one request on its way to the provider. No I/O: a door sends what this yields."""
+"""What becomes of one request on its way to the provider. It does no I/O: a driver carries out the steps."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections import deque
-from collections.abc import Callable, Generator, Hashable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
-from convdoctor.dialects.routes import Route
+from convdoctor.checking.loss_policy import LossPolicy, Withheld
+from convdoctor.checking.witnessed import WitnessedRejections
 from convdoctor.errors import UsageError
-from convdoctor.model.findings import Finding
 from convdoctor.model.providers import PROVIDERS
 from convdoctor.options import Options
-from convdoctor.replaying.cure import NoVerdict
-from convdoctor.replaying.dialogue import OutOfRequests, Tally
+from convdoctor.replaying.dialogue import Tally
 from convdoctor.replaying.replies import Reply
-from convdoctor.traffic.bodies import Body, packed, unpacked
-from convdoctor.traffic.curing import LiveCure
-from convdoctor.traffic.events import CureEvent
-from convdoctor.traffic.known_culprits import KnownCulprits
-from convdoctor.traffic.memory import CureMemory, Recalled, conversation_key
+from convdoctor.traffic import recalling
+from convdoctor.traffic.attempts import Attempts, Rejected, is_accepted, may_blame_history
+from convdoctor.traffic.bodies import packed
+from convdoctor.traffic.digests import HistoryDigests
+from convdoctor.traffic.events import CureEvent, EventKind
+from convdoctor.traffic.keeping import RejectedRequests, leave_evidence
+from convdoctor.traffic.memory import CureMemory, cure_of
+from convdoctor.traffic.recalling import Recalled
+from convdoctor.traffic.relay import Ending, Relay
+from convdoctor.traffic.requests import Outgoing, Request, Scope
+from convdoctor.traffic.responses import Response
+from convdoctor.traffic.searching import Searcher
+from convdoctor.traffic.setbacks import HOPELESS_SECONDS, Recent, RejectedPrompts
+from convdoctor.traffic.steps import Steps, TakeTurn, compute
+from convdoctor.traffic.treating import Setting, treat
+from convdoctor.traffic.versions import CuredFault, Treatment, Version
 
 log = logging.getLogger("convdoctor")
 
 
-class Request(NamedTuple):
-    route: Route
-    body: bytes
-    encoding: str = ""
-
-
-@dataclass(eq=False)
-class Answer:
-    reply: Reply
-    response: Any
-    """The door's own, still open. The door passes on the one that is returned, and closes the others."""
-
-
-class Outgoing(NamedTuple):
-    body: bytes
-    is_probe: bool = False
-    """Its response is of no use to the client, so the door closes it at once."""
-
-
-Exchange: TypeAlias = Generator[Outgoing, Answer, Answer]
-"""Yields each request to send, is sent the answer to it, and returns the answer that the client gets."""
-
-
 class Healer:
+    """The options, and what is remembered from one request to the next."""
+
     def __init__(
         self,
         provider: str | None = None,
@@ -58,145 +45,256 @@ class Healer:
         max_requests: int = 60,
         observe: bool = False,
         on_event: Callable[[CureEvent], None] | None = None,
+        *,
+        leaves_evidence: bool = False,
+        save_rejected: str | None = None,
     ) -> None:
+        """With `leaves_evidence`, rejections are noted in the state folder for `scan` and `repair`."""
         if provider is not None and provider not in PROVIDERS:
             raise UsageError("--provider", f"{provider} is not known", f"Choose from {', '.join(PROVIDERS)}.")
         if max_requests < 1:
             raise UsageError("--max-requests", "must be at least 1")
         self.provider, self.max_requests, self.observe = provider, max_requests, observe
+        self.policy = LossPolicy(bisect)
         self._on_event = on_event
-        self._memory = CureMemory()
-        self._culprits = KnownCulprits() if bisect and not observe else None
-        self._searched_in_vain: deque[Hashable] = deque(maxlen=1000)
-        """A client that retries a hopeless request must not pay for the search each time."""
+        self.witnessed = WitnessedRejections() if leaves_evidence else None
+        self.rejected_requests = RejectedRequests(save_rejected) if save_rejected else None
+        self.memory = CureMemory()
+        self.searcher = Searcher() if bisect and not observe else None
+        self.rejected_prompts = RejectedPrompts()
+        self.hopeless: Recent[CureEvent] = Recent(HOPELESS_SECONDS)
+        """By history and complaint, the requests for which nothing worked."""
 
-    def exchange(self, request: Request) -> Exchange:
-        recalled = self._recall(request)
-        first = yield Outgoing(packed(recalled.body, request.encoding) if recalled else request.body)
-        if recalled and first.reply.outcome == "accepted":
-            for rule in recalled.cure.rules:
-                self._report(CureEvent("remembered", rule, None, _named(recalled.model), None))
-        if not self._may_be_history(first.reply):
-            return first
-        tally = Tally(self.max_requests, requests=1)
-        answer = yield from self._healed(request, recalled, first, tally)
-        if answer is None and recalled:
-            # The cure may be what is rejected now, and the request as it came may pass.
-            self._memory.forget(recalled.cure)
-            tally.requests += 1
-            answer = yield Outgoing(request.body)
-            if self._may_be_history(answer.reply):
-                answer = yield from self._healed(request, None, answer, tally)
-        return answer or first
+    def exchange(self, request: Request) -> Steps[Ending]:
+        relay = Relay()
+        response = yield from _Exchange(self, request, relay).run()
+        return relay.ending(response)
 
-    def _may_be_history(self, reply: Reply) -> bool:
-        if reply.doubtful:  # only a search, with its one-message request, can tell a filter from a bad key
-            return reply.clue.history is not False and (reply.status == 500 or self._culprits is not None)
-        return reply.outcome == "rejected" and reply.clue.history is not False
-
-    def _recall(self, request: Request) -> Recalled | None:
-        try:
-            body = _body_of(request) if self._memory else None
-            return self._memory.recall(_scope(request.route, body), body) if body else None
-        except Exception as error:
-            self._report_failure(error, None)
-            return None
-
-    def _healed(
-        self, request: Request, recalled: Recalled | None, rejection: Answer, tally: Tally
-    ) -> Generator[Outgoing, Answer, Answer | None]:
-        """The answer to pass on in place of the rejection, if any. A fault of ours never reaches the client."""
-        try:
-            if original := _body_of(request):
-                return (yield from self._cured(request, original, recalled, rejection.reply, tally))
-        except Exception as error:
-            self._report_failure(error, rejection.reply.status)
-        return None
-
-    def _cured(
-        self, request: Request, original: Body, recalled: Recalled | None, rejection: Reply, tally: Tally
-    ) -> Generator[Outgoing, Answer, Answer | None]:
-        route, scope = request.route, _scope(request.route, original)
-        sent = Body(recalled.body, route.dialect) if recalled else original
-        options = Options(provider=self.provider or route.provider, model=scope[1], dialect=route.dialect)
-        search = (conversation_key(scope, original.history), rejection.signature)
-        known = partial(self._culprits.rule_for, scope) if self._culprits else None
-        searches = self._culprits is not None and search not in self._searched_in_vain
-        cure = LiveCure(sent, rejection, options, tally, known, searches)
-        event = CureEvent("uncured", rejection.clue.rule, rejection.clue.position, _named(scope[1]), rejection.status)
-        if self.observe:
-            for each in list(_events(replace(event, event="observed"), cure)) or [event]:
-                self._report(each)
-            return None
-        last = yield from _conducted(cure, tally, request.encoding)
-        if last and last.reply.outcome == "accepted":
-            events = list(_events(replace(event, event="cured"), cure))
-            rules = dict.fromkeys([*(recalled.cure.rules if recalled else ()), *(e.rule or "" for e in events)])
-            self._memory.remember(scope, original, Body(cure.body, route.dialect), list(rules))
-            if self._culprits is not None and cure.culprits_cured:
-                self._culprits.add(scope, cure.culprits_cured)
-            for each in events:
-                self._report(each)
-            return last
-        if last and last.reply.outcome == "inconclusive" and not last.reply.doubtful:
-            return last  # a rate limit or an outage, after which the client will try again
-        if cure.searched:
-            self._searched_in_vain.append(search)
-        self._report(event)
-        return None
-
-    def _report(self, event: CureEvent) -> None:
+    def report(self, event: CureEvent) -> None:
         try:
             if self._on_event:
                 self._on_event(event)
         except Exception as error:
             log.warning("convdoctor: reporting a cure raised %s", type(error).__name__)
 
+
+class _Exchange:
+    """One request of a client, from the first send to the choice of the response that the client gets."""
+
+    def __init__(self, healer: Healer, request: Request, relay: Relay) -> None:
+        self._healer, self._request, self._relay = healer, request, relay
+        self._digests: HistoryDigests | None = None
+        self._recalled: Recalled | None = None
+        self._requests_sent = 0
+
+    @property
+    def digests(self) -> HistoryDigests:
+        assert self._digests is not None
+        return self._digests
+
+    @cached_property
+    def _original(self) -> Version:
+        return Version(self.digests.body.raw)
+
+    @cached_property
+    def _scope(self) -> Scope:
+        return self._request.scope(self.digests.body)
+
+    @cached_property
+    def _setting(self) -> Setting:
+        route, healer = self._request.route, self._healer
+        options = Options(provider=healer.provider or route.provider, model=self._scope.model, dialect=route.dialect)
+        came_back = healer.rejected_prompts.came_back_with_more(self._scope, self.digests)
+        return Setting(self.digests.body.path, options, replace(healer.policy, new_input_was_rejected=came_back))
+
+    def run(self) -> Steps[Response]:
+        """A fault of ours never reaches the client, which then gets what it would have got without us."""
+        outgoing = Outgoing(self._request.body)
+        try:
+            yield from self._recall()
+            if self._recalled and not self._recalled.cure.has_expired:
+                outgoing = yield from self._outgoing(self._recalled.version)
+        except Exception as error:
+            self._recalled = None
+            self._report_failure(error, None)
+        self._requests_sent += 1
+        response = first = yield from self._relay.ask(outgoing)
+        try:
+            response = (yield from self._heal(first)) or first
+            if is_accepted(response.reply, self._healer.policy):
+                yield from self._after_acceptance(response.version, first.reply)
+        except Exception as error:
+            self._report_failure(error, first.status)
+        return response
+
+    def _read_body(self) -> Steps[bool]:
+        """Read the request's body if that has not been done. False means that it cannot be healed."""
+        if self._digests is None:
+            request = self._request
+            # A small compressed body can be huge, so it is never unpacked on the event loop.
+            body = yield from compute(request.read, request.size, is_quick=not request.encoding)
+            self._digests = HistoryDigests(body) if body else None
+        return self._digests is not None
+
+    def _recall(self) -> Steps[None]:
+        memory = self._healer.memory
+        if not (memory and memory.knows(self._request.caller) and (yield from self._read_body())):
+            return
+        digests, size = self.digests, len(self.digests.body.raw)
+        cure = yield from compute(partial(memory.recall, self._scope, digests), size, is_quick=True)
+        if cure is None:
+            return
+        if (yield from compute(partial(recalling.needs_rules, cure, digests), size, is_quick=True)):
+            self._recalled = yield from compute(lambda: recalling.treated_again(cure, digests, self._setting), size)
+        else:
+            is_quick = not cure.splice.settings
+            self._recalled = yield from compute(partial(recalling.spliced, cure, digests), size, is_quick)
+
+    def _outgoing(self, version: Version) -> Steps[Outgoing]:
+        if not version.faults:
+            return Outgoing(self._request.body)
+        return Outgoing((yield from self._packed(version.raw)), version)
+
+    def _packed(self, raw: bytes) -> Steps[bytes]:
+        encoding = self._request.encoding
+        return (yield from compute(partial(packed, raw, encoding), len(raw))) if encoding else raw
+
+    def _retry(self, version: Version) -> Steps[Response | None]:
+        return (yield from self._send_again((yield from self._outgoing(version))))
+
+    def _send_again(self, outgoing: Outgoing) -> Steps[Response | None]:
+        """If a retry does not get through, the client still gets the first rejection."""
+        self._requests_sent += 1
+        try:
+            return (yield from self._relay.ask(outgoing))
+        except Exception as error:
+            log.debug("convdoctor: a retry raised %s", type(error).__name__)
+            return None
+
+    def _heal(self, first: Response) -> Steps[Response | None]:
+        """Return the response that the client gets in place of the first, if there is one."""
+        healer, reply = self._healer, first.reply
+        # A remembered cure can also earn an error that seems to be about the settings.
+        may_blame_cure = first.version is not None and reply.outcome == "rejected" and not reply.refusal
+        if not (may_blame_history(reply, healer.policy) or may_blame_cure) or not (yield from self._read_body()):
+            return None
+        size = len(self.digests.body.raw)
+        if healer.rejected_requests:
+            yield from compute(partial(healer.rejected_requests.save, self._original.raw), size)
+        if reason := healer.policy.why_not_healed(reply.clue):
+            healer.report(self._uncured_event(reply, reason))
+            return None
+        request_key = yield from compute(lambda: (self._scope, self._history_hash(), reply.signature), size, True)
+        if event := healer.hopeless.get(request_key):
+            healer.report(event)
+            return None
+        yield TakeTurn(size)
+        setting = yield from compute(lambda: self._setting, size, is_quick=True)
+        rejected = Rejected(first.version or self._original, reply)
+        if healer.observe:
+            yield from compute(partial(self._observe, rejected), size)
+            return None
+        attempts = self._attempts(setting, rejected)
+        response = yield from self._try_everything(attempts)
+        if response is not None and not may_blame_history(response.reply, healer.policy):
+            return response
+        event = self._uncured_event(response.reply if response else reply, attempts.withheld)
+        if response is None and not attempts.was_interrupted:
+            healer.hopeless.put(request_key, event)
+            yield from compute(partial(self._after_failure, rejected, attempts.withheld), size)
+        healer.report(event)
+        return response
+
+    def _history_hash(self) -> bytes:
+        """A client that repeats a request may give it a new id or time, so its other keys do not count."""
+        return self.digests.of_exact_prefix(len(self.digests.body.messages))
+
+    def _attempts(self, setting: Setting, rejected: Rejected) -> Attempts:
+        attempts = Attempts(setting, rejected, self._retry, self._healer.max_requests)
+        if rejected.version.faults:
+            attempts.offer_original(self._original)
+        elif self._recalled:
+            attempts.offer_expired_cure(self._recalled.version)
+        return attempts
+
+    def _try_everything(self, attempts: Attempts) -> Steps[Response | None]:
+        searcher = self._healer.searcher
+        # Every other cure has failed for what an earlier search found, so those are not paid for again.
+        if searcher and searcher.culprits and (response := (yield from self._search(searcher, attempts, True))):
+            return response
+        response = yield from attempts.run()
+        if response or searcher is None or attempts.is_over:
+            return response
+        return (yield from self._search(searcher, attempts, False))
+
+    def _search(self, searcher: Searcher, attempts: Attempts, only_known: bool) -> Steps[Response | None]:
+        def send(raw: bytes, version: Version | None) -> Steps[Response | None]:
+            body = yield from self._packed(raw)
+            return (yield from self._send_again(Outgoing(body, version, is_probe=version is None)))
+
+        tally = Tally(self._healer.max_requests, requests=self._requests_sent)
+        return searcher.search(attempts, self._scope, self.digests.opening, tally, send, only_known)
+
+    def _observe(self, rejected: Rejected) -> None:
+        treatment = Treatment(rejected.reply.clue, may_replace=True)
+        treated = treat(rejected.version.raw, self._setting, treatment)
+        for fault in treated.cured:
+            self._healer.report(self._event("observed", fault, rejected.reply.status))
+        if not treated.cured:
+            self._healer.report(self._uncured_event(rejected.reply, treated.withheld))
+        self._leave_evidence(rejected.reply, ())
+
+    def _after_failure(self, rejected: Rejected, withheld: Withheld | None) -> None:
+        self._healer.rejected_prompts.add(self._scope, self.digests)
+        if self._recalled and withheld is None:
+            self._healer.memory.forget(self._recalled.cure)
+        if withheld in (None, Withheld.TEXT):
+            self._leave_evidence(rejected.reply, ())
+
+    def _after_acceptance(self, version: Version | None, first: Reply) -> Steps[None]:
+        healer, recalled = self._healer, self._recalled
+        if recalled and (version is None or not version.remembered):
+            healer.memory.forget(recalled.cure)
+        if version is None:
+            return
+        if version.cured or (recalled and (recalled.has_grown or recalled.cure.has_expired)):
+            yield from compute(partial(self._remember, version), len(version.raw))
+        events = [self._event("remembered", fault._replace(position=None), None) for fault in version.remembered]
+        events += [self._event("cured", fault, first.status) for fault in version.cured]
+        for event in dict.fromkeys(events):
+            healer.report(event)
+
+    def _remember(self, version: Version) -> None:
+        memory = self._healer.memory
+        earlier = self._recalled.cure if self._recalled and version.remembered else None
+        if cure := cure_of(self._scope, self.digests.body, version, earlier):
+            if earlier and not version.cured:
+                memory.forget(earlier)  # or a recurring fault would leave one cure for every turn
+            memory.remember(cure)
+        self._leave_evidence(None, version.cured)
+
+    def _leave_evidence(self, first: Reply | None, faults: Sequence[CuredFault]) -> None:
+        """Note what was rejected: the faults that were cured, or else what the first error names."""
+        clues = {fault.rule: fault.treatment.clue._replace(rule=fault.rule) for fault in faults if fault.treatment}
+        if first and first.clue.rule:
+            clues.setdefault(first.clue.rule, first.clue)
+        if self._healer.witnessed and clues:
+            leave_evidence(self._healer.witnessed, self._original.raw, self._setting, list(clues.values()))
+
+    @property
+    def _model(self) -> str | None:
+        """A client can put anything in the model's name, and events hold no content."""
+        model = self._scope.model
+        return model if model and re.fullmatch(r"[\w.:/@\[\]+-]{1,200}", model) else None
+
+    def _event(self, kind: EventKind, fault: CuredFault, status: int | None) -> CureEvent:
+        return CureEvent(kind, fault.rule, fault.position, self._model, status, fault.lost)
+
+    def _uncured_event(self, reply: Reply, withheld: Withheld | None) -> CureEvent:
+        reason = withheld.value if withheld else None
+        return CureEvent("uncured", reply.clue.rule, reply.clue.position, self._model, reply.status, reason=reason)
+
     def _report_failure(self, error: Exception, status: int | None) -> None:
         """The error's own text may quote the conversation."""
         log.debug("convdoctor: the healer raised %s", type(error).__name__)
-        self._report(CureEvent("failed", None, None, None, status))
-
-
-def _conducted(cure: LiveCure, tally: Tally, encoding: str) -> Generator[Outgoing, Answer, Answer | None]:
-    """Run the cure within the budget, and return the answer to its last real request."""
-    asking, last = cure.run(), None
-    try:
-        probe = next(asking)
-        while True:
-            if tally.is_spent:
-                probe = asking.throw(OutOfRequests())
-                continue
-            tally.requests += 1
-            answer = yield Outgoing(packed(probe.body, encoding), not probe.real)
-            last = answer if probe.real else last
-            probe = asking.send(tally.judged(answer.reply))
-    except (StopIteration, NoVerdict, UsageError):  # the last: a request that cannot be probed
-        return last
-
-
-def _body_of(request: Request) -> Body | None:
-    try:
-        raw = unpacked(request.body, request.encoding)
-        return Body(raw, request.route.dialect) if raw else None
-    except ValueError:
-        return None
-
-
-def _scope(route: Route, body: Body) -> tuple[str, str | None]:
-    return f"{route.dialect} {route.upstream}", route.model or body.model
-
-
-def _named(model: str | None) -> str | None:
-    """A client can put anything there."""
-    return model if model and re.fullmatch(r"[\w.:/@\[\]+-]{1,200}", model) else None
-
-
-def _events(template: CureEvent, cure: LiveCure) -> Iterator[CureEvent]:
-    findings = (finding for step in cure.case.outcome.steps for finding in step.findings)
-    return iter(dict.fromkeys(replace(template, rule=f.rule, position=_position(f)) for f in findings))
-
-
-def _position(finding: Finding) -> int | None:
-    found = re.search(r"/(\d+)", finding.location.pointer or "")
-    return int(found[1]) if found else None
+        self._healer.report(CureEvent("failed", None, None, None, status))

@@ -1,100 +1,158 @@
 """Cures that a provider has accepted, so that the next turn needs no rejection and keeps its cached prefix.
 
-A cure is known by the upstream, the model, and a digest of the history up to the last message that it depends on.
+A cure is known by the upstream, the model, a hash of the credential, and a digest of the history that it depends on.
 """
 
 from __future__ import annotations
 
-import hashlib
-import re
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+import time
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import orjson
-
-from convdoctor.model.records import Json, dig
-from convdoctor.model.window import INSTRUCTION_ROLES
 from convdoctor.support.limits import MAX_REMEMBERED_BYTES, MAX_REMEMBERED_CURES
 from convdoctor.traffic.bodies import Body
+from convdoctor.traffic.digests import HistoryDigests
+from convdoctor.traffic.requests import Caller, Scope
+from convdoctor.traffic.splices import Splice, splice_between
+from convdoctor.traffic.versions import CuredFault, Version
 
-# Clients move their cache markers along with every turn, which changes nothing that a cure depends on.
-_MARKER = rb'"cache_control": ?\{[^{}]*\}|\{"cachePoint": ?\{[^{}]*\}\}'
-_MARKERS = re.compile(rb", ?(?:%s)|(?:%s), ?" % (_MARKER, _MARKER))
+LOSSY_CURE_SECONDS = 600
+"""After this long the original is tried again, in case the provider takes it now."""
 
-Scope: TypeAlias = tuple[str, str | None]
-"""The upstream and the model."""
-
-Piece: TypeAlias = range | bytes
-"""A run of the client's own messages, or a message that the cure wrote."""
+_ConversationKey: TypeAlias = tuple[Scope, bytes]
 
 
 @dataclass(eq=False)
 class Cure:
-    conversation: Hashable
+    conversation: _ConversationKey
+    splice: Splice
+    faults: tuple[CuredFault, ...]
+    """One for each rule and treatment."""
+    recurring: frozenset[str]
+    """The rules for which the conversation has been rejected more than once."""
+    expires: float | None
+    history_length: int
+    """The number of messages in the request that it was made for."""
+    adds_at_end: bool
     depends_on: int
-    """How many messages it depends on."""
-    last: bytes
+    """How many of the first messages must be the same in a later request."""
+    last_digest: bytes
     """The digest of the last of those, which rules out most other cures cheaply."""
     digest: bytes
-    replaces: int
-    """How many messages `pieces` stand for."""
-    pieces: list[Piece]
-    originals: dict[int, bytes]
-    """The digests of the replaced messages as they were written."""
-    ends_history: bool
-    rules: tuple[str, ...]
-    layout: tuple[bytes, list[int], list[int]] | None = None
-    """A digest of the bytes last seen, with where each message starts and ends. Finding those anew is slow."""
+    exact_digest: bytes
+    """Of those messages as they were last written. While it matches, they need not be parsed."""
 
     @property
     def size(self) -> int:
-        return sum(len(piece) for piece in self.pieces if isinstance(piece, bytes)) + 64 * self.replaces
+        return self.splice.size + sum(len(fault.treatment.clue.text) for fault in self.faults if fault.treatment)
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires is not None and time.monotonic() > self.expires
+
+    def is_for(self, digests: HistoryDigests) -> bool:
+        body, count = digests.body, self.depends_on
+        if len(body.messages) < count or digests.of_message(count - 1) != self.last_digest:
+            return False
+        exact_digest = digests.of_exact_prefix(count)
+        if exact_digest != self.exact_digest:
+            if digests.of_prefix(count) != self.digest:
+                return False
+            self.exact_digest = exact_digest
+        # A result that was made up at the very end gives way to the real one, should that follow after all.
+        return not (self.adds_at_end and body.decoded(count, count + 1).parts("result"))
+
+    def can_be_spliced_into(self, digests: HistoryDigests) -> bool:
+        """A setting that was switched off for an unfinished turn comes back with the user's next prompt."""
+        if any(change.new is None for change in self.splice.settings.values()):
+            later = digests.body.decoded(self.history_length).messages
+            if any(message.role == "user" and not message.of("result") for message in later):
+                return False
+        return self.splice.fits(digests.body, digests.preamble_length)
 
 
-class Recalled(NamedTuple):
-    body: bytes
-    cure: Cure
-    model: str | None
+def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | None) -> Cure | None:
+    """Build the cure to remember. `earlier` is the remembered cure that the accepted version builds on."""
+    healed = Body(accepted.raw, original.dialect.name)
+    length = len(original.messages)
+    if not length or not healed.messages:
+        return None
+    splice, digests = splice_between(original, healed), HistoryDigests(original)
+    # What is inserted or taken out depends on the message behind it, which shows that nothing else follows.
+    depends_on = max(splice.replaced_count + (len(healed.messages) != length), digests.preamble_length + 1)
+    expires = None
+    if accepted.lost:
+        # A shorter history may be within a limit, or may not be wedged yet. Clients do rewrite their last message.
+        depends_on = max(depends_on, splice.replaced_count + 1, length - 1)
+        is_continued = earlier is not None and earlier.expires is not None and not earlier.has_expired
+        expires = earlier.expires if earlier and is_continued else time.monotonic() + LOSSY_CURE_SECONDS
+    depends_on = min(depends_on, length)
+    cured_again = {fault.rule for fault in accepted.cured} & {fault.rule for fault in accepted.remembered}
+    return Cure(
+        conversation=(scope, digests.opening),
+        splice=splice,
+        faults=_one_for_each_rule(accepted.faults),
+        recurring=frozenset(cured_again) | (earlier.recurring if earlier else frozenset()),
+        expires=expires,
+        history_length=length,
+        adds_at_end=splice.replaced_count == length and len(healed.messages) > length,
+        depends_on=depends_on,
+        last_digest=digests.of_message(depends_on - 1),
+        digest=digests.of_prefix(depends_on),
+        exact_digest=digests.of_exact_prefix(depends_on),
+    )
+
+
+def _one_for_each_rule(faults: tuple[CuredFault, ...]) -> tuple[CuredFault, ...]:
+    """Keep the latest treatment for each rule, loss and field, so that a long conversation does not pile them up."""
+    latest = {
+        (fault.rule, fault.lost, fault.treatment and fault.treatment.clue.field): fault._replace(position=None)
+        for fault in faults
+    }
+    return tuple(latest.values())
 
 
 class CureMemory:
-    """The cures that were used longest ago are forgotten first. Safe to share among threads."""
+    """The cures that were used longest ago are forgotten first. It is safe to share among threads."""
 
     def __init__(self) -> None:
-        self._by_conversation: dict[Hashable, list[Cure]] = {}
+        self._by_conversation: dict[_ConversationKey, list[Cure]] = {}
         self._by_age: OrderedDict[Cure, None] = OrderedDict()
+        self._callers: Counter[Caller] = Counter()
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._by_age)
+    def __bool__(self) -> bool:
+        return bool(self._by_age)
 
-    def recall(self, scope: Scope, body: Body) -> Recalled | None:
-        """The body with the cure applied that reaches furthest into its history."""
+    def knows(self, caller: Caller) -> bool:
+        return caller in self._callers
+
+    def recall(self, scope: Scope, digests: HistoryDigests) -> Cure | None:
+        """Find the cure that reaches furthest into this history."""
+        key = (scope, digests.opening)
         with self._lock:
-            cures = list(self._by_conversation.get(conversation_key(scope, body.history), ()))
-        for cure in cures:
-            if _applies(cure, body):
-                with self._lock:
-                    if cure in self._by_age:
-                        self._by_age.move_to_end(cure)
-                return Recalled(_applied(cure, body), cure, scope[1])
-        return None
+            cures = list(self._by_conversation.get(key, ()))
+        cure = next((cure for cure in cures if cure.is_for(digests)), None)
+        with self._lock:
+            if cure and cure in self._by_age:
+                self._by_age.move_to_end(cure)
+        return cure
 
-    def remember(self, scope: Scope, rejected: Body, accepted: Body, rules: Sequence[str]) -> None:
-        cure = _difference(conversation_key(scope, rejected.history), rejected, accepted, tuple(rules))
-        if cure is None or cure.size > MAX_REMEMBERED_BYTES:
+    def remember(self, cure: Cure) -> None:
+        if cure.size > MAX_REMEMBERED_BYTES:
             return
         with self._lock:
-            for same in [c for c in self._by_conversation.get(cure.conversation, ()) if c.digest == cure.digest]:
-                self._remove(same)
+            for known in list(self._by_conversation.get(cure.conversation, ())):
+                if known.digest == cure.digest:
+                    self._remove(known)
             cures = self._by_conversation.setdefault(cure.conversation, [])
             cures.insert(0, cure)
             cures.sort(key=lambda each: -each.depends_on)
             self._by_age[cure] = None
+            self._callers[cure.conversation[0].caller] += 1
             self._bytes += cure.size
             while len(self._by_age) > MAX_REMEMBERED_CURES or self._bytes > MAX_REMEMBERED_BYTES:
                 self._remove(next(iter(self._by_age)))
@@ -107,126 +165,10 @@ class CureMemory:
     def _remove(self, cure: Cure) -> None:
         del self._by_age[cure]
         self._bytes -= cure.size
+        caller = cure.conversation[0].caller
+        self._callers[caller] -= 1
+        if not self._callers[caller]:
+            del self._callers[caller]
         self._by_conversation[cure.conversation].remove(cure)
         if not self._by_conversation[cure.conversation]:
             del self._by_conversation[cure.conversation]
-
-
-def conversation_key(scope: Scope, history: list[Json]) -> Hashable:
-    start = _preamble(history)
-    return scope, _digest(history[start : start + 1])
-
-
-def _preamble(history: list[Json]) -> int:
-    """System prompts hold the time of day and the like, so only their number counts."""
-    return next((i for i, message in enumerate(history) if dig(message, ("role",)) not in INSTRUCTION_ROLES), 0)
-
-
-def _digest(messages: list[Json]) -> bytes:
-    """The same however the client spaces its JSON, moves its cache markers, or wraps a lone text in a block."""
-    plain = [_with_plain_text(m) if type(m) is dict and type(m.get("content")) is list else m for m in messages]
-    try:
-        text = orjson.dumps(plain)
-    except TypeError:  # a lone surrogate, or a very long integer
-        text = ascii(plain).encode()
-    return _hash(_MARKERS.sub(b"", text) if b'"cache' in text else text)
-
-
-def _with_plain_text(message: dict[str, Json]) -> dict[str, Json]:
-    blocks = message["content"]
-    is_lone_text = len(blocks) == 1 and type(blocks[0]) is dict and blocks[0].get("type") == "text"
-    if is_lone_text and blocks[0].get("text") and blocks[0].keys() <= {"type", "text", "cache_control"}:
-        return {**message, "content": blocks[0]["text"]}
-    return message
-
-
-def _hash(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()
-
-
-def _prefix_digest(history: list[Json], count: int) -> bytes:
-    start = _preamble(history)
-    return start.to_bytes(4) + _digest(history[start:count])
-
-
-def _applies(cure: Cure, body: Body) -> bool:
-    history, count = body.history, cure.depends_on
-    if len(history) < count or _digest(history[count - 1 : count]) != cure.last:
-        return False
-    # A result that was made up at the very end gives way to the real one, should that follow after all.
-    if cure.ends_history and len(history) > count and _is_result(history[count]):
-        return False
-    # A system prompt that the cure rewrote must not stand in for today's.
-    for index in (index for index in range(_preamble(history)) if index in cure.originals):
-        span = body.spans(index + 1)[index]
-        if _hash(body.raw[span.start : span.end]) != cure.originals[index]:
-            return False
-    return _prefix_digest(history, count) == cure.digest
-
-
-def _is_result(message: Json) -> bool:
-    return (
-        re.search(r"'role': 'tool'|_output'|'tool_result'|'toolResult'|'functionResponse'", repr(message)) is not None
-    )
-
-
-def _applied(cure: Cure, body: Body) -> bytes:
-    raw, base = body.raw, body.start
-    if not cure.layout or _hash(memoryview(raw)[base : base + cure.layout[2][-1]]) != cure.layout[0]:
-        spans = body.spans(cure.replaces)
-        seen = _hash(memoryview(raw)[base : spans[-1].end])
-        cure.layout = (seen, [span.start - base for span in spans], [span.end - base for span in spans])
-    _, starts, ends = cure.layout
-    markers_moved = any(_hash(raw[base + starts[i] : base + ends[i]]) != old for i, old in cure.originals.items())
-    texts = [
-        raw[base + starts[piece.start] : base + ends[piece.stop - 1]]
-        if isinstance(piece, range)
-        else _MARKERS.sub(b"", piece)
-        if markers_moved
-        else piece
-        for piece in cure.pieces
-    ]
-    comma = raw[base + ends[0] : base + starts[1]] if len(starts) > 1 else b","
-    return b"".join([raw[: base + starts[0]], comma.join(texts), raw[base + ends[-1] :]])
-
-
-def _difference(conversation: Hashable, rejected: Body, accepted: Body, rules: tuple[str, ...]) -> Cure | None:
-    old, new = ([body.raw[span.start : span.end] for span in body.spans()] for body in (rejected, accepted))
-    if old == new or not old or not new:
-        return None
-    alike = next((n for n in range(min(len(old), len(new))) if old[-1 - n] != new[-1 - n]), min(len(old), len(new)))
-    alike = min(alike, len(old) - 1, len(new) - 1)  # something must stand on each side of the splice
-    replaces = len(old) - alike
-    pieces = list(_pieces(old[:replaces], new[: len(new) - alike]))
-    kept = {index for piece in pieces if isinstance(piece, range) for index in piece}
-    # What is inserted or taken out depends on the message behind it, which shows that nothing else follows.
-    count = min(max(replaces + (len(old) != len(new)), _preamble(rejected.history) + 1), len(old))
-    return Cure(
-        conversation,
-        count,
-        _digest(rejected.history[count - 1 : count]),
-        _prefix_digest(rejected.history, count),
-        replaces,
-        pieces,
-        {index: _hash(old[index]) for index in range(replaces) if index not in kept},
-        not alike and len(new) > len(old),
-        rules,
-    )
-
-
-def _pieces(old: list[bytes], new: list[bytes]) -> Iterator[Piece]:
-    first_at = {text: index for index, text in reversed(list(enumerate(old)))}
-    run = range(0)
-    for text in new:
-        if run.stop < len(old) and old[run.stop] == text:
-            run = range(run.start, run.stop + 1)
-            continue
-        if run:
-            yield run
-        if text in first_at:
-            run = range(first_at[text], first_at[text] + 1)
-        else:
-            run = range(run.stop, run.stop)
-            yield text
-    if run:
-        yield run

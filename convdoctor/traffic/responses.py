@@ -2,75 +2,78 @@
 
 from __future__ import annotations
 
-import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import cached_property
 
-from convdoctor.replaying.replies import Reply, no_verdict, read_reply
+from convdoctor.dialects.answers import AnswerReader, answer_of
+from convdoctor.replaying.replies import Reply, failure_in, no_verdict, read_reply
 from convdoctor.support.limits import MAX_ERROR_BYTES
+from convdoctor.traffic.steps import Opened
+from convdoctor.traffic.versions import Version
 
 _MAY_BLAME_HISTORY = (400, 401, 403, 404, 413, 422, 500)
-_READABLE_ENCODINGS = ("gzip", "zstd", "identity")
-_FIRST_EVENT = re.compile(rb"(?m)^data:.*?\r?\n\r?\n", re.DOTALL)
-_NAMES_ERROR = re.compile(rb'"error"\s*:\s*[{"]|"type"\s*:\s*"error"')
 
 
-def readable_encodings(accepted: str) -> str:
-    """The client's `Accept-Encoding`, less what we could not read an error in."""
-    kept = [item.strip() for item in accepted.split(",") if item.partition(";")[0].strip() in _READABLE_ENCODINGS]
-    return ", ".join(kept) or "identity"
+class Response:
+    """An upstream response. It is fed raw chunks while it `wants_more`, and keeps them to be passed on unchanged."""
 
-
-class ResponseStart:
-    """Fed the raw chunks of a response while it `wants_more`. They are kept, to be passed on unchanged."""
-
-    def __init__(self, status: int, headers: Mapping[str, str]) -> None:
-        self.status = status
+    def __init__(self, opened: Opened, version: Version | None) -> None:
+        self.opened, self.status, self.version = opened, opened.status, version
         self.chunks: list[bytes] = []
-        self._text = bytearray()
-        self._is_stream = "event-stream" in headers.get("content-type", "")
-        self._decode = _decoder(headers.get("content-encoding", "identity").lower())
-        self.wants_more = self._decode is not None and (status == 200 or status in _MAY_BLAME_HISTORY)
-
-    def feed(self, chunk: bytes) -> None:
-        self.chunks.append(chunk)
-        try:
-            self._text += self._decode(chunk) if self._decode else b""
-        except Exception:  # each library has its own; the client will meet the same damage
-            self._decode, self.wants_more = None, False
-            return
-        self.wants_more = len(self._text) < MAX_ERROR_BYTES and (self.status != 200 or self._may_be_error())
-
-    def _may_be_error(self) -> bool:
-        """Of a 200: the first event is not whole yet, or a plain body opens like an error."""
-        start = bytes(self._text[:64]).lstrip(b"[ \t\r\n")
-        if self._is_stream or start.startswith((b"data:", b"event:", b":")):
-            return not _FIRST_EVENT.search(self._text)
-        opening = re.sub(rb"\s", b"", start)
-        return any(opening.startswith(key) or key.startswith(opening) for key in (b'{"error"', b'{"type":"error"'))
+        self.reader = AnswerReader()
+        encodings = (value.lower() for name, value in opened.headers if name.lower() == "content-encoding")
+        self.decode = _decoder(next(encodings, "identity"))
+        self.wants_more = self.decode is not None and (self.status == 200 or self.status in _MAY_BLAME_HISTORY)
+        self.is_at_end = False
+        self.failure: Exception | None = None
+        """What cut the body short. The client must meet it too."""
+        self._is_unclear = False
 
     @property
+    def has_partial_event(self) -> bool:
+        return self.reader.position < len(self.reader.body)
+
+    def feed(self, chunk: bytes | None) -> None:
+        """Take the next chunk, or None at the end of the body."""
+        if chunk is None:
+            self.is_at_end, self.wants_more = True, False
+        else:
+            self.chunks.append(chunk)
+            try:
+                self.reader.feed(self.decode(chunk) if self.decode else b"")
+            except Exception:  # each library raises its own error, and the client will meet the same damage
+                self.give_up()
+                return
+            self.wants_more = len(self.reader.body) < MAX_ERROR_BYTES
+        while self.status == 200 and (event := self.reader.next_event(self.is_at_end)):
+            if event.kind in ("output", "error"):
+                self.wants_more = False
+                break
+
+    def give_up(self, failure: Exception | None = None) -> None:
+        """Stop reading without a verdict."""
+        self.wants_more, self._is_unclear, self.failure = False, True, failure
+
+    @cached_property
     def reply(self) -> Reply:
-        if self.status == 200:
-            event = _FIRST_EVENT.search(self._text)
-            head = bytes(self._text[: event.end()] if event else self._text)
-            if (event or self._may_be_error()) and _NAMES_ERROR.search(head):
-                reply = read_reply(200, head.decode("utf-8", "replace"))
-                if reply.reason != "the stream was cut short" and not reply.refusal:
-                    return reply
+        if self._is_unclear:
+            return no_verdict(self.status, "", "the response could not be read")
+        if self.status == 200 and (failure := failure_in(answer_of(self.reader), self.status)):
+            return failure
         if 200 <= self.status < 300:
             return Reply("accepted", self.status, "")
-        if self.status not in _MAY_BLAME_HISTORY:
-            return no_verdict(self.status, "", "its status says nothing about the history")
-        return read_reply(self.status, self._text.decode("utf-8", "replace"))
+        if self.status in _MAY_BLAME_HISTORY:
+            return read_reply(self.status, self.reader.body.decode("utf-8", "replace"))
+        is_passing = self.status in (408, 409, 429) or self.status > 500
+        return no_verdict(self.status, "", "its status says nothing about the history", is_passing)
 
 
 def _decoder(encoding: str) -> Callable[[bytes], bytes] | None:
     if encoding == "zstd":
         import zstandard
 
-        return zstandard.ZstdDecompressor().decompressobj().decompress
+        return zstandard.ZstdDecompressor().decompressobj(read_across_frames=True).decompress
     if encoding == "gzip":
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
-        return lambda chunk: inflater.decompress(chunk, MAX_ERROR_BYTES)
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress
     return bytes if encoding == "identity" else None

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any, Self
 from convdoctor.dialects.routes import Route, route_of
 from convdoctor.replaying import aws
 from convdoctor.support.limits import MAX_BODY_BYTES
-from convdoctor.traffic.driving import Opened, drive, drive_async
+from convdoctor.traffic.driving import Workers, drive, drive_async
 from convdoctor.traffic.events import CureEvent
-from convdoctor.traffic.healer import Healer, Request
-from convdoctor.traffic.responses import ResponseStart, readable_encodings
+from convdoctor.traffic.healer import Healer
+from convdoctor.traffic.requests import Request
+from convdoctor.traffic.steps import Head, Opened
 
 log = logging.getLogger("convdoctor")
 
@@ -68,14 +69,14 @@ class HealingTransport(_Healing):
         inner = self._transport(request, "Client")
         if not (route := _route(request)):
             return inner.handle_request(request)
+        ours = Request(route, str(request.url), request.headers.multi_items(), request.read())
 
-        def send(body: bytes) -> Opened[Iterator[bytes]]:
-            response = inner.handle_request(_with_body(request, body))
-            start = ResponseStart(response.status_code, response.headers)
-            return Opened(response, start, iter(response.stream), response.stream.close)
+        def send(body: bytes) -> Opened:
+            response = inner.handle_request(_with_body(request, ours, body))
+            return _opened(response, iter(response.stream), response.stream.close)
 
-        exchange = self._healer.exchange(Request(route, request.read(), request.headers.get("content-encoding", "")))
-        return _resumed(request, drive(exchange, send), "SyncByteStream")
+        parts = drive(self._healer.exchange(ours), send)
+        return _response(request, next(parts), parts, "SyncByteStream")
 
     def close(self) -> None:
         for each in [self._inner] if self._inner is not None else self._clients.values():
@@ -96,14 +97,15 @@ class AsyncHealingTransport(_Healing):
         if not (route := _route(request)):
             return await inner.handle_async_request(request)
 
-        async def send(body: bytes) -> Opened[AsyncIterator[bytes]]:
-            response = await inner.handle_async_request(_with_body(request, body))
-            start = ResponseStart(response.status_code, response.headers)
-            return Opened(response, start, aiter(response.stream), response.stream.aclose)
+        ours = Request(route, str(request.url), request.headers.multi_items(), await request.aread())
 
-        encoding = request.headers.get("content-encoding", "")
-        exchange = self._healer.exchange(Request(route, await request.aread(), encoding))
-        return _resumed(request, await drive_async(exchange, send), "AsyncByteStream")
+        async def send(body: bytes) -> Opened:
+            response = await inner.handle_async_request(_with_body(request, ours, body))
+            return _opened(response, aiter(response.stream), response.stream.aclose)
+
+        # A transport may be used from several event loops, so its requests share no workers.
+        parts = drive_async(self._healer.exchange(ours), send, Workers())
+        return _response(request, await anext(parts), parts, "AsyncByteStream")
 
     async def aclose(self) -> None:
         for each in [self._inner] if self._inner is not None else self._clients.values():
@@ -128,15 +130,12 @@ def _route(request: Any) -> Route | None:
     return route_of(request.method, str(request.url))
 
 
-def _with_body(request: Any, body: bytes) -> Any:
+def _with_body(request: Any, ours: Request, body: bytes) -> Any:
     headers = request.headers.copy()
-    is_signed = aws.is_signed(headers)
-    if "accept-encoding" in headers and not is_signed:
-        headers["accept-encoding"] = readable_encodings(headers["accept-encoding"])
-    headers.pop("transfer-encoding", None)
-    headers["content-length"] = str(len(body))
-    if body is not request.content:
-        headers.pop("idempotency-key", None)  # the same key with another body is an error
+    is_signed, is_unchanged = aws.is_signed(headers), body is ours.body
+    if not (is_signed and is_unchanged):  # the signature may cover any header
+        headers.pop("transfer-encoding", None)
+        headers.update(ours.headers_for(body))
         if is_signed:
             headers = aws.signed_anew(request.method, str(request.url), headers, body)
     return _library(request).Request(
@@ -144,37 +143,43 @@ def _with_body(request: Any, body: bytes) -> Any:
     )
 
 
-def _resumed(request: Any, opened: Opened[Any], stream_class: str) -> Any:
-    """The response, with the chunks that were looked at put back in front."""
-    library, response = _library(request), opened.response
-    stream = _stream_class(getattr(library, stream_class))(opened)
+def _opened(response: Any, chunks: object, close: Callable[[], Any]) -> Opened:
+    return Opened(response.status_code, response.headers.multi_items(), chunks, close, response)
+
+
+def _response(request: Any, head: Head | bytes, chunks: object, stream_class: str) -> Any:
+    assert isinstance(head, Head)
+    library, upstream = _library(request), head.opened.response
+    headers = [
+        (name, value) for name, value in upstream.headers.raw if name.decode().lower() not in head.dropped_headers
+    ]
+    stream = _stream_class(getattr(library, stream_class))(chunks)
     return library.Response(
-        response.status_code, headers=response.headers, stream=stream, extensions=response.extensions
+        upstream.status_code, headers=[*headers, *head.added_headers], stream=stream, extensions=upstream.extensions
     )
 
 
-class _ResumedStream:
-    def __init__(self, opened: Opened[Any]) -> None:
-        self._opened = opened
+class _DrivenStream:
+    """The chunks that a driver yields. Closing it closes every upstream response."""
+
+    def __init__(self, chunks: Any) -> None:
+        self._chunks = chunks
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._opened.start.chunks
-        yield from self._opened.rest
+        yield from self._chunks
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._opened.start.chunks:
-            yield chunk
-        async for chunk in self._opened.rest:
+        async for chunk in self._chunks:
             yield chunk
 
     def close(self) -> None:
-        self._opened.close()
+        self._chunks.close()
 
     async def aclose(self) -> None:
-        await self._opened.close()
+        await self._chunks.aclose()
 
 
 @cache
 def _stream_class(base: type) -> type:
     """Each library insists on a subclass of its own stream."""
-    return type("ResumedStream", (_ResumedStream, base), {})
+    return type("DrivenStream", (_DrivenStream, base), {})

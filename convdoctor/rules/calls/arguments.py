@@ -46,11 +46,12 @@ def _problem(call: Part) -> str | None:
 def _wrapping_fixes(call: Part, original: Json) -> list[Fix]:
     emptied = [Set(call, "content", {})]
     if original is None or (isinstance(original, str) and not original.strip()):
-        return [Fix("set the arguments to {}", emptied)]
+        return [Fix("set the arguments to {}", emptied, keeps_content=True)]
     return [
         Fix(
             'keep the original inside {"_invalid_arguments": …}',
             [Set(call, "content", {"_invalid_arguments": original})],
+            keeps_content=True,
         ),
         Fix("set the arguments to {} and keep the original in the quarantine", emptied),
     ]
@@ -61,7 +62,13 @@ def find_invalid(conversation: Conversation) -> Iterator[Hit]:
         if "json_text" in call.fields and (problem := _problem(call)):
             fixes = _wrapping_fixes(call, call.content)
             if isinstance(call.content, dict):
-                fixes = [Fix("store the same arguments as a string of JSON", [Set(call, "content", call.content)])]
+                fixes = [
+                    Fix(
+                        "store the same arguments as a string of JSON",
+                        [Set(call, "content", call.content)],
+                        keeps_content=True,
+                    )
+                ]
             yield Hit(call, f"the arguments of {call_named(call)} are not valid JSON: {problem}", fixes)
 
 
@@ -75,7 +82,12 @@ def find_not_object(conversation: Conversation) -> Iterator[Hit]:
             continue
         fixes = _wrapping_fixes(call, value)
         if isinstance(decoded := _decoded_again(value), dict):
-            fixes = [Fix("decode the arguments, which are encoded twice", [Set(call, "content", decoded)]), *fixes]
+            fixes = [
+                Fix(
+                    "decode the arguments, which are encoded twice", [Set(call, "content", decoded)], keeps_content=True
+                ),
+                *fixes,
+            ]
         kind = {str: "a string", list: "a list", type(None): "null"}.get(type(value), "a bare value")
         yield Hit(call, f"the arguments of {call_named(call)} are {kind}, not an object", fixes)
 

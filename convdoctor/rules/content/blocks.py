@@ -85,7 +85,11 @@ def _as_image(part: Part, url: str) -> Fix:
     if inline := re.match(r"data:([^;,]*)[^,]*;base64,", url):
         source = {"type": "base64", "media_type": inline[1], "data": url[inline.end() :]}
     gone = [SetKey(part, key, REMOVE) for key in ("image_url", "detail") if key in part.content]
-    return Fix("rewrite it as an image block", [SetKey(part, "type", "image"), SetKey(part, "source", source), *gone])
+    return Fix(
+        "rewrite it as an image block",
+        [SetKey(part, "type", "image"), SetKey(part, "source", source), *gone],
+        keeps_content=True,
+    )
 
 
 _TEXT_ONLY = Verdicts(rejects=("deepseek+dialect:chat",), accepts=("kimi", "vision"), otherwise=None)
@@ -172,4 +176,5 @@ UNSUPPORTED = Rule(
         r"at most 0 image",
     ),
     suspect=suspect_unsupported,
+    exact_suspect=True,
 )

@@ -86,12 +86,16 @@ def find(conversation: Conversation) -> Iterator[Hit]:
     for key, value in conversation.settings.items():
         if _has_surrogate(value):
             fixes = (
-                [Fix(_REPLACE, [SetOption(key, _with_surrogates_replaced(value))])] if conversation.settings_at else []
+                [Fix(_REPLACE, [SetOption(key, _with_surrogates_replaced(value))], keeps_content=True)]
+                if conversation.settings_at
+                else []
             )
             yield Hit(None, f"the request's {quoted(key)} holds half a surrogate pair", fixes)
     for message in conversation.messages:
         if message.extra and _has_surrogate(message.extra) and (edits := _key_edits(message, message.extra)):
-            yield Hit(message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits)])
+            yield Hit(
+                message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits, keeps_content=True)]
+            )
         for outer in message.parts:
             for part in (outer, *outer.children) if outer.children else (outer,):
                 if part.is_unloaded:
@@ -107,7 +111,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _hit(conversation: Conversation, part: Part, edits: list[Edit]) -> Hit:
-    fixes = [Fix(_REPLACE, edits)]
+    fixes = [Fix(_REPLACE, edits, keeps_content=not any(isinstance(edit, Drop) for edit in edits))]
     if part.kind == "reasoning" and part.signature:
         fixes = [Fix("move the block to the quarantine, since it is signed and cannot be edited", [Drop(part)])]
     elif part.kind != "text":

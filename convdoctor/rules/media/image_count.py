@@ -68,6 +68,7 @@ COUNT = Rule(
         r"number of images\S{0,40}exceed",
     ),
     suspect=suspect_many,
+    exact_suspect=True,
     quotes_limit=True,
     cumulative=True,
     removable=False,

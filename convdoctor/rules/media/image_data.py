@@ -50,7 +50,7 @@ def find_unsupported(conversation: Conversation) -> Iterator[Hit]:
         if media_type := _uncommon_type(part, facts):
             fixes = [as_note(part, "is in a format that the model does not take")]
             if facts.media_type not in (None, _SVG, "image/heic"):
-                fixes.insert(0, Fix("convert it to PNG or JPEG", partial(shrinking, part)))
+                fixes.insert(0, Fix("convert it to PNG or JPEG", partial(shrinking, part), keeps_content=True))
             verdicts = {_SVG: _SVG_VERDICTS, "image/heic": _HEIC, "image/heif": _HEIC}.get(media_type, _RASTER)
             yield Hit(part, f"this image is {quoted(media_type)}, not JPEG, PNG, GIF or WebP", fixes, verdicts)
         elif facts.media_type and not facts.flaw and part.media_type not in COMMON_TYPES:

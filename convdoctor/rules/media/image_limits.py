@@ -23,7 +23,7 @@ def _shrinking_fixes(
         return [note]
     edge = min(edge, USEFUL_EDGE)
     what = f"shrink it to {edge} px" if facts.edge > edge else "compress it"
-    return [Fix(what, partial(shrinking, part, edge, max_length)), note]
+    return [Fix(what, partial(shrinking, part, edge, max_length), keeps_content=True), note]
 
 
 def _wider_than(conversation: Conversation, limit: int, why: str = "") -> Iterator[Hit]:
@@ -99,6 +99,7 @@ DIMENSIONS = Rule(
         r"image\S{0,40}(exceed|larger than|too large)\S{0,40}\d (px|pixels)",
     ),
     suspect=suspect_wide,
+    exact_suspect=True,
     quotes_limit=True,
     cumulative=True,  # the limit falls as images add up
     needs="image",
@@ -113,6 +114,7 @@ TOO_SMALL = Rule(
     verdicts=NEVER,
     errors=(r"(height|width):\S{0,30}must be (larger|greater) than", r"image\S{0,40}too small"),
     suspect=suspect_small,
+    exact_suspect=True,
 )
 
 BYTES = Rule(

@@ -16,8 +16,12 @@ _ACROSS_TURNS = Verdicts(warns=("dialect:bedrock", "dialect:responses"), otherwi
 """Kimi and Mistral reuse ids by design, and Anthropic accepts that in recorded traffic."""
 
 
+def _content_of(part: Part) -> tuple[object, ...]:
+    return part.name, part.text, [(child.url, child.digest) for child in part.children]
+
+
 def _same(one: Part, other: Part) -> bool:
-    return (one.name, one.text, len(one.children)) == (other.name, other.text, len(other.children))
+    return _content_of(one) == _content_of(other)
 
 
 def find_calls(conversation: Conversation) -> Iterator[Hit]:
@@ -50,7 +54,11 @@ def _fixes_for_call(conversation: Conversation, call: Part, twin: Part, taken: s
     as_text = flattening(conversation, [call])
     is_copy = twin is not call and _same(call, twin) and (not result or (twin_result and _same(result, twin_result)))
     if is_copy:
-        return [Fix("drop this identical copy", take_out(conversation, call).edits), rename, as_text]
+        return [
+            Fix("drop this identical copy", take_out(conversation, call).edits, keeps_content=True),
+            rename,
+            as_text,
+        ]
     return [rename, as_text]
 
 
@@ -58,7 +66,7 @@ def find_results(conversation: Conversation) -> Iterator[Hit]:
     for result, first in conversation.pairing.repeats:
         as_text = Fix("keep its output as text", result_as_text(conversation, result, ", recorded a second time"))
         if _same(result, first):
-            fixes = [Fix("drop this identical copy", [Drop(result)]), as_text]
+            fixes = [Fix("drop this identical copy", [Drop(result)], keeps_content=True), as_text]
         else:
             fixes = [as_text, Fix("move it to the quarantine", [Drop(result)])]
         yield Hit(result, f"the call {quoted(result.id)} already has a result", fixes)

@@ -35,7 +35,10 @@ def find_duplicates(conversation: Conversation) -> Iterator[Hit]:
         if not id or not isinstance(id, str) or (original := first.setdefault(id, item)) is item:
             continue
         if item.slots and original.slots and item.slots[0].value == original.slots[0].value:
-            message, fixes = f"item {quoted(id)} is stored twice", [Fix("remove the copy", [Drop(item)])]
+            message, fixes = (
+                f"item {quoted(id)} is stored twice",
+                [Fix("remove the copy", [Drop(item)], keeps_content=True)],
+            )
             fixes += _id_removal_fixes(conversation, item)
         else:
             message, fixes = f"an earlier item has the id {quoted(id)} too", _id_removal_fixes(conversation, item)

@@ -3,7 +3,7 @@
 import re
 
 from convdoctor.rules.error_text import squashed
-from convdoctor.rules.rule import NEVER, Rule
+from convdoctor.rules.rule import NEVER, Clue, Rule
 
 _REFUSALS = (
     r"stop_?reason[:=] (refusal|guardrail_intervened|content_filtered)",
@@ -38,6 +38,19 @@ FILTERED = Rule(
         r"content (filtering )?policy",
         r"content_policy_violation",
         r"(input|output) new_sensitive",
+        r"responsible ai policy",
+        r"code: content_?filter",
+        r"requires moderation|input was flagged|flagged (by|for) (the )?(moderation|safety)",
+        r"violat\w{1,4} (of )?(our |the |\w{1,20} )?(usage|content|acceptable use|safety) (polic|guideline)",
+        r"violated guardrail|blocked by (the )?guardrail",
+        r"request blocked\.?(,|\}|$)",
         *_REFUSALS,
     ),
 )
+
+
+def is_policy_refusal(clue: Clue) -> bool:
+    """Tell a refusal of the content, also one that quotes words which another rule would claim."""
+    if clue.rule == FILTERED.name:
+        return True
+    return re.search("|".join(FILTERED.errors).replace(" ", ""), squashed(clue.text)) is not None

@@ -67,6 +67,8 @@ def _too_large(conversation: Conversation, saving: int, message: str, batch: int
     if estimate.size_of(media) < saving:
         return shortening_hit(conversation, saving, message)
     media.sort(key=lambda part: -part.size)
+    answered = {part: part.size for part in media if conversation.was_answered(part)}
+    can_spare_new_media = len(answered) < len(media) and sum(answered.values()) >= saving
     largest, growth = media[0], (saving - 1) % batch
     recent = _recent(conversation, growth)
     older = [part for part in media if part not in recent]
@@ -82,6 +84,9 @@ def _too_large(conversation: Conversation, saving: int, message: str, batch: int
             lambda: [*_notes_for_largest({p: p.size for p in media}, saving).values()],
         ),
     ]
+    if can_spare_new_media:
+        description = "put notes in place of the largest media that the model has already seen"
+        fixes.append(Fix(description, lambda: [*_notes_for_largest(answered, saving).values()]))
     return Hit(largest, f"{message}; the largest {largest.kind} takes {megabytes(largest.size)}", fixes)
 
 

@@ -9,6 +9,7 @@ from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Part
 from convdoctor.rules import ceilings
 from convdoctor.rules.ceilings import ceiling, quoted_number
+from convdoctor.rules.fixes import flattening
 from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 from convdoctor.rules.size.shortening import shortening
 
@@ -18,17 +19,20 @@ KEPT = 100_000
 _NAMES = {"call": "this call's arguments have", "result": "this tool output has", "text": "this text has"}
 
 
-def _longer_than(parts: Iterable[Part], limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
-    return (_hit(part, limit, verdicts) for part in parts if part.size > limit)
+def _longer_than(
+    conversation: Conversation, parts: Iterable[Part], limit: int, verdicts: Verdicts | None = None
+) -> Iterator[Hit]:
+    return (_hit(conversation, part, limit, verdicts) for part in parts if part.size > limit)
 
 
-def _hit(part: Part, limit: int, verdicts: Verdicts | None) -> Hit:
+def _hit(conversation: Conversation, part: Part, limit: int, verdicts: Verdicts | None) -> Hit:
     length = min(limit, KEPT)
-    fix = Fix(
-        f"cut its middle out, leaving {length:,} characters at most and a mark", lambda: [shortening(part, length)]
-    )
+    description = f"cut its middle out, leaving {length:,} characters at most and a mark"
+    fixes = [Fix(description, lambda: [shortening(part, length)])]
+    if part.kind == "call":  # text may be longer than arguments, so this can keep them whole
+        fixes.append(flattening(conversation, [part]))
     message = f"{_NAMES[part.kind]} {part.size:,} characters, and the limit is {limit:,}"
-    return Hit(part, message, [fix], verdicts)
+    return Hit(part, message, fixes, verdicts)
 
 
 def _texts_and_results(conversation: Conversation) -> list[Part]:
@@ -37,16 +41,15 @@ def _texts_and_results(conversation: Conversation) -> list[Part]:
 
 def find(conversation: Conversation) -> Iterator[Hit]:
     if limit := ceiling(ceilings.STRING_LENGTH, conversation.target):
-        yield from _longer_than(_texts_and_results(conversation), limit.value, limit.verdicts)
+        yield from _longer_than(conversation, _texts_and_results(conversation), limit.value, limit.verdicts)
     if limit := ceiling(ceilings.ARGUMENTS_LENGTH, conversation.target) or limit:
-        yield from _longer_than(conversation.parts("call"), limit.value, limit.verdicts)
+        yield from _longer_than(conversation, conversation.parts("call"), limit.value, limit.verdicts)
 
 
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     if limit := quoted_number(clue, r"max(imum)? length (of )?#", r"at most # char"):
-        yield from _longer_than(
-            conversation.parts("call") if "arguments" in clue.text else _texts_and_results(conversation), limit
-        )
+        parts = conversation.parts("call") if "arguments" in clue.text else _texts_and_results(conversation)
+        yield from _longer_than(conversation, parts, limit)
 
 
 TOO_LONG = Rule(
@@ -63,5 +66,6 @@ TOO_LONG = Rule(
         r"string (with|of) max(imum)? length (of )?\d{5,}",
     ),
     suspect=suspect,
+    exact_suspect=True,
     quotes_limit=True,
 )

@@ -15,14 +15,24 @@ _NO_CURE = "; shortening tool output would not be enough, so compact the convers
 
 
 def shortening_hit(conversation: Conversation, saving: int, message: str) -> Hit:
+    """Offer to shorten the largest tool outputs, or else only those that the model has already read."""
     outputs = long_outputs(conversation)
+    fix = _shortening_fix(outputs, saving, "tool output")
+    if fix is None:
+        return Hit(conversation.messages[-1], message + _NO_CURE)
+    answered = [output for output in outputs if conversation.was_answered(output)]
+    sparing = _shortening_fix(answered, saving, "earlier tool output") if len(answered) < len(outputs) else None
+    fixes = [fix, sparing] if sparing else [fix]
+    return Hit(outputs[0], f"{message}; the largest tool output has {outputs[0].size:,} characters", fixes)
+
+
+def _shortening_fix(outputs: list[Part], saving: int, noun: str) -> Fix | None:
     length = common_length(outputs, max(1, saving))
     if length is None:
-        return Hit(conversation.messages[-1], message + _NO_CURE)
+        return None
     cut = [output for output in outputs if output.size > length]
-    which = "this tool output" if len(cut) == 1 else f"the {len(cut)} largest tool outputs"
-    fix = Fix(f"shorten {which} to {length:,} characters, with a mark", lambda: [shortening(o, length) for o in cut])
-    return Hit(cut[0], f"{message}; the largest tool output has {cut[0].size:,} characters", [fix])
+    which = f"this {noun}" if len(cut) == 1 else f"the {len(cut)} largest {noun}s"
+    return Fix(f"shorten {which} to {length:,} characters, with a mark", lambda: [shortening(o, length) for o in cut])
 
 
 def latest_parts(conversation: Conversation) -> list[Part]:

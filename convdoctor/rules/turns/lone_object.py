@@ -23,7 +23,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             slot = message.slots[0]
             wrapping = SetKey(message, "content", [Moved(slot.record, (*slot.path, "content"))])
             problem = f"the content of this {message.role} message is one block, not a list of blocks"
-            yield Hit(message, problem, [Fix("put the block in a list", [wrapping])])
+            yield Hit(message, problem, [Fix("put the block in a list", [wrapping], keeps_content=True)])
     for part in (*conversation.parts("text"), *conversation.parts("opaque"), *conversation.parts("result")):
         if part.is_unloaded or type(part.content) is not dict:
             continue
@@ -41,7 +41,12 @@ def _data_hit(conversation: Conversation, message: Message, part: Part) -> Itera
     is_request = is_in_memory(part) or "model" in conversation.settings
     what = "tool result" if part.kind == "result" else f"{message.role} message"
     problem = f"the content of this {what} is an object, not a string or a list of blocks"
-    yield Hit(part, problem, [Fix("write the object as JSON text", [edit])], _DATA if is_request else NEVER)
+    yield Hit(
+        part,
+        problem,
+        [Fix("write the object as JSON text", [edit], keeps_content=True)],
+        _DATA if is_request else NEVER,
+    )
 
 
 RULE = Rule(

@@ -1,0 +1,1 @@
+"""A reverse proxy to one upstream, with the healer in between."""
