@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self, cast
+from typing import ClassVar, Self, cast
 
 from convdoctor.dialects.bedrock import Bedrock
 from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
@@ -22,7 +22,7 @@ from convdoctor.hostkit.opening_keys import opening_keys
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text
-from convdoctor.model.records import Json, Record, dig
+from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.options import Options
 from convdoctor.syntax.jsontext import try_loads
 
@@ -61,7 +61,7 @@ def _as_sent(part: Part) -> Part:
 class Strands(DocumentHost):
     name = "strands"
     shape = _StoredMessages()
-    history_path = None
+    history_path: ClassVar[JsonPath | None] = None
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:

@@ -26,6 +26,8 @@ class CaptureHost(Host[None]):
     read_only = True
     if_empty: ClassVar[str]
     """The next step for a file that holds no history."""
+    if_cut: ClassVar[str] = "Record the request with its whole body"
+    """The next step for a rejected request whose history cannot be read."""
 
     @abstractmethod
     def requests(self, source: Source) -> Iterator[CapturedRequest]:
@@ -52,7 +54,7 @@ class CaptureHost(Host[None]):
             if only is None or id in only:
                 yield thread.as_conversation(id)
         if unread and (only is None or _UNREAD in only):
-            _refuse_if_rejected(self.store, unread)
+            _refuse_if_rejected(self.store, unread, self.if_cut)
             yield self._unread(unread)
 
     def _unread(self, requests: list[CapturedRequest]) -> Conversation:
@@ -71,11 +73,11 @@ class CaptureHost(Host[None]):
         )
 
 
-def _refuse_if_rejected(store: str, unread: list[CapturedRequest]) -> None:
+def _refuse_if_rejected(store: str, unread: list[CapturedRequest], next_step: str) -> None:
     """Recorders leave content out by design. That fails the scan only where it hides the cause of a rejection."""
     unchecked = Unchecked(store)
     for record, path in (request.place for request in unread if request.outcome == "rejected"):
         cause = f"its request was rejected, and {_WHY_UNREAD}"
-        advice = "Capture the whole request, or give its error to `convdoctor explain`."
+        advice = f"{next_step}, or give its error to `convdoctor explain`."
         unchecked.add(f"at line {record.locate(path).line}", cause, advice)
     unchecked.raise_if_any()

@@ -23,6 +23,7 @@ _ANY_MARK = rb'"(?:%s)"\s*:|"type"\s*:%s' % ("|".join(sorted(MARKS)).encode(), _
 class Trace(CaptureHost):
     name = "trace"
     if_empty = "Switch on the tracer's capture of message content, and export the calls to models with their input."
+    if_cut = "Raise the tracer's limits, such as OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, and trace the call again"
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
