@@ -170,5 +170,5 @@ def test_allowed_words_and_sizes_go_if_they_are_the_conversations():
 def test_every_known_error_still_names_its_rule_and_message():
     for line in (FIXTURES / "errors.jsonl").read_text(encoding="utf-8").splitlines():
         before = read_error(json.loads(line)["text"])
-        after = read_error(without_content(before.text, [], {}))
+        after = read_error(without_content(before.text, [], {"ferry": "xxxx1"}))
         assert not before.rule or (after.rule, after.position) == (before.rule, before.position), after.text
