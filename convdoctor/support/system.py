@@ -9,12 +9,12 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from stat import S_IWGRP, S_IWOTH
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -92,6 +92,25 @@ def pids_with_open(paths: Collection[str | Path], writers_only: bool) -> Iterato
                     modes = [getattr(file, "mode", "") for file in process.open_files() if file.path in wanted]
                     if any(not writers_only or mode != "r" for mode in modes):
                         yield process.pid
+
+
+class Program(NamedTuple):
+    """A running process, with its working folder and the environment that it was started with."""
+
+    pid: int
+    folder: str
+    environment: dict[str, str]
+
+
+def running_programs(is_wanted: Callable[[list[str]], bool]) -> Iterator[Program]:
+    """Find the processes whose command line is wanted. Those of other users and containers cannot be seen."""
+    import psutil
+
+    with suppress(OSError, IndexError):  # psutil raises these where a sandbox hides the list of processes
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if is_wanted(process.cmdline()):
+                    yield Program(process.pid, process.cwd(), process.environ())
 
 
 def is_pid_taken(pid: int) -> bool:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.errors import UnrecognisedStore
-from convdoctor.hostkit.host import Host, Sample, folder_from
+from convdoctor.hostkit.host import Sample, folder_from
+from convdoctor.hostkit.overwriting import OverwritingHost
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import dig
@@ -22,7 +23,7 @@ _OWN = rb'\W*"version":\s*1,\s*("updated_at":[^,]*,\s*)?"agent":[^,]*,\s*"sessio
 _BESIDE = rb'"source_message_count"\s*:|"session_id"\s*:(?s:.{0,2000})"workspace_root"\s*:(?s:.{0,2000})"enable_spawn"'
 
 
-class Cline(Host):
+class Cline(OverwritingHost[None]):
     name = "cline"
 
     @classmethod

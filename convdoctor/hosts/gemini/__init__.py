@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.errors import UnrecognisedStore
-from convdoctor.hostkit.host import Host, Sample, folder_from, matching
+from convdoctor.hostkit.host import Sample, folder_from, matching
+from convdoctor.hostkit.overwriting import OverwritingHost
 from convdoctor.hosts.gemini.log import Session, Stored
+from convdoctor.hosts.gemini.running import folder_of_project, gemini_using, project_root
 from convdoctor.hosts.gemini.sending import as_sent
 from convdoctor.hosts.gemini.turns import text_of, turns_of
 from convdoctor.hosts.gemini.writing import session_patches
@@ -22,7 +24,7 @@ _HEADER = rb'\s*\{\s*"sessionId"\s*:\s*"[^"]*",\s*"projectHash"'
 _QWEN_REPLY = rb'"type": ?"qwen"'
 
 
-class GeminiCli(Host[Session]):
+class GeminiCli(OverwritingHost[Session]):
     name = "gemini"
 
     @classmethod
@@ -62,7 +64,7 @@ class GeminiCli(Host[Session]):
                 rejection=_rejection(stored),
                 last_worked=replies[-1].get("timestamp") if replies else None,
                 updated=session.metadata.get("lastUpdated"),
-                project=self._project(),
+                project=project_root(folder_of_project(self.store)),
                 first_prompt=next(prompts, None),
                 secondary=session.metadata.get("kind") == "subagent",
             ),
@@ -76,12 +78,8 @@ class GeminiCli(Host[Session]):
                 cause = f"is laid out like a Gemini CLI session, but has replies of type {str(message.type)[:40]!r}"
                 raise UnrecognisedStore(self.store, cause, "Export the request that its program sends, and scan that.")
 
-    def _project(self) -> str | None:
-        folder = Path(self.store).absolute().parent
-        try:
-            return (folder.parent / ".project_root").read_text("utf-8").strip() if folder.name == "chats" else None
-        except (OSError, ValueError):
-            return None
+    def writer(self, conversation: str) -> str | None:
+        return gemini_using(self.store)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return session_patches(self.state_of(conversation), changes)

@@ -1,0 +1,50 @@
+"""Finding a running Gemini CLI. It keeps no lock and no open file, so only its process shows that it runs."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from convdoctor.stores.locks import process_named
+from convdoctor.support.system import Program, real_path, running_programs
+
+_RUNTIME = re.compile(r"(^|[\\/])(node|nodejs|bun)(\.exe)?$")
+_SCRIPT = re.compile(r"(^|[\\/])gemini(\.js|\.exe)?$|[\\/]gemini-cli[\\/]")
+
+
+def folder_of_project(store: str) -> Path | None:
+    """Find `.gemini/tmp/<project>` above a session. A copy that lies elsewhere has none."""
+    return next((folder.parent for folder in Path(store).absolute().parents if folder.name == "chats"), None)
+
+
+def project_root(folder: Path | None) -> str | None:
+    with suppress(OSError, ValueError):
+        return (folder / ".project_root").read_text("utf-8").strip() if folder else None
+    return None
+
+
+def gemini_using(store: str) -> str | None:
+    """Name a Gemini CLI that runs in this session's project and home. Which session it has open cannot be seen."""
+    if folder := folder_of_project(real_path(store)):
+        for program in running_programs(_is_gemini):
+            if _keeps_sessions_in(folder, program) and process_named(program.pid):
+                return f"Gemini CLI (pid {program.pid})"
+    return None
+
+
+def _is_gemini(words: list[str]) -> bool:
+    """Whether the program, or the script that its runtime is given, is Gemini CLI. Other arguments say nothing."""
+    arguments = words[1:] if words and _RUNTIME.search(words[0]) else words
+    return bool(_SCRIPT.search(next((word for word in arguments if not word.startswith("-")), "")))
+
+
+def _keeps_sessions_in(folder: Path, program: Program) -> bool:
+    home = next(filter(None, map(program.environment.get, ("GEMINI_CLI_HOME", "USERPROFILE", "HOME"))), "")
+    if home and real_path(Path(program.folder, home, ".gemini", "tmp")) != str(folder.parent):
+        return False
+    if root := project_root(folder):
+        return real_path(root) == real_path(program.folder)
+    from hashlib import sha256
+
+    return folder.name == sha256(program.folder.encode("utf-8", "replace")).hexdigest()  # as older releases name it
