@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
+from convdoctor.model.providers import target_for
 
 
 class Provider(NamedTuple):
@@ -61,4 +62,22 @@ class Route(NamedTuple):
         """`messages` have the dialect's boundaries. `known` is the provider's entry in the host's vocabulary."""
         name = known.name if known and self.server in ("", known.server) else None
         resold = re.search("vertex|azure|codex|cloud|gateway|oauth", self.provider) is not None
-        return Conversation(id, messages, self.dialect, self.dialect, self.model or None, name, resold)
+        conversation = Conversation(id, messages, self.dialect, self.dialect, self.model or None, name, resold)
+        if not name:
+            mark_custom_provider(conversation, self.provider or self.server)
+        return conversation
+
+
+def mark_custom_provider(conversation: Conversation, name: str, relays_openai: bool = False) -> None:
+    """Record that the store names a server other than that of the model's maker. An empty `name` says nothing.
+
+    The conversation is then never replayed to the maker. Any server can call a model `gpt-5`, and on Responses each
+    takes back the items and ids that it made, so OpenAI's rules are assumed only for Azure, or if it `relays_openai`.
+    """
+    if not name:
+        return
+    conversation.resold = True
+    named_like = target_for(None, conversation.model, conversation.dialect).provider
+    relays_openai = relays_openai or "azure" in name.lower()
+    if named_like == "openai" and conversation.dialect == "responses" and not relays_openai:
+        conversation.provider = "self-hosted"

@@ -23,8 +23,8 @@ from convdoctor.hostkit.healing import (
 )
 from convdoctor.hostkit.host import folder_from
 from convdoctor.hostkit.part_rows import PartList, PartRowsHost
-from convdoctor.hostkit.passed_reasoning import drop_unsigned_reasoning, pass_reasoning_back
-from convdoctor.hostkit.routes import Provider
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks, drop_unsigned_reasoning, pass_reasoning_back
+from convdoctor.hostkit.routes import Provider, mark_custom_provider
 from convdoctor.model.changes import Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -50,26 +50,35 @@ _PROVIDERS = {
     "aws_bedrock": Provider("bedrock", "bedrock"),
 }
 _CALL: Fields = {"id": ("id",), "name": ("toolCall", "value", "name"), "content": ("toolCall", "value", "arguments")}
+_CHAT_SIGNATURE = ("metadata", "extra_content", "google", "thought_signature")
 _MEDIA: Fields = {"content": ("data",), "media_type": ("mimeType",)}
 _THINKING: Fields = {"content": ("thinking",), "signature": ("signature",)}
 
 
-class GooseParts(PartList):
+class GooseParts(PartList, ReasoningInBlocks):
     name = "goose"
+    blocks_at = ()
 
     def parts_of(self, block: dict[str, Json], slot: Slot, index: int) -> list[Part]:
         kind, at, id = block.get("type"), (index,), string(block.get("id"))
         if kind == "toolRequest" and isinstance(call := dig(block, ("toolCall", "value")), dict):
-            return [Part("call", slot, at, _CALL, call.get("arguments"), id, string(call.get("name")))]
+            part = Part("call", slot, at, _CALL, call.get("arguments"), id, string(call.get("name")))
+            if signature := dig(block, _CHAT_SIGNATURE):
+                part.fields, part.signature = {**_CALL, "signature": _CHAT_SIGNATURE}, string(signature)
+            return [part]
         if kind == "toolRequest":
             return [Part("call", slot, at, {"id": ("id",), "content": ("toolCall",)}, {}, id, "unparseable_tool_call")]
         if kind == "toolResponse":
             return [_result(block, slot, at)]
-        if kind in ("thinking", "redactedThinking"):
-            name = "thinking" if kind == "thinking" else "redacted_thinking"
-            signature = string(block.get("signature") or block.get("data"))
-            return [Part("reasoning", slot, at, _THINKING, block.get("thinking"), name=name, signature=signature)]
+        if kind == "redactedThinking":
+            return [Part("reasoning", slot, at, name="redacted_thinking", signature=string(block.get("data")))]
+        if kind == "thinking":
+            signature = string(block.get("signature"))
+            return [Part("reasoning", slot, at, _THINKING, block.get("thinking"), name=kind, signature=signature)]
         return _content(block, slot, at)
+
+    def reasoning_block(self, text: str) -> Json:
+        return {"type": "thinking", "thinking": text, "signature": ""}
 
     def new_result(self, call: Part, text: str) -> Json:
         return {"type": "toolResponse", "id": call.id, "toolResult": {"status": "error", "error": text}}
@@ -132,7 +141,9 @@ class Goose(PartRowsHost):
         if dialect in ("chat", "gemini"):
             conversation.messages = media_behind_results(conversation.messages, "Image from the tool:")
         conversation.model, conversation.provider = model or None, provider.name
-        pass_reasoning_back(conversation, self.options.model or model)
+        if not provider.name:
+            mark_custom_provider(conversation, string(session.get("provider_name")))
+        pass_reasoning_back(conversation)
         conversation.damage += self._unloadable_parts(database, records)
         about, replies = conversation.about, [message for message in stored if message.role == "assistant"]
         about.project, about.compacted = string(session["working_dir"]) or None, bool(records) and records[0] in hidden

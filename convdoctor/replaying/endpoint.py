@@ -104,9 +104,9 @@ def _usual_base(conversation: Conversation, options: Options) -> SplitResult:
     provider = asked or conversation.provider
     home = homes.get(provider or "")
     # `vendor/model` is a router's name for a model, and `model@version` is Vertex AI's.
-    routed = not asked and (
-        conversation.resold or "@" in model or ("/" in model and dialect not in ("gemini", "bedrock"))
-    )
+    has_routers_name = "@" in model or ("/" in model and dialect not in ("gemini", "bedrock"))
+    # Where the store names another server, --provider says only whose rules that server follows.
+    routed = conversation.resold or (has_routers_name and not asked)
     # Kimi shares DeepSeek's rules but not its servers.
     if home and (dialect not in home.dialects or routed or "kimi" in conversation.target.tags):
         home = None
@@ -125,6 +125,9 @@ def _usual_base(conversation: Conversation, options: Options) -> SplitResult:
     if options.provider and not asked and not home:
         cause += ", and a provider in a config file does not choose one"
     advice = f"Give its address with --base-url, or {other}."
+    if conversation.resold:
+        cause = "it was held with a custom provider, a gateway or a cloud, whose address is not known"
+        advice = "Give that address with --base-url."
     raise UsageError(conversation.id, cause, advice, "Nothing was sent or written.")
 
 

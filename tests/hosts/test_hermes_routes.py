@@ -40,7 +40,7 @@ def said(id, text):
         ("anthropic", "claude-sonnet-4-5", "https://gateway.example", "anthropic", None),
         ("custom", "m", "https://gateway.example/anthropic/", "anthropic", None),
         ("openai-codex", "gpt-5.1", None, "responses", "openai"),
-        ("copilot", "gpt-5.1", None, "responses", None),
+        ("copilot", "gpt-5.1", None, "responses", "self-hosted"),
         ("copilot", "gpt-5-mini", None, "chat", None),
         ("custom", "gpt-5.1", "https://gateway.example/v1", "chat", None),
         ("bedrock", "us.anthropic.claude-sonnet-4-5", None, "anthropic", None),
@@ -48,7 +48,7 @@ def said(id, text):
     ],
 )
 def test_the_billed_provider_gives_the_dialect(provider, model, url, dialect, company):
-    route = route_of({"billing_provider": provider, "model": model, "billing_base_url": url}, Options())
+    route = route_of({"billing_provider": provider, "model": model, "billing_base_url": url}, [], Options())
     assert (route.dialect, route.conversation("s", [], PROVIDERS.get(route.provider)).provider) == (dialect, company)
 
 

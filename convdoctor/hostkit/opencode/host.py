@@ -13,6 +13,7 @@ from convdoctor.hostkit.databases import DatabaseHost
 from convdoctor.hostkit.host import Unchecked, folder_from, matching, version_of
 from convdoctor.hostkit.json_rows import edited_cell
 from convdoctor.hostkit.opencode.metadata import refused_metadata
+from convdoctor.hostkit.opencode.reasoning import dialect_shown_by
 from convdoctor.hostkit.opencode.sending import is_left_out, messages_of, on_the_wire
 from convdoctor.hostkit.opencode.session import Session, Turn, since_compaction
 from convdoctor.hostkit.recorded import last_reply_in, rejection_among
@@ -21,11 +22,9 @@ from convdoctor.model.changes import Change, Patch, by_record
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Moment
 from convdoctor.model.records import Json, Record, dig
-from convdoctor.stores.database import RowRecord
+from convdoctor.stores.database import RowRecord, like_cell
 from convdoctor.stores.view import View
-from convdoctor.syntax.jsontext import try_loads
-
-_METADATA_DIALECTS = {"anthropic": "anthropic", "bedrock": "bedrock", "openai": "responses", "google": "gemini"}
+from convdoctor.syntax.jsontext import dumps, try_loads
 
 
 class OpencodeTables(DatabaseHost):
@@ -107,11 +106,15 @@ class OpencodeTables(DatabaseHost):
         """Only parts change. A message left without any is not sent, and others may refer to it, so it stays."""
         database, patches = view.database(self.store), []
         for record, (tree, before, after) in by_record(changes).items():
-            if before or after or not isinstance(record, RowRecord):
-                raise Declined(f"rows are not added to the database of {self.name} or moved in it")
+            adds_message = any(dig(value, ("type",)) != "reasoning" for value in after)
+            if before or adds_message or not isinstance(record, RowRecord):
+                raise Declined(f"messages are not added to the database of {self.name} or moved in it")
+            for value in after:  # parts are ordered by id, so this one follows its neighbour
+                cells = {"id": f"{record.row['id']}r", "data": like_cell(record.row["data"], dumps(value))}
+                patches.append(database.insert("part", {**record.row, **cells}))
             if tree.cut:
                 patches.append(database.delete("part", record.row))
-            else:
+            elif tree.edited:
                 patches.append(database.update("part", record.row, {"data": edited_cell(record.row["data"], tree)}))
         return patches
 
@@ -122,10 +125,8 @@ def _dialect(provider: str, model: str, turns: Sequence[Turn]) -> str:
     if known or dialect != "chat":
         return "anthropic" if dialect == "gemini" and "claude" in model else dialect
     replies = (turn for turn in reversed(turns) if (turn.get("providerID"), turn.get("modelID")) == (provider, model))
-    for part in (part for turn in replies for part in turn.parts if part.value.get("type") == "reasoning"):
-        for key, dialect in _METADATA_DIALECTS.items():
-            if dig(part.value, ("metadata", key)):
-                return dialect
+    if shown := next(filter(None, (dialect_shown_by(part.value) for turn in replies for part in turn.parts)), None):
+        return shown
     return "anthropic" if provider == "opencode" and "claude" in model else "chat"
 
 

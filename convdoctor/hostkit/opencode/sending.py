@@ -8,10 +8,15 @@ from collections.abc import Iterator, Sequence
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.healing import chat_reply, media_behind_results, well_formed, with_id
+from convdoctor.hostkit.opencode.reasoning import has_lost_signature, item_keys, signed_chat_keys
 from convdoctor.hostkit.opencode.session import Turn
-from convdoctor.hostkit.opencode.shape import KNOWN_TYPES, PARTS
+from convdoctor.hostkit.opencode.shape import KNOWN_TYPES, PartShape
+from convdoctor.hostkit.passed_reasoning import as_items
 from convdoctor.hostkit.routes import Route
 from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Record
+
+_SIGNED_REASONING_ONLY = ("openrouter", "github-copilot")
 
 
 def _is_mistral(route: Route) -> bool:
@@ -33,26 +38,41 @@ def is_foreign(turn: Turn, route: Route) -> bool:
 
 def messages_of(turn: Turn, route: Route) -> Iterator[Message]:
     """Each step of a reply is a message, followed by its results."""
-    steps: list[list[Part]] = [[]]
+    rows: list[list[Record]] = [[]]
     has_unknown = any(string(record.value.get("type")) not in KNOWN_TYPES for record in turn.parts)
     for record in turn.parts:
         if record.value.get("type") == "step-start":
-            steps.append([])
-        steps[-1] += PARTS.read(record).parts
+            rows.append([])
+        rows[-1].append(record)
+    steps = [_parts_of(step) for step in rows]
     role, time = "assistant" if turn.get("role") == "assistant" else "user", turn.record.row["time_created"]
     foreign = is_foreign(turn, route)
-    signed = any(part.kind == "reasoning" and part.signature for step in steps for part in step)
+    signed = route.dialect != "gemini" and any(p.kind == "reasoning" and p.signature for step in steps for p in step)
     for step in steps:
         parts = [part for stored in step if (part := _sent(stored, role, route, foreign, signed))]
         if has_unknown:  # that part may be the content, so the message must not be judged as empty
             parts = [part for part in parts if part.kind != "text" or not part.blank]
         if said := [part for part in parts if part.kind != "result"]:
             slots = tuple(dict.fromkeys(part.slot for part in said if part.slot))
-            yield Message(role, said, slots, "string" if route.dialect == "chat" else "list", time=time)
+            message = Message(role, said, slots, "string" if route.dialect == "chat" else "list", time=time)
+            if role == "assistant" and route.dialect == "chat" and not foreign:
+                message.extra = signed_chat_keys(message)
+            yield message
         yield from (Message("tool", [p], (p.slot,), time=time) for p in parts if p.kind == "result" and p.slot)
 
 
+def _parts_of(step: Sequence[Record]) -> list[Part]:
+    shape = PartShape(step)
+    return [part for record in step for part in shape.read(record).parts]
+
+
 def _sent(part: Part, role: str, route: Route, foreign: bool, signed: bool) -> Part | None:
+    if foreign and part.signature and part.kind != "reasoning":
+        part = part.sent_as(signature="")
+    if part.kind == "reasoning" and route.dialect == "gemini" and not foreign:
+        return part.sent_as(name="thought") if part.size else None
+    if part.kind == "reasoning" and not foreign and has_lost_signature(part.raw):
+        return None
     if not route.heals and not (part.kind == "reasoning" and foreign):
         return part
     filters_blanks = route.dialect in ("anthropic", "bedrock")
@@ -66,8 +86,6 @@ def _sent(part: Part, role: str, route: Route, foreign: bool, signed: bool) -> P
         return None
     if part.kind in ("call", "result"):
         part = with_id(part, _wire_id(part.id, route))
-    if part.kind == "call":
-        return part.sent_as(signature="") if foreign and part.signature else part
     return part if part.kind not in ("text", "reasoning", "result") else well_formed(part)
 
 
@@ -81,6 +99,8 @@ def on_the_wire(turns: Sequence[Turn], route: Route) -> list[Message]:
     messages = [message for turn in turns if not is_left_out(turn) for message in messages_of(turn, route)]
     if route.dialect == "chat" or (route.dialect == "gemini" and not route.model_matches("gemini-3")):
         messages = media_behind_results(messages, "Attached media from tool result:")
+    if route.dialect == "responses":
+        return as_items(messages, item_keys)
     if route.dialect != "chat":
         return DIALECTS[route.dialect].arrange(messages)
     sent: list[Message] = []
@@ -88,7 +108,9 @@ def on_the_wire(turns: Sequence[Turn], route: Route) -> list[Message]:
         if message.role == "user" and sent and sent[-1].role == "tool" and _is_mistral(route) and route.heals:
             sent.append(Message("assistant", [Part("text", content="Done.")], form="string"))
         if message.role == "assistant":
-            message = chat_reply(message, route.model_matches("deepseek"), no_text="string")
+            signed, message = message.extra, chat_reply(message, route.model_matches("deepseek"), no_text="string")
+            if signed or route.provider in _SIGNED_REASONING_ONLY:
+                message.extra = signed
             if message.of("call"):  # an empty text beside calls is the same "" as none
                 message.parts = [part for part in message.parts if part.kind != "text" or part.size]
         sent.append(message)

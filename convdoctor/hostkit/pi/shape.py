@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from convdoctor.dialects.dialect import TEXT, WHOLE, opaque, string, unknown_message
+from convdoctor.dialects.dialect import WHOLE, opaque, string, unknown_message
 from convdoctor.dialects.shape import Shape
+from convdoctor.hostkit.pi import reasoning
+from convdoctor.hostkit.pi.blobs import REFERENCE, blob_named
 from convdoctor.model.changes import Add, Change, Cut, Put
+from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath, dig
 
 _CALL: Fields = {"id": ("id",), "name": ("name",), "content": ("arguments",), "signature": ("thoughtSignature",)}
+_TEXT: Fields = {"content": ("text",), "signature": ("textSignature",)}
 _THINKING: Fields = {"content": ("thinking",), "signature": ("thinkingSignature",)}
 _IMAGE: Fields = {"content": ("data",), "media_type": ("mimeType",)}
 _RESULT: Fields = {"id": ("toolCallId",), "name": ("toolName",), "content": ("content",)}
@@ -44,6 +48,17 @@ class PiShape(Shape):
             return self._replace_texts(slot, string(value))
         return super().set(slot, part, field, value)
 
+    def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        if key in reasoning.CHAT_KEYS:
+            return reasoning.set_chat_key(slot, key, value)
+        is_output = dig(slot.value, (*path, "type")) in ("text", "toolCall") or "toolCallId" in slot.value
+        if is_output and key == "id" and value is REMOVE:
+            return reasoning.remove_output_id(slot, path)
+        return reasoning.set_item_key(slot, path, key, value) or super().set_key(slot, path, key, value)
+
+    def drop(self, slot: Slot, part: Part) -> list[Change]:
+        return [*super().drop(slot, part), *reasoning.native_copies(slot, part)]
+
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if part.kind != "result":
             return super().as_text(slot, part, role, text)
@@ -72,7 +87,7 @@ def _blocks(content: Json, slot: Slot) -> list[Part]:
 def _block(block: Json, slot: Slot, path: JsonPath) -> Part:
     kind = block.get("type") if isinstance(block, dict) else None
     if kind == "text":
-        return Part("text", slot, path, TEXT, string(block.get("text")))
+        return Part("text", slot, path, _TEXT, string(block.get("text")), signature=string(block.get("textSignature")))
     if kind == "toolCall":
         call_id, name = string(block.get("id")), string(block.get("name"))
         signature = string(block.get("thoughtSignature"))
@@ -83,14 +98,22 @@ def _block(block: Json, slot: Slot, path: JsonPath) -> Part:
             return Part("reasoning", slot, path, name="redacted_thinking", signature=signature)
         return Part("reasoning", slot, path, _THINKING, string(block.get("thinking")), name=kind, signature=signature)
     if kind == "image":
-        return Part("image", slot, path, _IMAGE, string(block.get("data")), media_type=string(block.get("mimeType")))
+        return _image(block, slot, path)
     return opaque(slot, path, block)
+
+
+def _image(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    stored = string(block.get("data"))
+    data = blob_named(stored, slot.record) if stored.startswith(REFERENCE) else stored
+    if data is None:  # a part without a slot cannot be changed, so nothing is removed that was not seen
+        return Part("text", content=f"[An image that is kept outside the session: {stored}]")
+    return Part("image", slot, path, _IMAGE, data, media_type=string(block.get("mimeType")))
 
 
 def _result(value: dict[str, Json], slot: Slot) -> Part:
     content, children = value.get("content"), _blocks(value.get("content"), slot)
     fields, output = _RESULT, None if children else content if isinstance(content, str) else ""
-    if len(children) == 1 and children[0].kind == "text":
+    if len(children) == 1 and children[0].kind == "text" and children[0].slot:
         fields, output, children = _TEXT_RESULT, children[0].content, []
     call_id, name = string(value.get("toolCallId")), string(value.get("toolName"))
     return Part("result", slot, (), fields, output, call_id, name, None, children or (), value.get("isError") is True)

@@ -54,6 +54,11 @@ class ClaudeCode(Host[Chain]):
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
+        if Path(sample.path).parts[-3:-1] == ("subagents", "model-calls"):
+            cause = "is Claude Code's log of side requests, such as compactions, and is never resumed"
+            raise UnrecognisedStore(
+                sample.path, cause, "Give the session's own transcript, which is beside its folder."
+            )
         head = sample.head
         opened = any(re.match(_OPENING, line) for line in head.split(b"\n", 8))
         # Qwen Code links its records in the same way, but keeps `parts` in its messages.

@@ -15,9 +15,10 @@ from convdoctor.hostkit.healing import (
     each_part,
     replace_bad_arguments,
     well_formed,
-    without,
 )
 from convdoctor.hostkit.outgoing import outgoing
+from convdoctor.hostkit.passed_reasoning import drop_unsigned_reasoning
+from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hostkit.turns import Turns
 from convdoctor.hosts.cline.compaction import replaced_count
 from convdoctor.hosts.cline.documents import document_or_damage
@@ -65,6 +66,8 @@ def conversation_in(view: View, path: str, stem: str, options: Options) -> Conve
     summary, replaced = _compacted(view, f"{stem}.compaction.json", history, damage, was_run) if stored else ([], 0)
     conversation = outgoing(os.path.basename(stem), summary + history[replaced:], _steps(turns.dialect), turns.dialect)
     turns.describe(conversation, was_run=was_run and str(provider) in _DIALECTS)
+    if provider not in ("anthropic", "openai-native"):
+        mark_custom_provider(conversation, str(provider or ""))
     about = conversation.about
     about.project = cwd if isinstance(cwd := dig(manifest, ("cwd",)), str) else None
     about.updated = dig(document.value, ("updated_at",))
@@ -122,11 +125,7 @@ def _steps(dialect: str) -> Iterator[HealingStep]:
     yield each_part(_as_image_is_sent)
     yield drop_blank_text
     if dialect == "anthropic":
-        yield _drop_unsigned_thinking
-
-
-def _drop_unsigned_thinking(messages: list[Message], dialect: str) -> list[Message]:
-    return without(messages, [part for message in messages for part in message.of("reasoning") if not part.signature])
+        yield drop_unsigned_reasoning
 
 
 def _as_image_is_sent(part: Part) -> Part:

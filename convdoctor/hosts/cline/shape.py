@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convdoctor.dialects.anthropic import decode_block
 from convdoctor.dialects.dialect import WHOLE, string
-from convdoctor.dialects.shape import Shape
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
 from convdoctor.hosts.cline.compaction import unwrapped
 from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.numbers import to_text
@@ -14,7 +14,7 @@ _IMAGE: Fields = {"content": ("data",), "media_type": ("mediaType",)}
 _RESULT: Fields = {"id": ("tool_use_id",), "name": ("name",), "content": ("content",)}
 
 
-class ClineShape(Shape):
+class ClineShape(ReasoningInBlocks):
     name = "cline"
     results_are_blocks = True
 
@@ -30,6 +30,9 @@ class ClineShape(Shape):
         if role == "user":
             parts = [p.sent_as(content=unwrapped(p.text)) if _is_wrapped(p) else p for p in parts]
         return Message(role, parts, (slot,), time=value.get("ts"))
+
+    def reasoning_block(self, text: str) -> Json:
+        return {"type": "thinking", "thinking": text}
 
     def new_result(self, call: Part, text: str) -> Json:
         return {"type": "tool_result", "tool_use_id": call.id, "name": call.name, "content": text, "is_error": True}

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.hostkit.host import Host, Sample, folder_from
+from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hosts.codex import home
 from convdoctor.hosts.codex.history import History
+from convdoctor.hosts.codex.items import replies_like_openai
 from convdoctor.hosts.codex.lineage import FileRange, lineage_of
 from convdoctor.hosts.codex.offsets import with_offsets_kept, with_offsets_restored
 from convdoctor.hosts.codex.rollout import Rollout
@@ -86,6 +88,10 @@ class Codex(Host[Sequence[FileRange]]):
                 secondary=self._is_secondary(rollout),
             ),
         )
+        if not conversation.provider:
+            mark_custom_provider(
+                conversation, rollout.text("model_provider") or "", replies_like_openai(history.messages)
+            )
         if rollout.replies_prove_acceptance(self.options.host_version) and not conversation.about.rejection:
             conversation.behaviour.outlived = history.last_reply(messages, self.options.model)
         instructions_first(conversation, rollout.text("base_instructions", "text"), release)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from convdoctor.dialects.responses import Responses
@@ -109,6 +111,16 @@ def _content_flaw(item: dict[str, Json]) -> Flaw | None:
             blocks = [{**other, "type": own_type} if dig(other, ("type",)) == "text" else other for other in content]
             return Flaw(f"its block {index} has the type text, not {own_type}", ("content",), blocks)
     return None
+
+
+def replies_like_openai(items: Sequence[Message]) -> bool:
+    """Whether the server's latest reasoning and output are as OpenAI makes them: no plain reasoning, and its ids."""
+    reasoning = next((item for item in reversed(items) if item.of("reasoning")), None)
+    if reasoning and (not reasoning.parts[0].signature or dig(reasoning.extra, ("content",))):
+        return False
+    output = next((item for item in reversed(items) if item.role == "assistant"), None)
+    ids = (dig(item.extra, ("id",)) for item in (reasoning, output) if item)
+    return all(re.fullmatch(r"(?=.{1,64}$)(rs|msg|fc|ctc)_[\w-]+", id) for id in ids if id)
 
 
 def is_context(item: dict[str, Json]) -> bool:

@@ -17,9 +17,11 @@ from convdoctor.hostkit.healing import (
     without,
 )
 from convdoctor.hostkit.outgoing import move_late_results, outgoing
+from convdoctor.hostkit.passed_reasoning import ItemKeys, as_items
+from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hostkit.turns import Turns
 from convdoctor.hosts.copilot_cli.log import Log
-from convdoctor.hosts.copilot_cli.shape import CALL, MESSAGES, Events
+from convdoctor.hosts.copilot_cli.shape import CALL, MESSAGES, RESPONSES_ITEM, Events
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json, Record, dig
@@ -108,13 +110,19 @@ class Session:
         turns, messages = self._turns, [*self._summary, *self._messages[self._live :]]
         turns.use(dialect=self._dialects.get(turns.model, "anthropic" if "claude" in (turns.model or "") else "chat"))
         turns.follow(self._options)
-        steps: list[HealingStep] = [*_STEPS, drop_blank_text, replace_bad_arguments()]
-        if turns.dialect != "anthropic":
-            steps = [*_STEPS, _without_thinking, each_part(_with_arguments_as_text)]
+        steps: list[HealingStep] = [*_STEPS, _without_foreign_reasoning(turns.dialect)]
+        if turns.dialect == "anthropic":
+            steps += [drop_blank_text, replace_bad_arguments()]
+        else:
+            steps += [each_part(_with_arguments_as_text)]
         conversation = outgoing(self.log.id, messages, steps, turns.dialect)
         was_run = turns.version == "1.0.102" and turns.dialect in ("chat", "anthropic") and self._own_provider
         turns.describe(conversation, was_run)
         about = conversation.about
+        # A session that is resumed with a provider of one's own was seen to send no reasoning but Claude's.
+        if not self._own_provider or about.rejection or self._options.error:
+            _replay_reasoning(conversation)
+        mark_custom_provider(conversation, "copilot")  # the store names neither GitHub's address nor the user's own
         about.project, about.compacted = self._project, bool(self._summary)
         about.updated = self.log.events[-1].value.get("timestamp") if self.log.events else None
         about.unsent = self._messages[: self._live] if self._options.unsent else []
@@ -124,8 +132,28 @@ class Session:
         return conversation
 
 
-def _without_thinking(messages: list[Message], dialect: str) -> list[Message]:
-    return without(messages, [part for message in messages for part in message.of("reasoning")])
+def _without_foreign_reasoning(sent_in: str) -> HealingStep:
+    def is_foreign(part: Part) -> bool:
+        return sent_in != ("responses" if part.name == RESPONSES_ITEM else "anthropic")
+
+    return lambda messages, _: without(messages, [p for m in messages for p in m.of("reasoning") if is_foreign(p)])
+
+
+def _replay_reasoning(conversation: Conversation) -> None:
+    if conversation.dialect == "responses":
+        conversation.messages, conversation.arranged_for = as_items(conversation.messages, _item_keys), "responses"
+        conversation.unhealed = conversation.unhealed and as_items(conversation.unhealed, _item_keys)
+    for reply in conversation.messages if conversation.dialect == "chat" else ():
+        data = reply.slots[0].value["data"] if reply.role == "assistant" and reply.slots else {}
+        if data.get("reasoningOpaque") and data.get("model") == conversation.model:
+            reply.extra = {"reasoning_opaque": data["reasoningOpaque"]}
+            reply.extra |= {"reasoning_text": data["reasoningText"]} if data.get("reasoningText") else {}
+
+
+def _item_keys(part: Part) -> ItemKeys | None:
+    if part.kind != "reasoning":
+        return {}
+    return part.raw if part.name == RESPONSES_ITEM else None
 
 
 def _with_arguments_as_text(part: Part) -> Part:

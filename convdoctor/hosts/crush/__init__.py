@@ -25,8 +25,8 @@ from convdoctor.hostkit.json_rows import RowCodec
 from convdoctor.hostkit.part_rows import PartRowsHost
 from convdoctor.hostkit.passed_reasoning import drop_unsigned_reasoning, pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.routes import Provider
-from convdoctor.hosts.crush.parts import PART_TYPES, CrushParts, SendableRow
+from convdoctor.hostkit.routes import Provider, mark_custom_provider
+from convdoctor.hosts.crush.parts import PART_TYPES, CrushParts, SendableRow, with_thought_signature
 from convdoctor.hosts.crush.triggers import without_time_stamps
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
 from convdoctor.model.conversation import About, Conversation, Damage
@@ -75,7 +75,8 @@ class Crush(PartRowsHost):
         if start is not None and stored and stored[0].slots[0].record is records[start]:
             stored[0] = stored[0].with_parts(stored[0].of("text"), "user")
         self._is_later, pairs = self._version_signs(database)
-        steps: list[HealingStep] = [] if dialect == "chat" else [drop_unsigned_reasoning]
+        steps: list[HealingStep] = [_with_signed_calls] if dialect == "gemini" else []
+        steps += [] if dialect == "chat" else [drop_unsigned_reasoning]
         steps += [drop_blank_text]
         steps += [drop_orphan_results, answer_open_calls("[The tool was interrupted.]")] if pairs else []
         steps += [_without_bad_calls] if dialect == "anthropic" else []
@@ -85,7 +86,10 @@ class Crush(PartRowsHost):
         else:
             conversation.behaviour.host_fixes = _restored_calls(stored)
         conversation.model, conversation.provider = string(last.get("model")) or None, provider.name
-        pass_reasoning_back(conversation, self.options.model or conversation.model)
+        if not provider.name:
+            mark_custom_provider(conversation, string(last.get("provider")))
+        if provider.name != "openai":
+            pass_reasoning_back(conversation)
         conversation.damage += self._unloadable_parts(records)
         about = conversation.about = _about(records, conversation.model)
         about.project, about.compacted = self._project, start is not None
@@ -165,6 +169,10 @@ def _about(records: Sequence[RowRecord], model: str | None) -> About:
             failures.append((string(finish.get("details") or finish.get("message")), record.row["created_at"], record))
     about.rejection = rejection_among(failures)
     return about
+
+
+def _with_signed_calls(messages: list[Message], dialect: str) -> list[Message]:
+    return list(map(with_thought_signature, messages))
 
 
 def _is_bad_call(part: Part) -> bool:

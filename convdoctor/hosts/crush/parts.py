@@ -9,6 +9,7 @@ from convdoctor.dialects.dialect import media_kind, string
 from convdoctor.errors import Declined
 from convdoctor.hostkit.json_rows import JsonColumn, edited_cell
 from convdoctor.hostkit.part_rows import PartList, row_of
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
 from convdoctor.model.changes import Change, ChangeTree, Cut, Put
 from convdoctor.model.messages import Fields, Kind, Message, Part, Slot
 from convdoctor.model.records import Json, dig
@@ -21,6 +22,7 @@ _RESULT: Fields = {"id": ("data", "tool_call_id"), "name": ("data", "name"), "co
 _RESULT_MEDIA: Fields = {"content": ("data",), "media_type": ("mime_type",)}
 _BINARY: Fields = {"content": ("data", "Data"), "media_type": ("data", "MIMEType")}
 _REASONING: Fields = {"content": ("data", "thinking"), "signature": ("data", "signature")}
+_THOUGHT_SIGNATURE = ("data", "thought_signature")
 _SENT: dict[str, tuple[Kind, ...]] = {
     "user": ("text", "image", "document"),
     "assistant": ("reasoning", "text", "call"),
@@ -28,8 +30,9 @@ _SENT: dict[str, tuple[Kind, ...]] = {
 }
 
 
-class CrushParts(PartList):
+class CrushParts(PartList, ReasoningInBlocks):
     name = "crush"
+    blocks_at = ()
 
     def decode(self, value: Json, slot: Slot) -> Message:
         message = super().decode(value, slot)
@@ -70,6 +73,15 @@ class CrushParts(PartList):
     def text_block(self, text: str, role: str) -> Json:
         return {"type": "text", "data": {"text": text}}
 
+    def reasoning_block(self, text: str) -> Json:
+        return {"type": "reasoning", "data": {"thinking": text}}
+
+    def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
+        if part.kind == "call" and field == "signature":
+            for thought in self.decode(slot.value, slot).of("reasoning"):
+                return [Put(slot.record, (*thought.path, *_THOUGHT_SIGNATURE), value)]
+        return super().set(slot, part, field, value)
+
     def new_result(self, call: Part, text: str) -> Json:
         data = {"tool_call_id": call.id, "name": call.name, "content": text, "is_error": True}
         return {"type": "tool_result", "data": data}
@@ -99,6 +111,14 @@ class CrushParts(PartList):
     def tidy(self, slot: Slot, value: Json) -> list[Change]:
         is_empty = all(dig(block, ("type",)) == "finish" for block in value)
         return [Cut(slot.record, ())] if is_empty and not row_of(slot.record).get("is_summary_message") else []
+
+
+def with_thought_signature(reply: Message) -> Message:
+    """For Gemini, move the signature that is stored with a reply's reasoning to its first call."""
+    thoughts, calls = reply.of("reasoning"), reply.of("call")
+    if not (thoughts and calls and (signature := string(dig(thoughts[0].raw, _THOUGHT_SIGNATURE)))):
+        return reply
+    return reply.with_parts([part.sent_as(signature=signature) if part is calls[0] else part for part in reply.parts])
 
 
 class SendableRow(JsonColumn):

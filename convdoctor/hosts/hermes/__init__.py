@@ -18,7 +18,7 @@ from convdoctor.hosts.hermes.rows import calls_of, is_active, message_of, patche
 from convdoctor.hosts.hermes.sending import each_mended, healed, in_turns, loaded
 from convdoctor.hosts.hermes.to_anthropic import for_anthropic
 from convdoctor.hosts.hermes.to_bedrock import for_bedrock
-from convdoctor.hosts.hermes.to_responses import for_responses
+from convdoctor.hosts.hermes.to_responses import for_responses, with_unsent_copies
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix, Mend
@@ -40,6 +40,7 @@ _DEMANDS: tuple[Demand, ...] = ("unique-call-ids",)
 class _Stored(NamedTuple):
     session: Row
     rows: list[Row]
+    active: list[RowRecord]
 
 
 class Hermes(DatabaseHost[_Stored]):
@@ -81,10 +82,10 @@ class Hermes(DatabaseHost[_Stored]):
                 yield conversation
 
     def _conversation(self, database: Database, session: Row, rows: list[Row]) -> Conversation:
-        route, prompt = route_of(session, self.options), string(session.get("system_prompt"))
+        route, prompt = route_of(session, rows, self.options), string(session.get("system_prompt"))
         records = [RowRecord(database, "messages", row, message_of(row)) for row in rows if is_active(row)]
         stored = loaded(records, route)
-        mended = each_mended(stored)
+        mended = each_mended(stored, route)
         sent, unhealed = healed(mended), in_turns(stored)
         conversation = route.conversation(str(session["id"]), [], PROVIDERS.get(route.provider))
         conversation.arranged_for = "chat"
@@ -102,7 +103,7 @@ class Hermes(DatabaseHost[_Stored]):
         if (version_of(self.options.host_version) or _HEALS_SINCE) < _HEALS_SINCE:
             conversation.messages, conversation.unhealed, conversation.behaviour.demands = system + unhealed, None, ()
         conversation.damage = [_unreadable_calls(record) for record in records if calls_of(record.row) is None]
-        conversation.behaviour.open_call, conversation.host_state = "sent", _Stored(session, rows)
+        conversation.behaviour.open_call, conversation.host_state = "sent", _Stored(session, rows, records)
         conversation.about.compacted = any(row.get("compacted") for row in rows)
         conversation.about.project = string(session.get("cwd")) or None
         conversation.about.updated = rows[-1]["timestamp"] if rows else session["started_at"]
@@ -116,6 +117,7 @@ class Hermes(DatabaseHost[_Stored]):
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         stored = self.state_of(conversation)
+        changes = with_unsent_copies(changes, stored.active)
         return patches_for(view.database(self.store), stored.session, stored.rows, changes)
 
     def writer(self, conversation: str) -> str | None:

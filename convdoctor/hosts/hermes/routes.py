@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.routes import Provider, Route
+from convdoctor.hosts.hermes.rows import MESSAGE_ITEMS, REASONING_ITEMS, is_active
 from convdoctor.options import Options
 from convdoctor.stores.database import Row
 
 _ANTHROPIC_PROVIDERS = ("anthropic", "minimax", "minimax-cn", "minimax-oauth")
+_ANTHROPIC_MODELS = {"opencode-zen": ("claude-", "qwen"), "opencode-go": ("minimax-", "qwen")}
 _RESPONSES_PROVIDERS = ("openai-codex", "xai", "xai-oauth")
 _RESPONSES_SERVERS = ("api.openai.com", "api.x.ai", "chatgpt.com")
 _CHAT_ONLY_PROVIDERS = ("", "custom", "nous", "copilot-acp")
@@ -31,10 +35,19 @@ def is_copilot(route: Route) -> bool:
     return route.provider == "copilot" or route.server.endswith(("githubcopilot.com", "models.github.ai"))
 
 
-def route_of(session: Row, options: Options) -> Route:
+def route_of(session: Row, rows: Sequence[Row], options: Options) -> Route:
     billed, url = string(session.get("billing_provider")).lower(), string(session.get("billing_base_url"))
     route = Route(billed, options.model or string(session.get("model")), "chat", url=url)
-    return route._replace(dialect=options.dialect or _dialect(route))
+    dialect = _dialect(route)
+    if dialect == "chat" and _got_items(rows):  # the config, which is not stored, can choose the API
+        dialect = "responses"
+    return route._replace(dialect=options.dialect or dialect)
+
+
+def _got_items(rows: Sequence[Row]) -> bool:
+    """Whether the latest reply came as Responses items."""
+    reply = next((row for row in reversed(rows) if row["role"] == "assistant" and is_active(row)), {})
+    return bool(reply.get(REASONING_ITEMS) or reply.get(MESSAGE_ITEMS))
 
 
 def _dialect(route: Route) -> str:
@@ -42,6 +55,8 @@ def _dialect(route: Route) -> str:
     if billed in _RESPONSES_PROVIDERS or server in _RESPONSES_SERVERS:
         return "responses"
     if billed in _ANTHROPIC_PROVIDERS or server == "api.anthropic.com" or route.url.rstrip("/").endswith("/anthropic"):
+        return "anthropic"
+    if model.startswith(_ANTHROPIC_MODELS.get(billed, ())):
         return "anthropic"
     if billed == "bedrock":
         return "anthropic" if "anthropic.claude" in model else "bedrock"

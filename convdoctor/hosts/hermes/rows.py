@@ -20,6 +20,8 @@ _PYTHON_STYLE = Style(", ", ": ", ascii=True)
 THINKING, REASONING_ITEMS, MESSAGE_ITEMS = _KEPT = ("reasoning_details", "codex_reasoning_items", "codex_message_items")
 """Columns in which a reply keeps lists of the provider's own blocks or items."""
 _COLUMNS = {"name": "tool_name"} | {key: key for key in ("role", "tool_calls", "tool_call_id", "active")}
+_THOUGHT = ("reasoning_content", "reasoning")
+"""The first of these that is filled is sent as `reasoning_content`."""
 
 
 def is_active(row: Row) -> bool:
@@ -71,6 +73,8 @@ class Columns:
             elif key in _KEPT:
                 emptied = whole or not node.apply(record.value[key])
                 values.setdefault(key, None if emptied else edited_cell(row[key], node))
+            elif key == _THOUGHT[0] and key in row:
+                values |= dict.fromkeys(row.keys() & _THOUGHT) if node.cut else {key: new}
             elif key not in _COLUMNS:
                 raise Declined(f"Hermes makes the {key} key itself; it is not stored")
             elif whole:

@@ -15,8 +15,6 @@ from convdoctor.stores.database import RowRecord
 from convdoctor.syntax.jsontext import try_loads
 
 _NO_RESULT = "[Result unavailable — see context summary above]"
-_NOTICE = "[hermes-agent: tool call arguments were corrupted in this session and have been dropped.]"
-"""Shorter than the words that Hermes uses."""
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OWN_KEYS = ("call_id", "response_item_id")
 _INVALID = object()
@@ -34,38 +32,33 @@ def loaded(records: Sequence[RowRecord], route: Route) -> list[Message]:
             has_reasoning = thought.strip() or row.get(THINKING) or unusable_items
             if has_reasoning and _is_blank(message):
                 continue
-            message.extra = {"reasoning_content": thought or " "} if needs_reasoning(route) else None
+            message.extra = {"reasoning_content": thought or " "} if needs_reasoning(route) else {}
+            if route.dialect == "chat" and (details := record.value.get(THINKING)):
+                message.extra = {**message.extra, THINKING: details}
         if message.role in _ROLES:
             messages.append(message)
     return messages
 
 
-def each_mended(messages: Sequence[Message]) -> list[Message]:
-    mended: list[Message] = []
-    emptied: set[str] = set()
-    for message in messages:
-        if message.role == "assistant":
-            emptied = set()
-        mended.append(message.with_parts([_mended(part, emptied) for part in message.parts]))
-    return mended
+def each_mended(messages: Sequence[Message], route: Route) -> list[Message]:
+    """Broken arguments become `{}`. The notice of that, which Hermes puts ahead of the result, is left out here."""
+    unsent = _OWN_KEYS if route.model_matches("gemini|gemma") else (*_OWN_KEYS, "extra_content")
+    return [message.with_parts([_mended(part, unsent) for part in message.parts]) for message in messages]
 
 
 def _is_blank(message: Message) -> bool:
     return all(part.kind == "text" and part.blank for part in message.parts)
 
 
-def _mended(part: Part, emptied: set[str]) -> Part:
+def _mended(part: Part, unsent_keys: Sequence[str]) -> Part:
     part = well_formed(part)
-    if part.kind == "result" and part.id in emptied:
-        return part.sent_as(content=f"{_NOTICE}\n{part.text}", children=())
     if part.kind != "call":
         return part
     arguments = part.content
     if not isinstance(arguments, str) or try_loads(arguments, _INVALID) is _INVALID:
-        emptied.update([part.id] if isinstance(arguments, str) and arguments.strip() else ())
         arguments = "{}"
     name = part.name if part.name.strip() else "invalid_tool_call"
-    extra = {key: value for key, value in (part.extra or {}).items() if key not in _OWN_KEYS}
+    extra = {key: value for key, value in (part.extra or {}).items() if key not in unsent_keys}
     return part.sent_as(content=arguments, name=name, extra=extra)
 
 

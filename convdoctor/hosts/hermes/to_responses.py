@@ -9,7 +9,9 @@ from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.routes import Route
 from convdoctor.hosts.hermes.routes import is_copilot
 from convdoctor.hosts.hermes.rows import MESSAGE_ITEMS, REASONING_ITEMS, items_of
+from convdoctor.model.changes import Change, Cut
 from convdoctor.model.messages import Message, Part, Slot
+from convdoctor.model.records import Record, dig
 
 _LONGEST_ID = 64
 
@@ -49,6 +51,19 @@ def _reasoning(row: Slot, route: Route, seen: set[str], mends: bool) -> Iterator
         yield item
 
 
+def with_unsent_copies(changes: Sequence[Change], records: Sequence[Record]) -> list[Change]:
+    """Add the removal of later reasoning with the id of an item that goes. Hermes would send that in its place."""
+    cut = {(c.record, c.path) for c in changes if isinstance(c, Cut) and c.path[:-1] == (REASONING_ITEMS,)}
+    ids = {string(dig(record.value, (*path, "id"))) for record, path in cut} - {""}
+    copies = [
+        Cut(record, (REASONING_ITEMS, index))
+        for record in (records if ids else ())
+        for index, item in items_of(record, REASONING_ITEMS)
+        if string(item.get("id")) in ids and (record, (REASONING_ITEMS, index)) not in cut
+    ]
+    return [*changes, *copies]
+
+
 def _is_foreign(issuer: object, route: Route) -> bool:
     """Hermes stamps reasoning with the service that made it, and sends it to no other."""
     if route.provider in ("xai", "xai-oauth") or route.server == "api.x.ai":
@@ -58,7 +73,7 @@ def _is_foreign(issuer: object, route: Route) -> bool:
     elif route.provider == "openai-codex" or route.server == "chatgpt.com":
         own = "codex_backend"
     else:
-        own = f"other:{route.url}"
+        own = "other" if issuer == "other" else f"other:{route.url}"
     return isinstance(issuer, str) and own != "other:" and issuer.rstrip("/") != own.rstrip("/")
 
 

@@ -13,7 +13,7 @@ from convdoctor.hostkit.databases import DatabaseHost
 from convdoctor.hostkit.host import folder_from, matching, version_of
 from convdoctor.hostkit.pi.cures import failed_with_results
 from convdoctor.hostkit.pi.facts import empty_conversation, route_for, unsent_among
-from convdoctor.hostkit.pi.sending import for_model, on_the_wire
+from convdoctor.hostkit.pi.sending import Habits, for_model, on_the_wire
 from convdoctor.hostkit.pi.tree import Author, in_context
 from convdoctor.hostkit.recorded import last_reply_in
 from convdoctor.hosts.openclaw.events import EVENTS, Transcript, text_of
@@ -70,12 +70,15 @@ class OpenClaw(DatabaseHost):
         conversation = empty_conversation(id, path, route)
         conversation.about.host_version = self.options.host_version or stored_version or None
         version = version_of(conversation.about.host_version) or _SEEN
+        # It leaves out item ids unless its config opts in. So they are shown only to a provider's error.
+        has_error = bool(self.options.error or conversation.about.rejection)
+        habits = Habits(keeps_blank_thinking=False, sends_item_ids=has_error)
         unmended = for_model(replayed(path, context, route, mends=False), route, thinking_as_text=False)
-        conversation.messages = on_the_wire(unmended, route)
+        conversation.messages = on_the_wire(unmended, route, habits)
         if version >= _SEEN:
             messages = for_model(replayed(path, context, route), route, thinking_as_text=False)
             conversation.unhealed, conversation.behaviour.recovers = conversation.messages, _RECOVERS
-            conversation.messages = on_the_wire(in_turns(paired(messages, route), route), route)
+            conversation.messages = on_the_wire(in_turns(paired(messages, route), route), route, habits)
         if version != _SEEN and conversation.about.host_version == stored_version and not conversation.about.rejection:
             replies = {entry.record for entry in context if entry.author == Author.of(route) and not entry.failed}
             conversation.behaviour.outlived = last_reply_in(conversation.messages, replies)

@@ -16,10 +16,11 @@ from convdoctor.errors import Declined, NotUnderstood
 from convdoctor.hostkit.healing import media_behind_results
 from convdoctor.hostkit.host import Host, Sample, folder_from
 from convdoctor.hostkit.json_log import plain_patches, too_deep
-from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
+from convdoctor.hostkit.passed_reasoning import as_items, pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
+from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hosts.openhands.events import EVENTS, NO_NEW_EVENT, message_event, time_of, tombstone
-from convdoctor.hosts.openhands.sending import healed, reasoning_of, stored_messages
+from convdoctor.hosts.openhands.sending import healed, item_keys, reasoning_of, stored_messages
 from convdoctor.model.changes import BytePatch, Change, Patch, Put, by_record
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -34,6 +35,7 @@ from convdoctor.syntax.jsontext import TooDeep, dumps, loads, try_loads, why_inv
 _EVENT_FILE = re.compile(r"event-(\d{5})-([0-9a-fA-F-]{8,})\.json")
 _STATE_FILE = "base_state.json"
 _PROVIDERS = ("anthropic", "openai", "gemini", "bedrock", "mistral", "deepseek")
+_GET_REASONING_BACK = "deepseek|kimi|openrouter/minimax-m2"
 _CANNOT_LOAD = "so the conversation does not load"
 
 
@@ -114,7 +116,13 @@ class OpenHands(Host[None]):
         on_the_wire = media_behind_results(sent, "Image from the tool:") if dialect == "gemini" else sent
         conversation = Conversation(id, on_the_wire, dialect, model=model or None, provider=provider)
         conversation.unhealed = stored if sent != stored else None
-        pass_reasoning_back(conversation, self.options.model or model, reasoning_of)
+        if dialect == "responses":
+            conversation.messages, conversation.arranged_for = as_items(sent, item_keys), dialect
+            conversation.unhealed = conversation.unhealed and as_items(stored, item_keys)
+        elif re.search(_GET_REASONING_BACK, self.options.model or f"{route}/{model}", re.IGNORECASE):
+            pass_reasoning_back(conversation, reasoning_of)
+        if not provider and (route or dig(llm, ("base_url",))):
+            mark_custom_provider(conversation, route)
         conversation.behaviour.demands = {"unique-call-ids"}  # it sends one result for an id, but every call
         if self.options.unsent:
             live = {slot.record for message in stored for slot in message.slots}

@@ -7,10 +7,11 @@ from itertools import groupby
 
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.healing import drop_blank_text, without
-from convdoctor.hosts.openhands.events import EVENTS
+from convdoctor.hostkit.passed_reasoning import ItemKeys, summary_of
+from convdoctor.hosts.openhands.events import EVENTS, REASONING_ITEM
 from convdoctor.model.messages import Message, Part, merged
 from convdoctor.model.pairing import pair
-from convdoctor.model.records import Json, Record
+from convdoctor.model.records import Json, Record, dig
 
 
 def stored_messages(events: Sequence[Record]) -> list[Message]:
@@ -49,6 +50,26 @@ def healed(messages: list[Message], dialect: str) -> list[Message]:
 def reasoning_of(reply: Message) -> str:
     event = reply.slots[0].value
     return string(event.get("llm_message", event).get("reasoning_content"))
+
+
+def item_keys(part: Part) -> ItemKeys | None:
+    """Give a part's keys on Responses."""
+    if part.kind == "call":
+        made_up = part.id if part.id.startswith("fc") else f"fc_{part.id}"
+        return {"type": "function_call", "id": dig(part.raw, ("responses_item_id",)) or made_up}
+    if part.kind != "reasoning":
+        return {"type": "message"}
+    if REASONING_ITEM not in part.path or (item := part.raw).get("id") is None:
+        return None
+    summary: list[Json] = item["summary"] if isinstance(item.get("summary"), list) else []
+    content: list[Json] = item["content"] if isinstance(item.get("content"), list) else []
+    return {
+        "type": "reasoning",
+        "id": item["id"],
+        "summary": summary_of(summary),
+        "content": [{"type": "reasoning_text", "text": text} for text in content] or None,
+        **{key: item.get(key) or None for key in ("encrypted_content", "status")},
+    }
 
 
 def _will_run(call: Part) -> bool:

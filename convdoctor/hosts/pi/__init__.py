@@ -12,7 +12,7 @@ from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.host import Host, Sample, folder_from, version_of
 from convdoctor.hostkit.pi.cures import cut_by_compaction, failed_with_results
 from convdoctor.hostkit.pi.facts import empty_conversation, route_for, unsent_among
-from convdoctor.hostkit.pi.sending import for_model, is_blank_text, on_the_wire, with_stubs
+from convdoctor.hostkit.pi.sending import Habits, for_model, is_blank_text, on_the_wire, with_stubs
 from convdoctor.hostkit.pi.tree import Entry, message_entries
 from convdoctor.hosts.pi.log import Log, is_entry, is_header, session_id
 from convdoctor.hosts.pi.writing import patches_for
@@ -58,12 +58,14 @@ class Pi(Host[Log]):
         if only is not None and id not in only:
             return
         route = route_for(log.path, self.options)
-        messages = for_model(message_entries(log.context), route, thinking_as_text=not self._is_recent(log))
+        is_recent = self._is_recent(log)
+        habits = Habits(keeps_blank_thinking=is_recent)
+        messages = for_model(message_entries(log.context), route, thinking_as_text=not is_recent)
         conversation = empty_conversation(id, log.path, route)
         answered = with_stubs(messages)
-        conversation.messages = on_the_wire(answered, route)
+        conversation.messages = on_the_wire(answered, route, habits)
         if len(answered) > len(messages) or any(is_blank_text(p) for message in messages for p in message.parts):
-            conversation.unhealed = on_the_wire(messages, route, keep_blanks=True)
+            conversation.unhealed = on_the_wire(messages, route, habits, keep_blanks=True)
         conversation.about.project = string(dig(log.header, ("cwd",))) or None
         conversation.damage, conversation.behaviour.host_fixes, conversation.host_state = (
             log.damage,

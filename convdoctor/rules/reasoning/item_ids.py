@@ -6,10 +6,18 @@ import re
 from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import REMOVE, Drop, Fix, SetKey
+from convdoctor.model.edits import Drop, Fix
 from convdoctor.model.messages import Message
-from convdoctor.rules.fixes import quoted
-from convdoctor.rules.reasoning.linked import is_encrypted, is_reasoning, items_of, key_of, quoted_items, removals
+from convdoctor.rules.fixes import quoted, stored_as_sent
+from convdoctor.rules.reasoning.linked import (
+    id_removal,
+    is_encrypted,
+    is_reasoning,
+    items_of,
+    key_of,
+    quoted_items,
+    removals,
+)
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 _PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
@@ -19,7 +27,7 @@ _MAX_LENGTH = 64
 def _id_removal_fixes(conversation: Conversation, item: Message) -> list[Fix]:
     if key_of(item, "type") == "item_reference" or (is_reasoning(item) and not is_encrypted(item)):
         return removals(conversation, [item])
-    return [Fix("remove the id", [SetKey(item, "id", REMOVE)])]
+    return [Fix("remove the id", id_removal(conversation, item))]
 
 
 def _verdicts(conversation: Conversation) -> Verdicts | None:
@@ -34,11 +42,9 @@ def find_duplicates(conversation: Conversation) -> Iterator[Hit]:
         id = key_of(item, "id")
         if not id or not isinstance(id, str) or (original := first.setdefault(id, item)) is item:
             continue
-        if item.slots and original.slots and item.slots[0].value == original.slots[0].value:
-            message, fixes = (
-                f"item {quoted(id)} is stored twice",
-                [Fix("remove the copy", [Drop(item)], keeps_content=True)],
-            )
+        if stored_as_sent(conversation, item) and original.slots and item.slots[0].value == original.slots[0].value:
+            message = f"item {quoted(id)} is stored twice"
+            fixes = [Fix("remove the copy", [Drop(item)], keeps_content=True)]
             fixes += _id_removal_fixes(conversation, item)
         else:
             message, fixes = f"an earlier item has the id {quoted(id)} too", _id_removal_fixes(conversation, item)

@@ -21,6 +21,7 @@ from convdoctor.rules.reasoning.linked import (
     removals,
     without_ids,
 )
+from convdoctor.rules.reasoning.passed_back import signed_keys
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 _OPENAI = Verdicts(rejects=("openai",), accepts=("gpt-oss",), otherwise=None)
@@ -66,9 +67,9 @@ def suspect_missing(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
         return
     backed = {output for item in reasoning_items(conversation) for output in output_after(conversation, item)}
     bare = [item for item in items_of(conversation) if item.role == "assistant" and item not in backed]
-    unlinked = without_ids(dict.fromkeys(item for item in (*named, *bare) if not is_reasoning(item)))
-    edits = [*unlinked, *(Drop(item) for item in named if item.role == "other")]
-    more = f", and those of {len(edits) - 1} more like it" if edits[1:] else ""
+    linked = [item for item in dict.fromkeys((*named, *bare)) if key_of(item, "id") and not is_reasoning(item)]
+    edits = [*without_ids(conversation, linked), *(Drop(item) for item in named if item.role == "other")]
+    more = f", and those of {len(linked) - 1} more like it" if linked[1:] else ""
     fix = Fix(f"remove {'the item' if named[0].role == 'other' else 'its id'}{more}", edits)
     yield Hit(named[0], "this item's id points to reasoning that is no longer before it", [fix])
 
@@ -91,6 +92,8 @@ def suspect_unverifiable(conversation: Conversation, clue: Clue) -> Iterator[Hit
         yield Hit(named or encrypted[0], message, removals(conversation, encrypted))
     elif blocks := thinking.thinking_blocks(conversation):  # a gateway carries it in their signatures
         yield Hit(blocks[0], "the provider cannot decrypt stored reasoning", thinking.removals(conversation, blocks))
+    else:
+        yield from signed_keys(conversation, "the provider cannot decrypt stored reasoning")
 
 
 def _references(conversation: Conversation) -> list[Message]:
@@ -119,7 +122,10 @@ def _of_earlier_connection(conversation: Conversation) -> Iterator[Hit]:
     unlinked = {output for item in reasoning for output in output_after(conversation, item)}
     others = [item for item in items_of(conversation) if not is_reasoning(item) and item not in unlinked]
     if named := [item for item in others if item.role != "other" and key_of(item, "id")]:
-        fix = Fix("remove its id" if len(named) == 1 else f"remove all {len(named)} such ids", without_ids(named))
+        fix = Fix(
+            "remove its id" if len(named) == 1 else f"remove all {len(named)} such ids",
+            without_ids(conversation, named),
+        )
         yield Hit(named[0], "this item's id belongs to an earlier connection", [fix])
 
 
@@ -134,7 +140,7 @@ def suspect_stale(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
         return
     references, named = _references(conversation), quoted_items(conversation, clue)
     if named and not (is_reasoning(named[0]) or named[0].role == "other"):
-        fix = Fix("remove its id", without_ids(named))
+        fix = Fix("remove its id", without_ids(conversation, named))
         yield Hit(named[0], "the provider does not have the item that this id refers to", [fix])
     elif stale := list(dict.fromkeys([*named, *references])):
         yield Hit(stale[0], "the provider does not have the item that this refers to", removals(conversation, stale))

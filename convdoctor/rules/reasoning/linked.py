@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, AsText, Drop, Edit, Fix, SetKey
-from convdoctor.model.messages import Message
+from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json
+from convdoctor.rules.fixes import stored_as_sent
 from convdoctor.rules.reasoning.thinking import NO_REASONING
 from convdoctor.rules.rule import Clue
 
@@ -43,17 +44,30 @@ def output_after(conversation: Conversation, item: Message) -> Iterator[Message]
         yield messages[index]
 
 
-def without_ids(items: Iterable[Message]) -> list[Edit]:
+def as_stored(conversation: Conversation, item: Message) -> Message | Part:
+    """Give the subject for an edit of an item. A host with a layout of its own stores it as one part of a message."""
+    return item if len(item.parts) != 1 or stored_as_sent(conversation, item) else item.parts[0]
+
+
+def id_removal(conversation: Conversation, item: Message) -> list[Edit]:
+    """Remove an item's id. A host that stores it as a piece of a call's id repeats it in the call's results."""
+    subject = as_stored(conversation, item)
+    results = conversation.pairing.results(subject) if isinstance(subject, Part) and subject.kind == "call" else ()
+    return [SetKey(subject, "id", REMOVE), *(SetKey(result, "id", REMOVE) for result in results if result.slot)]
+
+
+def without_ids(conversation: Conversation, items: Iterable[Message]) -> list[Edit]:
     """Edits that remove the items' ids, except from items of the provider's own tools, which need them."""
-    return [SetKey(item, "id", REMOVE) for item in items if item.role != "other" and key_of(item, "id") is not None]
+    named = [item for item in items if item.role != "other" and key_of(item, "id") is not None]
+    return [edit for item in named for edit in id_removal(conversation, item)]
 
 
 def removals(conversation: Conversation, items: list[Message]) -> list[Fix]:
     """Fixes that remove the items, and where the store allows it the ids of outputs that depend on them."""
     what = "remove the item" if len(items) == 1 else f"remove all {len(items)} such items"
-    drops: list[Edit] = [Drop(item) for item in items]
+    drops: list[Edit] = [Drop(as_stored(conversation, item)) for item in items]
     reasoning = filter(is_reasoning, items)
-    unlinking = without_ids(output for item in reasoning for output in output_after(conversation, item))
+    unlinking = without_ids(conversation, [output for item in reasoning for output in output_after(conversation, item)])
     thorough = [Fix(f"{what}, and the ids that link later output back", drops + unlinking)] if unlinking else []
     fixes = [*thorough, Fix(what, drops)]
     if all(map(is_reasoning, items)):  # for a store whose records cannot be deleted

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Edit, Fix, Set, SetKey
+from convdoctor.model.edits import REMOVE, Edit, Fix, Set, SetKey
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
 from convdoctor.model.records import dig
@@ -16,6 +16,8 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 NOT_RECORDED = "[The reasoning for this step was not recorded.]"
 
 _IN_CHAT = ("extra_content", "google", "thought_signature")
+SIGNED_KEYS = ("reasoning_details", "reasoning_opaque")
+"""The keys in which OpenRouter and GitHub Copilot return signed or encrypted reasoning on Chat Completions."""
 
 
 def signature_of(part: Part) -> str:
@@ -28,6 +30,16 @@ def signed_with_placeholder(conversation: Conversation, part: Part) -> Edit:
     stored = dig(part.extra, _IN_CHAT[:1])
     others = stored if isinstance(stored, dict) else {}
     return SetKey(part, "extra_content", {**others, "google": {"thought_signature": GEMINI_PLACEHOLDER_SIGNATURE}})
+
+
+def signed_keys(conversation: Conversation, problem: str) -> Iterator[Hit]:
+    """Offer to delete all signed reasoning from a Chat Completions history. A gateway's error names no reply."""
+    replies = conversation.messages if conversation.dialect == "chat" else ()
+    held = [(reply, key) for reply in replies for key in SIGNED_KEYS if reply.slots and dig(reply.extra, (key,))]
+    if held:
+        names = " and ".join(dict.fromkeys(key for _, key in held))
+        edits = [SetKey(reply, key, REMOVE) for reply, key in held]
+        yield Hit(held[0][0], problem, [Fix(f"delete {names} from each reply ({len(held)})", edits)])
 
 
 def _unsigned_steps(conversation: Conversation, messages: Iterable[Message]) -> Iterator[Hit]:

@@ -8,7 +8,8 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Part
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
-from convdoctor.rules.reasoning.passed_back import signature_of, signed_with_placeholder
+from convdoctor.rules.reasoning import linked
+from convdoctor.rules.reasoning.passed_back import signature_of, signed_keys, signed_with_placeholder
 from convdoctor.rules.reasoning.thinking import (
     is_not_claude,
     is_thinking,
@@ -38,7 +39,11 @@ def suspect_invalid(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     if blocks := _from_named_block(conversation, clue):
         message = "the provider cannot verify a thinking signature; this block or a later one came from elsewhere"
         yield Hit(blocks[0], message, removals(conversation, blocks, "from here on" if blocks[1:] else ""))
+    elif items := linked.reasoning_items(conversation):
+        message = "a gateway turns this reasoning into thinking, whose signature the provider cannot verify"
+        yield Hit(items[0], message, linked.removals(conversation, items))
     elif conversation.dialect in ("gemini", "chat"):
+        yield from signed_keys(conversation, "the provider cannot verify a signature in stored reasoning")
         parts = (part for message in conversation.messages for part in message.parts)
         if signed := [
             part for part in parts if part.slot and signature_of(part) not in ("", GEMINI_PLACEHOLDER_SIGNATURE)
@@ -110,7 +115,8 @@ INVALID = Rule(
     "like any other, so only the error shows it. Anthropic and Gemini reject them (public reports). Signatures do not "
     "expire.",
     "For Claude, thinking is removed from the block that the error names onward, or all of it if it names none. For "
-    "Gemini, each signature becomes Google's documented placeholder. Text and calls stay.",
+    "Gemini, each signature becomes Google's documented placeholder. Behind a gateway, the reasoning items or the "
+    "reasoning_details that carry the signatures are removed. Text and calls stay.",
     verdicts=NEVER,
     errors=(
         r"invalid (signature|data) in (an? |the )?(redacted_)?thinking",

@@ -10,8 +10,11 @@ from convdoctor.model.messages import Part
 from convdoctor.model.records import dig
 from convdoctor.rules.fixes import stored_as_sent
 from convdoctor.rules.reasoning import linked
+from convdoctor.rules.reasoning.passed_back import SIGNED_KEYS
 from convdoctor.rules.reasoning.thinking import removals, thinking_blocks
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
+
+_CHAT_KEYS = ("reasoning_content", "reasoning", "reasoning_text", *SIGNED_KEYS)
 
 
 def _blank_blocks(conversation: Conversation) -> list[Part]:
@@ -44,7 +47,7 @@ def suspect_unsupported(conversation: Conversation, clue: Clue) -> Iterator[Hit]
     if blocks := [block for block in (*conversation.parts("reasoning"), *chunks) if block.slot]:
         yield Hit(blocks[0], problem, removals(conversation, blocks))
     for message in conversation.messages:
-        if keys := [key for key in ("reasoning_content", "reasoning") if dig(message.extra, (key,))]:
+        if keys := [key for key in _CHAT_KEYS if dig(message.extra, (key,))]:
             yield Hit(message, problem, [Fix("delete its reasoning", [SetKey(message, key, REMOVE) for key in keys])])
 
 

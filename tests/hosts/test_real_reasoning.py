@@ -1,0 +1,62 @@
+"""Real agents replay reasoning or a file that the provider refuses, and go on once that is repaired."""
+
+import json
+
+import pytest
+
+import convdoctor
+from tests.support import reasoning_agents as agents
+from tests.support.cases import lost_from
+from tests.support.real_agents import PROMPT
+from tests.support.reasoning_provider import ANSWER, BEFORE_CALL, ERRORS
+
+ROUTES = [
+    *((agents.Opencode, api) for api in ("responses", "anthropic", "gemini")),
+    (agents.OpencodeOnOpenRouter, "chat"),
+    (agents.KiloCode, "responses"),
+    *((agents.Pi, api) for api in ERRORS),
+    (agents.OldPi, "responses"),
+    (agents.OpenClaw, "responses"),
+    (agents.Hermes, "responses"),
+    (agents.OpenHands, "responses"),
+    (agents.Copilot, "anthropic"),
+    (agents.Goose, "chat"),
+]
+RECORD_NO_ERRORS = (agents.Hermes, agents.Goose)
+
+
+def secrets_in(request, agent):
+    return [secret for secret in agent.provider.issued if secret in json.dumps(request)]
+
+
+@pytest.mark.parametrize(("kind", "api"), ROUTES, ids=lambda value: getattr(value, "__name__", value))
+def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
+    with kind(home, api) as agent:
+        assert agent.turn(PROMPT, [agent.reading("call_1")])
+        assert convdoctor.scan(agent.store).findings == []
+        exported = convdoctor.export(agent.store)
+        agent.provider.change_key()
+        agent.turn("Go on")
+        refused, errors = agent.provider.requests[0]
+        assert errors
+        if api != "anthropic" and kind is not agents.Goose:
+            assert secrets_in(exported, agent) == secrets_in(refused, agent)
+
+        options = {"error": ERRORS[api]} if kind in RECORD_NO_ERRORS else {}
+        assert convdoctor.scan(agent.store, **options).exit_status() == 1
+        assert convdoctor.repair(agent.store, **options).exit_status() == 0
+        request = agent.turn("And the moon?")
+        assert request and len(agent.provider.requests) == 1
+        assert lost_from(request, [PROMPT, BEFORE_CALL, "high 06:40", ANSWER, "And the moon?"]) == []
+        assert convdoctor.scan(agent.store).exit_status() == 0
+
+
+def test_a_workbook_that_copilot_attached_is_refused_and_repaired(home):
+    with agents.Copilot(home, "responses") as agent:
+        workbook = agent.project / "beds.xlsx"
+        workbook.write_bytes(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(16))
+        agent.provider.refused["0M8R4KGx"] = "The file you uploaded is badly formatted or corrupted."
+        agent.attachments = [workbook]
+        assert not agent.turn(PROMPT)
+        agent.attachments = []
+        agent.resumes_after(keeps=["(beds.xlsx) was removed here"])
