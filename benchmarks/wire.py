@@ -6,6 +6,8 @@ python benchmarks/wire.py
 from __future__ import annotations
 
 import asyncio
+import gzip
+import io
 import json
 import os
 import statistics
@@ -40,7 +42,7 @@ def chat(turns: int, lost: int | None = None, topic: str = "shelf", output: str 
 
 async def provider(request: web.BaseRequest) -> web.StreamResponse:
     raw = await request.read()
-    if raw.count(b'"tool_calls"') != raw.count(b'"tool_call_id"'):
+    if request.headers.get("content-encoding") or raw.count(b'"tool_calls"') != raw.count(b'"tool_call_id"'):
         return web.json_response({"error": {"message": "The request could not be processed."}}, status=400)
     if b'"stream": true' not in raw[:100]:
         return web.json_response({"choices": []})
@@ -69,7 +71,7 @@ def forwarding(upstream: str) -> Handler:
 async def serve(upstream: str) -> None:
     application = web.Application(client_max_size=1 << 26)
     application.router.add_post(PATH, forwarding(upstream) if upstream else provider)
-    await (runner := web.AppRunner(application, access_log=None)).setup()
+    await (runner := web.AppRunner(application, access_log=None, auto_decompress=False)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
     print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
     await asyncio.Event().wait()
@@ -136,6 +138,47 @@ async def measure(direct: str, bare: str, proxy: str, process: psutil.Process) -
                 print(f"{(turn + 1) * 100} turns of 100 wedged conversations: {process.memory_info().rss / 1e6:.0f} MB")
 
 
+async def longest_gap_ms(session: aiohttp.ClientSession, url: str, until: asyncio.Future[Any]) -> float:
+    """The longest wait for an event of a stream whose provider sends one every 50 ms."""
+    longest, last = 0.0, time.perf_counter()
+    async with session.post(f"{url}{PATH}?events=100000", data=chat(1, stream=True)) as reply:
+        while not until.done():
+            await reply.content.readany()
+            longest, last = max(longest, time.perf_counter() - last), time.perf_counter()
+    return longest * 1000
+
+
+async def peak_megabytes(process: psutil.Process, until: asyncio.Future[Any]) -> float:
+    peak = 0
+    while not until.done():
+        peak = max(peak, process.memory_info().rss)
+        await asyncio.sleep(0.005)
+    return peak / 1e6
+
+
+async def under_load(name: str, proxy: str, process: psutil.Process, bodies: list[bytes], **headers: str) -> None:
+    async with aiohttp.ClientSession() as session:
+
+        async def status_of(body: bytes) -> int:
+            async with session.post(proxy + PATH, data=io.BytesIO(body), headers=headers) as reply:
+                return reply.status
+
+        await first_chunk_ms(session, proxy, chat(3, 1))  # so that every later body is searched for a remembered cure
+        start, statuses = time.perf_counter(), asyncio.gather(*map(status_of, bodies))
+        gap, peak = await asyncio.gather(longest_gap_ms(session, proxy, statuses), peak_megabytes(process, statuses))
+        cured = f"{statuses.result().count(200)} of {len(bodies)} cured in {time.perf_counter() - start:.0f} s"
+        print(f"{name}: {cured}, peak {peak:.0f} MB, longest gap in an open stream {gap:.0f} ms")
+
+
+def loads() -> Iterator[tuple[str, list[bytes], dict[str, str]]]:
+    line = 'a line of the ledger, with "quotes" and a tab\t\n'
+    for turns, lines in ((200, 2000), (10_000, 35), (50_000, 3)):
+        bodies = [chat(turns, 7, f"rack {number}", line * lines) for number in range(12)]
+        yield f"12 wedged requests of {len(bodies[0]) / 1e6:.0f} MB and {4 * turns:,} messages", bodies, {}
+    swollen = gzip.compress(b'{"messages": [' + b"{}," * 20_000_000 + b"{}]}")
+    yield f"{len(swollen) // 1000} KB of gzip with 20 million objects", [swollen], {"content-encoding": "gzip"}
+
+
 def main() -> None:
     if sys.argv[1:2] == ["serve"]:
         asyncio.run(serve("".join(sys.argv[2:])))
@@ -145,6 +188,9 @@ def main() -> None:
         started("-m", "convdoctor", "proxy", "--upstream", direct, "--port", "0") as (proxy, process),
     ):
         asyncio.run(measure(direct, bare, proxy, process))
+        for name, bodies, headers in loads():
+            with started("-m", "convdoctor", "proxy", "--upstream", direct, "--port", "0") as (fresh, process):
+                asyncio.run(under_load(name, fresh, process, bodies, **headers))
 
 
 if __name__ == "__main__":

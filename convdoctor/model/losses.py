@@ -23,7 +23,7 @@ LOSS_NAMES: Final[dict[LossKind, str]] = {
     "reasoning": "the model's replayed reasoning",
     "attachment": "an attachment",
     "tool-output": "tool output",
-    "text": "text of the conversation",
+    "text": "message text",
     "earlier-turns": "the earlier turns that the provider held",
     "unknown": "content that could not be read",
 }

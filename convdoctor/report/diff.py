@@ -57,7 +57,7 @@ def _step_lines(step: Step, unmasked: bool) -> Iterator[Line]:
     yield ["  ", (f"Fix: {step.fix}", "bold")]
     # A host's own fix says in its description what goes to the quarantine.
     if lost := [kind for kind in step.lost if kind != "unknown"]:
-        yield ["  ", (f"This loses {describe_losses(lost)}, which the model will no longer be sent.", "yellow")]
+        yield ["  ", (f"Loses: {describe_losses(lost)}", "yellow")]
     yield from _step_difference_lines(step, unmasked)
 
 

@@ -58,7 +58,7 @@ class YamlText:
         self.text = text
         self._spans: dict[int, Any] = {}
         """By the `id` of a list or mapping: its members' spans, under the same keys."""
-        self._loader = yaml.CSafeLoader(text)
+        self._loader: Any = yaml.CSafeLoader(text)
         try:
             self.value: Json = self._read()
         except yaml.MarkedYAMLError as error:
@@ -116,7 +116,7 @@ class YamlText:
     def _scalar(self, event: Any) -> Json:
         if event.tag in _BINARY:
             return Base64(event.value)
-        tag = event.tag or (event.implicit[0] and self._loader.resolve(yaml.ScalarNode, event.value, event.implicit))  # type: ignore[no-untyped-call]
+        tag = event.tag or (event.implicit[0] and self._loader.resolve(yaml.ScalarNode, event.value, event.implicit))
         if tag not in _TYPED:
             return event.value
         try:

@@ -78,9 +78,9 @@ def test_an_error_about_a_block_with_unknown_keys_costs_none_of_them():
 
 def test_a_dead_link_costs_no_other_and_leaves_its_address():
     alive, dead = "https://pier.example.invalid/board", "https://pier.example.invalid/board2?size=9"
-    kept, note = convdoctor.heal(showing(alive, dead), error=f"Error while downloading {dead}.")["messages"][0][
-        "content"
-    ]
+    body = showing(alive, dead)
+    body["messages"] += [reply("Two boards."), QUESTION]
+    kept, note = convdoctor.heal(body, error=f"Error while downloading {dead}.")["messages"][0]["content"]
     assert kept["source"]["url"] == alive and dead in note["text"]
 
 
@@ -94,8 +94,8 @@ def test_no_link_is_taken_on_a_guess_or_for_a_timeout(error):
 def test_no_output_is_cut_to_make_room_for_max_tokens():
     body = claude(QUESTION, reply([CALL]), result("pier 2; " * 40_000))
     error = "input length and `max_tokens` exceed context limit: {} + 128000 > 200000"
-    assert convdoctor.heal(body, error=error.format(80_000)) == body
-    assert convdoctor.heal(body, error=error.format(199_000)) != body
+    assert [finding.severity for finding in convdoctor.check(body, error=error.format(80_000))] == ["note"]
+    assert [finding.rule for finding in convdoctor.check(body, error=error.format(199_000))] == ["context-overflow"]
 
 
 def test_a_change_of_connection_takes_every_item_id():

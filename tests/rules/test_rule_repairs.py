@@ -81,7 +81,7 @@ def test_an_image_leaves_a_tool_message_for_a_user_message_behind_all_results():
 def test_only_the_medium_that_the_error_refuses_is_swapped():
     audio = {"type": "input_audio", "input_audio": {"data": "aG9ybg==", "format": "wav"}}
     error = "Invalid 'messages[0]'. Content blocks are expected to be either text or image_url type."
-    [healed] = convdoctor.heal([user([text(), IMAGE_URL, audio])], error=error)
+    healed, _ = convdoctor.heal([user([text(), IMAGE_URL, audio]), user()], error=error)
     assert [block["type"] for block in healed["content"]] == ["text", "image_url", "text"]
 
 

@@ -1,10 +1,14 @@
+import json
 import os
 import subprocess
 import sys
 
+import httpx
 import pytest
 
+import convdoctor
 from tests.support.cases import ROOT
+from tests.traffic.histories import PATHS
 from tests.traffic.provider import Provider
 
 
@@ -13,6 +17,25 @@ def provider():
     with Provider() as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def client(provider):
+    """Makes a function that sends one body through a transport. The response has what the provider saw as `sent`."""
+
+    def make(**options):
+        http = httpx.Client(transport=convdoctor.HealingTransport(**options), base_url=provider.url)
+
+        def send(body, dialect="chat", **headers):
+            provider.seen.clear()
+            raw = body if isinstance(body, bytes) else json.dumps(body).encode()
+            response = http.post(PATHS.get(dialect, dialect), content=raw, headers=headers)
+            response.sent = list(provider.seen)
+            return response
+
+        return send
+
+    return make
 
 
 @pytest.fixture
@@ -27,7 +50,8 @@ def proxy(home):
             started.append(subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True, env=env))
         return started[-1].stdout.readline().strip()
 
+    start.processes = started
     yield start
     for process in started:
-        process.terminate()
+        process.kill()
         process.communicate(timeout=20)

@@ -9,31 +9,12 @@ import pytest
 import zstandard
 
 import convdoctor
-from convdoctor.traffic import bodies, curing, memory
+from convdoctor.traffic import bodies, memory, treating
 from tests.support.cases import lost_from
 from tests.traffic.histories import PATHS, history_of, sound, wedged
 from tests.traffic.provider import by_judge, refusal
 
 STREAM = {"content_type": "text/event-stream"}
-
-
-@pytest.fixture
-def client(provider):
-    """Makes a function that sends one body and returns the response, with what the provider saw as `sent`."""
-
-    def make(**options):
-        http = httpx.Client(transport=convdoctor.HealingTransport(**options), base_url=provider.url)
-
-        def send(body, dialect="chat", **headers):
-            provider.seen.clear()
-            raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-            response = http.post(PATHS.get(dialect, dialect), content=raw, headers=headers)
-            response.sent = list(provider.seen)
-            return response
-
-        return send
-
-    return make
 
 
 def grown(body, dialect="chat"):
@@ -104,7 +85,7 @@ def test_a_remembered_cure_that_is_rejected_is_forgotten(client, provider):
     send = client()
     send(wedged())
     provider.use(lambda seen: refusal("Made-up results are forbidden") if b"outcome" in seen.raw else None)
-    assert [(r.status_code, len(r.sent)) for r in (send(wedged()), send(wedged()))] == [(200, 2), (200, 1)]
+    assert [(r.status_code, len(r.sent)) for r in (send(wedged()), send(wedged()))] == [(200, 3), (200, 1)]
 
 
 @pytest.mark.parametrize(
@@ -118,10 +99,87 @@ def test_what_is_not_the_historys_fault_gets_no_retry(answer, client, provider):
     assert (response.status_code, response.content, len(response.sent)) == (answer[0], answer[1][0], 1)
 
 
-def test_the_same_rejection_is_answered_once_and_comes_back_as_it_was(client, provider):
+def test_a_hopeless_request_gets_its_first_rejection_and_is_not_paid_for_twice(client, provider):
     provider.use(lambda seen: refusal(request_id=str(len(provider.seen))))
+    send = client()
+    first, again = send(wedged()), send({**wedged(), "user": "another id"})
+    assert (first.status_code, first.headers["request-id"], len(first.sent)) == (400, "1", 3)
+    assert (again.status_code, len(again.sent)) == (400, 1)
+
+
+def test_the_next_fix_is_tried_although_the_words_stay_the_same(client, provider):
+    provider.use(lambda seen: by_judge(seen) or (refusal() if b"outcome is unknown" in seen.raw else None))
     response = client()(wedged())
-    assert (response.status_code, response.headers["request-id"], len(response.sent)) == (400, "1", 2)
+    assert (response.status_code, len(response.sent)) == (200, 3)
+    assert b"Called the tool" in response.sent[-1].raw
+
+
+def test_a_passing_error_gets_one_unchanged_retry_and_leaves_no_trace(client, provider):
+    provider.use(lambda seen: refusal() if len(provider.seen) == 1 else None)
+    events = []
+    response = client(on_cure=events.append)(sound())
+    assert (response.status_code, [seen.body for seen in response.sent]) == (200, [sound()] * 2)
+    assert not events and "convdoctor-healed" not in response.headers
+
+
+def test_a_retry_that_does_not_get_through_leaves_the_first_rejection(client, provider):
+    provider.use(lambda seen: by_judge(seen) or 1 / 0)
+    send = client()
+    assert send(wedged()).status_code == 400
+    provider.use(by_judge)
+    assert send(wedged()).status_code == 200
+
+
+@pytest.mark.parametrize("header", ["authorization", "x-api-key", "api-key", "x-goog-api-key"])
+def test_a_cure_is_for_one_key(header, client, provider):
+    send = client()
+    send(wedged(), **{header: "one"})
+    provider.use(lambda seen: None)
+    assert send(wedged(), **{header: "another"}).sent[0].body == wedged()
+    assert send(wedged(), **{header: "one"}).sent[0].body != wedged()
+
+
+def test_a_healed_request_keeps_an_idempotency_key_of_its_own(client):
+    send = client()
+    turns = [send(wedged(), **{"idempotency-key": key}) for key in ("a", "a", "b")]
+    first, repeated, other = (response.sent[-1].headers["idempotency-key"] for response in turns)
+    assert turns[0].sent[0].headers["idempotency-key"] == "a"
+    assert first == repeated and len({"a", first, other}) == 3
+
+
+def test_a_fault_that_keeps_coming_back_is_cured_without_a_rejection(client):
+    send, body = client(), wedged(rounds=1, lost=0)
+    counts = []
+    for turn in range(4):
+        counts.append(len(send(body).sent))
+        call = {"id": f"again_{turn}", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        body["messages"] += [{"role": "assistant", "tool_calls": [call]}, {"role": "user", "content": "Go on."}]
+    assert counts == [2, 2, 1, 1]
+
+
+def test_a_cure_that_moves_the_system_prompt_moves_the_current_one(client, provider):
+    error = 'messages: Unexpected role "system". The Messages API accepts a top-level `system` parameter'
+    provider.use(lambda seen: refusal(error) if seen.body["messages"][0]["role"] == "system" else None)
+    send, sent = client(), []
+    for hour in ("one", "one", "two"):
+        body = sound("anthropic")
+        body["messages"].insert(0, {"role": "system", "content": f"It is {hour}."})
+        sent.append(send(body, "anthropic").sent)
+    assert [(len(each), each[-1].body["system"]) for each in sent] == [
+        (2, "It is one."),
+        (1, "It is one."),
+        (1, "It is two."),
+    ]
+
+
+def test_a_body_with_too_many_values_is_not_parsed(client, provider):
+    provider.use(lambda seen: refusal())
+    bomb = b'{"messages": [' + b"{}," * 600_000 + b"{}]}"
+    assert len(client()(gzip.compress(bomb), **{"content-encoding": "gzip"}).sent) == 1
+    provider.use(by_judge)
+    body = wedged()
+    body["messages"][0]["content"] = '{}, \\" [' * 600_000
+    assert client()(body).status_code == 200
 
 
 def test_a_rate_limit_on_the_retry_reaches_the_client(client, provider):
@@ -177,7 +235,7 @@ def test_a_body_past_the_limit_and_a_fault_of_ours_leave_the_rejection(client, m
     with monkeypatch.context() as patch:
         patch.setattr(bodies, "MAX_BODY_BYTES", 100)
         assert len(client()(wedged()).sent) == 1
-    monkeypatch.setattr(curing, "plan_for_body", lambda *_: int("question 1."))
+    monkeypatch.setattr(treating, "plan_for_body", lambda *_: int("question 1."))
     with caplog.at_level(logging.DEBUG, "convdoctor"):
         assert client()(wedged()).status_code == 400
     assert "could not examine" in caplog.text and "question" not in caplog.text
@@ -201,9 +259,9 @@ def test_observing_reports_and_changes_nothing(client):
 def test_a_search_is_paid_for_once(status, stream, client, provider, home):
     body = {**sound(rounds=40), "stream": stream}
     provider.use(lambda seen: refusal("Upstream said no", status) if b"output 27." in seen.raw else by_judge(seen))
-    assert len(client()(body).sent) == 1
+    assert client()(body).status_code == status
     found = client(bisect=True)(body)
-    assert found.status_code == 200 and len(found.sent) <= 22
+    assert found.status_code == 200 and len(found.sent) <= 24
     assert lost_from(found.sent[-1].body, [f"output {n}." for n in range(40)]) == ["output 27."]
     restarted = client(bisect=True)(grown(body))
     assert (restarted.status_code, len(restarted.sent)) == (200, 2)
