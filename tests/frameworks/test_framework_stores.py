@@ -170,6 +170,48 @@ def test_vercel_layouts_that_are_not_read_are_refused(value, tmp_path):
     assert re.search("SDK|UIMessage", refusal(chat_file(tmp_path, value)))
 
 
+def test_vercel_mends_a_pictures_type_and_text_behind_a_call(tmp_path):
+    url = f"data:image/jpeg;base64,{pictures.encoded(pictures.blank())}"
+    asked = ui("user", "See.", {"type": "file", "mediaType": "image/jpeg", "url": url})
+    store = chat_file(tmp_path, [asked, ui("assistant", tool_part("output-available", output="Free."), "Done.")])
+    assert found(store, provider="anthropic") == []
+    assert "image/png" in json.dumps(convdoctor.export(store, provider="anthropic"))
+    asked["parts"][1]["url"] = url[:63]
+    assert found(chat_file(tmp_path, [asked]), provider="anthropic") == [("error", "corrupt-image")]
+    asked["parts"][1]["providerReference"] = {"anthropic": "file_1"}
+    assert found(chat_file(tmp_path, [asked]), provider="anthropic") == []
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_vercel_async_tool_has_a_running_result_first(is_running, tmp_path):
+    def part(kind, id, **more):
+        return {"type": kind, "toolCallId": id, "toolName": "look_up", **more}
+
+    def answer(id, text, **more):
+        return part("tool-result", id, output={"type": "text", "value": text}, **more)
+
+    status = {"providerOptions": {"anthropic": {"status": "running"}}} if is_running else {}
+    messages = [
+        {"role": "user", "content": "Free?"},
+        {"role": "assistant", "content": [part("tool-call", "toolu_1", input={})]},
+        {"role": "tool", "content": [answer("toolu_1", "Running.", **status)]},
+        {"role": "assistant", "content": [part("tool-call", "toolu_2", input={})]},
+        {"role": "tool", "content": [answer("toolu_2", "It arrived."), answer("toolu_1", "Free.")]},
+    ]
+    assert found(chat_file(tmp_path, messages)) == ([] if is_running else [("error", "orphan-tool-result")])
+    open_call = tool_part("input-available")
+    step = {"type": "step-start", "runningToolResults": [answer(open_call["toolCallId"], "Running.")] * is_running}
+    store = chat_file(tmp_path, [ui("user", "Free?"), ui("assistant", step, open_call), ui("user", "Well?")])
+    assert found(store) == ([] if is_running else [("error", "missing-tool-result")])
+
+
+def test_langchain_js_picture_in_a_standard_block(tmp_path):
+    picture = {"type": "image", "mimeType": "image/png", "data": pictures.encoded(pictures.blank())}
+    store = tmp_path / "history.db"
+    flat_history(store, {"type": "human", "content": [picture]})
+    assert found(store, provider="anthropic") == []
+
+
 MODEL_MESSAGES = [
     {"role": "user", "content": "Go."},
     {"role": "assistant", "content": [{"type": "tool-call", "toolCallId": "a", "toolName": "f", "input": {}}]},

@@ -10,10 +10,10 @@ import uuid
 from collections.abc import Sequence
 
 from convdoctor.dialects import anthropic, chat, responses
-from convdoctor.dialects.dialect import TEXT, WHOLE, media_at_url, opaque, string, unknown_message
+from convdoctor.dialects.dialect import TEXT, WHOLE, media_at_url, media_kind, opaque, string, unknown_message
 from convdoctor.dialects.shape import Shape, put_key
 from convdoctor.errors import Declined
-from convdoctor.hostkit.langchain import calls
+from convdoctor.hostkit.langchain import calls, reasoning
 from convdoctor.model.changes import Add, Change, Cut, Put
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Form, Kind, Message, Part, Slot
@@ -74,6 +74,8 @@ class LangChainMessages(Shape):
         made = self._calls(value, slot, parts) if role == "assistant" else []
         if form == "string" and (content or not made):
             parts = [Part("text", slot, ("content",), WHOLE, content)]
+        if self.dialect == "responses" and form == "list":
+            parts = [*reasoning.in_old_layout(value, slot), *parts]
         if made and not parts:
             form = "null"
         return Message(role, parts + made, (slot,), form, _chat_keys(value, made) if self.dialect == "chat" else None)
@@ -92,26 +94,17 @@ class LangChainMessages(Shape):
             is_sent = kind in _SENT_CALL_BLOCKS.get(self.dialect, ())
             return calls.Copy(path, calls.CALL_BLOCKS[kind], block).part(slot) if is_sent else None
         if kind in ("thinking", "redacted_thinking", "reasoning", "reasoning_content"):
-            return self._reasoning(block, slot, path)
+            return reasoning.sent_part(block, slot, path, self.dialect)
         if kind == "tool_result" and self.dialect == "anthropic" and role_of(slot.value) == "user":
             return anthropic.decode_block(block, slot, path)
         if kind in _MEDIA and "source" not in block:
             return _media(_MEDIA[kind], block, slot, path)
+        if kind == "media" and "mime_type" in block:  # Gemini's integration
+            return _media(media_kind(string(block["mime_type"])), block, slot, path)
         if kind.startswith(("input_", "output_")) and kind != "input_audio":
             return responses.decode_block(block, slot, path)
         decode = anthropic.decode_block if "source" in block else chat.decode_block
         return decode(block, slot, path)
-
-    def _reasoning(self, block: dict[str, Json], slot: Slot, path: JsonPath) -> Part | None:
-        """Reasoning goes back only to the kind of provider that wrote it."""
-        if self.dialect == "anthropic" and block["type"].endswith("thinking"):
-            part = anthropic.decode_block(block, slot, path)
-            part.extra = None
-            return part
-        if self.dialect == "responses" and block["type"] == "reasoning" and "summary" in block:
-            signature = string(block.get("encrypted_content"))
-            return Part("reasoning", slot, path, {"signature": ("encrypted_content",)}, "", signature=signature)
-        return None
 
     def _calls(self, value: dict[str, Json], slot: Slot, blocks: list[Part]) -> list[Part]:
         """The calls that are sent beside those in `blocks`."""
@@ -153,11 +146,16 @@ class LangChainMessages(Shape):
         return _new(role, blocks)
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
+        signature = ("additional_kwargs", calls.GEMINI_SIGNATURES, part.id)
+        if field == "signature" and value == GEMINI_PLACEHOLDER_SIGNATURE and dig(slot.value, signature):
+            return [Cut(slot.record, slot.path + signature)]  # the integration then sends the placeholder
         if part.kind == "call":
             return calls.set_in_all(slot, part, field, value)
         return super().set(slot, part, field, value)
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        if key == "id" and value is REMOVE and (path or role_of(slot.value) == "tool"):
+            return reasoning.id_removal(slot, path) if path else []  # a result's id is not sent
         if path[:1] == ("content",) and len(path) == 2 and key in slot.value["content"][path[1]]:
             return put_key(slot, path, key, value)
         if not path and key == "name":
@@ -169,6 +167,8 @@ class LangChainMessages(Shape):
     def drop(self, slot: Slot, part: Part) -> list[Change]:
         if part.kind == "result" and part.path:
             raise Declined("this result is a block of a user message, and cannot become a message of its own")
+        if part.kind == "reasoning":
+            return [Cut(slot.record, slot.path + path) for path in reasoning.pieces_of(slot.value, part.path)]
         return calls.drop_all(slot, part) if part.kind == "call" else super().drop(slot, part)
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
@@ -201,10 +201,11 @@ def _new(role: str, content: Json) -> dict[str, Json]:
 def _media(kind: Kind, block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
     key = "base64" if "base64" in block else "data"
     if type(block.get(key)) is str:
-        fields = {"content": (key,), "media_type": ("mime_type",)}
-        return Part(kind, slot, path, fields, block[key], media_type=string(block.get("mime_type")))
-    if block.get("url"):
-        return media_at_url(kind, slot, path, ("url",), block["url"])
+        type_key = "mimeType" if "mimeType" in block else "mime_type"  # the first is LangChain.js's
+        fields = {"content": (key,), "media_type": (type_key,)}
+        return Part(kind, slot, path, fields, block[key], media_type=string(block.get(type_key)))
+    if key := next((key for key in ("url", "file_uri") if block.get(key)), ""):
+        return media_at_url(kind, slot, path, (key,), block[key])
     return chat.decode_block(block, slot, path)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.healing import with_each_part, without
+from convdoctor.hostkit.langchain.reasoning import item_keys
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json
@@ -94,15 +95,4 @@ def _items(message: Message) -> Iterator[Message]:
         return
     for _, run in groupby(message.parts, lambda part: None if part.kind == "text" else part):
         parts = list(run)
-        yield Message("assistant", parts, message.slots, "list", _item_keys(parts[0]))
-
-
-def _item_keys(part: Part) -> dict[str, Json] | None:
-    block = part.raw if len(part.path) == 2 and part.path[0] == "content" else None
-    if not isinstance(block, dict):
-        return None
-    if part.kind == "text":
-        return {"type": "message", "id": block["id"]} if string(block.get("id")).startswith("msg_") else None
-    if part.kind == "opaque":
-        return {key: value for key, value in block.items() if key != "index"}
-    return {key: block[key] for key in ("type", "id", "summary") if key in block}
+        yield Message("assistant", parts, message.slots, "list", item_keys(parts[0]))

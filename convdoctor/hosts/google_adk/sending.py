@@ -12,6 +12,7 @@ from convdoctor.dialects.gemini import Gemini
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
 from convdoctor.hostkit.host import version_of
 from convdoctor.hostkit.likely_dialect import dialect_by_call_ids, named_dialect
+from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
 from convdoctor.hosts.google_adk.events import Content, after_rewinds, latest_agent, visible_contents
 from convdoctor.model.conversation import About, Conversation
@@ -84,6 +85,8 @@ def conversation_of(id: str, stored: Sequence[Record], options: Options) -> Conv
         if dialect == "chat":  # LiteLLM's adapter
             conversation.messages = with_stub_results(conversation.messages, "chat", "Error: Missing tool result.")
         conversation.unhealed = messages if conversation.messages != messages else None
+    if dialect == "chat" and any(message.of("reasoning") for message in messages):
+        pass_reasoning_back(conversation)
     return conversation
 
 

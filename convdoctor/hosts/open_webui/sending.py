@@ -13,13 +13,15 @@ from convdoctor.hostkit.healing import drop_open_calls, drop_orphan_results, med
 from convdoctor.hostkit.recorded import rejection_among
 from convdoctor.hosts.open_webui.chat import Chat, Node
 from convdoctor.hosts.open_webui.tree import role_of
-from convdoctor.model.changes import Change, Put
+from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.conversation import About, Conversation
+from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
 _FINISHED = ("completed", "failed", "rejected")
+_DETAILS = "reasoning_details"
 _SUMMARY = "[CONVERSATION SUMMARY]\n"
 _IMAGES_FOLLOW = "Here are the images from the tool results above. Please analyze them."
 
@@ -49,6 +51,13 @@ class _Nodes(Shape):
         if part.kind == "result" and field == "content":
             value = [{"type": "input_text", "text": value}]
         return super().set(slot, part, field, value)
+
+    def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        if path or key != _DETAILS or value is not REMOVE:
+            return super().set_key(slot, path, key, value)
+        return [
+            Cut(slot.record, ("output", index, key)) for index, item in _blocks(slot.value, "output") if key in item
+        ]
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if part.path[0] == "files":
@@ -101,6 +110,8 @@ def _output_parts(item: dict[str, Json], slot: Slot, path: JsonPath) -> Iterator
             id,
             children=children,
         )
+    elif kind == "reasoning" and item.get(_DETAILS):
+        yield Part("reasoning", slot, path, content="")
     elif kind == "open_webui:code_interpreter" and item.get("code"):
         yield Part("text", content=f"<code_interpreter>\n{item['code']}\n</code_interpreter>")
 
@@ -164,9 +175,18 @@ def _reply_steps(reply: Message) -> list[Message]:
         parts = [part for part in run if part.kind != "text" or part.size]
         if is_result:
             steps += [reply.with_parts([part], "tool") for part in parts]
-        elif parts:
-            steps.append(reply.with_parts(parts))
+        elif said := [part for part in parts if part.kind != "reasoning"]:
+            details = [detail for part in parts if part.kind == "reasoning" for detail in _sent_details(part)]
+            steps.append(reply.with_parts(said))
+            steps[-1].extra = {_DETAILS: details} if details else None
     return media_behind_results(drop_open_calls(drop_orphan_results(steps, "chat"), "chat"), _IMAGES_FOLLOW)
+
+
+def _sent_details(reasoning: Part) -> list[Json]:
+    """Give the signed or encrypted reasoning that a gateway returned. Claude's is left out if it has no signature."""
+    stored = reasoning.raw[_DETAILS]
+    details = [detail for detail in (stored if type(stored) is list else [stored]) if type(detail) is dict]
+    return [detail for detail in details if detail.get("format") != "anthropic-claude-v1" or detail.get("signature")]
 
 
 def _about(branch: Sequence[Node]) -> About:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
+from itertools import pairwise
 
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.responses import Responses
@@ -18,6 +19,7 @@ from convdoctor.options import Options
 _HEALS_SINCE = (0, 28)
 """The first version that was seen to heal. 0.3.3 sends what is stored."""
 
+_THOUGHT_SIGNATURE = ("provider_data", "thought_signature")
 _FAKE_ID = "__fake_id__"
 _PRIVATE_KEYS = frozenset({"provider_data", "created_by", "_agents_tool_description", "_agents_tool_title"})
 
@@ -48,7 +50,27 @@ def conversation_of(id: str, items: list[Message], options: Options) -> Conversa
     if dialect != "responses":
         conversation.messages = _for_chat(conversation.messages)
         conversation.unhealed = conversation.unhealed and _for_chat(conversation.unhealed)
+    if dialect == "chat":
+        _pass_back(conversation, items, "deepseek" in (options.model or conversation.model or "").lower())
     return conversation
+
+
+def _pass_back(conversation: Conversation, items: list[Message], wants_reasoning: bool) -> None:
+    """On Chat, the converter gives a call its Gemini signature, and for DeepSeek a reply its reasoning."""
+    thoughts = {
+        reply.slots[0]: item.parts[0].text
+        for item, reply in pairwise(items if wants_reasoning else ())
+        if item.of("reasoning") and reply.role == "assistant" and item.parts[0].text
+    }
+    for call in _halves(items, "call"):
+        if signature := dig(call.raw, _THOUGHT_SIGNATURE):
+            call.signature, call.fields = str(signature), {**call.fields, "signature": _THOUGHT_SIGNATURE}
+    if thoughts:
+        conversation.messages, conversation.arranged_for = CHAT.arrange(conversation.messages), "chat"
+        conversation.unhealed = conversation.unhealed and CHAT.arrange(conversation.unhealed)
+        for message in conversation.messages:
+            if thought := next(filter(None, map(thoughts.get, message.slots)), None):
+                message.extra = {"reasoning_content": thought}
 
 
 def _heal(conversation: Conversation) -> None:

@@ -10,8 +10,9 @@ from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.files import DocumentHost
 from convdoctor.hostkit.healing import media_behind_results
 from convdoctor.hostkit.host import Sample, version_of
+from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
 from convdoctor.hostkit.routes import Provider, Route
-from convdoctor.hosts.pydantic_ai.sending import arranged, heal
+from convdoctor.hosts.pydantic_ai.sending import arranged, heal, responses_items
 from convdoctor.hosts.pydantic_ai.shape import ModelMessage
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix
@@ -67,6 +68,11 @@ class PydanticAi(DocumentHost):
         if sent_in == "chat":
             conversation.messages = media_behind_results(conversation.messages, _FILES)
             conversation.unhealed = conversation.unhealed and media_behind_results(conversation.unhealed, _FILES)
+            if any(message.of("reasoning") for message in conversation.messages):
+                pass_reasoning_back(conversation)
+        elif sent_in == "responses":
+            conversation.messages, conversation.arranged_for = responses_items(conversation.messages, route), sent_in
+            conversation.unhealed = conversation.unhealed and responses_items(conversation.unhealed, route)
         return conversation
 
     def advice(self, conversation: Conversation) -> str:

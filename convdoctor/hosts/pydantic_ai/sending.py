@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import groupby
 
+from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
-from convdoctor.hosts.pydantic_ai.shape import json_text
+from convdoctor.hostkit.passed_reasoning import ItemKeys, as_items, summary_of
+from convdoctor.hostkit.routes import Route
+from convdoctor.hosts.pydantic_ai.shape import json_text, pieces_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
 from convdoctor.model.records import dig
 from convdoctor.syntax.jsontext import try_loads
 
+_REASONING_MODELS = r"^(o\d|gpt-([5-9]|\d\d)|codex)"
 _INTERRUPTED = "The tool call was interrupted before a result was produced."
 
 
@@ -39,15 +43,39 @@ def _sent_parts(message: Message, dialect: str) -> list[Part]:
 def _is_sent(part: Part, dialect: str) -> bool:
     """Unsigned thinking travels as tagged text, which no provider objects to, and so does not matter here."""
     if part.kind == "reasoning":
-        return bool(part.signature) and dialect == "anthropic"
-    return part.kind != "opaque" and (part.kind != "text" or bool(part.size) or dialect in ("chat", "responses"))
+        if dialect in ("anthropic", "bedrock"):
+            return bool(part.signature) and string(part.raw.get("provider_name") or dialect).startswith(dialect)
+        return dialect == "responses" or (dialect == "chat" and part.raw.get("id") == "reasoning_content")
+    if part.kind == "opaque":
+        return part.name == "file"
+    return part.kind != "text" or bool(part.size) or dialect in ("chat", "responses")
 
 
 def _with_signature(reply: Message) -> Message:
     """The library signs a turn's first call for Gemini, with a placeholder if it has nothing better."""
     first = next(iter(reply.of("call")), None)
-    signature = GEMINI_PLACEHOLDER_SIGNATURE
+    signature = (first and first.signature) or GEMINI_PLACEHOLDER_SIGNATURE
     return reply.with_parts([part.sent_as(signature=signature) if part is first else part for part in reply.parts])
+
+
+def responses_items(messages: list[Message], route: Route) -> list[Message]:
+    """Arrange the messages for Responses. Item ids go only to a reasoning model of the provider that gave them."""
+
+    def keys_of(part: Part) -> ItemKeys | None:
+        is_own = part.slot and part.slot.value.get("provider_name") == route.provider
+        id = dig(part.raw, ("id",)) if is_own and route.model_matches(_REASONING_MODELS) else None
+        if part.kind != "reasoning":
+            return {"type": "function_call" if part.kind == "call" else "message", "id": id} if id else {}
+        assert part.slot
+        paths = pieces_of(part.slot, part)
+        blocks = [dig(part.slot.value, path) for path in paths]
+        encrypted = next(filter(None, (block.get("signature") for block in blocks)), None)
+        texts = [block["content"] for block in blocks if block.get("content")]
+        if not string(id).startswith("rs_") or part.path != paths[0] or not (encrypted or texts):
+            return None
+        return {"type": "reasoning", "id": id, "summary": summary_of(texts), "encrypted_content": encrypted}
+
+    return as_items(messages, keys_of)
 
 
 def _split_by_role(request: Message) -> Iterator[Message]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convdoctor.dialects.dialect import WHOLE, media_kind, opaque, string, unknown_message
-from convdoctor.dialects.shape import Shape
-from convdoctor.model.changes import Change, Put
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
+from convdoctor.model.changes import Change, Cut, Put
+from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import MEDIA, Fields, Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
@@ -15,14 +16,17 @@ _TEXT: Fields = {"content": ("content",)}
 _CALL: Fields = {"id": ("tool_call_id",), "name": ("tool_name",), "json_text": ("args",)}
 _RESULT: Fields = {"id": ("tool_call_id",), "name": ("tool_name",), "content": ("content",)}
 _THINKING: Fields = {"content": ("content",), "signature": ("signature",)}
+_THOUGHT_SIGNATURE = ("provider_details", "thought_signature")
+_REDACTED_IDS = ("redacted_thinking", "redacted_content")
 _BINARY: Fields = {"content": ("data",), "media_type": ("media_type",)}
 
 
-class ModelMessage(Shape):
+class ModelMessage(ReasoningInBlocks):
     """A request or a response. One request holds what is sent as several messages."""
 
     name = "pydantic-ai"
     content_key = "parts"
+    blocks_at = ("parts",)
     results_are_blocks = True
     results_share_message = True
 
@@ -51,10 +55,31 @@ class ModelMessage(Shape):
         ]
         return self.new_message(role, wrapped)
 
+    def reasoning_block(self, text: str) -> Json:
+        return {"content": text, "id": "reasoning_content", "part_kind": "thinking"}
+
+    def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        if key != "id" or value is not REMOVE or not path:
+            return super().set_key(slot, path, key, value)
+        return [Put(slot.record, (*slot.path, *path, "id"), None)] if dig(slot.value, (*path, "id")) else []
+
+    def drop(self, slot: Slot, part: Part) -> list[Change]:
+        if part.kind == "reasoning":
+            return [Cut(slot.record, slot.path + path) for path in pieces_of(slot, part)]
+        return super().drop(slot, part)
+
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if _is_inside_prompt(part):
             return [Put(slot.record, slot.path + part.path, text)]
         return super().as_text(slot, part, role, text)
+
+
+def pieces_of(slot: Slot, reasoning: Part) -> list[JsonPath]:
+    """Find the parts of one Responses reasoning item, which has a part for each paragraph of its summary."""
+    id = string(reasoning.raw.get("id"))
+    if not id.startswith("rs_"):
+        return [reasoning.path]
+    return [("parts", index) for index, block in enumerate(slot.value["parts"]) if dig(block, ("id",)) == id]
 
 
 def _is_inside_prompt(part: Part) -> bool:
@@ -68,7 +93,10 @@ def _parts(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
     if kind in ("tool-call", "tool-return") or (kind == "retry-prompt" and block.get("tool_name") is not None):
         call_id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
         if kind == "tool-call":
-            return [Part("call", slot, path, _CALL, json_text(block.get("args") or {}), call_id, name)]
+            call = Part("call", slot, path, _CALL, json_text(block.get("args") or {}), call_id, name)
+            if signature := dig(block, _THOUGHT_SIGNATURE):
+                call.signature, call.fields = string(signature), {**_CALL, "signature": _THOUGHT_SIGNATURE}
+            return [call]
         if kind == "tool-return" and (children := _returned_with_media(content, slot, (*path, "content"))):
             return [Part("result", slot, path, _RESULT, None, call_id, name, children=children)]
         output = "" if content is None else json_text(content)
@@ -76,7 +104,9 @@ def _parts(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
     if kind in ("user-prompt", "system-prompt", "text", "retry-prompt"):
         return [Part("text", slot, path, _TEXT, json_text(content))]
     if kind == "thinking":
-        return [Part("reasoning", slot, path, _THINKING, string(content), signature=string(block.get("signature")))]
+        name = "redacted_thinking" if block.get("id") in _REDACTED_IDS else ""
+        signature = string(block.get("signature"))
+        return [Part("reasoning", slot, path, _THINKING, string(content), name=name, signature=signature)]
     return [opaque(slot, path, block)]
 
 
@@ -110,6 +140,8 @@ def _prompt_item(item: Json, slot: Slot, path: JsonPath) -> Part:
     if kind == "binary":
         data = string(item.get("data")).replace("-", "+").replace("_", "/")  # stored in the URL-safe alphabet
         return Part(media_kind(media_type), slot, path, _BINARY, data, media_type=media_type)
+    if kind == "uploaded-file":
+        return Part("opaque", slot, path, content=item, name="file")
     medium = next((medium for medium in MEDIA if kind == f"{medium}-url"), None)
     if medium:
         return Part(medium, slot, path, media_type=media_type, url=string(item.get("url")))

@@ -1,4 +1,4 @@
-"""The Vercel AI SDK's `UIMessage` and `ModelMessage`, wherever an application keeps them. Mirrors ai 7.1.5 and 6.0.347.
+"""The Vercel AI SDK's `UIMessage` and `ModelMessage`, wherever they are kept. Mirrors ai 7.1.21 and 6.0.347.
 
 Every file and database is shown to this module, so it only looks for a first sign. The rest is imported after that.
 """

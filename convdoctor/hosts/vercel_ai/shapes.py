@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from convdoctor.dialects.dialect import TEXT, WHOLE, media_at_url, media_kind, opaque, string
-from convdoctor.dialects.shape import Shape, add_message
+from convdoctor.dialects.shape import add_message
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
+from convdoctor.hosts.vercel_ai.metadata import metadata_path, metadata_value, pieces_of
 from convdoctor.model.changes import Add, Change, Cut, Put, Spawn, resolve
+from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
+_REDACTED = ("redactedData", "redactedContent")
 _DENIED = "Tool call execution denied."
 
 
@@ -36,13 +40,32 @@ def with_results_in_calls(changes: Sequence[Change]) -> Iterator[Change]:
             yield change
 
 
-class UiMessages(Shape):
+class _Blocks(ReasoningInBlocks):
+    """What the two layouts share: reasoning is blocks, and item ids are in the blocks' metadata."""
+
+    def reasoning_block(self, text: str) -> Json:
+        return {"type": "reasoning", "text": text}
+
+    def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        if key != "id" or value is not REMOVE or not path:
+            return super().set_key(slot, path, key, value)
+        stored = metadata_path(dig(slot.value, path), "itemId")
+        return [Cut(slot.record, slot.path + path + stored)] if stored else []
+
+    def drop(self, slot: Slot, part: Part) -> list[Change]:
+        if dig(part.raw, ("type",)) == "reasoning":
+            return [Cut(slot.record, slot.path + path) for path in pieces_of(slot, part)]
+        return super().drop(slot, part)
+
+
+class UiMessages(_Blocks):
     name = "vercel-ui"
     content_key = "parts"
+    blocks_at = ("parts",)
 
     def decode(self, value: Json, slot: Slot) -> Message:
         parts = [part for i, block in enumerate(value["parts"]) for part in self._parts(block, slot, ("parts", i))]
-        return Message(value["role"], parts, (slot,))
+        return Message(value["role"], _with_running_results(parts, value["parts"]), (slot,))
 
     def _parts(self, block: Json, slot: Slot, path: JsonPath) -> list[Part]:
         kind = string(dig(block, ("type",)))
@@ -52,9 +75,11 @@ class UiMessages(Shape):
         if kind.startswith("tool-") or kind == "dynamic-tool":
             is_sent = block.get("state") != "input-streaming" and not block.get("providerExecuted")
             return _exchange(block, slot, path) if is_sent else []
+        if kind == "file" and block.get("providerReference"):  # the SDK sends the provider's id, and not the URL
+            return [opaque(slot, path, block)]
         if kind == "file":
             return [media_at_url(media_kind(string(block.get("mediaType"))), slot, path, ("url",), block.get("url"))]
-        return _text_or_reasoning(block, slot, path, "providerMetadata") if kind in ("text", "reasoning") else []
+        return [_text_or_reasoning(block, slot, path)] if kind in ("text", "reasoning") else []
 
     def new_result(self, call: Part, text: str) -> Json:
         return _Failure(call, text)
@@ -80,14 +105,28 @@ class UiMessages(Shape):
         return super().as_text(slot, part, role, text)
 
 
+def _with_running_results(parts: list[Part], blocks: list[Json]) -> list[Part]:
+    """Answer each async call that has no output yet. The start of its step holds what the SDK sends meanwhile."""
+    lists = [block["runningToolResults"] for block in blocks if type(block.get("runningToolResults")) is list]
+    if not lists:
+        return parts
+    running = {string(dig(result, ("toolCallId",))): result for results in lists for result in results}
+    answered, sent = {part.id for part in parts if part.kind == "result"}, []
+    for part in parts:
+        sent.append(part)
+        if part.kind == "call" and part.id in running and part.id not in answered:
+            text = string(dig(running[part.id], ("output", "value")))
+            sent.append(Part("result", None, part.path, content=text, id=part.id, name=part.name))
+    return sent
+
+
 def _exchange(block: dict[str, Json], slot: Slot, path: JsonPath) -> list[Part]:
     state, id = block.get("state"), string(block.get("toolCallId"))
     is_dynamic = block["type"] == "dynamic-tool"
     name = string(block.get("toolName")) if is_dynamic else block["type"].removeprefix("tool-")
     key = "rawInput" if state == "output-error" and block.get("input") is None and "rawInput" in block else "input"
     fields: Fields = {"id": ("toolCallId",), "content": (key,), **({"name": ("toolName",)} if is_dynamic else {})}
-    call = Part("call", slot, path, fields, block.get(key), id, name)
-    call.signature = _provider_value(block.get("callProviderMetadata"), "thoughtSignature")
+    call = _signed(Part("call", slot, path, fields, block.get(key), id, name), block, "thoughtSignature")
     if state in ("output-available", "output-error"):
         key = "output" if state == "output-available" else "errorText"
         output = block.get(key) if type(block.get(key)) is str else to_text(block.get(key))
@@ -99,22 +138,22 @@ def _exchange(block: dict[str, Json], slot: Slot, path: JsonPath) -> list[Part]:
     return [call]
 
 
-def _provider_value(metadata: Json, key: str) -> str:
-    """Metadata is kept under each provider's name."""
-    values = (dig(own, (key,)) for own in metadata.values()) if type(metadata) is dict else ()
-    return string(next(filter(None, values), None))
+def _signed(part: Part, block: dict[str, Json], *keys: str) -> Part:
+    """Give the part the signature that its metadata has under one of these keys."""
+    if path := metadata_path(block, *keys):
+        part.signature, part.fields = string(dig(block, path)), {**part.fields, "signature": path}
+        part.name = part.name if path[-1] not in _REDACTED else "redacted_thinking"
+    return part
 
 
-def _text_or_reasoning(block: dict[str, Json], slot: Slot, path: JsonPath, metadata: str) -> list[Part]:
+def _text_or_reasoning(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
     if block["type"] == "text":
-        return [Part("text", slot, path, TEXT, block.get("text"))]
-    if redacted := _provider_value(block.get(metadata), "redactedData"):
-        return [Part("reasoning", slot, path, signature=redacted)]
-    signature = _provider_value(block.get(metadata), "signature")  # reasoning without one is not sent back
-    return [Part("reasoning", slot, path, TEXT, block.get("text"), signature=signature)] if signature else []
+        return _signed(Part("text", slot, path, TEXT, block.get("text")), block, "thoughtSignature")
+    reasoning = Part("reasoning", slot, path, TEXT, block.get("text"))
+    return _signed(reasoning, block, "signature", "thoughtSignature", *_REDACTED)
 
 
-class ModelMessages(Shape):
+class ModelMessages(_Blocks):
     name = "vercel-model"
     results_are_blocks = True
 
@@ -130,11 +169,12 @@ class ModelMessages(Shape):
         named = {"id": ("toolCallId",), "name": ("toolName",)}
         if kind == "tool-call" and not block.get("providerExecuted"):
             call = Part("call", slot, path, {**named, "content": ("input",)}, block.get("input"), id, name)
-            call.signature = _provider_value(block.get("providerOptions"), "thoughtSignature")
-            return [call]
+            return [_signed(call, block, "thoughtSignature")]
         if kind == "tool-result" and role == "tool":
             form, output = string(dig(block, ("output", "type"))), dig(block, ("output", "value"))
             result = Part("result", slot, path, {**named, "content": ("output",)}, None, id, name)
+            if metadata_value(block, "status") == "running":  # an async tool, whose real result follows
+                result.extra = {"status": "running"}
             if form == "content" and type(output) is list:
                 inner = ((item, (*path, "output", "value", i)) for i, item in enumerate(output) if type(item) is dict)
                 return [result.sent_as(children=[_output_item(item, slot, at) for item, at in inner])]
@@ -144,7 +184,7 @@ class ModelMessages(Shape):
             return [result.sent_as(content=text, failed=form.startswith("error"))]
         if kind in ("image", "file"):
             return [_media(block, slot, path)]
-        return _text_or_reasoning(block, slot, path, "providerOptions") if kind in ("text", "reasoning") else []
+        return [_text_or_reasoning(block, slot, path)] if kind in ("text", "reasoning") else []
 
     def new_result(self, call: Part, text: str) -> Json:
         output = {"type": "error-text", "value": text}

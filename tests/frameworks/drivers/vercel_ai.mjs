@@ -2,6 +2,7 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { createAnthropic } from "@ai-sdk/anthropic";
+import { createOpenAI } from "@ai-sdk/openai";
 import { convertToModelMessages, generateId, generateText, stepCountIs, streamText, tool, validateUIMessages } from "ai";
 import { z } from "zod";
 
@@ -14,9 +15,10 @@ const tools = {
   book: tool({ inputSchema, needsApproval: true, execute: async () => "Booked." }),
 };
 
-async function turn({ url, store, prompt, layout = "ui" }) {
-  const model = createAnthropic({ baseURL: url, apiKey: "not-a-key" })("claude-sonnet-4-5");
-  const settings = { model, tools, stopWhen: stepCountIs(5), maxRetries: 0 };
+async function turn({ url, store, prompt, layout = "ui", openai }) {
+  const access = { baseURL: url, apiKey: "not-a-key" };
+  const model = openai ? createOpenAI(access)("gpt-5") : createAnthropic(access)("claude-sonnet-4-5");
+  const settings = { model, tools, providerOptions: { openai }, stopWhen: stepCountIs(5), maxRetries: 0 };
   const stored = existsSync(store) ? JSON.parse(readFileSync(store, "utf8")) : [];
   const save = (messages) => writeFileSync(store, JSON.stringify(messages, null, 1));
   if (layout === "model") {

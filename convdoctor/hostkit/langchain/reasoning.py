@@ -1,0 +1,112 @@
+"""The reasoning and the item ids that LangChain's integrations send back.
+
+A reply is stored in the provider's own blocks, in the standard blocks of `output_version="v1"`, or, by
+langchain-openai 0.3, with its reasoning and ids in `additional_kwargs`.
+"""
+
+from __future__ import annotations
+
+from convdoctor.dialects import anthropic
+from convdoctor.dialects.dialect import string
+from convdoctor.model.changes import Change, Cut, Put
+from convdoctor.model.messages import Part, Slot
+from convdoctor.model.records import Json, JsonPath, dig
+
+_OLD_REASONING = ("additional_kwargs", "reasoning")
+_OLD_CALL_IDS = ("additional_kwargs", "__openai_function_call_ids__")
+_INTEGRATIONS = {"anthropic": ("anthropic",), "bedrock": ("bedrock", "bedrock_converse")}
+
+
+def sent_part(block: dict[str, Json], slot: Slot, path: JsonPath, dialect: str) -> Part | None:
+    """Read a reasoning block. It goes back only to the kind of provider that wrote it."""
+    kind, writer = block["type"], dig(slot.value, ("response_metadata", "model_provider"))
+    if dialect == "anthropic" and kind.endswith("thinking"):
+        part = anthropic.decode_block(block, slot, path)
+        part.extra = None
+        return part
+    if dialect == "bedrock" and dig(block, ("reasoning_content", "signature")):
+        return _signed(block, slot, path, ("reasoning_content", "text"), ("reasoning_content", "signature"))
+    if kind != "reasoning":
+        return None
+    if writer in _INTEGRATIONS.get(dialect, ()) and dig(block, ("extras", "signature")):
+        return _signed(block, slot, path, ("reasoning",), ("extras", "signature"))
+    is_item = "summary" in block or string(block.get("id")).startswith("rs_")
+    if dialect == "responses" and is_item and path == pieces_of(slot.value, path)[0]:
+        return _item(block, slot, path)
+    return None
+
+
+def in_old_layout(message: dict[str, Json], slot: Slot) -> list[Part]:
+    stored = dig(message, _OLD_REASONING)
+    return [_item(stored, slot, _OLD_REASONING)] if isinstance(stored, dict) and stored else []
+
+
+def _signed(block: Json, slot: Slot, path: JsonPath, text: JsonPath, signature: JsonPath) -> Part:
+    fields = {"content": text, "signature": signature}
+    return Part("reasoning", slot, path, fields, string(dig(block, text)), signature=string(dig(block, signature)))
+
+
+def _item(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    field = ("extras", "encrypted_content") if "extras" in block else ("encrypted_content",)
+    return Part("reasoning", slot, path, {"signature": field}, "", signature=string(dig(block, field)))
+
+
+def pieces_of(message: Json, path: JsonPath) -> list[JsonPath]:
+    """Find the blocks of one reasoning item. In standard blocks, each paragraph of its summary has its own."""
+    block = dig(message, path)
+    if path[0] != "content" or "summary" in block or not string(block.get("id")).startswith("rs_"):
+        return [path]
+    return [("content", index) for index, other in enumerate(message["content"]) if dig(other, ("id",)) == block["id"]]
+
+
+def _id_path(message: Json, path: JsonPath) -> JsonPath | None:
+    """Find where the id is kept of the item that the part at `path` is sent as."""
+    block = dig(message, path)
+    if not isinstance(block, dict):
+        return None
+    if path[0] == "content" and block.get("type") == "text":
+        candidates: list[JsonPath] = [(*path, "id"), ("id",)]
+        return next((place for place in candidates if string(dig(message, place)).startswith("msg_")), None)
+    if path[0] == "content" or path == _OLD_REASONING:
+        candidates = [(*path, "id")]
+    else:  # a parsed call
+        blocks = enumerate(message["content"]) if isinstance(message.get("content"), list) else ()
+        same = [index for index, other in blocks if dig(other, ("id",)) == block.get("id")]
+        candidates = [
+            *(("content", index, "extras", "item_id") for index in same),
+            (*_OLD_CALL_IDS, string(block.get("id"))),
+        ]
+    return next((place for place in candidates if dig(message, place)), None)
+
+
+def id_removal(slot: Slot, path: JsonPath) -> list[Change]:
+    if (stored := _id_path(slot.value, path)) is None:
+        return []
+    if stored == ("id",):  # reducers need a message to have an id
+        return [Put(slot.record, (*slot.path, "id"), f"lc_{slot.value['id']}")]
+    if dig(slot.value, (*path, "type")) == "reasoning":
+        return [Cut(slot.record, (*slot.path, *piece, "id")) for piece in pieces_of(slot.value, path)]
+    return [Cut(slot.record, slot.path + stored)]
+
+
+def item_keys(part: Part) -> dict[str, Json] | None:
+    """Give the keys of the Responses item that a part of a reply is sent as."""
+    block = part.raw
+    if not part.slot or not isinstance(block, dict):
+        return None
+    if part.kind == "opaque":
+        return {key: value for key, value in block.items() if key != "index"}
+    place = _id_path(part.slot.value, part.path)
+    named = {"id": dig(part.slot.value, place)} if place else {}
+    if part.kind == "text":
+        return {"type": "message", **named} if named else None
+    if part.kind != "reasoning":
+        return {"type": block["type"] if part.path[0] == "content" else "function_call", **named}
+    texts = (dig(part.slot.value, (*path, "reasoning")) for path in pieces_of(part.slot.value, part.path))
+    summary = block.get("summary") or [{"type": "summary_text", "text": text} for text in texts if text]
+    return {
+        "type": "reasoning",
+        **named,
+        "summary": summary,
+        **({"content": block["content"]} if block.get("content") else {}),
+    }
