@@ -14,7 +14,7 @@ from typing import IO, Any, TypeAlias
 from convdoctor.errors import StoreChanged, UnreadableStore
 from convdoctor.model.changes import BytePatch
 from convdoctor.stores import forms
-from convdoctor.support.limits import MAX_RECORD_BYTES, MIB
+from convdoctor.support.limits import LARGE_FILE, MAX_RECORD_BYTES, MIB
 from convdoctor.support.system import STAT_CHANGE_FIELDS
 
 Piece: TypeAlias = range | bytes
@@ -114,10 +114,10 @@ class Source:
     def whole(self) -> bytes:
         """Everything behind the byte order mark, for formats that are parsed in one piece."""
         if self.size > MAX_RECORD_BYTES:
-            raise self._too_large()
+            raise self.too_large()
         return self.read(self.start, self.size)
 
-    def _too_large(self) -> UnreadableStore:
+    def too_large(self) -> UnreadableStore:
         cause = f"holds a record over the limit of {MAX_RECORD_BYTES // MIB} MiB"
         return UnreadableStore(self.name, cause, "If it is a conversation store, save it with one record per line.")
 
@@ -129,11 +129,18 @@ class Source:
         """Each line with its offset and its line ending."""
         offset = self.start if start is None else start
         readline = io.BufferedReader(_Stream(self, offset), _CHUNK if self.size > _CHUNK else 1 << 14).readline
-        while line := readline(MAX_RECORD_BYTES):
-            if len(line) == MAX_RECORD_BYTES:
-                raise self._too_large()
+        while line := readline(LARGE_FILE):
+            if len(line) == LARGE_FILE and not line.endswith(b"\n"):
+                self._check_line_length(range(offset, self.size, _CHUNK))
+                line += readline()
             yield offset, line
             offset += len(line)
+
+    def _check_line_length(self, chunk_starts: range) -> None:
+        """Look for the line's other end chunk by chunk, so that refusing it takes no memory."""
+        allowed = MAX_RECORD_BYTES // _CHUNK
+        if len(chunk_starts) > allowed and not any(b"\n" in self.read(at, _CHUNK) for at in chunk_starts[:allowed]):
+            raise self.too_large()
 
     def lines_backward(self) -> Iterator[tuple[int, bytes]]:
         """As `lines`, from the last to the first."""
@@ -142,8 +149,8 @@ class Source:
             start = max(self.start, end - length)
             lines = io.BytesIO(self.read(start, end - start)).readlines()
             whole = lines if start == self.start else lines[1:]
-            if not whole and length >= MAX_RECORD_BYTES:
-                raise self._too_large()
+            if not whole and length == LARGE_FILE:
+                self._check_line_length(range(end - 1 - _CHUNK, self.start - 1, -_CHUNK))
             length = _CHUNK if whole else length * 2
             for line in reversed(whole):
                 end -= len(line)
