@@ -10,6 +10,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 
+class ExactId(str):
+    """A conversation's whole id. Unlike a plain string, it is never taken for the start of another id."""
+
+    __slots__ = ()
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
     host: str | None = None
@@ -18,7 +24,7 @@ class Options:
     model: str | None = None
     dialect: str | None = None
     conversation: str | Sequence[str] | None = None
-    """Ids, or unique starts of ids."""
+    """Ids, or unique starts of ids. An `ExactId` only matches itself."""
     window: int | None = None
     tools: Sequence[Any] | None = None
     """The tools on offer, in any dialect."""

@@ -19,12 +19,13 @@ from convdoctor.dialects import DIALECTS
 from convdoctor.errors import UsageError
 from convdoctor.model.providers import PROVIDERS
 from convdoctor.model.records import dig
-from convdoctor.options import Options
+from convdoctor.options import ExactId, Options
 from convdoctor.syntax.jsontext import loads, why_invalid
 
 _SHARED: dict[str, tuple[Any, str, str]] = {
     "conversation": (list[str] | None, "ID", "A conversation, by its id or a unique prefix."),
-    "conversations_from": (str | None, "FILE", "Ids, one a line. With -, from standard input."),
+    "conversations_from": (str | None, "FILE", "Whole ids, one a line. With -, from standard input."),
+    "match": (str | None, "HOW", "How --conversation matches an id: prefix (the default) or exact."),
     "since": (str | None, "AGE", "Only conversations that changed within this time, such as 24h or 7d."),
     "newest": (bool | None, "", "In place of a STORE: the newest conversation of the current folder's project."),
     "host": (str | None, "NAME", "The program that wrote the store. `convdoctor hosts` lists them."),
@@ -64,7 +65,7 @@ def reads_stores(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the shared options, which it receives as its parameter `reading`."""
     own = inspect.signature(command, eval_str=True).parameters
     takes_many = "stores" in own or "limit" in own
-    names = [name for name in _SHARED if takes_many or name not in ("conversations_from", "since")]
+    names = [name for name in _SHARED if takes_many or name not in ("conversations_from", "match", "since")]
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_option(name, "last" in own))
         for name in names
@@ -88,7 +89,7 @@ def reads_stores(command: Callable[..., None]) -> Callable[..., None]:
 
 def _option(name: str, last_is_taken: bool) -> Any:
     kind, metavar, text = _SHARED[name]
-    panel = CHOOSING if name in ("conversation", "conversations_from", "since", "newest") else READING
+    panel = CHOOSING if name in ("conversation", "conversations_from", "match", "since", "newest") else READING
     if name == "newest":
         flag = "--newest" if last_is_taken else "--last"
         return Annotated[kind, typer.Option(flag, help=text, hidden=last_is_taken, rich_help_panel=panel)]
@@ -114,7 +115,7 @@ def ids_from(name: str) -> list[str]:
         ids = [line.strip() for line in view.file(name).whole().decode("utf-8", "surrogateescape").splitlines()]
     if not any(ids):
         raise UsageError(name, "lists no conversation", "Give --conversations-from one id a line.")
-    return list(filter(None, ids))
+    return [ExactId(id) for id in ids if id]
 
 
 def _flag(name: str) -> str:
@@ -123,6 +124,7 @@ def _flag(name: str) -> str:
 
 def _reading(given: dict[str, Any]) -> Reading:
     if given.get("conversations_from") == "-":  # a command to paste cannot read that input again
+        given["match"] = "exact"
         given["conversation"] = [*given.get("conversation", ()), *ids_from(given.pop("conversations_from"))]
     flags = [
         word
@@ -130,6 +132,10 @@ def _reading(given: dict[str, Any]) -> Reading:
         for item in (value if isinstance(value, list) else [value])
         for word in (_flag(name), str(item))
     ]
+    if (match := given.pop("match", "prefix")) not in ("prefix", "exact"):
+        raise UsageError("--match", f"{match} is not known", "Choose prefix or exact.")
+    if match == "exact" and "conversation" in given:
+        given["conversation"] = list(map(ExactId, given["conversation"]))
     columns = dict(map(_column, given.pop("column", ())))
     tools = _tools(given.pop("tools")) if "tools" in given else None
     if "conversations_from" in given:

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import history_path, is_message
-from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError
+from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError, not_checked
 from convdoctor.hostkit.guessing.unread import UnreadProgram, refuse_unread_file
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hosts import host_class, specific_hosts
 from convdoctor.model.records import Json
-from convdoctor.options import Options
+from convdoctor.options import ExactId, Options
 from convdoctor.reading.config import Configs
 from convdoctor.reading.plugins import asked, plugin_hosts
 from convdoctor.stores import forms
@@ -28,6 +28,7 @@ from convdoctor.support.phrases import count
 
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
 _FEW_IDS = 8
+_SHOWS_THE_IDS = "`convdoctor list` with the same store shows the ids."
 _TRACE_KEYS = frozenset({"traceId", "trace_id", "observations"})
 _SQLITE = b"SQLite format 3\0"
 _SQLITE_SIDE_FILE = re.compile(r"(.+)-(wal|shm|journal)")
@@ -173,17 +174,23 @@ class _Finder:
 
     def narrow(self, prefixes: Sequence[str], place: str) -> None:
         self.search.stores, missing = self.matching(prefixes)
-        if missing and not self.search.failures:
+        # A list of ids is older than the store, so one that was deleted since must not stop the others.
+        gone = [str(id) for id in missing if isinstance(id, ExactId)]
+        if (missing := [id for id in missing if not isinstance(id, ExactId)]) and not self.search.failures:
             more = f" (nor with {len(missing) - 1} more of those given)" if missing[1:] else ""
-            advice = "`convdoctor list` with the same store shows the ids."
-            raise UsageError(place, f"no conversation's id begins with {missing[0]}{more}", advice)
+            raise UsageError(place, f"no conversation's id begins with {missing[0]}{more}", _SHOWS_THE_IDS)
+        if gone:
+            causes = dict.fromkeys(gone, "no conversation with this id was found")
+            self.search.failures.append(not_checked(place, causes, _SHOWS_THE_IDS))
 
 
 def _ids_in(view: View, host: Host, prefixes: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each prefix with each id that it may mean. Many whole ids cost one listing, not a query each."""
     whole = set(host.ids(view)) if len(prefixes) > _FEW_IDS else set()
     for prefix in prefixes:
-        yield from ((prefix, id) for id in ([prefix] if prefix in whole else host.ids(view, prefix)))
+        for id in [str(prefix)] if prefix in whole else host.ids(view, str(prefix)):
+            if id == prefix or not isinstance(prefix, ExactId):
+                yield prefix, id
 
 
 def _try_store(file: tuple[str, Options], host_name: str | None, view: View | None = None) -> Sequence[Outcome]:
