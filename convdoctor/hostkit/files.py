@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import ClassVar, Self
 
 from convdoctor.errors import Declined, NotUnderstood, UnreadableStore
-from convdoctor.hostkit.host import Sample, State
+from convdoctor.hostkit.host import Sample, State, Unchecked
 from convdoctor.hostkit.json_log import line_damage, plain_patches, read_document, read_lines
 from convdoctor.hostkit.messages import MessageHost
 from convdoctor.model.changes import Change, Cut, Patch, Spawn
@@ -126,9 +126,14 @@ class LogHost(FileHost[State]):
                 records = [record for record, found in lines if not found]
                 yield self._with_damage(self.conversation_id(), records, damage)
             return
+        unchecked = Unchecked(self.store)
         for id, (spans, damage) in list(self._index(view).items())[self._share]:
             if only is None or id in only:
-                yield self._with_damage(id, [LineRecord(source, *span).loaded() for span in spans], damage)
+                try:
+                    yield self._with_damage(id, [LineRecord(source, *span).loaded() for span in spans], damage)
+                except NotUnderstood as refusal:
+                    unchecked.add(id, refusal.cause, refusal.next_step)
+        unchecked.raise_if_any()
 
     def _index(self, view: View) -> dict[str, tuple[list[tuple[int, int]], list[Damage]]]:
         """Where each conversation's lines lie, so that one is in memory at a time."""

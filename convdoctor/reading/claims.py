@@ -4,26 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from convdoctor.errors import ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
+from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
 from convdoctor.hostkit.checkpoints.savers import savers_in
 from convdoctor.hostkit.guessing.unread import TABLES, refuse_side_file, unread
 from convdoctor.hostkit.host import Host
 from convdoctor.hosts import specific_hosts
 from convdoctor.hosts.table import MessageTables
-from convdoctor.hosts.table.lookalikes import looks_like_conversations, program_in
+from convdoctor.hosts.table.lookalikes import looks_like_conversations, may_hold_conversations, program_in
 from convdoctor.options import Options
 from convdoctor.reading import plugins
-from convdoctor.stores.database import Database, Table
+from convdoctor.stores.database import Database, Table, Unreadable
 
 _NAME_THE_COLUMNS = (
     "If a table has a row for each message, name it and its columns: --table NAME --column role=NAME "
     "--column content=NAME, or --column message=NAME for a column of JSON messages. "
-    "Further fields are tool_calls, tool_call_id, conversation and order."
+    "Further fields are tool_calls, tool_call_id, conversation and order. "
+    f"Otherwise, {HEAL_ON_THE_WIRE}"
 )
 
 
 def stores_in(database: Database, options: Options, host_name: str | None) -> list[Host | ConvdoctorError]:
     """A store for each host that claims tables, and a failure for each table of conversations that none reads."""
+    unreadable = database.set_aside_unreadable()
+    if named := [each for each in unreadable if each.table.name.lower() == (options.table or "").lower()]:
+        return [_unreadable(database, named[0])]
     asked = _tables_asked_for(database, options)
     failures: list[ConvdoctorError] = []
     hosts: list[Host] = []
@@ -56,10 +60,21 @@ def stores_in(database: Database, options: Options, host_name: str | None) -> li
             refuse_side_file(database.name)
             hosts.append(general)
         failures += refusals.values()
-        left = [table for table in left if table.name not in {*refusals, *(general.tables if general else ())}]
+        seen = {*refusals, *(general.tables if general else ())}
+        left = [table for table in left if seen.isdisjoint([table.name, *database.ancestors_of(table.name)])]
     if not (host_name or options.table) or not (hosts or failures):
-        failures += [_not_read(database, table) for table in left if looks_like_conversations(database, table, in_json)]
+        lookalikes = [table for table in left if looks_like_conversations(database, table, in_json, not hosts)]
+        failures += [_not_read(database, table) for table in lookalikes]
     failures += [_hidden(database, name) for host in hosts for name in host.tables if database.hidden_rows(name)]
+    if not options.table:
+        # With --host, only the same tables in another schema matter.
+        own = {_bare(name) for host in hosts for name in host.tables} if host_name not in (None, "table") else None
+
+        def matters(table: Table) -> bool:
+            return may_hold_conversations(table) and (not own or _bare(table.name) in own)
+
+        failures += [_unreadable(database, each) for each in unreadable if matters(each.table)]
+        failures += [_hidden(database, t.name) for t in left if matters(t) and database.hidden_rows(t.name)]
     return [*hosts, *failures] or [_unrecognised(database, host_name)]
 
 
@@ -72,13 +87,17 @@ def _tables_asked_for(database: Database, options: Options) -> list[str]:
     raise UsageError(database.name, f"has no table {options.table}", f"Its tables are: {listed}.")
 
 
+def _bare(table: str) -> str:
+    return table.rpartition(".")[2]
+
+
 def _with_roles(tables: list[Table]) -> list[Table]:
     return [table for table in tables if table.has("role")]
 
 
 def _tables_of_unread_programs(database: Database) -> Iterator[tuple[str, list[str]]]:
     """Told by the names of tables and columns, in whichever schema, or else by the messages in a table's cells."""
-    left = {name: name.rpartition(".")[2] for name in database.tables}
+    left = {name: _bare(name) for name in database.tables}
     for layout in TABLES:
         fitting = {
             bare
@@ -101,6 +120,11 @@ def _described(table: Table) -> str:
 def _not_read(database: Database, table: Table) -> NotUnderstood:
     cause = f"table {_described(table)} looks like conversations, in a layout that is not known, and was not checked"
     return NotUnderstood(database.name, cause, _NAME_THE_COLUMNS)
+
+
+def _unreadable(database: Database, found: Unreadable) -> NotUnderstood:
+    cause = f"table {found.table.name} may hold conversations, and was not checked because it {found.cause}"
+    return NotUnderstood(database.name, cause, f"{found.next_step} To check one other table alone, add --table NAME.")
 
 
 def _hidden(database: Database, table: str) -> NotUnderstood:

@@ -49,6 +49,14 @@ class Reference(NamedTuple):
     to_column: str
 
 
+class Unreadable(NamedTuple):
+    """A table that exists, but whose rows cannot be read."""
+
+    table: Table
+    cause: str
+    next_step: str
+
+
 class Database(ABC):
     """Hosts read through `rows` and `groups` alone, so that they see a plan's patches before anything is written."""
 
@@ -59,8 +67,8 @@ class Database(ABC):
         self.patches: list[RowPatch] = []
         self._overlay: dict[str, dict[Key, Row | None]] = {}
         self._indexes: dict[tuple[str, tuple[str, ...]], dict[Key, list[Row]]] = {}
-        self.grouped_by: dict[str, str] = {}
-        """For each table, the column by which its host tells conversations apart. It limits a server's backup."""
+        self.backup_scope: dict[str, Sequence[str]] = {}
+        """For each table: a server's backup holds the rows that agree with a patched row in these columns."""
         self.advisory_lock_of: dict[str, Callable[[Mapping[str, Any]], int]] = {}
         """For each table whose host holds an advisory lock while it writes: that lock's number for a row."""
         self.provisional: dict[tuple[str, str], range] = {}
@@ -108,6 +116,14 @@ class Database(ABC):
     def is_counted(self, table: str, column: str) -> bool:
         """Whether a sequence gives the column its values."""
         return False
+
+    def set_aside_unreadable(self) -> list[Unreadable]:
+        """Take the tables that cannot be read out of `tables`, and return them."""
+        return []
+
+    def ancestors_of(self, table: str) -> Collection[str]:
+        """The tables that it inherits from, which give its rows too."""
+        return ()
 
     def hidden_rows(self, table: str) -> bool:
         """Whether a policy may keep some of the table's rows from us."""
@@ -160,7 +176,7 @@ class Database(ABC):
     ) -> Iterator[tuple[Any, list[Row]]]:
         """The rows of each value of `by`, one group in memory at a time. `only` holds values as text."""
         schema, where = self.tables[table], where or {}
-        self.grouped_by[table] = by
+        self.backup_scope[table] = [by]
         for condition in [where] if only is None else self.among(table, by, only, where):
             stored = self._select(schema, schema.all_columns, condition, [by, *order])
             for value, rows in groupby(stored, itemgetter(by)):

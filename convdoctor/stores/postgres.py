@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import count, repeat
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from convdoctor.errors import StoreInUse, UnreadableStore, WriteFailed
 from convdoctor.model.changes import RowPatch
 from convdoctor.stores.conditions import CONDITIONS
-from convdoctor.stores.database import Database, Key, Reference, Row, Table
+from convdoctor.stores.database import Database, Key, Reference, Row, Table, Unreadable
 from convdoctor.stores.postgres_catalog import ROW_ORDER, Column, Relation, quoted, read_catalog
 from convdoctor.stores.postgres_connection import Connection, connect, is_lock_conflict, reason
 
@@ -52,7 +52,24 @@ class Postgres(Database):
         return read_catalog(self.query)
 
     def _read_tables(self) -> Iterable[Table]:
-        return [relation.table(name) for name, relation in self.relations.items()]
+        return [relation.table(name) for name, relation in self.relations.items() if relation.is_granted]
+
+    def set_aside_unreadable(self) -> list[Unreadable]:
+        """Only a query shows that a row policy fails, or that this is a standby and the table is unlogged."""
+        unreadable = []
+        for name, relation in self.relations.items():
+            if not relation.is_granted:
+                advice = "Grant this user USAGE on its schema and SELECT on all its columns."
+                unreadable.append(Unreadable(relation.table(name), "may not be read by this user", advice))
+                continue
+            try:
+                list(self.rows(name, limit=1))
+            except (UnreadableStore, StoreInUse) as error:
+                unreadable.append(Unreadable(self.tables.pop(name), error.cause, error.next_step))
+        return unreadable
+
+    def ancestors_of(self, table: str) -> Collection[str]:
+        return self.relations[table].ancestors
 
     def _stored(self, table: str, column: str) -> str:
         return f"t.{quoted(column)}" if column in self.relations[table].columns else _PLACE_ON_DISK

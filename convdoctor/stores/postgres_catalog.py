@@ -26,12 +26,12 @@ SELECT c.oid, n.nspname, c.relname, a.attname,
            (SELECT min(s.oid) FROM pg_attrdef f
             JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid
             JOIN pg_class s ON s.oid = d.refobjid AND s.relkind = 'S'
-            WHERE f.adrelid = c.oid AND f.adnum = a.attnum))
+            WHERE f.adrelid = c.oid AND f.adnum = a.attnum)),
+       has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, a.attnum, 'SELECT')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = ''
 JOIN pg_type t ON t.oid = a.atttypid
 WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
-  AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
 ORDER BY n.nspname <> 'public', n.nspname, c.relname, a.attnum
 """
 _NAMES = """ARRAY(SELECT a.attname::text FROM unnest({numbers}) WITH ORDINALITY k(number, rank)
@@ -45,6 +45,7 @@ SELECT confrelid, conrelid, conrelid::regclass::text, conname, pg_get_constraint
        {_NAMES.format(numbers="conkey", table="conrelid")}, {_NAMES.format(numbers="confkey", table="confrelid")}
 FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
 """
+_INHERITANCE = "SELECT inhrelid, inhparent FROM pg_inherits ORDER BY inhrelid, inhseqno"
 
 
 def quoted(name: str) -> str:
@@ -69,6 +70,8 @@ class Column(NamedTuple):
     not_null: bool
     always_generated: bool
     sequence: int | None
+    is_granted: bool
+    """The user may read it, by a grant on the table or on the column."""
 
     @property
     def is_plain(self) -> bool:
@@ -122,6 +125,14 @@ class Relation(NamedTuple):
     unique: list[list[str]]
     """The primary key first."""
     referrers: list[ForeignKey]
+    ancestors: list[str]
+    """The tables that it inherits from, the nearest first."""
+    partitions: list[str]
+    """The tables that inherit from it and add no column. They are read and written through it alone."""
+
+    @property
+    def is_granted(self) -> bool:
+        return all(column.is_granted for column in self.columns.values())
 
     def table(self, name: str) -> Table:
         counters = [[column.name] for column in self.columns.values() if column.sequence]
@@ -139,12 +150,35 @@ def read_catalog(query: Query) -> dict[str, Relation]:
     for oid, schema, table, column, *facts in query(_COLUMNS):
         if oid not in relations:
             names[oid] = table if schema == "public" else f"{schema}.{table}"
-            relations[oid] = Relation(f"{quoted(schema)}.{quoted(table)}", {}, [], [])
+            relations[oid] = Relation(f"{quoted(schema)}.{quoted(table)}", {}, [], [], [], [])
         relations[oid].columns[column] = Column(column, *facts)
     for oid, columns in query(_UNIQUE):
         if oid in relations:
             relations[oid].unique.append(columns)
+    read_through = _note_inheritance(query, names, relations)
     for parent, child, *facts in query(_FOREIGN_KEYS):
         if parent in relations:
-            relations[parent].referrers.append(ForeignKey(names.get(child), *facts))
-    return {names[oid]: relation for oid, relation in relations.items()}
+            is_read = child in relations and relations[child].is_granted and child not in read_through
+            foreign_key = ForeignKey(names[child] if is_read else None, *facts)
+            relations[read_through.get(parent) or parent].referrers.append(foreign_key)
+    return {names[oid]: relation for oid, relation in relations.items() if oid not in read_through}
+
+
+def _note_inheritance(query: Query, names: dict[int, str], relations: dict[int, Relation]) -> dict[int, int]:
+    """Fill in `ancestors` and `partitions`. Return each partition with the table that it is read through."""
+    parents: dict[int, list[int]] = {}
+    for child, parent in query(_INHERITANCE):
+        if child in relations and parent in relations:
+            parents.setdefault(child, []).append(parent)
+    read_through = {}
+    for child in parents:
+        ancestors = list(parents[child])
+        for ancestor in ancestors:
+            ancestors += parents.get(ancestor, ())
+        relations[child].ancestors.extend(names[ancestor] for ancestor in ancestors)
+        columns = relations[child].columns.keys()
+        alike = [oid for oid in ancestors if relations[oid].is_granted and relations[oid].columns.keys() == columns]
+        if alike:
+            read_through[child] = alike[-1]
+            relations[alike[-1]].partitions.append(names[child])
+    return read_through

@@ -34,9 +34,12 @@ class ChangeCount:
         self._start = self._counts()
 
     def _counts(self) -> Counter[tuple[str, str]]:
-        rows = self._execute(_COUNTS)
-        events = ("insert", "update", "delete")
-        return Counter({(name, event): n for name, *numbers in rows for event, n in zip(events, numbers, strict=True)})
+        parents = {own: name for name, relation in self._database.relations.items() for own in relation.partitions}
+        counts = Counter[tuple[str, str]]()
+        for name, *numbers in self._execute(_COUNTS):
+            for event, number in zip(("insert", "update", "delete"), numbers, strict=True):
+                counts[parents.get(name, name), event] += number
+        return counts
 
     def side_effects(self, patches: Sequence[RowPatch]) -> SideEffects:
         seen = self._counts() - self._start

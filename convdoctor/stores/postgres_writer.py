@@ -112,8 +112,7 @@ class PostgresWriter(DatabaseWriter):
         """The conversations that are patched. A table with no column for those is one conversation, or a side table."""
         relations = self._planned.relations
         is_side_table = any(key.child == table != other for other in self._tables for key in relations[other].referrers)
-        by = self._planned.grouped_by.get(table)
-        columns = [by] if by else self._planned.tables[table].key if is_side_table else []
+        columns = self._planned.backup_scope.get(table) or (self._planned.tables[table].key if is_side_table else ())
         rows = [row for patch in self.patches if patch.table == table and (row := patch.before or patch.after)]
         values = dict.fromkeys(tuple(row.get(column) for column in columns) for row in rows)
         return [dict(zip(columns, value, strict=True)) for value in values]

@@ -206,6 +206,14 @@ def test_a_closed_thread_is_refused_and_the_others_are_read(encoding, word, chec
     assert not marker.exists()
 
 
+def test_a_closed_thread_does_not_stop_the_repair_of_the_store(checkpoints, store):
+    checkpoints.add_blob("pickle", pickle.dumps(None), "a-closed")
+    checkpoints.add({"messages": WEDGED})
+    result = convdoctor.repair(store)
+    assert result.written and [list(failure.causes) for failure in result.failures] == [["a-closed"]]
+    assert not convdoctor.scan(store).wedged
+
+
 def test_a_transcript_kept_elsewhere_is_refused(checkpoints, store):
     checkpoints.add({"messages": extension(8, ["transcript", 3])})
     with pytest.raises(UnreadableStore, match="kept elsewhere"):

@@ -99,6 +99,16 @@ def test_sound_threads_cost_no_query_and_stay_out_of_the_backup(saver, url, quer
     assert {json.loads(line)["row"]["thread_id"] for line in Path(backup).read_text().splitlines()} == {"chat"}
 
 
+def test_the_backup_leaves_out_the_earlier_steps_of_a_thread(saver, url):
+    for turns in range(1, 20):
+        saver.add({"messages": SOUND * turns})
+    saver.add({"messages": WEDGED})
+    (backup,) = convdoctor.repair(url).backups
+    assert [json.loads(line)["table"] for line in Path(backup).read_text().splitlines()] == ["checkpoint_blobs"]
+    convdoctor.undo(url)
+    assert convdoctor.scan(url).wedged
+
+
 def test_shares_and_small_batches_read_each_thread_once(saver, url, monkeypatch):
     monkeypatch.setattr(checkpoint, "BATCH_BYTES", 1000)
     monkeypatch.setattr(LangGraph, "worth_a_worker", 5)

@@ -22,7 +22,7 @@ def messages(number):
     yield {"role": "user", "content": f"Question {number} ] , é" + "\ud83d" * (number == 5)}
     yield {"role": "assistant", "content": None, "tool_calls": [call]}
     yield {"role": "tool", "tool_call_id": "call_1", "content": "x" * 700 * number}
-    yield {"role": "assistant", "content": "Done"}
+    yield {"role": "assistant", "content": "Done" if number % 4 else "Error code: 400"}
 
 
 def lines(values):

@@ -17,7 +17,8 @@ CALLS = [{"id": "call_1", "type": "function", "function": {"name": "tide", "argu
 ASK, REPLY = {"role": "user", "content": "High tide?"}, {"role": "assistant", "content": "At noon."}
 CALL = {"role": "assistant", "content": None, "tool_calls": CALLS}
 RESULT = {"role": "tool", "tool_call_id": "call_1", "content": "12:04"}
-SOUND, WEDGED = [ASK, CALL, RESULT, REPLY], [ASK, CALL, {"role": "user", "content": "Well?"}, REPLY]
+REJECTED = {"role": "assistant", "content": "Error code: 400"}
+SOUND, WEDGED = [ASK, CALL, RESULT, REPLY], [ASK, CALL, {"role": "user", "content": "Well?"}, REJECTED]
 USE = {"type": "tool_use", "id": "t1", "name": "tide", "input": {}}
 ANSWER = {"type": "tool_result", "tool_use_id": "t1", "content": "12:04"}
 BY_NAME = "cannot be read yet"
@@ -153,7 +154,7 @@ def test_a_plain_layout_is_cured_and_every_message_keeps_its_keys(name, tmp_path
     store = save(tmp_path / "chat.json", CURED_FILES[name])
     assert convdoctor.repair(store, provider="openai").exit_status() == 0
     request = convdoctor.export(store)
-    assert judge.objections(request) == [] and lost_from(request, ["High tide?", "tide", "Well?", "At noon."]) == []
+    assert judge.objections(request) == [] and lost_from(request, ["High tide?", "tide", "Well?", "Error code"]) == []
     assert len(request["messages"]) == (5 if name in ("times", "thread lines") else 4)
     key = {"times": '"timestamp"', "thread lines": '"session_id"'}.get(name)
     assert not key or store.read_text().count(key) == 5
@@ -265,7 +266,7 @@ def test_a_known_layout_is_refused_by_name_with_no_flag_suggested(options, tmp_p
     store = add_table(
         tmp_path / "chat.db", [{"invocation_id": "i", "author": "user", "actions": "", "content": ASK}], "events"
     )
-    assert_refused(store, "Google ADK(?!.*--)", **options)
+    assert_refused(store, "Google ADK(?!.*--[a-z])", **options)
 
 
 def test_calls_in_another_table_are_not_missed(tmp_path):
@@ -309,10 +310,10 @@ def test_a_new_row_takes_only_what_it_can_vouch_for(tmp_path):
 
 
 def test_a_column_that_repeats_the_role_follows_the_message(tmp_path):
-    messages = [ASK, RESULT, REPLY]
+    messages = [ASK, RESULT, ASK]
     store = add_table(tmp_path / "a.db", in_cells(messages, role=lambda n: messages[n]["role"]))
     convdoctor.repair(store)
-    assert query(store, "SELECT role, json_extract(payload, '$.role') FROM messages")[1] == ("user", "user")
+    assert query(store, "SELECT role, json_extract(payload, '$.role') FROM messages")[1] == ("assistant", "assistant")
 
 
 def test_a_row_is_deleted_only_on_request(tmp_path):

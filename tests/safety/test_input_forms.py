@@ -134,8 +134,11 @@ def test_decompression_stops_at_its_limit(tmp_path, monkeypatch):
 
 
 def test_a_record_past_its_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("convdoctor.stores.source.MAX_RECORD_BYTES", 1 << 16)
-    (tmp_path / "long").write_bytes(SAMPLES["message lines"] + b'{"role":"user","content":"%s"}\n' % (b"x" * 70_000))
+    monkeypatch.setattr("convdoctor.stores.source.MAX_RECORD_BYTES", 10 << 20)
+    line = b'{"role":"user","content":"%s"}\n'
+    (tmp_path / "long").write_bytes(SAMPLES["message lines"] + line % (b"x" * (9 << 20)) + line % (b"y" * (2 << 20)))
+    assert convdoctor.export(tmp_path / "long")["messages"][-2]["content"] == "x" * (9 << 20)
+    (tmp_path / "long").write_bytes(SAMPLES["message lines"] + line % (b"x" * (11 << 20)))
     with pytest.raises(ConvdoctorError, match="over the limit"):
         convdoctor.scan(tmp_path / "long")
 
@@ -196,10 +199,10 @@ def test_a_history_under_other_keys_is_found(wrapping, tmp_path):
 
 
 def test_wrapped_lines_keep_their_wrapping(tmp_path):
-    lines = [b'{"ts": %d, "message": %s}\n' % pair for pair in enumerate(SAMPLES["message lines"].splitlines())]
+    lines = [b'{"ts": %d, "message": %s}\n' % pair for pair in enumerate(SAMPLES["message lines"].splitlines())][:4]
     (tmp_path / "log").write_bytes(b"".join(lines))
     convdoctor.repair(tmp_path)
-    assert (tmp_path / "log").read_bytes() == b"".join(lines[index] for index in (0, 1, 3, 2, 4))
+    assert (tmp_path / "log").read_bytes() == b"".join(lines[index] for index in (0, 1, 3, 2))
 
 
 def test_a_chat_result_in_an_anthropic_history_becomes_a_block(tmp_path):

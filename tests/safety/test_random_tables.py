@@ -54,7 +54,8 @@ def history(random, thread, faulty):
         middle = {"lost result": [asked], "lost call": [result], "late result": [asked, notice, result]}
         rows += [("user", f"question {thread}{turn}", None, None), *middle.get(fault, [asked, result])]
         rows += [("assistant", f"answer {thread}{turn}", None, None)]
-    return rows
+    # Without a rejection, the replies would show that the program mends these faults.
+    return [*rows, ("assistant", "Error code: 400", None, None)] if faulty else rows
 
 
 def build(path, seed):

@@ -23,10 +23,10 @@ FIELDS = "session_id, role, content, tool_calls, tool_call_id"
 ROWS = {
     "missing": f"""('a', 'user', 'List 100%.', NULL, NULL), ('a', 'assistant', NULL, '{CALLS}', NULL),
         ('b', 'user', 'Another thread.', NULL, NULL), ('a', 'user', 'Well?', NULL, NULL),
-        ('a', 'assistant', 'Sorry.', NULL, NULL)""",
+        ('a', 'user', 'Sorry.', NULL, NULL)""",
     "misplaced": f"""('a', 'user', 'List 100%.', NULL, NULL), ('a', 'assistant', NULL, '{CALLS}', NULL),
         ('a', 'user', 'Well?', NULL, NULL), ('b', 'user', 'Another thread.', NULL, NULL),
-        ('a', 'tool', 'a.txt', NULL, 'c1'), ('a', 'assistant', 'Sorry.', NULL, NULL)""",
+        ('a', 'tool', 'a.txt', NULL, 'c1'), ('a', 'user', 'Sorry.', NULL, NULL)""",
 }
 
 
@@ -362,3 +362,61 @@ def test_what_only_prisma_reaches_is_refused(url, cause):
     with pytest.raises(UnreadableStore, match=cause) as refusal:
         postgres_connection.connect(url, url, read_only=True)
     assert "hidden" not in str(refusal.value)
+
+
+def second_table(grants):
+    """A sound table that `reader` may read, and a wedged one in another schema."""
+    return (
+        message_table()
+        + f"""
+        CREATE SCHEMA agent; CREATE TABLE agent.log AS SELECT id, {FIELDS} FROM log;
+        ALTER TABLE agent.log ADD PRIMARY KEY (id); DELETE FROM log WHERE session_id = 'a';
+        CREATE TABLE invoices (id serial PRIMARY KEY, tenant text, data jsonb); INSERT INTO invoices VALUES (1, 'a');
+        CREATE TABLE accounts (id serial PRIMARY KEY, email text, role text);
+        GRANT SELECT ON log TO reader; {grants}"""
+    )
+
+
+USAGE = "GRANT USAGE ON SCHEMA agent TO reader;"
+READABLE = f"{USAGE} GRANT SELECT ON agent.log TO reader;"
+FAILING_POLICY = """ALTER TABLE {0} ENABLE ROW LEVEL SECURITY; GRANT SELECT ON {0} TO reader;
+    CREATE POLICY own ON {0} USING (id = current_setting('app.tenant')::int);"""
+
+
+@pytest.fixture(scope="module")
+def reader(server):
+    server.run("postgres", f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'")
+    return "reader"
+
+
+@pytest.mark.parametrize(
+    ("grants", "status"),
+    [
+        (USAGE, 2),
+        ("GRANT SELECT ON agent.log TO reader", 2),
+        (f"{USAGE} GRANT SELECT (id, role, content) ON agent.log TO reader", 2),
+        (USAGE + FAILING_POLICY.format("agent.log"), 2),
+        (f"{USAGE} GRANT SELECT (id, {FIELDS}) ON agent.log TO reader", 1),
+        (READABLE + FAILING_POLICY.format("invoices"), 1),
+        ("DROP TABLE agent.log;" + FAILING_POLICY.format("invoices"), 0),
+    ],
+)
+def test_a_table_that_cannot_be_read_counts_if_it_may_hold_conversations(server, reader, grants, status):
+    url = server.url(server.create(second_table(grants)), reader)
+    report = convdoctor.scan(url)
+    assert report.exit_status() == status and report.conversations
+    assert ["agent.log" in str(failure) for failure in report.failures] == [True] * (status == 2)
+    assert convdoctor.scan(url, table="log").exit_status() == 0
+
+
+@pytest.mark.parametrize("more", ["", ", note text"])
+def test_a_conversation_across_inheriting_tables_is_read_once(server, more):
+    script = f"""{message_table()}
+        CREATE TABLE january (PRIMARY KEY (id)) INHERITS (log); CREATE TABLE february (PRIMARY KEY (id)) INHERITS (log);
+        CREATE TABLE march (PRIMARY KEY (id){more}) INHERITS (february);
+        INSERT INTO january (id, {FIELDS}) SELECT id, {FIELDS} FROM ONLY log WHERE id < 3;
+        INSERT INTO march (id, {FIELDS}) SELECT id, {FIELDS} FROM ONLY log WHERE id >= 3; DELETE FROM ONLY log"""
+    database = server.create(script)
+    report = convdoctor.scan(server.url(database))
+    assert ([c.id for c in report.conversations], report.failures) == (["a", "b"], [])
+    cure(server, database)()

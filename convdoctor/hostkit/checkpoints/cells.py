@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convdoctor.errors import UnreadableStore
+from convdoctor.errors import HEAL_ON_THE_WIRE, UnreadableStore
 from convdoctor.hostkit.checkpoints import packing
 from convdoctor.hostkit.checkpoints.packing import INSIDE, Extension
 from convdoctor.hostkit.langchain.messages import role_of
@@ -15,7 +15,6 @@ from convdoctor.syntax.jsontext import loads
 _CLASSES = {"human": "HumanMessage", "ai": "AIMessage", "tool": "ToolMessage", "system": "SystemMessage"}
 _TYPES = {name + chunk: kind for kind, name in _CLASSES.items() for chunk in ("", "Chunk")}
 _TYPES["RemoveMessage"] = "remove"
-_OTHERS = "Other threads can be named with --conversation."
 
 
 class BrokenCell(Exception):
@@ -49,7 +48,7 @@ class Cell(RowRecord):
             raise self.refusal(_why_unread(self.encoding))
 
     def refusal(self, cause: str) -> UnreadThread:
-        return UnreadThread(self.database.name, f"thread {self.row['thread_id']} was not checked: {cause}", _OTHERS)
+        return UnreadThread(self.database.name, cause, HEAL_ON_THE_WIRE)
 
     def as_list(self) -> None:
         self._value, self.lone = [self._value], True

@@ -8,12 +8,14 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Self
 
+from convdoctor.errors import HEAL_ON_THE_WIRE
 from convdoctor.hostkit.checkpoints.cells import BrokenCell, Cell, StoredMessage, UnreadThread
 from convdoctor.hostkit.checkpoints.checkpoint import Checkpoint, key_of, load_checkpoints
 from convdoctor.hostkit.checkpoints.savers import CHECKPOINT_KEY, THREAD_KEY, Saver
 from convdoctor.hostkit.checkpoints.threads import History, Thread, thread_id
 from convdoctor.hostkit.checkpoints.writing import Channel
 from convdoctor.hostkit.databases import DatabaseHost
+from convdoctor.hostkit.host import Unchecked
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import About, Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -80,21 +82,24 @@ class CheckpointHost(DatabaseHost[Channel]):
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         wanted = None if only is None else set(only)
         yield from (c for c in self._read(view.database(self.store), wanted) if wanted is None or c.id in wanted)
-        if self.unread_savers and (only is None or not self.savers):
+        if self.unread_savers and not self.savers:
             raise self._refusal_of(self.unread_savers[0])
 
     def _refusal_of(self, saver: Saver) -> UnreadThread:
         cause = f"holds conversations of {saver.unread_layout} in {', '.join(saver.tables)}, which cannot be read yet"
-        return UnreadThread(self.store, cause, "Save the request that the program sends, and scan that.")
+        return UnreadThread(self.store, cause, HEAL_ON_THE_WIRE)
 
     def _read(
         self, database: Database, only: Collection[str] | None, whole_threads: bool = False
     ) -> Iterator[Conversation]:
         """A thread that cannot be read is reported once the others have had their turn."""
         named = None if only is None or whole_threads else {start for name in only for start in _starts(name, "#")}
-        first, refused = None, 0
+        unchecked = Unchecked(self.store)
         for saver in self.savers:
-            database.grouped_by.update(dict.fromkeys(saver.tables, "thread_id"))
+            # Every step stores the whole history again, so a thread's rows grow with the square of its length.
+            database.backup_scope.update(
+                (table, database.tables[table].key or THREAD_KEY[:1]) for table in saver.tables
+            )
             for checkpoint in self._newest(database, saver, only, named):
                 name = self._id_prefix(saver) + thread_id(key_of(checkpoint.row))
                 try:
@@ -103,10 +108,10 @@ class CheckpointHost(DatabaseHost[Channel]):
                     about = About(secondary=bool(checkpoint.row["checkpoint_ns"]))
                     yield Conversation(name, [], "chat", damage=[_broken(checkpoint, broken.cell)], about=about)
                 except UnreadThread as refusal:
-                    first, refused = first or refusal, refused + 1
-        if first:
-            more = f"; nor were {refused - 1} more" if refused > 1 else ""
-            raise UnreadThread(first.place, first.cause + more, first.next_step)
+                    unchecked.add(name, refusal.cause)
+        for saver in self.unread_savers if only is None and self.savers else ():
+            unchecked.add(f"{self._id_prefix(saver) or saver.schema}*", f"it {self._refusal_of(saver).cause}")
+        unchecked.raise_if_any()
 
     def _newest(
         self, database: Database, saver: Saver, only: Collection[str] | None, named: Collection[str] | None

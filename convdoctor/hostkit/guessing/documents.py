@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from convdoctor.dialects.histories import ROLES
 from convdoctor.errors import Declined
 from convdoctor.hostkit.guessing.habits import apply_habits
 from convdoctor.hostkit.guessing.lookalikes import containers, dialogue_in, is_dialogue, items_of
-from convdoctor.hostkit.guessing.threads import is_named, parent_link, why_not_one_list
+from convdoctor.hostkit.guessing.replies import credit_last_reply, is_marked_failed
+from convdoctor.hostkit.guessing.threads import TURN, is_named, parent_link, why_not_one_list
 from convdoctor.hostkit.guessing.understanding import (
     SENT_KEYS,
     not_understood,
     unusual_values,
+    why_calls_are_unread,
     why_guess_fails,
     why_half_lies_elsewhere,
     why_not_understood,
@@ -22,6 +25,7 @@ from convdoctor.hostkit.guessing.writing import NewFields, changes_the_list, che
 from convdoctor.model.changes import Add, Change, Moved, Spawn
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.options import Options
 
 _REQUEST_KEYS = frozenset(
     {"model", "modelId", "max_tokens", "tools", "toolConfig", "inferenceConfig", "generationConfig", "contents"}
@@ -47,7 +51,7 @@ def check_understood(
     place: str,
     holder: Json,
     path: JsonPath,
-    error: str | None,
+    options: Options,
     thread_key: str | None = None,
 ) -> Conversation:
     """Raise `NotUnderstood` unless the layout can be trusted, and leave a `Stored` in `host_state`.
@@ -56,7 +60,9 @@ def check_understood(
     """
     unusual = unusual_values(conversation)
     around = dig(holder, path[:-1]) if path and isinstance(path[-1], str) else {}
-    is_request = not _REQUEST_KEYS.isdisjoint(around) and not any(is_named(_STORE_KEY, key) for key in around)
+    is_request = is_request_body(around)
+    if isinstance(role := around.get("role"), str) and role in ROLES:
+        raise not_understood(place, f"{path[-1]} is the content of one message, in a layout that is not known")
     if not is_request:
         refuse_other_layouts(place, [*unusual[:50], *([around] if around else [])])
         if any(_is_tree(value) for key, value in around.items() if isinstance(value, dict)):
@@ -77,16 +83,26 @@ def check_understood(
     explained = [key for key in (thread_key, wrapper) if key]
     if cause := why_guess_fails(conversation) or why_not_one_list(conversation.messages, fields, explained):
         raise not_understood(place, cause)
+    if cause := why_calls_are_unread(conversation.messages, fields):
+        raise not_understood(place, cause)
+    if is_marked_failed(around) and any(is_named(TURN, key) for key in around):
+        raise not_understood(place, "it is one run that failed, and whether later runs send it again is not known")
     beside = {key: value for key, value in around.items() if key != path[-1]}
     if cause := why_half_lies_elsewhere(conversation.messages, fields, beside):
         raise not_understood(place, cause)
     if copy := next((key for key, value in beside.items() if _begins_alike(value, values)), None):
         raise not_understood(place, f"{path[-1]} and {copy} hold one conversation, and which is sent is not known")
-    apply_habits(conversation, fields, error)
+    credit_last_reply(conversation, fields, options)
+    apply_habits(conversation, fields, options.error)
     counters = (key for key, value in around.items() if value and _counts_messages(key, value))
     new_fields = NewFields(fields, {wrapper} if wrapper else (SENT_KEYS | _ITEM_KEYS) - {"id"})
     conversation.host_state = Stored(True, new_fields, parent_link(fields) or next(counters, None), wrapper)
     return conversation
+
+
+def is_request_body(around: Json) -> bool:
+    """Tell by the keys beside a list of messages whether it is a request, as opposed to a program's own record."""
+    return not _REQUEST_KEYS.isdisjoint(around) and not any(is_named(_STORE_KEY, key) for key in around)
 
 
 def _own_keys(value: Json, dialect: str) -> bool:

@@ -9,13 +9,12 @@ import re
 from collections.abc import Sequence
 
 from convdoctor.dialects import DIALECTS
+from convdoctor.hostkit.guessing.replies import is_marked_failed
 from convdoctor.hostkit.guessing.threads import Fields
 from convdoctor.hostkit.guessing.understanding import SENT_KEYS, before_last_reply
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.window import preamble_length
-
-_FAILED = ("error", "failed", "aborted", "cancelled", "canceled", "interrupted", "pending", "streaming")
 
 
 def apply_habits(conversation: Conversation, fields: Sequence[Fields], error: str | None) -> None:
@@ -55,6 +54,8 @@ def _mend(conversation: Conversation, fields: Sequence[Fields], error: str | Non
         (a.parts, a.extra) != (b.parts, b.extra) for a, b in zip(sent, stored, strict=True)
     ):
         conversation.unhealed = conversation.unhealed or stored
+        if reply := conversation.behaviour.outlived:
+            conversation.behaviour.outlived = messages[stored.index(reply)]
     else:
         conversation.messages = stored
 
@@ -88,8 +89,8 @@ def _drop_unsigned_thinking(messages: Sequence[Message], earlier: Sequence[Messa
 
 
 def _is_failed_turn(message: Message, own: Fields) -> bool:
-    is_marked = own.get("status") in _FAILED or own.get("error")
-    return bool(is_marked) and message.role == "assistant" and all(p.kind == "text" and p.blank for p in message.parts)
+    is_empty = message.role == "assistant" and all(part.kind == "text" and part.blank for part in message.parts)
+    return is_empty and is_marked_failed(own)
 
 
 def _lift_system_prompt(conversation: Conversation) -> None:

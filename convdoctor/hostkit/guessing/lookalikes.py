@@ -22,7 +22,7 @@ _DEPTH = 4
 
 def speaker_of(value: Json) -> str | None:
     """`user` or `assistant`, if the value is an object that says something and names either as its speaker."""
-    if not isinstance(value, dict) or not any(key in value for key in _WORDS):
+    if not isinstance(value, dict) or not (any(key in value for key in _WORDS) or _has_role_and_parts(value)):
         return None
     if isinstance(by_user := value.get("isCreatedByUser"), bool):
         return "user" if by_user else "assistant"
@@ -30,6 +30,11 @@ def speaker_of(value: Json) -> str | None:
         if isinstance(name := dig(value, path), str) and (name.lower() in USERS or name.lower() in ASSISTANTS):
             return "user" if name.lower() in USERS else "assistant"
     return None
+
+
+def _has_role_and_parts(value: dict[str, Json]) -> bool:
+    """A list of objects beside a role is a message's parts, whatever it is called."""
+    return "role" in value and any(isinstance(dig(item, (0,)), dict) for item in value.values())
 
 
 def is_dialogue(values: Iterable[Json]) -> bool:

@@ -43,7 +43,7 @@ def is_named(pattern: str, name: str) -> bool:
 
 def parent_link(fields: Sequence[Fields]) -> str | None:
     """The field by which a message names the one before it."""
-    names = (name for name in _names(fields) if is_named(_PARENT, name))
+    names = (name for name in names_in(fields) if is_named(_PARENT, name))
     return next((name for name in names if any(own.get(name) for own in fields)), None)
 
 
@@ -51,7 +51,7 @@ def why_not_one_list(messages: Sequence[Message], fields: Sequence[Fields], expl
     link = parent_link(fields)
     if link and _branches(messages, [own.get(link) for own in fields]):
         return f"its messages form a tree, linked by {link}, and which branch is sent is not known"
-    for name in _names(fields):
+    for name in names_in(fields):
         if name in explained or name in _WIRE_KEYS or name == link:
             continue
         values = [own.get(name) for own in fields]
@@ -63,7 +63,7 @@ def why_not_one_list(messages: Sequence[Message], fields: Sequence[Fields], expl
     return None
 
 
-def _names(fields: Sequence[Fields]) -> list[str]:
+def names_in(fields: Sequence[Fields]) -> list[str]:
     return list({name: None for own in fields for name in own})
 
 

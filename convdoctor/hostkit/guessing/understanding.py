@@ -5,6 +5,7 @@ Calls that are kept where the dialect does not look make a sound history seem br
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import filterfalse, pairwise
@@ -12,12 +13,17 @@ from typing import Any
 
 from convdoctor.dialects.histories import ROLES, is_message
 from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
-from convdoctor.hostkit.guessing.threads import is_named, snake_case
+from convdoctor.hostkit.guessing.threads import Fields, is_named, names_in, snake_case
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, dig
 
 CALLS_UNKNOWN = "it keeps tool calls in a layout that is not known"
+RESULTS_NOT_STORED = "replies follow the calls, and no result is stored between them"
+NOT_CHECKED = "was not checked, because "
+_CALL_ID_KEY = r"(tool_|function_)?call_id|tool_use_id"
+_TURNED_INTO_TEXT = re.compile(r"^\[(Output of|Called the tool) ", re.MULTILINE)
+"""How a repair begins the text that replaces a result or a call."""
 _MEDIA_UNKNOWN = "it keeps media in a layout that is not known"
 _CALL_TYPE = r"(tool|function)(_(call|use|result|response|request|return|output|invocation)s?)?|dynamic_tool"
 _CALL_KEY = (
@@ -50,7 +56,7 @@ _NOTHING: tuple[Json, ...] = (None, "", "[]", "{}", "null", 0, [], {})
 
 def not_understood(place: str, cause: str, next_step: str = "") -> NotUnderstood:
     next_step = next_step or HEAL_ON_THE_WIRE
-    return NotUnderstood(place, f"was not checked, because {cause}", next_step)
+    return NotUnderstood(place, NOT_CHECKED + cause, next_step)
 
 
 def is_ordinary(value: Json) -> bool:
@@ -124,7 +130,7 @@ def _why_not_read(message: dict[str, Json], dialect: str, is_request: bool) -> s
         return cause
     if is_request:
         return None
-    if isinstance(content, list) and dialect != "bedrock" and any(map(_is_untyped, content)):
+    if isinstance(content, list) and any(_is_untyped(block, dialect) for block in content):
         return "it has parts without a type, in a layout that is not known"
     if isinstance(content, dict) and "type" not in content and message["role"] != "tool":
         return "the content of a message is an object in a layout that is not known"
@@ -133,20 +139,31 @@ def _why_not_read(message: dict[str, Json], dialect: str, is_request: bool) -> s
     own = {key: value for key, value in message.items() if key not in _WIRE_KEYS}
     if "content" not in message:
         own.pop("parts", None)
-    return why_fields_are_unknown(own, bool(calls or message.get("tool_call_id"))) if own else None
+    if not own:
+        return None
+    return why_fields_are_unknown(own, bool(calls or message.get("tool_call_id")) or was_turned_into_text(content))
 
 
-def _is_untyped(block: Json) -> bool:
+def was_turned_into_text(content: Json) -> bool:
+    """Tell whether a repair replaced a call or a result here. The program's keys that described it are still there."""
+    return any(map(_TURNED_INTO_TEXT.search, _strings(content)))
+
+
+def _is_untyped(block: Json, dialect: str) -> bool:
     """Bedrock's blocks have no type either: each has one key, in lower camel case."""
     if not isinstance(block, dict) or not block or "type" in block:
         return False
     name = next(iter(block))
+    if dialect == "bedrock":
+        return name not in ("toolUse", "toolResult") and any(word in name.lower() for word in ("tool", "function"))
     return len(block) > 1 or not name[:1].islower() or is_named(_CALL_TYPE, name)
 
 
 def _is_wire_call(call: Json) -> bool:
-    """A call that holds its own result, or its arguments under another name, is the program's own."""
+    """A call that holds its own result, a second id, or its arguments under another name, is the program's own."""
     if not isinstance(call, dict) or "result" in call or "output" in call:
+        return False
+    if "call_id" in call and call["call_id"] not in (None, call.get("id")):
         return False
     return "function" in call or "custom" in call or "arguments" in call
 
@@ -159,14 +176,18 @@ def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | 
         inner = [key for key, item in value.items() if item not in _NOTHING] if isinstance(value, dict) else []
         if not has_calls and any(is_named(_CALL_KEY, key) for key in (name, *inner)):
             return f"{CALLS_UNKNOWN} ({name})"
-        names_a_call = is_named(_KIND_KEY, name) and isinstance(value, str) and is_named(_CALL_TYPE, value[:40])
-        if not has_calls and (names_a_call or (name == "tools" and dig(value, (0, "id")))):
+        if not has_calls and (says_it_is_a_call(name, value) or (name == "tools" and dig(value, (0, "id")))):
             return f"{CALLS_UNKNOWN} ({name})"
         if is_named(_MEDIA_KEY, name):
             return f"{_MEDIA_UNKNOWN} ({name})"
         if is_named(_OTHER_CONTENT, name) and isinstance(value, list):
             return f"it keeps content in a layout that is not known ({name})"
     return None
+
+
+def says_it_is_a_call(name: str, value: object) -> bool:
+    """Tell whether this field gives its message's kind as a call or a result."""
+    return is_named(_KIND_KEY, name) and isinstance(value, str) and is_named(_CALL_TYPE, value[:40])
 
 
 @lru_cache(maxsize=4096)
@@ -206,12 +227,12 @@ def why_guess_fails(conversation: Conversation) -> str | None:
     if not any(message.of("result") for message in messages):
         replied_to = sum(bool(first.of("call")) and _is_reply(second) for first, second in pairwise(messages))
         if replied_to > 1:
-            return f"{CALLS_UNKNOWN}: replies follow the calls, and no result is stored between them"
+            return f"{CALLS_UNKNOWN}: {RESULTS_NOT_STORED}"
     return _why_replies_contradict(conversation)
 
 
 def _is_reply(message: Message) -> bool:
-    return message.role == "assistant" and bool(message.text)
+    return message.role == "assistant" and bool(message.text) and not was_turned_into_text(message.text)
 
 
 def _why_replies_contradict(conversation: Conversation) -> str | None:
@@ -233,6 +254,17 @@ def before_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
     return messages[: next((i for i in reversed(range(len(messages))) if messages[i].role == "assistant"), 0)]
 
 
+def why_calls_are_unread(messages: Sequence[Message], fields: Sequence[Fields]) -> str | None:
+    """Find a message that is stored with the id of a call, although it reads as neither a call nor a result."""
+    for name in (name for name in names_in(fields) if is_named(_CALL_ID_KEY, name)):
+        marked = [message for message, own in zip(messages, fields, strict=True) if own.get(name)]
+        # An id that every message has is that of something else, such as a telephone call.
+        for message in marked if len(marked) < len(messages) else ():
+            if not (message.of("call") or message.of("result") or was_turned_into_text(message.text)):
+                return f"{CALLS_UNKNOWN}: a message of the role {message.role} has a {name}"
+    return None
+
+
 def why_half_lies_elsewhere(messages: Sequence[Message], fields: Iterable[Json], around: Json = None) -> str | None:
     """A call or result that has no partner, but whose id is stored with another message or beside the list."""
     parts = [part for message in messages for part in message.parts if part.id]
@@ -241,7 +273,8 @@ def why_half_lies_elsewhere(messages: Sequence[Message], fields: Iterable[Json],
         return None
     holders = {(index, part.id) for index, message in enumerate(messages) for part in message.parts}
     for index, value in enumerate([*fields, around]):
-        if any(text in single and (index, text) not in holders for text in _strings(value)):
+        is_named_here = any(text in single and (index, text) not in holders for text in _strings(value))
+        if is_named_here and not (index < len(messages) and was_turned_into_text(messages[index].text)):
             return f"{CALLS_UNKNOWN}: the id of an unpaired call or result is stored elsewhere too"
     return None
 

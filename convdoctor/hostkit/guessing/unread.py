@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from convdoctor.errors import NotUnderstood, UnrecognisedStore
+from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood, UnrecognisedStore
 from convdoctor.hostkit.host import Sample
 from convdoctor.model.records import Json, dig
 
@@ -72,12 +72,11 @@ MESSAGES = (
     Messages("Open WebUI (outside its database)", _is_webui_chat),
 )
 _OPENING_BYTES = 2048
-_INSTEAD = "To check such a conversation, save the request that the program sends, and scan that."
 
 
 def unread(place: str, program: str, tables: Iterable[str] = ()) -> UnreadProgram:
     where = f" in {names}" if (names := ", ".join(tables)) else ""
-    return UnreadProgram(place, f"holds conversations of {program}{where}, which cannot be read yet", _INSTEAD)
+    return UnreadProgram(place, f"holds conversations of {program}{where}, which cannot be read yet", HEAL_ON_THE_WIRE)
 
 
 def _full_path(path: str) -> str:

@@ -11,11 +11,12 @@ from typing import Self
 
 from convdoctor.errors import Declined
 from convdoctor.hostkit.guessing.documents import Stored, within_layout
+from convdoctor.hostkit.guessing.refusals import Refusals
 from convdoctor.hostkit.guessing.unread import refuse_side_file
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hostkit.json_log import plain_patches
 from convdoctor.hosts.request.arrays import is_large_array, read_array
-from convdoctor.hosts.request.documents import no_history, read_documents
+from convdoctor.hosts.request.documents import Found, no_history, read_documents
 from convdoctor.hosts.request.logs import has_several, is_log, read_log
 from convdoctor.hosts.request.shares import Share
 from convdoctor.model.changes import Change, Patch
@@ -46,24 +47,33 @@ class Request(Host[Stored | None]):
         return cls(sample.path, options) if is_json else None
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        source = view.file(self.store)
-        found = False
-        for conversation in self._conversations(source, only):
-            if not found:
-                refuse_side_file(self.store)
-            found = True
-            self.guessed |= bool((stored := self.state_of(conversation)) and stored.guessed)
-            conversation.damage = [self._with_digest_check(source, damage) for damage in conversation.damage]
-            if only is None or conversation.id in only:
+        source, refusals = view.file(self.store), Refusals(self.store)
+        for found in self._found_in(source):
+            for conversation in refusals.unless_refused(*found) if only is None or found.id in only else ():
+                self.guessed |= bool((stored := self.state_of(conversation)) and stored.guessed)
+                conversation.damage = [self._with_digest_check(source, damage) for damage in conversation.damage]
                 yield conversation
-        if not (found or source.patched or only or self._share.of > 1):
+        refusals.check_results_are_stored()
+        refusals.raise_if_any()
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        return [found.id for found in self._found_in(view.file(self.store)) if found.id.startswith(prefix)]
+
+    def _found_in(self, source: Source) -> Iterator[Found]:
+        is_empty = True
+        for found in self._located(source):
+            if is_empty:
+                refuse_side_file(self.store)
+            is_empty = False
+            yield found
+        if is_empty and not source.patched and self._share.of == 1:
             raise no_history(self.store)
 
-    def _conversations(self, source: Source, only: Collection[str] | None) -> Iterator[Conversation]:
+    def _located(self, source: Source) -> Iterator[Found]:
         if is_large_array(source):
-            return read_array(self, source, only, self._share)
+            return read_array(self, source, self._share)
         if is_log(source):
-            return read_log(self, source, only, self._share)
+            return read_log(self, source, self._share)
         return read_documents(self, source) if self._share.is_last else iter(())
 
     def split(self, view: View, count: int) -> Sequence[Self]:

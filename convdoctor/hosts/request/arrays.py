@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from convdoctor.dialects.histories import history_paths, is_message
@@ -11,9 +11,8 @@ from convdoctor.errors import UnreadableStore
 from convdoctor.hostkit.guessing.understanding import not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import too_deep
-from convdoctor.hosts.request.documents import conversation_in, file_id
+from convdoctor.hosts.request.documents import Found, Pattern, conversation_in, file_id, pattern_of, unread_beside
 from convdoctor.hosts.request.shares import Share
-from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, Location, pointer_to
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord
@@ -46,36 +45,55 @@ def is_large_array(source: Source) -> bool:
     return False
 
 
-def read_array(host: Host, source: Source, only: Collection[str] | None, share: Share) -> Iterator[Conversation]:
+def read_array(host: Host, source: Source, share: Share) -> Iterator[Found]:
     start, stop = share.bounds(source.size)
-    for name, element, path in _named_histories(host, source):
+    unread: list[Found] = []
+    for name, element, path in _named_histories(_histories(host, source, unread), file_id(host.store)):
         if element.offset >= stop:
             return
-        if element.offset >= start and (only is None or name in only):
+        if element.offset >= start:
             yield conversation_in(host, name, element, path)
+    yield from unread if share.is_last else ()
 
 
-def _named_histories(host: Host, source: Source) -> Iterator[tuple[str, _Element, JsonPath]]:
+def _named_histories(
+    found: Iterator[tuple[_Element, JsonPath]], sole_id: str
+) -> Iterator[tuple[str, _Element, JsonPath]]:
     """They are numbered, unless there is only one."""
-    found, number = _histories(host, source), 1
+    number = 1
     for first in found:
         for number, (element, path) in enumerate(found, 2):
             if number == 2:
                 yield ("1", *first)
             yield str(number), element, path
         if number == 1:
-            yield (file_id(host.store), *first)
+            yield (sole_id, *first)
 
 
-def _histories(host: Host, source: Source) -> Iterator[tuple[_Element, JsonPath]]:
+def _histories(host: Host, source: Source, unread: list[Found]) -> Iterator[tuple[_Element, JsonPath]]:
+    """Yield each conversation's place, and add those that are not recognised to `unread`."""
+    patterns: set[Pattern] = set()
     for element in _elements(source):
         if is_message(element.value):
             place = f"{host.store}:{element.locate().line}"
             raise not_understood(place, "its list holds both conversations and single messages")
-        yield from ((element, path) for path in history_paths(element.value, _ELEMENT_DEPTH))
+        paths = history_paths(element.value, _ELEMENT_DEPTH)
+        patterns = patterns or set(map(pattern_of, paths))
+        unread += () if paths else unread_beside(host, element, patterns, ())
+        yield from ((element, path) for path in paths)
 
 
 def _elements(source: Source) -> Iterator[_Element]:
+    """An element's length is only known once it is parsed, so memory may run out before the limit is reached."""
+    try:
+        yield from _parsed_elements(source)
+    except MemoryError:
+        if source.size > MAX_RECORD_BYTES:
+            raise source.too_large() from None
+        raise
+
+
+def _parsed_elements(source: Source) -> Iterator[_Element]:
     """Text is decoded as Latin-1, so that its offsets are those of the bytes."""
     base, window, index = source.start, MIB, 0
     text = (raw := source.read(base, window)).decode("latin-1")
@@ -91,8 +109,10 @@ def _elements(source: Source) -> Iterator[_Element]:
         except TooDeep as error:
             raise too_deep(source, base + at, error) from None
         except ValueError as error:
-            if not has_rest or (not at and window >= MAX_RECORD_BYTES) or _is_well_inside(error, text):
+            if not has_rest or _is_well_inside(error, text):
                 raise _invalid(source, base + getattr(error, "pos", at), error) from None
+            if not at and window >= MAX_RECORD_BYTES:
+                raise source.too_large() from None
             base, window, at = base + at, window if at else window * 2, 0
             text = (raw := source.read(base, window)).decode("latin-1")
             continue

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import PurePath
+from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import (
     conversation_at,
@@ -13,16 +15,17 @@ from convdoctor.dialects.histories import (
     is_message,
     stored_dialect,
 )
-from convdoctor.errors import UnreadableStore, UnrecognisedStore
+from convdoctor.errors import NotUnderstood, UnreadableStore, UnrecognisedStore
 from convdoctor.hostkit.guessing.documents import (
     check_understood,
     refuse_lookalike,
 )
+from convdoctor.hostkit.guessing.lookalikes import speaker_of
 from convdoctor.hostkit.guessing.understanding import not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import parsed_document
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.records import Json, JsonPath, Record
+from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord
 from convdoctor.syntax.jsonspans import end_of_value
@@ -31,6 +34,25 @@ from convdoctor.syntax.jsontext import loads, why_invalid
 _LOOKS_LIKE_HISTORY = (
     rb'"role"\s*:\s*"(user|assistant|system|developer|tool|model)"|"call_id"\s*:|"(messages|contents)"\s*:\s*\[\s*\{'
 )
+
+
+Pattern: TypeAlias = tuple[str | None, ...]
+"""A path in which None stands for any index."""
+
+
+class Found(NamedTuple):
+    """A conversation that has been located in a file, but not read yet."""
+
+    id: str
+    read: Callable[[], Conversation]
+    """Raises `NotUnderstood` if this conversation cannot be read with confidence."""
+
+
+def refused(name: str, refusal: NotUnderstood) -> Found:
+    def read() -> Conversation:
+        raise refusal
+
+    return Found(name, read)
 
 
 def file_id(store: str) -> str:
@@ -42,31 +64,60 @@ def no_history(store: str) -> UnrecognisedStore:
     return UnrecognisedStore(store, "holds no conversation", advice)
 
 
-def read_documents(host: Host, source: Source) -> Iterator[Conversation]:
+def read_documents(host: Host, source: Source) -> Iterator[Found]:
     records = _records(host, source)
     if len(records) > 1 and any(is_message(record.value) for record in records):
-        dialect = stored_dialect([record.value for record in records], host.options)
-        if not all(is_message(r.value) or (dialect.name == "responses" and is_item(r.value)) for r in records):
-            raise not_understood(host.store, "it has records of other kinds among its messages")
-        yield check_understood(
-            conversation_of(file_id(host.store), dialect, map(dialect.read, records)),
-            host.store,
-            None,
-            (),
-            host.options.error,
-        )
+        yield Found(file_id(host.store), partial(_conversation_of_messages, host, records))
         return
     found = [(record, path) for record in records for path in history_paths(record.value)]
     if not found:
         refuse_lookalike(host.store, [record.value for record in records])
     for number, (record, path) in enumerate(found, 1):
         yield conversation_in(host, file_id(host.store) if len(found) == 1 else str(number), record, path)
+    patterns, known = {pattern_of(path) for _, path in found}, set(found)
+    for record in records:
+        yield from unread_beside(host, record, patterns, known)
 
 
-def conversation_in(host: Host, name: str, record: Record, path: JsonPath) -> Conversation:
-    return check_understood(
-        conversation_at(name, record, path, host.options), host.store, record.value, path, host.options.error
-    )
+def pattern_of(path: JsonPath) -> Pattern:
+    return tuple(step if isinstance(step, str) else None for step in path)
+
+
+def unread_beside(
+    host: Host, record: Record, patterns: Collection[Pattern], known: Collection[tuple[Record, JsonPath]]
+) -> Iterator[Found]:
+    """Refuse each list that lies where the export keeps its conversations and has a prompt, but was not recognised."""
+    for path in (path for pattern in patterns for path in _paths_like(record.value, pattern)):
+        if (record, path) not in known and "user" in map(speaker_of, dig(record.value, path)):
+            refusal = not_understood(host.store, "most of its records do not read as messages")
+            yield refused(f"at {record.locate(path).pointer}", refusal)
+
+
+def _paths_like(value: Json, pattern: Pattern) -> Iterator[JsonPath]:
+    """Yield the path of each list that fits the pattern."""
+    if not pattern:
+        yield from [()] if isinstance(value, list) else []
+        return
+    first = pattern[0]
+    steps: Sequence[str | int] = [first] if first is not None else range(len(value) if type(value) is list else 0)
+    for step in steps:
+        yield from ((step, *rest) for rest in _paths_like(dig(value, (step,)), pattern[1:]))
+
+
+def _conversation_of_messages(host: Host, records: list[DocumentRecord]) -> Conversation:
+    dialect = stored_dialect([record.value for record in records], host.options)
+    if not all(is_message(r.value) or (dialect.name == "responses" and is_item(r.value)) for r in records):
+        raise not_understood(host.store, "it has records of other kinds among its messages")
+    conversation = conversation_of(file_id(host.store), dialect, map(dialect.read, records))
+    return check_understood(conversation, host.store, None, (), host.options)
+
+
+def conversation_in(host: Host, name: str, record: Record, path: JsonPath) -> Found:
+    def read() -> Conversation:
+        conversation = conversation_at(name, record, path, host.options)
+        return check_understood(conversation, host.store, record.value, path, host.options)
+
+    return Found(name, read)
 
 
 def _records(host: Host, source: Source) -> list[DocumentRecord]:

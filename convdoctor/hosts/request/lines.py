@@ -30,6 +30,5 @@ def check_damage(place: str, damaged: Sequence[tuple[LineRecord, Salvage]], tota
 
 
 def mixed_lines(place: str, record: LineRecord, expected: str) -> NotUnderstood:
-    cause = f"its lines are of mixed kinds: this one is not {expected}"
-    advice = "Scan a copy that has lines of one kind, or the request as the program sends it."
-    return not_understood(f"{place}:{record.source.line_at(record.offset)}", cause, advice)
+    line = record.source.line_at(record.offset)
+    return not_understood(place, f"the lines are of mixed kinds: line {line} is not {expected}")

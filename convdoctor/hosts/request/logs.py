@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from convdoctor.dialects.histories import (
     history_paths,
 )
+from convdoctor.errors import NotUnderstood
 from convdoctor.hostkit.guessing.documents import (
     refuse_lookalike,
 )
+from convdoctor.hostkit.guessing.lookalikes import speaker_of
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hostkit.json_log import line_damage, read_lines
-from convdoctor.hosts.request.documents import conversation_in
+from convdoctor.hosts.request.documents import Found, conversation_in, refused
 from convdoctor.hosts.request.lines import UNREADABLE, check_damage, mixed_lines
 from convdoctor.hosts.request.message_lines import message_path, read_message_lines, thread_keys
 from convdoctor.hosts.request.shares import Share
@@ -53,25 +55,24 @@ def _starts_with_message(line: bytes) -> bool:
         return False
 
 
-def read_log(host: Host, source: Source, only: Collection[str] | None, share: Share) -> Iterator[Conversation]:
+def read_log(host: Host, source: Source, share: Share) -> Iterator[Found]:
     leading: list[Json] = []
     for record, damage in read_lines(source):
         values = [record.value, *map(try_loads, damage.records if damage else ())]
         if any(message_path(value) is not None for value in values):
-            return read_message_lines(host, source, only, share)
+            return read_message_lines(host, source, share)
         if any(map(history_paths, values)):
-            return _conversation_lines(host, source, only, share)
+            return _conversation_lines(host, source, share)
         leading += [record.value] if record.offset < LARGE_FILE else []
     refuse_lookalike(host.store, leading)
     return iter(())
 
 
-def _conversation_lines(
-    host: Host, source: Source, only: Collection[str] | None, share: Share
-) -> Iterator[Conversation]:
+def _conversation_lines(host: Host, source: Source, share: Share) -> Iterator[Found]:
     """Conversations are numbered without regard to damaged lines, so that mending one renames no other."""
     unreadable = Conversation(UNREADABLE, [], "chat", about=About(secondary=True))
     number, total, damaged = 0, 0, []
+    strays: list[NotUnderstood] = []
     start, stop = share.bounds(source.size)
     for record, damage in read_lines(source):
         if record.offset >= stop:
@@ -85,15 +86,22 @@ def _conversation_lines(
             problem = "the messages of this line are not a list of messages, and were not checked"
             unreadable.damage.append(Damage("malformed", "fatal", record.locate(("messages",)), problem))
         elif not paths and not _has_no_history(record.value):
-            raise mixed_lines(host.store, record, "a conversation")
+            refusal = mixed_lines(host.store, record, "a conversation")
+            if message_path(record.value) is not None or speaker_of(record.value):
+                raise refusal  # a line is a message, so the others may be parts of the same conversation
+            strays.append(refusal)
+            if record.offset >= start:
+                yield refused(f"on line {source.line_at(record.offset)}", refusal)
         else:
             for path in paths:
                 number += 1
-                if record.offset >= start and (only is None or str(number) in only):
+                if record.offset >= start:
                     yield conversation_in(host, str(number), record, path)
     check_damage(host.store, damaged, total)
+    if strays and 2 * len(strays) >= total:
+        raise strays[0]
     if unreadable.damage and share.is_last:
-        yield unreadable
+        yield Found(UNREADABLE, lambda: unreadable)
 
 
 def _has_no_history(line: Json) -> bool:

@@ -6,17 +6,18 @@ import io
 import re
 from array import array
 from collections.abc import Collection, Iterator
-from functools import lru_cache
-from itertools import islice
+from functools import lru_cache, partial
+from itertools import islice, starmap
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.dialect import Dialect
 from convdoctor.dialects.histories import THREAD_KEYS, conversation_of, is_message, stored_dialect
+from convdoctor.errors import NotUnderstood
 from convdoctor.hostkit.guessing.documents import check_understood, refuse_other_layouts
 from convdoctor.hostkit.guessing.understanding import CALLS_UNKNOWN, is_call_role, is_ordinary, not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import line_damage, read_lines
-from convdoctor.hosts.request.documents import file_id, is_item
+from convdoctor.hosts.request.documents import Found, file_id, is_item, refused
 from convdoctor.hosts.request.lines import UNREADABLE, check_damage, mixed_lines
 from convdoctor.hosts.request.shares import Share
 from convdoctor.model.conversation import About, Conversation, Damage
@@ -83,14 +84,12 @@ class _Index:
         return True
 
 
-def read_message_lines(
-    host: Host, source: Source, only: Collection[str] | None, share: Share
-) -> Iterator[Conversation]:
+def read_message_lines(host: Host, source: Source, share: Share) -> Iterator[Found]:
     """One conversation, or several if every line names its thread."""
     ruled_out: set[str] = set()
     while not (index := _Index(source, file_id(host.store), ruled_out)).is_complete:
         ruled_out.add(index.key or "")
-    _check_lines(host, index)
+    odd_threads = _check_lines(host, index)
     damage = [line_damage(record, found, "fatal") for record, found in index.damaged]
     stands_alone = bool(index.key and damage)
     if other := next((record for record in index.others if dig(record.value, ("role",)) is not None), None):
@@ -99,21 +98,36 @@ def read_message_lines(
     threads = index.threads or {file_id(host.store): array("Q")}
     last = None if stands_alone else next(reversed(threads))
     for name, runs in islice(threads.items(), *share.bounds(len(threads))):
-        if only is None or name in only:
-            yield _conversation(host, source, name, runs, index.key, damage if name == last else [])
+        if name not in odd_threads:
+            own_damage = damage if name == last else []
+            yield Found(name, partial(_conversation, host, source, name, runs, index.key, own_damage))
+    if share.is_last:
+        yield from starmap(refused, odd_threads.items())
     if stands_alone and share.is_last:
-        yield Conversation(UNREADABLE, [], "chat", damage=damage, about=About(secondary=True))
+        yield Found(
+            UNREADABLE, lambda: Conversation(UNREADABLE, [], "chat", damage=damage, about=About(secondary=True))
+        )
 
 
-def _check_lines(host: Host, index: _Index) -> None:
+def _check_lines(host: Host, index: _Index) -> dict[str, NotUnderstood]:
+    """Return the threads that have a line of another kind. Such a line that names no thread may concern them all."""
     check_damage(host.store, index.damaged, index.total)
     refuse_other_layouts(host.store, [record.value for record in index.others[:_LOOKED_AT]])
+    if 2 * len(index.others) > index.total:
+        raise mixed_lines(host.store, index.others[0], "a message")
+    odd_threads: dict[str, NotUnderstood] = {}
     for record in index.others:
         role = dig(value := record.value, ("role",))
-        if not isinstance(role, str) or "content" not in value or 2 * len(index.others) > index.total:
-            raise mixed_lines(host.store, record, "a message")
-        if is_call_role(role):
-            raise not_understood(host.store, f"{CALLS_UNKNOWN} (lines of the role {role})")
+        if not isinstance(role, str) or "content" not in value:
+            refusal = mixed_lines(host.store, record, "a message")
+        elif is_call_role(role):
+            refusal = not_understood(host.store, f"{CALLS_UNKNOWN} (lines of the role {role})")
+        else:
+            continue
+        if not index.key or (thread := dig(value, (index.key,))) is None:
+            raise refusal
+        odd_threads.setdefault(str(thread), refusal)
+    return odd_threads
 
 
 def _records(source: Source, runs: array[int]) -> Iterator[LineRecord]:
@@ -133,7 +147,7 @@ def _conversation(
     messages = _messages(host, iter(held or _records(source, runs)), dialect, is_large)
     conversation = conversation_of(name, dialect, messages)
     conversation.damage += damage
-    return check_understood(conversation, host.store, None, (), host.options.error, thread_key)
+    return check_understood(conversation, host.store, None, (), host.options, thread_key)
 
 
 def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloads: bool) -> Iterator[Message]:

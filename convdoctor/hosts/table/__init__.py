@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import filterfalse, repeat
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 from convdoctor.dialects.histories import (
     ROLES,
@@ -15,21 +16,25 @@ from convdoctor.dialects.histories import (
     is_message,
     stored_dialect,
 )
-from convdoctor.errors import ConvdoctorError, NotUnderstood
+from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, NotUnderstood
 from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.guessing.documents import Stored, check_understood, within_layout
+from convdoctor.hostkit.guessing.documents import Stored, check_understood, is_request_body, within_layout
 from convdoctor.hostkit.guessing.habits import apply_habits
+from convdoctor.hostkit.guessing.refusals import Refusals
+from convdoctor.hostkit.guessing.replies import credit_last_reply
 from convdoctor.hostkit.guessing.understanding import is_ordinary
 from convdoctor.hostkit.guessing.writing import check_types_are_kept
 from convdoctor.hostkit.json_rows import unreadable_row
 from convdoctor.hosts.table.cells import json_in, record_of
 from convdoctor.hosts.table.checks import TableChecks
 from convdoctor.hosts.table.layout import Layout, layout_of
+from convdoctor.hosts.table.tool_output import ToolOutput
 from convdoctor.hosts.table.writing import StoredRows
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.messages import Slot
+from convdoctor.model.records import dig
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.stores.view import View
@@ -38,10 +43,13 @@ from convdoctor.syntax.jsontext import why_invalid
 _NOT_DELETED = (None, 0, "", "0", "f", "false", "False")
 
 
-class _State(NamedTuple):
+@dataclass(slots=True)
+class _State:
     rows: StoredRows
     in_cells: Stored | None
     """Where the messages are JSON: what lies around them there."""
+    tool_output: ToolOutput | None = None
+    """Made when the first change is asked for."""
 
 
 class MessageTables(DatabaseHost[_State]):
@@ -61,12 +69,16 @@ class MessageTables(DatabaseHost[_State]):
         if options.columns and not options.table:
             tables = [t for t in tables if t.has(*set(options.columns.values()) - set(t.hidden))]
         layouts = [layout for table in tables if (layout := layout_of(database, table, options.columns))]
+        names = {layout.table for layout in layouts}
+        layouts = [layout for layout in layouts if names.isdisjoint(database.ancestors_of(layout.table))]
         refusals: dict[str, ConvdoctorError] = {}
-        # Reading refuses a whole store, so one of several tables is tried beforehand, lest it take the others along.
+        # A wrong guess at a layout refuses the whole store, so each of several tables is tried by itself first.
         for layout in layouts if len(layouts) > 1 else ():
             try:
                 for _ in cls(database.name, options, [layout])._read(database, None):
                     pass
+            except ConversationsNotChecked:
+                continue
             except NotUnderstood as refusal:
                 refusals[layout.table] = refusal
         understood = [layout for layout in layouts if layout.table not in refusals]
@@ -79,8 +91,10 @@ class MessageTables(DatabaseHost[_State]):
         """Where each row is a whole conversation, its key is the thread."""
         if column := layout.columns.get("message"):
             cells = database.rows(layout.table, columns=[column], limit=10)
-            if histories := [value for row in cells if history_path(value := json_in(row[column])) is not None]:
-                if isinstance(histories[0], list):
+            values = [json_in(row[column]) for row in cells]
+            if histories := [(value, path) for value in values if (path := history_path(value)) is not None]:
+                value, path = histories[0]
+                if not (path and is_request_body(dig(value, path[:-1]))):  # a request holds all that was sent
                     TableChecks(database, layout).check_one_row_a_thread()
                 return next(iter(database.tables[layout.table].key), None)
         return layout.columns.get("conversation")
@@ -102,16 +116,25 @@ class MessageTables(DatabaseHost[_State]):
         return self._read(view.database(self.store), only)
 
     def _read(self, database: Database, only: Collection[str] | None) -> Iterator[Conversation]:
+        refusals = Refusals(database.name)
         for layout in self.layouts:
-            column, lead = self._thread_column(database, layout), self._prefix(layout)
             checks = TableChecks(database, layout)
             checks.check_message_column()
-            if column:
-                wanted = None if only is None else {name[len(lead) :] for name in only if name.startswith(lead)}
-                for thread, rows in database.groups(layout.table, column, layout.order, wanted, self.in_share(column)):
-                    yield self._conversation(f"{lead}{thread}", checks, rows)
-            elif (only is None or layout.table in only) and database.first(layout.table):
-                yield self._conversation(layout.table, checks, list(database.rows(layout.table, order=layout.order)))
+            for name, rows in self._threads(database, layout, only):
+                yield from refusals.unless_refused(name, partial(self._conversation, name, checks, rows))
+        refusals.check_results_are_stored()
+        refusals.raise_if_any()
+
+    def _threads(
+        self, database: Database, layout: Layout, only: Collection[str] | None
+    ) -> Iterator[tuple[str, list[Row]]]:
+        column, lead = self._thread_column(database, layout), self._prefix(layout)
+        if column:
+            wanted = None if only is None else {name[len(lead) :] for name in only if name.startswith(lead)}
+            for thread, rows in database.groups(layout.table, column, layout.order, wanted, self.in_share(column)):
+                yield f"{lead}{thread}", rows
+        elif (only is None or layout.table in only) and database.first(layout.table):
+            yield layout.table, list(database.rows(layout.table, order=layout.order))
 
     def _conversation(self, name: str, checks: TableChecks, rows: list[Row]) -> Conversation:
         database, layout = checks.database, checks.layout
@@ -131,18 +154,22 @@ class MessageTables(DatabaseHost[_State]):
                 damage.append(_unreadable(stored, RowRecord(database, layout.table, row, None), error))
         if unreadable:
             checks.check_unreadable(unreadable, len(rows))
-        in_cells, given = None, self.options.error
+        in_cells, options = None, self.options
         if len(records) == 1 and (path := history_path(records[0].value)) is not None:
             conversation = conversation_at(name, records[0], path, self.options)
-            in_cells = check_understood(conversation, database.name, records[0].value, path, given).host_state
+            check_understood(conversation, database.name, records[0].value, path, options)
+            in_cells = cast(Stored, conversation.host_state)
         else:
             conversation, unusual = self._of_messages(name, checks, records)
             if column:
-                checked = check_understood(conversation, database.name, None, (), given) if unusual else None
-                in_cells = checked.host_state if checked else Stored(guessed=False)
-            apply_habits(conversation, [m.slots[0].record.row for m in cast(Any, conversation.messages)], given)
+                checked = check_understood(conversation, database.name, None, (), options) if unusual else None
+                in_cells = cast(Stored, checked.host_state) if checked else Stored(guessed=False)
+            own_rows = [message.slots[0].record.row for message in cast(Any, conversation.messages)]
+            if checks.has_own_columns and not (in_cells and in_cells.guessed):
+                credit_last_reply(conversation, own_rows, options)
+            apply_habits(conversation, own_rows, options.error)
         conversation.damage += damage
-        conversation.host_state = _State(stored, cast(Stored | None, in_cells))
+        conversation.host_state = _State(stored, in_cells)
         return conversation
 
     def _of_messages(self, name: str, checks: TableChecks, records: list[RowRecord]) -> tuple[Conversation, bool]:
@@ -174,6 +201,8 @@ class MessageTables(DatabaseHost[_State]):
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         state = self.state_of(conversation)
+        state.tool_output = state.tool_output or ToolOutput(conversation, self.options.removal_asked)
+        changes = state.tool_output.kept_from_the_user(changes)
         state.rows.check(conversation, changes)
         if state.in_cells:
             check_types_are_kept(changes)

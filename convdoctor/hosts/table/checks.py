@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from convdoctor.dialects.histories import ROLES
-from convdoctor.hostkit.guessing.threads import is_named, why_not_one_list
+from convdoctor.errors import HEAL_ON_THE_WIRE
+from convdoctor.hostkit.guessing.threads import TIME, TURN, is_named, why_not_one_list
 from convdoctor.hostkit.guessing.understanding import (
     CALLS_UNKNOWN,
     is_call_role,
     not_understood,
+    was_turned_into_text,
     why_blocks_are_unknown,
+    why_calls_are_unread,
     why_fields_are_unknown,
     why_guess_fails,
     why_half_lies_elsewhere,
@@ -27,6 +30,7 @@ from convdoctor.stores.database import Database, Row, RowRecord
 _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}", re.IGNORECASE)
 _TABLE_OF_CALLS = r"(.*[._])?tool_?(call|result|output|response|invocation|execution)s?"
 _CHANGES_WHAT_IS_SENT = r".*(summary|compact|checkpoint|reset|clear).*"
+_NAME_THE_THREAD = f"If it does, name it: --column conversation=NAME. Otherwise, {HEAL_ON_THE_WIRE}"
 
 
 class TableChecks:
@@ -35,6 +39,8 @@ class TableChecks:
         self.table = database.tables[layout.table]
         self._unmapped = [name for name in self.table.columns if name not in {*self.columns.values(), *layout.order}]
         self._tables_of_calls = [n for n in database.tables if n != layout.table and is_named(_TABLE_OF_CALLS, n)]
+        self.has_own_columns = any(not is_named(f"(.*_)?u*id|{TURN}|{TIME}", name) for name in self._unmapped)
+        """Rows hold more than a message with its ids, run and time, so the program converts them to send them."""
 
     def refuse(self, cause: str | None, next_step: str = "") -> None:
         if cause:
@@ -87,6 +93,7 @@ class TableChecks:
         if "message" not in self.columns:
             self._check_call_columns(conversation)
             self.refuse(_why_content_is_unknown(values))
+            self.refuse(why_calls_are_unread(conversation.messages, values))
         self.refuse(why_not_understood(conversation, unusual, is_request=False) or why_guess_fails(conversation))
         decoded = self._check_other_columns(conversation, rows) if self._unmapped else [{}] * len(rows)
         self.refuse(why_half_lies_elsewhere(conversation.messages, map(list, zip(values, decoded, strict=True))))
@@ -99,7 +106,7 @@ class TableChecks:
             advice = (
                 f"The columns of {self.table.name} are {', '.join(self.table.columns)}. If one holds the calls as a "
                 "JSON list and one the id that a result answers, give --column tool_calls=NAME "
-                "--column tool_call_id=NAME."
+                f"--column tool_call_id=NAME. Otherwise, {HEAL_ON_THE_WIRE}"
             )
             self.refuse(CALLS_UNKNOWN, advice)
 
@@ -110,11 +117,13 @@ class TableChecks:
         for message, own in zip(conversation.messages, others, strict=True):
             cells = {name: json_in(cell) or cell for name, cell in own.items() if isinstance(cell, str | bytes)}
             has_calls = any(part.kind in ("call", "result") for part in message.parts)
-            self.refuse(why_fields_are_unknown(cells, has_calls))
+            if cause := why_fields_are_unknown(cells, has_calls):
+                self.refuse(why_fields_are_unknown(cells, True) if was_turned_into_text(message.text) else cause)
             decoded.append(cells)
+        others = [{**own, **cells} for own, cells in zip(others, decoded, strict=True)]
         if cause := why_not_one_list(conversation.messages, others, self.table.key if len(self.table.key) == 1 else ()):
             can_be_named = "threads" in cause and "conversation" not in self.columns
-            self.refuse(cause, "If it does, name it: --column conversation=NAME." if can_be_named else "")
+            self.refuse(cause, _NAME_THE_THREAD if can_be_named else "")
         return decoded
 
     def _check_tables_of_calls(self, conversation: Conversation) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from convdoctor.errors import Declined
 from convdoctor.hostkit.guessing.threads import is_named, parent_link
+from convdoctor.hostkit.guessing.understanding import says_it_is_a_call, was_turned_into_text
 from convdoctor.hostkit.guessing.writing import NewFields, changes_the_list
 from convdoctor.hostkit.json_rows import RowCodec, row_patches
 from convdoctor.hosts.table.cells import JsonOrJsonbColumn
@@ -66,7 +67,11 @@ class StoredRows:
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
         if name := next((name for name, cell in record.row.items() if cell and is_named(_DIGEST, name)), None):
             raise Declined(f"{name} may be a digest of the row, which an edit would make wrong")
-        role = self._role_beside(tree.apply(record.value), record) if self.column else {}
+        changed = tree.apply(record.value)
+        kind = next((name for name, cell in record.row.items() if says_it_is_a_call(name, cell)), None)
+        if kind and was_turned_into_text(dig(changed, ("content",))):
+            raise Declined(f"{kind} marks this row as a tool's call or result, so it cannot become text")
+        role = self._role_beside(changed, record) if self.column else {}
         return {**self._codec.edited(record, tree), **role}
 
     def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
