@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 from convdoctor.dialects.shape import add_message, shape_of
@@ -25,31 +24,19 @@ class ToolOutput:
     """One conversation's results, indexed once because a repair asks about each of its fixes."""
 
     def __init__(self, conversation: Conversation, may_remove: bool) -> None:
-        self._conversation, self._may_remove = conversation, may_remove
-
-    @cached_property
-    def _results(self) -> list[Part]:
-        return [part for part in self._conversation.stored_parts if part.kind == "result"]
-
-    @cached_property
-    def _slots(self) -> dict[Place, Slot]:
-        return {(part.slot.record, part.slot.path): part.slot for part in self._results if part.slot}
-
-    @cached_property
-    def _inner_places(self) -> set[Place | None]:
-        return {_place(child) for result in self._results for child in result.children}
-
-    @cached_property
-    def _orphan_places(self) -> set[Place | None]:
-        return {_place(result) for result in self._conversation.pairing.orphans if not result.blank}
+        # The conversation holds this object. A reference back would keep both in memory until a collection.
+        results = [part for part in conversation.stored_parts if part.kind == "result"]
+        self._slots = {(part.slot.record, part.slot.path): part.slot for part in results if part.slot}
+        self._inner_places = {_place(child) for result in results for child in result.children}
+        orphans = () if may_remove else conversation.pairing.orphans
+        self._orphan_places = {_place(result) for result in orphans if not result.blank}
 
     def kept_from_the_user(self, changes: Sequence[Change]) -> list[Change]:
         """Return the changes, with each result that becomes text given to the assistant. Raises `Declined`."""
         if not self._slots:
             return list(changes)
         self._check_nothing_moves_to_the_user(changes)
-        if not self._may_remove:
-            self._check_no_orphan_is_removed(changes)
+        self._check_no_orphan_is_removed(changes)
         depth = len(next(iter(self._slots))[1])  # all messages lie equally deep in their records
         others: list[Change] = []
         by_slot: dict[Slot, list[Change]] = defaultdict(list)
