@@ -185,6 +185,17 @@ def test_hermes_arguments_that_the_error_names(tmp_path):
     assert "_invalid_arguments" in cured(store, "invalid params, invalid function arguments json string (2013)")
 
 
+def test_a_hermes_reply_that_is_rewound_does_not_come_back_as_content(tmp_path):
+    store = hermes(tmp_path, "codex_message_items", None)
+    replies = query(store, "SELECT id, content FROM messages WHERE role = 'assistant' AND content != ''")
+    for id, text in replies:
+        said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+        query(store, "UPDATE messages SET codex_message_items = ? WHERE id = ?", json.dumps([said]), id)
+    before = convdoctor.export(store)["input"]
+    assert command("rewind", store, "--to", f"messages:{replies[-1][0]}").returncode == 0
+    assert convdoctor.export(store)["input"] == before[:-1]
+
+
 def with_blob(folder, name):
     def attach(message):
         if message["role"] == "toolResult":

@@ -125,7 +125,8 @@ def _dialect(provider: str, model: str, turns: Sequence[Turn]) -> str:
     if known or dialect != "chat":
         return "anthropic" if dialect == "gemini" and "claude" in model else dialect
     replies = (turn for turn in reversed(turns) if (turn.get("providerID"), turn.get("modelID")) == (provider, model))
-    if shown := next(filter(None, (dialect_shown_by(part.value) for turn in replies for part in turn.parts)), None):
+    described = (part.value for turn in replies for part in turn.parts if "metadata" in part.value)
+    if shown := next(filter(None, map(dialect_shown_by, described)), None):
         return shown
     return "anthropic" if provider == "opencode" and "claude" in model else "chat"
 

@@ -30,8 +30,6 @@ def signature_path(part: Json) -> JsonPath | None:
 
 def dialect_shown_by(part: Json) -> str | None:
     """Tell from a part's metadata which API gave the reply."""
-    if "metadata" not in part:
-        return None
     if _of_item(part, "itemId") or _of_item(part, "reasoningEncryptedContent"):
         return "responses"
     if part.get("type") != "reasoning" and not signature_path(part):

@@ -46,7 +46,7 @@ def messages_of(turn: Turn, route: Route) -> Iterator[Message]:
         rows[-1].append(record)
     steps = [_parts_of(step) for step in rows]
     role, time = "assistant" if turn.get("role") == "assistant" else "user", turn.record.row["time_created"]
-    foreign = is_foreign(turn, route)
+    foreign, has_metadata = is_foreign(turn, route), any("metadata" in record.value for record in turn.parts)
     signed = route.dialect != "gemini" and any(p.kind == "reasoning" and p.signature for step in steps for p in step)
     for step in steps:
         parts = [part for stored in step if (part := _sent(stored, role, route, foreign, signed))]
@@ -55,7 +55,7 @@ def messages_of(turn: Turn, route: Route) -> Iterator[Message]:
         if said := [part for part in parts if part.kind != "result"]:
             slots = tuple(dict.fromkeys(part.slot for part in said if part.slot))
             message = Message(role, said, slots, "string" if route.dialect == "chat" else "list", time=time)
-            if role == "assistant" and route.dialect == "chat" and not foreign:
+            if role == "assistant" and route.dialect == "chat" and has_metadata and not foreign:
                 message.extra = signed_chat_keys(message)
             yield message
         yield from (Message("tool", [p], (p.slot,), time=time) for p in parts if p.kind == "result" and p.slot)

@@ -97,9 +97,11 @@ def on_the_wire(messages: Sequence[Message], route: Route, habits: Habits, keep_
 
 def _chat_reply(reply: Message, route: Route) -> Message:
     """Signatures are sent only as the reply's reasoning keys. DeepSeek always gets `reasoning_content`."""
-    unsigned = [part.sent_as(signature="") if part.signature else part for part in reply.parts]
-    sent = chat_reply(reply.with_parts(unsigned), keeps_reasoning=False)
-    sent.extra = ({"reasoning_content": ""} if route.model_matches("deepseek") else {}) | chat_keys(reply) or None
+    sent = chat_reply(reply, keeps_reasoning=False)
+    sent.extra = {"reasoning_content": ""} if "deepseek" in route.model.lower() else None
+    if any(part.signature for part in reply.parts):
+        sent.parts = [part.sent_as(signature="") if part.signature else part for part in sent.parts]
+        sent.extra = {**(sent.extra or {}), **chat_keys(reply)}
     return sent
 
 

@@ -18,7 +18,7 @@ from convdoctor.hosts.hermes.rows import calls_of, is_active, message_of, patche
 from convdoctor.hosts.hermes.sending import each_mended, healed, in_turns, loaded
 from convdoctor.hosts.hermes.to_anthropic import for_anthropic
 from convdoctor.hosts.hermes.to_bedrock import for_bedrock
-from convdoctor.hosts.hermes.to_responses import for_responses, with_unsent_copies
+from convdoctor.hosts.hermes.to_responses import for_responses, with_copied_content, with_unsent_copies
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix, Mend
@@ -117,7 +117,7 @@ class Hermes(DatabaseHost[_Stored]):
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         stored = self.state_of(conversation)
-        changes = with_unsent_copies(changes, stored.active)
+        changes = with_copied_content(with_unsent_copies(changes, stored.active))
         return patches_for(view.database(self.store), stored.session, stored.rows, changes)
 
     def writer(self, conversation: str) -> str | None:

@@ -45,9 +45,13 @@ def route_of(session: Row, rows: Sequence[Row], options: Options) -> Route:
 
 
 def _got_items(rows: Sequence[Row]) -> bool:
-    """Whether the latest reply came as Responses items."""
-    reply = next((row for row in reversed(rows) if row["role"] == "assistant" and is_active(row)), {})
-    return bool(reply.get(REASONING_ITEMS) or reply.get(MESSAGE_ITEMS))
+    """Whether the latest reply came as Responses items. One that only calls a tool may have left none."""
+    for row in reversed(rows):
+        if row["role"] == "assistant" and is_active(row):
+            has_items = bool(row.get(REASONING_ITEMS) or row.get(MESSAGE_ITEMS))
+            if has_items or row["content"]:
+                return has_items
+    return False
 
 
 def _dialect(route: Route) -> str:

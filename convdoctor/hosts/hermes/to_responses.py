@@ -9,7 +9,7 @@ from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.routes import Route
 from convdoctor.hosts.hermes.routes import is_copilot
 from convdoctor.hosts.hermes.rows import MESSAGE_ITEMS, REASONING_ITEMS, items_of
-from convdoctor.model.changes import Change, Cut
+from convdoctor.model.changes import Change, Cut, Put, by_record
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Record, dig
 
@@ -62,6 +62,16 @@ def with_unsent_copies(changes: Sequence[Change], records: Sequence[Record]) -> 
         if string(item.get("id")) in ids and (record, (REASONING_ITEMS, index)) not in cut
     ]
     return [*changes, *copies]
+
+
+def with_copied_content(changes: Sequence[Change]) -> list[Change]:
+    """Add the removal of a row's content when its last message item goes. Hermes would send that in its place."""
+    added: list[Change] = []
+    for record, (tree, _, _) in by_record(changes).items():
+        if MESSAGE_ITEMS in tree.below and not tree.cut and not (left := tree.apply(record.value)).get(MESSAGE_ITEMS):
+            has_more = left.get("tool_calls") or left.get(REASONING_ITEMS)
+            added.append(Put(record, ("content",), "") if has_more else Cut(record, ()))
+    return [*changes, *added]
 
 
 def _is_foreign(issuer: object, route: Route) -> bool:
