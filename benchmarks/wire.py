@@ -172,7 +172,7 @@ async def under_load(name: str, proxy: str, process: psutil.Process, bodies: lis
 
 def loads() -> Iterator[tuple[str, list[bytes], dict[str, str]]]:
     line = 'a line of the ledger, with "quotes" and a tab\t\n'
-    for turns, lines in ((200, 2000), (10_000, 35), (50_000, 3)):
+    for turns, lines in ((200, 2000), (10_000, 35), (45_000, 3)):
         bodies = [chat(turns, 7, f"rack {number}", line * lines) for number in range(12)]
         yield f"12 wedged requests of {len(bodies[0]) / 1e6:.0f} MB and {4 * turns:,} messages", bodies, {}
     swollen = gzip.compress(b'{"messages": [' + b"{}," * 20_000_000 + b"{}]}")

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import io
 import re
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct, defstruct, field
 from msgspec.json import Decoder
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.histories import conversation_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
-from convdoctor.model.records import Json, JsonPath, Record
+from convdoctor.model.records import Json, JsonPath, Record, dig
+from convdoctor.model.window import INSTRUCTION_ROLES
 from convdoctor.stores import forms
 from convdoctor.support.limits import MAX_BODY_BYTES, MAX_BODY_CONTAINERS, MAX_BODY_VALUES, MIB
 from convdoctor.syntax.jsonspans import JsonText
@@ -23,8 +26,10 @@ _ENVELOPE = "request"
 """Gemini CLI wraps its request in this key when it is signed in with a Google account."""
 _BETWEEN_ITEMS = re.compile(rb"[\s,]*")
 
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b"{[,"))
+_OPENING_BYTES = MIB // 4
+
 _split_object = Decoder(dict[str, Raw]).decode
-_split_list = Decoder(list[Raw]).decode
 
 
 def unpacked(body: bytes, encoding: str) -> bytes:
@@ -47,6 +52,10 @@ def packed(body: bytes, encoding: str) -> bytes:
 def _has_too_many_values(body: bytes) -> bool:
     """Count the brackets and commas outside strings, without parsing. A few kilobytes of gzip can hold millions."""
     if len(body) < 3 * MAX_BODY_CONTAINERS:
+        return False
+    # Nearly every body is within the limits even if its strings are counted too, and that is much quicker.
+    marks = body.translate(None, _NOT_STRUCTURE)
+    if len(marks) <= MAX_BODY_VALUES and len(marks) - marks.count(b",") <= MAX_BODY_CONTAINERS:
         return False
     containers, commas, is_in_string, start = 0, 0, False, 0
     while start < len(body):
@@ -75,25 +84,47 @@ class _LazyText(JsonText):
             start = found.end()
         return start
 
+    def items_from(self, start: int) -> Iterator[bytes]:
+        """Yield the items of the list that begins there, and read no further than is asked for."""
+        return (self.raw[item.start : item.end] for item in self._read_members(start))
+
+
+def first_turn(raw: bytes, dialect: str) -> Json:
+    """Parse only the first message behind the system prompt. None means that it is not near the start."""
+    text = _LazyText(raw[:_OPENING_BYTES])
+    try:
+        messages = map(loads, text.items_from(text.start_of((DIALECTS[dialect].history_key,))))
+        return next((message for message in messages if not is_instruction(message)), None)
+    except (ValueError, IndexError, StopIteration):
+        return None
+
+
+def is_instruction(message: Json) -> bool:
+    return dig(message, ("role",)) in INSTRUCTION_ROLES
+
 
 class Body:
-    """A request's JSON text, cut into its messages and settings. Those are parsed only when they are needed."""
+    """A request's JSON text, cut into its messages. They are parsed only when they are needed."""
 
     def __init__(self, raw: bytes, dialect: str) -> None:
         """Raises ValueError if the text holds no list of messages."""
         self.raw, self.dialect = raw, DIALECTS[dialect]
         history_key = self.dialect.history_key
-        outer = _members(raw)
-        is_wrapped = history_key not in outer and _ENVELOPE in outer
-        self.path: JsonPath = (_ENVELOPE, history_key) if is_wrapped else (history_key,)
-        self.settings = _members(outer[_ENVELOPE]) if is_wrapped else outer
-        """The request's other keys."""
-        if history_key not in self.settings:
+        outline = _outline(raw, history_key)
+        self.model = outline.model if isinstance(outline.model, str) else None
+        self.path: JsonPath = (history_key,)
+        self._request: bytes | Raw = raw
+        if outline.history is None and outline.request:
+            self.path, self._request = (_ENVELOPE, history_key), outline.request
+            outline = _outline(outline.request, history_key)
+        if outline.history is None:
             raise ValueError("there is no list of messages")
-        self._history = self.settings.pop(history_key)
-        self.messages = _items(self._history)
-        model = parsed(outer["model"]) if "model" in outer else None
-        self.model = model if isinstance(model, str) else None
+        self.messages = outline.history
+
+    @cached_property
+    def settings(self) -> dict[str, Raw]:
+        """The request's other keys."""
+        return {key: value for key, value in _members(self._request).items() if key != self.dialect.history_key}
 
     def message(self, index: int) -> Json:
         return parsed(self.messages[index])
@@ -105,22 +136,39 @@ class Body:
         slots = [Slot(record, (index,), self.dialect) for index in range(len(values))]
         return conversation_of("", self.dialect, map(self.dialect.decode, values, slots))
 
-    @cached_property
-    def history_start(self) -> int:
-        """The offset of the history's opening bracket."""
-        start = _LazyText(self.raw).start_of(self.path)
-        if not self.raw.startswith(self._history, start):
-            raise ValueError("the key of the history is repeated")
-        return start
-
     def message_starts(self, count: int) -> list[int]:
         """The offsets of the first `count` messages."""
-        starts, offset = [], self.history_start + 1
+        starts, offset = [], _LazyText(self.raw).start_of(self.path) + 1
         for message in self.messages[:count]:
             gap = _BETWEEN_ITEMS.match(self.raw, offset)
             starts.append(gap.end() if gap else offset)
             offset = starts[-1] + len(message)
+        if not self.raw.startswith(self.messages[len(starts) - 1], starts[-1]):
+            raise ValueError("the key of the history is repeated")
         return starts
+
+
+class _Outline(Struct):
+    history: list[Raw] | None = None
+    model: Any = None
+    request: Raw = Raw()
+
+
+@cache
+def _outline_decoder(history_key: str) -> Decoder[_Outline]:
+    renamed = defstruct(
+        "Outline", [("history", list[Raw] | None, field(default=None, name=history_key))], bases=(_Outline,)
+    )
+    return Decoder(renamed)
+
+
+def _outline(text: bytes | Raw, history_key: str) -> _Outline:
+    try:
+        return _outline_decoder(history_key).decode(text)
+    except (ValueError, RecursionError):
+        members = _members(text)
+    history = [item for _, item in _split_leniently(members[history_key], list)] if history_key in members else None
+    return _Outline(history, parsed(members["model"]) if "model" in members else None, members.get(_ENVELOPE, Raw()))
 
 
 def parsed(text: Raw) -> Json:
@@ -131,18 +179,12 @@ def _members(text: bytes | Raw) -> dict[str, Raw]:
     try:
         return _split_object(text)
     except (ValueError, RecursionError):
-        return {str(key): value for key, value in _split_leniently(bytes(text), dict)}
+        return {str(key): value for key, value in _split_leniently(text, dict)}
 
 
-def _items(text: Raw) -> list[Raw]:
-    try:
-        return _split_list(text)
-    except (ValueError, RecursionError):
-        return [value for _, value in _split_leniently(bytes(text), list)]
-
-
-def _split_leniently(text: bytes, expected: type) -> list[tuple[str | int, Raw]]:
+def _split_leniently(raw: bytes | Raw, expected: type) -> list[tuple[str | int, Raw]]:
     """msgspec refuses a lone surrogate, which is one of the faults that the healer cures."""
+    text = bytes(raw)
     if not isinstance(loads(text), expected):
         raise ValueError(f"it is no {expected.__name__}")
     spans = JsonText(text)

@@ -15,10 +15,9 @@ from msgspec import Raw
 
 from convdoctor.model.changes import ChangeTree
 from convdoctor.model.records import Json, JsonPath, dig
-from convdoctor.model.window import INSTRUCTION_ROLES
 from convdoctor.syntax.jsonspans import JsonText
 from convdoctor.syntax.jsontext import loads
-from convdoctor.traffic.bodies import Body
+from convdoctor.traffic.bodies import Body, is_instruction
 
 
 def hash_of(data: bytes | Raw) -> bytes:
@@ -36,7 +35,7 @@ class HistoryDigests:
     def preamble_length(self) -> int:
         """The number of leading system messages. Their content does not count."""
         for index in range(len(self.body.messages)):
-            if dig(self.body.message(index), ("role",)) not in INSTRUCTION_ROLES:
+            if not is_instruction(self.body.message(index)):
                 return index
         return 0
 
@@ -47,7 +46,7 @@ class HistoryDigests:
 
     def of_message(self, index: int) -> bytes:
         if index not in self._of_message:
-            self._of_message[index] = hash_of(_normalised(self.body.message(index)))
+            self._of_message[index] = message_digest(self.body.message(index))
         return self._of_message[index]
 
     def of_prefix(self, count: int) -> bytes:
@@ -90,7 +89,7 @@ def _marker_paths(holder: Json, path: JsonPath) -> Iterator[JsonPath]:
                 yield from _marker_paths(block, (*path, key, index))
 
 
-def _normalised(message: Json) -> bytes:
+def message_digest(message: Json) -> bytes:
     if cuts := _marker_cuts(message):
         message = cuts.apply(message)
     blocks = dig(message, ("content",))
@@ -99,6 +98,6 @@ def _normalised(message: Json) -> bytes:
         if text and blocks[0] == {"type": "text", "text": text}:
             message = {**message, "content": text}
     try:
-        return orjson.dumps(message)
+        return hash_of(orjson.dumps(message))
     except TypeError:  # a lone surrogate, or a very long number
-        return ascii(message).encode()
+        return hash_of(ascii(message).encode())

@@ -34,6 +34,9 @@ from convdoctor.traffic.versions import CuredFault, Treatment, Version
 
 log = logging.getLogger("convdoctor")
 
+_BYTES_A_MESSAGE = 300
+"""Healing one message takes as much memory as healing this many more bytes of text."""
+
 
 class Healer:
     """The options, and what is remembered from one request to the next."""
@@ -138,11 +141,12 @@ class _Exchange:
 
     def _recall(self) -> Steps[None]:
         memory = self._healer.memory
-        if not (memory and memory.knows(self._request.caller) and (yield from self._read_body())):
+        if not (memory and memory.may_know(self._request) and (yield from self._read_body())):
             return
         digests, size = self.digests, len(self.digests.body.raw)
         cure = yield from compute(partial(memory.recall, self._scope, digests), size, is_quick=True)
         if cure is None:
+            self._digests = None  # an unpacked body is not held while the provider answers
             return
         if (yield from compute(partial(recalling.needs_rules, cure, digests), size, is_quick=True)):
             self._recalled = yield from compute(lambda: recalling.treated_again(cure, digests, self._setting), size)
@@ -180,7 +184,7 @@ class _Exchange:
             return None
         size = len(self.digests.body.raw)
         if healer.rejected_requests:
-            yield from compute(partial(healer.rejected_requests.save, self._original.raw), size)
+            yield from compute(partial(healer.rejected_requests.save, self.digests.body.raw), size)
         if reason := healer.policy.why_not_healed(reply.clue):
             healer.report(self._uncured_event(reply, reason))
             return None
@@ -188,7 +192,7 @@ class _Exchange:
         if event := healer.hopeless.get(request_key):
             healer.report(event)
             return None
-        yield TakeTurn(size)
+        yield from self._wait_for_turn()
         setting = yield from compute(lambda: self._setting, size, is_quick=True)
         rejected = Rejected(first.version or self._original, reply)
         if healer.observe:
@@ -204,6 +208,12 @@ class _Exchange:
             yield from compute(partial(self._after_failure, rejected, attempts.withheld), size)
         healer.report(event)
         return response
+
+    def _wait_for_turn(self) -> Steps[None]:
+        turn = TakeTurn(len(self.digests.body.raw) + _BYTES_A_MESSAGE * len(self.digests.body.messages))
+        self._digests = None  # a request that waits holds no more than the bytes that the client sent
+        yield turn
+        yield from self._read_body()
 
     def _history_hash(self) -> bytes:
         """A client that repeats a request may give it a new id or time, so its other keys do not count."""

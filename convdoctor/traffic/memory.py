@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from convdoctor.support.limits import MAX_REMEMBERED_BYTES, MAX_REMEMBERED_CURES
-from convdoctor.traffic.bodies import Body
-from convdoctor.traffic.digests import HistoryDigests
-from convdoctor.traffic.requests import Caller, Scope
+from convdoctor.traffic.bodies import Body, first_turn
+from convdoctor.traffic.digests import HistoryDigests, message_digest
+from convdoctor.traffic.requests import Caller, Request, Scope
 from convdoctor.traffic.splices import Splice, splice_between
 from convdoctor.traffic.versions import CuredFault, Version
 
@@ -47,6 +47,11 @@ class Cure:
     @property
     def size(self) -> int:
         return self.splice.size + sum(len(fault.treatment.clue.text) for fault in self.faults if fault.treatment)
+
+    @property
+    def opening(self) -> tuple[Caller, bytes]:
+        scope, first_turn_digest = self.conversation
+        return scope.caller, first_turn_digest
 
     @property
     def has_expired(self) -> bool:
@@ -120,15 +125,17 @@ class CureMemory:
     def __init__(self) -> None:
         self._by_conversation: dict[_ConversationKey, list[Cure]] = {}
         self._by_age: OrderedDict[Cure, None] = OrderedDict()
-        self._callers: Counter[Caller] = Counter()
+        self._openings: Counter[tuple[Caller, bytes]] = Counter()
         self._bytes = 0
         self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._by_age)
 
-    def knows(self, caller: Caller) -> bool:
-        return caller in self._callers
+    def may_know(self, request: Request) -> bool:
+        """Rule out most sound requests by their first turn, so that the rest of their body is never read."""
+        turn = None if request.encoding else first_turn(request.body, request.route.dialect)
+        return turn is None or (request.caller, message_digest(turn)) in self._openings
 
     def recall(self, scope: Scope, digests: HistoryDigests) -> Cure | None:
         """Find the cure that reaches furthest into this history."""
@@ -152,7 +159,7 @@ class CureMemory:
             cures.insert(0, cure)
             cures.sort(key=lambda each: -each.depends_on)
             self._by_age[cure] = None
-            self._callers[cure.conversation[0].caller] += 1
+            self._openings[cure.opening] += 1
             self._bytes += cure.size
             while len(self._by_age) > MAX_REMEMBERED_CURES or self._bytes > MAX_REMEMBERED_BYTES:
                 self._remove(next(iter(self._by_age)))
@@ -165,10 +172,9 @@ class CureMemory:
     def _remove(self, cure: Cure) -> None:
         del self._by_age[cure]
         self._bytes -= cure.size
-        caller = cure.conversation[0].caller
-        self._callers[caller] -= 1
-        if not self._callers[caller]:
-            del self._callers[caller]
+        self._openings[cure.opening] -= 1
+        if not self._openings[cure.opening]:
+            del self._openings[cure.opening]
         self._by_conversation[cure.conversation].remove(cure)
         if not self._by_conversation[cure.conversation]:
             del self._by_conversation[cure.conversation]
