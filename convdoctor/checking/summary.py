@@ -40,6 +40,7 @@ def summarise(
         project=about.project,
         owner=about.owner,
         secondary=about.secondary,
+        guessed=host.guessed,
         read_only=conversation.behaviour.read_only,
         updated=moment(about.updated or (messages[-1].time if messages else None)),
         last_worked=moment(about.last_worked or next(replies, None)),

@@ -48,6 +48,8 @@ class ConversationReport:
     owner: str | None = None
     secondary: bool = False
     """A subagent's conversation, or the like."""
+    guessed: bool = False
+    """Its store's layout was inferred, so what its program sends is not known for certain."""
     read_only: bool = False
     """A recording or a trace."""
     updated: datetime | None = None

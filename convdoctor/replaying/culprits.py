@@ -17,6 +17,7 @@ from convdoctor.rules import RULES
 from convdoctor.rules.fixes import call_named, flattening, quoted
 from convdoctor.rules.recorded import SINGLED_OUT
 from convdoctor.rules.rule import Clue, Hit
+from convdoctor.support.masking import masked
 
 
 def described(piece: Piece) -> str:
@@ -49,7 +50,8 @@ def cures_of(
 
 
 def _why(culprit: Culprit) -> str:
-    return f"the provider rejects {described(culprit.piece)}: {quoted(' '.join(culprit.reply.message.split()), 200)}"
+    said = quoted(masked(" ".join(culprit.reply.message.split())), 200)
+    return f"the provider rejects {described(culprit.piece)}: {said}"
 
 
 def _quarantined(examination: Examination, culprit: Culprit) -> Diagnosis:

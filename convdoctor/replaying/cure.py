@@ -21,6 +21,7 @@ from convdoctor.replaying.trial import Trial, Verdict, diagnoses_named
 from convdoctor.rules import BY_NAME, recorded
 from convdoctor.rules.fixes import quoted
 from convdoctor.rules.rule import Clue, Hit
+from convdoctor.support.masking import masked
 
 _MOST_GENTLE_CURES = 5
 """Each costs a request with the whole history."""
@@ -165,7 +166,7 @@ class Cure:
 
     def give_up(self, verdict: Verdict) -> None:
         outcome = self.case.outcome
-        said = quoted(" ".join(verdict.reply.message.split()), 200)
+        said = quoted(masked(" ".join(verdict.reply.message.split())), 200)
         found = verdict.bisection or Bisection()
         why = "What it rejects could not be taken out." if found.culprits else meaning(verdict, self.trial)[0]
         subject = found.culprits[0].piece.subject if found.culprits else None

@@ -54,6 +54,7 @@ def conversation_json(conversation: ConversationReport, prompts: bool = True) ->
         "dialect",
         "project",
         "config",
+        "guessed",
         "owner",
         "rule",
         "after_repair",

@@ -56,6 +56,9 @@ class ScanText:
             yield from fleet_lines(report, _SCREEN_ROWS if self.brief else None)
         for config in dict.fromkeys(c.config for c in report.conversations if c.config):
             yield [(f"Settings from {from_home(config)}", "dim")]
+        if any(conversation.guessed for conversation in report.conversations):
+            guess = "The layout is a guess. If the provider rejects a conversation, give its error with --error."
+            yield [(guess, "dim")]
         yield from repaired_lines(report)
         if report.conversations or not report.failures:
             yield self._summary()

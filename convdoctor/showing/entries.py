@@ -64,7 +64,7 @@ class EntryMaker:
 
     def _with_media(self, item: Item, part: Part) -> Item:
         item.media_type, item.bytes = part.media_type, part.size * 3 // 4
-        item.url = masked(part.url).partition(",")[0] if part.url.startswith("data:") else part.url
+        item.url = masked(part.url).partition(",")[0] if part.url.startswith("data:") else masked(part.url)
         facts = images(self._timeline.conversation).get(part)
         if facts is None and part.kind == "image" and isinstance(data := part.content, str):
             facts = inspect_image(data)

@@ -259,3 +259,8 @@ def test_the_command_printed_for_a_piped_list_matches_whole_ids(tmp_path):
     assert wedged(store) == ["30"]
     with pytest.raises(ConvdoctorError, match="begins with 7"):
         convdoctor.scan(store, conversation="7")
+
+
+def test_scan_says_when_the_layout_is_a_guess(tmp_path):
+    assert "is a guess" in command.convdoctor("scan", add_table(tmp_path / "a.db", SOUND)).stdout
+    assert "is a guess" not in command.convdoctor("scan", save(tmp_path / "a.json", SOUND)).stdout

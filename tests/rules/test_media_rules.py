@@ -102,11 +102,11 @@ def test_bedrock_counts_by_message(store):
         return {"messages": [{"role": "user", "content": [{"text": "Look."}, *blocks]}]}
 
     assert found(store, request([picture] * 20 + sheets[:5])) == []
-    assert {rule for rule, _ in found(store, request([picture] * 21 + sheets))} == {
-        "too-many-images",
-        "document-limits",
+    assert set(found(store, request([picture] * 21 + sheets))) == {
+        ("too-many-images", "warning"),
+        ("document-limits", "error"),
     }
-    blocks = repaired(store)["messages"][0]["content"]
+    blocks = repaired(store, strict=True)["messages"][0]["content"]
     assert (blocks.count(picture), sum("document" in block for block in blocks)) == (20, 5)
 
 

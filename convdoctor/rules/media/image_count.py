@@ -15,18 +15,18 @@ from convdoctor.rules.media.attachments import (
     in_whole_batches,
     note_for,
 )
-from convdoctor.rules.rule import Clue, Hit, Rule
+from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 
-def _evicting(parts: Sequence[Part], count: int, message: str) -> Iterator[Hit]:
+def _evicting(parts: Sequence[Part], count: int, message: str, verdicts: Verdicts | None) -> Iterator[Hit]:
     """A hit whose fix replaces the first `count` stored parts with notes."""
     if oldest := [part for part in parts if part.slot][: max(0, count)]:
         what = "a text note in place of the oldest" if count == 1 else f"text notes in place of the {count} oldest"
         notes = [note_for(part, "was one too many for a request") for part in oldest]
-        yield Hit(oldest[0], message, [Fix(f"put {what}", notes)])
+        yield Hit(oldest[0], message, [Fix(f"put {what}", notes)], verdicts)
 
 
-def _more_than(conversation: Conversation, limit: int) -> Iterator[Hit]:
+def _more_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
     pictures, documents = conversation.parts("image"), conversation.parts("document")
     if (count := len(pictures) + len(documents)) <= limit:
         return
@@ -34,7 +34,7 @@ def _more_than(conversation: Conversation, limit: int) -> Iterator[Hit]:
     kinds = ("image", "document") if 2 * len(documents) > limit else ("image",)
     candidates = [part for part in every_part(conversation) if part.kind in kinds]
     message = f"the request has {count} {'images and documents' if documents else 'images'}, and the limit is {limit}"
-    yield from _evicting(candidates, in_whole_batches(count - limit, limit), message)
+    yield from _evicting(candidates, in_whole_batches(count - limit, limit), message, verdicts)
 
 
 def find_many(conversation: Conversation) -> Iterator[Hit]:
@@ -42,9 +42,9 @@ def find_many(conversation: Conversation) -> Iterator[Hit]:
     if pictures and (limit := ceiling(ceilings.IMAGES_IN_MESSAGE, conversation.target)):
         for held in by_message(conversation, pictures).values():
             message = f"this message has {len(held)} images, and the limit is {limit.value}"
-            yield from _evicting(held, len(held) - limit.value, message)
+            yield from _evicting(held, len(held) - limit.value, message, limit.verdicts)
     if limit := ceiling(ceilings.MEDIA_IN_REQUEST, conversation.target):
-        yield from _more_than(conversation, limit.value)
+        yield from _more_than(conversation, limit.value, limit.verdicts)
 
 
 def suspect_many(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
@@ -57,7 +57,8 @@ COUNT = Rule(
     "too-many-images",
     "The request has more images than the provider takes.",
     "Screenshots and page images pile up, in tool results too. Anthropic takes 100 in a request, or 600 on models "
-    "with a long context, and Bedrock 20 in a message (their documentation).",
+    "with a long context, and Bedrock 20 in a message. Only the limit of 100 is known from public reports, so the "
+    "others give a warning.",
     "The oldest become text notes, a fifth of the request's limit at a time, which leaves room for the next turns. "
     "The originals are in the quarantine.",
     find_many,

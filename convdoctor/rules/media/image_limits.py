@@ -26,20 +26,22 @@ def _shrinking_fixes(
     return [Fix(what, partial(shrinking, part, edge, max_length), keeps_content=True), note]
 
 
-def _wider_than(conversation: Conversation, limit: int, why: str = "") -> Iterator[Hit]:
+def _wider_than(
+    conversation: Conversation, limit: int, why: str = "", verdicts: Verdicts | None = None
+) -> Iterator[Hit]:
     for part, facts in images(conversation).items():
         if facts.edge > limit:
             message = f"this image is {facts.width}x{facts.height} px, and the limit is {limit}{why}"
-            yield Hit(part, message, _shrinking_fixes(part, facts, limit))
+            yield Hit(part, message, _shrinking_fixes(part, facts, limit), verdicts)
 
 
 def find_wide(conversation: Conversation) -> Iterator[Hit]:
     count = len(conversation.parts("image"))
     if count > ceilings.MANY_IMAGES and (limit := ceiling(ceilings.IMAGE_EDGE_AMONG_MANY, conversation.target)):
         why = f" once a request has more than {ceilings.MANY_IMAGES} images (this has {count})"
-        yield from _wider_than(conversation, limit.value, why)
+        yield from _wider_than(conversation, limit.value, why, limit.verdicts)
     elif count and (limit := ceiling(ceilings.IMAGE_EDGE, conversation.target)):
-        yield from _wider_than(conversation, limit.value)
+        yield from _wider_than(conversation, limit.value, verdicts=limit.verdicts)
 
 
 def suspect_wide(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
