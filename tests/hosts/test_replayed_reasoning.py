@@ -178,6 +178,17 @@ def test_refused_reasoning_content_is_removed(plant, tmp_path):
     assert "reasoning_content" not in cured(store, NOT_PERMITTED)
 
 
+def test_calls_whose_thinking_deepseek_misses_become_text(tmp_path):
+    def lose_thinking(message):
+        if message["role"] == "assistant" and message["content"][-1]["type"] == "toolCall":
+            del message["content"][0]
+
+    store = pi(tmp_path, lambda _: SECRET, "anthropic-messages", lose_thinking, model="deepseek-v4-pro")
+    assert found(store) == []
+    request = cured(store, "The `content[].thinking` in the thinking mode must be passed back to the API.")
+    assert "tool_use" not in request and "[Called the tool" in request and SECRET in request
+
+
 def test_hermes_arguments_that_the_error_names(tmp_path):
     store = copy_case("hermes/healthy", tmp_path)
     query(store, r"""UPDATE messages SET tool_calls = replace(tool_calls, '\"}"', '"')""")

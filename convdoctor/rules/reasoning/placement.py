@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -70,9 +71,23 @@ def _may_precede_thinking(ahead: list[Part]) -> bool:
     return any(part.kind == "server_call" for part in ahead) or all(part.blank for part in ahead)
 
 
+def _calls_without_thinking(conversation: Conversation) -> Iterator[Hit]:
+    """DeepSeek wants thinking in every reply that calls a tool, also in turns that have ended."""
+    bare = [message for message in conversation.messages if message.of("call") and not thinking_in(message)]
+    if bare:
+        fix = flattening(conversation, [call for message in bare for call in message.of("call")])
+        yield Hit(bare[0], "this reply calls a tool, and has no thinking to pass back", [fix])
+
+
 def suspect_missing(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    if conversation.dialect not in ("anthropic", "bedrock"):
+        return
     turn = final_turn(conversation)
-    if not turn or thinking_in(turn[0]) or conversation.dialect not in ("anthropic", "bedrock"):
+    is_open = bool(turn) and bool(conversation.messages[-1].of("result")) and not thinking_in(turn[0])
+    if not is_open and not conversation.settings_at and re.search(r"passed\s+back", clue.text):
+        yield from _calls_without_thinking(conversation)
+        return
+    if not turn or thinking_in(turn[0]):
         return
     fixes, last = [], conversation.messages[-1]
     if "thinking" in conversation.settings and conversation.settings_at:
@@ -146,7 +161,8 @@ MISSING = Rule(
     "Thinking was switched on, or its blocks were dropped, in the middle of a turn. Anthropic rejected that until "
     "January 2026 and accepted it in a test of July 2026, so only the error makes it a finding.",
     "Turn thinking off for one request. A repair does that in a stored request; elsewhere it closes the turn with a "
-    "short note from the assistant. Nothing is lost.",
+    "short note from the assistant. Where DeepSeek misses the thinking of earlier turns, their calls and results "
+    "become text. Nothing is lost.",
     verdicts=NEVER,
     errors=(
         r"expected thinking or redacted_thinking",
