@@ -36,6 +36,7 @@ def summarise(
         messages=len(conversation.messages),
         model=conversation.model and sys.intern(conversation.model),
         provider=conversation.target.provider,
+        resold=conversation.resold,
         dialect=conversation.dialect,
         project=about.project,
         owner=about.owner,

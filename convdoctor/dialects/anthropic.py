@@ -103,6 +103,8 @@ class Anthropic(Dialect):
         if part.kind in ("image", "document"):
             inline = {"type": "base64", "media_type": part.media_type, "data": part.content}
             return {"type": part.kind, "source": {"type": "url", "url": part.url} if part.url else inline}
+        if part.kind == "reasoning" and part.name == "redacted_thinking" and part.signature:
+            return {"type": part.name, "data": part.signature}
         if part.kind == "reasoning" and "content" in part.fields and "signature" in part.fields:
             return {"type": "thinking", "thinking": part.text, "signature": part.signature}
         return part.raw if self.owns(part) and isinstance(part.raw, dict) else None

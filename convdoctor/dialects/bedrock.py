@@ -82,6 +82,8 @@ class Bedrock(Dialect):
             content = self.blocks(part.children, self._block) or [{"text": part.text}]
             status = {"status": "error"} if part.failed else {}
             return {"toolResult": {"toolUseId": part.id, "content": content, **status}}
+        if part.kind == "reasoning" and part.name == "redacted_thinking" and part.signature:
+            return {"reasoningContent": {"redactedContent": part.signature}}
         if part.kind == "reasoning" and "content" in part.fields and part.signature:
             return {"reasoningContent": {"reasoningText": {"text": part.text, "signature": part.signature}}}
         if part.kind in _MEDIA and not part.url:

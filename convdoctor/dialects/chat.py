@@ -208,7 +208,9 @@ def _block(part: Part) -> Json:
     if part.kind == "text":
         return {"type": "text", "text": part.text}
     if part.kind == "call":
-        return {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": arguments_text(part)}}
+        function = {"name": part.name, "arguments": arguments_text(part)}
+        signed = {"extra_content": {"google": {"thought_signature": part.signature}}} if part.signature else {}
+        return {"id": part.id, "type": "function", "function": function, **signed}
     if part.kind == "image":
         return {"type": "image_url", "image_url": {"url": url_of(part)}}
     if part.kind == "document":

@@ -149,7 +149,8 @@ def _drop(target: Part | Message) -> list[Change]:
     for slot in target.slots:
         held = by_slot.get(slot, [])
         stored = [part for part in slot.shape.decode(slot.value, slot).parts if part.kind != "reasoning"]
-        if len(held) >= len(stored):
+        # Reasoning that is sent as an item of its own does not stand for the rest of its message.
+        if sum(part.kind != "reasoning" for part in held) >= len(stored):
             changes.append(remove_message(slot))
         else:
             changes += [change for part in held for change in _drop(part)]

@@ -99,7 +99,9 @@ class Gemini(Dialect):
         return turn | {"role": message.slots[0].value.get("role") or "user"} if is_own else turn
 
     def _block(self, part: Part) -> Json:
-        signed = {"thoughtSignature": part.signature} if part.signature and part.kind != "reasoning" else {}
+        signed = {"thoughtSignature": part.signature} if part.signature else {}
+        if part.kind == "reasoning":  # a host names the reasoning that it sends back to Gemini
+            return {"text": part.text, "thought": True, **signed} if part.name == "thought" else None
         if part.kind == "text":
             return {"text": part.text, **signed}
         if part.kind == "call":

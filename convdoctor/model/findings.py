@@ -41,6 +41,8 @@ class ConversationReport:
     messages: int = 0
     model: str | None = None
     provider: str | None = None
+    resold: bool = False
+    """The store names a server other than the provider's own, so a replay needs its address."""
     dialect: str | None = None
     project: str | None = None
     first_prompt: str | None = None

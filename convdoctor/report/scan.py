@@ -132,6 +132,8 @@ class ScanText:
             yield from self._commands(heading, ["repair", "--replay", *self._provider(conversation)], one, alone=True)
 
     def _provider(self, conversation: ConversationReport) -> list[str]:
+        if conversation.resold:
+            return ["--base-url", "URL"]
         is_named = "--provider" in self.flags or conversation.provider in (None, "self-hosted")
         return [] if is_named else ["--provider", conversation.provider or ""]
 

@@ -39,8 +39,7 @@ def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
         agent.turn("Go on")
         refused, errors = agent.provider.requests[0]
         assert errors
-        if api != "anthropic" and kind is not agents.Goose:
-            assert secrets_in(exported, agent) == secrets_in(refused, agent)
+        assert secrets_in(exported, agent) == secrets_in(refused, agent)
 
         options = {"error": ERRORS[api]} if kind in RECORD_NO_ERRORS else {}
         assert convdoctor.scan(agent.store, **options).exit_status() == 1

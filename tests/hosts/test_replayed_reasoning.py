@@ -247,6 +247,13 @@ def test_a_workbook_attached_in_copilot_cli(tmp_path):
 def test_a_custom_providers_conversation_is_not_replayed_to_openai(tmp_path):
     store = copy_case("opencode/healthy", tmp_path)
     query(store, "UPDATE message SET data = replace(data, 'mock-1', 'gpt-4.1')")
+    failure = {"name": "APIError", "data": {"statusCode": 400, "message": "Something is wrong."}}
+    last = "SELECT max(id) FROM message"
+    query(
+        store, f"UPDATE message SET data = json_set(data, '$.error', json(?)) WHERE id = ({last})", json.dumps(failure)
+    )
+    advice = command("scan", store).stdout
+    assert "--replay --base-url URL" in advice and "--provider openai" not in advice
     done = command("replay", store, "--provider", "openai")
     assert done.returncode == 2 and "custom provider" in done.stderr and "--base-url" in done.stderr
 
