@@ -121,6 +121,13 @@ class Host(ABC, Generic[State]):
     def only_read(self) -> Declined:
         return Declined(f"a store of {self.name} is only read; `convdoctor export` prints its request")
 
+    def linked_ids(self, conversation: Conversation) -> Sequence[str]:
+        """For a log whose records name their parents: the ids on the live branch, oldest first.
+
+        A running host links its next record to the last of them, so the gate makes every repair keep that one.
+        """
+        return ()
+
     def undoing(self, view: View, inverse: Sequence[Patch]) -> Sequence[Patch]:
         """The patches that take a repair back, plus bookkeeping for what the host has built on it since."""
         return inverse

@@ -58,7 +58,7 @@ def point_unknown(launch: Launch) -> None:
     for api in _APIS:
         if api == named:
             command.point_named(api)
-        elif api != BEDROCK:  # AWS's JavaScript client speaks HTTP/2, and would fail behind the proxy
+        elif api != BEDROCK:  # the proxy needs the program's AWS credentials, so that has to be asked for
             command.point_exported(api)
     if not launch.base_urls and shutil.which(launch.program[0]):  # a mistyped name gets its own error
         raise _no_address(launch)

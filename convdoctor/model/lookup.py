@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Location
@@ -14,6 +15,11 @@ def at_place(conversation: Conversation, place: str) -> list[Part | Message]:
     """The messages or parts at a line or key (`14`), `file:14`, `table:14`, a JSON pointer, both, or a call's id."""
     messages = conversation.whole or conversation.messages
     calls = [part for message in messages for part in message.parts if part.id == place]
+    repeats = [call for call in calls if call.kind == "call"]
+    if len(repeats) > 1:
+        places = ", ".join(location.place for call in repeats[:5] if (location := call.locate()))
+        advice = f"Give the place of the one that you mean, as `convdoctor show` prints it. The first are at {places}."
+        raise UsageError(place, f"is the id of {len(repeats)} calls", advice)
     if calls:
         return [calls[0]]
     record, pointer = _split(place)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from convdoctor.errors import Declined
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import AsText, Edit, SetOption, subjects
+from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert, SetOption, subjects
 from convdoctor.model.findings import Finding
+from convdoctor.model.losses import losses_of
 from convdoctor.model.messages import MEDIA, Message, Part, Slot
 from convdoctor.model.records import JsonPath, dig
 
@@ -16,6 +19,9 @@ Fingerprint: TypeAlias = int | None
 """A hash by which a part is known when it is read again in this process. None for blank text, whose loss is no loss."""
 
 _UNREADABLE = ("unreadable", "malformed", "encoding")
+_ORDINARY_KEY = re.compile(
+    r"(?i)role|type|status|tool_calls|cache_control|ts|\w*(time(stamp)?|date|_at)|(created|updated)(at)?"
+)
 _FEW = 4
 """Taking out this many parts is never "most", unless nothing is left."""
 
@@ -77,6 +83,40 @@ class Baseline:
         return min(self._first_named, next((i for i, (old, new) in pairs if old != new), len(after)))
 
 
+def check_last_id_is_kept(last_id: str | None, linked_ids: Sequence[str]) -> None:
+    """A host that is still running links its next turn to this id. Without it, the next resume has no history."""
+    if last_id is not None and last_id not in linked_ids:
+        raise GateRefusal("it would remove the id of the last record, to which a running host links its next turn")
+
+
+def check_no_keys_are_merged_away(conversation: Conversation, fix: Fix) -> None:
+    """Raise `Declined` if a fix moves a message's content into another, and drops keys that only that message has.
+
+    Such a key can change what its program makes of the record, as a `call_id` on a system message does.
+    """
+    moved = {item for edit in fix.edits if isinstance(edit, Insert) for item in edit.items if isinstance(item, Part)}
+    emptied = {conversation.message_of(part) for part in moved if part.path and conversation.position(part) is not None}
+    merged = [message for message in emptied if moved.issuperset(message.parts)]
+    dropped = [edit.target for edit in fix.edits if isinstance(edit, Drop) and isinstance(edit.target, Message)]
+    if any(message.text.strip() and _own_keys(message) for message in dropped) and not fix.keeps_content:
+        lost = {loss.subject for loss in losses_of(conversation, fix)}
+        merged += [message for message in dropped if message.text.strip() and lost.isdisjoint(message.parts)]
+    for message in merged:
+        if keys := _own_keys(message):
+            raise Declined(f"merging that message into another would lose its keys ({', '.join(keys)})")
+
+
+def _own_keys(message: Message) -> list[str]:
+    """List the stored keys that hold something beyond the message's role, content and time."""
+    keys = []
+    for slot in message.slots:
+        stored = slot.value if isinstance(slot.value, dict) else {}
+        for key, value in stored.items():
+            if value and key != slot.shape.content_key and not _ORDINARY_KEY.fullmatch(str(key)):
+                keys.append(str(key))
+    return keys
+
+
 def still_sent(expected: Iterable[Fingerprint], sent: Iterable[Fingerprint]) -> bool:
     remaining = iter(sent)
     return all(item in remaining for item in expected if item)
@@ -122,3 +162,11 @@ def errors_by_rule(findings: Iterable[Finding]) -> Counter[str]:
 def check_no_new_error(before: Iterable[Finding], after: Iterable[Finding]) -> None:
     if new := errors_by_rule(after) - errors_by_rule(before):
         raise GateRefusal(f"it would leave a new error ({', '.join(new)})")
+
+
+def lasting_digests(parts: Iterable[Part]) -> set[str]:
+    """Digest the stored text of parts, so that a later `undo` can tell whether the host sends it again."""
+    import hashlib
+
+    texts = (part.text for part in parts if part.kind in ("text", "call", "result") and not part.altered)
+    return {hashlib.sha256(ascii(text).encode()).hexdigest()[:16] for text in texts if text.strip()}

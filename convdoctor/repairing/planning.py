@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from convdoctor.errors import ConversationsNotChecked
 from convdoctor.hostkit.host import Host
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Fix
+from convdoctor.model.edits import Edit, Fix, subjects
+from convdoctor.model.messages import Message, Part
 from convdoctor.model.repairs import ConversationRepair
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing import gate
@@ -65,13 +67,29 @@ class Case:
     spends: list[str] = field(default_factory=list)
     substance: gate.Substance = _NO_SUBSTANCE
     """Before the repair. Empty once the user's choice or a limit on size lets most of it go."""
+    last_id: str | None = None
+    """In a linked log, the id of the last record before the repair."""
+    rewritten: frozenset[str] = frozenset()
+    """Digests of the texts that the first round's fixes touch."""
 
     def examine(self, conversation: Conversation, first: bool = False) -> tuple[Examination, list[Diagnosis]]:
         """An error singles out records once. When those are fixed it must not move on to the next candidates."""
         conversation.edited_from = self.edited_from
         examination = Examination(conversation, self.host.options, self.host.store, self.host.name)
         diagnoses = examination.run(self.evidence, suspects=first)
-        return examination, diagnoses if first else [d for d in diagnoses if d.finding.severity != "note"]
+        if first:
+            return examination, diagnoses
+        # An edit makes a later reply worthless as proof, but what that reply had excused is no fault of the repair.
+        notes = (finding for finding in self.outcome.found if finding.severity == "note")
+        excused = Counter((finding.rule, finding.message) for finding in notes)
+        remaining = []
+        for diagnosis in diagnoses:
+            fault = (diagnosis.finding.rule, diagnosis.finding.message)
+            if excused[fault] > 0 and not diagnosis.named:
+                excused[fault] -= 1
+            elif diagnosis.finding.severity != "note":
+                remaining.append(diagnosis)
+        return examination, remaining
 
 
 class StorePlanner:
@@ -174,6 +192,7 @@ class StorePlanner:
         if case.baseline:
             case.prints = gate.fingerprints(conversation)
             case.baseline.check(case.prints)
+            gate.check_last_id_is_kept(case.last_id, self.host.linked_ids(conversation))
             edited_from = case.baseline.first_edit(case.prints)
             case.edited_from = edited_from if case.edited_from is None else min(case.edited_from, edited_from)
         examination, diagnoses = case.examine(conversation, first)
@@ -208,6 +227,8 @@ class StorePlanner:
         if first:
             case.prints, case.substance = gate.fingerprints(conversation), gate.substance_of(conversation)
             case.read_as, self._admitted = hash(tuple(case.prints)), self._admitted + 1
+            case.last_id = next(reversed(self.host.linked_ids(conversation)), None)
+            case.rewritten = frozenset(gate.lasting_digests(_edited_parts(chosen.edits)))
         is_only_damage = conversation.about.secondary and not conversation.messages  # it stands for stray lines
         if (
             is_only_damage
@@ -252,3 +273,9 @@ class StorePlanner:
         case.baseline, case.spends = None, self.errors.marks(self.host, conversation)
         case.outcome.advice = self.host.advice(conversation)
         case.outcome.resume_command = list(self.host.resume_command(conversation) or ()) or None
+
+
+def _edited_parts(edits: Sequence[Edit]) -> Iterator[Part]:
+    for edit in edits:
+        for subject in subjects(edit):
+            yield from subject.parts if isinstance(subject, Message) else [subject]

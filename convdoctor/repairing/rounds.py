@@ -15,6 +15,7 @@ from convdoctor.model.edits import Answer, Edit, Fix, Insert, Mend, Move, SetKey
 from convdoctor.model.losses import in_order, losses_of
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.repairs import Step, differences
+from convdoctor.repairing.gate import check_no_keys_are_merged_away
 from convdoctor.rules.fixes import take_out
 from convdoctor.stores.view import View
 
@@ -98,6 +99,7 @@ class RoundPlanner:
                     chosen.steps[fix].findings.append(target.finding)
                     break
                 try:
+                    check_no_keys_are_merged_away(self.conversation, fix)
                     changes = changes_for(self.conversation, fix.edits)
                     if ask_host:
                         self._write(changes + tidying(fix.edits, changes))
