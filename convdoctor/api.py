@@ -102,7 +102,7 @@ def repair(
         check_unused(access)
     options = access.applied_to(Options(**reading))
     with View() as view:
-        notes = [] if dry_run else recover(view, os.fspath(store))
+        notes = [] if dry_run else recover(view, os.fspath(store), os.fspath(backup_dir) if backup_dir else None)
         plan = plan_repair(view, [os.fspath(store)], options, Policy(strict, quarantine, limit), record)
         if (replay and not _accepted(plan, access)) or dry_run:
             result = unwritten(plan)
@@ -123,16 +123,16 @@ def _accepted(plan: Plan, access: Access) -> bool:
 
 
 def undo(store: StoreName | None = None, *, force: bool = False, conversation: str | Sequence[str] = ()) -> UndoResult:
-    """Reverse the last repair of a store, or the run with this id, and keep the turns added since."""
+    """Reverse the last repair of a store, the run with this id, or the last run in a `backup_dir`. Later turns stay."""
     from convdoctor.repairing.commit import Safeguards
-    from convdoctor.repairing.recovery import recover
+    from convdoctor.repairing.recovery import recover_before_undo
     from convdoctor.repairing.undo import Undo
 
     name = None if store is None else os.fspath(store)
     with View() as view:
-        notes = recover(view, name)
-        result = Undo(view, name, force, Options(conversation=conversation).conversations).write(
-            Safeguards(force=force)
-        )
+        notes, result = recover_before_undo(view, name, None)
+        if result is None:
+            only = Options(conversation=conversation).conversations
+            result = Undo(view, name, force, only).write(Safeguards(force=force))
     result.notes[:0] = notes
     return result

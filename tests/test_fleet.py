@@ -110,11 +110,25 @@ def test_conversations_are_taken_back_out_of_a_run_one_by_one(kind, request):
     assert content() == before
 
 
-def test_a_conversation_that_changes_meanwhile_does_not_stop_the_rest(store, monkeypatch):
+def test_a_conversation_that_changes_once_meanwhile_is_tried_again(store, monkeypatch):
     execute = apply.Commit.execute
 
     def after_an_edit(commit, *arguments):
         query(store, "UPDATE messages SET message = replace(message, 'bed', 'row') WHERE thread_id = 't07'")
+        return execute(commit, *arguments)
+
+    monkeypatch.setattr(apply.Commit, "execute", after_an_edit)
+    result = convdoctor.repair(store)
+    assert (result.written, result.exit_status(), wedged(store)) == (True, 0, []) and "t07" in result.notes[0]
+    convdoctor.undo(store)
+    assert wedged(store) == WEDGED
+
+
+def test_a_conversation_that_keeps_changing_does_not_stop_the_rest(store, monkeypatch):
+    execute = apply.Commit.execute
+
+    def after_an_edit(commit, *arguments):
+        query(store, "UPDATE messages SET message = replace(message, 'bed', 'bedd') WHERE thread_id = 't07'")
         return execute(commit, *arguments)
 
     monkeypatch.setattr(apply.Commit, "execute", after_an_edit)

@@ -22,6 +22,8 @@ class Evidence(NamedTuple):
     """It is known to be about this conversation, so it may single out a record that looks sound."""
     witnesses: Sequence[Witness] = ()
     """The rejections of this conversation that `run` has seen."""
+    may_be_cured: bool = False
+    """The host recorded it, and the journal has no repair of this conversation, so only the store can tell."""
 
 
 class EvidenceSource(Protocol):
@@ -61,6 +63,10 @@ class EvidenceFinder:
         return spent_errors()
 
     @cached_property
+    def _repaired(self) -> set[tuple[str, str]]:
+        return {(store, id) for store, id, _ in self._spent}
+
+    @cached_property
     def _witnessed(self) -> WitnessedRejections:
         return WitnessedRejections()
 
@@ -84,7 +90,8 @@ class EvidenceFinder:
         if not (text := pasted or (rejection.text if rejection else None)):
             return Evidence(Clue(""), own=False, witnesses=witnesses) if witnesses else None
         spent = (address_of(host.store), conversation.id, _marks(conversation, pasted)[0]) in self._spent
-        return Evidence(self.clue(text), spent, own, witnesses)
+        may_be_cured = not pasted and (address_of(host.store), conversation.id) not in self._repaired
+        return Evidence(self.clue(text), spent, own, witnesses, may_be_cured)
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
         return _marks(conversation, self._pasted(host, conversation))

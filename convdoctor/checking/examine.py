@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
+from convdoctor.checking.cured import looks_cured
 from convdoctor.checking.evidence import Evidence
 from convdoctor.checking.witnessed import Witness
 from convdoctor.model.conversation import Conversation, Damage, Demand
@@ -152,6 +153,9 @@ class Examination:
             return []
         if evidence.spent:
             rule, message = recorded.NOT_RETRIED, f"repaired, not yet retried since the error {said}"
+        elif evidence.may_be_cured and looks_cured(self.conversation, clue):
+            rule = recorded.NOT_RETRIED
+            message = f"the fault is no longer in the store, and nothing has been sent since the error {said}"
         elif clue.history is False:
             cause = clue.cause or "the request's settings or the account"
             rule, message = recorded.UNEXPLAINED, f"the error {said} is about {cause}, not about the history"

@@ -63,8 +63,8 @@ class LossPolicy:
         return None
 
     def sort_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> SortedFixes:
-        """Sort a finding's fixes by what they lose. Each group stays in the rule's order of preference."""
-        fixes = SortedFixes([], [])
+        """Sort a finding's fixes by what they lose. Those that lose as much stay in the rule's order of preference."""
+        fixes, amount_lost = SortedFixes([], []), dict[Fix, int]()
         for fix in diagnosis.fixes:
             try:
                 losses = losses_of(conversation, fix)
@@ -76,6 +76,8 @@ class LossPolicy:
                 fixes.keeping.append(fix)
             else:
                 fixes.replacing.append(fix)
+                amount_lost[fix] = len(losses)
+        fixes.replacing.sort(key=amount_lost.__getitem__)
         return fixes
 
     def allowed_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> list[Fix]:

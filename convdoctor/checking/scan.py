@@ -44,14 +44,20 @@ class _Contender(NamedTuple):
 
 
 def scan_stores(
-    names: Sequence[str], options: Options, progress: Progress | None = None, workers: int = 1, prompts: bool = True
+    names: Sequence[str],
+    options: Options,
+    progress: Progress | None = None,
+    workers: int = 1,
+    prompts: bool = True,
+    view: View | None = None,
 ) -> Report:
     """One store that cannot be read does not stop the rest: it is among the report's failures.
 
     Without `prompts`, only a conversation with a finding or an error keeps its own, which halves a large report.
+    A `view` that is given keeps what was piped in, and the passwords, for its owner.
     """
     check_options(options)
-    with View() as view:
+    with view or View() as view:
         search = find_stores(view, names, options, workers)
         report = Report(passed_over=search.passed_over, failures=search.failures)
         # Only this view has what was piped in.

@@ -14,6 +14,7 @@ from convdoctor.model.messages import Message
 from convdoctor.model.prompts import is_boilerplate
 from convdoctor.model.times import moment
 from convdoctor.rules.provider_errors import read_error
+from convdoctor.rules.recorded import NOT_RETRIED
 
 _PROMPT_LENGTH = 200
 
@@ -54,7 +55,10 @@ def summarise(
     if prompts or findings or rejection:
         report.first_prompt = (about.first_prompt or "")[:_PROMPT_LENGTH] or _prompt_in(messages, iter)
         report.last_prompt = _prompt_in(messages, reversed)
-    report.after_repair = _after(repair, conversation, report) if repair else None
+    if repair:
+        report.after_repair = _after(repair, conversation, report)
+    elif rejection and not report.wedged and any(finding.rule == NOT_RETRIED.name for finding in findings):
+        report.after_repair = "not-retried"
     return report
 
 
@@ -72,7 +76,7 @@ def _after(repair: LastRepair, conversation: Conversation, report: ConversationR
     replied = any(m.role == "assistant" and not later.isdisjoint(m.parts) for m in messages) if later else False
     # A host that trims or compacts has no more parts than before, so the times count too.
     replied = replied or bool(report.last_worked and report.last_worked > repair.time)
-    is_spent = any(finding.rule == "repaired-not-retried" for finding in report.findings)
+    is_spent = any(finding.rule == NOT_RETRIED.name for finding in report.findings)
     if report.wedged or (report.last_error and not is_spent):
         moved_on = later or replied or (report.updated and report.updated > repair.time)
         return "wedged-again" if moved_on or repair.was_whole else None

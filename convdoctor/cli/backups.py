@@ -10,8 +10,8 @@ from convdoctor.errors import UsageError
 from convdoctor.journal.history import History
 from convdoctor.journal.keeping import bytes_kept, delete_entries
 from convdoctor.journal.run import Run, runs_folder
+from convdoctor.repairing.past_runs import entries_for
 from convdoctor.repairing.recovery import recover
-from convdoctor.repairing.undo import entries_for
 from convdoctor.report.lines import Line, print_lines
 from convdoctor.report.text import failure_lines
 from convdoctor.stores.addresses import shown

@@ -20,7 +20,9 @@ from convdoctor.cli.help import ASKING, CHOOSING
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, confirm, is_interactive, reads_stores
 from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Writing, Yes
 from convdoctor.errors import UsageError
-from convdoctor.options import Options
+from convdoctor.options import ExactId, Options
+from convdoctor.repairing.apply import RepairResult
+from convdoctor.repairing.offers import Rehearsal, why_no_repair
 from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
@@ -31,10 +33,12 @@ from convdoctor.report.lines import command_line, print_lines
 from convdoctor.report.progress import progress_bar
 from convdoctor.report.scan import ScanText
 from convdoctor.report.text import as_argument, failure_lines
-from convdoctor.stores.addresses import shown
+from convdoctor.stores.addresses import is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
 from convdoctor.support.phrases import count
+
+_MOST_REHEARSED = 20
 
 
 @reads_stores
@@ -94,7 +98,7 @@ def command(
     screen = writing.screen
     with View() as view:
         if not dry_run:
-            print_lines(([note] for note in recover(view, store)), sys.stderr)
+            print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
         with progress_bar("Planning"):
             plan = plan_repair(view, [store], options, Policy(strict, quarantine, limit), record)
         accepted = not replay or _replayed(plan, access, yes, screen)
@@ -103,12 +107,28 @@ def command(
             print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
             raise typer.Exit(1)
         result = writing.carry_out(plan, "repair")
+        offers_strict = not (strict or output) and _can_repair_warnings(view, result, options)
     chosen = (
         ["--conversation", options.conversations[0]] if options.conversation != reading.options.conversation else []
     )
     words = ["convdoctor", "repair", "--backup", "--strict", *reading.flags, *chosen, as_argument(shown(store))]
-    writing.report(result, "repaired", None if strict or output else command_line(words))
+    writing.report(result, "repaired", command_line(words) if offers_strict else None)
     raise typer.Exit(result.exit_status(strict))
+
+
+def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> bool:
+    """Plan `repair --strict` on the store as it is now, for the first few conversations that have warnings left."""
+    warned = [
+        repair
+        for repair in result.conversations
+        if not repair.postponed and any(finding.severity == "warning" and finding.fix for finding in repair.remaining)
+    ]
+    with view.fresh() as now:
+        for repair in warned[:_MOST_REHEARSED]:
+            own = replace(options, conversation=[ExactId(repair.id)], since=None, error=None)
+            if is_stream(repair.store) or why_no_repair(now, repair.store, own, strict=True) is None:
+                return True
+    return False
 
 
 def _replayed(plan: Plan, access: Access, yes: bool, screen: IO[str]) -> bool:
@@ -141,7 +161,8 @@ def _offer(options: Options, flags: list[str]) -> tuple[str, Options]:
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     wedged = by_urgency([c for c in report.wedged if c.error_rank is not None or not options.error])
     if not wedged:
-        print_lines(ScanText(report, [], flags, options.error, brief=True, prompts=sys.stdout.isatty()).lines())
+        rehearsal = Rehearsal(View(), options)
+        print_lines(ScanText(report, [], flags, rehearsal, options.error, True, sys.stdout.isatty()).lines())
         print("Nothing was written.")
         raise typer.Exit(report.exit_status())
     ids = short_ids(report.conversations)

@@ -44,7 +44,7 @@ def command(
     screen = writing.screen
     with View() as view:
         if not dry_run:
-            print_lines(([note] for note in recover(view, store)), sys.stderr)
+            print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
         rewind = Rewind(view, store, reading.options, to)
         print_lines(plan_lines(rewind.plan.outcomes, unmasked=screen.isatty()), screen)
         result = writing.carry_out(rewind.plan, "rewind")

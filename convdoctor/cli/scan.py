@@ -7,12 +7,14 @@ import typer
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
+from convdoctor.repairing.offers import Rehearsal
 from convdoctor.report.lines import print_lines
 from convdoctor.report.progress import progress_bar
 from convdoctor.report.scan import ScanText
 from convdoctor.report.text import failure_lines
 from convdoctor.rules import RULES
 from convdoctor.stores.addresses import shown
+from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
 from convdoctor.support.phrases import count
 
@@ -54,11 +56,14 @@ def command(
     selected = _rule_names(select)
     ignored = [*(name for name in options.ignore if name not in selected), *_rule_names(ignore)]
     options = replace(options, error=error, select=selected or options.select, ignore=ignored, pass_over=pass_over)
+    view = View()
     with progress_bar("Scanning") as progress:
-        report = scan_stores(names, options, progress=progress, workers=usable_cores(), prompts=prompts)
+        report = scan_stores(names, options, progress, usable_cores(), prompts, view)
     if format == "text":
         seen = sys.stdout.isatty()
-        text = ScanText(report, list(map(shown, names)), reading.flags, error, seen and not show_all, seen or prompts)
+        rehearsal = Rehearsal(view, options)
+        shown_names = list(map(shown, names))
+        text = ScanText(report, shown_names, reading.flags, rehearsal, error, seen and not show_all, seen or prompts)
         print_lines(text.lines())
     else:
         sys.stdout.write(_for_programs(report, format, strict, prompts))

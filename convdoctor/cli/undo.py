@@ -1,15 +1,17 @@
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from convdoctor.cli.shared_options import confirm, ids_from
-from convdoctor.journal.history import History
+from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
 from convdoctor.repairing.commit import Safeguards
-from convdoctor.repairing.recovery import recover
-from convdoctor.repairing.undo import Undo, entries_for
+from convdoctor.repairing.past_runs import entries_for
+from convdoctor.repairing.recovery import recover_before_undo
+from convdoctor.repairing.undo import Undo
 from convdoctor.report.diff import undo_lines
 from convdoctor.report.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.report.text import failure_lines
@@ -19,7 +21,8 @@ from convdoctor.support.phrases import from_home
 
 def command(
     target: Annotated[
-        str | None, typer.Argument(metavar="[STORE|RUN]", help="A store, a conversation id, or a run's id.")
+        str | None,
+        typer.Argument(metavar="[STORE|RUN]", help="A store, a conversation id, a run's id, or a --backup-dir folder."),
     ] = None,
     list_runs: Annotated[bool, typer.Option("--list", help="Show the runs and what each quarantined.")] = False,
     conversation: Annotated[
@@ -27,6 +30,13 @@ def command(
     ] = None,
     conversations_from: Annotated[
         str | None, typer.Option(metavar="FILE", help="Ids, one a line. With -, from standard input.")
+    ] = None,
+    backup_dir: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also look for runs here, and back up to it before undoing.")
+    ] = None,
+    store: Annotated[
+        str | None,
+        typer.Option("--store", metavar="STORE", help="Where the run's store is now, or its URL with a password."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     force: Annotated[
@@ -41,21 +51,23 @@ def command(
     Examples:
       convdoctor undo chat.json
       convdoctor undo state.db --conversation 9b9f
+      convdoctor undo /mnt/backups --store state.db
       convdoctor undo --list
     """
     with View() as view:
-        print_lines(([note] for note in recover(view, target)), sys.stderr)
+        notes, result = recover_before_undo(view, target, backup_dir, store)
+        print_lines(([note] for note in notes), sys.stderr)
         if list_runs:
-            history = History()
-            print_lines(list(_run_lines(history, target)) or [["No run is on record."]])
-            print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
+            _list_runs(target, backup_dir)
             return
-        only = [*(conversation or ()), *(ids_from(conversations_from) if conversations_from else ())]
-        undo = Undo(view, target, force, only)
-        print_lines([[("Taking back ", "bold"), undo.run.id], *_preview_lines(undo.entries, bool(undo.run.undoes))])
-        if not yes:
-            confirm("Undo it?")
-        result = undo.write(Safeguards(force=force))
+        if result is None:
+            only = [*(conversation or ()), *(ids_from(conversations_from) if conversations_from else ())]
+            undo = Undo(view, target, force, only, backup_dir, store)
+            preview = _preview_lines(undo.entries, bool(undo.run.undoes))
+            print_lines([[("Taking back ", "bold"), undo.run.id], *preview])
+            if not yes:
+                confirm("Undo it?")
+            result = undo.write(Safeguards(backup_dir=Path(backup_dir) if backup_dir else None, force=force))
     print_lines(
         [
             [
@@ -66,6 +78,20 @@ def command(
             ["Redo: ", (command_line(["convdoctor", "undo", result.run]), COMMAND)],
         ]
     )
+    if result.missing_ids:
+        missing = ", ".join(result.missing_ids)
+        print_lines(
+            [[f"Run {result.undone} has no repair in force for: {missing}. `undo --list` shows the runs."]], sys.stderr
+        )
+        raise typer.Exit(2)
+
+
+def _list_runs(target: str | None, backup_dir: str | None) -> None:
+    if target and runs_in_backup_dir(target):
+        target, backup_dir = None, target
+    history = History(backup_dir)
+    print_lines(list(_run_lines(history, target)) or [["No run is on record."]])
+    print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
 
 
 def _run_lines(history: History, name: str | None) -> Iterator[Line]:

@@ -10,7 +10,7 @@ from typing import IO, Annotated, NamedTuple
 import typer
 
 from convdoctor.cli.shared_options import confirm, is_interactive
-from convdoctor.errors import UsageError
+from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
 from convdoctor.repairing.apply import RepairResult, unwritten, write_copy, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.plan import Plan
@@ -24,7 +24,10 @@ _WRITING = "Writing"
 Backup = Annotated[
     bool, typer.Option("--backup/--no-backup", help="Copy the store before changing it.", rich_help_panel=_WRITING)
 ]
-BackupDir = Annotated[str | None, typer.Option(metavar="DIR", help="Put the backup here.", rich_help_panel=_WRITING)]
+BackupDir = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Put the backup here, with all that undo needs.", rich_help_panel=_WRITING),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the diff and write nothing.", rich_help_panel=_WRITING)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.", rich_help_panel=_WRITING)]
 Output = Annotated[
@@ -78,6 +81,8 @@ def _verdict_lines(result: RepairResult, done: str) -> Iterator[Line]:
     many = count(len(changed), "conversation")
     if changed and not result.written:
         yield [f"Dry run: {many} would be {done}. Nothing was written."]
+    elif not changed and any(repair.postponed and repair.declined for repair in result.conversations):
+        yield ["Nothing was written."]
     elif not changed:
         verdict = f"{count(errors, 'error')} could not be repaired" if errors else "Nothing to repair"
         yield [(verdict, "bold red" if errors else "bold green"), "." if result.written else ". Nothing was written."]
@@ -91,6 +96,9 @@ def _verdict_lines(result: RepairResult, done: str) -> Iterator[Line]:
 
 
 def _left_lines(result: RepairResult, strict_command: str | None) -> Iterator[Line]:
+    is_done = result.written or not any(c.steps for c in result.conversations)
+    if is_done and any(f.severity == "error" for c in result.conversations if not c.postponed for f in c.remaining):
+        yield [HEAL_ON_THE_WIRE]
     postponed = [c for c in result.conversations if c.postponed]
     for repair in (repair for repair in postponed if repair.declined):
         yield [(f"Left out {repair.id}: {repair.declined[0]}. Run the command again for it.", "yellow")]

@@ -9,35 +9,46 @@ from typing import NamedTuple
 
 from convdoctor.errors import UnreadableStore
 from convdoctor.journal.run import Entry, Run, Target, runs_folder
+from convdoctor.stores.addresses import BACKUP_MARKER, DATABASES_REACHED
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, backup_dir: str | None = None) -> None:
+        """`backup_dir` adds the runs in a folder that `--backup-dir` wrote, perhaps on another machine."""
         self.runs: list[Run] = []
         """Newest first."""
         self.damaged: list[UnreadableStore] = []
-        for folder in _run_folders():
+        # Where a run is in both places, its own folder counts, since saving that one updates the copy too.
+        copies = runs_in_backup_dir(backup_dir) if backup_dir else []
+        for folder in {folder.name: folder for folder in (*copies, *_run_folders(runs_folder()))}.values():
             try:
-                self.runs.append(Run.load(folder))
+                self.runs.append(_with_current_addresses(Run.load(folder)))
             except UnreadableStore as error:
                 self.damaged.append(error)
         self.runs.sort(key=lambda run: run.started, reverse=True)
         self._undone: set[tuple[object, ...]] = set()
         for run in self.runs:  # an undo counts unless a later run has undone it in turn
             if run.undoes:
-                self._undone |= {(run.undoes, address, entry.key) for address, entry in self._parts_in_force(run)}
+                self._undone |= {(run.undoes, *part) for part, _, _ in self._parts_in_force(run)}
 
-    def _parts_in_force(self, run: Run) -> list[tuple[str, Entry]]:
-        written = {target.address for target in run.targets if target.written}
-        parts = ((address, entry) for entry in run.entries if not entry.undone for address in entry.targets)
-        return [(a, entry) for a, entry in parts if a in written and (run.id, a, entry.key) not in self._undone]
+    def _parts_in_force(self, run: Run) -> list[tuple[tuple[object, ...], str, Entry]]:
+        """List each written store of each conversation that is not undone, with a name that an undo shares."""
+        written = {target.address: target for target in run.targets if target.written}
+        parts = []
+        for entry in run.entries:
+            for address in entry.targets:
+                if address in written and not entry.undone:
+                    name: tuple[object, ...] = (run.first_address(written[address]), entry.host, entry.id)
+                    if (run.id, *name) not in self._undone:
+                        parts.append((name, address, entry))
+        return parts
 
     def in_force(self, run: Run) -> list[Target]:
-        addresses = {address for address, _ in self._parts_in_force(run)}
+        addresses = {address for _, address, _ in self._parts_in_force(run)}
         return [target for target in run.targets if target.address in addresses]
 
     def entries_in_force(self, run: Run) -> list[Entry]:
-        return list({entry.key: entry for _, entry in self._parts_in_force(run)}.values())
+        return list({entry.key: entry for _, _, entry in self._parts_in_force(run)}.values())
 
     def describe(self, run: Run) -> str:
         state: str = run.state if run.state != "done" else "in force" if self.in_force(run) else "undone"
@@ -49,10 +60,25 @@ class History:
         return [run for run in self.runs if run.state in ("preparing", "committing")]
 
 
-def _run_folders() -> list[Path]:
+def _with_current_addresses(run: Run) -> Run:
+    """A database is known by its identity, however its URL was spelled when the run was made."""
+    for target in run.targets:
+        if address := DATABASES_REACHED.get(target.facts.get("identity") or ""):
+            run.move_store(target.address, address)
+    return run
+
+
+def runs_in_backup_dir(name: str) -> list[Path]:
+    """List the runs in a folder that was given to `--backup-dir`, or in the folder of one run inside it."""
+    folder = Path(name).absolute()
+    candidates = [folder] if os.path.exists(folder / "journal.json") else _run_folders(folder)
+    return [candidate for candidate in candidates if os.path.exists(candidate / BACKUP_MARKER)]
+
+
+def _run_folders(parent: Path) -> list[Path]:
     """One that cannot be looked into is listed too, so that loading it says why."""
     try:
-        folders = [folder for folder in runs_folder().iterdir() if folder.is_dir()]
+        folders = [folder for folder in parent.iterdir() if folder.is_dir()]
     except OSError:
         return []
     return [f for f in folders if os.path.exists(f / "journal.json") or not os.access(f, os.R_OK | os.X_OK)]

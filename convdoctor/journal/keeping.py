@@ -17,8 +17,9 @@ def _files(run: Run) -> list[Path]:
     """Outside the run's own folder, only what it wrote there. The journal comes last, so that it names what is left."""
     backups = [Path(target.backup) for target in run.targets if target.backup]
     markers = [path.with_name(BACKUP_MARKER) for path in backups]
+    copies = [Path(run.backup_folder, name) for name in (run.patches_file, "journal.json") if run.backup_folder]
     own = sorted(run.folder.rglob("*"), key=lambda path: path.name == "journal.json")
-    return [path for path in dict.fromkeys([*backups, *markers, *own]) if path.is_file()]
+    return [path for path in dict.fromkeys([*backups, *copies, *markers, *own]) if path.is_file()]
 
 
 def bytes_kept(run: Run) -> int:
@@ -61,6 +62,7 @@ def _without_targets(run: Run, going: set[str]) -> list[Path]:
     if not going:
         return []
     files = [run.folder / run.patches_file, *(Path(t.backup) for t in run.targets if t.backup and t.address in going)]
+    files += [Path(run.backup_folder, run.patches_file)] if run.backup_folder else []
     patches = [patch for patch in run.patches() if patch.address not in going]
     run.targets = [target for target in run.targets if target.address not in going]
     run.entries = [entry for entry in run.entries if not going.issuperset(entry.targets)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -14,8 +15,9 @@ from typing import Any, Literal, Self
 from convdoctor.errors import UnreadableStore
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.stores import disk
+from convdoctor.stores.addresses import BACKUP_MARKER, is_within
 
-FORMAT = 2
+FORMAT = 3
 
 State = Literal["preparing", "committing", "done", "abandoned"]
 """No store changes before `committing`. A run found in one of the first two states was interrupted."""
@@ -66,6 +68,8 @@ class Entry:
     """By target: which of that target's patches are this conversation's. Empty in format 1."""
     undone: bool = False
     """Its undo was a run that has been deleted since."""
+    rewritten: list[str] = field(default_factory=list)
+    """Digests of the texts that the repair changed or took out. After an undo the host must send them again."""
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -85,7 +89,14 @@ class Run:
     patches_file: str = "patches.json"
     """Format 1 has no such key."""
     patches_sha256: str = ""
+    moved: dict[str, str] = field(default_factory=dict)
+    """For each address in the patches that the store no longer has, its address now."""
+    backup_folder: str | None = None
+    """The run's folder under `--backup-dir`. It gets a copy of the journal and the patches."""
     format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        self.folder = runs_folder() / self.id
 
     @classmethod
     def new(cls) -> Self:
@@ -99,35 +110,75 @@ class Run:
             if stored["format"] > FORMAT:
                 raise UnreadableStore(str(folder), "was written by a newer convdoctor", "Upgrade to use it.")
             entries = [Entry(**entry) for entry in stored["entries"]]
-            return cls(**stored | {"entries": entries, "targets": [Target(**item) for item in stored["targets"]]})
+            run = cls(**stored | {"entries": entries, "targets": [Target(**item) for item in stored["targets"]]})
+            run._find_files_in(folder)
+            return run
         except PermissionError:
             cause = "this run cannot be read, as when another user made it under sudo"
             raise UnreadableStore(str(folder), cause, "Give the folder back to this user with chown.") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise _damaged(folder, error) from None
 
-    @property
-    def folder(self) -> Path:
-        return runs_folder() / self.id
+    def _find_files_in(self, folder: Path) -> None:
+        """A folder that `--backup-dir` wrote may have been moved, or mounted elsewhere, with its backups."""
+        self.folder = folder
+        if (folder / BACKUP_MARKER).exists():
+            self.backup_folder = None
+            for target in self.targets:
+                target.backup = target.backup and str(folder / re.split(r"[/\\]", target.backup)[-1])
+
+    def move_store(self, old: str, new: str) -> None:
+        """Refer to a store by the address at which it is reached now."""
+        for entry in self.entries:
+            entry.store = _moved(entry.store, old, new)
+            entry.targets = [_moved(address, old, new) for address in entry.targets]
+            entry.patches = {_moved(address, old, new): indexes for address, indexes in entry.patches.items()}
+        in_patches = {current: first for first, current in self.moved.items()}
+        for target in self.targets:
+            address = _moved(target.address, old, new)
+            if address != target.address:
+                self.moved[in_patches.get(target.address, target.address)] = address
+                target.address = address
+
+    def first_address(self, target: Target) -> str:
+        """Return the address that a store had when it was repaired. An undo that reached it elsewhere keeps that."""
+        in_patches = next((first for first, current in self.moved.items() if current == target.address), target.address)
+        return str(target.facts.get("first_address", in_patches))
+
+    def _folders(self) -> list[Path]:
+        """The run's own folder comes last, so its journal is never ahead of the copy."""
+        copy = Path(self.backup_folder) if self.backup_folder else None
+        return [copy, self.folder] if copy and copy.is_dir() else [self.folder]
 
     def save(self, state: State) -> None:
         self.state, self.format = state, FORMAT
-        disk.rewrite(self.folder / "journal.json", json.dumps(asdict(self), indent=1).encode())
+        for folder in self._folders():
+            disk.rewrite(folder / "journal.json", json.dumps(asdict(self), indent=1).encode())
 
     def save_patches(self, patches: Sequence[Patch]) -> None:
         """They hold all that was taken out, so this file is the quarantine too."""
         data = json.dumps({"format": FORMAT, "patches": [_encoded(patch) for patch in patches]}, indent=1).encode()
-        disk.write_new(self.folder / self.patches_file, [data])
+        for folder in self._folders():
+            disk.write_new(folder / self.patches_file, [data])
         self.patches_sha256 = _digest(data)
+        if self.moved:  # the patches have the current addresses now
+            for target in self.targets:
+                target.facts["first_address"] = self.first_address(target)
+            self.moved = {}
 
     def patches(self) -> list[Patch]:
         try:
             data = (self.folder / self.patches_file).read_bytes()
             if _digest(data) != self.patches_sha256:
                 raise ValueError("its patches do not match their checksum")
-            return [_decoded(patch) for patch in json.loads(data)["patches"]]
+            patches = map(_decoded, json.loads(data)["patches"])
+            return [patch._replace(address=self.moved.get(patch.address, patch.address)) for patch in patches]
         except (OSError, ValueError) as error:
             raise _damaged(self.folder, error, [t.backup for t in self.targets if t.backup]) from None
+
+
+def _moved(address: str, old: str, new: str) -> str:
+    return new + address[len(old) :] if is_within(address, old) else address
 
 
 def _damaged(folder: Path, error: Exception, backups: Sequence[str] = ()) -> UnreadableStore:

@@ -14,6 +14,8 @@ from convdoctor.launching.running import Finished
 from convdoctor.model.findings import ConversationReport
 from convdoctor.options import Options
 from convdoctor.reading.discovery import default_locations
+from convdoctor.repairing.offers import Rehearsal
+from convdoctor.stores.view import View
 
 _CLOCK_SLACK = timedelta(seconds=2)
 """Some file systems and stores keep whole seconds."""
@@ -38,7 +40,9 @@ def repair_offers(run: Finished, provider: str | None) -> list[Offer]:
     # The run has left its rejections as evidence, so whatever a rule cured on the wire is an error here.
     wedged = [conversation for conversation in conversations if conversation.wedged]
     if wedged:
-        return [Offer(_repair(conversation, provider)) for conversation in wedged]
+        rehearsal = Rehearsal(View(), Options(provider=provider))
+        curable = [conversation for conversation in wedged if rehearsal.why_no_repair(conversation) is None]
+        return [Offer(_repair(conversation, provider)) for conversation in curable]
     # Another session may have been updated meanwhile, and it must not be replayed to this one's provider.
     if len(conversations) == len(run.base_urls) == 1:
         base_url = run.base_urls[0].partition("?")[0]  # a query may hold a key

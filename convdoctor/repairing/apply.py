@@ -23,7 +23,10 @@ from convdoctor.stores.database import Database
 from convdoctor.stores.file_writer import content_of
 from convdoctor.stores.source import Source
 
-_MOST_ATTEMPTS = 4
+_MOST_ATTEMPTS = 6
+_ATTEMPTS_WITHOUT_BUSY = 3
+"""The last attempts leave out a conversation that keeps changing, so that the others are still repaired."""
+_CHANGED = "it changed after it was read"
 
 
 @dataclass
@@ -52,34 +55,49 @@ def unwritten(plan: Plan) -> RepairResult:
 
 
 def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
-    """Of several conversations, one that its host changes meanwhile is left out, and the rest are repaired."""
+    """Of several conversations, one that its host changes meanwhile is planned again, and at last left out."""
     if not plan.changed:
         return unwritten(plan)
-    if len(plan.changed) > 1:
-        plan.leave_out_changed()
-    attempts = _MOST_ATTEMPTS
-    while True:
-        run, attempts = _run_for(plan), attempts - 1
+    is_fleet = len(plan.changed) > 1
+    if is_fleet:
+        _deal_with_busy(plan, plan.changed_since_read(), _CHANGED, may_retry=True)
+    for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+        if not plan.changed:
+            break
+        run = _run_for(plan)
         held = [(case.host, case.outcome.id) for case in plan.changed]
         try:
             notes = Commit(plan.view, run, safeguards).execute(held, plan.verify)
         except (StoreChanged, StoreInUse, WriteFailed) as error:
             wrote = run.state == "committing" or any(target.written for target in run.targets)
-            if wrote or not attempts or len(plan.changed) < 2 or not _leaves_out(plan, error):
+            if wrote or not attempts_left or not is_fleet:
+                raise
+            if not _deal_with_busy(plan, *_busy_cases(plan, error), may_retry=attempts_left > _ATTEMPTS_WITHOUT_BUSY):
                 raise
         else:
             backups = [target.backup for target in run.targets if target.backup]
-            return RepairResult(plan.outcomes, plan.failures, True, run.id, backups, notes)
+            return RepairResult(plan.outcomes, plan.failures, True, run.id, backups, [*plan.notes, *notes])
+    return unwritten(plan)
 
 
-def _leaves_out(plan: Plan, error: ConvdoctorError) -> bool:
+def _busy_cases(plan: Plan, error: ConvdoctorError) -> tuple[list[Case], str]:
+    """Find the conversations that made a commit fail, and say why they did."""
     if isinstance(error, RowsLocked):
         locked = set(map(id, error.patches))
         busy = [case for case in plan.changed if not locked.isdisjoint(map(id, case.rows))]
-        if is_some := 0 < len(busy) < len(plan.changed):
-            plan.leave_out(busy, "another transaction holds its rows")
-        return is_some
-    return not isinstance(error, StoreInUse) and plan.leave_out_changed()
+        return busy, "another transaction holds its rows"
+    return [] if isinstance(error, StoreInUse) else plan.changed_since_read(), _CHANGED
+
+
+def _deal_with_busy(plan: Plan, busy: list[Case], why: str, may_retry: bool) -> bool:
+    """Plan these conversations again, or leave them out. False means that the next attempt would be no different."""
+    may_retry = may_retry and plan.can_be_planned_again
+    if not busy or (not may_retry and len(busy) == len(plan.changed)):
+        return False
+    plan.leave_out(busy, why)
+    if may_retry:
+        plan.plan_again(busy)
+    return True
 
 
 def _run_for(plan: Plan) -> Run:
@@ -113,9 +131,9 @@ def _entry(case: Case) -> Entry:
     ]
     store, targets = address_of(case.host.store), sorted(case.addresses)
     left = sum(finding.severity == "error" for finding in case.outcome.remaining)
-    return Entry(
-        case.host.name, store, case.outcome.id, targets, steps, case.spends, len(case.prints), case.damage, left
-    )
+    entry = Entry(case.host.name, store, case.outcome.id, targets, steps, case.spends, len(case.prints), case.damage)
+    entry.errors_left, entry.rewritten = left, sorted(case.rewritten)
+    return entry
 
 
 def write_copy(plan: Plan, output: str) -> RepairResult:

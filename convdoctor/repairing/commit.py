@@ -1,10 +1,12 @@
 """Writing what has been laid over a view: lock, journal, back up, stage, verify, commit.
 
-Each store is replaced at once or not at all. Several are not atomic together, but the journal says which were written.
+Each store is replaced at once or not at all. Several are not atomic together, so a run that stops between
+two of them is left for `recovery`, which finishes it or takes it back.
 """
 
 from __future__ import annotations
 
+import errno
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +25,8 @@ from convdoctor.stores.file_writer import FileWriter
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 from convdoctor.stores.writer import Writer
+from convdoctor.support.limits import MOST_OPEN_FILES
+from convdoctor.support.system import raise_open_file_limit
 
 
 class Safeguards(NamedTuple):
@@ -35,7 +39,7 @@ def writer_for(store: Source | Database, run: Run, exact: Path | None = None) ->
     if isinstance(store, Source):
         if store.stat is None:
             raise UsageError(store.name, "a pipe cannot be repaired in place", "Add --output FILE, or --output -.")
-        return FileWriter(store, run.id, exact)
+        return FileWriter(store, _staging_name(run, store.address), exact)
     if is_url(store.address):
         from convdoctor.stores.postgres_writer import PostgresWriter
 
@@ -45,26 +49,43 @@ def writer_for(store: Source | Database, run: Run, exact: Path | None = None) ->
     return SqliteWriter(store, restoring=bool(run.undoes))
 
 
+def _staging_name(run: Run, address: str) -> str:
+    """A run that is being finished stages under a new name, because the old file shows that it was not renamed."""
+    staged = next((target.facts.get("staged", "") for target in run.targets if target.address == address), "")
+    return f"{run.id}-again" if staged and "-again-" not in Path(staged).name else run.id
+
+
 class Commit:
     def __init__(self, view: View, run: Run, safeguards: Safeguards, exact: Mapping[str, Path] | None = None) -> None:
         self.view, self.run, self.safeguards = view, run, safeguards
         self.writers = [writer_for(store, run, (exact or {}).get(store.address)) for store in view.patched()]
+        self.first_addresses: Mapping[str, str] = {}
+        """For an undo: the address that each store had when it was repaired."""
         self._doing = ("", "")
         self._unsure = False
         """A commit failed, and only looking at the store can tell what became of it."""
 
     def execute(self, conversations: Sequence[tuple[Host, str]], verify: Callable[[View], None]) -> list[str]:
-        """Returns what the user must be told."""
+        """Write a new run. Returns what the user must be told."""
+        return self._write(conversations, lambda held: self._prepare(held, verify))
+
+    def finish(self, conversations: Sequence[tuple[Host, str]]) -> list[str]:
+        """Write the stores that an interrupted run had not reached. Its journal and its backups exist already."""
+        return self._write(conversations, self._stage_again)
+
+    def _write(self, conversations: Sequence[tuple[Host, str]], prepare: Callable[[ExitStack], None]) -> list[str]:
         try:
             with ExitStack() as last, ExitStack() as held:
                 self._claim(conversations, held)
-                self._prepare(held, verify)
+                prepare(held)
                 last.enter_context(_uninterrupted())
                 return self._commit()
         except OSError as error:
             place, doing = self._doing
             advice = "Check the free space and the permissions there."
-            if doing == "the backup":
+            if error.errno == errno.EMFILE:
+                advice = "Repair fewer conversations at a time with --limit, or raise `ulimit -n`."
+            elif doing == "the backup":
                 advice += " --backup-dir puts backups elsewhere."
             failure = WriteFailed(place, f"{doing} could not be written: {error.strerror or error}", advice)
             raise self._accounted(failure) from None
@@ -73,13 +94,19 @@ class Commit:
 
     def _accounted(self, error: ConvdoctorError) -> ConvdoctorError:
         if written := [target.address for target in self.run.targets if target.written]:
-            error.written = f"Already written: {', '.join(written)}; `convdoctor undo {self.run.id}` takes that back."
+            error.written = (
+                f"Already written: {', '.join(written)}. The next repair or undo finishes that, or takes it back."
+            )
+            if self.run.state == "done":
+                error.written = f"The stores were written; `convdoctor undo {self.run.id}` takes that back."
         if self._unsure:
             error.written = "It may have been written; the next repair or undo finds out and says so."
         return error
 
     def _claim(self, conversations: Sequence[tuple[Host, str]], held: ExitStack) -> None:
         force = self.safeguards.force
+        if len(conversations) > MOST_OPEN_FILES:  # a host's lock is a file that has to stay open
+            raise_open_file_limit()
         for host, conversation in conversations:
             self._doing = (host.store, "the host's lock")
             process = host.writer(conversation)  # asked first: once we hold the lock, it would name us
@@ -91,27 +118,55 @@ class Commit:
             processes = writer.holders()
             if processes and not (force and writer.work_beside_holders()):
                 raise _in_use(writer.name, ", ".join(processes), force)
-        for writer in self.writers:
+        for writer in self._each_writer():
             self._doing = (writer.name, "the store")
             held.callback(writer.close)
             writer.begin()
+
+    def _each_writer(self) -> Iterator[Writer]:
+        """Yield the writers. If there are many, each closes its files once it has been used."""
+        for writer in self.writers:
+            yield writer
+            if len(self.writers) > MOST_OPEN_FILES:
+                writer.close_files()
 
     def _prepare(self, held: ExitStack, verify: Callable[[View], None]) -> None:
         run = self.run
         self._doing = (str(run.folder), "the journal")
         disk.make_folder(run.folder)
         held.enter_context(locks.locked(run.folder / "lock"))  # tells recovery that this run is alive
-        run.targets = [self._target(number, writer) for number, writer in enumerate(self.writers, 1)]
+        run.targets = [self._target(number, writer) for number, writer in enumerate(self._each_writer(), 1)]
+        if self.safeguards.backup and self.safeguards.backup_dir:
+            run.backup_folder = str(self._backup_folder)
         run.save("preparing")
         held.callback(self._close_journal)
-        run.save_patches([patch for writer in self.writers for patch in writer.patches])
         if self.safeguards.backup:
             self._back_up()
+        self._doing = (str(run.folder), "the journal")
+        run.save_patches([patch for writer in self.writers for patch in writer.patches])
         with self.view.fresh() as staged:
-            for writer in self.writers:
-                self._doing = (writer.name, "the repaired store")
-                writer.stage(staged)
+            self._stage(staged)
             verify(staged)
+
+    def _stage(self, staged: View) -> None:
+        for writer in self._each_writer():
+            self._doing = (writer.name, "the repaired store")
+            writer.stage(staged)
+
+    def _stage_again(self, held: ExitStack) -> None:
+        files = [writer for writer in self.writers if isinstance(writer, FileWriter)]
+        for writer in files:
+            disk.remove(writer.staged)
+        with self.view.fresh() as staged:
+            self._stage(staged)
+        targets = {target.address: target for target in self.run.targets}
+        outdated = [Path(targets[writer.address].facts["staged"]) for writer in files]
+        for writer in files:
+            targets[writer.address].facts |= {"staged": str(writer.staged), "in_place": False}
+        held.callback(self._close_journal)
+        self.run.save("committing")
+        for path in outdated:
+            disk.remove(path)
 
     @property
     def _backup_folder(self) -> Path:
@@ -122,7 +177,10 @@ class Commit:
         name = "rows" if is_url(writer.address) else Path(writer.address).name[-60:]
         backup = self._backup_folder / f"{number}-{name}{writer.backup_suffix}.bak"
         medium: Literal["file", "database"] = "file" if isinstance(writer, FileWriter) else "database"
-        return Target(writer.address, medium, str(backup) if self.safeguards.backup else None, writer.facts())
+        facts = writer.facts()
+        if first_address := self.first_addresses.get(writer.address):
+            facts["first_address"] = first_address
+        return Target(writer.address, medium, str(backup) if self.safeguards.backup else None, facts)
 
     def _back_up(self) -> None:
         folder = self._backup_folder
@@ -130,7 +188,7 @@ class Commit:
         try:
             disk.make_folder(folder)
             disk.write_new(folder / BACKUP_MARKER, [])
-            for writer, target in zip(self.writers, self.run.targets, strict=True):
+            for writer, target in zip(self._each_writer(), self.run.targets, strict=True):
                 writer.back_up(Path(target.backup or ""))
             disk.sync_folder(folder)
         except BaseException:
@@ -141,24 +199,28 @@ class Commit:
         self._doing = (str(self.run.folder), "the journal")
         self.run.save("committing")
         notes: list[str] = []
-        for writer, target in zip(self.writers, self.run.targets, strict=True):
+        targets = {target.address: target for target in self.run.targets}
+        for writer in self._each_writer():
             self._doing = (writer.name, "the repaired store")
             self._unsure = writer.may_fail_halfway
             writer.commit()
             self._unsure = False
-            target.written = True
+            targets[writer.address].written = True
             notes += writer.settle(self.run.folder)
         return notes
 
     def _close_journal(self) -> None:
         """Runs before the staged files are removed: recovery reads their absence as a finished rename."""
-        written = any(target.written for target in self.run.targets)
+        written = [target.written for target in self.run.targets]
+        is_settled = not self._unsure and (all(written) or not any(written))
         try:
             for writer in self.writers:
                 writer.clear_up()
-            if not self._unsure:
-                self.run.save("done" if written else "abandoned")
+            if is_settled:
+                self.run.save("done" if any(written) else "abandoned")
         except OSError:
+            is_settled = False
+        if not is_settled:
             for writer in self.writers:  # the next run will read the truth from what is left
                 writer.leave_for_recovery()
 

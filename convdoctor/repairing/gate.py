@@ -164,9 +164,10 @@ def check_no_new_error(before: Iterable[Finding], after: Iterable[Finding]) -> N
         raise GateRefusal(f"it would leave a new error ({', '.join(new)})")
 
 
-def lasting_digests(parts: Iterable[Part]) -> set[str]:
+def lasting_digests(parts: Iterable[Part], with_altered: bool = False) -> set[str]:
     """Digest the stored text of parts, so that a later `undo` can tell whether the host sends it again."""
     import hashlib
 
-    texts = (part.text for part in parts if part.kind in ("text", "call", "result") and not part.altered)
+    written = (part for part in parts if part.kind in ("text", "call", "result"))
+    texts = (part.text for part in written if with_altered or not part.altered)
     return {hashlib.sha256(ascii(text).encode()).hexdigest()[:16] for text in texts if text.strip()}

@@ -44,12 +44,17 @@ def for_file(
     return inverse
 
 
+def matches_guard(source: Source, target: Target) -> bool:
+    """Tell whether the content is what the run made of it, up to the end of its last patch."""
+    end, guard = target.facts["guard"]
+    return bool(source.size >= end and guard_of(source, end) == guard)
+
+
 def _is_as_left(source: Source, target: Target, undone: Sequence[BytePatch]) -> bool:
     """Whether the run's offsets still hold, but for its patches that have been undone already."""
-    end, guard = target.facts["guard"]
     try:
         source.patch(undone)
-        return bool(source.size >= end and guard_of(source, end) == guard)
+        return matches_guard(source, target)
     except StoreChanged:
         return False
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -59,6 +60,9 @@ class Plan:
         self.view, self.options, self.policy, self._errors = view, options, policy, errors
         self.stores, self.failures = search.stores, search.failures
         self.cases: list[Case] = []
+        self.can_be_planned_again = selector is None
+        """False if the user or the provider chose what to change, since a new plan would not know that."""
+        self._planned_again: set[str] = set()
         for store in self.stores:
             try:
                 planner = StorePlanner(view, store.host, errors, policy, selector)
@@ -96,12 +100,14 @@ class Plan:
         planner = StorePlanner(
             self.view, case.host, self._errors, self.policy._replace(limit=None), selector, heed_errors=False
         )
+        self.can_be_planned_again = False
         (more,) = planner.plan([case.outcome.id])
         case.outcome.declined = more.outcome.declined
         if not more.outcome.steps:
             return False
         case.prints, case.spends, case.edited_from = more.prints, more.spends, more.edited_from
         case.read_as = case.read_as if case.outcome.steps else more.read_as
+        case.rewritten = case.rewritten if case.outcome.steps else more.rewritten
         case.rows += more.rows
         case.offsets += more.offsets
         case.addresses |= more.addresses
@@ -113,17 +119,34 @@ class Plan:
         case.outcome.advice, case.outcome.resume_command = more.outcome.advice, more.outcome.resume_command
         return True
 
-    def leave_out_changed(self) -> bool:
-        """Take back the repair of each conversation that its host has changed since it was read. False if none has."""
+    def changed_since_read(self) -> list[Case]:
+        """List the conversations to be repaired that their hosts have changed since they were read."""
         with self.view.fresh() as now:
             stale = {id(case): case for case in self._changed_since(now)}
         # A file is replaced whole, and a row may hold two conversations, so those that share one go together.
         files = {address for case in stale.values() for address, _ in case.offsets}
         stale |= {id(case): case for case in self.changed if any(address in files for address, _ in case.offsets)}
-        if not stale or len(stale) == len(self.changed):
-            return False
-        self.leave_out(list(stale.values()), "it changed after it was read")
-        return True
+        return list(stale.values())
+
+    def plan_again(self, cases: Sequence[Case]) -> None:
+        """Read conversations that were left out anew, and plan their repair from what they hold now."""
+        self.view.read_anew({address for case in cases for address in case.addresses})
+        again: dict[int, Case] = {}
+        for host, group in groupby(cases, lambda case: case.host):
+            old = {case.outcome.id: case for case in group}
+            planner = StorePlanner(self.view, host, self._errors, self.policy._replace(limit=None), None)
+            with suppress(ConvdoctorError):  # they stay left out, and the user is told so
+                again |= {id(old[case.outcome.id]): case for case in planner.plan(old.keys())}
+        self.cases = [again.get(id(case), case) for case in self.cases]
+        self._planned_again.update(case.outcome.id for case in again.values())
+
+    @property
+    def notes(self) -> list[str]:
+        ids = [case.outcome.id for case in self.changed if case.outcome.id in self._planned_again]
+        if not ids:
+            return []
+        named = ", ".join(ids[:10]) + (", …" if len(ids) > 10 else "")
+        return [f"Read and planned again, because they were in use: {named}. `convdoctor undo --list` shows the steps."]
 
     def _changed_since(self, now: View) -> Iterator[Case]:
         for case in self.changed:

@@ -10,18 +10,16 @@ from pathlib import Path
 
 from convdoctor.dialects import render_request
 from convdoctor.errors import ConvdoctorError, StoreChanged, UnreadableStore, UsageError
-from convdoctor.hostkit.host import Host
-from convdoctor.journal.history import History
+from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
-from convdoctor.options import Options
 from convdoctor.reading.conversations import conversations
-from convdoctor.reading.discovery import find_stores
 from convdoctor.repairing import gate, inverse
 from convdoctor.repairing.commit import Commit, Safeguards
+from convdoctor.repairing.past_runs import hosts_of, last_run, reach
 from convdoctor.stores import forms
-from convdoctor.stores.addresses import address_of, is_url, is_within, shown
+from convdoctor.stores.addresses import address_of, is_url
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 
@@ -35,37 +33,37 @@ class UndoResult:
     notes: list[str] = field(default_factory=list)
     has_effect: bool = True
     """False if it was forced, and the host does not send the restored records."""
-
-
-def entries_for(run: Run, entries: list[Entry], name: str | None, whole_id: bool = False) -> list[Entry]:
-    """Those of a run's entries that `name` means: a run, a store, a folder of stores, or a conversation's id.
-
-    The start of an id will do, unless `whole_id` is asked for.
-    """
-    if name is None or name == run.id:
-        return entries
-    address = address_of(name)
-
-    def is_meant(entry: Entry) -> bool:
-        places = (entry.store, *entry.targets)
-        starts_id = len(name) >= 4 and entry.id.startswith(name) and not whole_id
-        by_id = (starts_id or entry.id == name) and not os.path.exists(name)
-        return by_id or is_within(address, entry.store) or any(is_within(place, address) for place in places)
-
-    return [entry for entry in entries if is_meant(entry)]
+    missing_ids: list[str] = field(default_factory=list)
+    """The listed conversations that the run has no repair in force for."""
 
 
 class Undo:
     """Planned on construction, written by `write`."""
 
-    def __init__(self, view: View, name: str | None, force: bool = False, only: Sequence[str] = ()) -> None:
-        """`only` has the ids, or their starts, of the conversations to take back out of the run."""
+    def __init__(
+        self,
+        view: View,
+        name: str | None,
+        force: bool = False,
+        only: Sequence[str] = (),
+        backup_dir: str | None = None,
+        store: str | None = None,
+    ) -> None:
+        """`only` has the ids, or their starts, of the conversations to take back out of the run.
+
+        `backup_dir` holds further runs, and so may the folder that `name` is. `store` is where the run's store is now.
+        """
         self.view, self.notes, self.force = view, list[str](), force
         self.has_effect = True
         """False if the records would be restored, but the host would not send them."""
         self._gone_on: set[tuple[str, str]] = set()
-        history = History()
-        self.run, entries = _last_run(history, name, only)
+        for url in filter(is_url, filter(None, (name, store))):
+            reach(view, url)
+        in_folder = [folder.name for folder in runs_in_backup_dir(name)] if name else []
+        history = History(name if in_folder else backup_dir)
+        self.run, entries, self.missing_ids = last_run(history, None if in_folder else name, only, in_folder)
+        if store:
+            self._move_to(store)
         self.notes += [f"{error.place} was passed over: {error.cause}." for error in history.damaged]
         self._in_force = history.entries_in_force(self.run)
         self.entries = _with_those_entangled(entries, self._in_force)
@@ -74,11 +72,9 @@ class Undo:
             raise UsageError(entries[0].id, cause, "Name those too, or undo the whole run.")
         addresses = {address for entry in self.entries for address in entry.targets}
         self.targets = [target for target in history.in_force(self.run) if target.address in addresses]
-        if name and is_url(name):
-            view.database(name)  # the journal has no password
         try:
             self._check_present()
-            self._hosts = self._open_hosts()
+            self._hosts = hosts_of(view, self.run, self.entries)  # a store that no longer reads is still restored
             later, now = self._later_turns(), self._what_is_sent()
             appended = any(t.medium == "file" and view.file(t.address).size > t.facts["size"] for t in self.targets)
             view.patch(self._inverse_patches(has_grown=bool(later)))
@@ -89,10 +85,20 @@ class Undo:
         except StoreChanged as error:
             raise self._refusal(error) from None
 
+    def _move_to(self, store: str) -> None:
+        old = {entry.store for entry in self.run.entries}
+        if len(old) > 1:
+            raise UsageError(
+                "--store", f"run {self.run.id} repaired {len(old)} stores", "Put them back where they were."
+            )
+        self.run.move_store(old.pop(), address_of(store))
+
     def _check_present(self) -> None:
         for target in self.targets:
             if not is_url(target.address) and not os.path.exists(target.address):
-                raise StoreChanged(target.address, "the store has been moved or deleted since")
+                raise StoreChanged(
+                    target.address, "the store has been moved or deleted since (--store says where it is now)"
+                )
 
     def _check_not_endangered(self) -> None:
         """Some damage makes a host discard what follows it, and that now includes what was added since."""
@@ -117,26 +123,26 @@ class Undo:
 
     def _check_effect(self, before: dict[tuple[str, str], int]) -> None:
         """Some hosts copy the history at each turn or compaction, and from then on send the copy."""
-        for key, digest in self._what_is_sent().items() if self.view.patched() else ():
+        if not self._gone_on or not self.view.patched():
+            return
+        causes = {}
+        for key, digest in self._what_is_sent().items():
             if before.get(key) == digest and key in self._gone_on:
-                self.has_effect = False
-                cause = f"conversation {key[1]} has gone on from a copy of the repaired history"
-                if not self.force:
-                    raise StoreChanged(key[0], f"{cause}, so the host would not send the restored records")
-                self.notes.append(f"{key[0]}: {cause}, so the host does not send the restored records.")
+                causes[key] = f"conversation {key[1]} has gone on from a copy of the repaired history"
+        for entry, conversation in self._conversations():
+            key = (entry.store, entry.id)
+            if key in self._gone_on and not _has_texts(conversation, entry.rewritten):
+                causes.setdefault(key, f"conversation {entry.id} has gone on without the records that were repaired")
+        for (store, _), cause in causes.items():
+            self.has_effect = False
+            if not self.force:
+                raise StoreChanged(store, f"{cause}, so the host would not send the restored records")
+            self.notes.append(f"{store}: {cause}, so the host does not send the restored records.")
 
     def _refusal(self, error: ConvdoctorError) -> StoreChanged:
         backups = ", ".join(target.backup for target in self.targets if target.backup)
         kept = f"The backup from before it is {backups}" if backups else f"What it took out is in {self.run.folder}"
         return StoreChanged(error.place, f"run {self.run.id} cannot be undone: {error.cause}", kept)
-
-    def _open_hosts(self) -> dict[tuple[str, str], Host]:
-        """A store that no longer reads is still restored: the hosts only serve for locks and for later turns."""
-        hosts = {}
-        for store, name in dict.fromkeys((entry.store, entry.host) for entry in self.entries):
-            for found in find_stores(self.view, [store], Options(host=name, **self.run.reading)).stores:
-                hosts[store, name] = found.host
-        return hosts
 
     def _conversations(self) -> Iterator[tuple[Entry, Conversation]]:
         for key, host in self._hosts.items():
@@ -199,12 +205,20 @@ class Undo:
         run.entries = [replace(entry, patches={}) for entry in self.entries]  # an undo is redone whole
         held = [(host, entry.id) for entry in self.entries if (host := self._hosts.get((entry.store, entry.host)))]
         try:
-            notes = Commit(self.view, run, safeguards, self._exact_backups()).execute(held, lambda staged: None)
+            commit = Commit(self.view, run, safeguards, self._exact_backups())
+            commit.first_addresses = {target.address: self.run.first_address(target) for target in self.run.targets}
+            notes = commit.execute(held, lambda staged: None)
         except StoreChanged as error:
             raise error if any(target.written for target in run.targets) else self._refusal(error) from None
-        return UndoResult(
-            run.id, self.run.id, [target.address for target in run.targets], self.notes + notes, self.has_effect
-        )
+        stores = [target.address for target in run.targets]
+        return UndoResult(run.id, self.run.id, stores, self.notes + notes, self.has_effect, self.missing_ids)
+
+
+def _has_texts(conversation: Conversation, digests: Sequence[str]) -> bool:
+    """Tell whether the live branch holds these texts. A fault that the undo puts back may make the host drop some."""
+    messages = [*(conversation.whole or conversation.messages), *(conversation.unhealed or ())]
+    parts = (item for message in messages for part in message.parts for item in (part, *part.children))
+    return not digests or gate.lasting_digests(parts, with_altered=True).issuperset(digests)
 
 
 def _indexes(entries: Sequence[Entry], address: str, count: int) -> set[int]:
@@ -222,41 +236,6 @@ def _with_those_entangled(chosen: list[Entry], in_force: list[Entry]) -> list[En
 
     keys, taken = {entry.key for entry in chosen}, {share for entry in chosen for share in shares(entry)}
     return [entry for entry in in_force if entry.key in keys or not taken.isdisjoint(shares(entry))]
-
-
-def _named(entries: list[Entry], prefixes: Sequence[str]) -> list[Entry]:
-    by_id: dict[str, list[Entry]] = {}
-    for entry in entries:
-        by_id.setdefault(entry.id, []).append(entry)
-    named: dict[str, list[Entry]] = {}
-    for prefix in prefixes:
-        ids = [prefix] if prefix in by_id else [id for id in by_id if id.startswith(prefix)]
-        if len(ids) > 1:
-            raise UsageError(prefix, f"begins {len(ids)} ids: {', '.join(ids[:8])}", "Give more of the id.")
-        named |= {id: by_id[id] for id in ids}
-        if named and not ids:
-            raise UsageError(prefix, "is not in the same run as the others", "Undo it by itself.")
-    if named and not any(id.startswith(prefixes[0]) for id in named):
-        raise UsageError(prefixes[0], "is not in the same run as the others", "Undo it by itself.")
-    return [entry for same in named.values() for entry in same]
-
-
-def _last_run(history: History, name: str | None, only: Sequence[str]) -> tuple[Run, list[Entry]]:
-    for run in history.runs:
-        entries = entries_for(run, history.entries_in_force(run), name) if name == run.id or not run.undoes else []
-        if entries := _named(entries, only) if only else entries:
-            newer = [error for error in history.damaged if Path(error.place).name > run.id]
-            # The damaged run may be the one that is meant. One that is only another user's is no reason to stop.
-            if name != run.id and (newer := [e for e in newer if name is None or os.access(e.place, os.R_OK)]):
-                raise newer[0]
-            return run, entries
-    if history.damaged:
-        raise history.damaged[-1]
-    raise UsageError(
-        ", ".join(only[:5]) or shown(name or ""),
-        "there is no repair to undo",
-        "`convdoctor undo --list` shows the runs.",
-    )
 
 
 def _holds_same(backup: Path, source: Source) -> bool:

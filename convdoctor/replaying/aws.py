@@ -72,7 +72,11 @@ def is_our_signature(method: str, url: str, headers: Mapping[str, str], body: by
     signer = _signer(old["service"], old["region"])
     from botocore.awsrequest import AWSRequest
 
-    request = AWSRequest(method, url, {name: headers.get(name, "") for name in old["signed"].split(";")}, body)
+    # botocore would add `host`, where a client that speaks HTTP/2 has signed `:authority` instead.
+    covered = [f"{name}:{' '.join(headers.get(name, '').split())}" for name in old["signed"].split(";")]
+    signer.canonical_headers = lambda _: "\n".join(covered)
+    signer.signed_headers = lambda _: old["signed"]
+    request = AWSRequest(method, url, {}, body)
     request.context["timestamp"] = headers.get("x-amz-date", "")
     expected = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     return hmac.compare_digest(expected, old["signature"])

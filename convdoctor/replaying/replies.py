@@ -131,7 +131,8 @@ def _failure(rejection: Reply, meant: int) -> Reply:
         return inconclusive("the account has run out of credit")
     if meant == 429 or re.search(_RATE_LIMIT, said):
         return inconclusive("a rate limit was reached", passing=True)
-    if meant in (400, 413, 422) or (meant in (404, 500) and rejection.clue.history):
+    is_timeout = meant == 500 and re.search(r"timed? ?out", said)
+    if meant in (400, 413, 422) or (meant in (404, 500) and rejection.clue.history and not is_timeout):
         return rejection
     if meant in (404, 405):
         return inconclusive("the server knows no such address or model")

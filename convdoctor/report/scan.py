@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+from convdoctor.errors import HEAL_ON_THE_WIRE
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.report.conversations import by_urgency, error_lines, heading_lines, short_ids
 from convdoctor.report.fleet import fleet_lines, repaired_lines
@@ -16,6 +18,16 @@ from convdoctor.support.phrases import count, from_home
 _SCREEN_FINDINGS, _SCREEN_CONVERSATIONS, _SCREEN_ROWS = 4, 3, 30
 _MANY = 10
 """From this many conversations in the stores that were named, a scan ends in a summary by cause."""
+_MOST_REHEARSED = 20
+"""If a command fails for this many of the conversations that it would cover, it is not printed."""
+
+
+class Rehearsal(Protocol):
+    """Tells whether a command would work, so that only those which do are printed."""
+
+    def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None: ...
+
+    def can_rewind(self, conversation: ConversationReport) -> bool: ...
 
 
 @dataclass
@@ -24,6 +36,7 @@ class ScanText:
     stores: Sequence[str]
     flags: Sequence[str]
     """`stores` and `flags` are what the user gave, for the commands to paste."""
+    rehearsal: Rehearsal
     error: str | None = None
     brief: bool = False
     """Keep to about one screen."""
@@ -97,21 +110,50 @@ class ScanText:
 
     def _next_steps(self) -> Iterator[Line]:
         reported = self._reported
-        curable = [c for c in reported if any(f.fix and f.severity == "error" for f in c.findings)]
+        fixable = [c for c in reported if any(f.fix and f.severity == "error" for f in c.findings)]
+        curable, declined = self._rehearsed(fixable, strict=False)
         with_error = (c for c in reported if c.wedged or c.is_failing or (self.error and c.error_rank is not None))
         stuck = [c for c in with_error if not any(f.fix and f.severity == "error" for f in c.findings)]
+        stuck = [
+            *(conversation for conversation, _ in declined),
+            *(c for c in stuck if c.after_repair != "not-retried"),
+        ]
         if curable:
             yield from self._commands("To see the diff and repair, with a backup:", ["repair", "--backup"], curable)
-        if stuck := [c for c in stuck if c.after_repair != "not-retried"]:
-            yield from self._ways_out(stuck[0])
-        if not curable and (warned := [c for c in reported if any(finding.fix for finding in c.findings)]):
+        for conversation, reason in declined[:1]:
+            yield [f"Conversation {self._id(conversation)} cannot be repaired in its store: {reason}."]
+        if stuck:
+            yield from self._ways_out(stuck[0], has_known_cause=bool(declined))
+        warned = [] if fixable else [c for c in reported if any(finding.fix for finding in c.findings)]
+        if warned := self._rehearsed(warned, strict=True)[0]:
             yield from self._commands("To repair the warnings too:", ["repair", "--backup", "--strict"], warned)
         if self._fits_none and not self.report.failures:
             yield ["The error fits none of them. Find its conversation with `convdoctor list`, and name it."]
         if self._others:
             yield [(f"{count(self._others, 'other conversation')} wedged by something else: convdoctor scan", "dim")]
 
-    def _ways_out(self, conversation: ConversationReport) -> Iterator[Line]:
+    def _rehearsed(
+        self, conversations: list[ConversationReport], strict: bool
+    ) -> tuple[list[ConversationReport], list[tuple[ConversationReport, str]]]:
+        """Find one conversation for each repair command that works, and those for which it was declined."""
+        by_command: dict[tuple[str, ...], list[ConversationReport]] = {}
+        for conversation in conversations:
+            by_command.setdefault(tuple(self._arguments(conversation, "repair", False)), []).append(conversation)
+        working, declined = [], []
+        for covered in list(by_command.values())[: self._most_commands]:
+            for conversation in covered[:_MOST_REHEARSED]:
+                reason = self.rehearsal.why_no_repair(conversation, strict)
+                if reason is None:
+                    working.append(conversation)
+                    break
+                declined.append((conversation, reason))
+        return working, declined
+
+    @property
+    def _most_commands(self) -> int:
+        return 5 if self.brief else 10
+
+    def _ways_out(self, conversation: ConversationReport, has_known_cause: bool) -> Iterator[Line]:
         one = [conversation]
         if conversation.blames_history is False and not conversation.wedged:
             yield ["Its error is not about the history. For the cause and what to do:"]
@@ -124,18 +166,20 @@ class ScanText:
             heading = f"A {conversation.host} is only read. To print its request, which can be repaired:"
             yield from self._commands(heading, ["export"], one, alone=True)
             return
-        yield from self._commands("No cure is known. To read it:", ["show"], one, alone=True)
-        if conversation.store != "-":
+        heading = "To read it:" if has_known_cause else "No cure is known. To read it:"
+        yield from self._commands(heading, ["show"], one, alone=True)
+        if conversation.store != "-" and self.rehearsal.can_rewind(conversation):
             heading = "To take out the turns after the last reply, with a backup:"
             yield from self._commands(heading, ["rewind"], one, alone=True)
-            heading = "Or, with an API key, to have the provider point out the record:"
+        if conversation.store != "-" and not has_known_cause:
+            heading = "With an API key, to have the provider point out the record:"
             yield from self._commands(heading, ["repair", "--replay", *self._provider(conversation)], one, alone=True)
+        yield [HEAL_ON_THE_WIRE]
 
     def _provider(self, conversation: ConversationReport) -> list[str]:
-        if conversation.resold:
+        if conversation.resold or conversation.provider is None or conversation.provider == "self-hosted":
             return ["--base-url", "URL"]
-        is_named = "--provider" in self.flags or conversation.provider in (None, "self-hosted")
-        return [] if is_named else ["--provider", conversation.provider or ""]
+        return [] if "--provider" in self.flags else ["--provider", conversation.provider]
 
     def _commands(
         self, heading: str, verb: list[str], conversations: list[ConversationReport], alone: bool = False
@@ -143,7 +187,7 @@ class ScanText:
         """`alone` is for a command that takes one conversation."""
         yield [heading]
         commands = (command_line(["convdoctor", *verb, *self._arguments(c, verb[0], alone)]) for c in conversations)
-        for command in list(dict.fromkeys(commands))[: 5 if self.brief else 10]:
+        for command in list(dict.fromkeys(commands))[: self._most_commands]:
             yield ["  ", (command, COMMAND)]
 
     def _arguments(self, conversation: ConversationReport, verb: str, alone: bool) -> list[str]:

@@ -10,6 +10,9 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert, Move, Set
 from convdoctor.model.messages import MEDIA, Message, Part
 
+CALL_AS_TEXT, RESULT_AS_TEXT = "[Called the tool", "[Output of"
+"""How a call and a result begin once a fix has turned them into text."""
+
 
 def quoted(text: str, length: int = 60) -> str:
     """Stored text for a finding's message, cut to a readable length."""
@@ -32,7 +35,7 @@ def take_out(conversation: Conversation, subject: Part | Message) -> Fix:
 
 
 def call_as_text(call: Part) -> AsText:
-    return AsText(call, f"[Called the tool {call.shown_name} with: {call.text}]")
+    return AsText(call, f"{CALL_AS_TEXT} {call.shown_name} with: {call.text}]")
 
 
 def result_as_text(conversation: Conversation, result: Part, why: str = "") -> list[Edit]:
@@ -40,7 +43,7 @@ def result_as_text(conversation: Conversation, result: Part, why: str = "") -> l
     call = conversation.pairing.call_of.get(result)
     name = call.shown_name if call else result.name
     origin = f"the tool {name}" if name else f"tool call {result.id}" if result.id else "a tool"
-    text = f"[Output of {origin}{why}]\n{result.text}".rstrip("\n")
+    text = f"{RESULT_AS_TEXT} {origin}{why}]\n{result.text}".rstrip("\n")
     media = [child for child in result.children if child.kind in MEDIA]
     if result.slot and result.slot.shape.media_joins_text:
         return [AsText(result, text), *(Move(child, result, before=False) for child in media)]

@@ -14,6 +14,9 @@ STDIN = "-"
 BACKUP_MARKER = ".convdoctor-backup"
 """A folder with this file holds backups, which a search must neither report nor repair."""
 
+DATABASES_REACHED: dict[str, str] = {}
+"""The address at which this process has reached each PostgreSQL database, by the database's own identity."""
+
 _URL = r"(postgres(?:ql)?)(?:\+\w+)?://"
 _KEYWORDS = r"\s*(host|hostaddr|port|dbname|user|password|service|sslmode)\s*="
 

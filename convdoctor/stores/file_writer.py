@@ -105,13 +105,24 @@ class FileWriter(Writer):
     def begin(self) -> None:
         # Opening it for writing refuses a read-only file, which a rename would replace regardless.
         open(self.path, "r+b", 0).close()
+        self._open_original()
+        self._end = self._old_end()
+
+    def _open_original(self) -> None:
+        if self._original is not None:
+            return
         self._original = self._held.enter_context(open(self.path, "rb", 0))  # noqa: SIM115
         if system.REPLACES_OPEN_FILES and not system.try_lock(self._original.fileno(), "flock"):
             raise StoreInUse(self.name, "is locked by another program", "Try again when that has finished.")
         self.source.check_unchanged()
-        self._end = self._old_end()
+
+    def close_files(self) -> None:
+        self._held.close()
+        self._original = None
+        self.source.close()
 
     def back_up(self, path: Path) -> None:
+        self._open_original()
         assert self._original
         disk.write_new(path, chunks_of(self._original))
 
@@ -134,6 +145,7 @@ class FileWriter(Writer):
         return {"staged": str(self.staged), "in_place": self._in_place, "size": self.source.size, "guard": guard}
 
     def commit(self) -> None:
+        self._open_original()
         self.source.close()
         if not self._in_place and self._has_writer():
             raise StoreInUse(self.name, "has just been opened by another program", _STOP_IT)

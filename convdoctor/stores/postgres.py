@@ -9,6 +9,7 @@ from typing import Any
 
 from convdoctor.errors import StoreInUse, UnreadableStore, WriteFailed
 from convdoctor.model.changes import RowPatch
+from convdoctor.stores.addresses import DATABASES_REACHED
 from convdoctor.stores.conditions import CONDITIONS
 from convdoctor.stores.database import Database, Key, Reference, Row, Table, Unreadable
 from convdoctor.stores.postgres_catalog import ROW_ORDER, Column, Relation, quoted, read_catalog
@@ -16,6 +17,8 @@ from convdoctor.stores.postgres_connection import Connection, connect, is_lock_c
 
 _PLACE_ON_DISK = "((t.ctid::text::point)[0] * 65536 + (t.ctid::text::point)[1])::bigint"
 _cursor_numbers = count()
+
+_IDENTITY = "SELECT system_identifier, current_database() FROM pg_control_system()"
 
 
 class Postgres(Database):
@@ -48,7 +51,18 @@ class Postgres(Database):
             raise UnreadableStore(self.name, f"cannot be read ({reason(error)})", "Check the server's log.") from None
 
     @cached_property
+    def identity(self) -> str | None:
+        """What names this database under any role, host name or port. None where the server does not tell."""
+        try:
+            ((cluster, database),) = self.query(_IDENTITY)
+        except UnreadableStore:
+            return None
+        return f"{cluster}/{database}"
+
+    @cached_property
     def relations(self) -> dict[str, Relation]:
+        if self.identity and not self._borrowed:
+            DATABASES_REACHED[self.identity] = self.address
         return read_catalog(self.query)
 
     def _read_tables(self) -> Iterable[Table]:

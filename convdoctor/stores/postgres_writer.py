@@ -37,6 +37,9 @@ class PostgresWriter(DatabaseWriter):
         self._tables = sorted({patch.table for patch in self.patches} & database.relations.keys())
         self._lifted: list[ForeignKey] = []
 
+    def facts(self) -> dict[str, Any]:
+        return {"identity": self._planned.identity}
+
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         import psycopg
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import codecs
 import io
 import os
+import threading
 import weakref
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import IO, Any, TypeAlias
@@ -14,13 +16,31 @@ from typing import IO, Any, TypeAlias
 from convdoctor.errors import StoreChanged, UnreadableStore
 from convdoctor.model.changes import BytePatch
 from convdoctor.stores import forms
-from convdoctor.support.limits import LARGE_FILE, MAX_RECORD_BYTES, MIB
+from convdoctor.support.limits import LARGE_FILE, MAX_RECORD_BYTES, MIB, MOST_OPEN_FILES
 from convdoctor.support.system import STAT_CHANGE_FIELDS
 
 Piece: TypeAlias = range | bytes
 """A stretch of the stored content, or new bytes."""
 
 _CHUNK = MIB
+
+
+class _OpenSources(threading.local):
+    """Keeps few files open, since one repair can touch thousands. A source that was closed reopens when it is read."""
+
+    def __init__(self) -> None:
+        self._oldest_first: deque[weakref.ref[Source]] = deque()
+
+    def open(self, source: Source) -> IO[bytes]:
+        self._oldest_first.append(weakref.ref(source))
+        if len(self._oldest_first) > MOST_OPEN_FILES:
+            oldest = self._oldest_first.popleft()()
+            if oldest is not None and oldest is not source:
+                oldest.close()
+        return open(source.address, "rb", 0)
+
+
+_OPEN_SOURCES = _OpenSources()
 
 
 class Source:
@@ -40,7 +60,7 @@ class Source:
 
     def _open(self, data: bytes | None) -> int:
         try:
-            file: IO[bytes] = io.BytesIO(data) if data is not None else open(self.address, "rb", 0)  # noqa: SIM115
+            file: IO[bytes] = io.BytesIO(data) if data is not None else _OPEN_SOURCES.open(self)
             self._file = file
             if data is None:
                 self.stat = os.fstat(file.fileno())
@@ -73,7 +93,7 @@ class Source:
     def _stored(self, offset: int, length: int) -> bytes:
         try:
             if self._file is None:
-                self._file = open(self.address, "rb", 0)  # noqa: SIM115
+                self._file = _OPEN_SOURCES.open(self)
             self._file.seek(offset)
             data = self._file.read(length)
             while len(data) < length and (more := self._file.read(length - len(data))):

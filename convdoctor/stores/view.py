@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Iterable
-from typing import Self, TypeAlias
+from typing import IO, Self, TypeAlias
 
 from convdoctor.errors import UnreadableStore
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
@@ -98,6 +99,21 @@ class View:
             else:
                 store.lay(pieces.get(store.address))
 
+    def discard_patches(self) -> None:
+        self.reset(({}, {}))
+        self._in_use |= self._patched
+        self._patched = set()
+        self.release()
+
+    def read_anew(self, addresses: Iterable[str]) -> None:
+        """See what has been written to these stores since they were opened. Files must have no patches left."""
+        for address in addresses:
+            if address in self.databases:
+                self.databases[address].close()
+            elif address in self.files:
+                self.files.pop(address).close()
+                self._patched.discard(address)
+
     def release(self) -> None:
         """Close what is open, and forget what has no patch, so that any number of stores can pass through."""
         for address in self._in_use:
@@ -112,10 +128,20 @@ class View:
 
 def _piped(name: str) -> bytes:
     if name == STDIN:
-        data = sys.stdin.buffer.read(MAX_DECODED_BYTES + 1) if sys.stdin else b""
-    else:
-        with open(name, "rb") as pipe:
-            data = pipe.read(MAX_DECODED_BYTES + 1)
-    if len(data) > MAX_DECODED_BYTES:
-        raise UnreadableStore(name, f"is over {MAX_DECODED_BYTES // MIB} MiB", "Give it as a file.")
-    return data
+        return _read_within_limit(name, sys.stdin.buffer) if sys.stdin else b""
+    with open(name, "rb") as pipe:
+        return _read_within_limit(name, pipe)
+
+
+def _read_within_limit(name: str, pipe: IO[bytes]) -> bytes:
+    """Read in pieces, because one call would reserve memory for the whole limit."""
+    data, limit = io.BytesIO(), f"{MAX_DECODED_BYTES // MIB} MiB"
+    try:
+        while data.tell() <= MAX_DECODED_BYTES and (chunk := pipe.read(MIB)):
+            data.write(chunk)
+    except MemoryError:
+        cause = f"does not fit in memory, where piped input is held (up to {limit})"
+        raise UnreadableStore(name, cause, "Give it as a file.") from None
+    if data.tell() > MAX_DECODED_BYTES:
+        raise UnreadableStore(name, f"is over {limit}", "Give it as a file.")
+    return data.getvalue()

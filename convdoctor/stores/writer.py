@@ -57,6 +57,9 @@ class Writer(ABC):
     def close(self) -> None:
         """Release everything, and discard what was staged but not committed."""
 
+    def close_files(self) -> None:  # noqa: B027 - only a file has any
+        """Close what is open until it is needed again, so that any number of files can be written in one run."""
+
     def clear_up(self) -> None:  # noqa: B027 - only a file leaves anything
         """Remove any copy of the old content from beside the store. If that fails, recovery does it."""
 

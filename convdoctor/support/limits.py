@@ -36,3 +36,6 @@ MAX_KNOWN_CULPRITS = 10_000
 
 LARGE_FILE = 8 * MIB
 """From this size on, a file is read in pieces, and content is dropped from memory and read again on demand."""
+
+MOST_OPEN_FILES = 32
+"""How many stores' files stay open at one time. A process may have as few as 256 open files."""

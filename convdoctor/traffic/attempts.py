@@ -117,7 +117,7 @@ class Attempts:
     def _try(self, pending: _Pending) -> Steps[Response | None]:
         parent, action = pending.parent, pending.action
         if isinstance(action, Version):
-            version, is_guess = action, action is self._original
+            version, is_guess, is_replacing_guess = action, action is self._original, False
         else:
             treated = yield from compute(
                 partial(treat, parent.version.raw, self.setting, action), len(parent.version.raw)
@@ -128,13 +128,14 @@ class Attempts:
                 return None
             version = parent.version.with_cures(treated.raw, treated.cured)
             is_guess = action.with_warnings or not treated.is_certain
+            is_replacing_guess = treated.is_one_of_several_guesses
         digest = yield from _digest(version)
         if digest in self._tried:
             return None
         self._tried.add(digest)
         if is_guess and (response := (yield from self._retry_unchanged())):
             return response
-        return (yield from self._send_and_judge(version, parent))
+        return (yield from self._send_and_judge(version, parent, is_replacing_guess))
 
     def _take_note(self, parent: Rejected, treatment: Treatment, treated: Treated) -> None:
         """Queue the treatments that are worth trying if this one fails."""
@@ -174,7 +175,7 @@ class Attempts:
             self.interrupt()
         return response
 
-    def _send_and_judge(self, version: Version, parent: Rejected) -> Steps[Response | None]:
+    def _send_and_judge(self, version: Version, parent: Rejected, is_replacing_guess: bool) -> Steps[Response | None]:
         response = yield from self._ask(version)
         if response is None:
             return None
@@ -192,7 +193,9 @@ class Attempts:
         rejected = Rejected(version, reply, parent.faults_passed + names_new_fault)
         if _is_further(rejected, self.furthest):
             self.furthest = rejected
-        self._push(rejected, Treatment(reply.clue), Rank.KEEPING)
+        # Building on a guess that changed nothing would replace one sound attachment after another.
+        if not (is_replacing_guess and reply.signature == parent.reply.signature):
+            self._push(rejected, Treatment(reply.clue), Rank.KEEPING)
         return None
 
 

@@ -34,6 +34,8 @@ from convdoctor.traffic.versions import CuredFault, Treatment, Version
 
 log = logging.getLogger("convdoctor")
 
+_INTERRUPTED = "the provider gave no verdict on the retry"
+_TOO_LATE = "it came after the response had begun. The next request gets the cure"
 _BYTES_A_MESSAGE = 300
 """Healing one message takes as much memory as healing this many more bytes of text."""
 
@@ -125,7 +127,9 @@ class _Exchange:
         try:
             response = (yield from self._heal(first)) or first
             if is_accepted(response.reply, self._healer.policy):
-                yield from self._after_acceptance(response.version, first.reply)
+                yield from self._after_acceptance(response, first.reply)
+            elif response is not first and response.reply.passing:
+                self._healer.report(self._uncured_event(first.reply, _INTERRUPTED))
         except Exception as error:
             self._report_failure(error, first.status)
         return response
@@ -202,7 +206,8 @@ class _Exchange:
         response = yield from self._try_everything(attempts)
         if response is not None and not may_blame_history(response.reply, healer.policy):
             return response
-        event = self._uncured_event(response.reply if response else reply, attempts.withheld)
+        why = _INTERRUPTED if attempts.was_interrupted else attempts.withheld
+        event = self._uncured_event(response.reply if response else reply, why)
         if response is None and not attempts.was_interrupted:
             healer.hopeless.put(request_key, event)
             yield from compute(partial(self._after_failure, rejected, attempts.withheld), size)
@@ -261,14 +266,17 @@ class _Exchange:
         if withheld in (None, Withheld.TEXT):
             self._leave_evidence(rejected.reply, ())
 
-    def _after_acceptance(self, version: Version | None, first: Reply) -> Steps[None]:
-        healer, recalled = self._healer, self._recalled
+    def _after_acceptance(self, response: Response, first: Reply) -> Steps[None]:
+        healer, recalled, version = self._healer, self._recalled, response.version
         if recalled and (version is None or not version.remembered):
             healer.memory.forget(recalled.cure)
         if version is None:
             return
         if version.cured or (recalled and (recalled.has_grown or recalled.cure.has_expired)):
             yield from compute(partial(self._remember, version), len(version.raw))
+        if not self._relay.can_deliver(response):
+            healer.report(self._uncured_event(first, _TOO_LATE))
+            return
         events = [self._event("remembered", fault._replace(position=None), None) for fault in version.remembered]
         events += [self._event("cured", fault, first.status) for fault in version.cured]
         for event in dict.fromkeys(events):
@@ -300,8 +308,8 @@ class _Exchange:
     def _event(self, kind: EventKind, fault: CuredFault, status: int | None) -> CureEvent:
         return CureEvent(kind, fault.rule, fault.position, self._model, status, fault.lost)
 
-    def _uncured_event(self, reply: Reply, withheld: Withheld | None) -> CureEvent:
-        reason = withheld.value if withheld else None
+    def _uncured_event(self, reply: Reply, why: Withheld | str | None) -> CureEvent:
+        reason = why.value if isinstance(why, Withheld) else why
         return CureEvent("uncured", reply.clue.rule, reply.clue.position, self._model, reply.status, reason=reason)
 
     def _report_failure(self, error: Exception, status: int | None) -> None:

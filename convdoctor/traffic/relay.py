@@ -2,7 +2,8 @@
 
 A 200 may still turn into a rejection, so its headers and preamble are held until the first output. A client must not
 time out meanwhile, so after `HOLD_SECONDS` they are passed on. A cure is still possible after that: the retry's
-output then continues the response that the client already has.
+output then continues the response that the client already has. The exception is the Responses API, whose opening
+event gives an id that the rest of the stream must keep.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from convdoctor.dialects.answers import Event
+from convdoctor.model.records import dig
 from convdoctor.traffic.requests import Outgoing
 from convdoctor.traffic.responses import Response
 from convdoctor.traffic.steps import TIMED_OUT, Close, Emit, Head, Opened, Read, Send, Steps
@@ -86,19 +89,32 @@ class Relay:
         self._events_passed[response] = index
         return b"".join(pieces)
 
+    def can_deliver(self, response: Response) -> bool:
+        """Tell whether this response can follow what the client has been sent already."""
+        if self._released in (None, response):
+            return True
+        opened_by = self._opened_by
+        if opened_by and opened_by is not response and any(map(_names_a_response, opened_by.reader.events)):
+            return False
+        return response.status == 200 and response.decode is not None
+
     def ending(self, response: Response) -> Ending:
         """Work out how the response that the healer has chosen reaches the client."""
         if self._released is None:
             head = Head(response.opened, added_headers=_healed_headers(response))
             return _ending(response, [head, b"".join(response.chunks)], None)
-        if response.status != 200 or response.decode is None:
-            response = self._released  # the status has been sent, so its own rejection has to follow
+        if not self.can_deliver(response):
+            response = self._opened_by or self._released  # its own rejection has to follow
         parts: list[Head | bytes] = [self._new_preamble(response)]
         if response is not self._released and response.version and response.reader.framing == "events":
             parts.append(f": {HEALED_HEADER}: {response.version.header}\n\n".encode())
         passed = self._events_passed[response]
         parts.append(bytes(response.reader.body[response.reader.events[passed - 1].end if passed else 0 :]))
         return _ending(response, parts, response.decode)
+
+
+def _names_a_response(event: Event) -> bool:
+    return event.kind == "opening" and dig(event.value, ("response", "id")) is not None
 
 
 def _read(response: Response, seconds: float | None) -> Steps[None]:

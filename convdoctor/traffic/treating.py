@@ -54,6 +54,8 @@ class Treated:
     can_cure_named: bool = False
     is_certain: bool = True
     """Whatever it replaces is visibly at fault, and the provider's error names that fault."""
+    is_one_of_several_guesses: bool = False
+    """It replaces content that looks sound, and the next choice would replace other content instead."""
     has_next_choice: bool = False
     has_replacing_fix: bool = False
     withheld: Withheld | None = None
@@ -103,6 +105,10 @@ class _FixChooser:
         chosen = self._from_choice(diagnosis, fixes)
         if chosen and chosen[0] in fixes.replacing and (diagnosis.singled_out or not diagnosis.named):
             self.treated.is_certain = False
+            is_limit = BY_NAME[diagnosis.finding.rule].cumulative  # its fix may need repeating
+            self.treated.is_one_of_several_guesses |= (
+                diagnosis.singled_out and len(fixes.replacing) > 1 and not is_limit
+            )
         return chosen
 
     def _note(self, diagnosis: Diagnosis, fixes: SortedFixes) -> None:
@@ -112,8 +118,8 @@ class _FixChooser:
         if diagnosis.named:
             treated.named.add(diagnosis.finding)
             treated.can_cure_named |= bool(fixes.keeping or fixes.replacing)
-        is_stuck = fixes.withheld and not fixes.keeping and not fixes.replacing
-        if is_stuck and (diagnosis.named or treated.withheld is None):
+        is_stuck = not fixes.keeping and not fixes.replacing
+        if fixes.withheld and (is_stuck or diagnosis.singled_out) and (diagnosis.named or treated.withheld is None):
             treated.withheld = fixes.withheld
 
     def _from_choice(self, diagnosis: Diagnosis, fixes: SortedFixes) -> list[Fix]:

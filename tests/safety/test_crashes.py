@@ -79,7 +79,7 @@ class Trial:
     def check_recovers(self):
         """The next run clears up, finishes the job, and everything can still be taken back."""
         unfinished = History().unfinished()
-        if self.job == "undo" and self.contents() == self.new:
+        if self.job == "undo" and self.contents() == self.new and not unfinished:
             notes = convdoctor.repair(self.store).notes
         else:
             notes = self.run().notes

@@ -131,7 +131,7 @@ def test_repairs_are_undone_newest_first_and_only_for_the_store_named(tmp_path):
     [
         ("patches.json", "Harb", "Herb", "damaged"),
         ("journal.json", '"entries"', "entries", "damaged"),
-        ("journal.json", '"format": 2', '"format": 99', "newer"),
+        ("journal.json", '"format": 3', '"format": 99', "newer"),
     ],
 )
 def test_a_journal_that_cannot_be_trusted_is_refused(name, old, new, complaint, tmp_path):

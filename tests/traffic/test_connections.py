@@ -23,6 +23,7 @@ from tests.traffic.provider import by_judge, refusal
 CHAT = PATHS["chat"]
 STREAM = {"content_type": "text/event-stream"}
 CREATED = {"type": "response.created", "response": {"id": "r1"}}
+ROLE = {"choices": [{"delta": {"role": "assistant"}}]}
 OUTPUT = {"type": "response.output_text.delta", "delta": "Fine."}
 REJECTION = {"type": "error", "error": {"type": "invalid_request_error", "message": "No"}}
 unix = pytest.mark.skipif(os.name == "nt", reason="needs signals")
@@ -54,11 +55,20 @@ def first_line_and_rest(url, body, released, is_transport):
 @pytest.mark.parametrize("door", ["proxy", "transport"])
 def test_a_rejection_after_the_preamble_was_passed_on_is_still_cured(door, provider, proxy):
     released = threading.Event()
-    provider.use(lambda seen: (200, waiting_for(released, CREATED, REJECTION if by_judge(seen) else OUTPUT), STREAM))
+    provider.use(lambda seen: (200, waiting_for(released, ROLE, REJECTION if by_judge(seen) else OUTPUT), STREAM))
     url = proxy(provider.url) if door == "proxy" else provider.url
     lines = first_line_and_rest(url, wedged("responses"), released, door == "transport")
-    assert [json.loads(line[5:]) for line in lines if line.startswith("data:")] == [CREATED, OUTPUT]
+    assert [json.loads(line[5:]) for line in lines if line.startswith("data:")] == [ROLE, OUTPUT]
     assert ": Convdoctor-Healed: rules=missing-tool-result; lost=nothing" in lines
+
+
+def test_a_response_that_has_given_its_id_keeps_it_and_the_next_request_is_cured(provider, proxy):
+    released = threading.Event()
+    provider.use(lambda seen: (200, waiting_for(released, CREATED, REJECTION if by_judge(seen) else OUTPUT), STREAM))
+    url = proxy(provider.url)
+    for ending in (REJECTION, OUTPUT):
+        lines = first_line_and_rest(url, wedged("responses"), released, False)
+        assert [json.loads(line[5:]) for line in lines if line.startswith("data:")] == [CREATED, ending]
 
 
 def test_a_late_rejection_without_a_cure_follows_its_own_preamble(provider, proxy):
@@ -128,9 +138,9 @@ let open = 3;
 for (let n = 0; n < 3; n++) {
   const request = session.request({":method": "POST", ":path": "/model/garden-1/converse"});
   let size = 0, status;
-  request.on("response", headers => { status = headers[":status"]; });
+  request.on("response", headers => { status = headers[":status"]; if (!--open) session.close(); });
   request.on("data", chunk => { size += chunk.length; });
-  request.on("end", () => { console.log(status, size); if (!--open) session.close(); });
+  request.on("end", () => console.log(status, size));
   request.end(body);
 }
 """

@@ -46,6 +46,7 @@ def no_images(seen):
 
 LEFT_TO_THE_CLIENT = {
     "overflow": (OVERFLOW, chat(user("Sum it"), *exchange("c1", "row " * 20_000), reply(), user("More"))),
+    "overflow in other words": ("Input length 9000 exceeds the maximum allowed input length of 8160 tokens", wedged()),
     "overflow beside another fault": (OVERFLOW, wedged()),
     "policy": (POLICY, wedged()),
     "new attachment": (BAD_IMAGE, chat(user("Hi"), reply(), user("Is it valid?", BROKEN))),
@@ -126,6 +127,17 @@ def test_an_attachment_stays_if_a_fix_that_keeps_it_is_enough(client):
     response = client()(body)
     assert response.headers["convdoctor-healed"] == "rules=missing-tool-result; lost=nothing"
     assert b"image_url" in response.sent[-1].raw
+
+
+@pytest.mark.parametrize(("count", "bad", "most_lost"), [(6, 0, 1), (9, 4, 1), (30, 0, 4)])
+def test_one_unnamed_bad_image_does_not_cost_the_sound_ones(count, bad, most_lost, client, provider):
+    links = [f"https://pier.example.invalid/{number}.png" for number in range(count)]
+    pictures = [{"type": "image_url", "image_url": {"url": link}} for link in links]
+    turns = [message for picture in pictures for message in (user("Look", picture), reply())]
+    provider.use(lambda seen: refusal("Could not process image") if f'"{links[bad]}"'.encode() in seen.raw else None)
+    response = client()(chat(*turns[:-1]))
+    assert response.status_code == 200
+    assert response.sent[-1].raw.count(b'"url"') >= count - most_lost
 
 
 def test_a_lossy_cure_expires_and_the_original_is_tried_again(client, provider, monkeypatch):

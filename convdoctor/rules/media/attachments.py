@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from convdoctor.media.images import USEFUL_EDGE, ImageFacts, inspect_image
@@ -12,13 +12,15 @@ from convdoctor.model.edits import AsText, Edit, Fix, Set
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import dig
 from convdoctor.rules.fixes import every_part
-from convdoctor.rules.rule import Clue
+from convdoctor.rules.rule import Clue, Hit
 
 _IMAGES: WeakKeyDictionary[Conversation, dict[Part, ImageFacts]] = WeakKeyDictionary()
 _PDFS: WeakKeyDictionary[Conversation, dict[Part, PdfFacts]] = WeakKeyDictionary()
 _ATTACHMENT_TYPES = ("image", "document", "file", "input_file", "input_image")
 SHRUNK_LENGTH = 2_000_000
 UNREADABLE = "could not be read"
+_MOST_GUESSES = 9
+"""Each guess costs the healer one of its requests."""
 
 
 def _data_of(part: Part) -> str | None:
@@ -88,9 +90,26 @@ def at_position(conversation: Conversation, clue: Clue, parts: Sequence[Part]) -
     return [part for part in held if any(part is block or part in block.children for block in blocks)] or held
 
 
-def newest(conversation: Conversation, parts: Sequence[Part]) -> list[Part]:
-    """The `parts` in the last message that has any. The earlier ones were accepted when they were new."""
-    return [part for part in parts if conversation.position(part) == conversation.position(parts[-1])]
+def guessing_hit(conversation: Conversation, parts: Sequence[Part], message: str) -> Iterator[Hit]:
+    """Blame the newest of several attachments that all look sound. The earlier ones were accepted when they were new.
+
+    The further fixes replace others instead, for a caller that can ask the provider about each guess.
+    """
+    if not parts:
+        return
+    newest = [part for part in parts if conversation.position(part) == conversation.position(parts[-1])]
+    size = -(-len(parts) // _MOST_GUESSES)
+    groups = [parts[max(end - size, 0) : end] for end in range(len(parts), 0, -size)]
+    answered = [part for part in parts if conversation.was_answered(part)]
+    guesses = dict.fromkeys(tuple(group) for group in (newest, *groups, answered, parts) if group)
+    yield Hit(newest[0], message, [_notes_for_guess(group) for group in guesses])
+
+
+def _notes_for_guess(parts: Sequence[Part]) -> Fix:
+    if len(parts) == 1:
+        return as_note(parts[0], UNREADABLE)
+    notes = [note_for(part, "or another attachment could not be read") for part in parts]
+    return Fix(f"put text notes in place of {len(parts)} attachments", notes)
 
 
 def by_message(conversation: Conversation, parts: Sequence[Part]) -> dict[Message, list[Part]]:

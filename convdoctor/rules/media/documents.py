@@ -16,8 +16,8 @@ from convdoctor.rules.media.attachments import (
     at_position,
     batch_size,
     by_message,
+    guessing_hit,
     in_whole_batches,
-    newest,
     note_for,
     pdfs,
 )
@@ -35,7 +35,10 @@ def find_corrupt(conversation: Conversation) -> Iterator[Hit]:
 def suspect_corrupt(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     documents = conversation.parts("document")
     locked = [part for part, facts in pdfs(conversation).items() if facts.encrypted]
-    for part in at_position(conversation, clue, documents) or locked or newest(conversation, documents):
+    suspects = at_position(conversation, clue, documents) or locked
+    if not suspects:
+        yield from guessing_hit(conversation, documents, "this document looks sound, but the provider cannot read one")
+    for part in suspects:
         state = "is encrypted, and" if part in locked else "looks sound, but"
         yield Hit(part, f"this document {state} the provider cannot read one", [as_note(part, UNREADABLE)])
 

@@ -11,7 +11,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Edit, Fix, Set
 from convdoctor.model.messages import Part
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.media.attachments import UNREADABLE, as_note, at_position, images, newest, shrinking
+from convdoctor.rules.media.attachments import UNREADABLE, as_note, at_position, guessing_hit, images, shrinking
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 _CHECKS_TYPE = Verdicts(rejects=("anthropic",), usually=("anthropic", "bedrock"), otherwise=None)
@@ -85,8 +85,9 @@ def suspect_unreadable(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     elif named := at_position(conversation, clue, every):
         suspects, message = named, "this image looks sound, but the provider cannot read it"
     else:
-        suspects = newest(conversation, every)
         message = "the provider cannot read an image and does not say which; all look sound, and this is the newest"
+        yield from guessing_hit(conversation, every, message)
+        return
     for part in suspects:
         yield Hit(part, message, [as_note(part, UNREADABLE)])
 

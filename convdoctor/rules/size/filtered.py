@@ -38,7 +38,7 @@ FILTERED = Rule(
         r"content (filtering )?policy",
         r"content_policy_violation",
         r"(input|output) new_sensitive",
-        r"responsible ai policy",
+        r"responsible ai (policy|practices)",
         r"code: content_?filter",
         r"requires moderation|input was flagged|flagged (by|for) (the )?(moderation|safety)",
         r"violat\w{1,4} (of )?(our |the |\w{1,20} )?(usage|content|acceptable use|safety) (polic|guideline)",

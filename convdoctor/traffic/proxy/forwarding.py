@@ -26,6 +26,11 @@ from convdoctor.traffic.steps import Head, Opened
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 """One of these from `Forwarder.respond` means that the upstream hung up, and the client must see the same."""
 
+_NOT_FOR_PAGES = (
+    "This request's Host or Origin is not this machine, so it may come from a web page. Use the address that "
+    "convdoctor printed. To be reached by another name, start the proxy with --listen."
+)
+
 
 class Incoming(NamedTuple):
     method: str
@@ -61,7 +66,7 @@ class Forwarder:
         is_own_origin = self._is_local and origin == f"http://{request.host}"
         has_page_origin = origin == "null" or (origin.startswith("http") and not is_own_origin)
         if is_rebound or has_page_origin or request.headers.get("sec-fetch-site", "none") != "none":
-            return own_error(403, "A web page seems to be calling. Use the address that convdoctor printed.")
+            return own_error(403, _NOT_FOR_PAGES)
         if not request.target.startswith("/"):
             return own_error(400, "This is not a forward proxy. Give its address as the base URL.")
         return None
@@ -173,7 +178,7 @@ def response_head(head: Head) -> ResponseHead:
 async def own_error(status: int, message: str) -> Parts:
     """Respond in the shape that the SDKs show to their users."""
     error = {"type": "proxy_error", "message": f"convdoctor: {message}"}
-    body = json.dumps({"type": "error", "error": error}).encode()
+    body = json.dumps({"type": "error", "error": error, "message": error["message"]}).encode()
     yield ResponseHead(
         status, None, CIMultiDict({"Content-Type": "application/json", "Content-Length": str(len(body))})
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
-from typing import cast
+from typing import Any, cast
 
 from h2 import events
 from h2.config import H2Configuration
@@ -24,10 +24,17 @@ _WINDOW = 1 << 20
 _MOST_STREAMS = 1000
 
 
+class _GracefulConnection(H2Connection):
+    """h2 takes any GOAWAY for the end. AWS's client sends one as soon as a reply begins, and still wants that reply."""
+
+    def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[events.Event]]:
+        return ([], []) if frame.error_code == ErrorCodes.NO_ERROR else super()._receive_goaway_frame(frame)
+
+
 class Http2Connection(asyncio.Protocol):
     def __init__(self, respond: Callable[[Incoming], Parts]) -> None:
         self._respond = respond
-        self._h2 = H2Connection(H2Configuration(client_side=False, header_encoding="latin-1"))
+        self._h2 = _GracefulConnection(H2Configuration(client_side=False, header_encoding="latin-1"))
         self._bodies: dict[int, asyncio.Queue[events.DataReceived | None]] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._window_opened, self._socket_has_room = asyncio.Event(), asyncio.Event()

@@ -1,0 +1,57 @@
+"""Whether a command is worth printing. It is planned first, so that a user never pastes one that then declines.
+
+Most scans print no command, so the planner is imported only when it is needed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from convdoctor.errors import ConvdoctorError
+from convdoctor.model.findings import ConversationReport
+from convdoctor.options import ExactId, Options
+from convdoctor.stores.view import View
+
+
+class Rehearsal:
+    """Plans commands on a view and takes them back. Nothing is written."""
+
+    def __init__(self, view: View, options: Options) -> None:
+        """`view` must know the passwords and the piped input that the scan was given."""
+        self._view, self._options = view, options
+
+    def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None:
+        """Return the reason why `repair` would change nothing in this conversation, or None if it would."""
+        error = self._options.error if conversation.error_rank is not None else None
+        options = replace(self._options_for(conversation), error=error)
+        return why_no_repair(self._view, conversation.store, options, strict)
+
+    def can_rewind(self, conversation: ConversationReport) -> bool:
+        from convdoctor.repairing.rewind import Rewind
+
+        try:
+            Rewind(self._view, conversation.store, replace(self._options_for(conversation), error=None), None)
+        except ConvdoctorError:
+            return False
+        finally:
+            self._view.discard_patches()
+        return True
+
+    def _options_for(self, conversation: ConversationReport) -> Options:
+        return replace(self._options, conversation=[ExactId(conversation.id)], since=None, pass_over=False)
+
+
+def why_no_repair(view: View, store: str, options: Options, strict: bool) -> str | None:
+    from convdoctor.repairing.plan import plan_repair
+    from convdoctor.repairing.planning import Policy
+
+    try:
+        plan = plan_repair(view, [store], options, Policy(strict))
+    except ConvdoctorError as error:
+        return error.cause
+    finally:
+        view.discard_patches()
+    if plan.changed:
+        return None
+    reasons = [reason for outcome in plan.outcomes for reason in outcome.declined]
+    return reasons[0] if reasons else "no fix applies to it"

@@ -1,0 +1,98 @@
+"""Finding the run that a user means, and opening its stores again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from convdoctor.errors import ConvdoctorError, UsageError
+from convdoctor.hostkit.host import Host
+from convdoctor.journal.history import History
+from convdoctor.journal.run import Entry, Run
+from convdoctor.options import ExactId, Options
+from convdoctor.reading.discovery import find_stores
+from convdoctor.stores.addresses import address_of, is_within, shown
+from convdoctor.stores.view import View
+
+
+class ChosenRun(NamedTuple):
+    run: Run
+    entries: list[Entry]
+    missing_ids: list[str]
+    """The ids from a list that the run has no repair in force for."""
+
+
+def reach(view: View, url: str) -> None:
+    """Connect to a database, which lends its password and tells which past runs were made on it."""
+    with suppress(ConvdoctorError):  # whatever needs the database next reports the cause
+        _ = view.database(url).tables
+
+
+def hosts_of(view: View, run: Run, entries: Sequence[Entry]) -> dict[tuple[str, str], Host]:
+    """Open the hosts of these entries, by store and name. One whose store no longer reads is left out."""
+    hosts = {}
+    for store, name in dict.fromkeys((entry.store, entry.host) for entry in entries):
+        for found in find_stores(view, [store], Options(host=name, **run.reading)).stores:
+            hosts[store, name] = found.host
+    return hosts
+
+
+def entries_for(run: Run, entries: list[Entry], name: str | None, whole_id: bool = False) -> list[Entry]:
+    """Those of a run's entries that `name` means: a run, a store, a folder of stores, or a conversation's id.
+
+    The start of an id will do, unless `whole_id` is asked for.
+    """
+    if name is None or name == run.id:
+        return entries
+    address = address_of(name)
+
+    def is_meant(entry: Entry) -> bool:
+        places = (entry.store, *entry.targets)
+        starts_id = len(name) >= 4 and entry.id.startswith(name) and not whole_id
+        by_id = (starts_id or entry.id == name) and not os.path.exists(name)
+        return by_id or is_within(address, entry.store) or any(is_within(place, address) for place in places)
+
+    return [entry for entry in entries if is_meant(entry)]
+
+
+def last_run(history: History, name: str | None, only: Sequence[str], among: Sequence[str] = ()) -> ChosenRun:
+    """Find the newest run in force that `name` and the conversations in `only` mean. `among` limits it by id."""
+    for run in history.runs:
+        is_named = name == run.id or list(among) == [run.id]
+        if (run.undoes and not is_named) or (among and run.id not in among):
+            continue
+        entries = entries_for(run, history.entries_in_force(run), name)
+        chosen = _with_ids(run, entries, only) if only else ChosenRun(run, entries, [])
+        if chosen.entries:
+            newer = [error for error in history.damaged if Path(error.place).name > run.id]
+            # The damaged run may be the one that is meant. One that is only another user's is no reason to stop.
+            if not is_named and (newer := [e for e in newer if name is None or os.access(e.place, os.R_OK)]):
+                raise newer[0]
+            return chosen
+    if history.damaged:
+        raise history.damaged[-1]
+    advice = "`convdoctor undo --list` shows the runs. For a repair made elsewhere, give its --backup-dir folder."
+    raise UsageError(", ".join(only[:5]) or shown(name or ""), "there is no repair to undo", advice)
+
+
+def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str]) -> ChosenRun:
+    known = dict.fromkeys(entry.id for entry in entries)
+    found: set[str] = set()
+    missing = []
+    for name in wanted:
+        if name in known:
+            ids = [name]
+        else:
+            ids = [] if isinstance(name, ExactId) else [id for id in known if id.startswith(name)]
+        if len(ids) > 1:
+            raise UsageError(name, f"begins {len(ids)} ids: {', '.join(ids[:8])}", "Give more of the id.")
+        found.update(ids)
+        if not ids:
+            missing.append(name)
+    typed = [name for name in missing if not isinstance(name, ExactId)]
+    if found and typed:
+        raise UsageError(typed[0], "is not in the same run as the others", "Undo it by itself.")
+    return ChosenRun(run, [entry for entry in entries if entry.id in found], missing)

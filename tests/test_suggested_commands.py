@@ -1,0 +1,70 @@
+"""Every command that the output for a fixture suggests is run, and must do what it is offered for."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from convdoctor.hostkit.host import Host
+from convdoctor.hosts.request import Request
+from convdoctor.options import Options
+from convdoctor.repairing.offers import Rehearsal
+from convdoctor.report.lines import plain
+from convdoctor.report.scan import ScanText
+from convdoctor.stores.view import View
+from tests.support.cases import case_names, copy_case, read_case, snapshot
+from tests.support.command import convdoctor
+from tests.support.systems import IS_WINDOWS
+
+pytestmark = pytest.mark.skipif(IS_WINDOWS, reason="commands are quoted for PowerShell there")
+UNKNOWN_ERROR = "400 Upstream said no (code Q7)"
+
+
+def suggested(done):
+    found = re.findall(r"(?m)^(?:  |Undo: +|Redo: )convdoctor (.*)$", done.stdout + done.stderr)
+    # A replay needs a provider, and has tests of its own.
+    return [words for words in map(shlex.split, found) if "--replay" not in words]
+
+
+def flags_of(case):
+    options = {"at_rest": 0, **case.get("options", {})}
+    columns = [word for pair in options.pop("columns", {}).items() for word in ("--column", "=".join(pair))]
+    return [*columns, *(word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value))]
+
+
+def check_works(words, folder):
+    """A command that writes must change the store, and so must the commands that it suggests in turn."""
+    before = snapshot(folder)
+    done = convdoctor(*words)
+    assert done.returncode in (0, 1), (words, done.stderr)
+    if words[0] in ("repair", "rewind", "undo"):
+        assert snapshot(folder) != before, (words, done.stdout)
+    for more in suggested(done)[:1] if words[0] != "undo" else ():
+        check_works(more, folder)
+
+
+@pytest.mark.parametrize("name", case_names())
+def test_what_scan_suggests_works(name, tmp_path):
+    """A sound fixture is given an error that no rule knows, so that it gets the last resorts."""
+    case, folder = read_case(name), tmp_path / "store"
+    store = copy_case(name, tmp_path)
+    is_sound = not case.get("errors") and not case.get("warnings")
+    chosen = ["--conversation", case["conversation"]] if is_sound and "conversation" in case else []
+    error = ["--error", UNKNOWN_ERROR, *chosen] if is_sound else []
+    commands = suggested(convdoctor("scan", store, *flags_of(case), *error))
+    assert commands or is_sound or case.get("declined")
+    for words in commands:
+        shutil.rmtree(folder)
+        copy_case(name, tmp_path)
+        check_works(words, folder)
+
+
+def test_a_repair_that_would_be_declined_is_not_suggested(tmp_path, monkeypatch):
+    from convdoctor import scan
+
+    store = copy_case("request/wedged", tmp_path)
+    monkeypatch.setattr(Request, "write", Host.write)
+    text = ScanText(scan(store), [str(store)], [], Rehearsal(View(), Options()))
+    printed = "\n".join(map(plain, text.lines()))
+    assert "convdoctor repair" not in printed and "cannot be repaired" in printed and "convdoctor run" in printed
