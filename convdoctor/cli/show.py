@@ -7,6 +7,7 @@ import typer
 
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, reads_stores
 from convdoctor.errors import UsageError
+from convdoctor.repairing.offers import Rehearsal
 from convdoctor.report.show.as_json import transcript_json
 from convdoctor.report.show.messages import message_lines
 from convdoctor.report.show.pager import page
@@ -14,6 +15,7 @@ from convdoctor.report.show.summary import foot_lines, head_lines
 from convdoctor.report.text import as_argument
 from convdoctor.showing import read_transcript
 from convdoctor.stores.addresses import shown
+from convdoctor.stores.view import View
 
 
 @reads_stores
@@ -58,5 +60,7 @@ def command(
         sys.stdout.write(transcript_json(transcript))
         return
     arguments = [*reading.flags, as_argument(shown(store))]
-    foot = foot_lines(transcript, [*arguments, *(["--output", "-"] if store == "-" else [])], error)
+    arguments += ["--output", "-"] if store == "-" else []
+    rehearsal = Rehearsal(View.knowing(store), replace(options, unsent=False), is_error_placed=False)
+    foot = foot_lines(transcript, arguments, rehearsal, error)
     page(chain(head_lines(transcript, full), message_lines(transcript, full), foot), not no_pager)

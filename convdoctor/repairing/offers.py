@@ -16,14 +16,18 @@ from convdoctor.stores.view import View
 class Rehearsal:
     """Plans commands on a view and takes them back. Nothing is written."""
 
-    def __init__(self, view: View, options: Options) -> None:
-        """`view` must know the passwords and the piped input that the scan was given."""
-        self._view, self._options = view, options
+    def __init__(self, view: View, options: Options, is_error_placed: bool = True) -> None:
+        """`view` must know the passwords and the piped input that the scan was given.
+
+        `is_error_placed` says that the reports show which conversations a pasted error is about.
+        """
+        self._view, self._options, self._is_error_placed = view, options, is_error_placed
 
     def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None:
         """Return the reason why `repair` would change nothing in this conversation, or None if it would."""
-        error = self._options.error if conversation.error_rank is not None else None
-        options = replace(self._options_for(conversation), error=error)
+        options = self._options_for(conversation)
+        if self._is_error_placed and conversation.error_rank is None:
+            options = replace(options, error=None)
         return why_no_repair(self._view, conversation.store, options, strict)
 
     def can_rewind(self, conversation: ConversationReport) -> bool:

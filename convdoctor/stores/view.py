@@ -28,6 +28,14 @@ class View:
         self._patched: set[str] = set()
         self._in_use: set[str] = set()
 
+    @classmethod
+    def knowing(cls, store: str) -> Self:
+        """Make a view that has the password in this store's name, since reports show the name without it."""
+        view = cls()
+        if is_url(store):
+            view._urls[address_of(store)] = store
+        return view
+
     def __enter__(self) -> Self:
         return self
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from convdoctor.errors import HEAL_ON_THE_WIRE
 from convdoctor.model.findings import ConversationReport, Finding
 from convdoctor.model.records import Location
 from convdoctor.model.transcript import ToolUse, Transcript
 from convdoctor.report.lines import COMMAND, PATH, SEVERITY_STYLES, Line, Span, command_line
+from convdoctor.report.scan import Rehearsal
+from convdoctor.stores.addresses import is_stream
 from convdoctor.support.phrases import count, from_home, shortened, size, when
 
 _LISTED_FINDINGS = 12
@@ -113,7 +116,9 @@ def finding_details(finding: Finding) -> Iterator[Span]:
         yield f"repair{'' if finding.severity == 'error' else ' --strict'} would {finding.fix}", "green"
 
 
-def foot_lines(transcript: Transcript, arguments: Sequence[str], error: str | None = None) -> Iterator[Line]:
+def foot_lines(
+    transcript: Transcript, arguments: Sequence[str], rehearsal: Rehearsal, error: str | None = None
+) -> Iterator[Line]:
     """Without a pager the top has scrolled away by now. `arguments` are the store and the options that were given."""
     report = transcript.report
     errors = [finding for finding in report.findings if finding.severity == "error"]
@@ -124,13 +129,16 @@ def foot_lines(transcript: Transcript, arguments: Sequence[str], error: str | No
     yield [_verdict(report), *first]
     if errors[1:]:
         yield [f"and {count(len(errors) - 1, 'more error')}"]
-    if any(finding.fix for finding in errors):
+    # What was piped in has been used up, so nothing can be planned for it.
+    if any(finding.fix for finding in errors) and (is_stream(report.store) or not rehearsal.why_no_repair(report)):
         given = ["--error", error] if error else []
         yield ["To see the diff and repair, with a backup:"]
         yield ["  ", (command_line(["convdoctor", "repair", "--backup", *given, *arguments]), COMMAND)]
     elif report.read_only:
         yield [f"A {report.host} is only read. To print its request, which can be repaired:"]
         yield ["  ", (command_line(["convdoctor", "export", *arguments]), COMMAND)]
-    elif report.store != "-":
+    elif not is_stream(report.store) and rehearsal.can_rewind(report):
         yield ["To take out the turns after the last reply, or with --to PLACE from there on, with a backup:"]
         yield ["  ", (command_line(["convdoctor", "rewind", *arguments]), COMMAND)]
+    else:
+        yield [HEAL_ON_THE_WIRE]
