@@ -82,7 +82,9 @@ def cured_faults(plan: Plan, treatment: Treatment | None) -> list[CuredFault]:
     faults: dict[tuple[object, ...], CuredFault] = {}
     for step in plan.cases[0].outcome.steps:
         for finding in step.findings:
-            index = re.search(r"/(\d+)", finding.location.pointer or "")
+            # Of several attachments that may be at fault, the one that was replaced need not be the one first blamed.
+            place = step.differences[0].location if "attachment" in step.lost and step.differences else finding.location
+            index = re.search(r"/(\d+)", place.pointer or "")
             fault = CuredFault(finding.rule, int(index[1]) if index else None, step.lost, treatment)
             faults[fault[:3]] = fault
     return list(faults.values())
