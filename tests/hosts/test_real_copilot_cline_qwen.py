@@ -136,3 +136,26 @@ def test_a_rewound_session_resumes(kind, tmp_path):
     assert command("rewind", agent.store, "--to", place).returncode == 0
     assert agent.say("Go on") and agent.sent(OUTPUT) and not agent.sent(LONG_ID)
     assert convdoctor.scan(agent.store).exit_status(strict=True) == 0
+
+
+@pytest.mark.parametrize("cure", ["repair", "rewind"])
+def test_a_running_qwen_loses_no_turn(cure, tmp_path):
+    agent = Qwen(tmp_path)
+    agent.is_strict = False  # the running process sends the long id from memory until it is restarted
+    with agent.left_running() as say:
+        say(PROMPT, [agent.read("first")])
+        say("And low tide", [agent.read(LONG_ID)])
+        line = next(n for n, text in enumerate(agent.store.read_text().splitlines(), 1) if "And low tide" in text)
+        done = command(cure, agent.store, *(["--to", line] if cure == "rewind" else []))
+        assert done.returncode == 0 and "still has the old history in memory" in done.stdout, done
+        say("And the moon")
+    agent.is_strict = True
+    assert agent.say("Go on"), agent.refusals
+    assert [text for text in (PROMPT, OUTPUT, "And the moon") if not agent.sent(text)] == []
+    assert agent.sent("And low tide") == (cure == "repair") and not agent.sent("convdoctor removed")
+    assert convdoctor.scan(agent.store.parent).exit_status(strict=True) == 0
+    if cure == "rewind":
+        assert "still has the old history" not in command("rewind", agent.store, "--dry-run").stdout
+        convdoctor.undo(agent.store)
+        agent.is_strict = False
+        assert agent.say("Once more") and all(map(agent.sent, (PROMPT, "And low tide", "And the moon", "Go on")))

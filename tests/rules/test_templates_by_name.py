@@ -47,3 +47,13 @@ def test_a_fine_tune_may_take_parallel_calls(model, is_original):
 def test_only_qwens_own_template_needs_a_user_and_a_leading_system_message(model, is_original):
     found = errors(model, [say("system"), say("assistant")]) | errors(model, [say("user"), say("system"), say("user")])
     assert found == ({"no-user-message", "misplaced-system-message"} if is_original else set())
+
+
+@pytest.mark.parametrize(
+    ("model", "is_original"), [("Qwen/Qwen3.5-9B", True), ("qwen3.5:9b", False), ("someone/Qwen3.5-9B-Roleplay", False)]
+)
+def test_only_qwens_own_template_needs_arguments_to_be_an_object(model, is_original):
+    call = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": "[1]"}}
+    result = {"role": "tool", "tool_call_id": "call_1", "content": "Found"}
+    messages = [say("user"), {"role": "assistant", "content": "", "tool_calls": [call]}, result]
+    assert errors(model, messages) == ({"tool-arguments-not-object"} if is_original else set())

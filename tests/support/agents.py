@@ -10,7 +10,7 @@ import subprocess
 import threading
 import time
 from base64 import b64decode
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -91,7 +91,7 @@ class _Provider(BaseHTTPRequestHandler):
     def do_POST(self):
         agent, request = self.server.agent, json.loads(self.rfile.read(int(self.headers["content-length"])))
         api = "anthropic" if "/messages" in self.path else "openai"
-        found, calls = objections(request, api), []
+        found, calls = objections(request, api) if agent.is_strict else [], []
         if request.get("tools"):  # titles and summaries are asked for without
             agent.request, agent.refusals, calls, agent.calls = request, found, agent.calls, []
         error = {"type": "error", "error": {"type": "invalid_request_error", "message": "; ".join(found)}}
@@ -110,6 +110,8 @@ class _Provider(BaseHTTPRequestHandler):
 class Agent:
     """`say` takes one turn, in a new process. It returns whether the provider was asked and accepted the history."""
 
+    is_strict = True
+
     def __init__(self, folder):
         self.program = Path(os.environ.get("HOSTS_DIR", "/none"), self.name, "node_modules/.bin", self.command)
         if not self.program.exists():
@@ -126,20 +128,28 @@ class Agent:
 
     def say(self, text, api="openai", calls=(), thought="", words=()):
         self.calls, self.thought, self.request = list(calls), thought, None
+        with self._provider() as url:
+            self._turn(text, api, url, words)
+        return self.request is not None and not self.refusals
+
+    @contextmanager
+    def _provider(self):
         with ThreadingHTTPServer(("127.0.0.1", 0), _Provider) as server:
             server.agent = self
             threading.Thread(target=server.serve_forever, daemon=True).start()
             try:
-                self._turn(text, api, f"http://127.0.0.1:{server.server_port}", words)
+                yield f"http://127.0.0.1:{server.server_port}"
             finally:
                 server.shutdown()
-        return self.request is not None and not self.refusals
 
     def sent(self, text):
         return text in json.dumps(self.request["messages"], ensure_ascii=False)
 
+    def _environment(self, variables):
+        return {"HOME": str(self.home), "PATH": os.environ["PATH"], "TERM": "xterm", "DO_NOT_TRACK": "1", **variables}
+
     def _start(self, words, variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE):
-        env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "TERM": "xterm", "DO_NOT_TRACK": "1", **variables}
+        env = self._environment(variables)
         streams = {"stdin": stdin, "stdout": stdout, "stderr": subprocess.STDOUT}
         return subprocess.Popen([self.program, *words], cwd=self.project, env=env, start_new_session=True, **streams)
 
@@ -178,7 +188,8 @@ class Qwen(Agent):
     def read(self, id, file="tides.txt"):
         return id, "read_file", {"file_path": str(self.project / file)}
 
-    def _turn(self, text, api, url, words):
+    def _set_up(self, api, url):
+        """Write the settings, and return the arguments and variables of every start."""
         memory = {"enableManagedAutoMemory": False, "enableManagedAutoDream": False}
         (self.home / ".qwen").mkdir(exist_ok=True)
         settings = {"general": {"enableAutoUpdate": False}, "memory": memory}
@@ -186,8 +197,48 @@ class Qwen(Agent):
         variables = {"API_KEY": "none", "MODEL": MODELS[api], "BASE_URL": url if api == "anthropic" else f"{url}/v1"}
         variables = {f"{api.upper()}_{key}": value for key, value in variables.items()}
         resume = ["--resume", self.store.stem] if self.store else []
-        words = ["--auth-type", api, "--yolo", "-p", text, *resume, *words]
-        self._run(words, {**variables, "QWEN_USAGE_STATISTICS_ENABLED": "false"})
+        return ["--auth-type", api, "--yolo", *resume], {**variables, "QWEN_USAGE_STATISTICS_ENABLED": "false"}
+
+    def _turn(self, text, api, url, words):
+        usual, variables = self._set_up(api, url)
+        self._run([*usual, "-p", text, *words], variables)
+
+    @contextmanager
+    def left_running(self):
+        """Run the terminal interface in tmux, yield a function that takes one turn there, and quit."""
+        with self._provider() as url:
+            words, variables = self._set_up("openai", url)
+
+            def tmux(*words):
+                command, env = ["tmux", "-S", self.home / "tmux", *words], self._environment(variables)
+                return subprocess.run(command, cwd=self.project, env=env, capture_output=True, text=True).stdout
+
+            def wait_for(condition):
+                deadline = time.monotonic() + 120
+                while not condition():
+                    assert time.monotonic() < deadline, tmux("capture-pane", "-p")
+                    time.sleep(0.2)
+
+            def enter(text):
+                wait_for(lambda: "YOLO mode" in tmux("capture-pane", "-p"))
+                time.sleep(1)
+                tmux("send-keys", "-l", text)
+                time.sleep(1)
+                tmux("send-keys", "Enter")
+
+            def say(text, calls=()):
+                self.calls = list(calls)
+                enter(text)
+                wait_for(lambda: self.store and re.search(f'(?s){text}.*"text":"All done', self.store.read_text()))
+                time.sleep(2)
+
+            tmux("new-session", "-d", "-x", "150", "-y", "40", self.program, *words)
+            try:
+                yield say
+                enter("/quit")
+                wait_for(lambda: not tmux("list-sessions"))
+            finally:
+                tmux("kill-server")
 
 
 class Cline(Agent):

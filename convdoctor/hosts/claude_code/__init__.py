@@ -94,6 +94,9 @@ class ClaudeCode(Host[Chain]):
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return patches_for(self.state_of(conversation), changes)
 
+    def linked_ids(self, conversation: Conversation) -> Sequence[str]:
+        return [entry.uuid for entry in self.state_of(conversation).linked]
+
     def writer(self, conversation: str) -> str | None:
         """2.1 keeps `sessions/<pid>.json` while it runs. A copy of a transcript elsewhere has no writer."""
         above = Path(os.path.realpath(self.store)).parents

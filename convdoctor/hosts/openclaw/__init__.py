@@ -33,7 +33,7 @@ _RECOVERS: tuple[Kind, ...] = ("image",)
 """It shrinks or replaces the images that a provider would refuse."""
 
 
-class OpenClaw(DatabaseHost):
+class OpenClaw(DatabaseHost[Transcript]):
     name = "openclaw"
     requires: ClassVar = {
         EVENTS: ("session_id", "seq", "event_json"),
@@ -82,7 +82,7 @@ class OpenClaw(DatabaseHost):
         if version != _SEEN and conversation.about.host_version == stored_version and not conversation.about.rejection:
             replies = {entry.record for entry in context if entry.author == Author.of(route) and not entry.failed}
             conversation.behaviour.outlived = last_reply_in(conversation.messages, replies)
-        conversation.damage = transcript.damage
+        conversation.damage, conversation.host_state = transcript.damage, transcript
         for reply, _, fix in failed_with_results(context):
             problem = (
                 "this reply is marked as failed although its tools ran, so OpenClaw leaves it and their results out"
@@ -108,6 +108,9 @@ class OpenClaw(DatabaseHost):
             values |= dict.fromkeys(("event_zstd", "navigation_json"))
             patches.append(database.update(EVENTS, record.row, {k: v for k, v in values.items() if k in record.row}))
         return patches
+
+    def linked_ids(self, conversation: Conversation) -> Sequence[str]:
+        return [entry.id for entry in self.state_of(conversation).path if entry.id]
 
     def writer(self, conversation: str) -> str | None:
         folders = Path(self.store).absolute().parents

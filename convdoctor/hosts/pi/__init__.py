@@ -86,6 +86,10 @@ class Pi(Host[Log]):
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return patches_for(self.state_of(conversation), changes)
 
+    def linked_ids(self, conversation: Conversation) -> Sequence[str]:
+        log = self.state_of(conversation)
+        return [entry.id for entry in log.path if entry.id] if log.linked else ()
+
     def advice(self, conversation: Conversation) -> str | None:
         if ".openclaw" in Path(self.store).absolute().parts:
             return "OpenClaw has kept its transcripts in openclaw-agent.sqlite since 2026.7.2. If so, repair that file."

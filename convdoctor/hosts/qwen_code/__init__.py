@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.host import Host, Sample, folder_from, matching
@@ -15,6 +16,10 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig
 from convdoctor.options import Options
 from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+if TYPE_CHECKING:
+    from convdoctor.hosts.qwen_code.chain import Chain
 
 _OPENING = (
     rb'\0*\{"uuid": ?"[\w-]+", ?"parentUuid": ?(null|"[\w-]+"), ?"sessionId"[^{]*'
@@ -24,7 +29,7 @@ _OPENING = (
 _SIDE_FILE = r"/\.qwen/(tmp|debug)/|/openai-\d{4}-\d\d-\d\dT[\w.-]+\.json$"
 
 
-class QwenCode(Host):
+class QwenCode(Host["Chain"]):
     name = "qwen-code"
 
     @classmethod
@@ -57,6 +62,20 @@ class QwenCode(Host):
         from convdoctor.hosts.qwen_code.writing import patches_for
 
         return patches_for(self.state_of(conversation), changes)
+
+    def linked_ids(self, conversation: Conversation) -> Sequence[str]:
+        return self.state_of(conversation).path
+
+    def advice(self, conversation: Conversation) -> str | None:
+        """Name a Qwen Code that has the session open. It only appends, so it is no reason to refuse a repair."""
+        from convdoctor.stores.locks import process_named
+
+        status = Path(self.store).parent / f"{conversation.id}.runtime.json"
+        with suppress(OSError):
+            pid = dig(try_loads(status.read_bytes()), ("pid",))
+            if type(pid) is int and pid > 0 and process_named(pid, status):
+                return f"Qwen Code (pid {pid}) still has the old history in memory. Quit it and resume the session."
+        return None
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return (

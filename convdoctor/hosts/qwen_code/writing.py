@@ -1,4 +1,8 @@
-"""Changing records so that the chain stays whole."""
+"""Changing records so that the chain stays whole.
+
+A removed record leaves its id on a marker that is not sent. A running Qwen Code links its next record to the last id,
+or after its own /rewind to an earlier one, and the next resume would lose all history before an id that is missing.
+"""
 
 from __future__ import annotations
 
@@ -11,15 +15,21 @@ from convdoctor.model.changes import BytePatch, Change, ChangeTree, Put, RecordC
 from convdoctor.model.records import Json, Record, dig
 from convdoctor.stores.spans import LineRecord
 
+_ENVELOPE = ("sessionId", "timestamp", "cwd", "version", "isSidechain")
+
 
 def patches_for(chain: Chain, changes: Sequence[Change]) -> list[BytePatch]:
     asked = by_record([*changes, *filter(None, map(_shown_id, changes))])
-    changed, parents = dict(asked), _new_parents(chain, asked)
-    for record in chain.records:
-        if parents.get(record, parent := record.value["parentUuid"]) != parent:
+    parents = _new_parents(chain, asked)
+    changed = dict(asked)
+    for record, parent in parents.items():
+        if record in asked and asked[record].tree.cut:
+            changed[record] = RecordChanges(ChangeTree(), asked[record].before, [])
+            changed[record].tree.take(Put(record, (), _marker(record.value, parent)))
+        elif parent != record.value["parentUuid"]:
             entry = changed.setdefault(record, RecordChanges(ChangeTree(), [], []))
-            entry.tree.take(Put(record, ("parentUuid",), parents[record]))
-    note = "is relinked around a record that was added or removed"
+            entry.tree.take(Put(record, ("parentUuid",), parent))
+    note = "is linked to a record that was added"
     return [
         record.patch(entry)._replace(note="" if record in asked else note)
         for record, entry in changed.items()
@@ -39,7 +49,6 @@ def _shown_id(change: Change) -> Put | None:
 def _new_parents(chain: Chain, changed: dict[Record, RecordChanges]) -> dict[Record, Json]:
     """Each record's parent after the changes. The messages that they add become records, in place."""
     parents: dict[Record, Json] = {}
-    ancestors: dict[str, Json] = {}
     tip = chain.by_id[chain.path[0]][0].value["parentUuid"] if chain.path else None
     for id in chain.path:
         record, *pieces = chain.by_id[id]
@@ -47,15 +56,11 @@ def _new_parents(chain: Chain, changed: dict[Record, RecordChanges]) -> dict[Rec
         if pieces and any(entry.tree.cut or entry.before or entry.after for entry in entries):
             raise Declined("this message is stored in several records")
         tree, before, after = entries[0] if entries else (None, [], [])
-        tip = _make_records(before, record.value, tip, chain)
-        if tree and tree.cut:
-            ancestors[id] = tip
-        else:
-            parents[record], tip = tip, id
-        tip = _make_records(after, record.value, tip, chain)
-    for record in chain.records:
-        if record not in parents and record.value["parentUuid"] in ancestors:
-            parents[record] = ancestors[record.value["parentUuid"]]
+        if tree and tree.cut:  # the marker goes last, so that a record linked to it follows what was added
+            before += after
+            after.clear()
+        parents[record] = _make_records(before, record.value, tip, chain)
+        tip = _make_records(after, record.value, id, chain)
     return parents
 
 
@@ -67,6 +72,15 @@ def _make_records(messages: list[Json], neighbour: Json, tip: Json, chain: Chain
             id = str(uuid5(NAMESPACE_OID, id))
         is_result = any(dig(part, ("functionResponse",)) for part in value["parts"])
         kind = "assistant" if value.get("role") == "model" else "tool_result" if is_result else "user"
-        envelope = {key: neighbour[key] for key in ("sessionId", "timestamp", "cwd", "version") if key in neighbour}
-        messages[index], tip = {"uuid": id, "parentUuid": tip, **envelope, "type": kind, "message": message}, id
+        messages[index], tip = {**_envelope(neighbour, id, tip), "type": kind, "message": message}, id
     return tip
+
+
+def _marker(removed: Json, parent: Json) -> Json:
+    """Build the record that keeps an id. It has no subtype, since an unknown one marks the transcript as incomplete."""
+    payload = {"note": "convdoctor removed a record here."}
+    return {**_envelope(removed, removed["uuid"], parent), "type": "system", "systemPayload": payload}
+
+
+def _envelope(neighbour: Json, id: str, parent: Json) -> dict[str, Json]:
+    return {"uuid": id, "parentUuid": parent, **{key: neighbour[key] for key in _ENVELOPE if key in neighbour}}

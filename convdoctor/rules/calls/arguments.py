@@ -132,7 +132,9 @@ NOT_OBJECT = Rule(
     'Arguments that were encoded twice are decoded. Anything else is kept inside {"_invalid_arguments": …}.',
     find_not_object,
     Verdicts(
-        rejects=("anthropic", "qwen3.5"), accepts=("llama+dialect:chat",), usually=("anthropic", "bedrock", "gemini")
+        rejects=("anthropic", "makers-template+qwen3.5"),
+        accepts=("llama+dialect:chat",),
+        usually=("anthropic", "bedrock", "gemini"),
     ),
     errors=(
         r"input: (input )?should be (a valid dictionary|an object)",

@@ -68,7 +68,7 @@ def outputs_without_call_id(conversation: Conversation) -> Iterator[Hit]:
     for part in (*conversation.pairing.orphans, *(part for part in unread if part.name == "function_call_output")):
         if part.slot and _lacks_call_id(conversation, part):
             result = part if part.kind == "result" else RESPONSES.decode(part.raw, part.slot).parts[0]
-            fix = Fix("keep its text as a user message", result_as_text(conversation, result))
+            fix = Fix("keep its output as text", result_as_text(conversation, result))
             origin = f" of {quoted(result.name)}" if result.name else ""
             yield Hit(part, f"this output{origin} has no call_id, which some providers need", [fix], _WITHOUT_CALL_ID)
 
