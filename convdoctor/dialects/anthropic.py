@@ -98,8 +98,10 @@ class Anthropic(Dialect):
             return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments_value(part)}
         if part.kind == "result":
             content = self.blocks(part.children, self._block) if part.children else part.text
-            failed = {"is_error": True} if part.failed else {}
-            return {"type": "tool_result", "tool_use_id": part.id, "content": content, **failed}
+            outcome: dict[str, Json] = {"is_error": True} if part.failed else {}
+            if part.extra and (status := part.extra.get("status")) and not self.owns(part):  # of an async tool
+                outcome = {"status": "failed" if part.failed else status}
+            return {"type": "tool_result", "tool_use_id": part.id, "content": content, **outcome}
         if part.kind in ("image", "document"):
             inline = {"type": "base64", "media_type": part.media_type, "data": part.content}
             return {"type": part.kind, "source": {"type": "url", "url": part.url} if part.url else inline}
@@ -107,7 +109,9 @@ class Anthropic(Dialect):
             return {"type": part.name, "data": part.signature}
         if part.kind == "reasoning" and "content" in part.fields and "signature" in part.fields:
             return {"type": "thinking", "thinking": part.text, "signature": part.signature}
-        return part.raw if self.owns(part) and isinstance(part.raw, dict) else None
+        if self.owns(part):
+            return part.raw if isinstance(part.raw, dict) else None
+        return _converted_block(part) if part.altered else None
 
     def declare(self, tools: Sequence[Tool]) -> dict[str, Json]:
         declared = [{"name": t.name, "description": t.description, "input_schema": object_schema(t)} for t in tools]
@@ -115,6 +119,15 @@ class Anthropic(Dialect):
 
     def system_settings(self, text: str) -> dict[str, Json]:
         return {"system": text}
+
+
+def _converted_block(part: Part) -> Json:
+    """Build a block that only Anthropic has, from a part that a host has converted for it."""
+    if part.kind == "server_call":
+        return {"type": "server_tool_use", "id": part.id, "name": part.name, "input": arguments_value(part)}
+    if part.kind == "server_result":
+        return {"type": part.name, "tool_use_id": part.id, "content": part.content}
+    return part.content if part.kind == "opaque" and part.name == "compaction" else None
 
 
 def decode_block(block: Json, slot: Slot, path: JsonPath) -> Part:

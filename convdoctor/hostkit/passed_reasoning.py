@@ -36,7 +36,10 @@ def as_items(messages: Iterable[Message], keys_of: Callable[[Part], ItemKeys | N
             if part.kind == "reasoning":
                 encrypted = extra.pop("encrypted_content", "")
                 part = part.sent_as(signature=str(encrypted), fields={})
-            items.append(Message("assistant", [part], (part.slot,) if part.slot else (), "list", extra, message.time))
+            role = "other" if extra.get("type") in ("item_reference", "compaction") else "assistant"
+            if role == "other":
+                part = part.sent_as(kind="opaque", name=extra["type"])
+            items.append(Message(role, [part], (part.slot,) if part.slot else (), "list", extra, message.time))
     return items
 
 

@@ -16,7 +16,7 @@ ROUTES = [
     (agents.KiloCode, "responses"),
     *((agents.Pi, api) for api in ERRORS),
     (agents.OldPi, "responses"),
-    (agents.OpenClaw, "responses"),
+    *((agents.OpenClaw, api) for api in ("responses", "anthropic")),
     (agents.Hermes, "responses"),
     (agents.OpenHands, "responses"),
     (agents.Copilot, "anthropic"),

@@ -86,8 +86,18 @@ def conversation_of(id: str, stored: Sequence[Record], options: Options) -> Conv
             conversation.messages = with_stub_results(conversation.messages, "chat", "Error: Missing tool result.")
         conversation.unhealed = messages if conversation.messages != messages else None
     if dialect == "chat" and any(message.of("reasoning") for message in messages):
-        pass_reasoning_back(conversation)
+        _pass_back_through_litellm(conversation, "claude" in (options.model or model or "").lower())
     return conversation
+
+
+def _pass_back_through_litellm(conversation: Conversation, is_claude: bool) -> None:
+    """Claude gets its signed thinking as `thinking_blocks`, and any other reasoning goes as `reasoning_content`."""
+    thoughts = {message.slots: message.of("reasoning") for message in conversation.messages if is_claude}
+    pass_reasoning_back(conversation)
+    for reply in conversation.messages:
+        signed = [part for part in thoughts.get(reply.slots, ()) if part.signature and reply.role == "assistant"]
+        if blocks := [{"type": "thinking", "thinking": p.text, "signature": _standard(p.signature)} for p in signed]:
+            reply.extra = {"thinking_blocks": blocks}
 
 
 def _drops_open_calls(events: Sequence[Record], options: Options) -> bool:
@@ -150,16 +160,21 @@ def _empty_texts(messages: Sequence[Message]) -> list[Part]:
 
 
 def _with_standard_base64(part: Part) -> Part:
-    """Bytes are stored in the URL-safe alphabet."""
     if part.kind in MEDIA and part.content and ("-" in part.content or "_" in part.content):
-        return part.sent_as(content=part.content.replace("-", "+").replace("_", "/"))
+        return part.sent_as(content=_standard(part.content))
     return part
+
+
+def _standard(stored: str) -> str:
+    """Convert to standard base64. Bytes are stored in the URL-safe alphabet."""
+    return stored.replace("-", "+").replace("_", "/")
 
 
 def _for_anthropic(part: Part) -> Part:
     if part.kind == "reasoning":
         with suppress(ValueError):
-            return part.sent_as(signature=urlsafe_b64decode(part.signature).decode())
+            return part.sent_as(signature=urlsafe_b64decode(part.signature).decode("ascii"))
+        return part.sent_as(signature=_standard(part.signature))  # LiteLLM's adapter stores the decoded bytes
     if part.kind in ("call", "result") and not re.fullmatch(r"[a-zA-Z0-9_-]*", part.id):
         part = part.sent_as(id="toolu_fallback_" + part.id.encode("utf-8", "replace").hex())
     if part.kind == "result" and type(part.content) is dict and list(part.content) == ["result"]:

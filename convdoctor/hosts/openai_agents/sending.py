@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from convdoctor.dialects import CHAT
+from convdoctor.dialects.dialect import string
 from convdoctor.dialects.responses import Responses
 from convdoctor.hostkit.host import version_of
 from convdoctor.model.conversation import Conversation, Damage, Effect
 from convdoctor.model.edits import Edit, Fix, Set
-from convdoctor.model.messages import Message, Part, merged
+from convdoctor.model.messages import Message, Part, Slot, merged
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json, Location, dig
 from convdoctor.options import Options
@@ -20,6 +21,7 @@ _HEALS_SINCE = (0, 28)
 """The first version that was seen to heal. 0.3.3 sends what is stored."""
 
 _THOUGHT_SIGNATURE = ("provider_data", "thought_signature")
+_THINKING_BLOCKS = ("provider_data", "thinking_blocks")
 _FAKE_ID = "__fake_id__"
 _PRIVATE_KEYS = frozenset({"provider_data", "created_by", "_agents_tool_description", "_agents_tool_title"})
 
@@ -38,6 +40,8 @@ def conversation_of(id: str, items: list[Message], options: Options) -> Conversa
     reply = next((keys for keys in replies if "id" in keys), {})
     dialect = options.dialect or ("chat" if reply.get("id") == _FAKE_ID else "responses")
     model = dig(reply, ("provider_data", "model"))
+    if dialect == "chat" and options.error and not options.dialect and any(_thinking_of(item) for item in items):
+        dialect = "anthropic"  # the error is about the request that LiteLLM made for Claude
     conversation = Conversation(id, items, dialect, "responses", model if isinstance(model, str) else None)
     conversation.behaviour.open_call = "sent"
     version = version_of(options.host_version)
@@ -48,20 +52,22 @@ def conversation_of(id: str, items: list[Message], options: Options) -> Conversa
             conversation.unhealed = items if conversation.messages != items else None
             conversation.behaviour.window_cut = "mended" if version else "may-split"
     if dialect != "responses":
-        conversation.messages = _for_chat(conversation.messages)
-        conversation.unhealed = conversation.unhealed and _for_chat(conversation.unhealed)
+        conversation.messages = _for_chat(conversation.messages, dialect == "anthropic")
+        conversation.unhealed = conversation.unhealed and _for_chat(conversation.unhealed, dialect == "anthropic")
     if dialect == "chat":
-        _pass_back(conversation, items, "deepseek" in (options.model or conversation.model or "").lower())
+        _pass_back(conversation, items, (options.model or conversation.model or "").lower())
     return conversation
 
 
-def _pass_back(conversation: Conversation, items: list[Message], wants_reasoning: bool) -> None:
-    """On Chat, the converter gives a call its Gemini signature, and for DeepSeek a reply its reasoning."""
-    thoughts = {
-        reply.slots[0]: item.parts[0].text
-        for item, reply in pairwise(items if wants_reasoning else ())
-        if item.of("reasoning") and reply.role == "assistant" and item.parts[0].text
-    }
+def _pass_back(conversation: Conversation, items: list[Message], model: str) -> None:
+    """On Chat, the converter gives a call its Gemini signature, and for DeepSeek or Claude a reply its reasoning."""
+    thoughts: dict[Slot, dict[str, Json]] = {}
+    for item, reply in pairwise(items):
+        if item.parts and item.parts[0].kind == "reasoning" and reply.role == "assistant":
+            if "deepseek" in model and item.parts[0].text:
+                thoughts[reply.slots[0]] = {"reasoning_content": item.parts[0].text}
+            elif ("claude" in model or "anthropic" in model) and (blocks := _thinking_of(item)):
+                thoughts[reply.slots[0]] = {"thinking_blocks": blocks}
     for call in _halves(items, "call"):
         if signature := dig(call.raw, _THOUGHT_SIGNATURE):
             call.signature, call.fields = str(signature), {**call.fields, "signature": _THOUGHT_SIGNATURE}
@@ -70,7 +76,7 @@ def _pass_back(conversation: Conversation, items: list[Message], wants_reasoning
         conversation.unhealed = conversation.unhealed and CHAT.arrange(conversation.unhealed)
         for message in conversation.messages:
             if thought := next(filter(None, map(thoughts.get, message.slots)), None):
-                message.extra = {"reasoning_content": thought}
+                message.extra = thought
 
 
 def _heal(conversation: Conversation) -> None:
@@ -178,14 +184,30 @@ def _repeated_ids(items: list[Message], conversation: Conversation) -> Iterator[
         yield Damage("unique-call-ids", effect, calls[1].locate() or Location(), message, fix)
 
 
-def _for_chat(items: list[Message]) -> list[Message]:
+def _thinking_of(item: Message) -> list[Json]:
+    """Return Claude's blocks, as LiteLLM gave them for a reasoning item."""
+    blocks = dig(item.extra, _THINKING_BLOCKS) if item.parts and item.parts[0].kind == "reasoning" else None
+    return [block for block in blocks if type(block) is dict] if type(blocks) is list else []
+
+
+def _as_thinking(reasoning: Part, index: int, block: Json) -> Part:
+    """Each block stands for the whole item, which repeats its text and signature and so is removed as one."""
+    fields = {"content": (*_THINKING_BLOCKS, index, "thinking"), "signature": (*_THINKING_BLOCKS, index, "signature")}
+    signature = string(block.get("signature") or block.get("data"))
+    name, text = string(block.get("type")), block.get("thinking")
+    return reasoning.sent_as(name=name, content=text, signature=signature, fields=fields)
+
+
+def _for_chat(items: list[Message], keeps_thinking: bool = False) -> list[Message]:
     """What the SDK's converter does beyond regrouping."""
     converted: list[Message] = []
     calls_lead = False
     for item in items:
         first = item.parts[0] if item.parts else None
         kind = first.kind if first else None
-        if kind == "reasoning":
+        if first and kind == "reasoning":
+            if keeps_thinking and (blocks := _thinking_of(item)):
+                converted.append(item.with_parts([_as_thinking(first, i, block) for i, block in enumerate(blocks)]))
             continue
         if first and kind == "call":
             calls_lead = calls_lead or not converted or converted[-1].role != "assistant"

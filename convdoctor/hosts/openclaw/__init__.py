@@ -17,7 +17,7 @@ from convdoctor.hostkit.pi.sending import Habits, for_model, on_the_wire
 from convdoctor.hostkit.pi.tree import Author, in_context
 from convdoctor.hostkit.recorded import last_reply_in
 from convdoctor.hosts.openclaw.events import EVENTS, Transcript, text_of
-from convdoctor.hosts.openclaw.sending import in_turns, paired, replayed
+from convdoctor.hosts.openclaw.sending import in_turns, paired, replayed, without_old_thinking
 from convdoctor.model.changes import Change, Patch, by_record
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.messages import Kind
@@ -72,11 +72,12 @@ class OpenClaw(DatabaseHost[Transcript]):
         version = version_of(conversation.about.host_version) or _SEEN
         # It leaves out item ids unless its config opts in. So they are shown only to a provider's error.
         has_error = bool(self.options.error or conversation.about.rejection)
-        habits = Habits(keeps_blank_thinking=False, sends_item_ids=has_error)
+        habits = Habits(sends_item_ids=has_error)
         unmended = for_model(replayed(path, context, route, mends=False), route, thinking_as_text=False)
         conversation.messages = on_the_wire(unmended, route, habits)
         if version >= _SEEN:
             messages = for_model(replayed(path, context, route), route, thinking_as_text=False)
+            messages = without_old_thinking(messages, route)
             conversation.unhealed, conversation.behaviour.recovers = conversation.messages, _RECOVERS
             conversation.messages = on_the_wire(in_turns(paired(messages, route), route), route, habits)
         if version != _SEEN and conversation.about.host_version == stored_version and not conversation.about.rejection:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from convdoctor.hostkit.healing import with_each_part, with_id, with_stub_results
+from convdoctor.hostkit.healing import with_each_part, with_id, with_stub_results, without
 from convdoctor.hostkit.pi.sending import NO_RESULT
 from convdoctor.hostkit.pi.tree import Entry, last_boundary, message_entries
 from convdoctor.hostkit.routes import Route
@@ -16,6 +16,7 @@ from convdoctor.syntax.jsontext import try_loads
 
 _MISSING = "[openclaw] missing tool result in session history; inserted synthetic error result for transcript repair."
 _OMITTED = "[empty content omitted]"
+_KEEP_THINKING = r"claude-(fable-5|mythos-(5|preview)|opus-(5|4[-.][5-8])|sonnet-(5|4[-.]6))(?![a-z0-9])"
 _IMAGE_TYPES = {"iVBOR": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
 """By the start of their base64."""
 
@@ -63,6 +64,15 @@ def _mended(part: Part, route: Route) -> Part:
     if part.kind == "result" and any(child.kind == "text" and child.blank for child in part.children):
         return part.sent_as(children=[child for child in part.children if child.kind != "text" or not child.blank])
     return part
+
+
+def without_old_thinking(messages: list[Message], route: Route) -> list[Message]:
+    """Older Claude models get back only the thinking of the latest reply."""
+    model = route.model.lower()
+    if route.dialect not in ("anthropic", "bedrock") or "claude-" not in model or re.search(_KEEP_THINKING, model):
+        return messages
+    replies = [message for message in messages if message.role == "assistant"]
+    return without(messages, [part for reply in replies[:-1] for part in reply.of("reasoning")])
 
 
 def paired(messages: Sequence[Message], route: Route) -> list[Message]:

@@ -12,7 +12,7 @@ from convdoctor.hostkit.healing import media_behind_results
 from convdoctor.hostkit.host import Sample, version_of
 from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
 from convdoctor.hostkit.routes import Provider, Route
-from convdoctor.hosts.pydantic_ai.sending import arranged, heal, responses_items
+from convdoctor.hosts.pydantic_ai.sending import arranged, heal, responses_items, since_compaction
 from convdoctor.hosts.pydantic_ai.shape import ModelMessage
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix
@@ -55,7 +55,12 @@ class PydanticAi(DocumentHost):
         reply: Json = next((reply for reply in reversed(replies) if reply.get("model_name")), {})
         route, provider = _route_of(reply)
         sent_in = self.options.dialect or route.dialect
-        conversation = route.conversation(id, arranged(stored, sent_in), provider)
+        live = since_compaction(stored, route.provider, sent_in)
+        conversation = route.conversation(id, arranged(live, sent_in), provider)
+        if live is not stored:
+            sent = {message.slots for message in live}
+            conversation.about.compacted = True
+            conversation.about.unsent = [m for m in stored if m.slots not in sent] if self.options.unsent else []
         conversation.arranged_for, conversation.behaviour.open_call = None, "unclear"
         conversation.damage = list(filter(None, map(_damage, stored)))
         conversation.about.last_worked = reply.get("timestamp")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
@@ -17,7 +17,35 @@ from convdoctor.model.records import dig
 from convdoctor.syntax.jsontext import try_loads
 
 _REASONING_MODELS = r"^(o\d|gpt-([5-9]|\d\d)|codex)"
+_HOLDS_SYSTEM_PROMPTS = "pydantic_ai_standing_prompt_planted"
 _INTERRUPTED = "The tool call was interrupted before a result was produced."
+
+
+def since_compaction(stored: list[Message], provider: str, dialect: str) -> list[Message]:
+    """Cut the history at this provider's last compaction. The opening system prompts stay, unless it holds them."""
+    for index in reversed(range(len(stored)) if dialect in ("anthropic", "responses") else ()):
+        reply = stored[index]
+        for part in reversed(reply.of("opaque") if reply.role == "assistant" else ()):
+            is_own = part.name == "compaction" and part.raw.get("provider_name") == provider
+            if is_own and (part.raw.get("content") or part.raw.get("encrypted_content")):
+                tail = reply.with_parts([_as_compaction(part), *reply.parts[reply.parts.index(part) + 1 :]])
+                is_held = dialect == "responses" and dig(part.raw, ("provider_details", _HOLDS_SYSTEM_PROMPTS))
+                return [*([] if is_held else _opening_system_prompts(stored[:index])), tail, *stored[index + 1 :]]
+    return stored
+
+
+def _as_compaction(part: Part) -> Part:
+    optional = {
+        "encrypted_content": part.raw.get("encrypted_content"),
+        "signature": dig(part.raw, ("provider_details", "signature")),
+    }
+    block = {key: value for key, value in optional.items() if value is not None}
+    return part.sent_as(content={"type": "compaction", "content": part.raw.get("content"), **block})
+
+
+def _opening_system_prompts(messages: list[Message]) -> list[Message]:
+    opening = next((message for message in messages if message.role == "user"), None)
+    return list(takewhile(lambda piece: piece.role == "system", _split_by_role(opening))) if opening else []
 
 
 def arranged(stored: list[Message], dialect: str) -> list[Message]:
@@ -37,7 +65,8 @@ def arranged(stored: list[Message], dialect: str) -> list[Message]:
 def _sent_parts(message: Message, dialect: str) -> list[Part]:
     """Blank text beside a part that we do not know is left out, so that the message is not judged as empty."""
     has_unknown = bool(message.of("opaque"))
-    return [p for p in message.parts if _is_sent(p, dialect) and not (has_unknown and p.kind == "text" and p.blank)]
+    parts = [p for p in message.parts if _is_sent(p, dialect) and not (has_unknown and p.kind == "text" and p.blank)]
+    return [part.sent_as() if part.kind in ("server_call", "server_result") else part for part in parts]
 
 
 def _is_sent(part: Part, dialect: str) -> bool:
@@ -47,7 +76,9 @@ def _is_sent(part: Part, dialect: str) -> bool:
             return bool(part.signature) and string(part.raw.get("provider_name") or dialect).startswith(dialect)
         return dialect == "responses" or (dialect == "chat" and part.raw.get("id") == "reasoning_content")
     if part.kind == "opaque":
-        return part.name == "file"
+        return part.name == "file" or (part.name == "compaction" and part.altered)
+    if part.kind in ("server_call", "server_result"):
+        return dialect == "anthropic"
     return part.kind != "text" or bool(part.size) or dialect in ("chat", "responses")
 
 
@@ -62,6 +93,8 @@ def responses_items(messages: list[Message], route: Route) -> list[Message]:
     """Arrange the messages for Responses. Item ids go only to a reasoning model of the provider that gave them."""
 
     def keys_of(part: Part) -> ItemKeys | None:
+        if part.kind == "opaque" and part.name == "compaction":
+            return {"type": part.name, "id": part.raw.get("id"), "encrypted_content": part.raw.get("encrypted_content")}
         is_own = part.slot and part.slot.value.get("provider_name") == route.provider
         id = dig(part.raw, ("id",)) if is_own and route.model_matches(_REASONING_MODELS) else None
         if part.kind != "reasoning":

@@ -18,6 +18,7 @@ _RESULT: Fields = {"id": ("tool_call_id",), "name": ("tool_name",), "content": (
 _THINKING: Fields = {"content": ("content",), "signature": ("signature",)}
 _THOUGHT_SIGNATURE = ("provider_details", "thought_signature")
 _REDACTED_IDS = ("redacted_thinking", "redacted_content")
+_WEB_TOOLS = ("web_search", "web_fetch")
 _BINARY: Fields = {"content": ("data",), "media_type": ("media_type",)}
 
 
@@ -107,6 +108,20 @@ def _parts(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
         name = "redacted_thinking" if block.get("id") in _REDACTED_IDS else ""
         signature = string(block.get("signature"))
         return [Part("reasoning", slot, path, _THINKING, string(content), name=name, signature=signature)]
+    if kind == "compaction":  # in a request it is the application's own summary, which is sent as the user's text
+        is_text = slot.value["kind"] == "request" and content
+        return [
+            Part("text", slot, path, _TEXT, json_text(content))
+            if is_text
+            else Part("opaque", slot, path, content=block, name=kind)
+        ]
+    if kind in ("builtin-tool-call", "builtin-tool-return") and block.get("provider_name") == "anthropic":
+        call_id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
+        if name in _WEB_TOOLS and kind == "builtin-tool-call":
+            return [Part("server_call", slot, path, _CALL, json_text(block.get("args") or {}), call_id, name)]
+        if name.removesuffix("_tool_result") in _WEB_TOOLS:  # older versions stored the name with this ending
+            block_type = name.removesuffix("_tool_result") + "_tool_result"
+            return [Part("server_result", slot, path, _RESULT, content, call_id, block_type)]
     return [opaque(slot, path, block)]
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.host import Host, Sample, folder_from, matching
@@ -18,9 +18,6 @@ from convdoctor.options import Options
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
 
-if TYPE_CHECKING:
-    from convdoctor.hosts.qwen_code.chain import Chain
-
 _OPENING = (
     rb'\0*\{"uuid": ?"[\w-]+", ?"parentUuid": ?(null|"[\w-]+"), ?"sessionId"[^{]*'
     rb'("provenance"|"systemPayload"|"message": ?\{"role": ?"\w+", ?"parts")'
@@ -29,7 +26,7 @@ _OPENING = (
 _SIDE_FILE = r"/\.qwen/(tmp|debug)/|/openai-\d{4}-\d\d-\d\dT[\w.-]+\.json$"
 
 
-class QwenCode(Host["Chain"]):
+class QwenCode(Host):
     name = "qwen-code"
 
     @classmethod
@@ -64,7 +61,7 @@ class QwenCode(Host["Chain"]):
         return patches_for(self.state_of(conversation), changes)
 
     def linked_ids(self, conversation: Conversation) -> Sequence[str]:
-        return self.state_of(conversation).path
+        return list(self.state_of(conversation).path)
 
     def advice(self, conversation: Conversation) -> str | None:
         """Name a Qwen Code that has the session open. It only appends, so it is no reason to refuse a repair."""

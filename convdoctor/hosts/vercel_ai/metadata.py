@@ -52,14 +52,21 @@ def responses_items(messages: Sequence[Message]) -> list[Message]:
     def keys_of(part: Part) -> ItemKeys | None:
         if part.kind == "reasoning":
             return _reasoning_keys(part, is_stored)
+        if part.kind == "opaque" and part.name in ("item_reference", "compaction"):
+            return _provider_item_keys(part, is_stored)
         is_named = part.kind == "text" and is_stored and type(part.raw) is dict
         return {"id": metadata_value(part.raw, "itemId")} if is_named else {}
 
-    items = as_items(messages, keys_of)
-    for item in items:
-        if item.extra and item.extra.get("type") == "item_reference":
-            item.role, item.parts = "other", [item.parts[0].sent_as(kind="opaque", name="item_reference")]
-    return items
+    return as_items(messages, keys_of)
+
+
+def _provider_item_keys(part: Part, is_stored: bool) -> ItemKeys | None:
+    """Describe a compaction, or a tool that OpenAI ran."""
+    id = metadata_value(part.raw, "itemId") or part.id
+    if is_stored:
+        return {"type": "item_reference", "id": id}
+    encrypted = metadata_value(part.raw, "encryptedContent")
+    return {"type": "compaction", "id": id, "encrypted_content": encrypted} if part.name == "compaction" else None
 
 
 def _reasoning_keys(part: Part, is_stored: bool) -> ItemKeys | None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 
 from convdoctor.dialects import CHAT
-from convdoctor.hostkit.healing import with_each_part
+from convdoctor.hostkit.healing import with_each_part, without
 from convdoctor.hostkit.host import version_of
 from convdoctor.hostkit.likely_dialect import dialect_by_call_ids, named_dialect
 from convdoctor.hosts.vercel_ai.metadata import METADATA_KEYS, is_item, responses_items
+from convdoctor.hosts.vercel_ai.provider_parts import for_provider
 from convdoctor.hosts.vercel_ai.recognising import blocks_of
 from convdoctor.hosts.vercel_ai.shapes import ModelMessages, UiMessages
 from convdoctor.media.images import inspect_image
@@ -46,7 +47,7 @@ def conversation_of(id: str, stored: Sequence[Message], options: Options) -> Con
     is_old = _is_before_7(blocks, options)
     messages = []
     for step in (step for message in stored for step in _steps(message)):
-        parts = [part for part in step.parts if _is_sent(part, dialect, is_old)]
+        parts = [own for part in step.parts if _is_sent(part, dialect, is_old) and (own := for_provider(part, dialect))]
         if not is_old:
             parts = _mended(parts, step.role, dialect)
         if step.form == "list" and (is_old or step.role != "assistant") and not parts:
@@ -54,7 +55,7 @@ def conversation_of(id: str, stored: Sequence[Message], options: Options) -> Con
         if parts or step.role == "user":
             messages.append(step.with_parts(parts))
     if dialect == "anthropic" and not is_old:
-        messages = with_each_part(messages, _with_object_arguments)
+        messages = _without_superseded_results(with_each_part(messages, _with_object_arguments))
     conversation = Conversation(id, messages, dialect, model=model)
     if dialect == "responses":
         conversation.messages, conversation.arranged_for = responses_items(messages), dialect
@@ -145,6 +146,21 @@ def _with_reasoning_content(messages: list[Message]) -> list[Message]:
                 piece.extra = {"reasoning_content": thought}
             sent.append(piece)
     return sent
+
+
+def _without_superseded_results(messages: list[Message]) -> list[Message]:
+    """A `running` result is not sent if a later one for its call comes before the next reply."""
+    running: dict[str, Part] = {}
+    superseded = []
+    for message in messages:
+        if message.role == "assistant":
+            running.clear()
+        for result in message.of("result"):
+            if earlier := running.pop(result.id, None):
+                superseded.append(earlier)
+            if dig(result.extra, ("status",)) == "running":
+                running[result.id] = result
+    return without(messages, superseded) if superseded else messages
 
 
 def _with_object_arguments(part: Part) -> Part:

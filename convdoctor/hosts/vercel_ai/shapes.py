@@ -73,13 +73,13 @@ class UiMessages(_Blocks):
             inner = enumerate(block.get("parts") or ())
             return [part for i, item in inner for part in self._parts(item, slot, (*path, "parts", i))]
         if kind.startswith("tool-") or kind == "dynamic-tool":
-            is_sent = block.get("state") != "input-streaming" and not block.get("providerExecuted")
-            return _exchange(block, slot, path) if is_sent else []
+            exchange = _exchange(block, slot, path) if block.get("state") != "input-streaming" else []
+            return [_on_server(part, block) for part in exchange] if block.get("providerExecuted") else exchange
         if kind == "file" and block.get("providerReference"):  # the SDK sends the provider's id, and not the URL
             return [opaque(slot, path, block)]
         if kind == "file":
             return [media_at_url(media_kind(string(block.get("mediaType"))), slot, path, ("url",), block.get("url"))]
-        return [_text_or_reasoning(block, slot, path)] if kind in ("text", "reasoning") else []
+        return _other_parts(block, slot, path)
 
     def new_result(self, call: Part, text: str) -> Json:
         return _Failure(call, text)
@@ -100,7 +100,7 @@ class UiMessages(_Blocks):
         return [Put(slot.record, (*at, "state"), "input-available"), *outcome]
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
-        if part.kind == "result":  # the call's text takes the place of the part
+        if part.kind in ("result", "server_result"):  # the call's text takes the place of the part
             return [Add(slot.record, (*slot.path, "parts", int(part.path[1]) + 1), self.text_block(text, role))]
         return super().as_text(slot, part, role, text)
 
@@ -116,8 +116,15 @@ def _with_running_results(parts: list[Part], blocks: list[Json]) -> list[Part]:
         sent.append(part)
         if part.kind == "call" and part.id in running and part.id not in answered:
             text = string(dig(running[part.id], ("output", "value")))
-            sent.append(Part("result", None, part.path, content=text, id=part.id, name=part.name))
+            extra = _status_of(running[part.id])
+            sent.append(Part("result", None, part.path, content=text, id=part.id, name=part.name, extra=extra))
     return sent
+
+
+def _status_of(result: dict[str, Json]) -> dict[str, Json] | None:
+    """An async tool's result has a status. After one that is `running`, the real result follows."""
+    status = metadata_value(result, "status")
+    return {"status": status} if status in ("running", "completed", "failed") else None
 
 
 def _exchange(block: dict[str, Json], slot: Slot, path: JsonPath) -> list[Part]:
@@ -146,6 +153,22 @@ def _signed(part: Part, block: dict[str, Json], *keys: str) -> Part:
     return part
 
 
+def _on_server(part: Part, block: dict[str, Json]) -> Part:
+    """Turn half of a `UIMessage`'s exchange into that of a tool which the provider runs."""
+    if part.kind == "call":
+        part.kind = "server_call"
+        return part
+    output = part.content if part.failed else block.get("output")
+    return Part("server_result", part.slot, part.path, part.fields, output, part.id, part.name, failed=part.failed)
+
+
+def _other_parts(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
+    kind = dig(block, ("type",))
+    if kind == "custom" and block.get("kind") == "openai.compaction":
+        return [Part("opaque", slot, path, content=block, name="compaction")]
+    return [_text_or_reasoning(block, slot, path)] if kind in ("text", "reasoning") else []
+
+
 def _text_or_reasoning(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
     if block["type"] == "text":
         return _signed(Part("text", slot, path, TEXT, block.get("text")), block, "thoughtSignature")
@@ -167,14 +190,16 @@ class ModelMessages(_Blocks):
     def _parts(self, block: Json, slot: Slot, path: JsonPath, role: str) -> list[Part]:
         kind, id, name = block["type"], string(block.get("toolCallId")), string(block.get("toolName"))
         named = {"id": ("toolCallId",), "name": ("toolName",)}
-        if kind == "tool-call" and not block.get("providerExecuted"):
+        if kind == "tool-call":
             call = Part("call", slot, path, {**named, "content": ("input",)}, block.get("input"), id, name)
+            call.kind = "server_call" if block.get("providerExecuted") else "call"
             return [_signed(call, block, "thoughtSignature")]
-        if kind == "tool-result" and role == "tool":
+        if kind == "tool-result":
             form, output = string(dig(block, ("output", "type"))), dig(block, ("output", "value"))
+            if role != "tool":
+                return [Part("server_result", slot, path, named, output, id, name, failed=form.startswith("error"))]
             result = Part("result", slot, path, {**named, "content": ("output",)}, None, id, name)
-            if metadata_value(block, "status") == "running":  # an async tool, whose real result follows
-                result.extra = {"status": "running"}
+            result.extra = _status_of(block)
             if form == "content" and type(output) is list:
                 inner = ((item, (*path, "output", "value", i)) for i, item in enumerate(output) if type(item) is dict)
                 return [result.sent_as(children=[_output_item(item, slot, at) for item, at in inner])]
@@ -184,7 +209,7 @@ class ModelMessages(_Blocks):
             return [result.sent_as(content=text, failed=form.startswith("error"))]
         if kind in ("image", "file"):
             return [_media(block, slot, path)]
-        return [_text_or_reasoning(block, slot, path)] if kind in ("text", "reasoning") else []
+        return _other_parts(block, slot, path)
 
     def new_result(self, call: Part, text: str) -> Json:
         output = {"type": "error-text", "value": text}
