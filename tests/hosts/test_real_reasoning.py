@@ -16,7 +16,7 @@ ROUTES = [
     (agents.KiloCode, "responses"),
     *((agents.Pi, api) for api in ERRORS),
     (agents.OldPi, "responses"),
-    *((agents.OpenClaw, api) for api in ("responses", "anthropic")),
+    (agents.OpenClaw, "responses"),
     (agents.Hermes, "responses"),
     (agents.OpenHands, "responses"),
     (agents.Copilot, "anthropic"),
@@ -48,6 +48,15 @@ def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
         assert request and len(agent.provider.requests) == 1
         assert lost_from(request, [PROMPT, BEFORE_CALL, "high 06:40", ANSWER, "And the moon?"]) == []
         assert convdoctor.scan(agent.store).exit_status() == 0
+
+
+@pytest.mark.parametrize(("model", "count"), [("claude-sonnet-4-5", 1), ("claude-sonnet-4-6", 3)])
+def test_openclaw_sends_the_thinking_that_is_exported(model, count, home):
+    with agents.OpenClaw(home, "anthropic", model) as agent:
+        assert agent.turn(PROMPT, [agent.reading("call1")])
+        exported = secrets_in(convdoctor.export(agent.store), agent)
+        assert exported == secrets_in(agent.turn("Go on"), agent) and len(exported) == count
+        assert convdoctor.scan(agent.store).findings == []
 
 
 def test_a_workbook_that_copilot_attached_is_refused_and_repaired(home):
