@@ -35,6 +35,7 @@ _CALLING_KEYS = _MESSAGE_KEYS | {"tool_calls"}
 _RESULT_KEYS = _MESSAGE_KEYS | {"tool_call_id"}
 _TEXT_KEYS = frozenset({"type", "text"})
 _CALL_KEYS = frozenset({"id", "type", "function"})
+_OWN_KEYS = frozenset({"tool_calls", "tool_call_id", "thinking_blocks", "reasoning_details"})
 _OWN_BLOCKS = ("image_url", "input_audio", "file")
 
 
@@ -42,7 +43,7 @@ class Chat(Dialect):
     name = "chat"
 
     def recognises(self, message: dict[str, Json]) -> bool:
-        if "tool_calls" in message or "tool_call_id" in message or message.get("role") == "tool":
+        if not _OWN_KEYS.isdisjoint(message) or message.get("role") == "tool":
             return True
         content = message.get("content")
         return isinstance(content, list) and any(dig(block, ("type",)) in _OWN_BLOCKS for block in content)

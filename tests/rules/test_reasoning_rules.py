@@ -40,6 +40,14 @@ def test_a_repair_removes_the_thinking_that_it_unbinds(tmp_path, model, left):
     assert thoughts(repair(tmp_path, request)) == left
 
 
+@pytest.mark.parametrize("key", ["thinking_blocks", "reasoning_details"])
+def test_a_gateways_signed_reasoning_is_removed_from_a_chat_without_tools(tmp_path, key):
+    signed = [{"type": "thinking", "thinking": "thought", "signature": "c2lnbmVk"}]
+    request = talk("claude-sonnet-4-5", {"role": "assistant", "content": "reply", key: signed})
+    repaired = repair(tmp_path, request, error="messages.1.content.0: Invalid `signature` in `thinking` block")
+    assert json.loads(repaired) == talk("claude-sonnet-4-5", {"role": "assistant", "content": "reply"})
+
+
 @pytest.mark.parametrize(
     ("error", "left"),
     [

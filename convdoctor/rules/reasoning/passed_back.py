@@ -16,8 +16,8 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 NOT_RECORDED = "[The reasoning for this step was not recorded.]"
 
 _IN_CHAT = ("extra_content", "google", "thought_signature")
-SIGNED_KEYS = ("reasoning_details", "reasoning_opaque")
-"""The keys in which OpenRouter and GitHub Copilot return signed or encrypted reasoning on Chat Completions."""
+SIGNED_KEYS = ("reasoning_details", "reasoning_opaque", "thinking_blocks")
+"""The keys in which OpenRouter, GitHub Copilot and LiteLLM return signed or encrypted reasoning on Chat Completions."""
 
 
 def signature_of(part: Part) -> str:

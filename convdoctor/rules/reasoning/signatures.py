@@ -115,8 +115,8 @@ INVALID = Rule(
     "like any other, so only the error shows it. Anthropic and Gemini reject them (public reports). Signatures do not "
     "expire.",
     "For Claude, thinking is removed from the block that the error names onward, or all of it if it names none. For "
-    "Gemini, each signature becomes Google's documented placeholder. Behind a gateway, the reasoning items or the "
-    "reasoning_details that carry the signatures are removed. Text and calls stay.",
+    "Gemini, each signature becomes Google's documented placeholder. Behind a gateway, the reasoning items, "
+    "reasoning_details or thinking_blocks that carry the signatures are removed. Text and calls stay.",
     verdicts=NEVER,
     errors=(
         r"invalid (signature|data) in (an? |the )?(redacted_)?thinking",
