@@ -7,6 +7,9 @@ from types import MappingProxyType
 class ConvdoctorError(Exception):
     """The job was not done. Names the place, the cause, what was written and the next step."""
 
+    patches: Sequence[object] = ()
+    """If particular rows of a database are the cause, their patches."""
+
     def __init__(self, place: str, cause: str, next_step: str = "", written: str = "Nothing was written.") -> None:
         super().__init__(place, cause, next_step, written)
         self.place, self.cause, self.next_step, self.written = place, cause, next_step, written
@@ -35,8 +38,6 @@ class StoreInUse(ConvdoctorError):
 class RowsLocked(StoreInUse):
     """Another transaction holds some of the rows that are to be patched."""
 
-    patches: Sequence[object] = ()
-
 
 class StoreChanged(ConvdoctorError):
     """The store no longer holds what the plan was made from."""
@@ -44,6 +45,10 @@ class StoreChanged(ConvdoctorError):
 
 class WriteFailed(ConvdoctorError):
     """The backup, the journal or the store could not be written."""
+
+
+class RowsRefused(WriteFailed):
+    """A constraint, a trigger or a row policy forbids some of the patches."""
 
 
 class Declined(Exception):

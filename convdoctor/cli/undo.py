@@ -1,17 +1,18 @@
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from convdoctor.cli.shared_options import confirm, ids_from
+from convdoctor.errors import ConvdoctorError
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.past_runs import entries_for
 from convdoctor.repairing.recovery import recover_before_undo
-from convdoctor.repairing.undo import Undo
+from convdoctor.repairing.undo import Undo, UndoResult
 from convdoctor.report.diff import undo_lines
 from convdoctor.report.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.report.text import failure_lines
@@ -26,17 +27,20 @@ def command(
     ] = None,
     list_runs: Annotated[bool, typer.Option("--list", help="Show the runs and what each quarantined.")] = False,
     conversation: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Only this conversation of the run. Repeat it for each.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Only this conversation, by its id or a prefix. Repeat it for each."),
     ] = None,
     conversations_from: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Ids, one a line. With -, from standard input.")
+        str | None, typer.Option(metavar="FILE", help="Whole ids, one a line. With -, from standard input.")
     ] = None,
     backup_dir: Annotated[
         str | None, typer.Option(metavar="DIR", help="Also look for runs here, and back up to it before undoing.")
     ] = None,
     store: Annotated[
         str | None,
-        typer.Option("--store", metavar="STORE", help="Where the run's store is now, or its URL with a password."),
+        typer.Option(
+            "--store", metavar="STORE", help="Where the run's store or folder is now, or its URL with a password."
+        ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     force: Annotated[
@@ -55,35 +59,42 @@ def command(
       convdoctor undo --list
     """
     with View() as view:
-        notes, result = recover_before_undo(view, target, backup_dir, store)
-        print_lines(([note] for note in notes), sys.stderr)
-        if list_runs:
-            _list_runs(target, backup_dir)
-            return
-        if result is None:
-            only = [*(conversation or ()), *(ids_from(conversations_from) if conversations_from else ())]
+        notes, finished = recover_before_undo(view, target, backup_dir, store)
+    print_lines(([note] for note in notes), sys.stderr)
+    if list_runs:
+        _list_runs(target, backup_dir)
+        return
+    if finished:
+        print_lines(_result_lines(finished))
+        return
+    safeguards = Safeguards(backup_dir=Path(backup_dir) if backup_dir else None, force=force)
+
+    def undo_newest_run(only: Sequence[str]) -> UndoResult:
+        with View() as view:
             undo = Undo(view, target, force, only, backup_dir, store)
             preview = _preview_lines(undo.entries, bool(undo.run.undoes))
             print_lines([[("Taking back ", "bold"), undo.run.id], *preview])
             if not yes:
                 confirm("Undo it?")
-            result = undo.write(Safeguards(backup_dir=Path(backup_dir) if backup_dir else None, force=force))
-    print_lines(
-        [
-            [
-                ("Undone", "bold green") if result.has_effect else ("Records restored", "bold yellow"),
-                f": {', '.join(map(from_home, result.stores))}",
-            ],
-            *([(note, "yellow")] for note in result.notes),
-            ["Redo: ", (command_line(["convdoctor", "undo", result.run]), COMMAND)],
-        ]
-    )
-    if result.missing_ids:
-        missing = ", ".join(result.missing_ids)
-        print_lines(
-            [[f"Run {result.undone} has no repair in force for: {missing}. `undo --list` shows the runs."]], sys.stderr
-        )
-        raise typer.Exit(2)
+            result = undo.write(safeguards)
+        print_lines(_result_lines(result))
+        return result
+
+    listed = ids_from(conversations_from) if conversations_from else ()
+    left = undo_newest_run([*(conversation or ()), *listed]).missing_ids
+    try:
+        while left:  # a list may name conversations of several runs
+            left = undo_newest_run(left).missing_ids
+    except ConvdoctorError as error:
+        error.written = f"The runs above were taken back. {error.written.replace('Nothing', 'Nothing more')}"
+        raise
+
+
+def _result_lines(result: UndoResult) -> Iterator[Line]:
+    verdict = ("Undone", "bold green") if result.has_effect else ("Records restored", "bold yellow")
+    yield [verdict, f": {', '.join(map(from_home, result.stores))}"]
+    yield from ([(note, "yellow")] for note in result.notes)
+    yield ["Redo: ", (command_line(["convdoctor", "undo", result.run]), COMMAND)]
 
 
 def _list_runs(target: str | None, backup_dir: str | None) -> None:

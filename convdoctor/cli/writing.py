@@ -101,7 +101,7 @@ def _left_lines(result: RepairResult, strict_command: str | None) -> Iterator[Li
         yield [HEAL_ON_THE_WIRE]
     postponed = [c for c in result.conversations if c.postponed]
     for repair in (repair for repair in postponed if repair.declined):
-        yield [(f"Left out {repair.id}: {repair.declined[0]}. Run the command again for it.", "yellow")]
+        yield [(f"Left out {repair.id}: {repair.declined[0]}", "yellow")]
     if limited := sum(any(f.severity == "error" for f in c.found) for c in postponed if not c.declined):
         yield [f"{count(limited, 'more wedged conversation')} left for a later run (--limit)."]
     warnings = [

@@ -75,6 +75,12 @@ def runs_in_backup_dir(name: str) -> list[Path]:
     return [candidate for candidate in candidates if os.path.exists(candidate / BACKUP_MARKER)]
 
 
+def folder_of_runs(name: str) -> str:
+    """Return the folder that was given to `--backup-dir`, given that folder or the folder of one run inside it."""
+    folder = Path(name).absolute()
+    return str(folder.parent if os.path.exists(folder / "journal.json") else folder)
+
+
 def _run_folders(parent: Path) -> list[Path]:
     """One that cannot be looked into is listed too, so that loading it says why."""
     try:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
 
 from convdoctor.hostkit.host import Host
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Moment
-from convdoctor.model.times import moment
+from convdoctor.model.times import latest_reading, moment
 from convdoctor.stores.addresses import is_stream, is_url
+from convdoctor.stores.view import View
 
 
 class Activity:
     """For the conversations of one store. Nothing is looked up until a rule asks."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, view: View, host: Host) -> None:
+        self._view, self._host = view, host
 
     def test_for(self, conversation: Conversation) -> Callable[[], bool | None]:
         """The test holds no reference to the conversation, since the cycle would keep it in memory."""
@@ -30,7 +31,16 @@ class Activity:
 
     def last_change(self, conversation: Conversation) -> datetime | None:
         last = conversation.messages[-1].time if conversation.messages else None
-        return max(filter(None, map(moment, (last, conversation.about.updated))), default=None)
+        readings = [latest_reading(stored, self._zones) for stored in (last, conversation.about.updated)]
+        return max(filter(None, readings), default=None)
+
+    @cached_property
+    def _zones(self) -> set[tzinfo]:
+        """The zones in which a program may have stored a time without saying so."""
+        zones = {UTC, datetime.now().astimezone().tzinfo or UTC}
+        if is_url(self._host.store):
+            zones.add(self._view.database(self._host.store).time_zone())
+        return zones
 
     def _is_running(self, conversation: str, recorded: Moment, open_call: str) -> bool | None:
         host = self._host
@@ -39,7 +49,7 @@ class Activity:
         if host.is_stopped(conversation):
             return False
         # An export's own time tells when it was copied or checked out, not when its agent ran.
-        when = moment(recorded) or (None if open_call == "unknown" else moment(self.modified))
+        when = latest_reading(recorded, self._zones) or (None if open_call == "unknown" else moment(self.modified))
         return None if when is None else time.time() - when.timestamp() < host.options.at_rest
 
     @cached_property

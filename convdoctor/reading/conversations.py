@@ -25,7 +25,7 @@ from convdoctor.support.parallel import CONVERSATIONS_READ
 
 
 def conversations(view: View, host: Host, only: Collection[str] | None = None) -> Iterator[Conversation]:
-    activity, since = Activity(host), host.options.since
+    activity, since = Activity(view, host), host.options.since
     if since and only is None and not host.tables and (saved := moment(activity.modified)) and saved < since:
         return
     for conversation in host.read(view, only):

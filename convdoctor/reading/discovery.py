@@ -233,6 +233,8 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
     refuse_unread_file(sample)
     if host_name in (None, "request") and (found := host_class("request").for_file(sample, options)):
         return found
+    if head and not head.strip(b"\0") and name.endswith((".json", ".jsonl")):
+        raise UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
     cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
         raise UnrecognisedStore(name, "begins with a code fence or a comment, which JSON has not", "Take that out.")

@@ -30,7 +30,7 @@ def latest_here(options: Options) -> tuple[str, str]:
     check_options(options)
     best: tuple[float, str, str] | None = None
     with View() as view:
-        stores = [(Activity(store.host), store.host) for store in find_stores(view, [], options).stores]
+        stores = [(Activity(view, store.host), store.host) for store in find_stores(view, [], options).stores]
         for activity, host in sorted(stores, key=lambda pair: -(pair[0].modified or 0)):
             if best and (activity.modified or 0) < best[0]:
                 break

@@ -8,7 +8,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convdoctor.errors import ConvdoctorError, RowsLocked, StoreChanged, StoreInUse, UsageError, WriteFailed
+from convdoctor.errors import (
+    ConvdoctorError,
+    RowsLocked,
+    RowsRefused,
+    StoreChanged,
+    StoreInUse,
+    UsageError,
+    WriteFailed,
+)
 from convdoctor.journal.run import Entry, Run
 from convdoctor.model.findings import Finding
 from convdoctor.model.repairs import ConversationRepair
@@ -39,6 +47,10 @@ class RepairResult:
     """What `undo` takes to reverse it. None if no store was changed."""
     backups: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for failure in self.failures if self.written else ():
+            failure.written = "That was left out, and the rest was written."
 
     @property
     def remaining(self) -> list[Finding]:
@@ -72,7 +84,9 @@ def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
             wrote = run.state == "committing" or any(target.written for target in run.targets)
             if wrote or not attempts_left or not is_fleet:
                 raise
-            if not _deal_with_busy(plan, *_busy_cases(plan, error), may_retry=attempts_left > _ATTEMPTS_WITHOUT_BUSY):
+            if isinstance(error, RowsRefused):
+                _leave_out_refused(plan, error)
+            elif not _deal_with_busy(plan, *_busy_cases(plan, error), may_retry=attempts_left > _ATTEMPTS_WITHOUT_BUSY):
                 raise
         else:
             backups = [target.backup for target in run.targets if target.backup]
@@ -80,12 +94,24 @@ def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
     return unwritten(plan)
 
 
+def _cases_with_rows_of(plan: Plan, error: ConvdoctorError) -> list[Case]:
+    at_fault = set(map(id, error.patches))
+    return [case for case in plan.changed if not at_fault.isdisjoint(map(id, case.rows))]
+
+
+def _leave_out_refused(plan: Plan, error: RowsRefused) -> None:
+    """Leave out the conversations whose rows the database refuses. Raises the error if that leaves none."""
+    refused = _cases_with_rows_of(plan, error)
+    if len(refused) in (0, len(plan.changed)):
+        raise error
+    plan.leave_out(refused, "the database refuses its repair.")
+    plan.failures.append(error)
+
+
 def _busy_cases(plan: Plan, error: ConvdoctorError) -> tuple[list[Case], str]:
     """Find the conversations that made a commit fail, and say why they did."""
     if isinstance(error, RowsLocked):
-        locked = set(map(id, error.patches))
-        busy = [case for case in plan.changed if not locked.isdisjoint(map(id, case.rows))]
-        return busy, "another transaction holds its rows"
+        return _cases_with_rows_of(plan, error), "another transaction holds its rows"
     return [] if isinstance(error, StoreInUse) else plan.changed_since_read(), _CHANGED
 
 
@@ -94,7 +120,7 @@ def _deal_with_busy(plan: Plan, busy: list[Case], why: str, may_retry: bool) -> 
     may_retry = may_retry and plan.can_be_planned_again
     if not busy or (not may_retry and len(busy) == len(plan.changed)):
         return False
-    plan.leave_out(busy, why)
+    plan.leave_out(busy, f"{why}. Run the command again for it.")
     if may_retry:
         plan.plan_again(busy)
     return True

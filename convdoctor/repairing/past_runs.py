@@ -25,6 +25,14 @@ class ChosenRun(NamedTuple):
     """The ids from a list that the run has no repair in force for."""
 
 
+def nothing_to_undo(place: str) -> UsageError:
+    advice = (
+        "`convdoctor undo --list` shows the runs. For a repair that was made elsewhere, "
+        "use `convdoctor undo BACKUP_DIR --store STORE`."
+    )
+    return UsageError(place, "there is no repair to undo", advice)
+
+
 def reach(view: View, url: str) -> None:
     """Connect to a database, which lends its password and tells which past runs were made on it."""
     with suppress(ConvdoctorError):  # whatever needs the database next reports the cause
@@ -60,12 +68,15 @@ def entries_for(run: Run, entries: list[Entry], name: str | None, whole_id: bool
 
 def last_run(history: History, name: str | None, only: Sequence[str], among: Sequence[str] = ()) -> ChosenRun:
     """Find the newest run in force that `name` and the conversations in `only` mean. `among` limits it by id."""
+    # A whole id means that conversation, even if a newer run has a longer id that begins with it.
+    repaired_ids = {entry.id for run in history.runs for entry in entries_for(run, run.entries, name)}
+    whole_ids = repaired_ids.intersection(only)
     for run in history.runs:
         is_named = name == run.id or list(among) == [run.id]
         if (run.undoes and not is_named) or (among and run.id not in among):
             continue
-        entries = entries_for(run, history.entries_in_force(run), name)
-        chosen = _with_ids(run, entries, only) if only else ChosenRun(run, entries, [])
+        entries = entries_for(run, history.entries_in_force(run), name, whole_id=name in repaired_ids)
+        chosen = _with_ids(run, entries, only, whole_ids) if only else ChosenRun(run, entries, [])
         if chosen.entries:
             newer = [error for error in history.damaged if Path(error.place).name > run.id]
             # The damaged run may be the one that is meant. One that is only another user's is no reason to stop.
@@ -74,19 +85,21 @@ def last_run(history: History, name: str | None, only: Sequence[str], among: Seq
             return chosen
     if history.damaged:
         raise history.damaged[-1]
-    advice = "`convdoctor undo --list` shows the runs. For a repair made elsewhere, give its --backup-dir folder."
-    raise UsageError(", ".join(only[:5]) or shown(name or ""), "there is no repair to undo", advice)
+    more = f" and {len(only) - 5} more" if only[5:] else ""
+    raise nothing_to_undo(", ".join(only[:5]) + more or shown(name or ""))
 
 
-def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str]) -> ChosenRun:
+def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: set[str]) -> ChosenRun:
     known = dict.fromkeys(entry.id for entry in entries)
     found: set[str] = set()
     missing = []
     for name in wanted:
         if name in known:
             ids = [name]
+        elif isinstance(name, ExactId) or name in whole_ids:
+            ids = []
         else:
-            ids = [] if isinstance(name, ExactId) else [id for id in known if id.startswith(name)]
+            ids = [id for id in known if id.startswith(name)]
         if len(ids) > 1:
             raise UsageError(name, f"begins {len(ids)} ids: {', '.join(ids[:8])}", "Give more of the id.")
         found.update(ids)

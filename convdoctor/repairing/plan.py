@@ -38,7 +38,8 @@ def plan_repair(view: View, names: Sequence[str], options: Options, policy: Poli
     search = find_stores(view, names, options)
     errors, selector = evidence_for(view, search, options), _PlaceSelector(record) if record else None
     plan = Plan(view, search, errors, options, policy._replace(named=bool(record)), selector)
-    if not plan.cases:
+    is_nothing_recent = options.since and search.stores and not plan.failures
+    if not plan.cases and not is_nothing_recent:
         raise plan.failures[0] if plan.failures else nothing_found(names, search.passed_over)
     if selector:
         selector.check(plan.outcomes)

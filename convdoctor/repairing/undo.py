@@ -10,16 +10,17 @@ from pathlib import Path
 
 from convdoctor.dialects import render_request
 from convdoctor.errors import ConvdoctorError, StoreChanged, UnreadableStore, UsageError
-from convdoctor.journal.history import History, runs_in_backup_dir
+from convdoctor.journal.history import History, folder_of_runs, runs_in_backup_dir
 from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
+from convdoctor.options import ExactId
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing import gate, inverse
 from convdoctor.repairing.commit import Commit, Safeguards
-from convdoctor.repairing.past_runs import hosts_of, last_run, reach
+from convdoctor.repairing.past_runs import hosts_of, last_run, nothing_to_undo, reach
 from convdoctor.stores import forms
-from convdoctor.stores.addresses import address_of, is_url
+from convdoctor.stores.addresses import address_of, is_url, shown
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 
@@ -57,13 +58,15 @@ class Undo:
         self.has_effect = True
         """False if the records would be restored, but the host would not send them."""
         self._gone_on: set[tuple[str, str]] = set()
+        self._id_of_patch: dict[int, str] = {}
         for url in filter(is_url, filter(None, (name, store))):
             reach(view, url)
         in_folder = [folder.name for folder in runs_in_backup_dir(name)] if name else []
-        history = History(name if in_folder else backup_dir)
+        self.runs_dir = folder_of_runs(name) if name and in_folder else backup_dir
+        history = History(self.runs_dir)
         self.run, entries, self.missing_ids = last_run(history, None if in_folder else name, only, in_folder)
         if store:
-            self._move_to(store)
+            self._move_to(address_of(store), entries)
         self.notes += [f"{error.place} was passed over: {error.cause}." for error in history.damaged]
         self._in_force = history.entries_in_force(self.run)
         self.entries = _with_those_entangled(entries, self._in_force)
@@ -75,6 +78,7 @@ class Undo:
         try:
             self._check_present()
             self._hosts = hosts_of(view, self.run, self.entries)  # a store that no longer reads is still restored
+            self._check_prefixes([*only, *filter(None, [name])])
             later, now = self._later_turns(), self._what_is_sent()
             appended = any(t.medium == "file" and view.file(t.address).size > t.facts["size"] for t in self.targets)
             view.patch(self._inverse_patches(has_grown=bool(later)))
@@ -85,13 +89,23 @@ class Undo:
         except StoreChanged as error:
             raise self._refusal(error) from None
 
-    def _move_to(self, store: str) -> None:
-        old = {entry.store for entry in self.run.entries}
-        if len(old) > 1:
-            raise UsageError(
-                "--store", f"run {self.run.id} repaired {len(old)} stores", "Put them back where they were."
-            )
-        self.run.move_store(old.pop(), address_of(store))
+    def _move_to(self, new: str, chosen: Sequence[Entry]) -> None:
+        """`new` is where the store of these conversations is now, or the folder that holds their stores."""
+        stores = sorted({entry.store for entry in chosen})
+        old = _folder_moved_to(new, chosen) if os.path.isdir(new) else None
+        if old is None and len(stores) > 1:
+            cause = f"the {len(stores)} stores of run {self.run.id} are not there"
+            raise UsageError(shown(new), cause, "Give the folder that holds them, or choose one with --conversation.")
+        self.run.move_store(old or stores[0], new)
+
+    def _check_prefixes(self, names: Sequence[str]) -> None:
+        """The whole id of a conversation that was never repaired must not be taken for the start of another's."""
+        ids = {entry.id for entry in self.entries}
+        prefixes = [name for name in names if name not in ids and not isinstance(name, ExactId)]
+        for prefix in (name for name in prefixes if any(id.startswith(name) for id in ids)):
+            with suppress(UnreadableStore):
+                if any(prefix in host.ids(self.view, prefix) for host in self._hosts.values()):
+                    raise nothing_to_undo(prefix)
 
     def _check_present(self) -> None:
         for target in self.targets:
@@ -142,6 +156,8 @@ class Undo:
     def _refusal(self, error: ConvdoctorError) -> StoreChanged:
         backups = ", ".join(target.backup for target in self.targets if target.backup)
         kept = f"The backup from before it is {backups}" if backups else f"What it took out is in {self.run.folder}"
+        if len(self.entries) > 1 and error.patches and (changed := self._id_of_patch.get(id(error.patches[0]))):
+            kept = f"It belongs to conversation {changed}, and the others can be undone with --conversation. {kept}"
         return StoreChanged(error.place, f"run {self.run.id} cannot be undone: {error.cause}", kept)
 
     def _conversations(self) -> Iterator[tuple[Entry, Conversation]]:
@@ -189,8 +205,12 @@ class Undo:
     def _inverse(self, target: Target, patches: list[Patch], has_grown: bool) -> Sequence[Patch]:
         wanted = _indexes(self.entries, target.address, len(patches))
         if target.medium == "database":
-            rows = [patch for index, patch in enumerate(patches) if isinstance(patch, RowPatch) and index in wanted]
-            return inverse.for_database(self.view.database(target.address), rows, has_grown)
+            rows = {i: patch for i, patch in enumerate(patches) if isinstance(patch, RowPatch) and i in wanted}
+            undoing = inverse.for_database(self.view.database(target.address), list(rows.values()), has_grown)
+            owners = {index: entry.id for entry in self.entries for index in entry.patches.get(target.address, ())}
+            for index, patch in zip(reversed(rows), undoing, strict=True):
+                self._id_of_patch[id(patch)] = owners.get(index, "")
+            return undoing
         spans = [patch for patch in patches if isinstance(patch, BytePatch)]
         applied = _indexes(self._in_force, target.address, len(patches))
         return inverse.for_file(self.view.file(target.address), target, spans, applied, wanted, self.notes)
@@ -200,6 +220,8 @@ class Undo:
             raise self._refusal(
                 StoreChanged(self.targets[0].address, "later turns follow the only end that it changed")
             )
+        if self.runs_dir and not safeguards.backup_dir and os.access(self.runs_dir, os.W_OK):
+            safeguards = safeguards._replace(backup_dir=Path(self.runs_dir))  # its next user must see this undo
         run = Run.new()
         run.undoes, run.reading = self.run.id, self.run.reading
         run.entries = [replace(entry, patches={}) for entry in self.entries]  # an undo is redone whole
@@ -212,6 +234,18 @@ class Undo:
             raise error if any(target.written for target in run.targets) else self._refusal(error) from None
         stores = [target.address for target in run.targets]
         return UndoResult(run.id, self.run.id, stores, self.notes + notes, self.has_effect, self.missing_ids)
+
+
+def _folder_moved_to(new: str, entries: Sequence[Entry]) -> str | None:
+    """Find the folder above these conversations' files whose files are all in `new` now."""
+    addresses = {address for entry in entries for address in entry.targets}
+    if any(map(is_url, addresses)):
+        return None
+    files = list(map(Path, addresses))
+    for folder in files[0].parents[:-1]:
+        if all(file.is_relative_to(folder) and Path(new, file.relative_to(folder)).is_file() for file in files):
+            return str(folder)
+    return None
 
 
 def _has_texts(conversation: Conversation, digests: Sequence[str]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, tzinfo
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
@@ -120,6 +121,10 @@ class Database(ABC):
     def set_aside_unreadable(self) -> list[Unreadable]:
         """Take the tables that cannot be read out of `tables`, and return them."""
         return []
+
+    def time_zone(self) -> tzinfo:
+        """Return the zone in which the database fills in the current time."""
+        return UTC
 
     def ancestors_of(self, table: str) -> Collection[str]:
         """The tables that it inherits from, which give its rows too."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta, timezone, tzinfo
 from functools import cached_property, partial
 from itertools import count, repeat
 from typing import Any
@@ -18,6 +19,9 @@ from convdoctor.stores.postgres_connection import Connection, connect, is_lock_c
 _PLACE_ON_DISK = "((t.ctid::text::point)[0] * 65536 + (t.ctid::text::point)[1])::bigint"
 _cursor_numbers = count()
 
+# Our own transactions run in UTC, and `reset_val` is the zone that the application's sessions start with.
+_UTC_OFFSET = """SELECT extract(epoch FROM (now() AT TIME ZONE reset_val) - (now() AT TIME ZONE 'UTC'))::int
+FROM pg_settings WHERE name = 'TimeZone'"""
 _IDENTITY = "SELECT system_identifier, current_database() FROM pg_control_system()"
 
 
@@ -81,6 +85,10 @@ class Postgres(Database):
             except (UnreadableStore, StoreInUse) as error:
                 unreadable.append(Unreadable(self.tables.pop(name), error.cause, error.next_step))
         return unreadable
+
+    def time_zone(self) -> tzinfo:
+        ((seconds,),) = self.query(_UTC_OFFSET)
+        return timezone(timedelta(seconds=seconds))
 
     def ancestors_of(self, table: str) -> Collection[str]:
         return self.relations[table].ancestors

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convdoctor.errors import RowsLocked, StoreInUse, WriteFailed
+from convdoctor.errors import RowsLocked, RowsRefused, StoreInUse, WriteFailed
 from convdoctor.model.changes import RowPatch
 from convdoctor.stores import disk
 from convdoctor.stores.database import Database
@@ -21,7 +21,7 @@ from convdoctor.stores.postgres_connection import Connection, is_lock_conflict, 
 from convdoctor.stores.postgres_renumbering import allowance_for
 from convdoctor.stores.postgres_triggers import ChangeCount
 from convdoctor.stores.view import View
-from convdoctor.stores.writer import DatabaseWriter
+from convdoctor.stores.writer import DatabaseWriter, forbidden_by_database
 
 _BUSY_SECONDS = 1
 
@@ -51,12 +51,12 @@ class PostgresWriter(DatabaseWriter):
             if is_lock_conflict(error):
                 advice = "Stop it, then run the command again."
                 raise StoreInUse(self.name, "is locked by another program's transaction", advice) from None
-            advice = "Check the server's log."
-            if isinstance(error, psycopg.errors.InsufficientPrivilege):
-                advice = "Connect as the table's owner."
-            elif isinstance(error, psycopg.IntegrityError | psycopg.DataError):
-                advice = "One of the database's own constraints forbids this repair; try --quarantine."
-            raise WriteFailed(self.name, f"PostgreSQL refused the write: {reason(error)}", advice) from None
+            cause = f"PostgreSQL refused the write: {reason(error)}"
+            if isinstance(error, psycopg.IntegrityError | psycopg.DataError | psycopg.errors.RaiseException):
+                raise forbidden_by_database(self.name, cause) from None
+            if isinstance(error, psycopg.errors.InsufficientPrivilege):  # a row policy's check gives this too
+                raise RowsRefused(self.name, cause, "Connect as the table's owner.") from None
+            raise WriteFailed(self.name, cause, "Check the server's log.") from None
 
     def begin(self) -> None:
         self._planned.close()
@@ -65,25 +65,43 @@ class PostgresWriter(DatabaseWriter):
         busy, deadline = list(self.patches), time.monotonic() + _BUSY_SECONDS
         while (busy := [patch for patch in busy if not self._lock(patch)]) and time.monotonic() < deadline:
             time.sleep(0.05)
-        if busy:
+        if busy := [patch for patch in busy if self._is_held_by_another(patch)]:
             error = RowsLocked(self.name, "is locked by another program's transaction", "Try again when it has ended.")
             error.patches = busy
             raise error
         self.number_new_rows(self._staged)
 
+    def _is_held_by_another(self, patch: RowPatch) -> bool:
+        """A row that a policy hides from updates is skipped like a locked one, but only a lock makes NOWAIT fail."""
+        self._execute("SAVEPOINT before_lock")
+        try:
+            if not self._take_advisory_lock(patch):
+                return True
+            self._lock_row(patch, "NOWAIT")
+        except StoreInUse:
+            self._execute("ROLLBACK TO before_lock")
+            return True
+        return False
+
     def _lock(self, patch: RowPatch) -> bool:
-        """Takes the host's advisory lock and the row's, until the transaction ends. False if another holds either."""
-        if lock_of := self._planned.advisory_lock_of.get(patch.table):
-            number = lock_of(patch.before or patch.after or {})
-            if self._execute("SELECT pg_try_advisory_xact_lock($1::bigint)", [number]) != [(True,)]:
-                return False
+        """Take the host's advisory lock and the row's, until the transaction ends. False if another holds either."""
+        return self._take_advisory_lock(patch) and self._lock_row(patch, "SKIP LOCKED")
+
+    def _take_advisory_lock(self, patch: RowPatch) -> bool:
+        lock_of = self._planned.advisory_lock_of.get(patch.table)
+        if lock_of is None:
+            return True
+        number = lock_of(patch.before or patch.after or {})
+        return self._execute("SELECT pg_try_advisory_xact_lock($1::bigint)", [number]) == [(True,)]
+
+    def _lock_row(self, patch: RowPatch, if_held: str) -> bool:
         if not patch.before or patch.table not in self._tables:
             return True
         parameters: list[Any] = []
         key = {column: patch.before.get(column) for column in self._planned.tables[patch.table].key}
         condition = self._staged.condition(patch.table, key, parameters)
         select = f"SELECT 1 FROM {self._staged.relations[patch.table].sql} t WHERE {condition}"
-        locked = self._execute(f"{select} FOR {'NO KEY UPDATE' if patch.after else 'UPDATE'} SKIP LOCKED", parameters)
+        locked = self._execute(f"{select} FOR {'NO KEY UPDATE' if patch.after else 'UPDATE'} {if_held}", parameters)
         return bool(locked) or not self._execute(select, parameters)  # a row that is gone is reported as a change
 
     def _next_numbers(self, table: str, column: str, how_many: int) -> Sequence[int]:
@@ -162,7 +180,7 @@ class PostgresWriter(DatabaseWriter):
         condition = self._staged.condition(table, key, parameters)
         if (rows := len(self._execute(f"{statement} WHERE {condition} RETURNING 1", parameters))) != 1:
             cause = f"a change to one row of {table} reached {rows}"
-            raise WriteFailed(self.name, cause, "Check the table's key, triggers and row policies.")
+            raise RowsRefused(self.name, cause, "Check the table's key, triggers and row policies.")
 
     def _check_unreferenced(self, table: str, key: Mapping[str, Any], columns: Collection[str]) -> None:
         """A cascade would change rows that no patch names, and that undo could not bring back."""
@@ -178,7 +196,7 @@ class PostgresWriter(DatabaseWriter):
             sql = f"SELECT 1 FROM {relation.sql} t JOIN {foreign.child_sql} c ON {joint} WHERE {condition} LIMIT 1"
             if self._execute(sql, parameters):
                 cause = f"a row of {foreign.child_sql} refers to a row that would be deleted or changed"
-                raise WriteFailed(self.name, cause, "Remove that reference, then run the command again.")
+                raise RowsRefused(self.name, cause, "Remove that reference, then run the command again.")
 
     def commit(self) -> None:
         try:

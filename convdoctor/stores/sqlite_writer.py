@@ -16,7 +16,7 @@ from convdoctor.stores.database import Database
 from convdoctor.stores.sqlite import Sqlite, bound, connect, equal_to, lenient_text, quoted
 from convdoctor.stores.sqlite_triggers import TriggerWatch
 from convdoctor.stores.view import View
-from convdoctor.stores.writer import DatabaseWriter, changed_columns
+from convdoctor.stores.writer import DatabaseWriter, changed_columns, forbidden_by_database
 
 _WAL_USERS_BYTE = 128
 """Every connection to a WAL database holds a shared lock on this byte of the `-shm` file."""
@@ -29,10 +29,11 @@ def _explained(name: str) -> Iterator[None]:
     except sqlite3.Error as error:
         if "locked" in str(error):
             raise StoreInUse(name, "is locked by another program", "Stop it, then run the command again.") from None
-        advice = "Check the free space, and the permissions of the file and its folder."
+        cause = f"SQLite refused the write: {error}"
         if isinstance(error, sqlite3.IntegrityError):
-            advice = "One of the database's own constraints forbids this repair; try --quarantine."
-        raise WriteFailed(name, f"SQLite refused the write: {error}", advice) from None
+            raise forbidden_by_database(name, cause) from None
+        advice = "Check the free space, and the permissions of the file and its folder."
+        raise WriteFailed(name, cause, advice) from None
 
 
 def copy_database(address: str, path: Path) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convdoctor.errors import StoreChanged
+from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, RowsRefused, StoreChanged
 from convdoctor.model.changes import Patch, RowPatch
 from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
@@ -71,6 +72,11 @@ class Writer(ABC):
         return {}
 
 
+def forbidden_by_database(name: str, cause: str) -> RowsRefused:
+    advice = "A constraint or trigger forbids this repair. Try --quarantine with --conversation ID."
+    return RowsRefused(name, cause, f"{advice} {HEAL_ON_THE_WIRE}")
+
+
 class DatabaseWriter(Writer):
     """Applies row patches in one transaction, each on the condition that the row is still as it was read."""
 
@@ -102,6 +108,9 @@ class DatabaseWriter(Writer):
         return self._notes
 
     @abstractmethod
+    def _execute(self, sql: str) -> object: ...
+
+    @abstractmethod
     def _insert(self, table: str, row: Mapping[str, Any]) -> None: ...
 
     @abstractmethod
@@ -112,15 +121,46 @@ class DatabaseWriter(Writer):
 
     def apply(self, staged: Database) -> None:
         """`staged` reads through the open transaction."""
-        for patch in self.patches:
-            if mismatch := why_stale(staged, patch):
-                raise StoreChanged(self.name, mismatch, "Run the command again.")
-            if patch.before is None:
-                self._insert(patch.table, _insertable(staged, patch.table, patch.after or {}))
-            elif patch.after is None:
-                self._delete(patch.table, _key(staged, patch.table, patch.before))
-            elif values := changed_columns(patch):
-                self._update(patch.table, _key(staged, patch.table, patch.before), values)
+        self._execute("SAVEPOINT before_patches")
+        for patch, planned in self._with_planned():
+            try:
+                self._apply_one(staged, patch)
+            except (RowsRefused, StoreChanged) as error:
+                error.patches = [planned]
+                if isinstance(error, RowsRefused):
+                    with suppress(ConvdoctorError):  # a trigger of SQLite's may have ended the whole transaction
+                        error.patches = self._refused_patches(staged) or [planned]
+                raise
+
+    def _with_planned(self) -> Iterator[tuple[RowPatch, RowPatch]]:
+        """Pair each patch with the plan's own, in which a new row has no real key yet."""
+        return zip(self.patches, self.database.patches, strict=True)
+
+    def _refused_patches(self, staged: Database) -> list[RowPatch]:
+        """Try each patch by itself, so that one more attempt is enough for the others. Nothing of this is committed."""
+        self._execute("ROLLBACK TO before_patches")
+        refused = []
+        for patch, planned in self._with_planned():
+            self._execute("SAVEPOINT before_patch")
+            try:
+                self._apply_one(staged, patch)
+            except RowsRefused:
+                refused.append(planned)
+                self._execute("ROLLBACK TO before_patch")
+            except StoreChanged:
+                pass  # it builds on one that was refused
+            self._execute("RELEASE before_patch")
+        return refused
+
+    def _apply_one(self, staged: Database, patch: RowPatch) -> None:
+        if mismatch := why_stale(staged, patch):
+            raise StoreChanged(self.name, mismatch, "Run the command again.")
+        if patch.before is None:
+            self._insert(patch.table, _insertable(staged, patch.table, patch.after or {}))
+        elif patch.after is None:
+            self._delete(patch.table, _key(staged, patch.table, patch.before))
+        elif values := changed_columns(patch):
+            self._update(patch.table, _key(staged, patch.table, patch.before), values)
 
 
 def _with_numbers(patch: RowPatch, column: str, real: Mapping[int, int]) -> RowPatch:

@@ -24,6 +24,7 @@ _SECRETS = (
     r"(://)[\w-]{20,200}(?=@)",
     r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+",
     r"(curl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[^\s:]{1,100}:)(?:\\+u|[^\s\"'\\])+",
+    r"((?:mysql|mariadb)\w* [^\n]{0,200}?(?<= )-p[\"']?)(?:\\+u|[^\s\"'\\])+",
     r"(IDENTIFIED BY ')[^']+",
     r"([?&](?:amp;)?[\w.%-]{1,60}=)(?!\[redacted\])[^\s&\"'<>\\)]+",
     # In a sentence, only a value with a digit can be told from the next word.

@@ -31,9 +31,12 @@ _BREAK = r"(?:\r?\n|(?:\\{1,8}r)?\\{1,8}n)"
 _NAME_END = (
     rf"(?:pass|pw|psk|secret|token|key|credential|auth|cookie|salt)[\w.-]{{0,40}}+(?P<close>{_QUOTE})?+\]?+"
     rf"(?P<separator>(?:,|{_BREAK}) {{0,40}}(?:{_QUOTE})?value(?:{_QUOTE})?[:=] ?"  # a list of names and values
+    rf"|: ?[\w.\[\]| ]{{1,30}} = (?={_QUOTE})"  # a declaration with a type
+    rf"|: ?{_BREAK}[ \t]{{0,40}}(?={_QUOTE}[^\n:]{{1,200}}?{_QUOTE}(?!:))"  # a string on the next line
+    r"|(?:\*\*:|:\*\*|`:) {1,40}|[*`]{0,2} {1,40}\| {1,40}"  # Markdown: a label, or a table's row
     rf"|[ \t]{{0,40}}(?:=>|:=|=(?!=)|:(?!:|//))[ \t]{{0,40}}|>|, ?(?={_QUOTE})| )"
 )
-_LINE_START = r"(?:^|\n|\\n|\")(?:[^\s:]*:)?[\s\d#>+→|-]*(?:\\+t)?(?:(?:export|set|ENV|ARG) )?$"
+_LINE_START = r"(?:^|\n|\\n|\")(?:[^\s:]*:)?[\s\d#>+→|*`-]*(?:\\+t)?(?:(?:export|set|ENV|ARG) )?$"
 """What may precede a setting on its line: a file's name, a line number, a list's dash or a diff's sign."""
 _STRING_END = r"""\\*"(?:[}\]]|, ?\\*"|$)"""
 _REST_OF_LINE = rf"(?:(?!{_BREAK}|{_STRING_END}).)*"
@@ -59,14 +62,19 @@ def _value_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
     name_end = found.start("close") if found["close"] else found.start("separator")
     lead = text[max(0, found.start() - 120) : name_end].removesuffix("]")
     name = re.split(r"\\[nrt]|[^\w.-]", lead)[-1]
+    if in_words := re.search(rf"(?i)\b({_SECRET_KEYS}|secret) key$", lead):
+        name = in_words[0]
     before = lead.removesuffix(name)
     if not _is_secret_name(name):
         return None
     if separator == ">":
         element = re.compile(r"[^<]*(?=</)").match(text, start)
         return element.span() if element and before.endswith("<") else None
+    if separator.strip("*` ") == "|":
+        cell = re.compile(r"[^|\n]+?(?= *\|)").match(text, start)
+        return cell.span() if cell and re.search(r"(^|\n|\\n|\")\| *[*`]*$", before) else None
     if separator == " ":
-        is_setting = name.startswith("--") or re.search(r"(ENV|login \S+)\s+$", before)
+        is_setting = name.startswith("--") or re.search(r"(ENV|login \S+|config(ure)? set)\s+$", before)
         if not (is_setting or (name.lower() == "password" and text.startswith("'", start))):
             return None
         return None if text.startswith("-", start) else _quoted(text, start) or _span(_ONE_WORD, text, start)
@@ -74,7 +82,7 @@ def _value_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
         return _quoted(text, start) if re.search(rf"\({_QUOTE}$", before) and name.isupper() else None
     if re.search(f"{_QUOTE}$", before) and not found["close"] and text.startswith(before[-1], start):
         return None  # a prompt, such as "Password: "
-    if span := _quoted(text, start):
+    if span := _quoted(text, start) or _list_of_strings(text, start):
         return span
     if found["close"]:  # in JSON, a value without quotes is a number, a constant or a container
         return _span(r"(\d{4,})?", text, start)
@@ -102,6 +110,12 @@ def _quoted(text: str, start: int) -> tuple[int, int] | None:
         return start, start
     closing = re.compile(rf"(?<!\\){re.escape(opening[0])}").search(text, opening.end())
     return opening.end(), closing.start() if closing else len(text)
+
+
+def _list_of_strings(text: str, start: int) -> tuple[int, int] | None:
+    pattern = re.compile(rf"\[(?:\s|{_BREAK})*({_QUOTE}.{{1,2000}}?{_QUOTE})(?:\s|{_BREAK}|,)*\]", re.DOTALL)
+    listed = pattern.match(text, start)
+    return listed.span(1) if listed else None
 
 
 def _value_on_own_line(text: str, name: str, separator: str, start: int) -> tuple[int, int] | None:

@@ -87,6 +87,15 @@ SETTINGS = [
     "Authorization: Bearer @",
     "Cookie: session=@; theme=@",
     "//registry.example/:_authToken=@",
+    "**Password:** @",
+    "- **API key**: @",
+    "**Token:** `@`",
+    "| password | @ |",
+    'const apiKey: string = "@";',
+    '"client_secret":\n  "@"',
+    '"passwords": ["@", "@"]',
+    "aws configure set aws_secret_access_key @",
+    "mysql -uroot -p@ shop",
 ]
 
 
@@ -131,6 +140,8 @@ def test_awkward_secrets_are_masked(text):
         "PASSWORD_FILE=/run/secrets/db\nTOKEN_URL=https://login.example/\nPRIMARY_KEY=id\nDB_PASS=${DB_PASS}",
         "token = get_token(user)\nif password == other:",
         "https://example.org:8443/users/@ada",
+        "| user | password | role |",
+        "**Password:** ask your administrator",
     ],
 )
 def test_other_text_is_not(text):

@@ -1,0 +1,157 @@
+"""Many conversations in one database, of which some are special: refused, similarly named, or in another time zone."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import convdoctor
+from convdoctor import ConvdoctorError
+from tests.support import command
+from tests.support.cases import snapshot
+from tests.support.postgres import running_server
+from tests.support.systems import set_home
+
+TABLE = """CREATE TABLE messages(id integer PRIMARY KEY, session_id text, role text, content text, tool_calls text,
+    tool_call_id text, created_at timestamp DEFAULT CURRENT_TIMESTAMP);"""
+MANY = [f"held-{number}" for number in range(9)]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with running_server("trust") as running:
+        yield running
+
+
+def script_for(wedged, sound=()):
+    rows = []
+    for id in (*wedged, *sound):
+        function = {"name": "f", "arguments": "{" if id in wedged else "{}"}
+        calls = json.dumps([{"id": "c1", "type": "function", "function": function}])
+        rows += [f"'{id}', 'user', 'Go', NULL, NULL", f"'{id}', 'assistant', NULL, '{calls}', NULL"]
+        rows += [f"'{id}', 'tool', 'x', NULL, 'c1'"]
+    values = ", ".join(f"({number}, {row})" for number, row in enumerate(rows, 1))
+    return f"{TABLE} INSERT INTO messages(id, session_id, role, content, tool_calls, tool_call_id) VALUES {values};"
+
+
+def sqlite_with(folder, script):
+    with closing(sqlite3.connect(folder / "app.db")) as connection:
+        connection.executescript(script)
+    return str(folder / "app.db")
+
+
+def wedged_in(store):
+    return sorted(conversation.id for conversation in convdoctor.scan(store).wedged)
+
+
+@pytest.mark.parametrize(("action", "held"), [("ABORT", MANY), ("ROLLBACK", ["held"])])
+def test_sqlite_refusing_some_conversations_does_not_stop_the_others(action, held, tmp_path):
+    trigger = f"""CREATE TRIGGER hold BEFORE UPDATE ON messages WHEN old.session_id LIKE 'held%'
+        BEGIN SELECT RAISE({action}, 'legal hold'); END;"""
+    store = sqlite_with(tmp_path, script_for(["a", *held, "z"]) + trigger)
+    done = command.convdoctor("repair", store)
+    assert done.returncode == 2 and "legal hold" in done.stderr and "Nothing was written" not in done.stderr
+    assert all(f"Left out {id}: the database refuses" in done.stdout for id in held)
+    assert wedged_in(store) == held
+    convdoctor.undo(store)
+    assert wedged_in(store) == ["a", *held, "z"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "ALTER TABLE messages ADD CHECK (session_id NOT LIKE 'held%' OR length(tool_calls) < 90)",
+        """CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'legal hold'; END $$;
+        CREATE TRIGGER hold BEFORE UPDATE ON messages FOR EACH ROW WHEN (old.session_id LIKE 'held%')
+        EXECUTE FUNCTION hold()""",
+        """ALTER TABLE messages ENABLE ROW LEVEL SECURITY; CREATE POLICY r ON messages FOR SELECT USING (true);
+        CREATE POLICY w ON messages FOR UPDATE USING (session_id NOT LIKE 'held%')""",
+    ],
+    ids=["constraint", "trigger", "policy"],
+)
+def test_postgres_refusing_some_conversations_does_not_stop_the_others(rule, server, request):
+    role = request.node.callspec.id + "_user"
+    grant = f"CREATE ROLE {role} LOGIN; GRANT ALL ON messages TO {role};"
+    database = server.create(script_for(["a", *MANY, "z"]) + grant + rule)
+    result = convdoctor.repair(server.url(database, role, None))
+    assert result.written and result.exit_status() == 2
+    assert {each.declined[0] for each in result.conversations if each.postponed} == {"the database refuses its repair."}
+    assert wedged_in(server.url(database)) == MANY
+
+
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "Asia/Tokyo"])
+def test_since_allows_for_the_time_zone_of_the_database(zone, server):
+    in_zone = (
+        f"DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = %L', current_database(), '{zone}'); END $$;"
+    )
+    aged = "UPDATE messages SET created_at = created_at - interval '3 hours' WHERE session_id = 'old'"
+    url = server.url(server.create(f"{in_zone} SET timezone = '{zone}'; {script_for(['new', 'old'])} {aged}"))
+    found = json.loads(command.convdoctor("scan", url, "--since", "1h", "--format", "json").stdout)
+    assert [conversation["id"] for conversation in found["conversations"]] == ["new"]
+
+
+def test_repair_with_nothing_recent_has_nothing_to_repair(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a"]) + "UPDATE messages SET created_at = '2001-01-01 00:00:00'")
+    done = command.convdoctor("repair", store, "--since", "1h")
+    assert done.returncode == 0 and "Nothing to repair" in done.stdout
+
+
+def test_undo_does_not_take_a_sound_conversations_id_for_the_start_of_another(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["421"], sound=["42"]))
+    convdoctor.repair(store)
+    with pytest.raises(ConvdoctorError, match="no repair to undo"):
+        convdoctor.undo(store, conversation="42")
+    assert wedged_in(store) == []
+
+
+def test_undo_prefers_a_whole_id_in_an_older_run(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["42", "421"]))
+    convdoctor.repair(store, conversation="42")
+    convdoctor.repair(store)
+    convdoctor.undo(store, conversation="42")
+    assert wedged_in(store) == ["42"]
+
+
+def test_a_list_of_ids_is_undone_through_several_runs(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a", "b", "c"]))
+    convdoctor.repair(store, limit=1)
+    convdoctor.repair(store)
+    done = command.convdoctor("undo", store, "--conversations-from", "-", stdin=b"a\nb\nc\n")
+    assert done.returncode == 0 and wedged_in(store) == ["a", "b", "c"]
+
+
+def test_a_refused_undo_names_the_conversation_that_changed(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a", "b"]))
+    convdoctor.repair(store)
+    sqlite_with(tmp_path, "UPDATE messages SET tool_calls = replace(tool_calls, '_invalid', 'x') WHERE id = 5")
+    assert "belongs to conversation b" in command.convdoctor("undo", store).stderr
+
+
+def test_two_people_undo_from_one_backup_folder(tmp_path, monkeypatch):
+    store, volume = sqlite_with(tmp_path, script_for(["a", "b"])), tmp_path / "volume"
+    convdoctor.repair(store, backup_dir=volume)
+    for person, ids, wedged in [("second", "a", ["a"]), ("third", (), ["a", "b"])]:
+        set_home(monkeypatch, tmp_path / person)
+        convdoctor.undo(volume, conversation=ids)
+        assert wedged_in(store) == wedged
+
+
+def test_a_folder_of_stores_is_undone_after_it_has_moved(tmp_path):
+    history = [{"role": "user", "content": "Go"}, {"role": "tool", "tool_call_id": "c9", "content": "x"}]
+    (tmp_path / "first/chats").mkdir(parents=True)
+    for name in ("a", "b"):
+        (tmp_path / f"first/chats/{name}.json").write_text(json.dumps(history))
+    before = list(snapshot(tmp_path / "first").values())
+    assert convdoctor.repair(tmp_path / "first", backup_dir=tmp_path / "volume").written
+    moved = shutil.move(tmp_path / "first", tmp_path / "second")
+    assert command.convdoctor("undo", tmp_path / "volume", "--store", moved).returncode == 0
+    assert list(snapshot(tmp_path / "second").values()) == before
+
+
+def test_a_file_of_nul_bytes_in_a_folder_is_named(tmp_path):
+    sqlite_with(tmp_path, script_for([], sound=["a"]))
+    (tmp_path / "chat.json").write_bytes(bytes(4096))
+    done = command.convdoctor("scan", tmp_path)
+    assert done.returncode == 2 and "chat.json: is filled with NUL bytes" in done.stderr
