@@ -1,5 +1,6 @@
 """Every command that the output for a fixture suggests is run, and must do what it is offered for."""
 
+import json
 import re
 import shlex
 import shutil
@@ -68,3 +69,14 @@ def test_a_repair_that_would_be_declined_is_not_suggested(tmp_path, monkeypatch)
     text = ScanText(scan(store), [str(store)], [], Rehearsal(View(), Options()))
     printed = "\n".join(map(plain, text.lines()))
     assert "convdoctor repair" not in printed and "cannot be repaired" in printed and "convdoctor run" in printed
+
+
+@pytest.mark.parametrize("verb", ["scan", "show"])
+def test_a_long_conversation_is_offered_a_dry_run(verb, tmp_path):
+    turn = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": "Done."}]
+    orphan = {"role": "tool", "tool_call_id": "c9", "content": "x"}
+    store = tmp_path / "long.json"
+    store.write_text(json.dumps([*turn * 5000, orphan, turn[0]]))
+    suggested = convdoctor(verb, store).stdout.splitlines()[-1].split()
+    assert suggested[:4] == ["convdoctor", "repair", "--backup", "--dry-run"]
+    assert "1 conversation would be repaired" in convdoctor(*suggested[1:4], store).stdout

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import hmac
 import json
 import os
 import threading
@@ -32,7 +30,9 @@ class SaltedFile:
             self._salt, self.entries = str(stored["salt"]), dict(stored[self._entries_key])
 
     def hash(self, value: object) -> str:
-        return hmac.new(self._salt.encode(), ascii(value).encode(), hashlib.sha256).hexdigest()[:32]
+        import hmac  # every scan opens this file, which is usually empty, and this loads OpenSSL
+
+        return hmac.new(self._salt.encode(), ascii(value).encode(), "sha256").hexdigest()[:32]
 
     def add(self, make_entries: Callable[[], dict[str, Json]]) -> None:
         """Add entries and drop the oldest. They are made only now, since another process may have set the salt."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from convdoctor.errors import HEAL_ON_THE_WIRE
@@ -20,6 +22,9 @@ _MANY = 10
 """From this many conversations in the stores that were named, a scan ends in a summary by cause."""
 _MOST_REHEARSED = 20
 """If a command fails for this many of the conversations that it would cover, it is not printed."""
+MOST_MESSAGES_REHEARSED = 10_000
+"""Planning reads a conversation, or all of its file, several times. Past this, a dry run is offered instead."""
+DRY_RUN_HEADING = "To see what a repair would do (without --dry-run it repairs, with a backup):"
 
 
 class Rehearsal(Protocol):
@@ -119,14 +124,14 @@ class ScanText:
             *(c for c in stuck if c.after_repair != "not-retried"),
         ]
         if curable:
-            yield from self._commands("To see the diff and repair, with a backup:", ["repair", "--backup"], curable)
+            yield from self._offer("To see the diff and repair, with a backup:", ["repair", "--backup"], curable)
         for conversation, reason in declined[:1]:
             yield [f"Conversation {self._id(conversation)} cannot be repaired in its store: {reason}."]
         if stuck:
             yield from self._ways_out(stuck[0], has_known_cause=bool(declined))
         warned = [] if fixable else [c for c in reported if any(finding.fix for finding in c.findings)]
         if warned := self._rehearsed(warned, strict=True)[0]:
-            yield from self._commands("To repair the warnings too:", ["repair", "--backup", "--strict"], warned)
+            yield from self._offer("To repair the warnings too:", ["repair", "--backup", "--strict"], warned)
         if self._fits_none and not self.report.failures:
             yield ["The error fits none of them. Find its conversation with `convdoctor list`, and name it."]
         if self._others:
@@ -142,12 +147,32 @@ class ScanText:
         working, declined = [], []
         for covered in list(by_command.values())[: self._most_commands]:
             for conversation in covered[:_MOST_REHEARSED]:
-                reason = self.rehearsal.why_no_repair(conversation, strict)
+                is_long = self._is_long(conversation)
+                reason = None if is_long else self.rehearsal.why_no_repair(conversation, strict)
                 if reason is None:
                     working.append(conversation)
                     break
                 declined.append((conversation, reason))
         return working, declined
+
+    def _is_long(self, conversation: ConversationReport) -> bool:
+        """Tell whether planning would take several times as long as the scan. A table is read by conversation."""
+        is_in_table = any(finding.location.table for finding in conversation.findings)
+        read = conversation.messages if is_in_table else self._messages_by_store[conversation.store]
+        return read > MOST_MESSAGES_REHEARSED
+
+    @cached_property
+    def _messages_by_store(self) -> Counter[str]:
+        totals = Counter[str]()
+        for conversation in self.report.conversations:
+            totals[conversation.store] += conversation.messages
+        return totals
+
+    def _offer(self, heading: str, verb: list[str], conversations: list[ConversationReport]) -> Iterator[Line]:
+        if planned := [conversation for conversation in conversations if not self._is_long(conversation)]:
+            yield from self._commands(heading, verb, planned)
+        if unplanned := [conversation for conversation in conversations if self._is_long(conversation)]:
+            yield from self._commands(DRY_RUN_HEADING, [*verb, "--dry-run"], unplanned)
 
     @property
     def _most_commands(self) -> int:

@@ -157,7 +157,12 @@ class Database(ABC):
         if table not in self._overlay:
             return self._select(schema, wanted, where, ordering, "" if limit is None else f"LIMIT {limit:d}")
         wanted = list(dict.fromkeys([*wanted, *schema.key, *order]))
-        rows = self._patched(schema, self._select(schema, wanted, where, order), self._changed(schema, where), order)
+        if limit is None:
+            stored = list(self._select(schema, wanted, where, order))
+        else:  # each patch may hide one stored row
+            stored = list(self._select(schema, wanted, where, ordering, f"LIMIT {limit + len(self._overlay[table]):d}"))
+            stored = stored[::-1] if descending else stored
+        rows = self._patched(schema, stored, self._changed(schema, where), order)
         return iter((rows[::-1] if descending else rows)[:limit])
 
     def first(self, table: str, where: Mapping[str, Any] | None = None) -> Row | None:

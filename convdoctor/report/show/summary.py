@@ -10,7 +10,7 @@ from convdoctor.model.findings import ConversationReport, Finding
 from convdoctor.model.records import Location
 from convdoctor.model.transcript import ToolUse, Transcript
 from convdoctor.report.lines import COMMAND, PATH, SEVERITY_STYLES, Line, Span, command_line
-from convdoctor.report.scan import Rehearsal
+from convdoctor.report.scan import DRY_RUN_HEADING, MOST_MESSAGES_REHEARSED, Rehearsal
 from convdoctor.stores.addresses import is_stream
 from convdoctor.support.phrases import count, from_home, shortened, size, when
 
@@ -129,9 +129,12 @@ def foot_lines(
     yield [_verdict(report), *first]
     if errors[1:]:
         yield [f"and {count(len(errors) - 1, 'more error')}"]
+    has_fix, given = any(finding.fix for finding in errors), ["--error", error] if error else []
+    if has_fix and report.messages > MOST_MESSAGES_REHEARSED:
+        yield [DRY_RUN_HEADING]
+        yield ["  ", (command_line(["convdoctor", "repair", "--backup", "--dry-run", *given, *arguments]), COMMAND)]
     # What was piped in has been used up, so nothing can be planned for it.
-    if any(finding.fix for finding in errors) and (is_stream(report.store) or not rehearsal.why_no_repair(report)):
-        given = ["--error", error] if error else []
+    elif has_fix and (is_stream(report.store) or not rehearsal.why_no_repair(report)):
         yield ["To see the diff and repair, with a backup:"]
         yield ["  ", (command_line(["convdoctor", "repair", "--backup", *given, *arguments]), COMMAND)]
     elif report.read_only:
