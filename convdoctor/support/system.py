@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 IS_WINDOWS = sys.platform == "win32"
+IS_MACOS = sys.platform == "darwin"
 SEES_LOCK_OWNERS = sys.platform == "linux" and os.path.exists("/proc/locks")
 """Whether `lock_owner` can answer. Elsewhere its None does not mean that the lock is free."""
 KEEPS_START_TIMES = sys.platform != "linux"

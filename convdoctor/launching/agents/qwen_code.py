@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
@@ -20,6 +19,7 @@ from convdoctor.launching.settings import (
     system_folders,
     upwards,
 )
+from convdoctor.support.system import IS_MACOS, IS_WINDOWS
 
 _SYSTEM = ("/etc/qwen-code", "/Library/Application Support/QwenCode", r"C:\ProgramData\qwen-code")
 _VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
@@ -72,7 +72,8 @@ def point(launch: Launch) -> None:
 
 
 def _usual_system_file() -> Path:
-    return Path(_SYSTEM[{"darwin": 1, "win32": 2}.get(sys.platform, 0)], "settings.json")
+    on_linux, on_macos, on_windows = _SYSTEM
+    return Path(on_windows if IS_WINDOWS else on_macos if IS_MACOS else on_linux, "settings.json")
 
 
 def _point_entries(launch: Launch, settings: Settings, entries: list[Settings], chosen: Settings | None) -> Settings:
