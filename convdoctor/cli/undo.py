@@ -100,7 +100,7 @@ def _result_lines(result: UndoResult) -> Iterator[Line]:
 def _list_runs(target: str | None, backup_dir: str | None) -> None:
     if target and runs_in_backup_dir(target):
         target, backup_dir = None, target
-    history = History(backup_dir)
+    history = History(backup_dir, with_undos_by_others=True)
     print_lines(list(_run_lines(history, target)) or [["No run is on record."]])
     print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
 
@@ -111,6 +111,9 @@ def _run_lines(history: History, name: str | None) -> Iterator[Line]:
             yield [(run.id, "bold"), f"  {history.describe(run)}"]
             if not run.undoes:
                 yield from _entry_lines(entries)
+                in_force = {entry.key for entry in history.entries_in_force(run)}
+                if in_force and (undone := [entry.id for entry in entries if entry.key not in in_force]):
+                    yield [f"  Undone: {', '.join(undone)}"]
             yield ["  Quarantine: ", (str(run.folder / run.patches_file), PATH)]
             for backup in filter(None, (target.backup for target in run.targets)):
                 yield ["  Backup: ", (backup, PATH)]

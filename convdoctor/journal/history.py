@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +14,11 @@ from convdoctor.stores.addresses import BACKUP_MARKER, DATABASES_REACHED
 
 
 class History:
-    def __init__(self, backup_dir: str | None = None) -> None:
-        """`backup_dir` adds the runs in a folder that `--backup-dir` wrote, perhaps on another machine."""
+    def __init__(self, backup_dir: str | None = None, with_undos_by_others: bool = False) -> None:
+        """`backup_dir` adds the runs in a folder that `--backup-dir` wrote, perhaps on another machine.
+
+        `with_undos_by_others` also looks in the folders that this user's runs were backed up to.
+        """
         self.runs: list[Run] = []
         """Newest first."""
         self.damaged: list[UnreadableStore] = []
@@ -25,6 +29,8 @@ class History:
                 self.runs.append(_with_current_addresses(Run.load(folder)))
             except UnreadableStore as error:
                 self.damaged.append(error)
+        if with_undos_by_others:
+            self.runs += _undos_beside_backups(self.runs)
         self.runs.sort(key=lambda run: run.started, reverse=True)
         self._undone: set[tuple[object, ...]] = set()
         for run in self.runs:  # an undo counts unless a later run has undone it in turn
@@ -58,6 +64,15 @@ class History:
 
     def unfinished(self) -> list[Run]:
         return [run for run in self.runs if run.state in ("preparing", "committing")]
+
+
+def _undos_beside_backups(known: list[Run]) -> list[Run]:
+    ids, undos = {run.id for run in known}, []
+    for parent in {os.path.dirname(run.backup_folder) for run in known if run.backup_folder}:
+        for folder in (folder for folder in runs_in_backup_dir(parent) if folder.name not in ids):
+            with suppress(UnreadableStore):  # it is somebody else's
+                undos.append(_with_current_addresses(Run.load(folder)))
+    return [run for run in undos if run.undoes and run.state == "done"]
 
 
 def _with_current_addresses(run: Run) -> Run:
@@ -106,7 +121,7 @@ class LastRepair(NamedTuple):
 
 def last_repairs() -> dict[str, dict[str, LastRepair]]:
     """By store and conversation, the newest repair that is in force."""
-    history, found = History(), dict[str, dict[str, LastRepair]]()
+    history, found = History(with_undos_by_others=True), dict[str, dict[str, LastRepair]]()
     for run in (run for run in history.runs if not run.undoes):
         for entry in history.entries_in_force(run):
             repair = LastRepair(datetime.fromisoformat(run.started), entry.parts, not entry.errors_left)

@@ -15,6 +15,8 @@ from convdoctor.model.times import latest_reading, moment
 from convdoctor.stores.addresses import is_stream, is_url
 from convdoctor.stores.view import View
 
+_FIRST_LIKELY_YEAR = 2001
+
 
 class Activity:
     """For the conversations of one store. Nothing is looked up until a rule asks."""
@@ -31,8 +33,13 @@ class Activity:
 
     def last_change(self, conversation: Conversation) -> datetime | None:
         last = conversation.messages[-1].time if conversation.messages else None
-        readings = [latest_reading(stored, self._zones) for stored in (last, conversation.about.updated)]
-        return max(filter(None, readings), default=None)
+        readings = []
+        for stored in (last, conversation.about.updated):
+            reading = latest_reading(stored, self._zones)
+            # Such a number counts from another year than 1970, or is the digits of a date.
+            if reading and not (isinstance(stored, int | float) and reading.year < _FIRST_LIKELY_YEAR):
+                readings.append(reading)
+        return max(readings, default=None)
 
     @cached_property
     def _zones(self) -> set[tzinfo]:

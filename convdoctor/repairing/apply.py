@@ -11,7 +11,6 @@ from pathlib import Path
 from convdoctor.errors import (
     ConvdoctorError,
     RowsLocked,
-    RowsRefused,
     StoreChanged,
     StoreInUse,
     UsageError,
@@ -84,9 +83,10 @@ def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
             wrote = run.state == "committing" or any(target.written for target in run.targets)
             if wrote or not attempts_left or not is_fleet:
                 raise
-            if isinstance(error, RowsRefused):
+            busy, why = _busy_cases(plan, error)
+            if not busy and isinstance(error, WriteFailed):
                 _leave_out_refused(plan, error)
-            elif not _deal_with_busy(plan, *_busy_cases(plan, error), may_retry=attempts_left > _ATTEMPTS_WITHOUT_BUSY):
+            elif not _deal_with_busy(plan, busy, why, may_retry=attempts_left > _ATTEMPTS_WITHOUT_BUSY):
                 raise
         else:
             backups = [target.backup for target in run.targets if target.backup]
@@ -99,12 +99,14 @@ def _cases_with_rows_of(plan: Plan, error: ConvdoctorError) -> list[Case]:
     return [case for case in plan.changed if not at_fault.isdisjoint(map(id, case.rows))]
 
 
-def _leave_out_refused(plan: Plan, error: RowsRefused) -> None:
+def _leave_out_refused(plan: Plan, error: WriteFailed) -> None:
     """Leave out the conversations whose rows the database refuses. Raises the error if that leaves none."""
     refused = _cases_with_rows_of(plan, error)
     if len(refused) in (0, len(plan.changed)):
         raise error
     plan.leave_out(refused, "the database refuses its repair.")
+    if len(refused) > 1:
+        error.next_step += " The others may have other causes, which `repair --conversation ID` shows."
     plan.failures.append(error)
 
 

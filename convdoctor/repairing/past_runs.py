@@ -107,5 +107,9 @@ def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: 
             missing.append(name)
     typed = [name for name in missing if not isinstance(name, ExactId)]
     if found and typed:
-        raise UsageError(typed[0], "is not in the same run as the others", "Undo it by itself.")
+        raise UsageError(
+            typed[0],
+            "is not in the same run as the others",
+            "Undo it by itself, or list them all with --conversations-from.",
+        )
     return ChosenRun(run, [entry for entry in entries if entry.id in found], missing)

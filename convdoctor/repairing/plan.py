@@ -174,6 +174,7 @@ class Plan:
     def verify(self, staged: View) -> None:
         """Run the gate again on what is about to be committed, through the real readers."""
         shared = {address for address, count in self._hosts_by_address().items() if count > 1}
+        failed = []
         for case, conversation in self._read_again(staged, self.changed):
             # A later store's plan may have changed records that this conversation shares, as a fork does its parent's.
             planned = self.conversation(case) if shared & case.addresses else None
@@ -182,8 +183,9 @@ class Plan:
             new_errors = gate.errors_by_rule(findings) - gate.errors_by_rule(case.outcome.remaining)
             read_back = gate.fingerprints(conversation) if conversation else []
             if new_errors or read_back[: len(prints)] != prints:
-                cause = f"conversation {case.outcome.id} did not read back as planned"
-                raise WriteFailed(case.host.store, cause, "Stop its host and retry; if it recurs, report it as a bug.")
+                failed.append(case)
+        if failed:
+            raise _not_as_planned(failed)
 
     def _hosts_by_address(self) -> dict[str, int]:
         hosts: dict[str, set[int]] = {}
@@ -198,6 +200,15 @@ class Plan:
             for conversation in conversations(view, host, set(cases)):
                 yield cases.pop(conversation.id), conversation
             yield from ((case, None) for case in cases.values())
+
+
+def _not_as_planned(cases: Sequence[Case]) -> WriteFailed:
+    advice = "Stop its host and retry; if it recurs, report it as a bug."
+    if cases[0].rows:
+        advice = f"A trigger may have changed or ignored the write. If there is none: {advice.lower()}"
+    error = WriteFailed(cases[0].host.store, f"conversation {cases[0].outcome.id} did not read back as planned", advice)
+    error.patches = [patch for case in cases for patch in case.rows]
+    return error
 
 
 def requested(examination: Examination, subject: Part | Message, why: str) -> Diagnosis:

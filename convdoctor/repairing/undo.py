@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convdoctor.dialects import render_request
-from convdoctor.errors import ConvdoctorError, StoreChanged, UnreadableStore, UsageError
+from convdoctor.errors import ConvdoctorError, RowsRefused, StoreChanged, UnreadableStore, UsageError
 from convdoctor.journal.history import History, folder_of_runs, runs_in_backup_dir
 from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
@@ -18,11 +18,16 @@ from convdoctor.options import ExactId
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing import gate, inverse
 from convdoctor.repairing.commit import Commit, Safeguards
-from convdoctor.repairing.past_runs import hosts_of, last_run, nothing_to_undo, reach
+from convdoctor.repairing.moved_stores import point_at
+from convdoctor.repairing.past_runs import ChosenRun, entries_for, hosts_of, last_run, nothing_to_undo, reach
 from convdoctor.stores import forms
-from convdoctor.stores.addresses import address_of, is_url, shown
+from convdoctor.stores.addresses import is_url, shown
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
+
+_MAY_FAIL_AGAIN = (
+    "What the provider rejected is back. Later turns have succeeded, so `scan` may not see it until a turn fails again."
+)
 
 
 @dataclass
@@ -63,10 +68,10 @@ class Undo:
             reach(view, url)
         in_folder = [folder.name for folder in runs_in_backup_dir(name)] if name else []
         self.runs_dir = folder_of_runs(name) if name and in_folder else backup_dir
-        history = History(self.runs_dir)
-        self.run, entries, self.missing_ids = last_run(history, None if in_folder else name, only, in_folder)
-        if store:
-            self._move_to(address_of(store), entries)
+        history = History(self.runs_dir, with_undos_by_others=True)
+        self.run, entries, self.missing_ids = _chosen_run(history, None if in_folder else name, only, in_folder, store)
+        if not self.runs_dir and self.run.backup_folder:
+            self.runs_dir = os.path.dirname(self.run.backup_folder)
         self.notes += [f"{error.place} was passed over: {error.cause}." for error in history.damaged]
         self._in_force = history.entries_in_force(self.run)
         self.entries = _with_those_entangled(entries, self._in_force)
@@ -80,23 +85,28 @@ class Undo:
             self._hosts = hosts_of(view, self.run, self.entries)  # a store that no longer reads is still restored
             self._check_prefixes([*only, *filter(None, [name])])
             later, now = self._later_turns(), self._what_is_sent()
+            self._check_conversations_exist(now.keys())
             appended = any(t.medium == "file" and view.file(t.address).size > t.facts["size"] for t in self.targets)
             view.patch(self._inverse_patches(has_grown=bool(later)))
             if appended and not self.run.undoes:
                 self._check_not_endangered()
             self._check_kept(later)
             self._check_effect(now)
+            if any(entry.spends and (entry.store, entry.id) in self._gone_on for entry in self.entries):
+                self.notes.append(_MAY_FAIL_AGAIN)
         except StoreChanged as error:
             raise self._refusal(error) from None
 
-    def _move_to(self, new: str, chosen: Sequence[Entry]) -> None:
-        """`new` is where the store of these conversations is now, or the folder that holds their stores."""
-        stores = sorted({entry.store for entry in chosen})
-        old = _folder_moved_to(new, chosen) if os.path.isdir(new) else None
-        if old is None and len(stores) > 1:
-            cause = f"the {len(stores)} stores of run {self.run.id} are not there"
-            raise UsageError(shown(new), cause, "Give the folder that holds them, or choose one with --conversation.")
-        self.run.move_store(old or stores[0], new)
+    def _check_conversations_exist(self, read: Collection[tuple[str, str]]) -> None:
+        """Rows would otherwise be put into another database of the same schema, or a deleted conversation revived."""
+        for (store, name), host in self._hosts.items():
+            own = [entry for entry in self.entries if (entry.store, entry.host) == (store, name)]
+            unread = [entry.id for entry in own if entry.parts and (store, entry.id) not in read]
+            for id in unread if host.tables else ():
+                with suppress(UnreadableStore):
+                    if id not in host.ids(self.view, id):
+                        cause = f"it has no conversation {id}, which was deleted since or is in another database"
+                        raise StoreChanged(store, cause)
 
     def _check_prefixes(self, names: Sequence[str]) -> None:
         """The whole id of a conversation that was never repaired must not be taken for the start of another's."""
@@ -230,22 +240,24 @@ class Undo:
             commit = Commit(self.view, run, safeguards, self._exact_backups())
             commit.first_addresses = {target.address: self.run.first_address(target) for target in self.run.targets}
             notes = commit.execute(held, lambda staged: None)
-        except StoreChanged as error:
+        except (StoreChanged, RowsRefused) as error:
             raise error if any(target.written for target in run.targets) else self._refusal(error) from None
         stores = [target.address for target in run.targets]
         return UndoResult(run.id, self.run.id, stores, self.notes + notes, self.has_effect, self.missing_ids)
 
 
-def _folder_moved_to(new: str, entries: Sequence[Entry]) -> str | None:
-    """Find the folder above these conversations' files whose files are all in `new` now."""
-    addresses = {address for entry in entries for address in entry.targets}
-    if any(map(is_url, addresses)):
-        return None
-    files = list(map(Path, addresses))
-    for folder in files[0].parents[:-1]:
-        if all(file.is_relative_to(folder) and Path(new, file.relative_to(folder)).is_file() for file in files):
-            return str(folder)
-    return None
+def _chosen_run(
+    history: History, name: str | None, only: Sequence[str], among: Sequence[str], store: str | None
+) -> ChosenRun:
+    if store is None:
+        return last_run(history, name, only, among)
+    runs = [run for run in history.runs if (not among or run.id in among) and entries_for(run, run.entries, name)]
+    if len(runs) > 1:
+        runs = [run for run in runs if not run.undoes]
+    if not (ids := [run.id for run in point_at(store, runs, only)]):
+        raise nothing_to_undo(shown(name or store))
+    is_conversation = name and any(entry.id.startswith(name) for run in runs for entry in run.entries)
+    return last_run(history, store, [name] if name and is_conversation and not only else only, ids)
 
 
 def _has_texts(conversation: Conversation, digests: Sequence[str]) -> bool:

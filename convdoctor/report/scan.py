@@ -77,6 +77,8 @@ class ScanText:
         if any(conversation.guessed for conversation in report.conversations):
             guess = "The layout is a guess. If the provider rejects a conversation, give its error with --error."
             yield [(guess, "dim")]
+        if "--since" in self.flags and (undated := sum(c.updated is None for c in report.conversations)):
+            yield [(f"--since kept {count(undated, 'conversation')} with no time that can be read.", "dim")]
         yield from repaired_lines(report)
         if report.conversations or not report.failures:
             yield self._summary()

@@ -52,7 +52,8 @@ class PostgresWriter(DatabaseWriter):
                 advice = "Stop it, then run the command again."
                 raise StoreInUse(self.name, "is locked by another program's transaction", advice) from None
             cause = f"PostgreSQL refused the write: {reason(error)}"
-            if isinstance(error, psycopg.IntegrityError | psycopg.DataError | psycopg.errors.RaiseException):
+            is_from_trigger = isinstance(error, psycopg.Error) and "PL/pgSQL" in (error.diag.context or "")
+            if is_from_trigger or isinstance(error, psycopg.IntegrityError | psycopg.DataError):
                 raise forbidden_by_database(self.name, cause) from None
             if isinstance(error, psycopg.errors.InsufficientPrivilege):  # a row policy's check gives this too
                 raise RowsRefused(self.name, cause, "Connect as the table's owner.") from None

@@ -73,7 +73,10 @@ class Writer(ABC):
 
 
 def forbidden_by_database(name: str, cause: str) -> RowsRefused:
-    advice = "A constraint or trigger forbids this repair. Try --quarantine with --conversation ID."
+    advice = (
+        "A constraint or trigger forbids this change. If the bad rows may be deleted instead, "
+        "`repair --quarantine --conversation ID` does that and keeps them for undo."
+    )
     return RowsRefused(name, cause, f"{advice} {HEAL_ON_THE_WIRE}")
 
 

@@ -59,6 +59,12 @@ def test_sqlite_refusing_some_conversations_does_not_stop_the_others(action, hel
     assert wedged_in(store) == ["a", *held, "z"]
 
 
+def test_a_trigger_that_ignores_a_write_does_not_stop_the_others(tmp_path):
+    trigger = "CREATE TRIGGER hold BEFORE UPDATE ON messages WHEN old.session_id = 'b' BEGIN SELECT RAISE(IGNORE); END"
+    store = sqlite_with(tmp_path, script_for(["a", "b", "c"]) + trigger)
+    assert convdoctor.repair(store).exit_status() == 2 and wedged_in(store) == ["b"]
+
+
 @pytest.mark.parametrize(
     "rule",
     [
@@ -66,10 +72,16 @@ def test_sqlite_refusing_some_conversations_does_not_stop_the_others(action, hel
         """CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'legal hold'; END $$;
         CREATE TRIGGER hold BEFORE UPDATE ON messages FOR EACH ROW WHEN (old.session_id LIKE 'held%')
         EXECUTE FUNCTION hold()""",
+        """CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ASSERT false; END $$;
+        CREATE TRIGGER hold BEFORE UPDATE ON messages FOR EACH ROW WHEN (old.session_id LIKE 'held%')
+        EXECUTE FUNCTION hold()""",
+        """CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN old; END $$;
+        CREATE TRIGGER hold BEFORE UPDATE ON messages FOR EACH ROW WHEN (old.session_id LIKE 'held%')
+        EXECUTE FUNCTION hold()""",
         """ALTER TABLE messages ENABLE ROW LEVEL SECURITY; CREATE POLICY r ON messages FOR SELECT USING (true);
         CREATE POLICY w ON messages FOR UPDATE USING (session_id NOT LIKE 'held%')""",
     ],
-    ids=["constraint", "trigger", "policy"],
+    ids=["constraint", "trigger", "assertion", "ignored", "policy"],
 )
 def test_postgres_refusing_some_conversations_does_not_stop_the_others(rule, server, request):
     role = request.node.callspec.id + "_user"
@@ -155,3 +167,94 @@ def test_a_file_of_nul_bytes_in_a_folder_is_named(tmp_path):
     (tmp_path / "chat.json").write_bytes(bytes(4096))
     done = command.convdoctor("scan", tmp_path)
     assert done.returncode == 2 and "chat.json: is filled with NUL bytes" in done.stderr
+
+
+def tenant(folder, ids):
+    folder.mkdir()
+    return sqlite_with(folder, script_for(ids))
+
+
+def test_undo_with_a_store_takes_that_stores_run_from_a_shared_folder(tmp_path):
+    one, other = tenant(tmp_path / "eu", ["a"]), tenant(tmp_path / "us", ["a"])
+    for store in (one, other):
+        convdoctor.repair(store, backup_dir=tmp_path / "volume")
+    assert command.convdoctor("undo", tmp_path / "volume", "--store", one).returncode == 0
+    assert "no repair to undo" in command.convdoctor("undo", tmp_path / "volume", "--store", one).stderr
+    assert (wedged_in(one), wedged_in(other)) == (["a"], [])
+
+
+def test_a_moved_store_is_not_guessed_among_several(tmp_path):
+    stores = [tenant(tmp_path / name, ["a"]) for name in ("eu", "us")]
+    runs = [convdoctor.repair(store, backup_dir=tmp_path / "volume").run for store in stores]
+    moved = shutil.move(stores[0], tmp_path / "moved.db")
+    assert "any of several stores" in command.convdoctor("undo", tmp_path / "volume", "--store", moved).stderr
+    assert command.convdoctor("undo", tmp_path / "volume" / runs[0], "--store", moved).returncode == 0
+    assert wedged_in(moved) == ["a"]
+
+
+def test_rows_are_not_put_into_a_database_that_lacks_their_conversation(tmp_path):
+    one, other = tenant(tmp_path / "eu", ["eu-1"]), tenant(tmp_path / "us", ["us-1"])
+    convdoctor.repair(one)
+    run = convdoctor.repair(other).run
+    done = command.convdoctor("undo", run, "--store", one)
+    assert done.returncode == 2 and "no conversation us-1" in done.stderr and wedged_in(one) == []
+
+
+def test_an_undo_on_a_copy_leaves_the_original_undoable(tmp_path):
+    store, volume = sqlite_with(tmp_path, script_for(["a", "b"])), tmp_path / "volume"
+    convdoctor.repair(store, backup_dir=volume)
+    copy = shutil.copy(store, tmp_path / "copy.db")
+    for chosen, wedged in [(["--conversation", "a"], ["a"]), ([], ["a", "b"])]:
+        assert command.convdoctor("undo", volume, "--store", copy, *chosen).returncode == 0
+        assert (wedged_in(copy), wedged_in(store)) == (wedged, [])
+    convdoctor.undo(store)
+    assert wedged_in(store) == ["a", "b"]
+
+
+def test_whoever_repaired_sees_a_colleagues_undo(tmp_path, monkeypatch):
+    store, volume = sqlite_with(tmp_path, script_for(["a", "b"])), tmp_path / "volume"
+    set_home(monkeypatch, tmp_path / "first")
+    convdoctor.repair(store, backup_dir=volume)
+    set_home(monkeypatch, tmp_path / "second")
+    convdoctor.undo(volume, conversation="a")
+    set_home(monkeypatch, tmp_path / "first")
+    assert [each.after_repair for each in convdoctor.scan(store).wedged] == [None]
+    assert "Undone: a" in command.convdoctor("undo", "--list").stdout
+    convdoctor.undo(store)
+    assert wedged_in(store) == ["a", "b"]
+
+
+def test_a_trigger_that_refuses_an_undo_has_its_conversation_named(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a", "b"]))
+    convdoctor.repair(store)
+    sqlite_with(
+        tmp_path, "CREATE TRIGGER t BEFORE UPDATE ON messages WHEN old.id = 5 BEGIN SELECT RAISE(ABORT, 'x'); END"
+    )
+    refusal = command.convdoctor("undo", store).stderr
+    assert "belongs to conversation b" in refusal and "--quarantine" not in refusal
+
+
+@pytest.mark.parametrize("form", ["julianday({})", "date({})", "strftime('%s', {})"])
+def test_since_reads_sqlites_forms_of_time(form, tmp_path):
+    script = script_for(["new", "old"]).replace("timestamp DEFAULT CURRENT_TIMESTAMP", "")
+    time = form.format("'now', iif(session_id = 'old', '-3 days', '0 days')")
+    store = sqlite_with(tmp_path, f"{script} UPDATE messages SET created_at = {time}")
+    found = json.loads(command.convdoctor("scan", store, "--since", "10m", "--format", "json").stdout)
+    assert [conversation["id"] for conversation in found["conversations"]] == ["new"]
+
+
+def test_since_keeps_a_conversation_whose_number_is_no_unix_time(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a"]) + "UPDATE messages SET created_at = 20270102")
+    assert command.convdoctor("scan", store, "--since", "1h").returncode == 1
+
+
+def test_an_undo_on_a_cloned_postgres_database_leaves_the_original_undoable(server):
+    database = server.create(script_for(["a"]))
+    run = convdoctor.repair(server.url(database)).run
+    with server.connect("postgres") as connection:
+        connection.autocommit = True
+        connection.execute(f'CREATE DATABASE staging TEMPLATE "{database}"')
+    assert command.convdoctor("undo", run, "--store", server.url("staging")).returncode == 0
+    assert (wedged_in(server.url("staging")), wedged_in(server.url(database))) == (["a"], [])
+    convdoctor.undo(server.url(database))
+    assert wedged_in(server.url(database)) == ["a"]
