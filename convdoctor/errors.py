@@ -48,7 +48,11 @@ class WriteFailed(ConvdoctorError):
 
 
 class RowsRefused(WriteFailed):
-    """A constraint, a trigger or a row policy forbids some of the patches."""
+    """The database does not take some of the patches, as when a row policy or another row's reference is in the way."""
+
+
+class ChangeForbidden(RowsRefused):
+    """A constraint or a trigger forbids some of the patches."""
 
 
 class Declined(Exception):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convdoctor.dialects import render_request
-from convdoctor.errors import ConvdoctorError, RowsRefused, StoreChanged, UnreadableStore, UsageError
+from convdoctor.errors import ChangeForbidden, ConvdoctorError, RowsRefused, StoreChanged, UnreadableStore, UsageError
 from convdoctor.journal.history import History, folder_of_runs, runs_in_backup_dir
 from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
@@ -166,9 +166,14 @@ class Undo:
     def _refusal(self, error: ConvdoctorError) -> StoreChanged:
         backups = ", ".join(target.backup for target in self.targets if target.backup)
         kept = f"The backup from before it is {backups}" if backups else f"What it took out is in {self.run.folder}"
-        if len(self.entries) > 1 and error.patches and (changed := self._id_of_patch.get(id(error.patches[0]))):
-            kept = f"It belongs to conversation {changed}, and the others can be undone with --conversation. {kept}"
-        return StoreChanged(error.place, f"run {self.run.id} cannot be undone: {error.cause}", kept)
+        cause = f"run {self.run.id} cannot be undone: {error.cause}"
+        return StoreChanged(error.place, cause, self._whose_row(error) + kept)
+
+    def _whose_row(self, error: ConvdoctorError) -> str:
+        """Return a sentence that names the conversation at fault, if there are others to undo."""
+        if len(self.entries) > 1 and error.patches and (owner := self._id_of_patch.get(id(error.patches[0]))):
+            return f"It belongs to conversation {owner}, and the others can be undone with --conversation. "
+        return ""
 
     def _conversations(self) -> Iterator[tuple[Entry, Conversation]]:
         for key, host in self._hosts.items():
@@ -240,7 +245,12 @@ class Undo:
             commit = Commit(self.view, run, safeguards, self._exact_backups())
             commit.first_addresses = {target.address: self.run.first_address(target) for target in self.run.targets}
             notes = commit.execute(held, lambda staged: None)
-        except (StoreChanged, RowsRefused) as error:
+        except RowsRefused as error:
+            if isinstance(error, ChangeForbidden):
+                error.next_step = "A constraint or trigger forbids the old value, so it has to be lifted for the undo."
+            error.next_step = self._whose_row(error) + error.next_step
+            raise
+        except StoreChanged as error:
             raise error if any(target.written for target in run.targets) else self._refusal(error) from None
         stores = [target.address for target in run.targets]
         return UndoResult(run.id, self.run.id, stores, self.notes + notes, self.has_effect, self.missing_ids)

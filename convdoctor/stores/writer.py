@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, RowsRefused, StoreChanged
+from convdoctor.errors import HEAL_ON_THE_WIRE, ChangeForbidden, ConvdoctorError, RowsRefused, StoreChanged
 from convdoctor.model.changes import Patch, RowPatch
 from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
@@ -72,12 +72,12 @@ class Writer(ABC):
         return {}
 
 
-def forbidden_by_database(name: str, cause: str) -> RowsRefused:
+def forbidden_by_database(name: str, cause: str) -> ChangeForbidden:
     advice = (
         "A constraint or trigger forbids this change. If the bad rows may be deleted instead, "
         "`repair --quarantine --conversation ID` does that and keeps them for undo."
     )
-    return RowsRefused(name, cause, f"{advice} {HEAL_ON_THE_WIRE}")
+    return ChangeForbidden(name, cause, f"{advice} {HEAL_ON_THE_WIRE}")
 
 
 class DatabaseWriter(Writer):
