@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from collections import deque
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any, TypeVar
 
@@ -60,14 +61,22 @@ def spread(
         return
     CONVERSATIONS_READ.cell = shared
     others = set(multiprocessing.active_children())
+    size = max(1, min(32, len(items) // (8 * workers)))
+    # `pool.map` cancels its futures when interrupted, and Python 3.11 prints a traceback if workers then end.
     try:
-        yield from pool.map(work, items, chunksize=max(1, min(32, len(items) // (8 * workers))))
+        batches = deque(pool.submit(_each, work, items[at : at + size]) for at in range(0, len(items), size))
+        while batches:
+            yield from batches.popleft().result()
     except BaseException:
         for worker in set(multiprocessing.active_children()) - others:  # one item can take minutes
             worker.terminate()
         raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
+
+
+def _each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [work(item) for item in items]
 
 
 def _start_worker(shared: MutableSequence[int]) -> None:
