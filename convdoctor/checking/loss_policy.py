@@ -81,8 +81,7 @@ class LossPolicy:
         return fixes
 
     def allowed_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> list[Fix]:
-        fixes = self.sort_fixes(conversation, diagnosis)
-        return [*fixes.keeping, *fixes.replacing]
+        return self.sort_fixes(conversation, diagnosis).allowed
 
 
 @dataclass
@@ -93,6 +92,10 @@ class SortedFixes:
     """Those that lose content, to be used only if none of the others works."""
     withheld: Withheld | None = None
     """Why the first of the remaining fixes may not be used."""
+
+    @property
+    def allowed(self) -> list[Fix]:
+        return [*self.keeping, *self.replacing]
 
 
 def unanswered_prompt(conversation: Conversation) -> Message | None:

@@ -31,14 +31,12 @@ from convdoctor.report.conversations import by_urgency, error_lines, heading_lin
 from convdoctor.report.diff import plan_lines
 from convdoctor.report.lines import command_line, print_lines
 from convdoctor.report.progress import progress_bar
-from convdoctor.report.scan import ScanText
+from convdoctor.report.scan import MOST_REHEARSED, ScanText
 from convdoctor.report.text import as_argument, failure_lines
 from convdoctor.stores.addresses import is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
 from convdoctor.support.phrases import count
-
-_MOST_REHEARSED = 20
 
 
 @reads_stores
@@ -124,7 +122,7 @@ def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> 
         if not repair.postponed and any(finding.severity == "warning" and finding.fix for finding in repair.remaining)
     ]
     with view.fresh() as now:
-        for repair in warned[:_MOST_REHEARSED]:
+        for repair in warned[:MOST_REHEARSED]:
             own = replace(options, conversation=[ExactId(repair.id)], since=None, error=None)
             if is_stream(repair.store) or why_no_repair(now, repair.store, own, strict=True) is None:
                 return True

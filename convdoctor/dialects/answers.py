@@ -213,13 +213,14 @@ class Answer(NamedTuple):
     framing: Framing | None = None
 
 
-def read_answer(status: int, body: bytes) -> Answer:
-    """Read a response that has arrived whole."""
+def read_answer(status: int, body: bytes, stop_at_output: bool = False) -> Answer:
+    """Read a response that has arrived whole. Its first output is enough to show that the request was accepted."""
     if not 200 <= status < 300:
         return Answer(True, body.decode("utf-8", "replace"), status, [])
     reader = AnswerReader()
     reader.feed(body)
-    while (event := reader.next_event(is_at_end=True)) and event.kind != "error":
+    last_kinds = ("error", "output") if stop_at_output else ("error",)
+    while (event := reader.next_event(is_at_end=True)) and event.kind not in last_kinds:
         pass
     return answer_of(reader)
 

@@ -176,6 +176,12 @@ class Run:
         except (OSError, ValueError) as error:
             raise _damaged(self.folder, error, [t.backup for t in self.targets if t.backup]) from None
 
+    def patches_by_address(self) -> dict[str, list[Patch]]:
+        by_address: dict[str, list[Patch]] = {}
+        for patch in self.patches():
+            by_address.setdefault(patch.address, []).append(patch)
+        return by_address
+
 
 def _moved(address: str, old: str, new: str) -> str:
     return new + address[len(old) :] if is_within(address, old) else address

@@ -12,6 +12,9 @@ from convdoctor.model.records import Json
 REMOVE: Final = object()
 """As the value of `SetKey` or `SetOption`: delete the key."""
 
+CALL_AS_TEXT, RESULT_AS_TEXT = "[Called the tool", "[Output of"
+"""How a call and a result begin once a fix has turned them into text."""
+
 
 class Set(NamedTuple):
     """Give a part a new `content`, `id`, `name`, `signature`, or `media` (a media type and base64).

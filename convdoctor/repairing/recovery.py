@@ -13,7 +13,7 @@ from convdoctor.errors import ConvdoctorError, StoreChanged
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.keeping import discard_backups
 from convdoctor.journal.run import Run, State, Target
-from convdoctor.model.changes import BytePatch, Patch, RowPatch
+from convdoctor.model.changes import BytePatch, RowPatch
 from convdoctor.options import ExactId
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.inverse import matches_guard
@@ -95,9 +95,7 @@ def _finish(view: View, run: Run, unwritten: list[Target]) -> list[str]:
     addresses = {target.address for target in unwritten}
     entries = [entry for entry in run.entries if not addresses.isdisjoint(entry.targets)]
     hosts = hosts_of(view, run, entries)
-    by_address: dict[str, list[Patch]] = {}
-    for patch in run.patches():
-        by_address.setdefault(patch.address, []).append(patch)
+    by_address = run.patches_by_address()
     for target in unwritten:
         if not is_url(target.address) and not os.path.exists(target.address):
             raise StoreChanged(target.address, "has been moved or deleted")

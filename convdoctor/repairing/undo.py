@@ -99,14 +99,13 @@ class Undo:
 
     def _check_conversations_exist(self, read: Collection[tuple[str, str]]) -> None:
         """Rows would otherwise be put into another database of the same schema, or a deleted conversation revived."""
-        for (store, name), host in self._hosts.items():
-            own = [entry for entry in self.entries if (entry.store, entry.host) == (store, name)]
-            unread = [entry.id for entry in own if entry.parts and (store, entry.id) not in read]
-            for id in unread if host.tables else ():
+        for entry in self.entries:
+            host = self._hosts.get((entry.store, entry.host))
+            if host and host.tables and entry.parts and (entry.store, entry.id) not in read:
                 with suppress(UnreadableStore):
-                    if id not in host.ids(self.view, id):
-                        cause = f"it has no conversation {id}, which was deleted since or is in another database"
-                        raise StoreChanged(store, cause)
+                    if entry.id not in host.ids(self.view, entry.id):
+                        cause = f"it has no conversation {entry.id}, which was deleted since or is in another database"
+                        raise StoreChanged(entry.store, cause)
 
     def _check_prefixes(self, names: Sequence[str]) -> None:
         """The whole id of a conversation that was never repaired must not be taken for the start of another's."""
@@ -202,9 +201,7 @@ class Undo:
                 raise StoreChanged(entry.store, "later turns build on what it changed, and would be cut off")
 
     def _inverse_patches(self, has_grown: bool) -> Sequence[Patch]:
-        by_address: dict[str, list[Patch]] = {}
-        for patch in self.run.patches():
-            by_address.setdefault(patch.address, []).append(patch)
+        by_address = self.run.patches_by_address()
         each = (self._inverse(target, by_address.get(target.address, []), has_grown) for target in self.targets)
         patches: Sequence[Patch] = [patch for own in each for patch in own]
         for host in self._hosts.values():

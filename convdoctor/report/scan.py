@@ -20,7 +20,7 @@ from convdoctor.support.phrases import count, from_home
 _SCREEN_FINDINGS, _SCREEN_CONVERSATIONS, _SCREEN_ROWS = 4, 3, 30
 _MANY = 10
 """From this many conversations in the stores that were named, a scan ends in a summary by cause."""
-_MOST_REHEARSED = 20
+MOST_REHEARSED = 20
 """If a command fails for this many of the conversations that it would cover, it is not printed."""
 MOST_MESSAGES_REHEARSED = 10_000
 """Planning reads a conversation, or all of its file, several times. Past this, a dry run is offered instead."""
@@ -148,7 +148,7 @@ class ScanText:
             by_command.setdefault(tuple(self._arguments(conversation, "repair", False)), []).append(conversation)
         working, declined = [], []
         for covered in list(by_command.values())[: self._most_commands]:
-            for conversation in covered[:_MOST_REHEARSED]:
+            for conversation in covered[:MOST_REHEARSED]:
                 is_long = self._is_long(conversation)
                 reason = None if is_long else self.rehearsal.why_no_repair(conversation, strict)
                 if reason is None:

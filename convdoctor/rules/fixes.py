@@ -7,11 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert, Move, Set
+from convdoctor.model.edits import CALL_AS_TEXT, RESULT_AS_TEXT, AsText, Drop, Edit, Fix, Insert, Move, Set
 from convdoctor.model.messages import MEDIA, Message, Part
-
-CALL_AS_TEXT, RESULT_AS_TEXT = "[Called the tool", "[Output of"
-"""How a call and a result begin once a fix has turned them into text."""
 
 
 def quoted(text: str, length: int = 60) -> str:

@@ -6,7 +6,6 @@ servers give many faults the same wording.
 
 from __future__ import annotations
 
-import hashlib
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 from convdoctor.checking.loss_policy import LossPolicy, Withheld
 from convdoctor.replaying.replies import Reply
+from convdoctor.traffic.digests import hash_of
 from convdoctor.traffic.responses import Response
 from convdoctor.traffic.steps import Steps, compute
 from convdoctor.traffic.treating import Setting, Treated, treat
@@ -215,4 +215,4 @@ def _rank_of(treatment: Treatment) -> Rank:
 
 
 def _digest(version: Version) -> Steps[bytes]:
-    return (yield from compute(lambda: hashlib.sha256(version.raw).digest(), len(version.raw), is_quick=True))
+    return (yield from compute(partial(hash_of, version.raw), len(version.raw), is_quick=True))

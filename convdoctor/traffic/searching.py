@@ -109,9 +109,9 @@ class LiveSearch(Cure):
 
     def _allowed_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> Sequence[Fix]:
         fixes = self._policy.sort_fixes(conversation, diagnosis)
-        if not fixes.keeping and not fixes.replacing:
+        if not fixes.allowed:
             self.withheld = fixes.withheld or self.withheld
-        return [*fixes.keeping, *fixes.replacing]
+        return fixes.allowed
 
     def next_probe(self, reply: Reply | None) -> Probe | None:
         """Take the reply to the last probe, and return the next one to send. None means that the search is over."""

@@ -119,8 +119,8 @@ class _FixChooser:
         treated.has_replacing_fix |= bool(fixes.replacing)
         if diagnosis.named:
             treated.named.add(diagnosis.finding)
-            treated.can_cure_named |= bool(fixes.keeping or fixes.replacing)
-        is_stuck = not fixes.keeping and not fixes.replacing
+            treated.can_cure_named |= bool(fixes.allowed)
+        is_stuck = not fixes.allowed
         if fixes.withheld and (is_stuck or diagnosis.singled_out) and (diagnosis.named or treated.withheld is None):
             treated.withheld = fixes.withheld
 
@@ -131,7 +131,7 @@ class _FixChooser:
             usable, choices = fixes.keeping, fixes.keeping
         else:
             # The first choice replaces only what has no other cure, and the later ones all that can be replaced.
-            usable = [*fixes.keeping, *fixes.replacing]
+            usable = fixes.allowed
             choices = [*usable[:1], *fixes.replacing] if fixes.keeping else fixes.replacing
         # An error that names another rule gives no reason to doubt this finding's preferred fix.
         if not choices or (treatment.clue.rule and not diagnosis.named and not treatment.with_warnings):

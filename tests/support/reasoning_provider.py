@@ -7,7 +7,9 @@ import json
 import threading
 import uuid
 from base64 import b64encode
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
+
+from tests.support.scripted_provider import QuietHandler
 
 THOUGHT, BEFORE_CALL, ANSWER = "Look at the tables first.", "Working on it.", "All done."
 ERRORS = {
@@ -43,10 +45,7 @@ class ReasoningProvider(ThreadingHTTPServer):
         """Agents are killed in mid-request."""
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def do_POST(self):
         text = self.rfile.read(int(self.headers["Content-Length"])).decode()
         request, server, calls = json.loads(text), self.server, []
@@ -66,13 +65,6 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(200, "application/json", json.dumps(whole))
         lines = [(f"event: {e['type']}\n" if "type" in e else "") + f"data: {json.dumps(e)}\n\n" for e in events]
         return self.answer(200, "text/event-stream", "".join(lines) + ("data: [DONE]\n\n" if api == "chat" else ""))
-
-    def answer(self, status, kind, body):
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body.encode())))
-        self.end_headers()
-        self.wfile.write(body.encode())
 
 
 def _id(prefix):

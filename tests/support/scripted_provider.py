@@ -52,10 +52,19 @@ def _image_problem(source):
     return "an image is too large" if max(image.size) > 8000 else None
 
 
-class _Handler(BaseHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def answer(self, status, kind, body):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body.encode())))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+
+class _Handler(QuietHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         is_anthropic, reply = "/messages" in self.path, "A title"
@@ -72,13 +81,6 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(200, "application/json", json.dumps(whole))
         lines = [(f"event: {e['type']}\n" if is_anthropic else "") + f"data: {json.dumps(e)}\n\n" for e in events]
         return self.answer(200, "text/event-stream", "".join(lines) + ("" if is_anthropic else "data: [DONE]\n\n"))
-
-    def answer(self, status, kind, body):
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body.encode())))
-        self.end_headers()
-        self.wfile.write(body.encode())
 
 
 def _messages(model, text, calls):

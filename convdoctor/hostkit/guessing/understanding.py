@@ -15,6 +15,7 @@ from convdoctor.dialects.histories import ROLES, is_message
 from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
 from convdoctor.hostkit.guessing.threads import Fields, is_named, names_in, snake_case
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import CALL_AS_TEXT, RESULT_AS_TEXT
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, dig
 
@@ -22,8 +23,7 @@ CALLS_UNKNOWN = "it keeps tool calls in a layout that is not known"
 RESULTS_NOT_STORED = "replies follow the calls, and no result is stored between them"
 NOT_CHECKED = "was not checked, because "
 _CALL_ID_KEY = r"(tool_|function_)?call_id|tool_use_id"
-_TURNED_INTO_TEXT = re.compile(r"^\[(Output of|Called the tool) ", re.MULTILINE)
-"""How a repair begins the text that replaces a result or a call."""
+_TURNED_INTO_TEXT = re.compile(f"^({re.escape(RESULT_AS_TEXT)}|{re.escape(CALL_AS_TEXT)}) ", re.MULTILINE)
 _MEDIA_UNKNOWN = "it keeps media in a layout that is not known"
 _CALL_TYPE = r"(tool|function)(_(call|use|result|response|request|return|output|invocation)s?)?|dynamic_tool"
 _CALL_KEY = (

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from convdoctor.dialects import DIALECTS
-from convdoctor.dialects.answers import Answer, AnswerReader, answer_of, read_answer
+from convdoctor.dialects.answers import read_answer
 from convdoctor.dialects.histories import history_path, stored_dialect
 from convdoctor.dialects.routes import Route, route_of
 from convdoctor.hostkit.captured.requests import CapturedRequest, request_at
@@ -115,7 +115,7 @@ def _add_answer(request: CapturedRequest, record: Record, interaction: _Interact
     at, path = interaction.response, interaction.response_body
     codes = (str(code) for key in _STATUS if isinstance(code := dig(record.value, at + key), int | str))
     status = next((int(code) for code in codes if len(code) == 3 and code.isdecimal()), 0)
-    answer = _start_of_answer(status, body_bytes(record, path) if path else b"")
+    answer = read_answer(status, body_bytes(record, path) if path else b"", stop_at_output=True)
     if not answer.failed:
         request.outcome = "accepted"
         return
@@ -127,17 +127,6 @@ def _add_answer(request: CapturedRequest, record: Record, interaction: _Interact
     elif answer.status != _TEMPLATE_FAILED:
         return
     request.error, request.error_place = error, (record, path or at)
-
-
-def _start_of_answer(status: int, body: bytes) -> Answer:
-    """Read as far as the first output, which proves that the request was accepted. A stream may have thousands more."""
-    if not 200 <= status < 300:
-        return read_answer(status, body)
-    reader = AnswerReader()
-    reader.feed(body)
-    while (event := reader.next_event(is_at_end=True)) and event.kind not in ("error", "output"):
-        pass
-    return answer_of(reader)
 
 
 def _time(interaction: dict[str, Json]) -> Moment:
