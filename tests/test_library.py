@@ -177,3 +177,11 @@ def test_recipe_for_trimming():
     history = [{"role": "user", "parts": [{"text": "When?"}]}, call, response]
     opening, *kept = recipe("trimmed")(history, 2, "gemini-2.5-flash")
     assert opening["role"] == "user" and kept == [call, response]
+
+
+def test_a_reply_with_only_a_refusal_is_cured_only_when_the_provider_objects():
+    refusing = {"role": "assistant", "content": None, "refusal": "I cannot help with that."}
+    history = [{"role": "user", "content": "Go"}, refusing, {"role": "user", "content": "Why?"}]
+    assert convdoctor.check(history) == []
+    healed = convdoctor.heal(history, error="Assistant message must have either content or tool_calls")
+    assert healed[1] == {**refusing, "content": "I cannot help with that."}

@@ -59,7 +59,7 @@ def scan_stores(
     check_options(options)
     with view or View() as view:
         search = find_stores(view, names, options, workers)
-        report = Report(passed_over=search.passed_over, failures=search.failures)
+        report = Report(passed_over=search.passed_over, failures=search.failures, nearly_empty=search.nearly_empty)
         # Only this view has what was piped in.
         workers = 1 if any(map(is_stream, names)) else workers
         shares = _shares(view, search.stores, workers)

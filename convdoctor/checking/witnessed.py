@@ -1,4 +1,4 @@
-"""The rejections that `run` has seen, as evidence for `scan` and `repair`.
+"""The rejections that `run` has seen, or whose cause `undo` has put back, as evidence for `scan` and `repair`.
 
 An agent behind `run` records no error, and stores replies that only a cure made possible. Without this evidence its
 store would look sound. A request and a store share no id, so a conversation is recognised by salted hashes of its
@@ -43,6 +43,8 @@ class _Rejection(msgspec.Struct):
     error: str
     """Only the words that providers use, and numbers that locate or measure."""
     subjects: list[str]
+    until_next_reply: bool = False
+    """No healer stands between the program and the provider, so a new reply shows that the history is accepted."""
 
 
 class WitnessedRejections:
@@ -57,7 +59,14 @@ class WitnessedRejections:
             if rejection.rule in BY_NAME and rejection.time > time.time() - _KEPT_SECONDS:
                 self._by_opening.setdefault(rejection.opening, []).append(rejection)
 
-    def add(self, request: Conversation, rule: str, error: str, subjects: Sequence[Part | Message]) -> None:
+    def add(
+        self,
+        request: Conversation,
+        rule: str,
+        error: str,
+        subjects: Sequence[Part | Message],
+        until_next_reply: bool = False,
+    ) -> None:
         """Record that the provider rejected a request for this rule. `error` must already be free of content."""
         replies = list(_reply_parts(request.messages))
         opening = replies[0] if replies else _first_prompt(request)
@@ -67,7 +76,9 @@ class WitnessedRejections:
         def entries() -> dict[str, object]:
             first, latest = self._hash(opening), self._hash(replies[-1] if replies else opening)
             marks = [self._hash(subject) for subject in subjects[:_MOST_SUBJECTS]]
-            rejection = _Rejection(time.time(), request.model or "", first, latest, rule, error, marks)
+            rejection = _Rejection(
+                time.time(), request.model or "", first, latest, rule, error, marks, until_next_reply
+            )
             return {self._file.hash((first, rule, marks[:1])): msgspec.to_builtins(rejection)}
 
         self._file.add(entries)
@@ -85,7 +96,12 @@ class WitnessedRejections:
             children = [child for part in message.parts for child in part.children]
             for subject in (message, *message.parts, *children):
                 by_hash.setdefault(self._hash(subject), []).append(subject)
-        return [_witness(conversation, rejection, by_hash) for rejection in rejections if rejection.latest in by_hash]
+        newest = [self._hash(part) for part in list(_reply_parts(conversation.messages))[-1:]]
+        return [
+            _witness(conversation, rejection, by_hash)
+            for rejection in rejections
+            if rejection.latest in (newest if rejection.until_next_reply else by_hash)
+        ]
 
     def _hash(self, subject: Part | Message) -> str:
         return self._file.hash(_mark(subject))

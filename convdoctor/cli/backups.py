@@ -7,7 +7,7 @@ import typer
 
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import UsageError
-from convdoctor.journal.history import History
+from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.keeping import bytes_kept, delete_entries
 from convdoctor.journal.run import Run, runs_folder
 from convdoctor.repairing.past_runs import entries_for
@@ -21,7 +21,8 @@ from convdoctor.support.phrases import count, size
 
 def command(
     target: Annotated[
-        str | None, typer.Argument(metavar="[STORE|RUN]", help="Only the runs of this store, or this run.")
+        str | None,
+        typer.Argument(metavar="[STORE|RUN]", help="Only this run, or those of this store or --backup-dir folder."),
     ] = None,
     older_than: Annotated[int | None, typer.Option(metavar="DAYS", min=0, help="Only runs older than this.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete them. They can then no longer be undone.")] = False,
@@ -36,14 +37,19 @@ def command(
       convdoctor backups
       convdoctor backups --older-than 90 --delete
     """
+    in_folder = {folder.name for folder in runs_in_backup_dir(target)} if target else set()
+    backup_dir, target = (target, None) if in_folder else (None, target)
     with View() as view:
-        print_lines(([note] for note in recover(view, target)), sys.stderr)
-    history = History()
+        print_lines(([note] for note in recover(view, target, backup_dir)), sys.stderr)
+    history = History(backup_dir)
     cutoff = (datetime.now(UTC) - timedelta(days=older_than or 0)).isoformat()
     runs = [run for run in history.runs if entries_for(run, run.entries, target, whole_id=True)]
+    runs = [run for run in runs if not in_folder or run.id in in_folder]
     runs = [run for run in runs if older_than is None or run.started < cutoff]
     total = f"{count(len(runs), 'run')}, {size(sum(map(bytes_kept, runs)))}"
-    print_lines([*(line for run in runs for line in _run_lines(history, run)), [f"{total} in {runs_folder()}"]])
+    print_lines(
+        [*(line for run in runs for line in _run_lines(history, run)), [f"{total} in {backup_dir or runs_folder()}"]]
+    )
     print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
     if not delete or not runs:
         return

@@ -101,6 +101,8 @@ class Report:
     """Files in the folders searched that are no conversation store."""
     failures: list[ConvdoctorError] = field(default_factory=list)
     """Stores that could not be read. They are neither clean nor wedged."""
+    nearly_empty: list[str] = field(default_factory=list)
+    """The JSON files that were passed over because they are empty, or cut off at their start."""
 
     @property
     def findings(self) -> list[Finding]:

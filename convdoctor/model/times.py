@@ -9,18 +9,17 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from convdoctor.model.messages import Moment
 
 _EPOCH_AS_TEXT = r"1\d{9}(\d{3})?(\.\d+)?"
+_DATE_AND_TIME_AS_DIGITS = r"20\d{12}"
+_AS_GO_PRINTS_IT = r"(\S+ [\d:.]+) ([+-]\d{4}) \S"
 _JULIAN_DAY_OF_1970 = 2_440_587.5
 _CLOCK_DIFFERENCE = timedelta(minutes=5)
 """How far the clock of the machine that stored a time may be ahead of ours."""
 
 
 def moment(stored: Moment, zone: tzinfo = UTC) -> datetime | None:
-    """Read a Unix time in any unit, a Julian day or ISO 8601. A time without a zone is taken to be in `zone`."""
+    """Read a stored time. One without a zone is taken to be in `zone`."""
     try:
-        if isinstance(stored, str) and re.fullmatch(_EPOCH_AS_TEXT, stored):
-            stored = float(stored)
-        if isinstance(stored, float) and 2_440_000 < stored < 2_500_000:
-            stored = (stored - _JULIAN_DAY_OF_1970) * 86400
+        stored = _in_usual_form(stored)
         if isinstance(stored, int | float):
             while 1e11 < stored < 1e20:
                 stored /= 1000
@@ -31,6 +30,22 @@ def moment(stored: Moment, zone: tzinfo = UTC) -> datetime | None:
         return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def _in_usual_form(stored: Moment) -> Moment:
+    """Convert the rarer forms of a time to ISO 8601, or to a Unix time in any unit."""
+    if isinstance(stored, float) and 2_440_000 < stored < 2_500_000:
+        return (stored - _JULIAN_DAY_OF_1970) * 86400
+    if isinstance(stored, int) and 20_000_000_000_000 < stored < 21_000_000_000_000:
+        stored = str(stored)
+    if not isinstance(stored, str) or stored[10:11] == "T":
+        return stored
+    if re.fullmatch(_EPOCH_AS_TEXT, stored):
+        return float(stored)
+    if re.fullmatch(_DATE_AND_TIME_AS_DIGITS, stored):
+        return f"{stored[:8]}T{stored[8:]}"
+    from_go = re.match(_AS_GO_PRINTS_IT, stored)
+    return from_go[1] + from_go[2] if from_go else stored
 
 
 def latest_reading(stored: Moment, zones: Iterable[tzinfo]) -> datetime | None:

@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import history_path, is_message
-from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError, not_checked
+from convdoctor.errors import (
+    ConvdoctorError,
+    NearlyEmptyFile,
+    UnreadableStore,
+    UnrecognisedStore,
+    UsageError,
+    not_checked,
+)
 from convdoctor.hostkit.guessing.unread import UnreadProgram, refuse_unread_file
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hosts import host_class, specific_hosts
@@ -25,9 +32,11 @@ from convdoctor.stores.sqlite import is_sqlite
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import spread
 from convdoctor.support.phrases import count
+from convdoctor.syntax.jsontext import try_loads
 
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
 _FEW_IDS = 8
+_FEW_BYTES = 64
 _SHOWS_THE_IDS = "`convdoctor list` with the same store shows the ids."
 _TRACE_KEYS = frozenset({"traceId", "trace_id", "observations"})
 _SQLITE = b"SQLite format 3\0"
@@ -47,6 +56,8 @@ class Store(NamedTuple):
 class Search:
     stores: list[Store] = field(default_factory=list)
     passed_over: int = 0
+    nearly_empty: list[str] = field(default_factory=list)
+    """Those of the files passed over that may be all that is left of a conversation."""
     failures: list[ConvdoctorError] = field(default_factory=list)
 
 
@@ -145,6 +156,8 @@ class _Finder:
     def _take(self, outcome: Outcome, named: bool) -> None:
         if isinstance(outcome, UnrecognisedStore) and not named:
             self.search.passed_over += 1
+            if isinstance(outcome, NearlyEmptyFile):
+                self.search.nearly_empty.append(outcome.place)
         elif isinstance(outcome, ConvdoctorError):
             self.search.failures.append(outcome)
         elif (key := (outcome.name, address_of(outcome.store))) not in self._seen:
@@ -238,7 +251,11 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
     cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
         raise UnrecognisedStore(name, "begins with a code fence or a comment, which JSON has not", "Take that out.")
-    raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
+    is_nearly_empty = name.endswith((".json", ".jsonl")) and len(head) < _FEW_BYTES and try_loads(head) is None
+    advice = "Give a host's own file or folder, a JSON or JSONL history, or a database."
+    if is_nearly_empty:
+        raise NearlyEmptyFile(name, cause, advice)
+    raise UnrecognisedStore(name, cause, advice)
 
 
 def _is_bare(value: Json) -> bool:

@@ -81,6 +81,7 @@ def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
             notes = Commit(plan.view, run, safeguards).execute(held, plan.verify)
         except (StoreChanged, StoreInUse, WriteFailed) as error:
             wrote = run.state == "committing" or any(target.written for target in run.targets)
+            _name_refused_under_limit(plan, error)
             if wrote or not attempts_left or not is_fleet:
                 raise
             busy, why = _busy_cases(plan, error)
@@ -97,6 +98,14 @@ def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
 def _cases_with_rows_of(plan: Plan, error: ConvdoctorError) -> list[Case]:
     at_fault = set(map(id, error.patches))
     return [case for case in plan.changed if not at_fault.isdisjoint(map(id, case.rows))]
+
+
+def _name_refused_under_limit(plan: Plan, error: ConvdoctorError) -> None:
+    """No other conversation takes the place of those that --limit chose, because the user has not seen its diff."""
+    refused = _cases_with_rows_of(plan, error)
+    if plan.policy.limit is not None and isinstance(error, WriteFailed) and len(refused) == len(plan.changed):
+        ids = ", ".join(case.outcome.id for case in refused[:10])
+        error.next_step += f" --limit chose only {ids}. To repair others, raise it or name them with --conversation."
 
 
 def _leave_out_refused(plan: Plan, error: WriteFailed) -> None:

@@ -143,6 +143,8 @@ class Commit:
         if self.safeguards.backup:
             self._back_up()
         self._doing = (str(run.folder), "the journal")
+        if run.backup_folder:  # it exists only now, and another machine must be able to clear up what is staged next
+            run.save("preparing")
         run.save_patches([patch for writer in self.writers for patch in writer.patches])
         with self.view.fresh() as staged:
             self._stage(staged)

@@ -20,14 +20,13 @@ from convdoctor.repairing import gate, inverse
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.moved_stores import point_at
 from convdoctor.repairing.past_runs import ChosenRun, entries_for, hosts_of, last_run, nothing_to_undo, reach
+from convdoctor.repairing.restored_faults import record_restored_fault
 from convdoctor.stores import forms
 from convdoctor.stores.addresses import is_url, shown
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 
-_MAY_FAIL_AGAIN = (
-    "What the provider rejected is back. Later turns have succeeded, so `scan` may not see it until a turn fails again."
-)
+_MAY_FAIL_AGAIN = "What the provider rejected is back in the history, so the next turn is likely to fail again."
 
 
 @dataclass
@@ -86,16 +85,25 @@ class Undo:
             self._check_prefixes([*only, *filter(None, [name])])
             later, now = self._later_turns(), self._what_is_sent()
             self._check_conversations_exist(now.keys())
+            self._rejected_before = self._fingerprints_of_rejected()
             appended = any(t.medium == "file" and view.file(t.address).size > t.facts["size"] for t in self.targets)
             view.patch(self._inverse_patches(has_grown=bool(later)))
             if appended and not self.run.undoes:
                 self._check_not_endangered()
             self._check_kept(later)
             self._check_effect(now)
-            if any(entry.spends and (entry.store, entry.id) in self._gone_on for entry in self.entries):
+            if self._rejected_before:
                 self.notes.append(_MAY_FAIL_AGAIN)
         except StoreChanged as error:
             raise self._refusal(error) from None
+
+    def _fingerprints_of_rejected(self) -> dict[tuple[str, str], set[gate.Fingerprint]]:
+        """Fingerprint each conversation that was repaired because of a provider's error, and has continued since."""
+        keys = {(entry.store, entry.id) for entry in self.entries if entry.spends} & self._gone_on
+        if not keys:
+            return {}
+        read = ((entry.store, entry.id, conversation) for entry, conversation in self._conversations())
+        return {(store, id): set(gate.fingerprints(each)) for store, id, each in read if (store, id) in keys}
 
     def _check_conversations_exist(self, read: Collection[tuple[str, str]]) -> None:
         """Rows would otherwise be put into another database of the same schema, or a deleted conversation revived."""
@@ -234,6 +242,10 @@ class Undo:
             )
         if self.runs_dir and not safeguards.backup_dir and os.access(self.runs_dir, os.W_OK):
             safeguards = safeguards._replace(backup_dir=Path(self.runs_dir))  # its next user must see this undo
+        # This comes first, while the restored records can be read through the view. It has no effect without them.
+        for entry, conversation in self._conversations() if self._rejected_before else ():
+            if (entry.store, entry.id) in self._rejected_before:
+                record_restored_fault(entry, conversation, self._rejected_before[entry.store, entry.id])
         run = Run.new()
         run.undoes, run.reading = self.run.id, self.run.reading
         run.entries = [replace(entry, patches={}) for entry in self.entries]  # an undo is redone whole

@@ -77,8 +77,13 @@ class ScanText:
         if any(conversation.guessed for conversation in report.conversations):
             guess = "The layout is a guess. If the provider rejects a conversation, give its error with --error."
             yield [(guess, "dim")]
-        if "--since" in self.flags and (undated := sum(c.updated is None for c in report.conversations)):
-            yield [(f"--since kept {count(undated, 'conversation')} with no time that can be read.", "dim")]
+        if self.stores and report.nearly_empty:
+            names = ", ".join(map(from_home, report.nearly_empty[:5])) + (", …" if report.nearly_empty[5:] else "")
+            yield [(f"These JSON files are empty or cut off, and were passed over: {names}", "yellow")]
+        if "--since" in self.flags:
+            yield [("Conversations older than --since were not checked.", "dim")]
+            if undated := sum(c.updated is None for c in report.conversations):
+                yield [(f"--since does not apply to {count(undated, 'conversation')} without a readable time.", "dim")]
         yield from repaired_lines(report)
         if report.conversations or not report.failures:
             yield self._summary()

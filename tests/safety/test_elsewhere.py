@@ -123,6 +123,36 @@ POST = (
     "r.urlopen(r.Request(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', sys.argv[1].encode())).read()"
 )
 THINKING = ("assistant", [{"type": "thinking", "thinking": "Hm.", "signature": "c2lnbmVk"}, *REPLY[1]])
+BAD_SIGNATURE = "messages.1.content.0: Invalid `signature` in `thinking` block"
+
+
+def test_a_rejected_record_that_undo_puts_back_is_reported_until_the_next_reply(tmp_path):
+    failed = [("user", "Go"), THINKING, ("user", "More"), ("error", BAD_SIGNATURE)]
+    store = claude_log(tmp_path, failed)
+    (tmp_path / "later").mkdir()
+
+    def add_turn(number):
+        turns = [*failed, *[("user", "And?"), ("assistant", [{"type": "text", "text": f"Reply {number}."}])] * number]
+        lines = claude_log(tmp_path / "later", turns).read_text().splitlines(keepends=True)
+        store.write_text(store.read_text() + "".join(lines[-2:]))
+
+    assert convdoctor.repair(store).written
+    add_turn(1)
+    assert not convdoctor.scan(store).wedged
+    convdoctor.undo(store)
+    assert [finding.rule for finding in convdoctor.scan(store).wedged[0].findings] == ["invalid-thinking-signature"]
+    assert convdoctor.repair(store).written and not convdoctor.scan(store).wedged
+    convdoctor.undo(store)
+    add_turn(2)
+    assert not convdoctor.scan(store).wedged
+
+
+def test_backups_lists_a_backup_folder_from_another_home(tmp_path, monkeypatch):
+    run = convdoctor.repair(copy_case("request/wedged", tmp_path), backup_dir=tmp_path / "volume").run
+    set_home(monkeypatch, tmp_path / "other-home")
+    assert run in command.convdoctor("backups", tmp_path / "volume").stdout
+
+
 SEEN_BY_RUN = {
     "visible": (exchange("functions.Read:0"), "functions.Read:0", BAD_ID),
     "invisible": (

@@ -59,6 +59,14 @@ def test_sqlite_refusing_some_conversations_does_not_stop_the_others(action, hel
     assert wedged_in(store) == ["a", *held, "z"]
 
 
+def test_a_refusal_of_all_that_a_limit_chose_names_them(tmp_path):
+    trigger = "CREATE TRIGGER t BEFORE UPDATE ON messages WHEN old.session_id = 'a' BEGIN SELECT RAISE(ABORT, 'x'); END"
+    store = sqlite_with(tmp_path, script_for(["a", "b"]) + trigger)
+    assert "--limit chose only a" in command.convdoctor("repair", store, "--limit", "1").stderr
+    command.convdoctor("repair", store, "--limit", "2")
+    assert wedged_in(store) == ["a"]
+
+
 def test_a_trigger_that_ignores_a_write_does_not_stop_the_others(tmp_path):
     trigger = "CREATE TRIGGER hold BEFORE UPDATE ON messages WHEN old.session_id = 'b' BEGIN SELECT RAISE(IGNORE); END"
     store = sqlite_with(tmp_path, script_for(["a", "b", "c"]) + trigger)
@@ -169,6 +177,14 @@ def test_a_file_of_nul_bytes_in_a_folder_is_named(tmp_path):
     assert done.returncode == 2 and "chat.json: is filled with NUL bytes" in done.stderr
 
 
+@pytest.mark.parametrize("content", ["", '[{"ro'])
+def test_a_nearly_empty_file_in_a_folder_is_named(content, tmp_path):
+    sqlite_with(tmp_path, script_for([], sound=["a"]))
+    (tmp_path / "chat.json").write_text(content)
+    done = command.convdoctor("scan", tmp_path)
+    assert done.returncode == 0 and "chat.json" in done.stdout
+
+
 def tenant(folder, ids):
     folder.mkdir()
     return sqlite_with(folder, script_for(ids))
@@ -234,11 +250,22 @@ def test_a_trigger_that_refuses_an_undo_has_its_conversation_named(tmp_path):
     assert "belongs to conversation b" in refusal and "--quarantine" not in refusal
 
 
-@pytest.mark.parametrize("form", ["julianday({})", "date({})", "strftime('%s', {})"])
-def test_since_reads_sqlites_forms_of_time(form, tmp_path):
-    script = script_for(["new", "old"]).replace("timestamp DEFAULT CURRENT_TIMESTAMP", "")
+@pytest.mark.parametrize(
+    "form",
+    [
+        "julianday({})",
+        "date({})",
+        "strftime('%s', {})",
+        "strftime('%Y%m%d%H%M%S', {})",
+        "0 + strftime('%Y%m%d%H%M%S', {})",
+        "datetime({}, '-8 hours') || ' -0800 PST'",
+    ],
+)
+@pytest.mark.parametrize("column", ["created_at", "updated_at"])
+def test_since_reads_sqlites_forms_of_time(form, column, tmp_path):
+    script = script_for(["new", "old"]).replace("created_at timestamp DEFAULT CURRENT_TIMESTAMP", column)
     time = form.format("'now', iif(session_id = 'old', '-3 days', '0 days')")
-    store = sqlite_with(tmp_path, f"{script} UPDATE messages SET created_at = {time}")
+    store = sqlite_with(tmp_path, f"{script} UPDATE messages SET {column} = {time}")
     found = json.loads(command.convdoctor("scan", store, "--since", "10m", "--format", "json").stdout)
     assert [conversation["id"] for conversation in found["conversations"]] == ["new"]
 

@@ -33,8 +33,9 @@ from convdoctor.hosts.table.writing import StoredRows
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.messages import Slot
+from convdoctor.model.messages import Moment, Slot
 from convdoctor.model.records import dig
+from convdoctor.model.times import moment
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.stores.view import View
@@ -168,6 +169,8 @@ class MessageTables(DatabaseHost[_State]):
             if checks.has_own_columns and not (in_cells and in_cells.guessed):
                 credit_last_reply(conversation, own_rows, options)
             apply_habits(conversation, own_rows, options.error)
+        if "time" not in layout.columns and not conversation.about.updated:
+            conversation.about.updated = _last_update(rows, checks.update_column)
         conversation.damage += damage
         conversation.host_state = _State(stored, in_cells)
         return conversation
@@ -222,3 +225,9 @@ def _unreadable(stored: StoredRows, record: RowRecord, error: Exception) -> Dama
         fix = Fix("move that cell to the quarantine and keep the row's text", [clear])
         return Damage("unreadable", "fatal", record.locate(), problem, fix)
     return unreadable_row(record, problem, "fatal", partial(stored.patches, [Cut(record, ())]))
+
+
+def _last_update(rows: list[Row], column: str | None) -> Moment:
+    """Return the latest of the stored values. It is not converted, since its zone may be unknown."""
+    times = {time: row[column] for row in rows if (time := moment(row[column]))} if column else {}
+    return times[max(times)] if times else None

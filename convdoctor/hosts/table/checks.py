@@ -41,6 +41,8 @@ class TableChecks:
         self._tables_of_calls = [n for n in database.tables if n != layout.table and is_named(_TABLE_OF_CALLS, n)]
         self.has_own_columns = any(not is_named(f"(.*_)?u*id|{TURN}|{TIME}", name) for name in self._unmapped)
         """Rows hold more than a message with its ids, run and time, so the program converts them to send them."""
+        self.update_column = next((n for n in self._unmapped if is_named("(updated|modified)(_(at|on))?", n)), None)
+        """It tells when a conversation last changed, but not the order of its rows."""
 
     def refuse(self, cause: str | None, next_step: str = "") -> None:
         if cause:

@@ -58,6 +58,9 @@ def find_messages(conversation: Conversation) -> Iterator[Hit]:
             continue
         keys = extra_keys(conversation, message)
         others = [key for key in keys_with_content(keys) if keys[key]]
+        if isinstance(refusal := keys.get("refusal"), str) and others == ["refusal"] and conversation.dialect == "chat":
+            fix = Fix("copy the refusal into its content", [SetKey(message, "content", refusal)])
+            yield Hit(message, "this reply has a refusal, but no content", [fix], NEVER)  # OpenAI accepts that
         if any(map(_is_content, others)):
             continue
         problem = "holds only whitespace" if any(part.size for part in message.parts) else "is empty"
