@@ -32,7 +32,9 @@ Log = Annotated[
 ]
 SaveRejected = Annotated[
     str | None,
-    typer.Option(metavar="DIR", help="Write each request that is rejected for its history there, content and all."),
+    typer.Option(
+        metavar="DIR", help="Save each request that is rejected for its history in this folder, with its content."
+    ),
 ]
 
 

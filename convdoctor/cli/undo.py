@@ -34,7 +34,8 @@ def command(
         str | None, typer.Option(metavar="FILE", help="Whole ids, one a line. With -, from standard input.")
     ] = None,
     backup_dir: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Also look for runs here, and back up to it before undoing.")
+        str | None,
+        typer.Option(metavar="DIR", help="Also look for runs in this folder, and put the undo's backup there."),
     ] = None,
     store: Annotated[
         str | None,
@@ -85,8 +86,8 @@ def command(
     try:
         while left:  # a list may name conversations of several runs
             left = undo_newest_run(left).missing_ids
-    except ConvdoctorError as error:
-        error.written = f"The runs above were taken back. {error.written.replace('Nothing', 'Nothing more')}"
+    except ConvdoctorError:
+        print_lines([["The runs above were taken back, but the rest of the list was not:"]], sys.stderr)
         raise
 
 

@@ -18,7 +18,7 @@ from convdoctor.model.records import Json
 
 NOT_STARTED = "Nothing was started."
 
-_NOT_PLAIN = "its base URL is no plain http:// or https:// address"
+_NOT_PLAIN = "its base URL is not an ordinary http:// or https:// address"
 _LOOPBACK = ("127.0.0.1", "localhost")
 _NETWORK_VARIABLE = re.compile(r"(?i:(https?|all|no)_proxy)|AWS_\w+|NODE_EXTRA_CA_CERTS|SSL_CERT_FILE")
 

@@ -97,4 +97,4 @@ def bedrock_address(launch: Launch, variables: Mapping[str, str]) -> str:
 def require_aws_signing(launch: Launch, variables: Mapping[str, str]) -> None:
     """Refuse if requests to Bedrock are signed and the proxy cannot sign them for their real address."""
     if not variables.get("AWS_BEARER_TOKEN_BEDROCK") and not find_spec("botocore"):
-        raise launch.cannot_point("its requests to Bedrock need signing anew", "Install convdoctor[aws].")
+        raise launch.cannot_point("its requests to Bedrock have to be signed again", "Install convdoctor[aws].")

@@ -107,7 +107,8 @@ class _Command:
         # A variable that is exported with another address than its siblings may be for another service.
         if len(set(exported.values())) > 1:
             raise launch.cannot_point(
-                f"{' and '.join(exported)} differ, and --upstream is neither", "Change the one that you mean instead."
+                f"{' and '.join(exported)} differ, and --upstream matches neither of them",
+                "Change the variable that you mean instead.",
             )
         names = set(exported or api.variables[:1]) if self._would_redirect_azure(api) else set(api.variables)
         if in_files := {each.variable for each in self._in_files[api] if each.address == address}:
@@ -190,7 +191,7 @@ def _no_address(launch: Launch) -> UsageError:
             f" If it uses a provider's own API, name that instead: `convdoctor run --provider openai -- {command}`"
             " (or anthropic, gemini, bedrock)."
         )
-    cause = "convdoctor cannot work out this program's API address: no variable such as OPENAI_BASE_URL gives one"
+    cause = "convdoctor cannot work out this program's API address: no variable such as OPENAI_BASE_URL is set"
     return UsageError(launch.name, cause, advice, NOT_STARTED)
 
 

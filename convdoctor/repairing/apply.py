@@ -49,7 +49,7 @@ class RepairResult:
 
     def __post_init__(self) -> None:
         for failure in self.failures if self.written else ():
-            failure.written = "That was left out, and the rest was written."
+            failure.written = "The rest of the repair was written."
 
     @property
     def remaining(self) -> list[Finding]:
@@ -115,7 +115,7 @@ def _leave_out_refused(plan: Plan, error: WriteFailed) -> None:
         raise error
     plan.leave_out(refused, "the database refuses its repair.")
     if len(refused) > 1:
-        error.next_step += " The others may have other causes, which `repair --conversation ID` shows."
+        error.next_step += " This is the first refusal. To see why another was refused, run `repair --conversation ID`."
     plan.failures.append(error)
 
 

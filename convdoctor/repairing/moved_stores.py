@@ -29,7 +29,7 @@ def point_at(store: str, runs: Sequence[Run], only: Sequence[str]) -> list[Run]:
         newest = {old: run for run, old in reversed(moves)}
         listed = "; ".join(f"{run.folder} repaired {old}" for old, run in list(newest.items())[:5])
         raise UsageError(
-            shown(store), "may be any of several stores", f"Give one run's folder in place of the first name: {listed}"
+            shown(store), "may be any of several stores", f"Choose a run, and give its folder to `undo`: {listed}"
         )
     for run, old in moves:
         _move(run, old, new)

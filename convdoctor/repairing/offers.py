@@ -58,4 +58,4 @@ def why_no_repair(view: View, store: str, options: Options, strict: bool) -> str
     if plan.changed:
         return None
     reasons = [reason for outcome in plan.outcomes for reason in outcome.declined]
-    return reasons[0] if reasons else "no fix applies to it"
+    return reasons[0] if reasons else "none of its faults has a fix"

@@ -147,7 +147,10 @@ class Plan:
         if not ids:
             return []
         named = ", ".join(ids[:10]) + (", …" if len(ids) > 10 else "")
-        return [f"Read and planned again, because they were in use: {named}. `convdoctor undo --list` shows the steps."]
+        return [
+            f"These conversations were in use, so their repair was planned again: {named}. "
+            "`convdoctor undo --list` shows what was changed."
+        ]
 
     def _changed_since(self, now: View) -> Iterator[Case]:
         for case in self.changed:

@@ -117,8 +117,8 @@ def _take_back(view: View, run: Run, backup_dir: str | None) -> list[str]:
         with view.fresh() as own:
             Undo(own, run.id, force=True, only=list(map(ExactId, halves)), backup_dir=backup_dir).write(Safeguards())
     except ConvdoctorError as error:
-        return [f"What it had written could not be taken back: {error}"]
-    return [f"What it had written of {', '.join(halves)} has been taken back."]
+        return [f"Its changes could not be undone: {error}"]
+    return [f"Its changes to {', '.join(halves)} have been taken back."]
 
 
 def _finish_overwriting(view: View, run: Run, target: Target) -> bool:

@@ -128,7 +128,8 @@ class Undo:
         for target in self.targets:
             if not is_url(target.address) and not os.path.exists(target.address):
                 raise StoreChanged(
-                    target.address, "the store has been moved or deleted since (--store says where it is now)"
+                    target.address,
+                    "the store has been moved or deleted since (if it was moved, give its new place with --store)",
                 )
 
     def _check_not_endangered(self) -> None:
@@ -163,7 +164,7 @@ class Undo:
         for entry, conversation in self._conversations():
             key = (entry.store, entry.id)
             if key in self._gone_on and not _has_texts(conversation, entry.rewritten):
-                causes.setdefault(key, f"conversation {entry.id} has gone on without the records that were repaired")
+                causes.setdefault(key, f"conversation {entry.id} has continued without the records that were repaired")
         for (store, _), cause in causes.items():
             self.has_effect = False
             if not self.force:
@@ -179,7 +180,7 @@ class Undo:
     def _whose_row(self, error: ConvdoctorError) -> str:
         """Return a sentence that names the conversation at fault, if there are others to undo."""
         if len(self.entries) > 1 and error.patches and (owner := self._id_of_patch.get(id(error.patches[0]))):
-            return f"It belongs to conversation {owner}, and the others can be undone with --conversation. "
+            return f"That row belongs to conversation {owner}, and the others can be undone with --conversation. "
         return ""
 
     def _conversations(self) -> Iterator[tuple[Entry, Conversation]]:
@@ -256,7 +257,7 @@ class Undo:
             notes = commit.execute(held, lambda staged: None)
         except RowsRefused as error:
             if isinstance(error, ChangeForbidden):
-                error.next_step = "A constraint or trigger forbids the old value, so it has to be lifted for the undo."
+                error.next_step = "A constraint or trigger forbids the old value. Disable it, then undo again."
             error.next_step = self._whose_row(error) + error.next_step
             raise
         except StoreChanged as error:

@@ -126,7 +126,7 @@ def _usual_base(conversation: Conversation, options: Options) -> SplitResult:
         cause += ", and a provider in a config file does not choose one"
     advice = f"Give its address with --base-url, or {other}."
     if conversation.resold:
-        cause = "it was held with a custom provider, a gateway or a cloud, whose address is not known"
+        cause = "it used a custom provider, a gateway or a cloud service, whose address is not known"
         advice = "Give that address with --base-url."
     raise UsageError(conversation.id, cause, advice, "Nothing was sent or written.")
 

@@ -34,8 +34,8 @@ from convdoctor.traffic.versions import CuredFault, Treatment, Version
 
 log = logging.getLogger("convdoctor")
 
-_INTERRUPTED = "the provider gave no verdict on the retry"
-_TOO_LATE = "it came after the response had begun. The next request gets the cure"
+_INTERRUPTED = "the retry met an outage or a rate limit"
+_TOO_LATE = "the response had already begun. The next request will be cured"
 _BYTES_A_MESSAGE = 300
 """Healing one message takes as much memory as healing this many more bytes of text."""
 

@@ -86,7 +86,9 @@ def check_understood(
     if cause := why_calls_are_unread(conversation.messages, fields):
         raise not_understood(place, cause)
     if is_marked_failed(around) and any(is_named(TURN, key) for key in around):
-        raise not_understood(place, "it is one run that failed, and whether later runs send it again is not known")
+        raise not_understood(
+            place, "it is a single failed run, and convdoctor cannot tell whether later runs send it again"
+        )
     beside = {key: value for key, value in around.items() if key != path[-1]}
     if cause := why_half_lies_elsewhere(conversation.messages, fields, beside):
         raise not_understood(place, cause)

@@ -35,7 +35,7 @@ def point(launch: Launch) -> None:
     }
     base_url = launch.addresses(configured, name).get(name)
     if not base_url:
-        raise launch.cannot_tell(f"the provider {name} has no plain baseUrl")
+        raise launch.cannot_tell(f"the baseUrl of the provider {name} is missing or is not a plain URL")
     change = nested(["providers", name, "settings", "baseUrl"], launch.proxied(base_url))
     copy = merged([{**saved, "providers": with_keys}, change])
     launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(

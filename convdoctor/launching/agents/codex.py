@@ -50,7 +50,7 @@ def point(launch: Launch) -> None:
             configured["openai"] = _default(launch, config, home)
     addresses = launch.addresses(configured, name)
     if name not in addresses:
-        raise launch.cannot_tell(f"the provider {name} has no plain base_url")
+        raise launch.cannot_tell(f"the base_url of the provider {name} is missing or is not a plain URL")
     for each, address in addresses.items():
         if not _obstacle(each, config, managed):
             # The last -c wins. A value that is no TOML is taken as text, and quotes would not get past a .cmd file.

@@ -40,7 +40,7 @@ def point(launch: Launch) -> None:
                 raise launch.cannot_point(f"a sign-in, a crushrc or a project's file fixes the address of {name}")
         elif not base_url:
             if name == chosen:
-                raise launch.cannot_tell(f"the provider {name} has no plain base_url")
+                raise launch.cannot_tell(f"the base_url of the provider {name} is missing or is not a plain URL")
         elif by_variable:
             launch.point(_variable(name), base_url)
         else:

@@ -34,7 +34,7 @@ def point(launch: Launch) -> None:
     configured = {name: values.get(variables[name]) or default for name, (_, default) in _HOSTS.items()}
     addresses = launch.addresses(configured, chosen, "/v1" if variables.get(chosen or "") == "OPENAI_BASE_URL" else "")
     if chosen and chosen not in addresses:
-        raise launch.cannot_tell(f"{variables[chosen]} is no plain address")
+        raise launch.cannot_tell(f"{variables[chosen]} is not an ordinary URL")
     # A resumed session keeps its own provider, so all are pointed.
     for name, address in addresses.items():
         launch.point(variables[name], address)

@@ -32,7 +32,7 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point(f"its .env file fixes {variable}")
     base_url = launch.address(os.path.expandvars(configured or ""), "/v1")
     if not base_url:
-        raise launch.cannot_tell("model.base_url is no plain address")
+        raise launch.cannot_tell("model.base_url is not a plain URL")
     host = urlsplit(base_url).hostname or ""
     is_keyless = base_url.startswith("http:") and not (config.get("custom_providers") or config.get("providers"))
     if name == "custom" and (host in _HOSTS_WITH_OWN_DIALECT or not (model.get("api_key") or is_keyless)):

@@ -29,7 +29,7 @@ def point(launch: Launch) -> None:
         raise launch.cannot_point("the provider of its model is not in models.providers")
     configured = {each: os.path.expandvars(str(section(providers, each).get("baseUrl", ""))) for each in providers}
     if not (base_url := launch.addresses(configured, name).get(name)):
-        raise launch.cannot_tell(f"the provider {name} has no plain baseUrl")
+        raise launch.cannot_tell(f"the baseUrl of the provider {name} is missing or is not a plain URL")
     copy = merged([config, nested(["models", "providers", name, "baseUrl"], launch.proxied(base_url))])
     launch.variables |= {
         "OPENCLAW_CONFIG_PATH": str(launch.copies.make(file, copy)),

@@ -85,7 +85,7 @@ def _point_entries(launch: Launch, settings: Settings, entries: list[Settings], 
     if chosen_name := next((name for name, entry in by_name.items() if entry is chosen), None):
         addresses = launch.addresses(addresses, chosen_name)
         if chosen_name not in addresses:
-            raise launch.cannot_tell(f"the model {chosen_name} has no plain baseUrl")
+            raise launch.cannot_tell(f"the baseUrl of the model {chosen_name} is missing or is not a plain URL")
     changes = {}
     for name, address in addresses.items():
         entry = by_name[name]
