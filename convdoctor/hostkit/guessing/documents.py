@@ -87,7 +87,7 @@ def check_understood(
         raise not_understood(place, cause)
     if is_marked_failed(around) and any(is_named(TURN, key) for key in around):
         raise not_understood(
-            place, "it is a single failed run, and convdoctor cannot tell whether later runs send it again"
+            place, "it is a single run that failed, and convdoctor cannot tell whether later runs send it again"
         )
     beside = {key: value for key, value in around.items() if key != path[-1]}
     if cause := why_half_lies_elsewhere(conversation.messages, fields, beside):
