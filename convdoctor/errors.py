@@ -31,10 +31,6 @@ class UnrecognisedStore(UnreadableStore):
     """The store can be read, but holds no conversation that any host recognises."""
 
 
-class NearlyEmptyFile(UnrecognisedStore):
-    """A JSON file is empty, or is cut off too early to show what it held."""
-
-
 class StoreInUse(ConvdoctorError):
     """Another process holds the store."""
 

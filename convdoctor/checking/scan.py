@@ -25,7 +25,7 @@ from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
 from convdoctor.reading.choices import check_options
 from convdoctor.reading.conversations import conversations
-from convdoctor.reading.discovery import Store, find_stores
+from convdoctor.reading.discovery import Store, find_stores, is_nearly_empty
 from convdoctor.stores.addresses import address_of, is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import WORTH_WORKERS, spread
@@ -157,6 +157,8 @@ def _scan_store(
     except ConvdoctorError as error:
         if isinstance(error, UnrecognisedStore) and not store.named:
             report.passed_over = 1
+            if is_nearly_empty(store.host.store):
+                report.nearly_empty.append(store.host.store)
         else:
             report.failures.append(error)
     finally:

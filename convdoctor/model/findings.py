@@ -117,6 +117,7 @@ class Report:
         self.stores += other.stores
         self.passed_over += other.passed_over
         self.failures += other.failures
+        self.nearly_empty += other.nearly_empty
 
     def count(self, severity: Severity) -> int:
         return sum(finding.severity == severity for finding in self.findings)

@@ -11,14 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import history_path, is_message
-from convdoctor.errors import (
-    ConvdoctorError,
-    NearlyEmptyFile,
-    UnreadableStore,
-    UnrecognisedStore,
-    UsageError,
-    not_checked,
-)
+from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError, not_checked
 from convdoctor.hostkit.guessing.unread import UnreadProgram, refuse_unread_file
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hosts import host_class, specific_hosts
@@ -156,7 +149,7 @@ class _Finder:
     def _take(self, outcome: Outcome, named: bool) -> None:
         if isinstance(outcome, UnrecognisedStore) and not named:
             self.search.passed_over += 1
-            if isinstance(outcome, NearlyEmptyFile):
+            if is_nearly_empty(outcome.place):
                 self.search.nearly_empty.append(outcome.place)
         elif isinstance(outcome, ConvdoctorError):
             self.search.failures.append(outcome)
@@ -251,11 +244,16 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
     cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
         raise UnrecognisedStore(name, "begins with a code fence or a comment, which JSON has not", "Take that out.")
-    is_nearly_empty = name.endswith((".json", ".jsonl")) and len(head) < _FEW_BYTES and try_loads(head) is None
-    advice = "Give a host's own file or folder, a JSON or JSONL history, or a database."
-    if is_nearly_empty:
-        raise NearlyEmptyFile(name, cause, advice)
-    raise UnrecognisedStore(name, cause, advice)
+    raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
+
+
+def is_nearly_empty(name: str) -> bool:
+    """Whether this is a JSON file that is empty, or is cut off too early to show what it held."""
+    try:
+        is_small = name.endswith((".json", ".jsonl")) and os.path.isfile(name) and os.path.getsize(name) < _FEW_BYTES
+        return is_small and try_loads(Path(name).read_bytes()) is None
+    except OSError:
+        return False
 
 
 def _is_bare(value: Json) -> bool:
