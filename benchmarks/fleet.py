@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
-from tests.frameworks.stores import PostgresCheckpoints, ai, human, objects, tool  # noqa: E402
-from tests.support.postgres import running_server  # noqa: E402
+from tests.helpers.postgres import running_server  # noqa: E402
+from tests.hosts.frameworks.stores import PostgresCheckpoints, ai, human, objects, tool  # noqa: E402
 
 MOST_MEGABYTES = 150
 REJECTION = "BadRequestError('Error code: 400 - tool_calls must be followed by tool messages')"

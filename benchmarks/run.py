@@ -54,7 +54,7 @@ class Row(NamedTuple):
 def postgres_with(sqlite_file: Path) -> Iterator[str]:
     """The URL of a throw-away server that holds the same table."""
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from tests.support.postgres import running_server
+    from tests.helpers.postgres import running_server
 
     with running_server() as server:
         url = server.url(server.create("SELECT"))

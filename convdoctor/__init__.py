@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from convdoctor.in_memory import check, heal, window
     from convdoctor.model.findings import ConversationReport, Finding, Report
     from convdoctor.model.records import Location
-    from convdoctor.traffic.events import CureEvent
-    from convdoctor.traffic.transport import AsyncHealingTransport, HealingTransport
     from convdoctor.version import __version__
+    from convdoctor.wire.events import CureEvent
+    from convdoctor.wire.transport import AsyncHealingTransport, HealingTransport
 else:
     __getattr__ = lazy_names(
         globals(),
@@ -41,8 +41,8 @@ else:
             "in_memory": "check heal window",
             "model.findings": "ConversationReport Finding Report",
             "model.records": "Location",
-            "traffic.events": "CureEvent",
-            "traffic.transport": "AsyncHealingTransport HealingTransport",
+            "wire.events": "CureEvent",
+            "wire.transport": "AsyncHealingTransport HealingTransport",
             "version": "__version__",
         },
     )

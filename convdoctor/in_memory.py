@@ -152,7 +152,7 @@ class _GivenLangChain(_Given):
     """A list of LangChain's message objects, read as the dictionaries of their fields."""
 
     def __init__(self, given: Sequence[Any]) -> None:
-        from convdoctor.hostkit.langchain.objects import MessageObjects
+        from convdoctor.formats.langchain.objects import MessageObjects
 
         self.request, self.key, self.path, self.stored = {}, None, (), given
         self.objects = MessageObjects(given)

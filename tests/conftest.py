@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tests.support.llama import llama  # noqa: F401
-from tests.support.systems import set_home
+from tests.helpers.llama import llama  # noqa: F401
+from tests.helpers.systems import set_home
 
 # Variables that would lead a command to real stores, real state or real keys.
 OUTSIDE = ("XDG_", "CLAUDE_", "CODEX_", "HERMES_", "GEMINI_", "GOOGLE_", "OPENCODE_", "OPENCLAW_", "PI_", "AWS_")

@@ -10,10 +10,10 @@ from convdoctor.errors import UsageError
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.keeping import bytes_kept, delete_entries
 from convdoctor.journal.run import Run, runs_folder
+from convdoctor.output.lines import Line, print_lines
+from convdoctor.output.text import failure_lines
 from convdoctor.repairing.past_runs import entries_for
 from convdoctor.repairing.recovery import recover
-from convdoctor.report.lines import Line, print_lines
-from convdoctor.report.text import failure_lines
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
 from convdoctor.support.phrases import count, size

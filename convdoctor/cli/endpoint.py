@@ -10,7 +10,7 @@ import typer
 
 from convdoctor.cli.help import ASKING
 from convdoctor.errors import UsageError
-from convdoctor.report.lines import Line, print_lines
+from convdoctor.output.lines import Line, print_lines
 from convdoctor.support.phrases import count
 
 if TYPE_CHECKING:

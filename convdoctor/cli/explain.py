@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from convdoctor.errors import UsageError
-from convdoctor.report.json_format import as_json
-from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.output.json_format import as_json
+from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
 from convdoctor.rules import BY_NAME, RULES
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.provider_errors.causes import advice_for

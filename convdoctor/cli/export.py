@@ -3,8 +3,8 @@ from dataclasses import replace
 
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, reads_stores
 from convdoctor.dialects import render_request
+from convdoctor.output.json_format import as_json
 from convdoctor.reading.conversations import one_conversation
-from convdoctor.report.json_format import as_json
 from convdoctor.stores.view import View
 
 

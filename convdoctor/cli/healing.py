@@ -14,7 +14,7 @@ import typer
 
 from convdoctor.errors import UsageError
 from convdoctor.model.providers import PROVIDERS
-from convdoctor.traffic.events import CureEvent
+from convdoctor.wire.events import CureEvent
 
 Provider = Annotated[
     str | None,

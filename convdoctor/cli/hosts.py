@@ -8,10 +8,10 @@ import typer
 
 from convdoctor.hostkit.host import Host
 from convdoctor.hosts import GENERAL_HOSTS, HOSTS, host_class
+from convdoctor.output.json_format import as_json
+from convdoctor.output.lines import PATH, Line, print_lines
 from convdoctor.reading import plugins
 from convdoctor.reading.discovery import default_locations
-from convdoctor.report.json_format import as_json
-from convdoctor.report.lines import PATH, Line, print_lines
 from convdoctor.support.phrases import from_home
 
 

@@ -5,11 +5,11 @@ import typer
 
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.shared_options import Prompts, Reading, Stores, reads_stores
-from convdoctor.report.conversations import list_lines
-from convdoctor.report.json_format import VERSION, as_json, conversation_json
-from convdoctor.report.lines import print_lines
-from convdoctor.report.progress import progress_bar
-from convdoctor.report.text import failure_lines
+from convdoctor.output.conversations import list_lines
+from convdoctor.output.json_format import VERSION, as_json, conversation_json
+from convdoctor.output.lines import print_lines
+from convdoctor.output.progress import progress_bar
+from convdoctor.output.text import failure_lines
 from convdoctor.support.parallel import usable_cores
 
 

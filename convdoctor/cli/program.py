@@ -15,8 +15,8 @@ import typer
 
 from convdoctor.cli.help import GroupedHelp
 from convdoctor.errors import ConvdoctorError, UsageError
-from convdoctor.report.lines import print_lines
-from convdoctor.report.text import failure_lines
+from convdoctor.output.lines import print_lines
+from convdoctor.output.text import failure_lines
 from convdoctor.stores.addresses import shown
 from convdoctor.support.limits import MAX_NESTING
 from convdoctor.support.masking import masked

@@ -8,10 +8,10 @@ import typer
 
 from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, SaveRejected, event_log
 from convdoctor.support.phrases import count
-from convdoctor.traffic.events import CureEvent
+from convdoctor.wire.events import CureEvent
 
 if TYPE_CHECKING:
-    from convdoctor.traffic.proxy.server import Proxy
+    from convdoctor.wire.proxy.server import Proxy
 
 
 def command(
@@ -42,8 +42,8 @@ def command(
     """
     import asyncio
 
-    from convdoctor.traffic.healer import Healer
-    from convdoctor.traffic.proxy.server import Proxy
+    from convdoctor.wire.healer import Healer
+    from convdoctor.wire.proxy.server import Proxy
 
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)  # unlike the other commands this one lasts, so cycles must be collected

@@ -21,18 +21,18 @@ from convdoctor.cli.shared_options import ErrorText, Reading, Store, confirm, is
 from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Writing, Yes
 from convdoctor.errors import UsageError
 from convdoctor.options import ExactId, Options
+from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
+from convdoctor.output.diff import plan_lines
+from convdoctor.output.lines import command_line, print_lines
+from convdoctor.output.progress import progress_bar
+from convdoctor.output.scan import MOST_REHEARSED, ScanText
+from convdoctor.output.text import as_argument, failure_lines
 from convdoctor.repairing.apply import RepairResult
 from convdoctor.repairing.offers import Rehearsal, why_no_repair
 from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
 from convdoctor.replaying.access import Access, access_from, check_unused
-from convdoctor.report.conversations import by_urgency, error_lines, heading_lines, short_ids
-from convdoctor.report.diff import plan_lines
-from convdoctor.report.lines import command_line, print_lines
-from convdoctor.report.progress import progress_bar
-from convdoctor.report.scan import MOST_REHEARSED, ScanText
-from convdoctor.report.text import as_argument, failure_lines
 from convdoctor.stores.addresses import is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores

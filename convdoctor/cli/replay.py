@@ -20,6 +20,9 @@ from convdoctor.cli.endpoint import (
 )
 from convdoctor.cli.shared_options import Reading, Store, confirm, reads_stores
 from convdoctor.model.records import Location
+from convdoctor.output.json_format import VERSION, as_json
+from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.output.text import as_argument
 from convdoctor.reading.conversations import one_conversation
 from convdoctor.replaying.access import access_from
 from convdoctor.replaying.client import Client
@@ -27,9 +30,6 @@ from convdoctor.replaying.culprits import described
 from convdoctor.replaying.endpoint import endpoint_for
 from convdoctor.replaying.explaining import ends_of, meaning
 from convdoctor.replaying.trial import Trial, Verdict, diagnoses_named
-from convdoctor.report.json_format import VERSION, as_json
-from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
-from convdoctor.report.text import as_argument
 from convdoctor.rules.provider_errors.guess import guess
 from convdoctor.rules.recorded import UNEXPLAINED
 from convdoctor.stores.addresses import shown

@@ -9,8 +9,8 @@ import typer
 
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, reads_stores
 from convdoctor.model.conversation import Conversation
+from convdoctor.output.lines import command_line
 from convdoctor.reading.conversations import one_conversation
-from convdoctor.report.lines import command_line
 from convdoctor.reproducing import Reproduction, reproduce
 from convdoctor.stores.view import View
 from convdoctor.version import __version__

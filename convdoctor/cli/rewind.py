@@ -6,10 +6,10 @@ import typer
 
 from convdoctor.cli.shared_options import Reading, Store, reads_stores
 from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Writing, Yes
+from convdoctor.output.diff import plan_lines
+from convdoctor.output.lines import Line, print_lines
 from convdoctor.repairing.recovery import recover
 from convdoctor.repairing.rewind import Rewind
-from convdoctor.report.diff import plan_lines
-from convdoctor.report.lines import Line, print_lines
 from convdoctor.stores.view import View
 from convdoctor.support.masking import masked
 

@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from convdoctor.report.json_format import as_json
-from convdoctor.report.lines import print_lines
+from convdoctor.output.json_format import as_json
+from convdoctor.output.lines import print_lines
 from convdoctor.rules import RULES
 
 

@@ -12,11 +12,11 @@ import typer
 
 from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, SaveRejected, event_log
 from convdoctor.errors import ConvdoctorError
-from convdoctor.report.lines import COMMAND, Line, command_line, print_lines
-from convdoctor.traffic.events import CureEvent
+from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.wire.events import CureEvent
 
 if TYPE_CHECKING:
-    from convdoctor.launching.running import Finished
+    from convdoctor.wire.launching.running import Finished
 
 
 def command(
@@ -47,9 +47,9 @@ def command(
       convdoctor run --provider anthropic -- python app.py
       convdoctor run --upstream http://localhost:8080/v1 -- python app.py
     """
-    from convdoctor.launching.process import end_like_child
-    from convdoctor.launching.running import run_behind_proxy
-    from convdoctor.traffic.healer import Healer
+    from convdoctor.wire.healer import Healer
+    from convdoctor.wire.launching.process import end_like_child
+    from convdoctor.wire.launching.running import run_behind_proxy
 
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)  # this command lasts, so cycles must be collected
@@ -86,7 +86,7 @@ def _event_lines(run: Finished, events: Counter[CureEvent]) -> Iterator[Line]:
 
 
 def _repair_lines(run: Finished, provider: str | None) -> Iterator[Line]:
-    from convdoctor.launching.lasting import repair_offers
+    from convdoctor.wire.launching.lasting import repair_offers
 
     try:
         offers = repair_offers(run, provider)

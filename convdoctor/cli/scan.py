@@ -7,11 +7,11 @@ import typer
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
+from convdoctor.output.lines import print_lines
+from convdoctor.output.progress import progress_bar
+from convdoctor.output.scan import ScanText
+from convdoctor.output.text import failure_lines
 from convdoctor.repairing.offers import Rehearsal
-from convdoctor.report.lines import print_lines
-from convdoctor.report.progress import progress_bar
-from convdoctor.report.scan import ScanText
-from convdoctor.report.text import failure_lines
 from convdoctor.rules import RULES
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
@@ -84,10 +84,10 @@ def _rule_names(given: list[str] | None) -> list[str]:
 
 def _for_programs(report: Report, format: Format, strict: bool, prompts: bool) -> str:
     if format == "json":
-        from convdoctor.report.json_format import scan_json
+        from convdoctor.output.json_format import scan_json
 
         return scan_json(report, prompts)
-    from convdoctor.report import ci_formats
+    from convdoctor.output import ci_formats
 
     if format == "sarif":
         return ci_formats.sarif(report, {rule.name: rule.summary for rule in RULES})

@@ -7,12 +7,12 @@ import typer
 
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, reads_stores
 from convdoctor.errors import UsageError
+from convdoctor.output.show.as_json import transcript_json
+from convdoctor.output.show.messages import message_lines
+from convdoctor.output.show.pager import page
+from convdoctor.output.show.summary import foot_lines, head_lines
+from convdoctor.output.text import as_argument
 from convdoctor.repairing.offers import Rehearsal
-from convdoctor.report.show.as_json import transcript_json
-from convdoctor.report.show.messages import message_lines
-from convdoctor.report.show.pager import page
-from convdoctor.report.show.summary import foot_lines, head_lines
-from convdoctor.report.text import as_argument
 from convdoctor.showing import read_transcript
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View

@@ -9,13 +9,13 @@ from convdoctor.cli.shared_options import confirm, ids_from
 from convdoctor.errors import ConvdoctorError
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
+from convdoctor.output.diff import undo_lines
+from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
+from convdoctor.output.text import failure_lines
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.past_runs import entries_for
 from convdoctor.repairing.recovery import recover_before_undo
 from convdoctor.repairing.undo import Undo, UndoResult
-from convdoctor.report.diff import undo_lines
-from convdoctor.report.lines import COMMAND, PATH, Line, command_line, print_lines
-from convdoctor.report.text import failure_lines
 from convdoctor.stores.view import View
 from convdoctor.support.phrases import from_home
 

@@ -11,13 +11,13 @@ import typer
 
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
+from convdoctor.output.diff import aftercare_lines, quit_first_lines
+from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
+from convdoctor.output.progress import progress_bar
+from convdoctor.output.text import failure_lines
 from convdoctor.repairing.apply import RepairResult, unwritten, write_copy, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.plan import Plan
-from convdoctor.report.diff import aftercare_lines, quit_first_lines
-from convdoctor.report.lines import COMMAND, PATH, Line, command_line, print_lines
-from convdoctor.report.progress import progress_bar
-from convdoctor.report.text import failure_lines
 from convdoctor.support.phrases import count, from_home
 
 _WRITING = "Writing"

@@ -1,6 +1,6 @@
 """Types of block and item that are passed on unread, and are known not to be a host's call or its result.
 
-Any other type that a dialect does not read is unknown, and may be either. tests/test_sdk_types.py holds these
+Any other type that a dialect does not read is unknown, and may be either. tests/dialects/test_sdk_types.py holds these
 lists to the installed SDKs.
 """
 

@@ -52,7 +52,8 @@ GENERAL_HOSTS = ("request", "table")
 
 
 def host_class(name: str) -> type[Host]:
-    found: type[Host] = getattr(import_module(f"{__name__}.{name.replace('-', '_')}"), HOSTS[name][0])
+    module = f"general.{name}" if name in GENERAL_HOSTS else name.replace("-", "_")
+    found: type[Host] = getattr(import_module(f"{__name__}.{module}"), HOSTS[name][0])
     return found
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from convdoctor.dialects.dialect import TEXT, media_kind, string
 from convdoctor.errors import Declined
+from convdoctor.formats.part_rows import PartList, PartRowsHost
 from convdoctor.hostkit.databases import SessionTable
 from convdoctor.hostkit.healing import (
     HealingStep,
@@ -22,7 +23,6 @@ from convdoctor.hostkit.healing import (
     replace_bad_arguments,
 )
 from convdoctor.hostkit.host import folder_from
-from convdoctor.hostkit.part_rows import PartList, PartRowsHost
 from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks, drop_unsigned_reasoning, pass_reasoning_back
 from convdoctor.hostkit.routes import Provider, mark_custom_provider
 from convdoctor.model.changes import Put

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
-from convdoctor.hostkit.opencode.host import OpencodeTables
+from convdoctor.formats.opencode.host import OpencodeTables
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig
 from convdoctor.options import Options

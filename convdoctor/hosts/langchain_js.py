@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from convdoctor.dialects import ANTHROPIC
+from convdoctor.formats.langchain.messages import LangChainMessages, role_by_keys, role_of
+from convdoctor.formats.langchain.sending import route_of, unhealed_conversation
 from convdoctor.hostkit.databases import RowsHost, Session, SessionTable
-from convdoctor.hostkit.langchain.messages import LangChainMessages, role_by_keys, role_of
-from convdoctor.hostkit.langchain.sending import route_of, unhealed_conversation
 from convdoctor.hostkit.recency import updated_since
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.conversation import Conversation, Damage

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from convdoctor.formats.langchain.messages import ROLES, LangChainMessages
+from convdoctor.formats.langchain.sending import conversation_on, route_of
 from convdoctor.hostkit.databases import RowsHost, Session, SessionTable
 from convdoctor.hostkit.json_rows import JsonColumn, RowCodec
-from convdoctor.hostkit.langchain.messages import ROLES, LangChainMessages
-from convdoctor.hostkit.langchain.sending import conversation_on, route_of
 from convdoctor.model.changes import ChangeTree, Put
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, Record

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convdoctor.hostkit.opencode.host import OpencodeTables
+from convdoctor.formats.opencode.host import OpencodeTables
 from convdoctor.model.conversation import Conversation
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
-from convdoctor.hostkit.checkpoints.savers import savers_in
-from convdoctor.hostkit.guessing.unread import TABLES, refuse_side_file, unread
+from convdoctor.formats.checkpoints.savers import savers_in
+from convdoctor.formats.unread import TABLES, refuse_side_file, unread
 from convdoctor.hostkit.host import Host
 from convdoctor.hosts import specific_hosts
-from convdoctor.hosts.table import MessageTables
-from convdoctor.hosts.table.lookalikes import looks_like_conversations, may_hold_conversations, program_in
+from convdoctor.hosts.general.table import MessageTables
+from convdoctor.hosts.general.table.lookalikes import looks_like_conversations, may_hold_conversations, program_in
 from convdoctor.options import Options
 from convdoctor.reading import plugins
 from convdoctor.stores.database import Database, Table, Unreadable

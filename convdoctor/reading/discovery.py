@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import history_path, is_message
 from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError, not_checked
-from convdoctor.hostkit.guessing.unread import UnreadProgram, refuse_unread_file
+from convdoctor.formats.unread import UnreadProgram, refuse_unread_file
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hosts import host_class, specific_hosts
 from convdoctor.model.records import Json

@@ -19,11 +19,11 @@ from convdoctor.errors import (
 from convdoctor.journal.run import Entry, Run
 from convdoctor.model.findings import Finding
 from convdoctor.model.repairs import ConversationRepair
+from convdoctor.output.diff import diff_text, excerpt_of_removed
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.ownership import patches_at
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Case
-from convdoctor.report.diff import diff_text, excerpt_of_removed
 from convdoctor.stores import disk
 from convdoctor.stores.addresses import STDIN, address_of, is_url, is_within
 from convdoctor.stores.database import Database

@@ -1,9 +1,9 @@
 import pytest
 
 import convdoctor
-from tests.support import judge
-from tests.support.cases import copy_case, lost_from, snapshot
-from tests.support.command import convdoctor as command
+from tests.helpers import judge
+from tests.helpers.cases import copy_case, lost_from, snapshot
+from tests.helpers.command import convdoctor as command
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 import pytest
 
 import convdoctor
-from tests.frameworks.provider import Provider
-from tests.support.cases import lost_from
-from tests.support.postgres import running_server
+from tests.helpers.cases import lost_from
+from tests.helpers.postgres import running_server
+from tests.hosts.frameworks.provider import Provider
 
 # It takes a prompt on each line, and answers `ok` or the exception.
 APPLICATION = """

@@ -12,10 +12,10 @@ import pytest
 import convdoctor
 from convdoctor.errors import StoreInUse, UnreadableStore
 from convdoctor.hosts.autolith import segment
-from tests.support import command, judge
-from tests.support.cases import FIXTURES, copy_case, lost_from, snapshot
-from tests.support.sbcl import run_lisp
-from tests.support.systems import NAMES_HOLDERS
+from tests.helpers import command, judge
+from tests.helpers.cases import FIXTURES, copy_case, lost_from, snapshot
+from tests.helpers.sbcl import run_lisp
+from tests.helpers.systems import NAMES_HOLDERS
 
 CASES = FIXTURES / "autolith"
 FIRST = f"{1:020}.sexp"

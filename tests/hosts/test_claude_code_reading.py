@@ -14,10 +14,10 @@ from convdoctor.hosts import claude_code
 from convdoctor.options import Options
 from convdoctor.reading.conversations import one_conversation
 from convdoctor.stores.view import View
-from tests.support import command
-from tests.support.cases import FIXTURES, copy_case, read_case, strings_in
-from tests.support.claude_code import NEW, OLD, SESSION, Transcript, call, image, result, text, thinking
-from tests.support.systems import needs_proc
+from tests.helpers import command
+from tests.helpers.cases import FIXTURES, copy_case, read_case, strings_in
+from tests.helpers.claude_code import NEW, OLD, SESSION, Transcript, call, image, result, text, thinking
+from tests.helpers.systems import needs_proc
 
 RECORDED = sorted(path.parent.name for path in FIXTURES.glob("claude-code/*/sent.json"))
 

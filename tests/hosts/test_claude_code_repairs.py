@@ -6,9 +6,9 @@ import pytest
 
 import convdoctor
 from convdoctor.hosts import claude_code
-from tests.support import judge
-from tests.support.cases import lost_from
-from tests.support.claude_code import (
+from tests.helpers import judge
+from tests.helpers.cases import lost_from
+from tests.helpers.claude_code import (
     NEW,
     OLD,
     Transcript,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import convdoctor
-from tests.support.claude_code import NEW, OLD, Transcript, broken_links, call, records_of, result, text, thinking
+from tests.helpers.claude_code import NEW, OLD, Transcript, broken_links, call, records_of, result, text, thinking
 
 BETWEEN = "2.1.50"
 DONE = [text("done")]

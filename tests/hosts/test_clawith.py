@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 import convdoctor
-from tests.support import judge
-from tests.support.cases import FIXTURES, make_database, query, snapshot
-from tests.support.command import convdoctor as command
+from tests.helpers import judge
+from tests.helpers.cases import FIXTURES, make_database, query, snapshot
+from tests.helpers.command import convdoctor as command
 
 SCRIPT = (FIXTURES / "clawith" / "window-orphan" / "clawith.sql").read_text(encoding="utf-8")
 THREAD, AGENT = "9b9fd2e0-50ef-4070-a285-1a667dd7dfcc", "564c3b4bb6f446d0bf58c219cb74573a"

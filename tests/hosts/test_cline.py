@@ -5,10 +5,10 @@ import pytest
 
 import convdoctor
 from convdoctor.hosts.cline.compaction import prefix_hash
-from tests.support.cases import copy_case
-from tests.support.command import convdoctor as command
-from tests.support.pictures import blank, encoded
-from tests.support.stored_sessions import found, repaired, sent
+from tests.helpers.cases import copy_case
+from tests.helpers.command import convdoctor as command
+from tests.helpers.pictures import blank, encoded
+from tests.helpers.stored_sessions import found, repaired, sent
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 import zstandard
 
 import convdoctor
-from tests.support import judge
-from tests.support.cases import lost_from, strings_in
-from tests.support.rollouts import THREAD, first, line, numbered, parsed, record, records_of, said, save
+from tests.helpers import judge
+from tests.helpers.cases import lost_from, strings_in
+from tests.helpers.rollouts import THREAD, first, line, numbered, parsed, record, records_of, said, save
 
 KEPT = ["U1 read a.txt", "A1 reading", "60b540", "A2 it says alpha", "U2 read three files", "beta\n", "A5 also red"]
 CALL, OUTPUT = "function_call", "function_call_output"

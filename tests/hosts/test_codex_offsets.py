@@ -8,9 +8,8 @@ import zstandard
 
 import convdoctor
 from convdoctor.errors import StoreInUse
-from tests.hosts.test_codex import KEPT, planted, rules
-from tests.support.cases import lost_from, query, snapshot
-from tests.support.rollouts import (
+from tests.helpers.cases import lost_from, query, snapshot
+from tests.helpers.rollouts import (
     FORK,
     SECOND_FORK,
     THREAD,
@@ -23,6 +22,7 @@ from tests.support.rollouts import (
     said,
     save,
 )
+from tests.hosts.test_codex import KEPT, planted, rules
 
 TABLES = ("thread_turns", "thread_items", "thread_realtime_items", "thread_history_projection_state")
 

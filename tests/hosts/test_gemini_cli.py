@@ -6,8 +6,8 @@ import pytest
 
 import convdoctor
 from convdoctor.errors import UnreadableStore
-from tests.support import judge
-from tests.support.cases import copy_case, lost_from, strings_in
+from tests.helpers import judge
+from tests.helpers.cases import copy_case, lost_from, strings_in
 
 HEADER = {"sessionId": "1a27aa86-6e04-4a3c-9db0-c551f8bc9d27", "projectHash": "1afb", "kind": "main"}
 

@@ -1,8 +1,8 @@
 import pytest
 
 import convdoctor
-from tests.support.cases import copy_case, query, snapshot
-from tests.support.command import convdoctor as command
+from tests.helpers.cases import copy_case, query, snapshot
+from tests.helpers.command import convdoctor as command
 
 
 @pytest.mark.parametrize(("variable", "below"), [("XDG_DATA_HOME", "goose"), ("GOOSE_PATH_ROOT", "data")])

@@ -5,8 +5,8 @@ import pytest
 
 import convdoctor
 from convdoctor.errors import StoreInUse
-from tests.support import judge
-from tests.support.cases import copy_case, lost_from, query, snapshot
+from tests.helpers import judge
+from tests.helpers.cases import copy_case, lost_from, query, snapshot
 
 
 def test_a_removed_row_is_switched_off_and_the_counters_follow(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 import convdoctor
 from convdoctor.hosts.hermes.routes import PROVIDERS, route_of
 from convdoctor.options import Options
-from tests.support import judge
-from tests.support.cases import copy_case, lost_from, query, snapshot
+from tests.helpers import judge
+from tests.helpers.cases import copy_case, lost_from, query, snapshot
 
 UNDECRYPTABLE = "400 invalid_encrypted_content"
 

@@ -1,8 +1,8 @@
 import json
 
 import convdoctor
-from tests.support.cases import copy_case, query
-from tests.support.command import convdoctor as command
+from tests.helpers.cases import copy_case, query
+from tests.helpers.command import convdoctor as command
 
 
 def test_a_bare_scan_finds_it(tmp_path, monkeypatch):

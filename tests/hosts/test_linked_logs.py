@@ -11,9 +11,9 @@ from convdoctor.hostkit.json_log import plain_patches
 from convdoctor.hosts.claude_code import ClaudeCode
 from convdoctor.hosts.pi import Pi
 from convdoctor.hosts.qwen_code import QwenCode
-from tests.support.cases import copy_case, snapshot
-from tests.support.command import convdoctor as command
-from tests.support.stored_sessions import records_of, sent
+from tests.helpers.cases import copy_case, snapshot
+from tests.helpers.command import convdoctor as command
+from tests.helpers.stored_sessions import records_of, sent
 
 LINKS = {ClaudeCode: ("uuid", "parentUuid"), Pi: ("id", "parentId"), QwenCode: ("uuid", "parentUuid")}
 each_host = pytest.mark.parametrize("host", LINKS, ids=lambda host: host.name)

@@ -6,7 +6,7 @@ import zstandard
 
 import convdoctor
 from convdoctor.errors import StoreInUse
-from tests.support.cases import copy_case, lost_from, query, snapshot
+from tests.helpers.cases import copy_case, lost_from, query, snapshot
 
 
 def compress(store, seq, length=None):

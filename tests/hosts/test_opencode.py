@@ -1,7 +1,7 @@
 import json
 
 import convdoctor
-from tests.support.cases import copy_case, lost_from, query, snapshot
+from tests.helpers.cases import copy_case, lost_from, query, snapshot
 
 SESSION = "ses_d53461112ffenBDTAMJQ2zIH8g"
 READ_NOTES, COMPARE = "msg_2acba2c0d001qGHE6NhMwpj9xF", "msg_2acba6649001guol94rkq5Mk9m"

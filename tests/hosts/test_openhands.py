@@ -3,8 +3,8 @@ import json
 import pytest
 
 import convdoctor
-from tests.support.cases import copy_case, lost_from, snapshot
-from tests.support.command import convdoctor as command
+from tests.helpers.cases import copy_case, lost_from, snapshot
+from tests.helpers.command import convdoctor as command
 
 
 def event_file(store, number):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import convdoctor
-from tests.support import judge
-from tests.support.cases import copy_case, lost_from
+from tests.helpers import judge
+from tests.helpers.cases import copy_case, lost_from
 
 HEADER = {"type": "session", "version": 3, "id": "0199aaaa-1", "timestamp": "2026-01-05T10:00:00.000Z", "cwd": "/p"}
 CLAUDE = {"api": "anthropic-messages", "provider": "anthropic", "model": "claude-sonnet-4-5"}

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import convdoctor
-from tests.support import judge
-from tests.support.cases import lost_from
+from tests.helpers import judge
+from tests.helpers.cases import lost_from
 
 
 def request(*parts):

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 import convdoctor
-from tests.support.cases import copy_case
-from tests.support.command import convdoctor as command
-from tests.support.stored_sessions import found, records_of, repaired, save, sent
+from tests.helpers.cases import copy_case
+from tests.helpers.command import convdoctor as command
+from tests.helpers.stored_sessions import found, records_of, repaired, save, sent
 
 
 @pytest.fixture

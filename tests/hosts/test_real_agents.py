@@ -3,10 +3,10 @@
 import pytest
 
 import convdoctor
-from tests.support.cases import query
-from tests.support.command import convdoctor as command
-from tests.support.pictures import blank
-from tests.support.real_agents import PROMPT, SLOW, Crush, Goose, KiloCode, Opencode, OpenHands, call
+from tests.helpers.cases import query
+from tests.helpers.command import convdoctor as command
+from tests.helpers.pictures import blank
+from tests.helpers.real_agents import PROMPT, SLOW, Crush, Goose, KiloCode, Opencode, OpenHands, call
 
 CUT = '{"command": "echo hi'
 

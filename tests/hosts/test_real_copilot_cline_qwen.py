@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import convdoctor
-from tests.support.agents import SIGNATURE, Cline, Copilot, Qwen
-from tests.support.cases import snapshot
-from tests.support.command import convdoctor as command
+from tests.helpers.agents import SIGNATURE, Cline, Copilot, Qwen
+from tests.helpers.cases import snapshot
+from tests.helpers.command import convdoctor as command
 
 PROMPT, OUTPUT = "When is high tide?", "high 06:40"
 LONG_ID = "call_" + "7f" * 24

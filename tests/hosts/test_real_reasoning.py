@@ -5,10 +5,10 @@ import json
 import pytest
 
 import convdoctor
-from tests.support import reasoning_agents as agents
-from tests.support.cases import lost_from
-from tests.support.real_agents import PROMPT
-from tests.support.reasoning_provider import ANSWER, BEFORE_CALL, ERRORS
+from tests.helpers import reasoning_agents as agents
+from tests.helpers.cases import lost_from
+from tests.helpers.real_agents import PROMPT
+from tests.helpers.reasoning_provider import ANSWER, BEFORE_CALL, ERRORS
 
 ROUTES = [
     *((agents.Opencode, api) for api in ("responses", "anthropic", "gemini")),

@@ -7,10 +7,10 @@ from hashlib import sha256
 import pytest
 
 import convdoctor
-from tests.support.cases import copy_case, query, snapshot
-from tests.support.command import convdoctor as command
-from tests.support.pictures import blank
-from tests.support.stored_sessions import found, records_of, save, sent
+from tests.helpers.cases import copy_case, query, snapshot
+from tests.helpers.command import convdoctor as command
+from tests.helpers.pictures import blank
+from tests.helpers.stored_sessions import found, records_of, save, sent
 
 SECRET = "gAAAAABvbGQtaXNzdWVy"
 OTHER_CALLER = "reasoning `encrypted_content` was not issued to this caller"

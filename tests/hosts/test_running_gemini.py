@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.support.cases import copy_case, lost_from
-from tests.support.command import convdoctor as command
-from tests.support.real_agents import PROMPT, wait_for
-from tests.support.reasoning_agents import Gemini
-from tests.support.reasoning_provider import ANSWER
+from tests.helpers.cases import copy_case, lost_from
+from tests.helpers.command import convdoctor as command
+from tests.helpers.real_agents import PROMPT, wait_for
+from tests.helpers.reasoning_agents import Gemini
+from tests.helpers.reasoning_provider import ANSWER
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from convdoctor.checking.scan import scan_stores
 from convdoctor.hosts import host_class
 from convdoctor.options import Options
-from tests.support.cases import copy_case, make_database, query
+from tests.helpers.cases import copy_case, make_database, query
 
 CASES = {
     "hermes": "hermes/orphan-result",

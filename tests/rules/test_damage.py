@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import convdoctor
-from tests.support import histories, judge
-from tests.support.cases import lost_from, strings_in
+from tests.helpers import histories, judge
+from tests.helpers.cases import lost_from, strings_in
 
 TARGETS = [
     ("anthropic", "claude-sonnet-4-5"),

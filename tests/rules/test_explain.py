@@ -8,8 +8,8 @@ import pytest
 from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.provider_errors.fragments import _FRAGMENTS
-from tests.support.cases import FIXTURES
-from tests.support.command import convdoctor
+from tests.helpers.cases import FIXTURES
+from tests.helpers.command import convdoctor
 
 ERRORS = [json.loads(line) for line in (FIXTURES / "errors.jsonl").read_text(encoding="utf-8").splitlines()]
 MISSING = "messages.3: `tool_use` ids were found without `tool_result` blocks immediately after: toolu_01Qx7Lm2Zp. Each"

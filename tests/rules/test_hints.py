@@ -8,8 +8,8 @@ import pytest
 import convdoctor
 from convdoctor.rules import RULES
 from convdoctor.rules.hints.schema import breaches
-from tests.support.cases import case_names, copy_case, make_database, read_case
-from tests.support.pictures import with_output
+from tests.helpers.cases import case_names, copy_case, make_database, read_case
+from tests.helpers.pictures import with_output
 
 HINTS = [rule.name for rule in RULES if rule.hint]
 

@@ -12,7 +12,7 @@ from convdoctor.media import pixels
 from convdoctor.media.encoding import Blob
 from convdoctor.media.images import USEFUL_EDGE, inspect_image
 from convdoctor.media.pdf import inspect_pdf
-from tests.support.pictures import blank, encoded, noise, opened, packed_pdf, pdf, saved
+from tests.helpers.pictures import blank, encoded, noise, opened, packed_pdf, pdf, saved
 
 FORMS = {
     "png": ("PNG", "RGB", {}),

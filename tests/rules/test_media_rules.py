@@ -5,8 +5,8 @@ import json
 import pytest
 
 import convdoctor
-from tests.support import judge
-from tests.support.pictures import (
+from tests.helpers import judge
+from tests.helpers.pictures import (
     blank,
     encoded,
     image_block,

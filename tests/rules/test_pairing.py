@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 import convdoctor
-from tests.support import judge
-from tests.test_library import QUESTION, REPLY, calling, found, result
+from tests.api.test_library import QUESTION, REPLY, calling, found, result
+from tests.helpers import judge
 
 CLAUDE = {"model": "claude-sonnet-4-6"}
 GPT = {"model": "gpt-5"}

@@ -6,7 +6,7 @@ import pytest
 
 import convdoctor
 from convdoctor.rules.provider_errors import read_error
-from tests.support.cases import FIXTURES
+from tests.helpers.cases import FIXTURES
 
 
 def reply(number, *blocks):

@@ -7,7 +7,7 @@ import pytest
 import convdoctor
 from convdoctor.dialects import editing
 from convdoctor.errors import Declined
-from tests.support import judge
+from tests.helpers import judge
 
 CLAUDE = "claude-sonnet-4-5"
 QUESTION = {"role": "user", "content": "When does the next ferry leave?"}

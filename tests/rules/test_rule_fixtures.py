@@ -7,8 +7,8 @@ import pytest
 
 import convdoctor
 from convdoctor.rules import BY_NAME
-from tests.support import judge
-from tests.support.cases import FIXTURES, lost_from, read_case
+from tests.helpers import judge
+from tests.helpers.cases import FIXTURES, lost_from, read_case
 
 NAMES = sorted(path.parent.name for path in FIXTURES.glob("rules/*/case.json"))
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import convdoctor
-from tests.support import judge
+from tests.helpers import judge
 
 CLAUDE = "claude-sonnet-4-5"
 HALF = "pier \ud83d"

@@ -7,8 +7,8 @@ import pytest
 
 import convdoctor
 from convdoctor.media import pixels
-from tests.support import judge
-from tests.support.pictures import blank, encoded, image_block, noise, outputs_of, packed_pdf, saved, with_output
+from tests.helpers import judge
+from tests.helpers.pictures import blank, encoded, image_block, noise, outputs_of, packed_pdf, saved, with_output
 
 
 @pytest.fixture

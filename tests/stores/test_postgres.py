@@ -13,9 +13,9 @@ from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.model.changes import RowPatch
 from convdoctor.stores import postgres_connection
 from convdoctor.stores.addresses import address_of
-from tests.support import command, judge
-from tests.support.cases import FIXTURES, lost_from
-from tests.support.postgres import PASSWORD, running_server
+from tests.helpers import command, judge
+from tests.helpers.cases import FIXTURES, lost_from
+from tests.helpers.postgres import PASSWORD, running_server
 
 WEDGED = "9b9fd2e0-50ef-4070-a285-1a667dd7dfcc"
 CALLS = json.dumps([{"id": "c1", "type": "function", "function": {"name": "ls", "arguments": "{}"}}])

@@ -10,7 +10,7 @@ from convdoctor.syntax import sexp, sexp_skim
 from convdoctor.syntax.jsontext import TooDeep
 from convdoctor.syntax.sexp import Other, Symbol, Unfinished, Unreadable
 from convdoctor.syntax.sexp_edit import literal, replaced
-from tests.support.sbcl import run_lisp
+from tests.helpers.sbcl import run_lisp
 
 PIECES = ['"', "\\", "\\\\", '\\"', "\n", "\r\n", "\t", "\x1b", " ", "(", ")", ";", "#1=", "|", "n", "é", "日本", "🙂"]
 

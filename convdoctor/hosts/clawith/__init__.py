@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, Self, cast
 
 from convdoctor.errors import Declined
-from convdoctor.hostkit.checkpoints.checkpoint import Checkpoint
-from convdoctor.hostkit.checkpoints.host import CheckpointHost, damage_in
-from convdoctor.hostkit.checkpoints.savers import CLAWITH_RUN, is_written_by_clawith, savers_in
-from convdoctor.hostkit.checkpoints.threads import Thread
-from convdoctor.hostkit.checkpoints.writing import CallOff, Channel
+from convdoctor.formats.checkpoints.checkpoint import Checkpoint
+from convdoctor.formats.checkpoints.host import CheckpointHost, damage_in
+from convdoctor.formats.checkpoints.savers import CLAWITH_RUN, is_written_by_clawith, savers_in
+from convdoctor.formats.checkpoints.threads import Thread
+from convdoctor.formats.checkpoints.writing import CallOff, Channel
 from convdoctor.hostkit.host import version_of
 from convdoctor.hosts.clawith import sending
 from convdoctor.hosts.clawith.chat_messages import CHECKPOINTS_SINCE, ChatMessages

@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from convdoctor.hostkit.checkpoints.cells import BrokenCell, UnreadThread
-from convdoctor.hostkit.checkpoints.checkpoint import Checkpoint
-from convdoctor.hostkit.checkpoints.savers import CLAWITH_RUN, metadata_of
-from convdoctor.hostkit.checkpoints.threads import Thread
+from convdoctor.formats.checkpoints.cells import BrokenCell, UnreadThread
+from convdoctor.formats.checkpoints.checkpoint import Checkpoint
+from convdoctor.formats.checkpoints.savers import CLAWITH_RUN, metadata_of
+from convdoctor.formats.checkpoints.threads import Thread
 from convdoctor.model.conversation import Rejection
 from convdoctor.model.records import dig
 from convdoctor.stores.database import Database, Row

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from convdoctor.hostkit.langchain.calls import stored_id
-from convdoctor.hostkit.langchain.messages import LangChainMessages
+from convdoctor.formats.langchain.calls import stored_id
+from convdoctor.formats.langchain.messages import LangChainMessages
 from convdoctor.hosts.clawith.runs import RunRecords
 from convdoctor.model.conversation import Demand
 from convdoctor.model.messages import Message, Part

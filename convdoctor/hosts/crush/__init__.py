@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from convdoctor.dialects.dialect import string
 from convdoctor.errors import Declined
+from convdoctor.formats.part_rows import PartRowsHost
 from convdoctor.hostkit.databases import Session, SessionTable
 from convdoctor.hostkit.healing import (
     HealingStep,
@@ -22,7 +23,6 @@ from convdoctor.hostkit.healing import (
 )
 from convdoctor.hostkit.host import folder_from, version_of
 from convdoctor.hostkit.json_rows import RowCodec
-from convdoctor.hostkit.part_rows import PartRowsHost
 from convdoctor.hostkit.passed_reasoning import drop_unsigned_reasoning, pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
 from convdoctor.hostkit.routes import Provider, mark_custom_provider

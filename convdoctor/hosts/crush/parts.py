@@ -7,8 +7,8 @@ from typing import Any
 
 from convdoctor.dialects.dialect import media_kind, string
 from convdoctor.errors import Declined
+from convdoctor.formats.part_rows import PartList, row_of
 from convdoctor.hostkit.json_rows import JsonColumn, edited_cell
-from convdoctor.hostkit.part_rows import PartList, row_of
 from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
 from convdoctor.model.changes import Change, ChangeTree, Cut, Put
 from convdoctor.model.messages import Fields, Kind, Message, Part, Slot

@@ -12,13 +12,13 @@ from functools import lru_cache
 from typing import Self
 
 from convdoctor.dialects import histories
-from convdoctor.hostkit.checkpoints.checkpoint import Checkpoint
-from convdoctor.hostkit.checkpoints.host import CheckpointHost, damage_in
-from convdoctor.hostkit.checkpoints.savers import is_written_by_clawith, savers_in
-from convdoctor.hostkit.checkpoints.threads import History, Thread, is_state_channel
-from convdoctor.hostkit.checkpoints.writing import Channel
-from convdoctor.hostkit.langchain.messages import role_of
-from convdoctor.hostkit.langchain.sending import conversation_on, route_of
+from convdoctor.formats.checkpoints.checkpoint import Checkpoint
+from convdoctor.formats.checkpoints.host import CheckpointHost, damage_in
+from convdoctor.formats.checkpoints.savers import is_written_by_clawith, savers_in
+from convdoctor.formats.checkpoints.threads import History, Thread, is_state_channel
+from convdoctor.formats.checkpoints.writing import Channel
+from convdoctor.formats.langchain.messages import role_of
+from convdoctor.formats.langchain.sending import conversation_on, route_of
 from convdoctor.hosts.langgraph import prebuilt
 from convdoctor.hosts.langgraph.failures import failures_since_last_reply, rejection_at
 from convdoctor.hosts.langgraph.pending import TASKS, PendingStep, SalvagingMessages

@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from convdoctor.hostkit.checkpoints.cells import BrokenCell, UnreadThread
-from convdoctor.hostkit.checkpoints.checkpoint import Checkpoint
-from convdoctor.hostkit.checkpoints.threads import Thread, last_stored_message, written
-from convdoctor.hostkit.langchain.messages import role_of
+from convdoctor.formats.checkpoints.cells import BrokenCell, UnreadThread
+from convdoctor.formats.checkpoints.checkpoint import Checkpoint
+from convdoctor.formats.checkpoints.threads import Thread, last_stored_message, written
+from convdoctor.formats.langchain.messages import role_of
 from convdoctor.model.conversation import Rejection
 
 _REFUSED = r"\b(400|413|422)\b|BadRequest|InvalidRequest|ValidationException|corresponding ToolMessage"

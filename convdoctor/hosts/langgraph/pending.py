@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import cached_property
 
 from convdoctor.errors import Declined
-from convdoctor.hostkit.checkpoints.cells import BrokenCell, StoredMessage, UnreadThread
-from convdoctor.hostkit.checkpoints.checkpoint import ERROR, Checkpoint
-from convdoctor.hostkit.checkpoints.threads import Thread, written
-from convdoctor.hostkit.checkpoints.writing import CALLED_OFF, CallOff
-from convdoctor.hostkit.langchain.calls import stored_id
-from convdoctor.hostkit.langchain.messages import LangChainMessages, role_of
+from convdoctor.formats.checkpoints.cells import BrokenCell, StoredMessage, UnreadThread
+from convdoctor.formats.checkpoints.checkpoint import ERROR, Checkpoint
+from convdoctor.formats.checkpoints.threads import Thread, written
+from convdoctor.formats.checkpoints.writing import CALLED_OFF, CallOff
+from convdoctor.formats.langchain.calls import stored_id
+from convdoctor.formats.langchain.messages import LangChainMessages, role_of
 from convdoctor.model.changes import Cut, Moved, Put, RowPatch
 from convdoctor.model.conversation import OpenCall
 from convdoctor.model.messages import Part

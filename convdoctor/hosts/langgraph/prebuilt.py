@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from convdoctor.hostkit.checkpoints.checkpoint import Checkpoint
+from convdoctor.formats.checkpoints.checkpoint import Checkpoint
+from convdoctor.formats.langchain.calls import invalid_calls
 from convdoctor.hostkit.host import version_of
-from convdoctor.hostkit.langchain.calls import invalid_calls
 from convdoctor.hosts.langgraph.pending import TASKS
 from convdoctor.model.conversation import Demand
 from convdoctor.model.messages import Message, Part

@@ -9,12 +9,12 @@ from typing import ClassVar
 
 from convdoctor.dialects.dialect import string
 from convdoctor.errors import Declined
+from convdoctor.formats.pi.cures import failed_with_results
+from convdoctor.formats.pi.facts import empty_conversation, route_for, unsent_among
+from convdoctor.formats.pi.sending import Habits, for_model, on_the_wire
+from convdoctor.formats.pi.tree import Author, in_context
 from convdoctor.hostkit.databases import DatabaseHost
 from convdoctor.hostkit.host import folder_from, matching, version_of
-from convdoctor.hostkit.pi.cures import failed_with_results
-from convdoctor.hostkit.pi.facts import empty_conversation, route_for, unsent_among
-from convdoctor.hostkit.pi.sending import Habits, for_model, on_the_wire
-from convdoctor.hostkit.pi.tree import Author, in_context
 from convdoctor.hostkit.recorded import last_reply_in
 from convdoctor.hosts.openclaw.events import EVENTS, Transcript, text_of
 from convdoctor.hosts.openclaw.sending import in_turns, paired, replayed, without_old_thinking

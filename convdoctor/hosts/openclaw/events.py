@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convdoctor.hostkit.pi.tree import Entry, index_of, path_to
+from convdoctor.formats.pi.tree import Entry, index_of, path_to
 from convdoctor.model.conversation import Damage
 from convdoctor.model.records import Json, dig
 from convdoctor.stores.database import Database, Row, RowRecord, cell_bytes

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from convdoctor.formats.pi.sending import NO_RESULT
+from convdoctor.formats.pi.tree import Entry, last_boundary, message_entries
 from convdoctor.hostkit.healing import with_each_part, with_id, with_stub_results, without
-from convdoctor.hostkit.pi.sending import NO_RESULT
-from convdoctor.hostkit.pi.tree import Entry, last_boundary, message_entries
 from convdoctor.hostkit.routes import Route
 from convdoctor.model.messages import Message, Part, merged
 from convdoctor.model.pairing import pair

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.dialects.dialect import string
+from convdoctor.formats.pi.cures import cut_by_compaction, failed_with_results
+from convdoctor.formats.pi.facts import empty_conversation, route_for, unsent_among
+from convdoctor.formats.pi.sending import Habits, for_model, is_blank_text, on_the_wire, with_stubs
+from convdoctor.formats.pi.tree import Entry, message_entries
 from convdoctor.hostkit.host import Host, Sample, folder_from, version_of
-from convdoctor.hostkit.pi.cures import cut_by_compaction, failed_with_results
-from convdoctor.hostkit.pi.facts import empty_conversation, route_for, unsent_among
-from convdoctor.hostkit.pi.sending import Habits, for_model, is_blank_text, on_the_wire, with_stubs
-from convdoctor.hostkit.pi.tree import Entry, message_entries
 from convdoctor.hosts.pi.log import Log, is_entry, is_header, session_id
 from convdoctor.hosts.pi.writing import patches_for
 from convdoctor.model.changes import Change, Patch

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import PurePath
 
+from convdoctor.formats.pi.tree import Entry, in_context, index_of, last_boundary, path_to
 from convdoctor.hostkit.json_log import line_damage, read_lines
-from convdoctor.hostkit.pi.tree import Entry, in_context, index_of, last_boundary, path_to
 from convdoctor.model.changes import Cut, Put
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Mend

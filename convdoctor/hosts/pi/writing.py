@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convdoctor.errors import Declined
-from convdoctor.hostkit.pi.tree import REFERENCES, Entry
+from convdoctor.formats.pi.tree import REFERENCES, Entry
 from convdoctor.hosts.pi.log import Log, line_of
 from convdoctor.model.changes import BytePatch, Change, ChangeTree, Moved, Put, RecordChanges, by_record
 from convdoctor.model.records import Json

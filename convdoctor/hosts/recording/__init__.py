@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
-from convdoctor.hostkit.captured.host import CaptureHost
+from convdoctor.formats.captured.host import CaptureHost
 from convdoctor.hostkit.host import Sample
 from convdoctor.hostkit.opening_keys import opening_keys
 from convdoctor.options import Options
 from convdoctor.stores.source import Source
 
 if TYPE_CHECKING:
-    from convdoctor.hostkit.captured.requests import CapturedRequest
+    from convdoctor.formats.captured.requests import CapturedRequest
 
 _YAML_ROOT = rb"""(?m)^["']?(?:(?:http_)?interactions|log)["']?:[ \t]*(?:[#&].*)?\r?$"""
 _YAML_MEMBER = rb"""(?m)^[ -]+["']?(?:request|response|entries)["']?:"""

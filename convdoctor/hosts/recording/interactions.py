@@ -11,8 +11,8 @@ from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.answers import read_answer
 from convdoctor.dialects.histories import history_path, stored_dialect
 from convdoctor.dialects.routes import Route, route_of
-from convdoctor.hostkit.captured.requests import CapturedRequest, request_at
-from convdoctor.hostkit.guessing.understanding import why_not_understood
+from convdoctor.formats.captured.requests import CapturedRequest, request_at
+from convdoctor.formats.understanding import why_not_understood
 from convdoctor.hostkit.recorded import rejection_among
 from convdoctor.hosts.recording.bodies import body_bytes, body_path, json_body
 from convdoctor.hosts.recording.records import read_recording

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
-from convdoctor.hostkit.captured.host import CaptureHost
+from convdoctor.formats.captured.host import CaptureHost
 from convdoctor.hostkit.host import Sample
 from convdoctor.hostkit.opening_keys import opening_keys
 from convdoctor.hosts.trace.layout import CONTAINERS, MARKS
@@ -14,7 +14,7 @@ from convdoctor.options import Options
 from convdoctor.stores.source import Source
 
 if TYPE_CHECKING:
-    from convdoctor.hostkit.captured.requests import CapturedRequest
+    from convdoctor.formats.captured.requests import CapturedRequest
 
 _GENERATION = rb'\s*"(?:GENERATION|generation-create)"'
 _ANY_MARK = rb'"(?:%s)"\s*:|"type"\s*:%s' % ("|".join(sorted(MARKS)).encode(), _GENERATION)

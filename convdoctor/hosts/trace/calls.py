@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from convdoctor.dialects.dialect import string
-from convdoctor.hostkit.captured.requests import Place
+from convdoctor.formats.captured.requests import Place
 from convdoctor.model.messages import Moment
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, Record, dig

@@ -8,8 +8,8 @@ from itertools import pairwise
 from convdoctor.dialects import DIALECTS, detect_dialect
 from convdoctor.dialects.histories import is_message, stored_dialect
 from convdoctor.dialects.routes import provider_at
-from convdoctor.hostkit.captured.requests import Place, request_at
-from convdoctor.hostkit.guessing.understanding import SENT_KEYS, why_not_understood
+from convdoctor.formats.captured.requests import Place, request_at
+from convdoctor.formats.understanding import SENT_KEYS, why_not_understood
 from convdoctor.hosts.trace.calls import Call
 from convdoctor.hosts.trace.shape import TracedMessages, is_tool_definition
 from convdoctor.hosts.trace.spans import AttributeRecord

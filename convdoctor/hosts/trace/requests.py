@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from convdoctor.errors import UnreadableStore
-from convdoctor.hostkit.captured.requests import CapturedRequest
+from convdoctor.formats.captured.requests import CapturedRequest
 from convdoctor.hostkit.json_log import read_document, read_lines
 from convdoctor.hostkit.recorded import rejection_among
 from convdoctor.hosts.trace.calls import Call, langfuse_call, langsmith_call

@@ -8,7 +8,7 @@ from __future__ import annotations
 from convdoctor.dialects.dialect import string, unknown_message
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
-from convdoctor.hostkit.langchain.messages import ROLES
+from convdoctor.formats.langchain.messages import ROLES
 from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
 from convdoctor.model.records import Json, JsonPath, dig

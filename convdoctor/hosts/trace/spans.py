@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from convdoctor.dialects.dialect import string
-from convdoctor.hostkit.captured.requests import Place
+from convdoctor.formats.captured.requests import Place
 from convdoctor.hosts.trace.calls import Call
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
 from convdoctor.syntax.jsontext import try_loads

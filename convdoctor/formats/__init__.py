@@ -1,0 +1,1 @@
+"""Storage formats that several hosts share. A host may import these, but never another host."""

@@ -1,0 +1,49 @@
+"""LangChain's message objects in a caller's memory. Importing this module imports no LangChain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from convdoctor.errors import UsageError
+from convdoctor.formats.langchain.messages import LangChainMessages
+from convdoctor.formats.langchain.sending import conversation_on, route_of
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json, Record
+from convdoctor.options import Options
+
+
+class MessageObjects:
+    """Turns the objects into dictionaries of their fields, and repaired dictionaries back into objects."""
+
+    def __init__(self, given: Sequence[Any]) -> None:
+        self._library = import_module("langchain_core.messages")
+        try:
+            messages = self._library.convert_to_messages(given)
+        except (ValueError, NotImplementedError) as error:
+            cause = f"holds something that LangChain does not take as a message ({str(error).splitlines()[0]})"
+            raise UsageError("messages", cause, "Pass what you would give the model.") from None
+        self.fields: list[Json] = [dict(message) for message in messages]
+        self._originals = {id(fields): item for fields, item in zip(self.fields, given, strict=True)}
+
+    @staticmethod
+    def messages(record: Record, dialect: str) -> list[Message]:
+        shape = LangChainMessages(dialect)
+        return [shape.read(record, (index,)) for index in range(len(record.value))]
+
+    def conversation(self, record: Record, options: Options) -> Conversation:
+        route = route_of(record.value, options)
+        conversation = conversation_on(route, "", self.messages(record, route.dialect))
+        conversation.behaviour.open_call = "sent"
+        return conversation
+
+    def restored(self, healed: list[Json]) -> list[Any]:
+        """The caller's own object for each message that did not change."""
+        return [
+            self._originals[id(fields)] if id(fields) in self._originals else self._new(fields) for fields in healed
+        ]
+
+    def _new(self, fields: dict[str, Json]) -> Any:
+        return self._library.messages_from_dict([{"type": fields["type"], "data": fields}])[0]

@@ -1,0 +1,288 @@
+"""Whether the messages of an unknown program are in the dialect that they were read as.
+
+Calls that are kept where the dialect does not look make a sound history seem broken, and a broken one sound.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import filterfalse, pairwise
+from typing import Any
+
+from convdoctor.dialects.histories import ROLES, is_message
+from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
+from convdoctor.formats.thread_keys import Fields, is_named, names_in, snake_case
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import CALL_AS_TEXT, RESULT_AS_TEXT
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json, dig
+
+CALLS_UNKNOWN = "it keeps tool calls in a layout that is not known"
+RESULTS_NOT_STORED = "replies follow the calls, and no result is stored between them"
+NOT_CHECKED = "was not checked, because "
+_CALL_ID_KEY = r"(tool_|function_)?call_id|tool_use_id"
+_TURNED_INTO_TEXT = re.compile(f"^({re.escape(RESULT_AS_TEXT)}|{re.escape(CALL_AS_TEXT)}) ", re.MULTILINE)
+_MEDIA_UNKNOWN = "it keeps media in a layout that is not known"
+_CALL_TYPE = r"(tool|function)(_(call|use|result|response|request|return|output|invocation)s?)?|dynamic_tool"
+_CALL_KEY = (
+    r"(tool|function)_(call|use|result|response|request|return|output|invocation)(s|_id|_states)?(_json)?"
+    r"|tool_(args|arguments|input|params)"
+)
+_KIND_KEY = r"((message|msg|content|event|block)_)?(type|kind)"
+_MEDIA_TYPE = r"image|audio|video|file|document|media|binary|attachment|(image|file)_(ref|path|data)|image_url"
+_MEDIA_KEY = r"(experimental_)?attachments|images?|files|media|image_(url|data|path|base64)s?"
+_OTHER_CONTENT = r"parts|blocks|content_(blocks|parts)|segments"
+_WIRE_BLOCKS: dict[str, tuple[str, ...]] = {
+    "text": ("text",),
+    "tool_use": ("id", "input", "name"),
+    "tool_result": ("tool_use_id",),
+    "image": ("source",),
+    "document": ("source",),
+    "image_url": ("image_url",),
+    "file": ("file",),
+}
+"""Types that real dialects have, with the keys of which a block of theirs holds at least one."""
+_ORDINARY_KEYS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
+_WIRE_KEYS = _ORDINARY_KEYS | {"name", "function_call", "type", "id"}
+SENT_KEYS = _WIRE_KEYS | {
+    "parts", "status", "phase", "refusal", "audio", "annotations", "cache_control", "prefix", "reasoning",
+    "reasoning_content", "reasoning_details", "thinking_blocks", "extra_content",
+}  # fmt: skip
+"""The keys of a message that some provider takes. Any other is the storing program's own."""
+_NOTHING: tuple[Json, ...] = (None, "", "[]", "{}", "null", 0, [], {})
+
+
+def not_understood(place: str, cause: str, next_step: str = "") -> NotUnderstood:
+    next_step = next_step or HEAL_ON_THE_WIRE
+    return NotUnderstood(place, NOT_CHECKED + cause, next_step)
+
+
+def is_ordinary(value: Json) -> bool:
+    """A message with nothing but a role, text and plain calls. Most are, and no check here can object to one."""
+    if type(value) is not dict:
+        return False
+    role, content = value.get("role"), value.get("content", 0)
+    if type(role) is not str or role not in ROLES or not (type(content) is str or content is None):
+        return False
+    if len(value) == 2:
+        return role != "tool"
+    calls = value.get("tool_calls")
+    return _ORDINARY_KEYS.issuperset(value) and (not calls or (type(calls) is list and all(map(_is_wire_call, calls))))
+
+
+def unusual_values(conversation: Conversation) -> list[Json]:
+    """The stored messages that are not ordinary. A record that is no longer in memory was ordinary."""
+    slots = [message.slots[0] for message in conversation.messages]
+    values = [slot.value for slot in slots if not slot.record.is_unloaded]
+    return list(filterfalse(is_ordinary, values))
+
+
+def why_not_understood(conversation: Conversation, unusual: Sequence[Json], is_request: bool) -> str | None:
+    """In a request body the messages are as sent, so what is odd in them is a fault."""
+    dialect, messages = conversation.dialect, conversation.messages
+    if not is_request and (cause := _why_not_messages(unusual, len(messages), dialect)):
+        return cause
+    if dialect == "responses" and _is_chat([message.slots[0].value for message in messages]):
+        return "it has Chat Completions messages where the Responses API takes items"
+    objects = [value for value in unusual if isinstance(value, dict)]
+    for value in objects:
+        if cause := _why_not_read(value, dialect, is_request):
+            return cause
+    if not any(value.get("role") == "tool" and "tool_call_id" not in value for value in objects):
+        return None
+    parts = (part for message in messages for part in message.parts)
+    if any(part.kind == "call" or (part.kind == "result" and part.id) for part in parts):
+        return None
+    values = (message.slots[0].value for message in messages)
+    return None if any(isinstance(value, dict) and "tool_call_id" in value for value in values) else CALLS_UNKNOWN
+
+
+def _why_not_messages(values: Sequence[Json], total: int, dialect: str) -> str | None:
+    others = [value for value in values if not is_message(value) and not _is_bare_item(value, dialect)]
+    if 2 * len(others) > total:
+        return f"{len(others)} of its {total} records do not read as messages"
+    roles = (value.get("role") for value in others if isinstance(value, dict))
+    return CALLS_UNKNOWN if any(isinstance(role, str) and is_call_role(role) for role in roles) else None
+
+
+def _is_bare_item(value: Json, dialect: str) -> bool:
+    """An item that is no message and still valid: any type of Responses item, or a string or part of Gemini's."""
+    return dialect == "gemini" or (dialect == "responses" and isinstance(value, dict) and "type" in value)
+
+
+def is_call_role(role: str) -> bool:
+    return role not in ROLES and any(word in role.lower() for word in ("tool", "call", "function"))
+
+
+def _is_chat(values: Sequence[Json]) -> bool:
+    objects = [value for value in values if isinstance(value, dict)]
+    has_calls = any(value.get("tool_calls") or value.get("tool_call_id") for value in objects)
+    return has_calls and all("role" in value for value in objects)
+
+
+def _why_not_read(message: dict[str, Json], dialect: str, is_request: bool) -> str | None:
+    if "role" not in message:
+        return None
+    content, calls = message.get("content"), message.get("tool_calls")
+    if isinstance(content, list) and (cause := why_blocks_are_unknown(content, is_request)):
+        return cause
+    if is_request:
+        return None
+    if isinstance(content, list) and any(_is_untyped(block, dialect) for block in content):
+        return "it has parts without a type, in a layout that is not known"
+    if isinstance(content, dict) and "type" not in content and message["role"] != "tool":
+        return "the content of a message is an object in a layout that is not known"
+    if calls and not (isinstance(calls, list) and all(map(_is_wire_call, calls))):
+        return f"{CALLS_UNKNOWN} (tool_calls)"
+    own = {key: value for key, value in message.items() if key not in _WIRE_KEYS}
+    if "content" not in message:
+        own.pop("parts", None)
+    if not own:
+        return None
+    return why_fields_are_unknown(own, bool(calls or message.get("tool_call_id")) or was_turned_into_text(content))
+
+
+def was_turned_into_text(content: Json) -> bool:
+    """Tell whether a repair replaced a call or a result here. The program's keys that described it are still there."""
+    return any(map(_TURNED_INTO_TEXT.search, _strings(content)))
+
+
+def _is_untyped(block: Json, dialect: str) -> bool:
+    """Bedrock's blocks have no type either: each has one key, in lower camel case."""
+    if not isinstance(block, dict) or not block or "type" in block:
+        return False
+    name = next(iter(block))
+    if dialect == "bedrock":
+        return name not in ("toolUse", "toolResult") and any(word in name.lower() for word in ("tool", "function"))
+    return len(block) > 1 or not name[:1].islower() or is_named(_CALL_TYPE, name)
+
+
+def _is_wire_call(call: Json) -> bool:
+    """A call that holds its own result, a second id, or its arguments under another name, is the program's own."""
+    if not isinstance(call, dict) or "result" in call or "output" in call:
+        return False
+    if "call_id" in call and call["call_id"] not in (None, call.get("id")):
+        return False
+    return "function" in call or "custom" in call or "arguments" in call
+
+
+def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | None:
+    """For what is stored beside a message's role, content and calls. With `has_calls`, calls in it are copies."""
+    for name, value in fields.items():
+        if not (isinstance(value, dict) or _is_telling(name)) or value in _NOTHING or isinstance(value, int | float):
+            continue
+        inner = [key for key, item in value.items() if item not in _NOTHING] if isinstance(value, dict) else []
+        if not has_calls and any(is_named(_CALL_KEY, key) for key in (name, *inner)):
+            return f"{CALLS_UNKNOWN} ({name})"
+        if not has_calls and (says_it_is_a_call(name, value) or (name == "tools" and dig(value, (0, "id")))):
+            return f"{CALLS_UNKNOWN} ({name})"
+        if is_named(_MEDIA_KEY, name):
+            return f"{_MEDIA_UNKNOWN} ({name})"
+        if is_named(_OTHER_CONTENT, name) and isinstance(value, list):
+            return f"it keeps content in a layout that is not known ({name})"
+    return None
+
+
+def says_it_is_a_call(name: str, value: object) -> bool:
+    """Tell whether this field gives its message's kind as a call or a result."""
+    return is_named(_KIND_KEY, name) and isinstance(value, str) and is_named(_CALL_TYPE, value[:40])
+
+
+@lru_cache(maxsize=4096)
+def _is_telling(name: str) -> bool:
+    return name == "tools" or is_named("|".join((_CALL_KEY, _KIND_KEY, _MEDIA_KEY, _OTHER_CONTENT)), name)
+
+
+def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:
+    """A type that is merely new passes: providers name theirs in snake case, and more narrowly than `tool_call`."""
+    for block in blocks:
+        if not isinstance(block, dict):
+            continue
+        kind = block.get("type")
+        if not isinstance(kind, str):
+            continue
+        if kind in _WIRE_BLOCKS:
+            if is_request or len(block) == 1 or any(key in block for key in _WIRE_BLOCKS[kind]):
+                continue
+            return f"it has {kind} parts whose keys are not known ({', '.join(block)})"
+        if is_named(_CALL_TYPE, kind) or kind.startswith("tool-") or "toolCallId" in block:
+            return f"{CALLS_UNKNOWN} (parts of type {kind})"
+        if is_named(_MEDIA_TYPE, kind) and (kind != snake_case(kind) or not is_request):
+            return f"{_MEDIA_UNKNOWN} (parts of type {kind})"
+    return None
+
+
+def why_guess_fails(conversation: Conversation) -> str | None:
+    """Signs that a program's own layout leaves out what the program sends, or holds more than messages."""
+    messages = conversation.messages
+    others = [message.slots[0].value for message in messages if message.role == "other"]
+    if conversation.dialect != "responses" and any(isinstance(value, dict) for value in others):
+        return "it has records of other kinds among its messages"
+    blank = [message.parts for message in messages if not message.parts or message.parts[0].blank]
+    silent = sum(all(part.blank and part.kind == "text" for part in parts) for parts in blank)
+    if silent > 1 and 2 * silent > len(messages):
+        return f"{silent} of its {len(messages)} messages read as empty, so their content must lie elsewhere"
+    if not any(message.of("result") for message in messages):
+        replied_to = sum(bool(first.of("call")) and _is_reply(second) for first, second in pairwise(messages))
+        if replied_to > 1:
+            return f"{CALLS_UNKNOWN}: {RESULTS_NOT_STORED}"
+    return _why_replies_contradict(conversation)
+
+
+def _is_reply(message: Message) -> bool:
+    return message.role == "assistant" and bool(message.text) and not was_turned_into_text(message.text)
+
+
+def _why_replies_contradict(conversation: Conversation) -> str | None:
+    """No provider takes these shapes, so a reply after one shows that the program converts its messages."""
+    earlier = before_last_reply(conversation.messages)
+    results = [(message.role, part.id) for message in earlier for part in message.parts if part.kind == "result"]
+    answers = [message for message in earlier if message.role == "tool"]
+    has_calls = any(message.extra and message.slots[0].value.get("tool_calls") for message in answers)
+    if has_calls or (answers and conversation.dialect == "anthropic") or "assistant" in dict(results):
+        return f"{CALLS_UNKNOWN}: calls or results lie in messages of another role"
+    if not results or conversation.dialect == "gemini" or any(id for _, id in results):
+        return None
+    if any(part.id for message in earlier for part in message.of("call")):
+        return f"{CALLS_UNKNOWN}: no result names its call"
+    return None
+
+
+def before_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
+    return messages[: next((i for i in reversed(range(len(messages))) if messages[i].role == "assistant"), 0)]
+
+
+def why_calls_are_unread(messages: Sequence[Message], fields: Sequence[Fields]) -> str | None:
+    """Find a message that is stored with the id of a call, although it reads as neither a call nor a result."""
+    for name in (name for name in names_in(fields) if is_named(_CALL_ID_KEY, name)):
+        marked = [message for message, own in zip(messages, fields, strict=True) if own.get(name)]
+        # An id that every message has is that of something else, such as a telephone call.
+        for message in marked if len(marked) < len(messages) else ():
+            if not (message.of("call") or message.of("result") or was_turned_into_text(message.text)):
+                return f"{CALLS_UNKNOWN}: a message of the role {message.role} has a {name}"
+    return None
+
+
+def why_half_lies_elsewhere(messages: Sequence[Message], fields: Iterable[Json], around: Json = None) -> str | None:
+    """A call or result that has no partner, but whose id is stored with another message or beside the list."""
+    parts = [part for message in messages for part in message.parts if part.id]
+    calls, results = ({part.id for part in parts if part.kind == kind} for kind in ("call", "result"))
+    if not (single := calls ^ results):
+        return None
+    holders = {(index, part.id) for index, message in enumerate(messages) for part in message.parts}
+    for index, value in enumerate([*fields, around]):
+        is_named_here = any(text in single and (index, text) not in holders for text in _strings(value))
+        if is_named_here and not (index < len(messages) and was_turned_into_text(messages[index].text)):
+            return f"{CALLS_UNKNOWN}: the id of an unpaired call or result is stored elsewhere too"
+    return None
+
+
+def _strings(value: Json) -> Iterator[str]:
+    pending = [value]
+    for item in pending:
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict | list):
+            pending += [*item, *item.values()] if isinstance(item, dict) else item

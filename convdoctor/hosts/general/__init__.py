@@ -1,0 +1,1 @@
+"""The hosts for files and tables of programs that convdoctor does not know. They work out the layout."""

@@ -1,0 +1,54 @@
+"""Finding the last real reply in a guessed layout.
+
+The program may mend its messages before it sends them. A reply shows that whatever it sent until then was accepted.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from convdoctor.formats.thread_keys import Fields
+from convdoctor.formats.understanding import was_turned_into_text
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
+from convdoctor.options import Options
+
+_FAILED = ("error", "failed", "aborted", "cancelled", "canceled", "interrupted", "pending", "streaming")
+_OUTCOME_KEYS = ("status", "state", "finish_reason", "finishReason", "stop_reason", "stopReason")
+_ERROR_KEYS = ("error", "is_error", "isError", "error_message", "errorMessage")
+_NOTICE = re.compile(
+    r"\W*((\w+[ .]){0,3}\w*(error|exception|failed)\b|something went wrong"
+    r"|(sorry|oops|i apologi[sz]e|i'm sorry)\b.{0,60}\b(error|went wrong|try again))",
+    re.IGNORECASE,
+)
+"""The start of a text that a program stores in place of a reply when the request has failed."""
+_REJECTION = re.compile(r"\b(400|413|422)\b|invalid_request|bad ?request|INVALID_ARGUMENT|ValidationExc", re.IGNORECASE)
+_NOTICE_LENGTH = 500
+
+
+def is_marked_failed(own: Fields) -> bool:
+    """Tell whether the fields stored with a message or a run say that it did not complete."""
+    return any(str(own.get(key)).lower() in _FAILED for key in _OUTCOME_KEYS) or any(map(own.get, _ERROR_KEYS))
+
+
+def credit_last_reply(conversation: Conversation, fields: Sequence[Fields], options: Options) -> None:
+    """Set `Behaviour.outlived`. `fields` are stored with each message, so call this before any is mended."""
+    if options.window:  # each request was cut at another place than the next will be
+        return
+    for message, own in zip(reversed(conversation.messages), reversed(fields), strict=True):
+        if message.role in ("user", "tool"):
+            continue
+        text = message.text[:_NOTICE_LENGTH]
+        if is_marked_failed(own) or (not message.of("call") and _NOTICE.match(text)):
+            if _REJECTION.search(" ".join([text, *(str(own.get(key)) for key in _ERROR_KEYS)])):
+                return
+        elif _is_from_a_model(message) and not was_turned_into_text(message.text):
+            model = own.get("model") or conversation.model
+            if not (options.model and model) or options.model == model:
+                conversation.behaviour.outlived = message
+            return
+
+
+def _is_from_a_model(message: Message) -> bool:
+    return message.role == "assistant" and any(part.kind != "text" or not part.blank for part in message.parts)

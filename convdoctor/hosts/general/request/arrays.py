@@ -1,0 +1,141 @@
+"""Reading a large JSON array of conversations one element at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from convdoctor.dialects.histories import history_paths, is_message
+from convdoctor.errors import UnreadableStore
+from convdoctor.formats.understanding import not_understood
+from convdoctor.hostkit.host import Host
+from convdoctor.hostkit.json_log import too_deep
+from convdoctor.hosts.general.request.documents import (
+    Found,
+    Pattern,
+    conversation_in,
+    file_id,
+    pattern_of,
+    unread_beside,
+)
+from convdoctor.hosts.general.request.shares import Share
+from convdoctor.model.records import Json, JsonPath, Location, pointer_to
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import DocumentRecord
+from convdoctor.support.limits import LARGE_FILE, MAX_RECORD_BYTES, MIB
+from convdoctor.syntax.jsonspans import end_of_value
+from convdoctor.syntax.jsontext import TooDeep, loads, why_invalid
+
+_OPENING = re.compile(r"[ \t\r\n]*\[[ \t\r\n]*(?=[\[{])")
+_BETWEEN = re.compile(r"[ \t\r\n]*(?:(,)|\][ \t\r\n]*(\[)?)[ \t\r\n]*")
+"""A comma, the end, or the start of another array."""
+_ELEMENT_DEPTH = 2
+
+
+class _Element(DocumentRecord):
+    __slots__ = ("index",)
+
+    def __init__(self, source: Source, offset: int, length: int, value: Json, index: int) -> None:
+        super().__init__(source, offset, length, value)
+        self.index = index
+
+    def locate(self, path: JsonPath = ()) -> Location:
+        return Location(self.source.name, super().locate(path).line, pointer=pointer_to((self.index, *path)))
+
+
+def is_large_array(source: Source) -> bool:
+    if source.size >= LARGE_FILE and _OPENING.match(source.read(source.start, 4096).decode("latin-1")):
+        with suppress(UnreadableStore):  # it may be a log whose first line is damaged
+            first = next(_elements(source)).value
+            return not is_message(first) and bool(history_paths(first, _ELEMENT_DEPTH))
+    return False
+
+
+def read_array(host: Host, source: Source, share: Share) -> Iterator[Found]:
+    start, stop = share.bounds(source.size)
+    unread: list[Found] = []
+    for name, element, path in _named_histories(_histories(host, source, unread), file_id(host.store)):
+        if element.offset >= stop:
+            return
+        if element.offset >= start:
+            yield conversation_in(host, name, element, path)
+    yield from unread if share.is_last else ()
+
+
+def _named_histories(
+    found: Iterator[tuple[_Element, JsonPath]], sole_id: str
+) -> Iterator[tuple[str, _Element, JsonPath]]:
+    """They are numbered, unless there is only one."""
+    number = 1
+    for first in found:
+        for number, (element, path) in enumerate(found, 2):
+            if number == 2:
+                yield ("1", *first)
+            yield str(number), element, path
+        if number == 1:
+            yield (sole_id, *first)
+
+
+def _histories(host: Host, source: Source, unread: list[Found]) -> Iterator[tuple[_Element, JsonPath]]:
+    """Yield each conversation's place, and add those that are not recognised to `unread`."""
+    patterns: set[Pattern] = set()
+    for element in _elements(source):
+        if is_message(element.value):
+            place = f"{host.store}:{element.locate().line}"
+            raise not_understood(place, "its list holds both conversations and single messages")
+        paths = history_paths(element.value, _ELEMENT_DEPTH)
+        patterns = patterns or set(map(pattern_of, paths))
+        unread += () if paths else unread_beside(host, element, patterns, ())
+        yield from ((element, path) for path in paths)
+
+
+def _elements(source: Source) -> Iterator[_Element]:
+    """An element's length is only known once it is parsed, so memory may run out before the limit is reached."""
+    try:
+        yield from _parsed_elements(source)
+    except MemoryError:
+        if source.size > MAX_RECORD_BYTES:
+            raise source.too_large() from None
+        raise
+
+
+def _parsed_elements(source: Source) -> Iterator[_Element]:
+    """Text is decoded as Latin-1, so that its offsets are those of the bytes."""
+    base, window, index = source.start, MIB, 0
+    text = (raw := source.read(base, window)).decode("latin-1")
+    at = opening.end() if (opening := _OPENING.match(text)) else 0
+    while True:
+        has_rest = base + len(raw) < source.size
+        try:
+            end = end_of_value(text, at)
+            between = _BETWEEN.match(text, end)
+            if not between or (has_rest and between.end() == len(text)):
+                raise ValueError("a comma or the end of the list should follow this element")
+            value = loads(raw[at:end])
+        except TooDeep as error:
+            raise too_deep(source, base + at, error) from None
+        except ValueError as error:
+            if not has_rest or _is_well_inside(error, text):
+                raise _invalid(source, base + getattr(error, "pos", at), error) from None
+            if not at and window >= MAX_RECORD_BYTES:
+                raise source.too_large() from None
+            base, window, at = base + at, window if at else window * 2, 0
+            text = (raw := source.read(base, window)).decode("latin-1")
+            continue
+        yield _Element(source, base + at, end - at, value, index)
+        at, index = between.end(), index + 1 if between[1] else 0
+        if not (between[1] or between[2]):
+            if at < len(text):
+                raise _invalid(source, base + at, ValueError("more follows the end of the list"))
+            return
+
+
+def _is_well_inside(error: ValueError, text: str) -> bool:
+    """Then more text would not help. A cut string is reported where it begins."""
+    return getattr(error, "pos", len(text)) < len(text) - 16 and "Unterminated" not in str(error)
+
+
+def _invalid(source: Source, offset: int, error: ValueError) -> UnreadableStore:
+    cause = f"is not valid JSON: {why_invalid(error).partition(' at ')[0]} at line {source.line_at(offset)}"
+    return UnreadableStore(source.name, cause, "Mend it there or restore it from a backup, then scan it again.")

@@ -1,0 +1,151 @@
+"""Reading a file that is one JSON document, or several in a row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from pathlib import PurePath
+from typing import NamedTuple, TypeAlias
+
+from convdoctor.dialects.histories import (
+    conversation_at,
+    conversation_of,
+    history_paths,
+    is_message,
+    stored_dialect,
+)
+from convdoctor.errors import NotUnderstood, UnreadableStore, UnrecognisedStore
+from convdoctor.formats.understanding import not_understood
+from convdoctor.hostkit.host import Host
+from convdoctor.hostkit.json_log import parsed_document
+from convdoctor.hosts.general.guessing.documents import (
+    check_understood,
+    refuse_lookalike,
+)
+from convdoctor.hosts.general.guessing.lookalikes import speaker_of
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json, JsonPath, Record, dig
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import DocumentRecord
+from convdoctor.syntax.jsonspans import end_of_value
+from convdoctor.syntax.jsontext import loads, why_invalid
+
+_LOOKS_LIKE_HISTORY = (
+    rb'"role"\s*:\s*"(user|assistant|system|developer|tool|model)"|"call_id"\s*:|"(messages|contents)"\s*:\s*\[\s*\{'
+)
+
+
+Pattern: TypeAlias = tuple[str | None, ...]
+"""A path in which None stands for any index."""
+
+
+class Found(NamedTuple):
+    """A conversation that has been located in a file, but not read yet."""
+
+    id: str
+    read: Callable[[], Conversation]
+    """Raises `NotUnderstood` if this conversation cannot be read with confidence."""
+
+
+def refused(name: str, refusal: NotUnderstood) -> Found:
+    def read() -> Conversation:
+        raise refusal
+
+    return Found(name, read)
+
+
+def file_id(store: str) -> str:
+    return "stdin" if store == "-" else PurePath(store).stem
+
+
+def no_history(store: str) -> UnrecognisedStore:
+    advice = "Give a request body, a list of messages, or a file with a message or a conversation on each line."
+    return UnrecognisedStore(store, "holds no conversation", advice)
+
+
+def read_documents(host: Host, source: Source) -> Iterator[Found]:
+    records = _records(host, source)
+    if len(records) > 1 and any(is_message(record.value) for record in records):
+        yield Found(file_id(host.store), partial(_conversation_of_messages, host, records))
+        return
+    found = [(record, path) for record in records for path in history_paths(record.value)]
+    if not found:
+        refuse_lookalike(host.store, [record.value for record in records])
+    for number, (record, path) in enumerate(found, 1):
+        yield conversation_in(host, file_id(host.store) if len(found) == 1 else str(number), record, path)
+    patterns, known = {pattern_of(path) for _, path in found}, set(found)
+    for record in records:
+        yield from unread_beside(host, record, patterns, known)
+
+
+def pattern_of(path: JsonPath) -> Pattern:
+    return tuple(step if isinstance(step, str) else None for step in path)
+
+
+def unread_beside(
+    host: Host, record: Record, patterns: Collection[Pattern], known: Collection[tuple[Record, JsonPath]]
+) -> Iterator[Found]:
+    """Refuse each list that lies where the export keeps its conversations and has a prompt, but was not recognised."""
+    for path in (path for pattern in patterns for path in _paths_like(record.value, pattern)):
+        if (record, path) not in known and "user" in map(speaker_of, dig(record.value, path)):
+            refusal = not_understood(host.store, "most of its records do not read as messages")
+            yield refused(f"at {record.locate(path).pointer}", refusal)
+
+
+def _paths_like(value: Json, pattern: Pattern) -> Iterator[JsonPath]:
+    """Yield the path of each list that fits the pattern."""
+    if not pattern:
+        yield from [()] if isinstance(value, list) else []
+        return
+    first = pattern[0]
+    steps: Sequence[str | int] = [first] if first is not None else range(len(value) if type(value) is list else 0)
+    for step in steps:
+        yield from ((step, *rest) for rest in _paths_like(dig(value, (step,)), pattern[1:]))
+
+
+def _conversation_of_messages(host: Host, records: list[DocumentRecord]) -> Conversation:
+    dialect = stored_dialect([record.value for record in records], host.options)
+    if not all(is_message(r.value) or (dialect.name == "responses" and is_item(r.value)) for r in records):
+        raise not_understood(host.store, "it has records of other kinds among its messages")
+    conversation = conversation_of(file_id(host.store), dialect, map(dialect.read, records))
+    return check_understood(conversation, host.store, None, (), host.options)
+
+
+def conversation_in(host: Host, name: str, record: Record, path: JsonPath) -> Found:
+    def read() -> Conversation:
+        conversation = conversation_at(name, record, path, host.options)
+        return check_understood(conversation, host.store, record.value, path, host.options)
+
+    return Found(name, read)
+
+
+def _records(host: Host, source: Source) -> list[DocumentRecord]:
+    """One document, or several in a row, as `jq` prints a log."""
+    raw = source.whole()
+    try:
+        return [parsed_document(source, raw)]
+    except ValueError as error:
+        if records := _documents_in_a_row(source, raw):
+            return records
+        if not re.search(_LOOKS_LIKE_HISTORY, raw):
+            raise no_history(host.store) from None
+        advice = "Mend it there or restore it from a backup, then scan it again."
+        raise UnreadableStore(host.store, f"is not valid JSON: {why_invalid(error)}", advice) from None
+
+
+def is_item(value: Json) -> bool:
+    """A Responses item of a kind that we do not know."""
+    return isinstance(value, dict) and isinstance(value.get("type"), str) and "id" in value
+
+
+def _documents_in_a_row(source: Source, raw: bytes) -> list[DocumentRecord]:
+    text, records, offset = raw.decode("latin-1"), [], 0
+    content = re.compile(r"\S")
+    try:
+        while found := content.search(text, offset):
+            start, offset = found.start(), end_of_value(text, found.start())
+            records.append(DocumentRecord(source, source.start + start, offset - start, loads(raw[start:offset])))
+    except ValueError:
+        return []
+    return records

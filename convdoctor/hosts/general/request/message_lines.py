@@ -1,0 +1,172 @@
+"""Reading a file with a message on each line. One pass notes where each thread lies, and then one is read at a time."""
+
+from __future__ import annotations
+
+import io
+import re
+from array import array
+from collections.abc import Collection, Iterator
+from functools import lru_cache, partial
+from itertools import islice, starmap
+
+from convdoctor.dialects import DIALECTS
+from convdoctor.dialects.dialect import Dialect
+from convdoctor.dialects.histories import THREAD_KEYS, conversation_of, is_message, stored_dialect
+from convdoctor.errors import NotUnderstood
+from convdoctor.formats.understanding import CALLS_UNKNOWN, is_call_role, is_ordinary, not_understood
+from convdoctor.hostkit.host import Host
+from convdoctor.hostkit.json_log import line_damage, read_lines
+from convdoctor.hosts.general.guessing.documents import check_understood, refuse_other_layouts
+from convdoctor.hosts.general.request.documents import Found, file_id, is_item, refused
+from convdoctor.hosts.general.request.lines import UNREADABLE, check_damage, mixed_lines
+from convdoctor.hosts.general.request.shares import Share
+from convdoctor.model.conversation import About, Conversation, Damage
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.stores.source import Source
+from convdoctor.stores.spans import LineRecord
+from convdoctor.support.limits import LARGE_FILE, MIB
+from convdoctor.syntax.jsonlines import Salvage
+from convdoctor.syntax.jsontext import SURROGATE, loads
+
+_WRAPPER = "message"
+"""The key under which a log's line may hold its message, beside a time and the like."""
+_TIME_KEYS = ("timestamp", "created_at", "ts", "time")
+_LOOKED_AT = 50
+
+
+def message_path(line: Json) -> JsonPath | None:
+    if is_message(line):
+        return ()
+    wraps = isinstance(line, dict) and is_message(line.get(_WRAPPER))
+    return (_WRAPPER,) if wraps else None
+
+
+def thread_keys(line: Json) -> Iterator[str]:
+    """The likeliest first."""
+    return (key for pattern in THREAD_KEYS for key in line if re.fullmatch(pattern, key.lower()))
+
+
+class _Index:
+    """Lines are told apart by the likeliest key that every one of them has."""
+
+    def __init__(self, source: Source, name: str, ruled_out: Collection[str] = ()) -> None:
+        self.threads: dict[str, array[int]] = {}
+        """The start and the end of each run of a thread's lines."""
+        self.damaged: list[tuple[LineRecord, Salvage]] = []
+        self.others: list[LineRecord] = []
+        self.key: str | None = None
+        self.total = 0
+        self.is_complete = self._read(source, name, ruled_out)
+
+    def _read(self, source: Source, name: str, ruled_out: Collection[str]) -> bool:
+        threads = self.threads
+        for record, damage in read_lines(source):
+            self.total, value = self.total + 1, record.value
+            if damage:
+                self.damaged.append((record, damage))
+                continue
+            if message_path(value) is None and not is_item(value):
+                record.unload()
+                self.others.append(record)
+                continue
+            if not threads:
+                self.key = next((key for key in thread_keys(value) if key not in ruled_out), None)
+            if (thread := value.get(self.key) if self.key else name) is None:
+                return False
+            runs, start = threads.get(str(thread)), record.offset
+            if runs is None:
+                threads[str(thread)] = array("Q", (start, start + record.length))
+            elif runs[-1] == start and start - runs[-2] < MIB:
+                runs[-1] += record.length
+            else:
+                runs.extend((start, start + record.length))
+        return True
+
+
+def read_message_lines(host: Host, source: Source, share: Share) -> Iterator[Found]:
+    """One conversation, or several if every line names its thread."""
+    ruled_out: set[str] = set()
+    while not (index := _Index(source, file_id(host.store), ruled_out)).is_complete:
+        ruled_out.add(index.key or "")
+    odd_threads = _check_lines(host, index)
+    damage = [line_damage(record, found, "fatal") for record, found in index.damaged]
+    stands_alone = bool(index.key and damage)
+    if other := next((record for record in index.others if dig(record.value, ("role",)) is not None), None):
+        problem = "lines of this and any other role that is not known were not checked"
+        damage.append(Damage("malformed", "harmless", other.locate(("role",)), problem))
+    threads = index.threads or {file_id(host.store): array("Q")}
+    last = None if stands_alone else next(reversed(threads))
+    for name, runs in islice(threads.items(), *share.bounds(len(threads))):
+        if name not in odd_threads:
+            own_damage = damage if name == last else []
+            yield Found(name, partial(_conversation, host, source, name, runs, index.key, own_damage))
+    if share.is_last:
+        yield from starmap(refused, odd_threads.items())
+    if stands_alone and share.is_last:
+        yield Found(
+            UNREADABLE, lambda: Conversation(UNREADABLE, [], "chat", damage=damage, about=About(secondary=True))
+        )
+
+
+def _check_lines(host: Host, index: _Index) -> dict[str, NotUnderstood]:
+    """Return the threads that have a line of another kind. Such a line that names no thread may concern them all."""
+    check_damage(host.store, index.damaged, index.total)
+    refuse_other_layouts(host.store, [record.value for record in index.others[:_LOOKED_AT]])
+    if 2 * len(index.others) > index.total:
+        raise mixed_lines(host.store, index.others[0], "a message")
+    odd_threads: dict[str, NotUnderstood] = {}
+    for record in index.others:
+        role = dig(value := record.value, ("role",))
+        if not isinstance(role, str) or "content" not in value:
+            refusal = mixed_lines(host.store, record, "a message")
+        elif is_call_role(role):
+            refusal = not_understood(host.store, f"{CALLS_UNKNOWN} (lines of the role {role})")
+        else:
+            continue
+        if not index.key or (thread := dig(value, (index.key,))) is None:
+            raise refusal
+        odd_threads.setdefault(str(thread), refusal)
+    return odd_threads
+
+
+def _records(source: Source, runs: array[int]) -> Iterator[LineRecord]:
+    for offset, end in zip(runs[::2], runs[1::2], strict=True):
+        for line in io.BytesIO(source.read(offset, end - offset)):
+            yield LineRecord(source, offset, len(line), loads(line))
+            offset += len(line)
+
+
+def _conversation(
+    host: Host, source: Source, name: str, runs: array[int], thread_key: str | None, damage: list[Damage]
+) -> Conversation:
+    is_large = sum(runs[1::2]) - sum(runs[::2]) >= LARGE_FILE
+    held = None if is_large else list(_records(source, runs))
+    values = (record.value for record in held or _records(source, runs))
+    dialect = stored_dialect((dig(value, message_path(value) or ()) for value in values), host.options)
+    messages = _messages(host, iter(held or _records(source, runs)), dialect, is_large)
+    conversation = conversation_of(name, dialect, messages)
+    conversation.damage += damage
+    return check_understood(conversation, host.store, None, (), host.options, thread_key)
+
+
+def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloads: bool) -> Iterator[Message]:
+    is_wrapped, shared = None, lru_cache(maxsize=256)(str)
+    for record in records:
+        value = record.value
+        path = message_path(value)
+        is_wrapped = bool(path) if is_wrapped is None else is_wrapped
+        if (path is None and dialect is not DIALECTS["responses"]) or bool(path) != is_wrapped:
+            raise mixed_lines(host.store, record, "a message like the others")
+        message = dialect.read(record, path or ())
+        if unloads and is_ordinary(value):
+            message.role = shared(message.role)
+            for part in message.parts:
+                if part.id:  # a result is stored soon after its call, and can share its id
+                    part.id, part.name = shared(part.id), shared(part.name)
+                if type(part.content) is str and (part.content.isascii() or not SURROGATE.search(part.content)):
+                    part.unload()
+            record.unload()
+        else:
+            message.time = next((value[key] for key in _TIME_KEYS if key in value), None)
+        yield message

@@ -1,0 +1,115 @@
+"""Recognising a message table by its columns and contents, whatever it is called."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from convdoctor.dialects.histories import ROLES, THREAD_KEYS, history_path, is_message
+from convdoctor.errors import UsageError
+from convdoctor.hosts.general.table.cells import json_in
+from convdoctor.stores.database import Database, Row, Table
+
+AUTHOR = "(agent|user)_?id"
+
+# Each field with patterns for the column names that it goes by, the likeliest first.
+FIELDS: dict[str, tuple[str, ...]] = {
+    "role": ("role", "(message|msg|chat|author|sender)_?role", "sender|author|speaker"),
+    "content": ("content", "content_?(json|text)", "text|body|(message|msg)_?(content|text|body)", "message|msg"),
+    "tool_calls": ("tool_?calls", "(tool|function)_?calls?(_?json|_?data)?|calls"),
+    "tool_call_id": ("tool_?call_?id", "(call|tool_?use|tool)_?id"),
+    "name": ("tool_?name", "name"),
+    "reasoning_content": ("reasoning_content",),
+    "message": (),
+    "conversation": (*THREAD_KEYS, AUTHOR),
+    "order": ("seq|sequence|position|ordinal|idx|(message|msg)_?(index|idx|order)|seq(uence)?_?(no|num|number)",),
+    "time": (
+        "created_?at",
+        "timestamp|ts|created|time|(sent|inserted)_?at",
+        "created?_?(on|time|timestamp)|(date|time)_?created",
+    ),
+    "model": ("model",),
+    "deleted": ("(is_?)?deleted|deleted_?at",),
+}
+MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content")
+ROLE_NAMES = {
+    "human": "user",
+    **dict.fromkeys(("ai", "bot", "model", "agent", "chatbot", "gpt", "llm"), "assistant"),
+    **dict.fromkeys(("tool_result", "tool_response", "tool_output"), "tool"),
+}
+SAMPLE_ROWS = 50
+
+
+class Layout(NamedTuple):
+    table: str
+    columns: Mapping[str, str]
+    """By field. With `message`, that column holds a message or a whole conversation as JSON."""
+    order: tuple[str, ...]
+
+
+def layout_of(database: Database, table: Table, given: Mapping[str, str]) -> Layout | None:
+    _check_given(database, table, given)
+    free = [column for column in table.columns if column not in given.values()]
+    guessed = {field: _column_like(patterns, free) for field, patterns in FIELDS.items()}
+    columns = {field: column for field, column in {**guessed, **given}.items() if column}
+    sample = list(database.rows(table.name, limit=SAMPLE_ROWS))
+    told = given.keys() & {"message", "role", "content"}
+    if not told and (column := next((c for c in table.columns if holds_messages(row[c] for row in sample)), None)):
+        columns["message"] = column
+    if "message" not in columns and not _has_fields(columns, sample, trusted="role" in given):
+        return None
+    if "message" in columns and columns.get("content") == columns["message"]:
+        del columns["content"]
+    by_author = "conversation" not in given and re.fullmatch(AUTHOR, columns.get("conversation", "").lower())
+    if by_author and any(row[columns["conversation"]] is None for row in sample):
+        del columns["conversation"]  # it names each message's author, not its thread
+    if len(table.key) == 2 and "INT" in table.columns[table.key[1]]:  # a thread, and a place in it
+        thread = columns.setdefault("conversation", table.key[0])
+        columns |= {"order": table.key[1]} if thread == table.key[0] and "order" not in columns else {}
+    return Layout(table.name, columns, _order(table, columns, sample, trusted="order" in given))
+
+
+def _column_like(patterns: Sequence[str], columns: Sequence[str]) -> str | None:
+    return next((c for pattern in patterns for c in columns if re.fullmatch(pattern, c.lower())), None)
+
+
+def _check_given(database: Database, table: Table, given: Mapping[str, str]) -> None:
+    for field, column in given.items():
+        if field not in FIELDS:
+            raise UsageError("--column", f"there is no field {field}", f"The fields are {', '.join(FIELDS)}.")
+        if column not in (*table.columns, *table.hidden):
+            cause = f"table {table.name} has no column {column}"
+            raise UsageError(database.name, cause, f"Its columns are {', '.join(table.columns)}.")
+
+
+def holds_messages(cells: Iterable[object]) -> bool:
+    values = [json_in(cell) for cell in cells if cell and cell != "[]"]
+    found = sum(is_message(value) or history_path(value) is not None for value in values)
+    return found > 0 and 2 * found >= len(values)
+
+
+def role_of(cell: object) -> str:
+    name = str(cell).lower()
+    return ROLE_NAMES.get(name, name)
+
+
+def _has_fields(columns: Mapping[str, str], sample: list[Row], trusted: bool) -> bool:
+    if "role" not in columns or "content" not in columns:
+        return False
+    roles = [role_of(row[columns["role"]]) for row in sample]
+    if trusted or not roles:
+        return trusted or columns["role"].lower() == "role"
+    # A table of accounts has the role `user` too, but seldom `assistant`, and others beside.
+    known = sum(role in ROLES for role in roles)
+    return known == len(roles) or (2 * known >= len(roles) and "assistant" in roles)
+
+
+def _order(table: Table, columns: Mapping[str, str], sample: list[Row], trusted: bool) -> tuple[str, ...]:
+    integer_key = len(table.key) == 1 and "INT" in table.columns.get(table.key[0], "")
+    insertion = table.key if integer_key else table.hidden or table.key
+    if "order" in columns and (trusted or all(type(row[columns["order"]]) is int for row in sample)):
+        return tuple(dict.fromkeys((columns["order"], *insertion)))
+    if "time" in columns and not integer_key and table.key != table.hidden:
+        return (columns["time"], *insertion)
+    return insertion

@@ -1,0 +1,97 @@
+"""Changing the rows of a table whose program is not known."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from convdoctor.errors import Declined
+from convdoctor.formats.thread_keys import is_named, parent_link
+from convdoctor.formats.understanding import says_it_is_a_call, was_turned_into_text
+from convdoctor.hostkit.json_rows import RowCodec, row_patches
+from convdoctor.hosts.general.guessing.writing import NewFields, changes_the_list
+from convdoctor.hosts.general.table.cells import JsonOrJsonbColumn
+from convdoctor.hosts.general.table.fields import FieldColumns
+from convdoctor.hosts.general.table.layout import MESSAGE_FIELDS, Layout
+from convdoctor.model.changes import Change, ChangeTree, Moved, RowPatch, Spawn, resolve
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json, dig
+from convdoctor.stores.database import Database, Row, RowRecord
+from convdoctor.stores.ordering import Reordering
+
+_DIGEST = r"(.*_)?(hash|digest|checksum|hmac|sha\d*|md5)"
+_COUNTER = r"(num|n|total)_(messages|msgs)|(messages?|msg)_(count|index|offset)"
+
+
+class StoredRows:
+    """One conversation's rows, and how a message lies in each."""
+
+    def __init__(self, database: Database, layout: Layout, rows: list[Row], may_delete: bool) -> None:
+        self.database, self.layout, self.rows, self.may_delete = database, layout, rows, may_delete
+        self.column = layout.columns.get("message")
+        self.fields = FieldColumns(layout.columns, rows)
+        self._codec: RowCodec = JsonOrJsonbColumn(self.column) if self.column else self.fields
+
+    def check(self, conversation: Conversation, changes: Sequence[Change]) -> None:
+        if self._fixed_by and changes_the_list(conversation, changes):
+            raise Declined(f"{self._fixed_by} refers to the messages as they are, so none can be added or taken out")
+
+    @cached_property
+    def _fixed_by(self) -> str | None:
+        counters = (name for name in self.rows[0] if is_named(_COUNTER, name) and len(self.rows) == 1)
+        return parent_link(self.rows) or next(counters, None)
+
+    def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
+        return row_patches(self._reordering, self._rows_around(changes), changes, self)
+
+    @cached_property
+    def _reordering(self) -> Reordering:
+        column = next(iter(self.layout.order), "")
+        return Reordering(self.database, self.layout.table, column, may_delete=self.may_delete)
+
+    @cached_property
+    def _indexes(self) -> dict[int, int]:
+        return {id(row): index for index, row in enumerate(self.rows)}
+
+    def _rows_around(self, changes: Sequence[Change]) -> list[Row]:
+        """The changed rows and their neighbours, since each fix is tried by itself. A move needs all that it passes."""
+        moved = [c.value.record for c in changes if isinstance(c, Spawn) and isinstance(c.value, Moved)]
+        records = [*(change.record for change in changes), *moved]
+        touched = {self._indexes[id(record.row)] for record in records if isinstance(record, RowRecord)}
+        if moved:
+            return self.rows[max(min(touched) - 1, 0) : max(touched) + 2]
+        near = {index + step for index in touched for step in (-1, 0, 1)}
+        return [self.rows[index] for index in sorted(near) if 0 <= index < len(self.rows)]
+
+    def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
+        if name := next((name for name, cell in record.row.items() if cell and is_named(_DIGEST, name)), None):
+            raise Declined(f"{name} may be a digest of the row, which an edit would make wrong")
+        changed = tree.apply(record.value)
+        kind = next((name for name, cell in record.row.items() if says_it_is_a_call(name, cell)), None)
+        if kind and was_turned_into_text(dig(changed, ("content",))):
+            raise Declined(f"{kind} marks this row as a tool's call or result, so it cannot become text")
+        role = self._role_beside(changed, record) if self.column else {}
+        return {**self._codec.edited(record, tree), **role}
+
+    def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
+        role = self._role_beside(resolve(message), None) if self.column else {}
+        return {**self._codec.created(neighbour, message), **self._new_fields.beside(neighbour.row), **role}
+
+    def _role_beside(self, message: Json, stored: RowRecord | None) -> dict[str, Any]:
+        """A column that repeats the role of the JSON message goes on doing so."""
+        role = dig(message, ("role",))
+        if "role" not in self.layout.columns or (stored and role == dig(stored.value, ("role",))):
+            return {}
+        if not role:
+            raise Declined(f"this item has no role for the column {self.layout.columns['role']}")
+        return {self.layout.columns["role"]: self.fields.role_cell(role)}
+
+    @cached_property
+    def _new_fields(self) -> NewFields:
+        """Keys, unique values and the place in the order are made anew when the row is inserted."""
+        table, columns = self.database.tables[self.layout.table], self.layout.columns
+        fields = ("message", "role") if self.column else MESSAGE_FIELDS
+        known = {columns[field] for field in (*fields, "conversation", "time", "deleted") if field in columns}
+        made_anew = {*table.key, *table.hidden, *self.layout.order, *self.database.unique_columns(table.name)}
+        return NewFields(self.rows, known | made_anew)

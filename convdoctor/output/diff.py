@@ -1,0 +1,163 @@
+"""A repair as a diff of decoded values: the arguments as they read, not layers of backslashes or pages of base64."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from convdoctor.model.losses import describe_losses
+from convdoctor.model.numbers import to_text
+from convdoctor.model.records import Json, Location
+from convdoctor.model.repairs import NOTHING, ConversationRepair, Difference, Step
+from convdoctor.output.lines import COMMAND, PATH, SEVERITY_STYLES, Line, command_line, plain
+from convdoctor.output.text import finding_lines, path_word, place_line
+from convdoctor.support.masking import masked
+from convdoctor.support.phrases import count, from_home, shortened, size
+from convdoctor.support.system import command_in_folder
+
+_CONTEXT, _MOST_CHARACTERS, _MOST_LINES, _MOST_DIFFERENCES = 60, 400, 10, 12
+
+
+def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) -> Iterator[Line]:
+    """Only a terminal is shown `unmasked` content: anything else may be a log."""
+    for repair in repairs:
+        left = [finding for finding in repair.remaining if finding.severity != "note" or not repair.steps]
+        if repair.postponed or not (repair.steps or left or repair.declined):
+            continue
+        project = [f"  {from_home(repair.project)}"] if repair.project else []
+        yield [(repair.id, "bold"), f"  {repair.host}", *((text, PATH) for text in project)]
+        if repair.config:
+            yield [(f"  Settings from {repair.config}", "dim")]
+        for step in repair.steps:
+            yield []
+            yield from _step_lines(step, unmasked)
+        if repair.also_removed:
+            yield ["  ", ("Taken out with them:", "bold")]
+        for text in repair.also_removed:
+            yield from _difference_lines(Difference(Location(), text), unmasked)
+        for note, times in Counter(repair.bookkeeping).items():
+            yield [(f"  Also, {count(times, 'record')}: {note}", "dim")]
+        if left and repair.steps:
+            yield []
+            yield ["  Not repaired:"]
+        for finding in left:
+            yield from finding_lines(finding)
+        for reason in repair.declined:
+            yield [("  Declined: ", "bold yellow"), reason]
+        yield []
+
+
+def _step_lines(step: Step, unmasked: bool) -> Iterator[Line]:
+    first = step.findings[0]
+    more = f" ×{len(step.findings)}" if len(step.findings) > 1 else ""
+    yield ["  ", (first.rule + more, SEVERITY_STYLES[first.severity]), f": {first.message}"]
+    yield ["  ", (f"Fix: {step.fix}", "bold")]
+    # A host's own fix says in its description what goes to the quarantine.
+    if lost := [kind for kind in step.lost if kind != "unknown"]:
+        yield ["  ", (f"Loses: {describe_losses(lost)}", "yellow")]
+    yield from _step_difference_lines(step, unmasked)
+
+
+def _step_difference_lines(step: Step, unmasked: bool) -> Iterator[Line]:
+    for difference in step.differences[:_MOST_DIFFERENCES]:
+        yield place_line(difference.location, "  ")
+        yield from _difference_lines(difference, unmasked)
+    if len(step.differences) > _MOST_DIFFERENCES:
+        rest = ", ".join(difference.location.place for difference in step.differences[_MOST_DIFFERENCES:])
+        yield ["  ", (f"and likewise at {rest}", "cyan")]
+
+
+def _difference_lines(difference: Difference, unmasked: bool) -> Iterator[Line]:
+    if difference.after is NOTHING and not difference.location.pointer:
+        difference = difference._replace(before=_without_envelope(difference.before))
+    before, after = (None if side is NOTHING else _readable(side, unmasked) for side in difference[1:])
+    if before is not None and after is not None and max(len(before), len(after)) > _MOST_CHARACTERS:
+        alike = next((i for i, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), 0)
+        skip = max(alike - _CONTEXT, 0)
+        before, after = (("…" if skip else "") + text[skip:] for text in (before, after))
+    for sign, text, style in (("-", before, "red"), ("+", after, "green")):
+        for row in _folded(text) if text is not None else ():
+            yield [(f"    {sign} {row}", style)]
+
+
+def _without_envelope(record: Json) -> Json:
+    """Of a whole record that wraps a message, the ids, times and flags around that would hide what it says."""
+    if not isinstance(record, dict) or "role" in record or not any(isinstance(item, dict) for item in record.values()):
+        return record
+    return {key: item for key, item in record.items() if isinstance(item, dict | list) or " " in str(item)}
+
+
+def diff_text(step: Step) -> str:
+    """The step's lines for the journal, from which an undo is previewed."""
+    return "\n".join(plain(line) for line in _step_difference_lines(step, unmasked=False))
+
+
+def undo_lines(diff: str, redo: bool) -> Iterator[Line]:
+    """`diff_text` with its sides swapped, unless the repair is being made again."""
+    for is_change, group in groupby(diff.split("\n"), lambda row: row.startswith(("    - ", "    + "))):
+        rows = list(group)
+        if not is_change:
+            for row in rows:
+                yield ["  ", (row.strip(), PATH)]
+            continue
+        for is_added, text in sorted((((row[4] == "+") == redo, row[6:]) for row in rows), key=lambda row: row[0]):
+            yield [(f"    + {text}", "green") if is_added else (f"    - {text}", "red")]
+
+
+def excerpt_of_removed(step: Step) -> str:
+    """The start of what a step replaces or takes out."""
+    old = [difference.before for difference in step.differences[:3] if difference.before is not NOTHING]
+    return " | ".join(shortened(_readable(value), 200) for value in old)
+
+
+def _readable(value: Json, unmasked: bool = False) -> str:
+    if isinstance(value, bytes):
+        text = value.decode("utf-8", "backslashreplace").removesuffix("\n")
+    else:
+        value = _without_bulk(value)
+        text = value if isinstance(value, str) and value.strip() else to_text(value)
+    return text if unmasked else masked(text)
+
+
+def _without_bulk(value: Json, depth: int = 0) -> Json:
+    if isinstance(value, str):
+        return re.sub(r"[A-Za-z0-9+/=]{200,}", lambda found: f"<{size(len(found[0]))} of base64>", value)
+    if isinstance(value, bytes):
+        return f"<{size(len(value))}>"
+    if isinstance(value, dict | list) and depth > 20:
+        return "…"
+    if isinstance(value, dict):
+        return {key: _without_bulk(item, depth + 1) for key, item in value.items()}
+    return [_without_bulk(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def _folded(text: str) -> list[str]:
+    if len(text) > _MOST_CHARACTERS + 100:
+        hidden = count(len(text) - _MOST_CHARACTERS, "character")
+        text = f"{text[: _MOST_CHARACTERS - 100]} … {hidden} … {text[-100:]}"
+    rows = text.split("\n")
+    if len(rows) > _MOST_LINES:
+        rows[_MOST_LINES - 3 : -2] = [f"… {count(len(rows) - _MOST_LINES + 1, 'line')} …"]
+    return rows
+
+
+def quit_first_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
+    """For agents that a person runs. They keep the history in memory, and most show no sign of being open."""
+    for host in dict.fromkeys(repair.host for repair in repairs if repair.steps and repair.resume_command):
+        yield [(f"If {host} has this conversation open, quit it first: it keeps the old history.", "bold yellow")]
+
+
+def aftercare_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
+    changed = [repair for repair in repairs if repair.steps]
+    yield from ([advice] for advice in dict.fromkeys(repair.advice for repair in changed) if advice)
+    for command in list(dict.fromkeys(_resume(repair) for repair in changed if repair.resume_command))[:10]:
+        yield ["Resume: ", (command, COMMAND)]
+
+
+def _resume(repair: ConversationRepair) -> str:
+    command, project = command_line(repair.resume_command or ()), repair.project
+    is_elsewhere = project and os.path.isdir(project) and not os.path.samefile(project, os.curdir)
+    return command_in_folder(path_word(project), command) if project and is_elsewhere else command

@@ -1,0 +1,48 @@
+"""The lines that several commands print: a finding, a place, a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from convdoctor.errors import ConvdoctorError
+from convdoctor.model.findings import Finding
+from convdoctor.model.records import Location
+from convdoctor.output.lines import PATH, SEVERITY_STYLES, Line, command_line
+from convdoctor.support.masking import masked
+from convdoctor.support.phrases import from_home
+
+
+def place_line(location: Location, indent: str) -> Line:
+    return [indent, (str(replace(location, file=location.file and from_home(location.file))), PATH)]
+
+
+def finding_lines(finding: Finding, with_place: bool = True) -> Iterator[Line]:
+    yield ["  ", (finding.severity, SEVERITY_STYLES[finding.severity]), " ", (finding.rule, "bold")]
+    if with_place:
+        yield place_line(finding.location, "    ")
+    yield ["    ", finding.message]
+    if finding.why_warning:
+        yield ["    ", (f"only a warning, since {finding.why_warning}", "dim")]
+    if finding.fix:
+        yield ["    ", (f"repair{'' if finding.severity == 'error' else ' --strict'} would {finding.fix}", "green")]
+
+
+def path_word(path: str) -> str:
+    """A path for the shell, with `~` where that needs no quotes."""
+    short = from_home(path)
+    return short if short != path and command_line([f"x{short[1:]}"]) == f"x{short[1:]}" else command_line([path])
+
+
+def as_argument(path: str) -> str:
+    """A path that cannot be taken for an option."""
+    return f"./{path}" if path.startswith("-") else path
+
+
+def failure_lines(error: ConvdoctorError) -> Iterator[Line]:
+    """Only the advice, which is ours, may run over several lines."""
+    first, *rest = error.next_step.split("\n")
+    where = f"{from_home(error.place)}: " if error.place else ""
+    yield [("convdoctor: ", "bold red"), f"{where}{masked(error.cause).rstrip('.')}."]
+    yield [f"{error.written} {first}".rstrip()]
+    yield from ([line] for line in rest)

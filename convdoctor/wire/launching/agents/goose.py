@@ -1,0 +1,50 @@
+"""goose has a host variable for each provider, and the environment beats its config.yaml."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from convdoctor.hostkit.host import folder_from
+from convdoctor.wire.launching.launch import Launch
+from convdoctor.wire.launching.settings import Settings, merged, named_by, read_settings, system_folders
+
+_HOSTS = {
+    "anthropic": ("ANTHROPIC_HOST", "https://api.anthropic.com"),
+    "google": ("GOOGLE_HOST", "https://generativelanguage.googleapis.com"),
+    "openai": ("OPENAI_HOST", "https://api.openai.com"),
+    "openrouter": ("OPENROUTER_HOST", "https://openrouter.ai"),
+}
+
+
+def point(launch: Launch) -> None:
+    config = _config()
+    values = {**config, **os.environ}
+    chosen = (
+        launch.arguments.value("--provider")
+        or os.environ.get("GOOSE_PROVIDER")
+        or config.get("active_provider")
+        or config.get("GOOSE_PROVIDER")
+    )
+    if chosen and chosen not in _HOSTS:
+        raise launch.cannot_point(f"its provider is none of {', '.join(_HOSTS)}")
+    variables = {name: variable for name, (variable, _) in _HOSTS.items()}
+    if values.get("OPENAI_BASE_URL") and "OPENAI_HOST" not in os.environ:
+        variables["openai"] = "OPENAI_BASE_URL"
+    configured = {name: values.get(variables[name]) or default for name, (_, default) in _HOSTS.items()}
+    addresses = launch.addresses(configured, chosen, "/v1" if variables.get(chosen or "") == "OPENAI_BASE_URL" else "")
+    if chosen and chosen not in addresses:
+        raise launch.cannot_tell(f"{variables[chosen]} is not an ordinary URL")
+    # A resumed session keeps its own provider, so all are pointed.
+    for name, address in addresses.items():
+        launch.point(variables[name], address)
+
+
+def _config() -> Settings:
+    own = [root / "config" for root in named_by("GOOSE_PATH_ROOT")] or [
+        folder_from("XDG_CONFIG_HOME", ".config") / "goose",
+        *(folder / "Block/goose/config" for folder in named_by("APPDATA")),
+    ]
+    system = [folder / "config.yaml" for folder in system_folders("/etc/goose", r"C:\ProgramData\goose")]
+    more = filter(None, os.environ.get("GOOSE_ADDITIONAL_CONFIG_FILES", "").split(os.pathsep))
+    return merged(map(read_settings, [*system, *map(Path, more), *(folder / "config.yaml" for folder in own)]))

@@ -1,0 +1,38 @@
+"""OpenClaw has no option or variable for a base URL, but can be given a copy of its configuration."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from convdoctor.hostkit.host import folder_from
+from convdoctor.wire.launching.launch import Launch
+from convdoctor.wire.launching.settings import merged, nested, read_settings, section
+
+
+def point(launch: Launch) -> None:
+    if not launch.arguments.has("--local"):
+        raise launch.cannot_point("its gateway makes the requests", "Add --local, or use `convdoctor proxy`.")
+    if launch.arguments.has("--profile", "--dev") or os.environ.get("OPENCLAW_PROFILE"):
+        raise launch.cannot_point("a profile chooses its files", "Set OPENCLAW_STATE_DIR instead.")
+    state = folder_from("OPENCLAW_STATE_DIR", ".openclaw")
+    file = Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state / "openclaw.json")
+    config = read_settings(file)
+    if '"$include"' in json.dumps(config):
+        raise launch.cannot_point("its configuration uses $include, which a copy would not find")
+    default = section(config, "agents", "defaults").get("model")
+    model = launch.arguments.value("--model") or (default.get("primary") if isinstance(default, dict) else default)
+    name = str(model or "").partition("/")[0]
+    providers = section(config, "models", "providers")
+    if not section(providers, name):
+        raise launch.cannot_point("the provider of its model is not in models.providers")
+    configured = {each: os.path.expandvars(str(section(providers, each).get("baseUrl", ""))) for each in providers}
+    if not (base_url := launch.addresses(configured, name).get(name)):
+        raise launch.cannot_tell(f"the baseUrl of the provider {name} is missing or is not a plain URL")
+    copy = merged([config, nested(["models", "providers", name, "baseUrl"], launch.proxied(base_url))])
+    launch.variables |= {
+        "OPENCLAW_CONFIG_PATH": str(launch.copies.make(file, copy)),
+        "OPENCLAW_CONFIG_READONLY": "1",  # the original may be JSON5, into which no change can be merged
+        "OPENCLAW_STATE_DIR": str(state),
+    }

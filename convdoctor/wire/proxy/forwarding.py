@@ -1,0 +1,185 @@
+"""Forwarding one request, whichever version of HTTP it came in."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import NamedTuple
+
+import aiohttp
+from multidict import CIMultiDict
+
+from convdoctor.dialects.routes import Route, route_of
+from convdoctor.errors import ConvdoctorError, UsageError
+from convdoctor.replaying import aws
+from convdoctor.support.limits import HELD_BODIES_BUDGET, LARGE_BODY, MAX_BODY_BYTES
+from convdoctor.wire.budget import Budget
+from convdoctor.wire.driving import Workers, drive_async
+from convdoctor.wire.healer import Healer
+from convdoctor.wire.proxy.upstream import Upstream, end_to_end, is_loopback
+from convdoctor.wire.requests import Request
+from convdoctor.wire.steps import Head, Opened
+
+CONNECTION_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+"""One of these from `Forwarder.respond` means that the upstream hung up, and the client must see the same."""
+
+_NOT_FOR_PAGES = (
+    "This request's Host or Origin is not this machine, so it may come from a web page. Use the address that "
+    "convdoctor printed. To be reached by another name, start the proxy with --listen."
+)
+
+
+class Incoming(NamedTuple):
+    method: str
+    target: str
+    """The path and the query, as they were written."""
+    host: str
+    headers: CIMultiDict[str]
+    body: AsyncIterator[bytes] | None
+
+
+class ResponseHead(NamedTuple):
+    status: int
+    reason: str | None
+    headers: CIMultiDict[str]
+
+
+Parts = AsyncGenerator[ResponseHead | bytes, None]
+"""A response: its head, and then the chunks of its body."""
+
+
+class Forwarder:
+    def __init__(self, upstream: Upstream, healer: Healer, is_local: bool) -> None:
+        """`is_local` says that the proxy listens on loopback only."""
+        self._upstream, self._healer, self._is_local = upstream, healer, is_local
+        self._workers, self._held_bodies = Workers(), Budget(HELD_BODIES_BUDGET)
+
+    def refusal(self, request: Incoming) -> Parts | None:
+        """Return the response to a request that must not be forwarded."""
+        # A page whose name has been rebound to this machine still sends that name.
+        is_rebound = self._is_local and not is_loopback(re.sub(r":\d+$", "", request.host).strip("[]"))
+        origin = request.headers.get("origin", "")
+        # Some WebSocket libraries give the address that they connect to as their origin.
+        is_own_origin = self._is_local and origin == f"http://{request.host}"
+        has_page_origin = origin == "null" or (origin.startswith("http") and not is_own_origin)
+        if is_rebound or has_page_origin or request.headers.get("sec-fetch-site", "none") != "none":
+            return own_error(403, _NOT_FOR_PAGES)
+        if not request.target.startswith("/"):
+            return own_error(400, "This is not a forward proxy. Give its address as the base URL.")
+        return None
+
+    async def respond(self, request: Incoming) -> Parts:
+        failure: Parts | None = None
+        async with aclosing(self._forward(request)) as parts:
+            try:
+                first = await anext(parts)
+            except ConvdoctorError as error:
+                failure = own_error(403, str(error))
+            except (aiohttp.ClientConnectorError, aiohttp.ClientResponseError, ValueError) as error:
+                failure = self.unreachable(error)
+            else:
+                yield response_head(first) if isinstance(first, Head) else first
+                async for part in parts:
+                    yield response_head(part) if isinstance(part, Head) else part
+        if failure:
+            async for own_part in failure:
+                yield own_part
+
+    def unreachable(self, error: Exception) -> Parts:
+        """The error's own text may quote the address, and a query can hold a key."""
+        return own_error(502, f"{self._upstream.url.origin()} gave no response ({type(error).__name__}).")
+
+    async def _forward(self, request: Incoming) -> AsyncGenerator[Head | bytes, None]:
+        url = self._upstream.url_for(request.target)
+        route = route_of(request.method, url)
+        length = request.headers.get("content-length", "")
+        size = int(length) if length.isdecimal() else LARGE_BODY if request.body else 0
+        # Other bodies are held only if they are small, so that they can be sent again on a new connection.
+        limit = MAX_BODY_BYTES if route or aws.is_signed(request.headers) else LARGE_BODY
+        give_back = await self._held_bodies.take(size if size <= limit else 0)
+        try:
+            parts = await self._parts_for(request, url, route, limit if size <= limit else 0)
+            async with aclosing(parts):
+                async for part in parts:
+                    give_back()  # the response has begun, so the body is no longer needed
+                    yield part
+        finally:
+            give_back()
+
+    async def _parts_for(
+        self, request: Incoming, url: str, route: Route | None, limit: int
+    ) -> AsyncGenerator[Head | bytes, None]:
+        headers = end_to_end(request.headers.items())
+        body = await _read_up_to(request.body, limit) if request.body else b""
+        if request.body and len(body) > limit:
+            return passed_through(
+                await self._upstream.stream(request.method, url, headers, _joined(body, request.body))
+            )
+        is_signed = aws.is_signed(request.headers)
+        if is_signed:
+            _check_signature(request, body)
+        ours = Request(route, url, headers.items(), body) if route else None
+
+        async def send(data: bytes) -> Opened:
+            own = headers.copy()
+            if ours:
+                own.update(ours.headers_for(data))
+            elif request.body:
+                own["content-length"] = str(len(data))
+            signed = aws.signed_anew(request.method, url, own, data) if is_signed else own
+            return await self._upstream.send(request.method, url, signed, data or None)
+
+        if ours is None:
+            return passed_through(await send(body))
+        return drive_async(self._healer.exchange(ours), send, self._workers)
+
+
+def _check_signature(request: Incoming, body: bytes) -> None:
+    if not aws.is_our_signature(request.method, f"http://{request.host}{request.target}", request.headers, body):
+        cause = "the request is signed with other AWS credentials than the proxy has"
+        advice = "Give both the same ones (`aws configure export-credentials`), or use a Bedrock API key."
+        raise UsageError("AWS signing", cause, advice, "Nothing was sent.")
+
+
+async def _read_up_to(chunks: AsyncIterator[bytes], limit: int) -> bytes:
+    """Read the whole body, or stop as soon as it is longer than the limit."""
+    body = io.BytesIO()
+    async for chunk in chunks:
+        body.write(chunk)
+        if body.tell() > limit:
+            break
+    return body.getvalue()
+
+
+async def _joined(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield start
+    async for chunk in rest:
+        yield chunk
+
+
+async def passed_through(opened: Opened) -> AsyncGenerator[Head | bytes, None]:
+    try:
+        yield Head(opened)
+        async for chunk in opened.chunks:
+            yield chunk
+    finally:
+        await opened.close()
+
+
+def response_head(head: Head) -> ResponseHead:
+    headers = end_to_end(head.opened.headers, head.dropped_headers)
+    headers.update(head.added_headers)
+    return ResponseHead(head.opened.status, head.opened.response.reason, headers)
+
+
+async def own_error(status: int, message: str) -> Parts:
+    """Respond in the shape that the SDKs show to their users."""
+    error = {"type": "proxy_error", "message": f"convdoctor: {message}"}
+    body = json.dumps({"type": "error", "error": error, "message": error["message"]}).encode()
+    yield ResponseHead(
+        status, None, CIMultiDict({"Content-Type": "application/json", "Content-Length": str(len(body))})
+    )
+    yield body

@@ -1,0 +1,48 @@
+"""Applying a remembered cure to a later request of its conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from convdoctor.wire.digests import HistoryDigests
+from convdoctor.wire.memory import Cure
+from convdoctor.wire.treating import Recurrence, Setting, treat
+from convdoctor.wire.versions import Version
+
+
+class Recalled(NamedTuple):
+    cure: Cure
+    version: Version
+    has_grown: bool = False
+    """The rules were applied again, so the version holds more than the cure and is worth remembering."""
+
+
+def needs_rules(cure: Cure, digests: HistoryDigests) -> bool:
+    """Tell whether `treated_again` must be used. It costs many times as much as `spliced`."""
+    return bool(cure.recurring) or not cure.can_be_spliced_into(digests)
+
+
+def spliced(cure: Cure, digests: HistoryDigests) -> Recalled:
+    return Recalled(cure, Version(cure.splice.applied_to(digests.body), remembered=cure.faults))
+
+
+def treated_again(cure: Cure, digests: HistoryDigests, setting: Setting) -> Recalled | None:
+    """Cure the new occurrences of a recurring fault. If the cure no longer fits, make all of it anew."""
+    body = digests.body
+    rules: Collection[str]
+    if cure.can_be_spliced_into(digests):
+        version, rules = spliced(cure, digests).version, cure.recurring
+        growth = sum(len(piece) if isinstance(piece, range) else 1 for piece in cure.splice.pieces)
+        first_new_message = cure.history_length + growth - cure.splice.replaced_count
+    else:
+        version, rules, first_new_message = Version(body.raw), [fault.rule for fault in cure.faults], 0
+    treatments = [fault.treatment for fault in cure.faults if fault.treatment and fault.rule in rules]
+    has_grown = False
+    for index, treatment in enumerate(treatments):
+        if treatment in treatments[:index]:
+            continue
+        treated = treat(version.raw, setting, treatment, Recurrence(rules, first_new_message))
+        if treated.raw is not None:
+            version, has_grown = Version(treated.raw, remembered=(*version.remembered, *treated.cured)), True
+    return Recalled(cure, version, has_grown) if version.faults else None

@@ -1,0 +1,84 @@
+"""The rejections that have lately reached a client, so that the healer can tell what the client does next."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+from convdoctor.checking.loss_policy import unanswered_prompt
+from convdoctor.wire.digests import HistoryDigests
+from convdoctor.wire.requests import Scope
+
+Value = TypeVar("Value")
+
+HOPELESS_SECONDS = 600
+"""How long a request for which nothing worked is passed on without new attempts."""
+_PROMPT_SECONDS = 7 * 24 * 3600
+_MOST_ENTRIES = 10_000
+_LAST_MESSAGES = 4
+_EXCERPT_LENGTH = 100
+
+
+class Recent(Generic[Value]):
+    """A mapping that forgets its entries after a time, and the oldest when it is full. Threads may share it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._entries: dict[Hashable, tuple[float, Value]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Value | None:
+        entry = self._entries.get(key)
+        return entry[1] if entry and time.monotonic() < entry[0] else None
+
+    def put(self, key: Hashable, value: Value) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+            self._entries[key] = (time.monotonic() + self._seconds, value)
+            if len(self._entries) > _MOST_ENTRIES:
+                del self._entries[next(iter(self._entries))]
+
+
+class _Prompt(NamedTuple):
+    key: Hashable
+    """Its place in its conversation, and its first attachment."""
+    text: str
+    excerpts: list[str]
+    """The start of each of its texts."""
+    part_count: int
+
+
+class RejectedPrompts:
+    """Some agents join the next prompt to the one that failed, so a bad attachment never leaves the last message."""
+
+    def __init__(self) -> None:
+        self._prompts: Recent[tuple[list[str], int, int]] = Recent(_PROMPT_SECONDS)
+
+    def add(self, scope: Scope, digests: HistoryDigests) -> None:
+        if prompt := _prompt_of(scope, digests):
+            self._prompts.put(prompt.key, (prompt.excerpts, len(prompt.text), prompt.part_count))
+
+    def came_back_with_more(self, scope: Scope, digests: HistoryDigests) -> bool:
+        """Tell whether the last user message is one that was rejected, with something added to it."""
+        prompt = _prompt_of(scope, digests)
+        rejected = self._prompts.get(prompt.key) if prompt else None
+        if prompt is None or rejected is None:
+            return False
+        excerpts, length, part_count = rejected
+        has_grown = len(prompt.text) > length or prompt.part_count > part_count
+        return has_grown and all(excerpt in prompt.text for excerpt in excerpts)
+
+
+def _prompt_of(scope: Scope, digests: HistoryDigests) -> _Prompt | None:
+    start = max(len(digests.body.messages) - _LAST_MESSAGES, 0)
+    last_turns = digests.body.decoded(start)
+    message = unanswered_prompt(last_turns)
+    if message is None:
+        return None
+    index = start + last_turns.messages.index(message)
+    before = digests.of_message(index - 1) if index > digests.preamble_length else b""
+    attachments = [(part.url, part.digest) for part in message.parts if part.kind not in ("text", "result")]
+    excerpts = [part.text.strip()[:_EXCERPT_LENGTH] for part in message.of("text")]
+    return _Prompt((scope, index, before, *attachments[:1]), message.text, excerpts, len(message.parts))

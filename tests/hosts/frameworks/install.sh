@@ -1,0 +1,48 @@
+#!/bin/sh
+# Installs the frameworks that need an environment of their own into FOLDER, and prints the variables that name them:
+#     eval "$(tests/hosts/frameworks/install.sh FOLDER)"
+# Open WebUI takes nearly a gigabyte, so it is installed only with `open-webui` as a second argument.
+# What is there already, at these versions, is kept.
+set -eu
+mkdir -p "${1:?usage: install.sh FOLDER [open-webui]}"
+folder=$(cd "$1" && pwd)
+
+from_npm() {
+    npm install --prefix "$target" --ignore-scripts --legacy-peer-deps --no-audit --no-fund --loglevel=error "$@"
+}
+
+from_pypi() {
+    python3 -m venv --without-pip "$target"
+    python3 -m pip --python "$target/bin/python" install --quiet --no-compile --disable-pip-version-check "$@"
+}
+
+# Less the libraries for local models and documents, which a chat does not need.
+without_local_models() {
+    from_pypi --no-deps "$@"
+    sed -n '/extra ==/d; s/^Requires-Dist: //p' "$target"/lib/*/site-packages/open_webui-*.dist-info/METADATA |
+        grep -Ev '^(accelerate|einops|faster-whisper|onnx|opencv|pandas|pyarrow|rapidocr|sentence|transformers)' \
+            >"$target/requirements.txt"
+    from_pypi --no-warn-conflicts -r "$target/requirements.txt"
+}
+
+# provide VARIABLE NAME INSTALLER PACKAGE...
+provide() {
+    variable=$1 target=$folder/$2
+    shift 2
+    if [ "$(cat "$target/installed" 2>/dev/null)" != "$*" ]; then
+        mkdir -p "$target"
+        "$@" >&2
+        echo "$*" >"$target/installed"
+    fi
+    echo "export $variable='$target'"
+}
+
+provide LANGCHAIN_JS_DIR langchain-js from_npm \
+    @langchain/community@1.1.29 @langchain/core@1.5.1 @langchain/classic@1.0.50 @langchain/openai@1.6.0 pg@8
+provide VERCEL_AI_DIR vercel-ai from_npm ai@7.1.21 @ai-sdk/anthropic@4.0.129 @ai-sdk/openai@4.0.145 zod@4.6.7
+provide GOOGLE_ADK_DIR google-adk from_pypi google-adk==2.17.1 \
+    anthropic==2.25.0 sqlalchemy==2.1.10 greenlet==3.5.6 asyncpg==0.32.0
+provide STRANDS_DIR strands from_pypi strands-agents==1.72.0
+if [ "${2:-}" = open-webui ]; then
+    provide OPEN_WEBUI_DIR open-webui without_local_models open-webui==0.12.4
+fi

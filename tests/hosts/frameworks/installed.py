@@ -1,0 +1,61 @@
+"""Running the frameworks that install.sh puts into environments of their own."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import convdoctor
+
+DRIVERS = Path(__file__).with_name("drivers")
+# The frameworks see nothing of the caller's environment, and ask no cloud for credentials.
+OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "OTEL_SDK_DISABLED": "true", "LANGSMITH_TRACING": "false"}
+
+
+def installed(variable, extra=""):
+    if not os.environ.get(variable):
+        pytest.skip(
+            f'needs the real framework in {variable}: eval "$(tests/hosts/frameworks/install.sh FOLDER{extra})"'
+        )
+    return Path(os.environ[variable])
+
+
+@contextmanager
+def driver(variable, script, home):
+    """Gives a function that runs one turn, and returns `ok` or the error."""
+    folder, path = installed(variable), DRIVERS / script
+    if path.suffix == ".mjs":  # given as text, so that its imports are looked for in the folder
+        command = [shutil.which("node"), "--no-warnings", "--input-type=module", "--eval", path.read_text()]
+    else:
+        command = [folder / "bin" / "python", "-W", "ignore", path]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=folder, env={**OFFLINE, "HOME": str(home)}, **pipes) as process:
+
+        def run(provider, store, prompt, **settings):
+            turn = {"url": provider.url, "store": store, "prompt": prompt, **settings}
+            print(json.dumps(turn, default=str), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield run
+
+
+def errors_in(store, **options):
+    report = convdoctor.scan(store, **options)
+    assert not report.failures
+    return {finding.rule for finding in report.findings if finding.severity == "error"}
+
+
+def assert_cured_and_undone(ask, store, rule, force=False, **options):
+    """The framework fails, carries on after the repair, and fails again once that is undone."""
+    assert ask("Any news?") != "ok"
+    assert errors_in(store, **options) == {rule}
+    assert convdoctor.repair(store, force=force, **options).exit_status() == 0
+    convdoctor.undo(store, force=force)
+    assert ask("Still there?") != "ok"
+    assert convdoctor.repair(store, force=force, **options).exit_status() == 0
+    assert ask("And now?") == "ok"
+    assert errors_in(store, **options) == set()

@@ -1,0 +1,161 @@
+"""Real Clawith 1.11 wedges its own chat, and resumes after the repair.
+
+CLAWITH_BACKEND names the `backend` folder of a checkout, and CLAWITH_PYTHON a Python that has its dependencies.
+"""
+
+import base64
+import io
+import json
+import os
+import subprocess
+import uuid
+from functools import partial
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import convdoctor
+from tests.helpers.cases import lost_from
+from tests.hosts.frameworks.provider import Provider
+
+pytestmark = pytest.mark.skipif("CLAWITH_BACKEND" not in os.environ, reason="needs CLAWITH_BACKEND and CLAWITH_PYTHON")
+READ = ("call_1", "read_file", '{"path": "a.md"}')
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with Provider() as running:
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture(scope="module")
+def database(server):
+    return server.create("SELECT")
+
+
+@pytest.fixture(scope="module")
+def clawith(server, database, provider, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clawith")
+    environment = {
+        "HOME": str(folder),
+        "AGENT_DATA_DIR": str(folder),
+        "DATABASE_URL": server.url(database, driver="+asyncpg"),
+        "AGENT_RUNTIME_WEB_STREAMING_ENABLED": "false",
+        # Nothing listens there, so that Clawith does not look for this machine's own.
+        "REDIS_URL": f"unix://{folder}/redis",
+        "DOCKER_HOST": f"unix://{folder}/docker",
+    }
+    script = Path(__file__).with_name("clawith_application.py")
+    words = [os.environ["CLAWITH_PYTHON"], "-P", script, str(provider.server_port)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(words, cwd=os.environ["CLAWITH_BACKEND"], env=environment, **pipes) as process:
+        yield process
+
+
+@pytest.fixture
+def chat():
+    return str(uuid.uuid4())
+
+
+@pytest.fixture
+def turn(clawith, chat):
+    """Sends a message, or with None stops the last run. Gives the status of the thread's last run."""
+
+    def run(prompt, **settings):
+        print(json.dumps({"chat": chat, "prompt": prompt, **settings}), file=clawith.stdin, flush=True)
+        return json.loads(clawith.stdout.readline())["status"]
+
+    return run
+
+
+@pytest.fixture
+def scan(server, database, chat):
+    return lambda **options: convdoctor.scan(server.url(database), conversation=chat, **options)
+
+
+@pytest.fixture
+def repair(server, database, chat):
+    return partial(convdoctor.repair, server.url(database), conversation=chat)
+
+
+def found(report):
+    return [(finding.rule, finding.severity) for finding in report.findings]
+
+
+def last_turn_request(provider):
+    """The check of a finished answer asks the model too, with no tools."""
+    return next(request for request in reversed(provider.requests) if request.get("tools"))
+
+
+def test_a_failed_tool_step(turn, provider, scan, repair, server, database):
+    assert turn("Good morning.") == "completed"
+    assert found(scan()) == []
+    provider.will_call(READ)
+    assert turn("Read a.md.", outage=True) == "failed"
+    assert found(scan()) == [("missing-tool-result", "error")]
+    sent = len(provider.requests)
+    for prompt in ("Are you there?", "Hello?"):
+        assert turn(prompt) == "waiting_external"
+        turn(None)
+    assert len(provider.requests) == sent
+    (thread,) = scan().conversations
+    assert found(thread) == [("missing-tool-result", "error")]
+    assert thread.failed_turns == 2 and thread.last_worked < thread.failing_since
+
+    before = server.snapshot(database)
+    assert repair().written
+    convdoctor.undo(server.url(database))
+    assert server.snapshot(database) == before
+    assert turn("Anyone?") == "waiting_external"
+    assert repair().exit_status() == 0
+
+    turn(None)
+    assert turn("Now?") == "completed"
+    assert lost_from(last_turn_request(provider), ["Read a.md.", "Anyone?", "outcome is unknown"]) == []
+    assert found(scan()) == []
+
+
+def test_a_repeated_call_id(turn, provider, scan, repair):
+    provider.will_call(READ)
+    assert turn("Read a.md.") == "completed"
+    provider.will_call(READ)
+    turn("Read it again.")
+    is_wedged = turn("Are you there?") != "completed"
+    assert is_wedged == (Path(os.environ["CLAWITH_BACKEND"], "VERSION").read_text().strip() <= "1.11.3")
+    assert (("duplicate-tool-call-id", "error") in found(report := scan())) == is_wedged
+    assert report.conversations[0].failed_turns == 2 * is_wedged
+
+    assert repair().exit_status() == 0
+
+    assert turn("Now?") == "completed"
+    assert [message["role"] for message in last_turn_request(provider)["messages"]].count("tool") == 2
+
+
+def test_a_rejected_image(turn, provider, scan, repair, monkeypatch):
+    Image.new("RGB", (64, 64)).save(jpeg := io.BytesIO(), "JPEG")
+    mislabelled, answer = f"data:image/png;base64,{base64.b64encode(jpeg.getvalue()).decode()}", provider.answer
+    refusal = (400, {"error": {"message": "Image does not match the provided media type image/png"}})
+    monkeypatch.setattr(provider, "answer", lambda body: refusal if mislabelled in str(body) else answer(body))
+    assert turn(f"What is this? [image_data:{mislabelled}]") == "failed"
+    assert turn("Are you there?") == "failed"
+    assert scan().conversations[0].failed_turns == 2
+
+    assert repair(provider="anthropic").written
+
+    assert turn("Now?") == "completed"
+    assert lost_from(last_turn_request(provider), ["What is this?", "data:image/jpeg"]) == []
+
+
+def test_export_is_what_is_sent(turn, provider, server, database, chat):
+    provider.will_call(READ)
+    assert turn("Read a.md.") == "completed"
+    exported = convdoctor.export(server.url(database), conversation=chat)["messages"]
+
+    assert turn("Thank you.") == "completed"
+
+    def outline(messages):
+        return [(m["role"], m.get("tool_call_id"), m["role"] == "user" and m["content"]) for m in messages]
+
+    assert outline(exported) == outline(last_turn_request(provider)["messages"][2:-1])
