@@ -1,4 +1,4 @@
-"""Real coding agents from HOSTS_DIR, each in a home folder of its own, against the scripted provider."""
+"""Real coding agents from HOSTS_DIR, each in a home folder of its own, against the test provider."""
 
 import json
 import os
@@ -12,7 +12,8 @@ import pytest
 
 import convdoctor
 from tests.helpers.cases import lost_from, query
-from tests.helpers.scripted_provider import ScriptedProvider
+from tests.helpers.tmux import Tmux
+from tests.provider import Provider, strictly
 
 PROMPT = "Check the tide tables"
 SLOW = "touch started; sleep 3; echo slack water"
@@ -29,14 +30,13 @@ class Agent:
             pytest.skip(f"needs the real {self.host} in HOSTS_DIR")
         self.home, self.api, self.project = home, api, home / "project"
         self.project.mkdir()
-        self.provider = ScriptedProvider()
+        self.provider = Provider(strictly, turns_have_tools=True)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.provider.shutdown()
-        self.provider.server_close()
+        self.provider.close()
 
     @property
     def model(self):
@@ -44,7 +44,7 @@ class Agent:
 
     def environment(self):
         # Update checks that have no switch end at the provider, which is no proxy.
-        proxies = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), self.provider.origin)
+        proxies = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), self.provider.url)
         return {"HOME": str(self.home), "PATH": os.environ["PATH"], "TERM": "xterm", "LANG": "C.UTF-8", **proxies}
 
     def start(self, prompt):
@@ -61,15 +61,16 @@ class Agent:
 
     def turn(self, prompt, *script, kill=False):
         """The last request, if it was accepted. With `kill`, the agent is killed once the slow tool has started."""
-        self.provider.script, self.provider.requests = list(script), []
+        self.provider.script, self.provider.turns = list(script), []
         process = self.start(prompt)
         wait_for(lambda: process.poll() is not None or (kill and (self.project / "started").exists()))
         kill_tree(process)
         return self.accepted()
 
     def accepted(self):
-        request, objections = (self.provider.requests or [(None, None)])[-1]
-        return None if objections else request
+        if not self.provider.turns or self.provider.turns[-1].error:
+            return None
+        return self.provider.turns[-1].body
 
     def resumes_after(self, cure=convdoctor.repair, keeps=(), fails=True):
         """A bare scan finds the store, and the agent goes on from the cured one."""
@@ -78,7 +79,7 @@ class Agent:
         assert not report.failures and {f.host for f in report.findings if f.severity == "error"} == {self.host}
         assert cure(self.store, at_rest=0).exit_status() == 0
         request = self.turn("And the moon?")
-        assert request, self.provider.requests[-1:] or (self.home / "output.txt").read_text()[-2000:]
+        assert request, self.provider.turns[-1:] or (self.home / "output.txt").read_text()[-2000:]
         assert lost_from(request, [PROMPT, "And the moon?", *keeps]) == []
         assert convdoctor.scan(at_rest=0).exit_status() == 0
 
@@ -102,10 +103,6 @@ def kill_tree(process):
     process.wait()
 
 
-def call(id, name, **arguments):
-    return id, name, json.dumps(arguments)
-
-
 class OpenHands(Agent):
     host, program = "openhands", "bin/openhands"
 
@@ -122,7 +119,7 @@ class OpenHands(Agent):
         resume = ["--resume", self.store.name] if self.store else []
         return ["--headless", "--override-with-envs", *resume, "-t", prompt], {
             "LLM_MODEL": f"{'openai' if self.api == 'chat' else 'anthropic'}/{self.model}",
-            "LLM_BASE_URL": self.provider.origin + ("/v1" if self.api == "chat" else ""),
+            "LLM_BASE_URL": self.provider.url + ("/v1" if self.api == "chat" else ""),
             "LLM_API_KEY": "none",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -146,7 +143,7 @@ class Goose(Agent):
             else []
         )
         return ["run", *resume, "--provider", provider, "--model", self.model, "-t", prompt], {
-            f"{provider.upper()}_HOST": self.provider.origin,
+            f"{provider.upper()}_HOST": self.provider.url,
             f"{provider.upper()}_API_KEY": "none",
             "GOOSE_TELEMETRY_OFF": "1",
             "GOOSE_DISABLE_KEYRING": "1",
@@ -169,7 +166,7 @@ class Crush(Agent):
         id, kind = ("anthropic", "anthropic") if self.api == "anthropic" else ("local", "openai-compat")
         model = {"id": self.model, "name": self.model, "context_window": 200000, "default_max_tokens": 900}
         provider = {"type": kind, "api_key": "sk-ant-none", "models": [{**model, "supports_attachments": True}]}
-        provider["base_url"] = self.provider.origin + ("/v1" if self.api == "chat" else "")
+        provider["base_url"] = self.provider.url + ("/v1" if self.api == "chat" else "")
         chosen = {size: {"provider": id, "model": self.model} for size in ("large", "small")}
         (self.project / "crush.json").write_text(json.dumps({"providers": {id: provider}, "models": chosen}))
         return ["run", "-q", prompt], {"CRUSH_DISABLE_METRICS": "1", "CRUSH_DISABLE_PROVIDER_AUTO_UPDATE": "1"}
@@ -177,35 +174,16 @@ class Crush(Agent):
     def turn(self, prompt, *script, kill=False):
         if not self.store.exists():
             return super().turn(prompt, *script, kill=kill)
-        self.provider.script, self.provider.requests = list(script), []
+        self.provider.script, self.provider.turns = list(script), []
         (self.store.parent / "init").touch()
         environment = {**self.environment(), **self.command(prompt)[1]}
-
-        def tmux(*words):
-            command = ["tmux", "-S", self.home / "tmux", *words]
-            return subprocess.run(command, cwd=self.project, env=environment, capture_output=True, text=True).stdout
-
-        def type_when(shown, *keys):
-            wait_for(lambda: shown in tmux("capture-pane", "-p"))
-            time.sleep(0.7)
-            tmux("send-keys", *keys)
-
-        tmux("new-session", "-d", "-x", "150", "-y", "40", self.binary, "--yolo")
-        agent = psutil.Process(int(tmux("display", "-p", "#{pane_pid}")))
-        try:
-            type_when("ctrl+p", "C-s")
-            type_when("Sessions", "Enter")
-            type_when("ctrl+p", prompt)
-            type_when(prompt, "Enter")
-            for _ in range(60):
-                time.sleep(0.1 if self.provider.requests else 0.2)
-                if self.provider.requests:
-                    break
+        with Tmux(self.home / "tmux", [self.binary, "--yolo"], self.project, environment) as tmux:
+            tmux.press("C-s", once_shown="ctrl+p")
+            tmux.press("Enter", once_shown="Sessions")
+            tmux.enter(prompt, once_shown="ctrl+p")
+            deadline = time.monotonic() + 12  # it sends nothing if it cannot load the session
+            tmux.wait_for(lambda: self.provider.turns or time.monotonic() > deadline)
             time.sleep(1)
-        finally:
-            agent.kill()
-            tmux("kill-server")
-        wait_for(lambda: not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE)
         return self.accepted()
 
 
@@ -221,7 +199,7 @@ class Opencode(Agent):
         model = {"limit": {"context": 200000, "output": 900}}
         provider = {
             "npm": "@ai-sdk/anthropic" if self.api == "anthropic" else "@ai-sdk/openai-compatible",
-            "options": {"baseURL": f"{self.provider.origin}/v1", "apiKey": "none"},
+            "options": {"baseURL": f"{self.provider.url}/v1", "apiKey": "none"},
             "models": {self.model: model},
         }
         id = "anthropic" if self.api == "anthropic" else "local"

@@ -1,10 +1,10 @@
-"""Real agents from HOSTS_DIR against the reasoning provider. `api` is responses, chat, anthropic or gemini."""
+"""Real agents from HOSTS_DIR against a provider whose replies have reasoning."""
 
 import json
 from pathlib import Path
 
 from tests.helpers import real_agents
-from tests.helpers.reasoning_provider import ReasoningProvider
+from tests.provider import accept_all, call
 
 MODELS = {"responses": "gpt-5", "chat": "glm-5", "anthropic": "claude-sonnet-4-5", "gemini": "gemini-2.5-pro"}
 _PI_APIS = {
@@ -22,17 +22,17 @@ class Agent(real_agents.Agent):
 
     def __init__(self, home, api, model=None):
         super().__init__(home, api)
-        self.__exit__()
-        self.provider, self.model = ReasoningProvider(), model or MODELS[api]
+        self.provider.rule, self.provider.reasons = accept_all, True
+        self.model = model or MODELS[api]
         (self.project / "tides.txt").write_text("high 06:40\n")
 
     @property
     def url(self):
-        return self.provider.origin + {"anthropic": "", "gemini": "/v1beta"}.get(self.api, "/v1")
+        return self.provider.url + {"anthropic": "", "gemini": "/v1beta"}.get(self.api, "/v1")
 
     def reading(self, id):
         name, argument = self.tool
-        return real_agents.call(id, name, **{argument: str(self.project / "tides.txt")})
+        return call(id, name, **{argument: str(self.project / "tides.txt")})
 
     def save(self, path, settings):
         (self.home / path).parent.mkdir(parents=True, exist_ok=True)
@@ -156,7 +156,7 @@ class Copilot(Agent):
 class OpenHands(Agent, real_agents.OpenHands):
     def reading(self, id):
         path = str(self.project / "tides.txt")
-        return real_agents.call(id, "file_editor", command="view", path=path, security_risk="LOW")
+        return call(id, "file_editor", command="view", path=path, security_risk="LOW")
 
     def command(self, prompt):
         words, variables = super().command(prompt)
@@ -166,13 +166,13 @@ class OpenHands(Agent, real_agents.OpenHands):
 
 class Goose(Agent, real_agents.Goose):
     def reading(self, id):
-        return real_agents.call(id, "shell", command="cat tides.txt")
+        return call(id, "shell", command="cat tides.txt")
 
     def command(self, prompt):
         words, variables = super().command(prompt)
         provider = {"anthropic": "anthropic", "gemini": "google"}.get(self.api, "openai")
         words[words.index("--provider") + 1] = provider
-        variables |= {f"{provider.upper()}_HOST": self.provider.origin, f"{provider.upper()}_API_KEY": "none"}
+        variables |= {f"{provider.upper()}_HOST": self.provider.url, f"{provider.upper()}_API_KEY": "none"}
         return words, variables
 
 
@@ -193,6 +193,6 @@ class Gemini(Agent):
         }
         self.save(".gemini/settings.json", settings)
         words = ["-m", self.model, "--yolo", *(["--resume", "latest"] if self.store else [])]
-        variables = {"GEMINI_API_KEY": "none", "GOOGLE_GEMINI_BASE_URL": self.provider.origin}
+        variables = {"GEMINI_API_KEY": "none", "GOOGLE_GEMINI_BASE_URL": self.provider.url}
         variables |= {"GEMINI_CLI_TRUST_WORKSPACE": "true", "NO_PROXY": "127.0.0.1"}
         return [*words, *(["-p", prompt] if prompt else [])], variables

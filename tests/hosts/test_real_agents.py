@@ -6,7 +6,8 @@ import convdoctor
 from tests.helpers.cases import query
 from tests.helpers.command import convdoctor as command
 from tests.helpers.pictures import blank
-from tests.helpers.real_agents import PROMPT, SLOW, Crush, Goose, KiloCode, Opencode, OpenHands, call
+from tests.helpers.real_agents import PROMPT, SLOW, Crush, Goose, KiloCode, Opencode, OpenHands
+from tests.provider import call
 
 CUT = '{"command": "echo hi'
 

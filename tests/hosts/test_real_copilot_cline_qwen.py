@@ -8,11 +8,13 @@ import pytest
 from PIL import Image
 
 import convdoctor
-from tests.helpers.agents import SIGNATURE, Cline, Copilot, Qwen
+from tests.helpers.agents import Cline, Copilot, Qwen
 from tests.helpers.cases import snapshot
 from tests.helpers.command import convdoctor as command
+from tests.provider.verdicts import SECRET_START
 
 PROMPT, OUTPUT = "When is high tide?", "high 06:40"
+SIGNED = SECRET_START.encode()
 LONG_ID = "call_" + "7f" * 24
 
 
@@ -42,7 +44,7 @@ def assert_resumes_once_repaired(agent, api, strict=False, keep=(PROMPT, OUTPUT)
     convdoctor.undo(agent.store)
     assert snapshot(agent.store.parent) == before
     assert convdoctor.repair(agent.store, strict=strict).exit_status() == 0
-    assert agent.say("Go on", api), (agent.refusals, agent.output[-500:])
+    assert agent.say("Go on", api), (agent.refusal, agent.output[-500:])
     assert [text for text in keep if not agent.sent(text)] == []
     assert convdoctor.scan(agent.store).exit_status(strict) == 0
 
@@ -52,7 +54,7 @@ REJECTED = {
     "copilot foreign id": (Copilot, {"ids": ["functions.view:0"]}, None, "anthropic"),
     "copilot id twice": (Copilot, {"api": "anthropic", "ids": ["same", "same"]}, None, "anthropic"),
     "copilot foreign signature": (
-        Copilot, {"api": "anthropic", "thought": "Hm."}, replacing(SIGNATURE.encode(), b"b3RoZXI=", 0), "anthropic",
+        Copilot, {"api": "anthropic", "thought": "Hm."}, replacing(SIGNED, b"b3RoZXIg", 0), "anthropic",
     ),
     "copilot cut arguments": (Copilot, {}, replacing(rb'"arguments":\{[^}]*\}', rb'"arguments":"{\"pa"'), "openai"),
     "copilot empty reply": (Copilot, {}, replacing(rb"All done\.", b"", 0), "openai"),
@@ -150,7 +152,7 @@ def test_a_running_qwen_loses_no_turn(cure, tmp_path):
         assert done.returncode == 0 and "still has the old history in memory" in done.stdout, done
         say("And the moon")
     agent.is_strict = True
-    assert agent.say("Go on"), agent.refusals
+    assert agent.say("Go on"), agent.refusal
     assert [text for text in (PROMPT, OUTPUT, "And the moon") if not agent.sent(text)] == []
     assert agent.sent("And low tide") == (cure == "repair") and not agent.sent("convdoctor removed")
     assert convdoctor.scan(agent.store.parent).exit_status(strict=True) == 0

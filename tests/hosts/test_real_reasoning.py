@@ -8,13 +8,13 @@ import convdoctor
 from tests.helpers import reasoning_agents as agents
 from tests.helpers.cases import lost_from
 from tests.helpers.real_agents import PROMPT
-from tests.helpers.reasoning_provider import ANSWER, BEFORE_CALL, ERRORS
+from tests.provider import ANSWER, BEFORE_CALL, REASONING_ERRORS
 
 ROUTES = [
     *((agents.Opencode, api) for api in ("responses", "anthropic", "gemini")),
     (agents.OpencodeOnOpenRouter, "chat"),
     (agents.KiloCode, "responses"),
-    *((agents.Pi, api) for api in ERRORS),
+    *((agents.Pi, api) for api in agents.MODELS),
     (agents.OldPi, "responses"),
     (agents.OpenClaw, "responses"),
     (agents.Hermes, "responses"),
@@ -22,7 +22,7 @@ ROUTES = [
     (agents.Copilot, "anthropic"),
     (agents.Goose, "chat"),
 ]
-RECORD_NO_ERRORS = (agents.Hermes, agents.Goose)
+RECORD_NO_REASONING_ERRORS = (agents.Hermes, agents.Goose)
 
 
 def secrets_in(request, agent):
@@ -37,15 +37,15 @@ def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
         exported = convdoctor.export(agent.store)
         agent.provider.change_key()
         agent.turn("Go on")
-        refused, errors = agent.provider.requests[0]
-        assert errors
-        assert secrets_in(exported, agent) == secrets_in(refused, agent)
+        refused = agent.provider.turns[0]
+        assert refused.error
+        assert secrets_in(exported, agent) == secrets_in(refused.body, agent)
 
-        options = {"error": ERRORS[api]} if kind in RECORD_NO_ERRORS else {}
+        options = {"error": REASONING_ERRORS[api]} if kind in RECORD_NO_REASONING_ERRORS else {}
         assert convdoctor.scan(agent.store, **options).exit_status() == 1
         assert convdoctor.repair(agent.store, **options).exit_status() == 0
         request = agent.turn("And the moon?")
-        assert request and len(agent.provider.requests) == 1
+        assert request and len(agent.provider.turns) == 1
         assert lost_from(request, [PROMPT, BEFORE_CALL, "high 06:40", ANSWER, "And the moon?"]) == []
         assert convdoctor.scan(agent.store).exit_status() == 0
 

@@ -8,14 +8,14 @@ import sys
 import time
 from contextlib import contextmanager
 
-import psutil
 import pytest
 
 from tests.helpers.cases import copy_case, lost_from
 from tests.helpers.command import convdoctor as command
-from tests.helpers.real_agents import PROMPT, wait_for
+from tests.helpers.real_agents import PROMPT
 from tests.helpers.reasoning_agents import Gemini
-from tests.helpers.reasoning_provider import ANSWER
+from tests.helpers.tmux import Tmux
+from tests.provider import ANSWER
 
 
 @pytest.fixture
@@ -72,34 +72,19 @@ def test_another_project_home_or_program_is_no_obstacle(session, script, home, t
 def in_terminal(agent):
     """Yield a function that types a prompt into the real Gemini CLI and waits until its turn is stored."""
     words, variables = agent.command(None)
+    environment = {**agent.environment(), **variables}
+    with Tmux(agent.home / "tmux", [agent.binary, *words], agent.project, environment) as tmux:
 
-    def tmux(*words):
-        environment = {**agent.environment(), **variables}
-        line = ["tmux", "-S", agent.home / "tmux", *words]
-        return subprocess.run(line, cwd=agent.project, env=environment, capture_output=True, text=True).stdout
+        def say(prompt):
+            agent.provider.turns = []
+            tmux.enter(prompt, once_shown="Type your message")
+            tmux.wait_for(lambda: agent.provider.turns)
+            time.sleep(2)
+            return agent.accepted()
 
-    def enter(text):
-        wait_for(lambda: "Type your message" in tmux("capture-pane", "-p"))
-        time.sleep(1)
-        tmux("send-keys", "-l", text)
-        time.sleep(1)
-        tmux("send-keys", "Enter")
-
-    def say(prompt):
-        agent.provider.requests = []
-        enter(prompt)
-        wait_for(lambda: agent.provider.requests)
-        time.sleep(2)
-        return agent.accepted()
-
-    tmux("new-session", "-d", "-x", "150", "-y", "40", agent.binary, *words)
-    launcher = psutil.Process(int(tmux("display", "-p", "#{pane_pid}")))
-    try:
         yield say
-        enter("/quit")
-        wait_for(lambda: not launcher.is_running() or launcher.status() == psutil.STATUS_ZOMBIE)
-    finally:
-        tmux("kill-server")
+        tmux.enter("/quit", once_shown="Type your message")
+        tmux.wait_for_exit()
 
 
 def assert_refused(agent, *words):
