@@ -10,7 +10,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import lost_from
 from tests.helpers.postgres import running_server
-from tests.hosts.frameworks.provider import Provider
+from tests.provider import Provider, Reply
 
 # It takes a prompt on each line, and answers `ok` or the exception.
 APPLICATION = """
@@ -58,16 +58,16 @@ def test_truncated_arguments_are_repaired_without_a_restart(database):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
     with (
         Provider() as provider,
-        subprocess.Popen([sys.executable, "-c", APPLICATION, url, provider.url], **pipes) as app,
+        subprocess.Popen([sys.executable, "-c", APPLICATION, url, f"{provider.url}/v1"], **pipes) as app,
     ):
 
         def turn(prompt):
             print(prompt, file=app.stdin, flush=True)
             return app.stdout.readline().strip()
 
-        provider.will_call(("call_a", "read_file", '{"path": "a.txt"}'))
+        provider.script.append(Reply(calls=[("call_a", "read_file", '{"path": "a.txt"}')]))
         assert turn("First question") == "ok"
-        provider.will_call(("call_b", "read_file", '{"path": "b.t'))
+        provider.script.append(Reply(calls=[("call_b", "read_file", '{"path": "b.t')]))
         turn("Second question")
         assert "400" in turn("Third question")
         assert [(f.host, f.rule) for f in convdoctor.scan(store).findings] == [
@@ -77,8 +77,7 @@ def test_truncated_arguments_are_repaired_without_a_restart(database):
         assert convdoctor.repair(store, force=force).exit_status() == 0
 
         assert turn("Fourth question") == "ok"
-        assert not lost_from(provider.requests[-1], ["First question", "contents of a.txt", "Second question", "b.t"])
+        assert not lost_from(provider.turns[-1].body, ["First question", "contents of a.txt", "Second question", "b.t"])
         convdoctor.undo(store, force=force)
         assert "400" in turn("Fifth question")
-        assert not lost_from(provider.requests[-1], ["Fourth question"])
-        provider.shutdown()
+        assert not lost_from(provider.turns[-1].body, ["Fourth question"])

@@ -125,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send(answer)
 
-    do_GET = do_POST
+    do_GET = do_PATCH = do_POST
 
     def _read_body(self):
         if self.headers.get("transfer-encoding") != "chunked":

@@ -11,59 +11,37 @@ import gzip
 import json
 import os
 import sys
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.helpers import judge
+from tests.provider import Provider, Reply, Response, by_judge, call
 
 REJECTION = (
     "An assistant message with 'tool_calls' must be followed by tool messages responding to each 'tool_call_id'. "
     "The following tool_call_ids did not have response messages: call_2"
 )
 CITIES = ("Zürich", "Oslo")
-RUNS = {}
-"""What LangSmith's client has sent, by id."""
 
 
-class Provider(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if "/runs" in self.path:
-            RUNS.setdefault(request["id"], {}).update({k: v for k, v in request.items() if v is not None})
-            self.send(200, {})
-        elif judge.objections(request):
-            self.send(400, {"error": {"message": REJECTION, "type": "invalid_request_error"}})
-        else:
-            self.send(200, completion(request["messages"]))
+class CompressingProvider(Provider):
+    """Compress each response, as OpenAI does, and accept the runs that LangSmith's client uploads."""
 
-    do_PATCH = do_POST
-
-    def send(self, status, body):
-        data = gzip.compress(json.dumps(body).encode(), mtime=0)
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Encoding", "gzip")
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass
+    def answer(self, request):
+        if "/runs" in request.path:
+            self.seen.append(request)
+            return Response(200, "{}")
+        response = super().answer(request)
+        return Response(response.status, [gzip.compress(response.body.encode(), mtime=0)], {"content-encoding": "gzip"})
 
 
-def completion(messages):
-    message = {"role": "assistant", "content": "It is mild."}
+def forecast(request):
+    """Call the weather tool for a question about a city, and reject a faulty history in OpenAI's words."""
+    if by_judge(request):
+        return REJECTION
     for number, city in enumerate(CITIES, 1):
-        if messages[-1]["content"] == f"How warm is {city}?":
-            function = {"name": "weather", "arguments": json.dumps({"city": city})}
-            message = {
-                "role": "assistant",
-                "tool_calls": [{"id": f"call_{number}", "type": "function", "function": function}],
-            }
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
-    return {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "gpt-4o", "choices": [choice]}
+        if request.history[-1]["content"] == f"How warm is {city}?":
+            return Reply(calls=[call(f"call_{number}", "weather", city=city)])
+    return Reply("It is mild.")
 
 
 def converse(ask, broken, further):
@@ -74,16 +52,16 @@ def converse(ask, broken, further):
         messages.append({"role": "user", "content": prompt})
         with suppress(openai.BadRequestError):
             messages.append(reply := ask(list(messages)))
-            for call in reply.get("tool_calls", ()):
-                if not (broken and call["id"] == "call_2"):
-                    messages.append({"role": "tool", "tool_call_id": call["id"], "content": "18 °C"})
+            for made in reply.get("tool_calls", ()):
+                if not (broken and made["id"] == "call_2"):
+                    messages.append({"role": "tool", "tool_call_id": made["id"], "content": "18 °C"})
                     messages.append(ask(list(messages)))
 
 
-def sdk(url, wrap=lambda client: client):
+def sdk(provider, wrap=lambda client: client):
     import openai
 
-    client = wrap(openai.OpenAI(base_url=f"{url}/v1", api_key="test", max_retries=0))
+    client = wrap(openai.OpenAI(base_url=f"{provider.url}/v1", api_key="test", max_retries=0))
 
     def ask(messages):
         return client.chat.completions.create(model="gpt-4o", messages=messages).choices[0].message.to_dict()
@@ -92,17 +70,17 @@ def sdk(url, wrap=lambda client: client):
 
 
 @contextmanager
-def vcrpy(url, file):
+def vcrpy(provider, file):
     import vcr
 
     is_json = file.suffix == ".json"  # that serializer takes no bytes
     recorder = vcr.VCR(serializer="json" if is_json else "yaml", decode_compressed_response=is_json, record_mode="all")
     with recorder.use_cassette(str(file)):
-        yield sdk(url)
+        yield sdk(provider)
 
 
 @contextmanager
-def opentelemetry(url, file):
+def opentelemetry(provider, file):
     os.environ["OTEL_SEMCONV_STABILITY_OPT_IN"] = "gen_ai_latest_experimental"
     os.environ.setdefault("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "span_only")
     from google.protobuf.json_format import MessageToDict
@@ -112,10 +90,10 @@ def opentelemetry(url, file):
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    OpenAIInstrumentor().instrument(tracer_provider=provider)
-    yield sdk(url)
+    exporter, tracers = InMemorySpanExporter(), TracerProvider()
+    tracers.add_span_processor(SimpleSpanProcessor(exporter))
+    OpenAIInstrumentor().instrument(tracer_provider=tracers)
+    yield sdk(provider)
     with file.open("w", encoding="utf-8") as lines:
         for finished in exporter.get_finished_spans():
             batch = MessageToDict(encode_spans([finished]), use_integers_for_enums=True)
@@ -127,31 +105,34 @@ def opentelemetry(url, file):
 
 
 @contextmanager
-def langsmith_runs(url, file):
+def langsmith_runs(provider, file):
     import langsmith
 
-    client = langsmith.Client(api_url=url, api_key="test", auto_batch_tracing=False, info={})
+    client = langsmith.Client(api_url=provider.url, api_key="test", auto_batch_tracing=False, info={})
     with langsmith.tracing_context(enabled=True, client=client):
         yield client
-    file.write_text("".join(f"{json.dumps(run)}\n" for run in reversed(RUNS.values())), encoding="utf-8")
+    runs = {}
+    for update in (request.body for request in provider.seen if "/runs" in request.path):
+        runs.setdefault(update["id"], {}).update({key: value for key, value in update.items() if value is not None})
+    file.write_text("".join(f"{json.dumps(run)}\n" for run in reversed(runs.values())), encoding="utf-8")
 
 
 @contextmanager
-def langsmith(url, file):
+def langsmith(provider, file):
     from langsmith.wrappers import wrap_openai
 
-    with langsmith_runs(url, file):
-        yield sdk(url, wrap_openai)
+    with langsmith_runs(provider, file):
+        yield sdk(provider, wrap_openai)
 
 
 @contextmanager
-def langsmith_langchain(url, file):
+def langsmith_langchain(provider, file):
     from langchain_core.messages import convert_to_openai_messages
     from langchain_core.tracers.langchain import LangChainTracer, wait_for_all_tracers
     from langchain_openai import ChatOpenAI
 
-    model = ChatOpenAI(model="gpt-4o", base_url=f"{url}/v1", api_key="test", max_retries=0)
-    with langsmith_runs(url, file) as client:
+    model = ChatOpenAI(model="gpt-4o", base_url=f"{provider.url}/v1", api_key="test", max_retries=0)
+    with langsmith_runs(provider, file) as client:
         config = {"callbacks": [LangChainTracer(client=client)]}
         yield lambda messages: convert_to_openai_messages(
             model.invoke([{"content": "", **m} for m in messages], config)
@@ -162,8 +143,6 @@ def langsmith_langchain(url, file):
 RECORDERS = {recorder.__name__: recorder for recorder in (vcrpy, opentelemetry, langsmith, langsmith_langchain)}
 
 if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     name, state, path, *further = sys.argv[1:]
-    with RECORDERS[name](f"http://127.0.0.1:{server.server_port}", Path(path)) as ask:
+    with CompressingProvider(forecast) as provider, RECORDERS[name](provider, Path(path)) as ask:
         converse(ask, state == "broken", int(further[0]) if further else 27)

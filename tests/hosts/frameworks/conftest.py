@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.postgres import running_server
-from tests.hosts.frameworks.provider import Provider
+from tests.provider import Provider, strictly
 
 PACKAGES = {
     "langgraph": ("langgraph", "langgraph-checkpoint-sqlite", "langchain", "langchain-openai"),
@@ -21,9 +21,8 @@ OFFLINE = {"OPENAI_API_KEY": "not-a-key", "OPENAI_AGENTS_DISABLE_TRACING": "1", 
 
 @pytest.fixture
 def provider():
-    with Provider() as server:
+    with Provider(strictly) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +58,7 @@ def turn(application, provider, store, tmp_path):
     """Runs one turn, and gives `ok`, `killed` or the exception."""
 
     def run(prompt, **settings):
-        place = {"store": str(store), "folder": str(tmp_path), "url": provider.url}
+        place = {"store": str(store), "folder": str(tmp_path), "url": f"{provider.url}/v1"}
         print(json.dumps({**place, "prompt": prompt, **settings}), file=application.stdin)
         application.stdin.flush()
         return json.loads(application.stdout.readline())

@@ -1,10 +1,10 @@
 #!/bin/sh
 # Installs the frameworks that need an environment of their own into FOLDER, and prints the variables that name them:
 #     eval "$(tests/hosts/frameworks/install.sh FOLDER)"
-# Open WebUI takes nearly a gigabyte, so it is installed only with `open-webui` as a second argument.
+# The large ones take minutes and two gigabytes, so they are installed only with `all` as a second argument.
 # What is there already, at these versions, is kept.
 set -eu
-mkdir -p "${1:?usage: install.sh FOLDER [open-webui]}"
+mkdir -p "${1:?usage: install.sh FOLDER [all]}"
 folder=$(cd "$1" && pwd)
 
 from_npm() {
@@ -37,12 +37,18 @@ provide() {
     echo "export $variable='$target'"
 }
 
-provide LANGCHAIN_JS_DIR langchain-js from_npm \
-    @langchain/community@1.1.29 @langchain/core@1.5.1 @langchain/classic@1.0.50 @langchain/openai@1.6.0 pg@8
-provide VERCEL_AI_DIR vercel-ai from_npm ai@7.1.21 @ai-sdk/anthropic@4.0.129 @ai-sdk/openai@4.0.145 zod@4.6.7
+provide LANGCHAIN_JS_DIR langchain-js from_npm @langchain/community@1.1.29 @langchain/core@1.5.1 \
+    @langchain/classic@1.0.50 @langchain/openai@1.6.0 @langchain/anthropic@1.6.6 pg@8
+provide VERCEL_AI_DIR vercel-ai from_npm ai@7.1.21 zod@4.6.7 \
+    @ai-sdk/anthropic@4.0.129 @ai-sdk/openai@4.0.145 @ai-sdk/google@4.0.137 @ai-sdk/amazon-bedrock@5.0.152
 provide GOOGLE_ADK_DIR google-adk from_pypi google-adk==2.17.1 \
     anthropic==2.25.0 sqlalchemy==2.1.10 greenlet==3.5.6 asyncpg==0.32.0
-provide STRANDS_DIR strands from_pypi strands-agents==1.72.0
-if [ "${2:-}" = open-webui ]; then
+provide STRANDS_DIR strands from_pypi strands-agents==1.72.0 anthropic==2.25.0 openai==3.77.0 google-genai==3.12.0
+if [ -n "${2:-}" ]; then
+    provide LANGCHAIN_DIR langchain from_pypi langchain==1.7.1 langchain-community==0.4.2 \
+        langgraph==1.3.6 langgraph-checkpoint-sqlite==3.1.2 langchain-core==1.9.8 langchain-openai==1.8.11 \
+        langchain-anthropic==1.9.3 langchain-aws==1.10.6 langchain-google-genai==4.6.0
+    provide PYDANTIC_AI_DIR pydantic-ai from_pypi 'pydantic-ai-slim[openai,anthropic,google,bedrock]==2.82.0'
+    provide OPENAI_AGENTS_DIR openai-agents from_pypi openai-agents==0.28.0 litellm==1.115.1
     provide OPEN_WEBUI_DIR open-webui without_local_models open-webui==0.12.4
 fi

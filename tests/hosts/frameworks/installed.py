@@ -36,7 +36,7 @@ def driver(variable, script, home):
     with subprocess.Popen(command, cwd=folder, env={**OFFLINE, "HOME": str(home)}, **pipes) as process:
 
         def run(provider, store, prompt, **settings):
-            turn = {"url": provider.url, "store": store, "prompt": prompt, **settings}
+            turn = {"url": f"{provider.url}/v1", "store": store, "prompt": prompt, **settings}
             print(json.dumps(turn, default=str), file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 

@@ -6,11 +6,11 @@ import pytest
 
 import convdoctor
 from tests.hosts.frameworks.installed import driver
-from tests.hosts.frameworks.provider import Provider
 from tests.hosts.frameworks.stores import agent_session
 from tests.hosts.frameworks.test_framework_stores import adk_session, chat_file, event, found, ui
 from tests.hosts.frameworks.test_replayed_reasoning import BAD_SIGNATURE, assert_removed
 from tests.hosts.test_pydantic_ai import request, response, result, save
+from tests.provider import Provider, accept_all
 
 UNREADABLE = "The encrypted content for item cmp_1 could not be verified."
 PAGE = {"type": "web_search_result", "url": "https://example.com", "title": "Kilns"}
@@ -54,12 +54,6 @@ AI_SDK = {
 }
 
 
-class Recorder(Provider):
-    def answer(self, request):
-        self.requests.append(request)
-        return 400, {"error": {"type": "invalid_request_error", "message": "Recorded."}}
-
-
 @pytest.mark.parametrize("name", AI_SDK)
 def test_ai_sdk_parts_are_exported_and_are_no_finding(name, tmp_path):
     parts, _, expected = AI_SDK[name]
@@ -71,10 +65,9 @@ def test_ai_sdk_parts_are_exported_and_are_no_finding(name, tmp_path):
 def test_the_real_ai_sdk_sends_what_is_exported(name, tmp_path):
     parts, openai, _ = AI_SDK[name]
     exported = convdoctor.export(store := ui_chat(tmp_path, *parts))
-    with Recorder() as provider, driver("VERCEL_AI_DIR", "vercel_ai.mjs", tmp_path) as run:
+    with Provider(accept_all) as provider, driver("VERCEL_AI_DIR", "vercel_ai.mjs", tmp_path) as run:
         run(provider, store, "Well?", openai=openai)
-        provider.shutdown()
-    sent = provider.requests[-1]
+    sent = provider.turns[-1].body
     if openai:
         assert [item for item in exported["input"] if "role" not in item] == [
             item for item in sent["input"] if "role" not in item

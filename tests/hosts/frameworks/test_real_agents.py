@@ -6,6 +6,7 @@ import pytest
 
 import convdoctor
 from tests.helpers.cases import lost_from, query
+from tests.provider import Reply
 
 FRAMEWORK = "agents"
 READ = ("call_a", "read_file", '{"path": "a.txt"}')
@@ -21,9 +22,9 @@ SESSIONS = {
 @pytest.mark.parametrize("name", SESSIONS)
 def test_truncated_arguments(name, turn, provider, store):
     turn = partial(turn, **SESSIONS[name])
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("First question") == "ok"
-    provider.will_call(TRUNCATED)
+    provider.script.append(Reply(calls=[TRUNCATED]))
     turn("Second question")
     assert "400" in turn("Third question")
     assert [finding.rule for finding in convdoctor.scan(store).findings] == ["invalid-tool-arguments"]
@@ -31,29 +32,29 @@ def test_truncated_arguments(name, turn, provider, store):
     assert convdoctor.repair(store).exit_status() == 0
 
     assert turn("Fourth question") == "ok"
-    assert lost_from(provider.requests[-1], ["First question", "contents of a.txt", "Second question", "b.t"]) == []
+    assert lost_from(provider.turns[-1].body, ["First question", "contents of a.txt", "Second question", "b.t"]) == []
 
 
 @pytest.mark.parametrize("api", ["responses", "chat"])
 def test_a_reused_id(api, turn, provider, store):
     """Chat is rejected. Responses carries on without the first exchange."""
     for id, path in (("call_a", "a.txt"), ("call_b", "b.txt")):
-        provider.will_call((id, "read_file", f'{{"path": "{path}"}}'))
+        provider.script.append(Reply(calls=[(id, "read_file", f'{{"path": "{path}"}}')]))
         assert turn(f"Read {path}", api=api) == "ok"
     query(store, "UPDATE agent_messages SET message_data = replace(message_data, 'call_b', 'call_a')")
     assert ("400" in turn("Third question", api=api)) == (api == "chat")
-    assert lost_from(provider.requests[-1], ["contents of a.txt"])
+    assert lost_from(provider.turns[-1].body, ["contents of a.txt"])
     assert convdoctor.scan(store).exit_status() == (api == "chat")
 
     assert convdoctor.repair(store, strict=api == "responses").written
 
     assert turn("Fourth question", api=api) == "ok"
-    assert lost_from(provider.requests[-1], ["contents of a.txt", "contents of b.txt"]) == []
+    assert lost_from(provider.turns[-1].body, ["contents of a.txt", "contents of b.txt"]) == []
 
 
 def test_branches_that_share_the_poison(turn, provider, store):
     turn = partial(turn, advanced=True)
-    provider.will_call(READ, ("call_b", "read_file", '{"path": "b.txt"}'))
+    provider.script.append(Reply(calls=[READ, ("call_b", "read_file", '{"path": "b.txt"}')]))
     assert turn("First question") == turn("On main") == "ok"
     assert turn("On the side", branch="side", fork_at=2) == "ok"
     query(store, "DELETE FROM agent_messages WHERE message_data LIKE '%contents of a.txt%'")
@@ -65,12 +66,12 @@ def test_branches_that_share_the_poison(turn, provider, store):
 
     for branch, own, other in ((None, "On main", "On the side"), ("side", "On the side", "On main")):
         assert turn("Once more", branch=branch) == "ok"
-        assert lost_from(provider.requests[-1], ["a.txt", "contents of b.txt", own, other]) == [other]
+        assert lost_from(provider.turns[-1].body, ["a.txt", "contents of b.txt", own, other]) == [other]
 
 
 @pytest.mark.parametrize("api", ["responses", "chat"])
 def test_export_is_what_is_sent(api, turn, provider, store):
-    provider.will_call(READ, ("call_b", "read_file", '{"path": "b.txt"}'))
+    provider.script.append(Reply(calls=[READ, ("call_b", "read_file", '{"path": "b.txt"}')]))
     assert turn("First question", api=api) == "ok"
     query(store, "DELETE FROM agent_messages WHERE message_data LIKE '%contents of a.txt%'")
     exported = convdoctor.export(store)
@@ -78,4 +79,4 @@ def test_export_is_what_is_sent(api, turn, provider, store):
     assert turn("Second question", api=api) == "ok"
 
     key = "messages" if api == "chat" else "input"
-    assert exported[key] == provider.requests[-1][key][:-1]
+    assert exported[key] == provider.turns[-1].body[key][:-1]

@@ -17,7 +17,7 @@ from PIL import Image
 
 import convdoctor
 from tests.helpers.cases import lost_from
-from tests.hosts.frameworks.provider import Provider
+from tests.provider import Provider, Reply
 
 pytestmark = pytest.mark.skipif("CLAWITH_BACKEND" not in os.environ, reason="needs CLAWITH_BACKEND and CLAWITH_PYTHON")
 READ = ("call_1", "read_file", '{"path": "a.md"}')
@@ -27,7 +27,6 @@ READ = ("call_1", "read_file", '{"path": "a.md"}')
 def provider():
     with Provider() as running:
         yield running
-        running.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -86,20 +85,20 @@ def found(report):
 
 def last_turn_request(provider):
     """The check of a finished answer asks the model too, with no tools."""
-    return next(request for request in reversed(provider.requests) if request.get("tools"))
+    return next(turn.body for turn in reversed(provider.turns) if turn.body.get("tools"))
 
 
 def test_a_failed_tool_step(turn, provider, scan, repair, server, database):
     assert turn("Good morning.") == "completed"
     assert found(scan()) == []
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("Read a.md.", outage=True) == "failed"
     assert found(scan()) == [("missing-tool-result", "error")]
-    sent = len(provider.requests)
+    sent = len(provider.turns)
     for prompt in ("Are you there?", "Hello?"):
         assert turn(prompt) == "waiting_external"
         turn(None)
-    assert len(provider.requests) == sent
+    assert len(provider.turns) == sent
     (thread,) = scan().conversations
     assert found(thread) == [("missing-tool-result", "error")]
     assert thread.failed_turns == 2 and thread.last_worked < thread.failing_since
@@ -118,9 +117,9 @@ def test_a_failed_tool_step(turn, provider, scan, repair, server, database):
 
 
 def test_a_repeated_call_id(turn, provider, scan, repair):
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("Read a.md.") == "completed"
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     turn("Read it again.")
     is_wedged = turn("Are you there?") != "completed"
     assert is_wedged == (Path(os.environ["CLAWITH_BACKEND"], "VERSION").read_text().strip() <= "1.11.3")
@@ -133,11 +132,10 @@ def test_a_repeated_call_id(turn, provider, scan, repair):
     assert [message["role"] for message in last_turn_request(provider)["messages"]].count("tool") == 2
 
 
-def test_a_rejected_image(turn, provider, scan, repair, monkeypatch):
+def test_a_rejected_image(turn, provider, scan, repair):
     Image.new("RGB", (64, 64)).save(jpeg := io.BytesIO(), "JPEG")
-    mislabelled, answer = f"data:image/png;base64,{base64.b64encode(jpeg.getvalue()).decode()}", provider.answer
-    refusal = (400, {"error": {"message": "Image does not match the provided media type image/png"}})
-    monkeypatch.setattr(provider, "answer", lambda body: refusal if mislabelled in str(body) else answer(body))
+    mislabelled = f"data:image/png;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+    provider.refused[mislabelled] = "Image does not match the provided media type image/png"
     assert turn(f"What is this? [image_data:{mislabelled}]") == "failed"
     assert turn("Are you there?") == "failed"
     assert scan().conversations[0].failed_turns == 2
@@ -149,7 +147,7 @@ def test_a_rejected_image(turn, provider, scan, repair, monkeypatch):
 
 
 def test_export_is_what_is_sent(turn, provider, server, database, chat):
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("Read a.md.") == "completed"
     exported = convdoctor.export(server.url(database), conversation=chat)["messages"]
 

@@ -1,7 +1,6 @@
 """LangChain.js, the Vercel AI SDK, Google ADK and Strands, wedged for real and resumed after the repair."""
 
 import json
-from base64 import b64encode
 from functools import partial
 
 import pytest
@@ -11,14 +10,7 @@ from tests.helpers import pictures
 from tests.helpers.cases import lost_from
 from tests.helpers.postgres import PASSWORD, running_server
 from tests.hosts.frameworks.installed import assert_cured_and_undone, driver, errors_in
-from tests.hosts.frameworks.more_providers import AnyDialectProvider
-
-
-@pytest.fixture
-def provider():
-    with AnyDialectProvider() as server:
-        yield server
-        server.shutdown()
+from tests.provider import Reply
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +35,9 @@ strands = framework("STRANDS_DIR", "strands_turns.py")
 
 
 def use_tools(ask, provider, *names, ids=None):
-    first = len(provider.requests)
-    provider.will_call(*((ids or f"toolu_{first}_{n}", name, "{}") for n, name in enumerate(names)))
+    first = len(provider.turns)
+    calls = [(ids or f"toolu_{first}_{n}", name, "{}") for n, name in enumerate(names)]
+    provider.script.append(Reply(calls=calls))
     return ask(f"Question {first}.")
 
 
@@ -66,15 +59,16 @@ def test_langchain_js_window_that_starts_on_a_result(n8n, postgres, provider):
 @pytest.mark.parametrize("spoiled", ['message || \'{"type": "user"}\'', "message - 'type'", "'{}'"])
 def test_langchain_js_row_that_does_not_load(n8n, postgres, provider, spoiled):
     ask, name = n8n
-    assert use_tools(ask, provider, "look_up") == "ok"
+    provider.script = [Reply(calls=[("call_1", "look_up", "{}")]), "Yes, all day."]
+    assert ask("Is the kiln free?") == "ok"
     postgres.run(name, f"UPDATE n8n_chat_histories SET message = {spoiled} WHERE id = 4")
     assert_cured_and_undone(ask, postgres.url(name), "malformed-record")
-    assert lost_from(provider.requests[-1], ["Reply 2."]) == ([] if spoiled != "'{}'" else ["Reply 2."])
+    assert lost_from(provider.turns[-1].body, ["Yes, all day."]) == ([] if spoiled != "'{}'" else ["Yes, all day."])
 
 
 def test_langchain_js_arguments_cut_off(n8n, postgres, provider):
     ask, name = n8n
-    provider.will_call(("call_1", "look_up", '{"day": "fr'))
+    provider.script.append(Reply(calls=[("call_1", "look_up", '{"day": "fr')]))
     assert ask("Is the kiln free?") == "ok"
     assert ask("Any news?") != "ok"
     assert convdoctor.repair(postgres.url(name)).exit_status() == 0
@@ -89,7 +83,7 @@ def test_vercel_ui_messages(vercel_ai, provider, tmp_path, tool, rule):
     assert use_tools(ask, provider, "look_up") == "ok"
     use_tools(ask, provider, "look_up", tool)
     assert_cured_and_undone(ask, store, rule)
-    assert convdoctor.export(store)["messages"][:4] == provider.requests[-1]["messages"][:4]
+    assert convdoctor.export(store)["messages"][:4] == provider.turns[-1].body["messages"][:4]
 
 
 def test_vercel_approval_that_is_never_given_does_no_harm(vercel_ai, provider, tmp_path):
@@ -151,17 +145,17 @@ def test_strands_tool_with_no_output(strands, provider, tmp_path, tool, rule, sn
 def test_strands_picture_in_another_format_than_it_says(strands, provider, tmp_path):
     ask, png = partial(strands, provider, store := tmp_path / "sessions"), pictures.blank()
 
-    assert ask("What is this?", picture=png.hex()) == "ok"
+    assert ask("What is this?", picture=pictures.encoded(png), picture_format="jpeg") == "ok"
     assert convdoctor.repair(store, provider="bedrock").written
     assert ask("Look again.") == "ok"
-    assert provider.requests[-1]["messages"][0]["content"][1] == {
-        "image": {"format": "png", "source": {"bytes": b64encode(png).decode()}}
+    assert provider.turns[-1].body["messages"][0]["content"][1] == {
+        "image": {"format": "png", "source": {"bytes": pictures.encoded(png)}}
     }
 
 
 def test_strands_snapshot_with_a_corrupt_pdf(strands, provider, tmp_path):
     ask = partial(strands, provider, store := tmp_path / "sessions", snapshots=True)
-    assert ask("Read this.", pdf=b"<html>Not found</html>".hex()) != "ok"
+    assert ask("Read this.", pdf=pictures.encoded(b"<html>Not found</html>")) != "ok"
     assert [(each.host, each.id) for each in convdoctor.scan(store).conversations] == [("strands", "s1/default")]
     assert_cured_and_undone(ask, store, "corrupt-document")
 

@@ -8,6 +8,7 @@ import convdoctor
 from convdoctor.errors import StoreChanged
 from tests.helpers import command
 from tests.helpers.cases import lost_from, snapshot
+from tests.provider import Reply
 
 FRAMEWORK = "langgraph"
 READ = ("call_a", "read_file", '{"path": "a.txt"}')
@@ -31,9 +32,9 @@ def errors(store):
 
 
 def kill_in_a_tool(turn, provider):
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("First question") == "ok"
-    provider.will_call(*QUICK_AND_FATAL)
+    provider.script.append(Reply(calls=list(QUICK_AND_FATAL)))
     assert turn("Second question") == "killed"
 
 
@@ -52,7 +53,7 @@ def test_killed_and_retried(settings, turn, provider, store):
     kept = ["First question", "contents of a.txt", "Second question", "Third question", "outcome is unknown"]
     if settings["kind"] in ("agent", "react"):  # these give each call a task, whose result is stored at once
         kept.append("contents of b.txt")
-    assert lost_from(provider.requests[-1], kept) == []
+    assert lost_from(provider.turns[-1].body, kept) == []
     assert convdoctor.scan(store).findings == []
 
 
@@ -75,7 +76,7 @@ def test_no_tool_runs_again_after_the_repair(settings, turn, provider, store):
 @pytest.mark.parametrize("settings", [GRAPHS[0], GRAPHS[1], GRAPHS[3], GRAPHS[4]], ids=named)
 def test_truncated_arguments(settings, turn, provider, store):
     turn = partial(turn, **settings)
-    provider.will_call(("call_a", "read_file", '{"path": "a.t'))
+    provider.script.append(Reply(calls=[("call_a", "read_file", '{"path": "a.t')]))
     turn("First question")
     assert "400" in turn("Second question")
     assert "invalid-tool-arguments" in errors(store)
@@ -83,41 +84,41 @@ def test_truncated_arguments(settings, turn, provider, store):
     assert convdoctor.repair(store).exit_status() == 0
 
     assert turn("Third question") == "ok"
-    assert lost_from(provider.requests[-1], ["First question", "Second question", "a.t"]) == []
+    assert lost_from(provider.turns[-1].body, ["First question", "Second question", "a.t"]) == []
     assert not store.with_name("tool-runs.txt").exists()
 
 
 @pytest.mark.parametrize("kind", ["agent", "delta"])
 def test_a_run_paused_for_approval_is_left_alone(kind, turn, provider, store):
-    provider.will_call(READ, ("call_b", "ask_first", "{}"))
+    provider.script.append(Reply(calls=[READ, ("call_b", "ask_first", "{}")]))
     assert turn("First question", kind=kind) == "ok"
 
     assert convdoctor.scan(store).exit_status(strict=True) == 0
     assert not convdoctor.repair(store, strict=True).written
 
     assert turn(None, kind=kind, resume="yes") == "ok"
-    assert lost_from(provider.requests[-1], ["the answer was yes"]) == []
+    assert lost_from(provider.turns[-1].body, ["the answer was yes"]) == []
 
 
 @pytest.mark.parametrize("kind", ["agent", "delta", "snapshots"])
 def test_export_is_what_is_sent(kind, turn, provider, store):
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("First question", kind=kind) == "ok"
     exported = convdoctor.export(store)
 
     assert turn("Second question", kind=kind) == "ok"
 
-    assert exported["messages"] == provider.requests[-1]["messages"][:-1]
+    assert exported["messages"] == provider.turns[-1].body["messages"][:-1]
 
 
 def test_a_first_pause_before_the_tools_is_no_error_at_any_age(turn, provider, store):
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("First question", kind="pausing") == "ok"
 
     assert not convdoctor.repair(store, at_rest=0).written
 
     assert turn(None, kind="pausing") == "ok"
-    assert lost_from(provider.requests[-1], ["contents of a.txt"]) == []
+    assert lost_from(provider.turns[-1].body, ["contents of a.txt"]) == []
 
 
 @pytest.mark.parametrize("kind", ["agent", "delta"])
@@ -131,7 +132,7 @@ def test_undo_after_a_later_turn_is_true_or_refused(kind, turn, provider, store)
     if kind == "delta":  # the repaired write is still what the history is made from
         convdoctor.undo(store)
         assert "400" in turn("Fifth question")
-        assert lost_from(provider.requests[-1], ["Fourth question", "outcome is unknown"]) == ["outcome is unknown"]
+        assert lost_from(provider.turns[-1].body, ["Fourth question", "outcome is unknown"]) == ["outcome is unknown"]
     else:
         before = snapshot(store.parent)
         with pytest.raises(StoreChanged):
@@ -140,15 +141,14 @@ def test_undo_after_a_later_turn_is_true_or_refused(kind, turn, provider, store)
 
 
 @pytest.mark.parametrize("settings", [GRAPHS[0], GRAPHS[4]], ids=named)
-def test_a_rejection_that_no_rule_knows_ends_with_a_rewind(settings, turn, provider, store, monkeypatch):
-    turn, answer = partial(turn, **settings), provider.answer
-    refusal = 400, {"error": {"type": "invalid_request_error", "message": "Code Q7"}}
-    monkeypatch.setattr(provider, "answer", lambda request: refusal if "marmot" in str(request) else answer(request))
-    provider.will_call(READ)
+def test_a_rejection_that_no_rule_knows_ends_with_a_rewind(settings, turn, provider, store):
+    turn = partial(turn, **settings)
+    provider.refused["marmot"] = "Code Q7"
+    provider.script.append(Reply(calls=[READ]))
     assert turn("First question") == "ok"
     assert "400" in turn("Add a marmot") and "400" in turn("Hello?")
 
     assert "Add a marmot" in command.convdoctor("rewind", store).stdout
 
     assert turn("Fourth question") == "ok"
-    assert lost_from(provider.requests[-1], ["First question", "contents of a.txt", "Fourth question"]) == []
+    assert lost_from(provider.turns[-1].body, ["First question", "contents of a.txt", "Fourth question"]) == []

@@ -11,6 +11,7 @@ from convdoctor.options import Options
 from convdoctor.stores.view import View
 from tests.helpers.cases import lost_from
 from tests.hosts.frameworks.test_real_langgraph import READ, errors, kill_in_a_tool, named
+from tests.provider import Reply
 
 FRAMEWORK = "langgraph-postgres"
 GRAPHS = [
@@ -57,7 +58,7 @@ def test_killed_and_retried(settings, turn, provider, store, server, database):
     kept = ["First question", "contents of a.txt", "Second question", "Anyone?", "outcome is unknown"]
     if settings["kind"] in ("agent", "react"):  # these give each call a task, whose result is stored at once
         kept.append("contents of b.txt")
-    assert lost_from(provider.requests[-1], kept) == []
+    assert lost_from(provider.turns[-1].body, kept) == []
     assert convdoctor.scan(store).findings == []
 
 
@@ -82,7 +83,7 @@ def test_no_tool_runs_again_after_the_repair(settings, turn, provider, store, se
 
 def test_cancelled_in_a_schema_of_its_own(turn, provider, store):
     turn = partial(turn, store=f"{store}&options=-csearch_path%3Dagents", mode="async")
-    provider.will_call(READ, ("call_b", "stall", "{}"))
+    provider.script.append(Reply(calls=[READ, ("call_b", "stall", "{}")]))
     assert "cancelled" in turn("First question")
     assert "400" in turn("Second question")
     assert convdoctor.scan(store).findings[0].location.table == "agents.checkpoint_blobs"
@@ -90,13 +91,13 @@ def test_cancelled_in_a_schema_of_its_own(turn, provider, store):
     assert convdoctor.repair(store).exit_status() == 0
 
     assert turn("Third question") == "ok"
-    assert lost_from(provider.requests[-1], ["contents of a.txt", "outcome is unknown", "Second question"]) == []
+    assert lost_from(provider.turns[-1].body, ["contents of a.txt", "outcome is unknown", "Second question"]) == []
 
 
 @pytest.mark.parametrize("kind", ["agent", "delta", "subgraph"])
 def test_truncated_arguments(kind, turn, provider, store):
     turn = partial(turn, kind=kind)
-    provider.will_call(("call_a", "read_file", '{"path": "a.t'))
+    provider.script.append(Reply(calls=[("call_a", "read_file", '{"path": "a.t')]))
     turn("First question")
     assert "400" in turn("Second question")
     assert "invalid-tool-arguments" in errors(store)
@@ -104,29 +105,29 @@ def test_truncated_arguments(kind, turn, provider, store):
     assert convdoctor.repair(store).exit_status() == 0
 
     assert turn("Third question") == "ok"
-    assert lost_from(provider.requests[-1], ["First question", "Second question", "a.t"]) == []
+    assert lost_from(provider.turns[-1].body, ["First question", "Second question", "a.t"]) == []
 
 
 def test_a_run_paused_for_approval_is_left_alone(turn, provider, store):
-    provider.will_call(READ, ("call_b", "ask_first", "{}"))
+    provider.script.append(Reply(calls=[READ, ("call_b", "ask_first", "{}")]))
     assert turn("First question") == "ok"
 
     assert convdoctor.scan(store, at_rest=0).exit_status(strict=True) == 0
     assert not convdoctor.repair(store, strict=True, at_rest=0).written
 
     assert turn(None, resume="yes") == "ok"
-    assert lost_from(provider.requests[-1], ["the answer was yes"]) == []
+    assert lost_from(provider.turns[-1].body, ["the answer was yes"]) == []
 
 
 @pytest.mark.parametrize("kind", ["agent", "snapshots"])
 def test_export_is_what_is_sent(kind, turn, provider, store):
-    provider.will_call(READ)
+    provider.script.append(Reply(calls=[READ]))
     assert turn("First question", kind=kind) == "ok"
     exported = convdoctor.export(store)
 
     assert turn("Second question", kind=kind) == "ok"
 
-    assert exported["messages"] == provider.requests[-1]["messages"][:-1]
+    assert exported["messages"] == provider.turns[-1].body["messages"][:-1]
 
 
 def test_the_owner_is_read_and_since_narrows_the_query(turn, store):

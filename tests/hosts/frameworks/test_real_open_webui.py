@@ -17,7 +17,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import lost_from, query
 from tests.hosts.frameworks.installed import assert_cured_and_undone, errors_in, installed
-from tests.hosts.frameworks.more_providers import AnyDialectProvider
+from tests.provider import Provider, Reply, strictly
 
 SETTINGS = {
     "OFFLINE_MODE": "true", "ANONYMIZED_TELEMETRY": "false", "ENABLE_OLLAMA_API": "false", "WEBUI_AUTH": "false",
@@ -69,14 +69,14 @@ class Server:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     python, folder = (
-        installed("OPEN_WEBUI_DIR", " open-webui") / "bin" / "python",
+        installed("OPEN_WEBUI_DIR", " all") / "bin" / "python",
         tmp_path_factory.mktemp("open-webui"),
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [python, "-m", "uvicorn", "open_webui.main:app", "--host", "127.0.0.1", "--port", str(port)]
-    with AnyDialectProvider() as provider:
-        addresses = dict.fromkeys(("OPENAI_API_BASE_URL", "RAG_OPENAI_API_BASE_URL"), provider.url)
+    with Provider(strictly) as provider:
+        addresses = dict.fromkeys(("OPENAI_API_BASE_URL", "RAG_OPENAI_API_BASE_URL"), f"{provider.url}/v1")
         environment = {**SETTINGS, **addresses, "HOME": str(folder), "DATA_DIR": str(folder)}
         with subprocess.Popen(command, cwd=folder, env=environment) as process:
             try:
@@ -84,15 +84,14 @@ def server(tmp_path_factory):
                 yield server
             finally:
                 process.terminate()
-        provider.shutdown()
 
 
 def test_the_export_is_what_the_server_sends(server):
     chat = server.new_chat()
-    server.provider.will_call(("call_1", "get_current_timestamp", "{}"))
+    server.provider.script.append(Reply(calls=[("call_1", "get_current_timestamp", "{}")]))
     assert [server.ask(chat, "What time is it?"), server.ask(chat, "Thanks.")] == ["ok", "ok"]
     assert convdoctor.scan(server.store, conversation=chat).findings == []
-    exported, sent = convdoctor.export(server.store, conversation=chat), server.provider.requests[-1]
+    exported, sent = convdoctor.export(server.store, conversation=chat), server.provider.turns[-1].body
     sent = [{**m, "content": m["content"] or None} for m in sent["messages"] if m["role"] != "system"]
     assert [{**m, "content": m["content"] or None} for m in exported["messages"][:-1]] == sent
 
@@ -100,7 +99,7 @@ def test_the_export_is_what_the_server_sends(server):
 def test_arguments_that_were_cut_off(server):
     chat = server.new_chat()
     assert server.ask(chat, "Hello.") == "ok"
-    server.provider.will_call(("call_2", "get_current_timestamp", '{"zone": "Eur'))
+    server.provider.script.append(Reply(calls=[("call_2", "get_current_timestamp", '{"zone": "Eur')]))
     server.ask(chat, "What time is it?")
     assert server.ask(chat, "Hello?") != "ok"
     (conversation,) = convdoctor.scan(server.store, conversation=chat).conversations
@@ -121,4 +120,4 @@ def test_a_node_that_lost_its_links_is_rebuilt(server):
     assert convdoctor.repair(server.store, conversation=chat, host_version="0.9.2", force=True).written
     assert server.history(chat) == whole
     assert server.ask(chat, "Book it.") == "ok"
-    assert lost_from(server.provider.requests[-1], ["Is the kiln free?", "Book it."]) == []
+    assert lost_from(server.provider.turns[-1].body, ["Is the kiln free?", "Book it."]) == []

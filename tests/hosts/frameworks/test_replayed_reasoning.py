@@ -8,7 +8,6 @@ import pytest
 import convdoctor
 from tests.helpers.cases import lost_from
 from tests.hosts.frameworks.installed import driver
-from tests.hosts.frameworks.provider import Provider
 from tests.hosts.frameworks.stores import agent_session, ai, human, sql_history, sql_rows
 from tests.hosts.frameworks.test_framework_stores import (
     CALL,
@@ -22,43 +21,42 @@ from tests.hosts.frameworks.test_framework_stores import (
     webui,
 )
 from tests.hosts.test_pydantic_ai import call, request, response, result, save
+from tests.provider import Provider, Reply, Response
 
 UNREADABLE = "The encrypted content for item rs_1 could not be verified."
 BAD_SIGNATURE = "messages.1.content.0: Invalid `signature` in `thinking` block"
 
 
 class ReasoningProvider(Provider):
-    """Reasons before each reply. After `forget`, it refuses what it made earlier, as another account would."""
+    """Reason in two summaries before each reply, and encrypt the reasoning only if the request is not stored."""
 
-    forgotten = 0
+    def __init__(self):
+        super().__init__(reasons=True)
+        self.errors = {}
+        """What another account is told about each item id or piece of encrypted reasoning."""
 
-    def forget(self):
-        self.forgotten = next(self.numbers)
+    def respond(self, request, verdict):
+        response = super().respond(request, verdict)
+        if response.status != 200:
+            return response
+        reply = json.loads(response.body)
+        reasoning = reply["output"][0]
+        reasoning["summary"].append({"type": "summary_text", "text": "A second thought."})
+        if request.body.get("store") is False:
+            self.errors[reasoning["encrypted_content"]] = UNREADABLE.replace("rs_1", reasoning["id"])
+        else:
+            del reasoning["encrypted_content"]
+            self.errors |= {item["id"]: f"Item with id '{item['id']}' not found." for item in reply["output"]}
+        return Response(200, json.dumps(reply))
 
-    def answer(self, request):
-        for item in request["input"]:
-            kind, _, rest = (item.get("id") or "").partition("_")
-            if kind in ("rs", "msg", "fc") and int(rest.partition("_")[0]) < self.forgotten:
-                self.requests.append(request)
-                if item.get("encrypted_content"):
-                    message = f"The encrypted content for item {item['id']} could not be verified."
-                else:
-                    message = f"Item with id '{item['id']}' not found."
-                return 400, {"error": {"type": "invalid_request_error", "message": message}}
-        status, reply = super().answer(request)
-        if status == 200:
-            number = reply["id"].removeprefix("resp_")
-            summary = [{"type": "summary_text", "text": text} for text in ("First thought.", "Second thought.")]
-            encrypted = {"encrypted_content": f"gAAAA{number}"} if request.get("store") is False else {}
-            reply["output"].insert(0, {"type": "reasoning", "id": f"rs_{number}", "summary": summary, **encrypted})
-        return status, reply
+    def change_key(self):
+        self.refused |= self.errors
 
 
 @pytest.fixture
 def provider():
     with ReasoningProvider() as server:
         yield server
-        server.shutdown()
 
 
 def reasoning_in(request):
@@ -67,15 +65,16 @@ def reasoning_in(request):
 
 
 def assert_cured_after_a_change_of_account(ask, provider, store):
-    provider.will_call(("call_1", "look_up", "{}"))
+    provider.script.append(Reply(calls=[("call_1", "look_up", "{}")]))
+    provider.script.append("Yes, all day.")
     assert ask("Is the kiln free?") == "ok"
     assert found(store) == []
-    provider.forget()
+    provider.change_key()
     error = ask("Any news?")
-    assert reasoning_in(convdoctor.export(store)) == reasoning_in(provider.requests[-1]) != []
+    assert reasoning_in(convdoctor.export(store)) == reasoning_in(provider.turns[-1].body) != []
     assert convdoctor.repair(store, error=error).exit_status() == 0
     assert ask("And now?") == "ok"
-    assert lost_from(provider.requests[-1], ["Is the kiln free?", "call_1", "Reply 2."]) == []
+    assert lost_from(provider.turns[-1].body, ["Is the kiln free?", "call_1", "Yes, all day."]) == []
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
@@ -89,7 +88,7 @@ def test_the_real_ai_sdk(provider, tmp_path, is_stored):
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_the_real_langchain(provider, tmp_path, version, is_stored):
     integration, messages = pytest.importorskip("langchain_openai"), pytest.importorskip("langchain_core.messages")
-    access = {"base_url": provider.url, "api_key": "not-a-key", "max_retries": 0}
+    access = {"base_url": f"{provider.url}/v1", "api_key": "not-a-key", "max_retries": 0}
     model = integration.ChatOpenAI(
         model="gpt-5", use_responses_api=True, output_version=version, store=is_stored, **access
     )

@@ -1,16 +1,24 @@
 // A tool loop over LangChain.js's history and window memory. Each line of input is a turn; its outcome is printed.
 import { createInterface } from "node:readline";
+import { ChatAnthropic } from "@langchain/anthropic";
 import { BufferWindowMemory } from "@langchain/classic/memory";
 import { PostgresChatMessageHistory } from "@langchain/community/stores/message/postgres";
 import { HumanMessage, ToolMessage } from "@langchain/core/messages";
 import { ChatOpenAI } from "@langchain/openai";
 
-async function turn({ url, store, prompt, k = 100 }) {
+function chatModel(url, api, model) {
+  const settings = { model, apiKey: "not-a-key", maxRetries: 0 };
+  if (api === "anthropic") return new ChatAnthropic({ ...settings, anthropicApiUrl: url.replace(/\/v1$/, "") });
+  return new ChatOpenAI({ ...settings, useResponsesApi: api === "responses", configuration: { baseURL: url } });
+}
+
+async function turn({ url, store, prompt, k = 100, api = "chat", model: name = "gpt-4.1", picture }) {
   const chatHistory = new PostgresChatMessageHistory({ poolConfig: store, sessionId: "s1", tableName: "n8n_chat_histories" });
   try {
-    const model = new ChatOpenAI({ model: "gpt-4.1", apiKey: "not-a-key", maxRetries: 0, configuration: { baseURL: url } });
+    const model = chatModel(url, api, name);
     const { history } = await new BufferWindowMemory({ chatHistory, k, returnMessages: true }).loadMemoryVariables({});
-    const added = [new HumanMessage(prompt)];
+    const image = { type: "image_url", image_url: { url: `data:image/png;base64,${picture}` } };
+    const added = [new HumanMessage({ content: picture ? [{ type: "text", text: prompt }, image] : prompt })];
     for (let calls = [null]; calls.length; ) {
       const reply = await model.invoke([...history, ...added]);
       calls = reply.tool_calls;

@@ -1,13 +1,19 @@
-"""A Strands agent on Bedrock's Converse API. Each line of input is a turn; its outcome is printed."""
+"""A Strands agent. Each line of input is a turn; its outcome is printed."""
 
 import json
 import sys
+from base64 import b64decode
 
 import boto3
 from strands import Agent, tool
 from strands.models import BedrockModel
+from strands.models.anthropic import AnthropicModel
+from strands.models.gemini import GeminiModel
+from strands.models.openai import OpenAIModel
 from strands.session import FileSessionManager, SnapshotSessionManager
 from strands.storage import LocalFileStorage
+
+CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 
 
 @tool
@@ -28,18 +34,32 @@ def fail_silently() -> dict:
     return {"status": "error", "content": []}
 
 
-def turn(url, store, prompt, picture=None, pdf=None, snapshots=False):
+def model_on(url, api, name):
+    root = url.removesuffix("/v1")
+    if api == "anthropic":
+        return AnthropicModel(client_args={"api_key": "not-a-key", "base_url": root}, model_id=name, max_tokens=4096)
+    if api == "gemini":
+        return GeminiModel(client_args={"api_key": "not-a-key", "http_options": {"base_url": root}}, model_id=name)
+    if api == "chat":
+        return OpenAIModel(client_args={"api_key": "not-a-key", "base_url": url}, model_id=name)
     session = boto3.Session("not-a-key", "not-a-secret", region_name="us-east-1")
-    model_id = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
-    model = BedrockModel(boto_session=session, endpoint_url=url.removesuffix("/v1"), model_id=model_id, streaming=False)
+    return BedrockModel(boto_session=session, endpoint_url=root, model_id=name, streaming=False)
+
+
+def turn(
+    url, store, prompt, api="bedrock", model=CLAUDE, picture=None, picture_format="png", pdf=None, snapshots=False
+):
     sessions = (
         SnapshotSessionManager("s1", storage=LocalFileStorage(store)) if snapshots else FileSessionManager("s1", store)
     )
     tools = [look_up, say_nothing, fail_silently]
-    images = [{"image": {"format": "jpeg", "source": {"bytes": bytes.fromhex(picture)}}}] if picture else []
-    images += [{"document": {"format": "pdf", "name": "plan", "source": {"bytes": bytes.fromhex(pdf)}}}] if pdf else []
+    question = [{"text": prompt}]
+    if picture:
+        question.append({"image": {"format": picture_format, "source": {"bytes": b64decode(picture)}}})
+    if pdf:
+        question.append({"document": {"format": "pdf", "name": "plan", "source": {"bytes": b64decode(pdf)}}})
     try:
-        Agent(model=model, tools=tools, session_manager=sessions, callback_handler=None)([{"text": prompt}, *images])
+        Agent(model=model_on(url, api, model), tools=tools, session_manager=sessions, callback_handler=None)(question)
     except Exception as error:
         return repr(error)
     return "ok"
