@@ -45,7 +45,7 @@ def check_works(words, folder):
         check_works(more, folder)
 
 
-@pytest.mark.parametrize("name", case_names())
+@pytest.mark.parametrize("name", [name for name in case_names() if "/recorded-" not in name])
 def test_what_scan_suggests_works(name, tmp_path):
     """A sound fixture is given an error that no rule knows, so that it gets the last resorts."""
     case, folder = read_case(name), tmp_path / "store"

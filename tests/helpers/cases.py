@@ -22,7 +22,7 @@ def read_case(name):
 def copy_case(name, folder):
     """A copy of the case's store under `folder`, with each SQL dump loaded into a database."""
     copy = folder / "store"
-    shutil.copytree(FIXTURES / name, copy, ignore=shutil.ignore_patterns("case.json"))
+    shutil.copytree(FIXTURES / name, copy, ignore=shutil.ignore_patterns("case.json", "sent.json"))
     for dump in copy.rglob("*.sql"):
         make_database(dump.with_suffix(".db"), dump.read_text(encoding="utf-8"))
         dump.unlink()

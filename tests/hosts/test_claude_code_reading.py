@@ -19,7 +19,9 @@ from tests.helpers.cases import FIXTURES, copy_case, read_case, strings_in
 from tests.helpers.claude_code import NEW, OLD, SESSION, Transcript, call, image, result, text, thinking
 from tests.helpers.systems import needs_proc
 
-RECORDED = sorted(path.parent.name for path in FIXTURES.glob("claude-code/*/sent.json"))
+WITH_SENT_MESSAGES = sorted(path.parent.name for path in FIXTURES.glob("claude-code/*/sent.json"))
+# The others hold a whole request, and are compared in test_recorded_requests.py.
+RECORDED = [name for name in WITH_SENT_MESSAGES if not name.startswith("recorded-")]
 
 
 def blocks_of(messages):

@@ -3,10 +3,10 @@
 import pytest
 
 import convdoctor
+from tests.helpers.agents import PROMPT, SLOW, Crush, Goose, KiloCode, Opencode, OpenHands
 from tests.helpers.cases import query
 from tests.helpers.command import convdoctor as command
 from tests.helpers.pictures import blank
-from tests.helpers.real_agents import PROMPT, SLOW, Crush, Goose, KiloCode, Opencode, OpenHands
 from tests.provider import call
 
 CUT = '{"command": "echo hi'

@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 from base64 import b64encode
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from PIL import Image
@@ -11,6 +13,7 @@ import convdoctor
 from tests.helpers.agents import Cline, Copilot, Qwen
 from tests.helpers.cases import snapshot
 from tests.helpers.command import convdoctor as command
+from tests.provider import ANSWER, Reply, accept_all, strictly
 from tests.provider.verdicts import SECRET_START
 
 PROMPT, OUTPUT = "When is high tide?", "high 06:40"
@@ -31,9 +34,26 @@ def without_line(text):
     return spoil
 
 
-def started(kind, folder, api="openai", ids=("first", "second"), **turn):
-    agent = kind(folder)
-    agent.say(PROMPT, api, calls=[agent.read(id) for id in ids], **turn)
+@pytest.fixture
+def start(home):
+    """Give a function that sets an agent up. Its provider is closed afterwards."""
+    with ExitStack() as stack:
+        yield lambda kind: stack.enter_context(kind(home, "chat"))
+
+
+def say(agent, text, api="chat", calls=(), thought=""):
+    """Take one turn, and return whether the provider was asked and accepted the history."""
+    agent.api = api
+    script = [Reply(calls=calls, thought=thought)] if calls else []
+    return agent.turn(text, *script, Reply(ANSWER, thought=thought)) is not None
+
+
+def was_sent(agent, text):
+    return text in json.dumps(agent.provider.turns[-1].history, ensure_ascii=False)
+
+
+def started(agent, api="chat", ids=("first", "second"), thought=""):
+    say(agent, PROMPT, api, [agent.reading(id) for id in ids], thought)
     return agent
 
 
@@ -44,40 +64,40 @@ def assert_resumes_once_repaired(agent, api, strict=False, keep=(PROMPT, OUTPUT)
     convdoctor.undo(agent.store)
     assert snapshot(agent.store.parent) == before
     assert convdoctor.repair(agent.store, strict=strict).exit_status() == 0
-    assert agent.say("Go on", api), (agent.refusal, agent.output[-500:])
-    assert [text for text in keep if not agent.sent(text)] == []
+    assert say(agent, "Go on", api), agent.why_not_accepted()
+    assert [text for text in keep if not was_sent(agent, text)] == []
     assert convdoctor.scan(agent.store).exit_status(strict) == 0
 
 
 REJECTED = {
-    "copilot long id": (Copilot, {"ids": [LONG_ID]}, None, "openai"),
+    "copilot long id": (Copilot, {"ids": [LONG_ID]}, None, "chat"),
     "copilot foreign id": (Copilot, {"ids": ["functions.view:0"]}, None, "anthropic"),
     "copilot id twice": (Copilot, {"api": "anthropic", "ids": ["same", "same"]}, None, "anthropic"),
     "copilot foreign signature": (
         Copilot, {"api": "anthropic", "thought": "Hm."}, replacing(SIGNED, b"b3RoZXIg", 0), "anthropic",
     ),
-    "copilot cut arguments": (Copilot, {}, replacing(rb'"arguments":\{[^}]*\}', rb'"arguments":"{\"pa"'), "openai"),
-    "copilot empty reply": (Copilot, {}, replacing(rb"All done\.", b"", 0), "openai"),
-    "copilot null content": (Copilot, {}, replacing(rb'"content":""', b'"content":null'), "openai"),
-    "copilot no UUIDs": (Copilot, {}, replacing(rb'[\w-]{36}(?="\}\n|","timestamp)', b"x", 5), "openai"),
-    "copilot lost start": (Copilot, {}, without_line(b"session.start"), "openai"),
-    "cline long id": (Cline, {"ids": [LONG_ID]}, None, "openai"),
+    "copilot cut arguments": (Copilot, {}, replacing(rb'"arguments":\{[^}]*\}', rb'"arguments":"{\"pa"'), "chat"),
+    "copilot empty reply": (Copilot, {}, replacing(rb"All done\.", b"", 0), "chat"),
+    "copilot null content": (Copilot, {}, replacing(rb'"content":""', b'"content":null'), "chat"),
+    "copilot no UUIDs": (Copilot, {}, replacing(rb'[\w-]{36}(?="\}\n|","timestamp)', b"x", 5), "chat"),
+    "copilot lost start": (Copilot, {}, without_line(b"session.start"), "chat"),
+    "cline long id": (Cline, {"ids": [LONG_ID]}, None, "chat"),
     "cline foreign id": (Cline, {"ids": ["functions.read:0"]}, None, "anthropic"),
-    "cline orphan": (Cline, {}, replacing(rb'"tool_use_id": "first"', b'"tool_use_id": "lost"'), "openai"),
-    "qwen long id": (Qwen, {"ids": [LONG_ID]}, None, "openai"),
+    "cline orphan": (Cline, {}, replacing(rb'"tool_use_id": "first"', b'"tool_use_id": "lost"'), "chat"),
+    "qwen long id": (Qwen, {"ids": [LONG_ID]}, None, "chat"),
     "qwen unsigned thought": (Qwen, {"thought": "Hm."}, None, "anthropic"),
-    "qwen bad name": (Qwen, {}, replacing(rb'"name":"read_file"', b'"name":"read_file<|channel|>x"', 0), "openai"),
-    "qwen half an emoji": (Qwen, {}, replacing(rb"All done\.", rb"All \ud83d", 0), "openai"),
+    "qwen bad name": (Qwen, {}, replacing(rb'"name":"read_file"', b'"name":"read_file<|channel|>x"', 0), "chat"),
+    "qwen half an emoji": (Qwen, {}, replacing(rb"All done\.", rb"All \ud83d", 0), "chat"),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", REJECTED)
-def test_a_wedged_session_resumes(name, tmp_path):
+def test_a_wedged_session_resumes(name, start):
     kind, first_turn, spoil, api = REJECTED[name]
-    agent = started(kind, tmp_path, **first_turn)
+    agent = started(start(kind), **first_turn)
     if spoil:
         agent.store.write_bytes(spoil(agent.store.read_bytes()))
-    assert not agent.say("Are you there?", api)
+    assert not say(agent, "Are you there?", api)
     assert_resumes_once_repaired(agent, api)
 
 
@@ -89,75 +109,94 @@ FORGOTTEN = {
 
 
 @pytest.mark.parametrize("name", FORGOTTEN)
-def test_forgotten_history_returns(name, tmp_path):
+def test_forgotten_history_returns(name, start):
     kind, spoil = FORGOTTEN[name]
-    agent = started(kind, tmp_path, ids=["first"])
+    agent = started(start(kind), ids=["first"])
     agent.store.write_bytes(spoil(agent.store.read_bytes()))
     if name == "qwen torn tail":
-        assert agent.say("Once more") and agent.sent(OUTPUT)
-    assert agent.say("Are you there?") and not agent.sent(OUTPUT)
-    assert_resumes_once_repaired(agent, "openai", strict=True)
+        assert say(agent, "Once more") and was_sent(agent, OUTPUT)
+    assert say(agent, "Are you there?") and not was_sent(agent, OUTPUT)
+    assert_resumes_once_repaired(agent, "chat", strict=True)
 
 
 @pytest.mark.parametrize("spoil", [lambda data: data + bytes(99), lambda data: data[: data.index(b"All done")]])
-def test_cline_keeps_a_file_that_it_would_have_overwritten(spoil, tmp_path):
-    agent = started(Cline, tmp_path)
+def test_cline_keeps_a_file_that_it_would_have_overwritten(spoil, start):
+    agent = started(start(Cline))
     agent.store.write_bytes(damaged := spoil(agent.store.read_bytes()))
-    assert agent.say("Are you there?") and OUTPUT.encode() not in agent.store.read_bytes()
+    assert say(agent, "Are you there?") and OUTPUT.encode() not in agent.store.read_bytes()
     agent.store.write_bytes(damaged)
-    assert_resumes_once_repaired(agent, "openai")
+    assert_resumes_once_repaired(agent, "chat")
 
 
 @pytest.mark.parametrize("content", ["too tall", "no image"])
-def test_cline_resumes_after_reading_a_bad_image(content, tmp_path):
-    agent = Cline(tmp_path)
+def test_cline_resumes_after_reading_a_bad_image(content, start):
+    agent = start(Cline)
     Image.new("1", (8, 9000)).save(file := agent.project / "chart.png")
     if content == "no image":
         file.write_text("<html>Not found</html>")
-    assert not agent.say(PROMPT, "anthropic", calls=[agent.read("first", "chart.png")])
+    assert not say(agent, PROMPT, "anthropic", calls=[agent.reading("first", "chart.png")])
     assert_resumes_once_repaired(agent, "anthropic", keep=[PROMPT])
 
 
-def test_copilot_resumes_with_a_shrunk_attachment(tmp_path):
-    agent = Copilot(tmp_path)
+def test_copilot_resumes_with_a_shrunk_attachment(start):
+    agent = start(Copilot)
     Image.new("1", (8, 8)).save(file := agent.project / "chart.png")
-    assert agent.say(PROMPT, "anthropic", words=["--attachment", file])
+    agent.attachments = [file]
+    assert say(agent, PROMPT, "anthropic")
     small = b64encode(file.read_bytes())
     Image.new("1", (8, 9000)).save(file)
     agent.store.write_bytes(agent.store.read_bytes().replace(small, b64encode(file.read_bytes())))
-    assert not agent.say("Are you there?", "anthropic")
+    assert not say(agent, "Are you there?", "anthropic")
     assert_resumes_once_repaired(agent, "anthropic", keep=[PROMPT, "image/png"])
 
 
 @pytest.mark.parametrize("kind", [Copilot, Cline, Qwen])
-def test_a_rewound_session_resumes(kind, tmp_path):
-    agent = started(kind, tmp_path)
-    assert not agent.say("And low tide?", calls=[agent.read(LONG_ID)])
+def test_a_rewound_session_resumes(kind, start):
+    agent = started(start(kind))
+    assert not say(agent, "And low tide?", calls=[agent.reading(LONG_ID)])
     shown = json.loads(command("scan", agent.store, "--format", "json").stdout)["findings"][0]["location"]
     place = shown["pointer"] if kind is Cline else shown["line"]
     assert command("rewind", agent.store, "--to", place).returncode == 0
-    assert agent.say("Go on") and agent.sent(OUTPUT) and not agent.sent(LONG_ID)
+    assert say(agent, "Go on") and was_sent(agent, OUTPUT) and not was_sent(agent, LONG_ID)
     assert convdoctor.scan(agent.store).exit_status(strict=True) == 0
 
 
+@contextmanager
+def left_running(qwen):
+    """Start the terminal interface, yield a function that takes one turn there, and quit."""
+    with qwen.in_terminal(*qwen.command(None)) as tmux:
+
+        def enter(text, calls=()):
+            qwen.provider.script = [Reply(calls=calls)] if calls else []
+            tmux.enter(text, once_shown="YOLO mode")
+            tmux.wait_for(lambda: qwen.store and re.search(f'(?s){text}.*"text":"{ANSWER}', qwen.store.read_text()))
+            time.sleep(2)
+
+        yield enter
+        tmux.enter("/quit", once_shown="YOLO mode")
+        tmux.wait_for_exit()
+
+
 @pytest.mark.parametrize("cure", ["repair", "rewind"])
-def test_a_running_qwen_loses_no_turn(cure, tmp_path):
-    agent = Qwen(tmp_path)
-    agent.is_strict = False  # the running process sends the long id from memory until it is restarted
-    with agent.left_running() as say:
-        say(PROMPT, [agent.read("first")])
-        say("And low tide", [agent.read(LONG_ID)])
+def test_a_running_qwen_loses_no_turn(cure, start):
+    agent = start(Qwen)
+    agent.provider.rule = accept_all  # the running process sends the long id from memory until it is restarted
+    with left_running(agent) as enter:
+        enter(PROMPT, [agent.reading("first")])
+        enter("And low tide", [agent.reading(LONG_ID)])
         line = next(n for n, text in enumerate(agent.store.read_text().splitlines(), 1) if "And low tide" in text)
         done = command(cure, agent.store, *(["--to", line] if cure == "rewind" else []))
         assert done.returncode == 0 and "still has the old history in memory" in done.stdout, done
-        say("And the moon")
-    agent.is_strict = True
-    assert agent.say("Go on"), agent.refusal
-    assert [text for text in (PROMPT, OUTPUT, "And the moon") if not agent.sent(text)] == []
-    assert agent.sent("And low tide") == (cure == "repair") and not agent.sent("convdoctor removed")
+        enter("And the moon")
+    agent.provider.rule = strictly
+    assert say(agent, "Go on"), agent.why_not_accepted()
+    assert [text for text in (PROMPT, OUTPUT, "And the moon") if not was_sent(agent, text)] == []
+    assert was_sent(agent, "And low tide") == (cure == "repair") and not was_sent(agent, "convdoctor removed")
     assert convdoctor.scan(agent.store.parent).exit_status(strict=True) == 0
     if cure == "rewind":
         assert "still has the old history" not in command("rewind", agent.store, "--dry-run").stdout
         convdoctor.undo(agent.store)
-        agent.is_strict = False
-        assert agent.say("Once more") and all(map(agent.sent, (PROMPT, "And low tide", "And the moon", "Go on")))
+        agent.provider.rule = accept_all
+        assert say(agent, "Once more") and all(
+            was_sent(agent, text) for text in (PROMPT, "And low tide", "And the moon", "Go on")
+        )

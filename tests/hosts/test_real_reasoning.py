@@ -5,16 +5,16 @@ import json
 import pytest
 
 import convdoctor
-from tests.helpers import reasoning_agents as agents
+from tests.helpers import agents
+from tests.helpers.agents import PROMPT
 from tests.helpers.cases import lost_from
-from tests.helpers.real_agents import PROMPT
 from tests.provider import ANSWER, BEFORE_CALL, REASONING_ERRORS
 
 ROUTES = [
     *((agents.Opencode, api) for api in ("responses", "anthropic", "gemini")),
     (agents.OpencodeOnOpenRouter, "chat"),
     (agents.KiloCode, "responses"),
-    *((agents.Pi, api) for api in agents.MODELS),
+    *((agents.Pi, api) for api in ("responses", "chat", "anthropic", "gemini")),
     (agents.OldPi, "responses"),
     (agents.OpenClaw, "responses"),
     (agents.Hermes, "responses"),
@@ -31,7 +31,7 @@ def secrets_in(request, agent):
 
 @pytest.mark.parametrize(("kind", "api"), ROUTES, ids=lambda value: getattr(value, "__name__", value))
 def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
-    with kind(home, api) as agent:
+    with kind(home, api, reasons=True) as agent:
         assert agent.turn(PROMPT, [agent.reading("call_1")])
         assert convdoctor.scan(agent.store).findings == []
         exported = convdoctor.export(agent.store)
@@ -52,7 +52,7 @@ def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
 
 @pytest.mark.parametrize(("model", "count"), [("claude-sonnet-4-5", 1), ("claude-sonnet-4-6", 3)])
 def test_openclaw_sends_the_thinking_that_is_exported(model, count, home):
-    with agents.OpenClaw(home, "anthropic", model) as agent:
+    with agents.OpenClaw(home, "anthropic", model, reasons=True) as agent:
         assert agent.turn(PROMPT, [agent.reading("call1")])
         exported = secrets_in(convdoctor.export(agent.store), agent)
         assert exported == secrets_in(agent.turn("Go on"), agent) and len(exported) == count
@@ -60,11 +60,10 @@ def test_openclaw_sends_the_thinking_that_is_exported(model, count, home):
 
 
 def test_a_workbook_that_copilot_attached_is_refused_and_repaired(home):
-    with agents.Copilot(home, "responses") as agent:
+    with agents.Copilot(home, "responses", reasons=True) as agent:
         workbook = agent.project / "beds.xlsx"
         workbook.write_bytes(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(16))
         agent.provider.refused["0M8R4KGx"] = "The file you uploaded is badly formatted or corrupted."
         agent.attachments = [workbook]
         assert not agent.turn(PROMPT)
-        agent.attachments = []
         agent.resumes_after(keeps=["(beds.xlsx) was removed here"])

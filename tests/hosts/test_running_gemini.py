@@ -10,11 +10,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.helpers.agents import PROMPT, Gemini
 from tests.helpers.cases import copy_case, lost_from
 from tests.helpers.command import convdoctor as command
-from tests.helpers.real_agents import PROMPT
-from tests.helpers.reasoning_agents import Gemini
-from tests.helpers.tmux import Tmux
 from tests.provider import ANSWER
 
 
@@ -71,9 +69,7 @@ def test_another_project_home_or_program_is_no_obstacle(session, script, home, t
 @contextmanager
 def in_terminal(agent):
     """Yield a function that types a prompt into the real Gemini CLI and waits until its turn is stored."""
-    words, variables = agent.command(None)
-    environment = {**agent.environment(), **variables}
-    with Tmux(agent.home / "tmux", [agent.binary, *words], agent.project, environment) as tmux:
+    with agent.in_terminal(*agent.command(None)) as tmux:
 
         def say(prompt):
             agent.provider.turns = []
@@ -97,7 +93,7 @@ def assert_refused(agent, *words):
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 @pytest.mark.parametrize("cure", ["repair", "rewind"])
 def test_the_real_gemini_cli_loses_no_turn(cure, home):
-    with Gemini(home, "gemini") as agent:
+    with Gemini(home, "gemini", reasons=True) as agent:
         assert agent.turn(PROMPT, [agent.reading("call_1")])
         words = ["repair"]
         if cure == "repair":

@@ -1,0 +1,1 @@
+"""Requests that real hosts sent, kept beside the stores that they sent them from. See fixtures/README.md."""
