@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from itertools import groupby
 from typing import TypeAlias
 
-from convdoctor.model.messages import MEDIA, Form, Message, Part
+from convdoctor.model.messages import Message, Part
 from convdoctor.model.numbers import to_text
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json
@@ -122,32 +121,21 @@ def with_id(part: Part, id: str) -> Part:
     return part if id == part.id else part.sent_as(id=id)
 
 
-def as_string(result: Part) -> Part:
-    """A result with its texts joined, and without its media."""
-    if not result.children:
-        return result
-    return result.sent_as(content="\n".join(c.text for c in result.children if c.kind == "text"), children=())
+def drop_unsigned_reasoning(messages: list[Message], dialect: str) -> list[Message]:
+    unsigned = [part for message in messages for part in message.of("reasoning") if not part.signature]
+    return without(messages, unsigned)
 
 
-def media_behind_results(messages: Sequence[Message], label: str) -> list[Message]:
-    """For an API whose results take only text: their media follows them in a user message."""
-    sent: list[Message] = []
-    for is_tool, group in groupby(messages, lambda message: message.role == "tool"):
-        media: list[Part] = []
-        for message in group:
-            if is_tool and any(part.children for part in message.parts):
-                media += [child for part in message.parts for child in part.children if child.kind in MEDIA]
-                message = message.with_parts([as_string(part) for part in message.parts])
-            sent.append(message)
-        if media:
-            sent.append(Message("user", [Part("text", content=label), *media]))
-    return sent
-
-
-def chat_reply(message: Message, keeps_reasoning: bool, no_text: Form = "null") -> Message:
-    """An assistant message on Chat Completions, where reasoning is a key and not a block."""
-    parts = [part for part in message.parts if part.kind != "reasoning"]
-    thought = "\n".join(part.text for part in message.parts if part.kind == "reasoning")
-    form: Form = "string" if any(part.kind == "text" for part in parts) else no_text
-    extra = {"reasoning_content": thought} if thought or keeps_reasoning else None
-    return Message("assistant", parts, message.slots, form, extra, message.time)
+def move_late_results(messages: list[Message], dialect: str) -> list[Message]:
+    """Move each result that is out of place directly behind its call."""
+    pairing = pair(messages, dialect)
+    late_results: dict[Part, Message] = {}
+    for message in messages:
+        for part in message.parts:
+            if part in pairing.misplaced:
+                late_results[pairing.call_of[part]] = message.with_parts([part], "tool")
+    moved = []
+    for message in without(messages, pairing.misplaced):
+        moved.append(message)
+        moved += [late_results[part] for part in message.parts if part in late_results]
+    return moved

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from convdoctor.dialects.dialect import results_apart
-from convdoctor.hostkit.healing import HealingStep, chat_reply, media_behind_results, without
+from convdoctor.hostkit.healing import HealingStep
+from convdoctor.hostkit.wire_forms import chat_reply, media_behind_results
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
-from convdoctor.model.pairing import pair
 
 
 def outgoing(id: str, messages: Iterable[Message], steps: Iterable[HealingStep], dialect: str) -> Conversation:
@@ -22,19 +22,3 @@ def outgoing(id: str, messages: Iterable[Message], steps: Iterable[HealingStep],
         on_chat = [chat_reply(message, False) if message.role == "assistant" else message for message in said]
         conversation.messages, conversation.arranged_for = media_behind_results(on_chat, "Tool result media:"), "chat"
     return conversation
-
-
-def move_late_results(messages: list[Message], dialect: str) -> list[Message]:
-    """A healing step: each result that is out of place goes behind its call."""
-    pairing = pair(messages, dialect)
-    late = {
-        pairing.call_of[part]: message.with_parts([part], "tool")
-        for message in messages
-        for part in message.parts
-        if part in pairing.misplaced
-    }
-    return [
-        item
-        for message in without(messages, pairing.misplaced)
-        for item in (message, *(late[part] for part in message.parts if part in late))
-    ]

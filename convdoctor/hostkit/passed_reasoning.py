@@ -11,7 +11,6 @@ from typing import TypeAlias
 
 from convdoctor.dialects import CHAT, RESPONSES
 from convdoctor.dialects.shape import Shape
-from convdoctor.hostkit.healing import without
 from convdoctor.model.changes import Add, Change
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE
@@ -46,10 +45,6 @@ def as_items(messages: Iterable[Message], keys_of: Callable[[Part], ItemKeys | N
 def summary_of(texts: Iterable[Json]) -> list[Json]:
     """Build the `summary` of a reasoning item."""
     return [{"type": "summary_text", "text": text} for text in texts]
-
-
-def drop_unsigned_reasoning(messages: list[Message], dialect: str) -> list[Message]:
-    return without(messages, [part for message in messages for part in message.of("reasoning") if not part.signature])
 
 
 def _reasoning_parts(message: Message) -> str:

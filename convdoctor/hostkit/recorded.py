@@ -1,27 +1,45 @@
-"""What a store records of its provider's replies and errors."""
+"""The provider's replies and errors that a store has recorded."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from convdoctor.model.conversation import Rejection
 from convdoctor.model.messages import Message, Moment
-from convdoctor.model.records import Record
+from convdoctor.model.records import JsonPath, Record
 
-_REFUSED = r"\b4(00|13|22)\b"
-_PASSING = (
+_REJECTED_STATUS = r"\b4(00|13|22)\b"
+_TEMPORARY_FAILURE = (
     r"^\W*(40[1238]|429|50[234]|529)\b|overloaded|rate.?limit|timed? ?out|connection|terminated|fetch failed|network"
 )
 
 
-def rejection_among(failures: Iterable[tuple[str, Moment, Record]]) -> Rejection | None:
-    """Of the errors since the last good turn, oldest first. Outages and rate limits say nothing about the history."""
-    kept = [item for item in failures if re.search(_REFUSED, item[0]) or not re.search(_PASSING, item[0], re.I)]
-    return Rejection(kept[-1][0], kept[0][1], len(kept), kept[-1][2].locate()) if kept else None
+class Failure(NamedTuple):
+    """A provider's error, and where the store keeps it."""
+
+    text: str
+    time: Moment
+    record: Record
+    path: JsonPath = ()
+
+
+def rejection_among(failures: Iterable[Failure | tuple[str, Moment, Record]]) -> Rejection | None:
+    """Sum up the errors since the last good turn, which are given oldest first."""
+    rejections = [Failure(*failure) for failure in failures if _may_be_about_the_history(failure[0])]
+    if not rejections:
+        return None
+    first, last = rejections[0], rejections[-1]
+    return Rejection(last.text, first.time, len(rejections), last.record.locate(last.path))
+
+
+def _may_be_about_the_history(error: str) -> bool:
+    """Outages, rate limits and refused keys say nothing about the history."""
+    return bool(re.search(_REJECTED_STATUS, error)) or not re.search(_TEMPORARY_FAILURE, error, re.IGNORECASE)
 
 
 def last_reply_in(messages: Sequence[Message], records: Collection[Record]) -> Message | None:
-    """The last assistant message that is made of any of these records."""
+    """Return the last assistant message that is made of any of these records."""
     replies = (message for message in reversed(messages) if message.role == "assistant")
     return next((reply for reply in replies if any(slot.record in records for slot in reply.slots)), None)

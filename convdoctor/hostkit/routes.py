@@ -1,53 +1,76 @@
-"""Where a host sends its next request, and the hosts' own names for providers."""
+"""Where a host sends its next request. `choose_route` is the one place that decides the dialect."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
+from convdoctor.model import providers
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
-from convdoctor.model.providers import target_for
+from convdoctor.model.model_names import target_for
+from convdoctor.options import Options
+
+ALL_DIALECTS = ("anthropic", "chat", "responses", "gemini", "bedrock")
+
+_RESELLERS = "vertex|azure|codex|cloud|gateway|oauth"
+"""Words in a program's name for a provider which show that the provider's models are reached through someone else."""
+_DIALECTS_BY_CALL_ID = {"tooluse_": "bedrock", "toolu_": "anthropic", "srvtoolu_": "anthropic", "call_": "chat"}
 
 
-class Provider(NamedTuple):
-    """What one of a host's provider names stands for. Each host's vocabulary is a mapping from its names to these."""
+class KnownProvider(NamedTuple):
+    """What one of a program's own names for providers stands for."""
 
     name: str | None = None
-    """As `--provider` takes it."""
+    """The name that `--provider` takes, if there is one."""
     dialect: str = "chat"
-    server: str = ""
-    """The provider's own host name, for a host that stores the URL which it calls."""
+    """The dialect in which the program speaks to it."""
 
 
-MODELS_DEV: Mapping[str, Provider] = {
-    "anthropic": Provider("anthropic", "anthropic"),
-    "google-vertex-anthropic": Provider("anthropic", "anthropic"),
-    "openai": Provider("openai", "responses"),
-    "openai-codex": Provider("openai", "responses"),
-    "azure": Provider(None, "responses"),
-    "azure-openai-responses": Provider(None, "responses"),
-    "google": Provider("gemini", "gemini"),
-    "google-vertex": Provider("gemini", "gemini"),
-    "amazon-bedrock": Provider("bedrock", "bedrock"),
-    "mistral": Provider("mistral"),
-    "deepseek": Provider("deepseek"),
+class Speaks(NamedTuple):
+    """The dialects and providers that a program can use."""
+
+    dialects: tuple[str, ...] = ALL_DIALECTS
+    providers: Mapping[str, KnownProvider] = MappingProxyType({})
+    """By the program's own names for them."""
+
+    def dialect_for(self, provider: str) -> str:
+        """Return the dialect for one of the program's provider names. It is `chat` for a name that is not listed."""
+        return self.providers.get(provider, KnownProvider()).dialect
+
+
+MODELS_DEV: Mapping[str, KnownProvider] = {
+    "anthropic": KnownProvider("anthropic", "anthropic"),
+    "google-vertex-anthropic": KnownProvider("anthropic", "anthropic"),
+    "openai": KnownProvider("openai", "responses"),
+    "openai-codex": KnownProvider("openai", "responses"),
+    "azure": KnownProvider(None, "responses"),
+    "azure-openai-responses": KnownProvider(None, "responses"),
+    "google": KnownProvider("gemini", "gemini"),
+    "google-vertex": KnownProvider("gemini", "gemini"),
+    "amazon-bedrock": KnownProvider("bedrock", "bedrock"),
+    "mistral": KnownProvider("mistral"),
+    "deepseek": KnownProvider("deepseek"),
 }
-"""The names that several agents share, through the models.dev catalogue or by copying it."""
+"""The provider names that several agents share, because they use the models.dev catalogue or copied it."""
 
 
 class Route(NamedTuple):
-    """The provider, model and dialect of the next request."""
+    """The provider, model and dialect of a request."""
 
     provider: str
-    """In the host's own vocabulary, as is `api`."""
+    """The program's own name for the provider. It is empty if the store does not say who is called."""
     model: str
     dialect: str
     api: str = ""
+    """The program's own name for the dialect, if it stores one."""
     url: str = ""
+    """The base URL, if the store has it. It only tells who is called; convdoctor never sends anything to it."""
+    dialect_is_guessed: bool = False
+    """The store does not show the dialect, so the name given with `--model` is better evidence."""
     heals: bool = True
-    """False for a version of the host that was not seen to mend anything for this provider."""
 
     @property
     def server(self) -> str:
@@ -58,18 +81,74 @@ class Route(NamedTuple):
     def model_matches(self, pattern: str) -> bool:
         return re.search(pattern, self.model.lower()) is not None
 
-    def conversation(self, id: str, messages: list[Message], known: Provider | None) -> Conversation:
-        """`messages` have the dialect's boundaries. `known` is the provider's entry in the host's vocabulary."""
-        name = known.name if known and self.server in ("", known.server) else None
-        resold = re.search("vertex|azure|codex|cloud|gateway|oauth", self.provider) is not None
-        conversation = Conversation(id, messages, self.dialect, self.dialect, self.model or None, name, resold)
-        if not name:
-            mark_custom_provider(conversation, self.provider or self.server)
+    def conversation(self, id: str, messages: list[Message], known: KnownProvider | None) -> Conversation:
+        conversation = Conversation(id, messages, self.dialect, self.dialect, self.model or None)
+        note_provider(conversation, self, Speaks(providers={self.provider: known} if known else {}))
         return conversation
 
 
+def choose_route(speaks: Speaks, stored: Route, options: Options) -> Route:
+    """Apply `--dialect`, `--provider` and `--model` to the route that the store shows.
+
+    The dialect is that of `--dialect`. Otherwise it is the one in which the program speaks to `--provider`, and
+    otherwise the stored one. `provider` and `url` stay as they are stored, because `replay` must know what the store
+    itself says.
+    """
+    if not (options.dialect or options.provider or options.model):
+        return stored
+    dialect, model = stored.dialect, stored.model
+    provider = options.provider
+    if not provider and options.model and stored.dialect_is_guessed:
+        provider = providers.vendor_of(dialect_by_model_name(options.model) or dialect).name
+    if provider:
+        dialect = _dialect_for_provider(providers.PROVIDERS[provider], speaks, stored)
+        if dialect != stored.dialect and options.dialect != stored.dialect:
+            model = ""  # The stored model is another vendor's.
+    dialect = options.dialect or dialect
+    api = stored.api if dialect == stored.dialect else ""
+    return stored._replace(dialect=dialect, model=options.model or model, api=api)
+
+
+def _dialect_for_provider(provider: providers.Provider, speaks: Speaks, stored: Route) -> str:
+    if _may_already_go_to(provider, speaks, stored):
+        return stored.dialect
+    programs_choices = [known.dialect for known in speaks.providers.values() if known.name == provider.name]
+    for dialect in (*programs_choices, *provider.dialects):
+        if dialect in speaks.dialects:
+            return dialect
+    return stored.dialect
+
+
+def _may_already_go_to(provider: providers.Provider, speaks: Speaks, stored: Route) -> bool:
+    """Tell whether `--provider` may only be naming the server that the conversation already uses."""
+    if stored_provider := _provider_named_by(stored, speaks):
+        return stored_provider == provider.name
+    if stored.dialect in provider.dialects:
+        return True
+    return stored.dialect in provider.compatible_dialects and not stored.dialect_is_guessed
+
+
+def _provider_named_by(route: Route, speaks: Speaks) -> str | None:
+    """Return our name for the route's provider, unless its URL shows that another server is called."""
+    known = speaks.providers.get(route.provider)
+    if not known or (route.url and providers.provider_at(route.server) != known.name):
+        return None
+    return known.name
+
+
+def note_provider(conversation: Conversation, route: Route, speaks: Speaks) -> None:
+    """Record in the conversation who the store says is called."""
+    if not route.provider and not route.url:
+        return
+    conversation.provider = _provider_named_by(route, speaks)
+    if conversation.provider:
+        conversation.resold = re.search(_RESELLERS, route.provider) is not None
+    else:
+        mark_custom_provider(conversation, route.provider or route.server)
+
+
 def mark_custom_provider(conversation: Conversation, name: str, relays_openai: bool = False) -> None:
-    """Record that the store names a server other than that of the model's maker. An empty `name` says nothing.
+    """Record that the store names a server other than that of the model's maker. An empty `name` records nothing.
 
     The conversation is then never replayed to the maker. Any server can call a model `gpt-5`, and on Responses each
     takes back the items and ids that it made, so OpenAI's rules are assumed only for Azure, or if it `relays_openai`.
@@ -81,3 +160,25 @@ def mark_custom_provider(conversation: Conversation, name: str, relays_openai: b
     relays_openai = relays_openai or "azure" in name.lower()
     if named_like == "openai" and conversation.dialect == "responses" and not relays_openai:
         conversation.provider = "self-hosted"
+
+
+def dialect_by_model_name(model: str | None) -> str | None:
+    """Guess the dialect from a model's name, for a program that stores one layout for every provider."""
+    if not model:
+        return None
+    name = model.rpartition("/")[2]
+    if "anthropic." in name or "amazon." in name:
+        return "bedrock"
+    if name.startswith("claude"):
+        return "anthropic"
+    return "gemini" if name.startswith("gemini") else "chat"
+
+
+def dialect_by_call_ids(messages: Sequence[Message]) -> str | None:
+    """Guess the dialect from the id of the latest call, which each provider gives a prefix of its own."""
+    for message in reversed(messages):
+        for part in reversed(message.parts):
+            if part.kind == "call" or (part.kind == "server_call" and part.id.startswith("srvtoolu_")):
+                matching = (dialect for prefix, dialect in _DIALECTS_BY_CALL_ID.items() if part.id.startswith(prefix))
+                return next(matching, None)
+    return None

@@ -18,13 +18,14 @@ from convdoctor.hostkit.healing import (
     drop_open_calls,
     drop_orphan_results,
     drop_repeated_results,
+    drop_unsigned_reasoning,
     each_part,
-    media_behind_results,
     replace_bad_arguments,
 )
 from convdoctor.hostkit.host import folder_from
-from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks, drop_unsigned_reasoning, pass_reasoning_back
-from convdoctor.hostkit.routes import Provider, mark_custom_provider
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks, pass_reasoning_back
+from convdoctor.hostkit.routes import KnownProvider, mark_custom_provider
+from convdoctor.hostkit.wire_forms import media_behind_results
 from convdoctor.model.changes import Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -44,10 +45,10 @@ _PART_TYPES = {
 }  # fmt: skip
 """The types that load under `_SCHEMA`, with keys that they need."""
 _PROVIDERS = {
-    "anthropic": Provider("anthropic", "anthropic"),
-    "openai": Provider("openai"),
-    "google": Provider("gemini", "gemini"),
-    "aws_bedrock": Provider("bedrock", "bedrock"),
+    "anthropic": KnownProvider("anthropic", "anthropic"),
+    "openai": KnownProvider("openai"),
+    "google": KnownProvider("gemini", "gemini"),
+    "aws_bedrock": KnownProvider("bedrock", "bedrock"),
 }
 _CALL: Fields = {"id": ("id",), "name": ("toolCall", "value", "name"), "content": ("toolCall", "value", "arguments")}
 _CHAT_SIGNATURE = ("metadata", "extra_content", "google", "thought_signature")
@@ -129,7 +130,7 @@ class Goose(PartRowsHost):
 
     def conversation_of(self, database: Database, session: Row, records: Sequence[RowRecord]) -> Conversation:
         model = string(dig(try_loads(session.get("model_config_json")), ("model_name",)))
-        provider = _PROVIDERS.get(string(session.get("provider_name")), Provider())
+        provider = _PROVIDERS.get(string(session.get("provider_name")), KnownProvider())
         uses_responses = provider.name == "openai" and model.startswith("gpt-5")
         dialect = self.options.dialect or ("responses" if uses_responses else provider.dialect)
         hidden = {r for r in records if dig(try_loads(r.row.get("metadata_json")), ("agentVisible",)) is False}

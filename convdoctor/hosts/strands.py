@@ -17,8 +17,9 @@ from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
 from convdoctor.hostkit.files import DocumentHost
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
 from convdoctor.hostkit.host import Sample
-from convdoctor.hostkit.likely_dialect import dialect_by_call_ids, named_dialect
+from convdoctor.hostkit.likely_dialect import named_dialect
 from convdoctor.hostkit.opening_keys import opening_keys
+from convdoctor.hostkit.routes import dialect_by_call_ids
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text

@@ -1,120 +1,133 @@
-"""Inferring the provider and the model's family from the model's name and the dialect."""
+"""The table of providers: their addresses, dialects and environment variables."""
 
 from __future__ import annotations
 
 import re
-from functools import lru_cache
-
-from convdoctor.model.target import Target
+from typing import NamedTuple
 
 GEMINI_PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
-"""What Google documents for a call that no Gemini model signed."""
+"""The signature that Google documents for a call that no Gemini model signed."""
 
-PROVIDERS = ("anthropic", "openai", "gemini", "bedrock", "mistral", "deepseek", "self-hosted")
+AZURE_SERVERS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+"""The host names of Azure's deployments of OpenAI models end in one of these."""
 
-_FAMILIES = {
-    "claude": r"claude",
-    "gpt": r"(^|/)(gpt-(?!oss)|chatgpt|o[134](-|$)|codex)",
-    "o3-mini": r"(^|/)o3-mini",
-    "gpt-oss": r"gpt-oss",
-    "gemini-model": r"gemini",
-    "gemini3": r"gemini-([3-9]|\d\d)",
-    "mistral-model": r"(mi[sx]|mini[s]|codes|devs|magis|pix|vox)tral",
-    "deepseek-model": r"deepseek",
-    "kimi": r"kimi|moonshot",
-    "qwen": r"qwen",
-    "qwen3.5": r"qwen-?3[._][5-9]",
-    "gemma": r"gemma",
-    "gemma3": r"gemma-?3",
-    "gemma4": r"gemma-?4",
-    "llama": r"llama",
-    "llama3.1": r"llama-?3[._-]1\b",
-    "nova": r"nova-",
-    "mistral-medium3.5": r"mistral-medium-3[._-]5",
-    "vision": r"vision|-vl\b",
-    "glm": r"glm-",
-    "cohere": r"(^|[/.])command-",
-    "grok": r"grok-",
-    "minimax": r"minimax",
-}
 
-# A model's name identifies the provider only in that provider's own dialect:
-# any other goes through a gateway, which may repair or reject differently.
-_NATIVE_PROVIDERS = (
-    ("claude", "anthropic", ("anthropic",)),
-    ("gpt", "openai", ("chat", "responses")),
-    ("mistral-model", "mistral", ("chat",)),
-    ("deepseek-model", "deepseek", ("chat", "responses")),
-    ("kimi", "deepseek", ("chat",)),
-    ("qwen", "self-hosted", ("chat",)),
-    ("gemma", "self-hosted", ("chat",)),
-    ("llama", "self-hosted", ("chat",)),
-    ("gpt-oss", "self-hosted", ("chat",)),
+class Provider(NamedTuple):
+    name: str
+    dialects: tuple[str, ...]
+    """The dialects that it speaks at `base_url`, the usual one first."""
+    origin: str = ""
+    """The scheme and host of its API. It is empty if there is no single address."""
+    version_path: str = ""
+    """The path under `origin` where its endpoints are."""
+    sdk_adds_version: bool = False
+    """Whether its SDK appends `version_path` itself, so that a base URL must not have it."""
+    key_variables: tuple[str, ...] = ()
+    url_variable: str = ""
+    """The variable from which its own SDK takes the base URL."""
+    framework_url_variables: tuple[str, ...] = ()
+    """The variables that frameworks such as LangChain and LiteLLM read for the same base URL."""
+    other_servers: str = ""
+    """A pattern for its host names other than the one in `origin`."""
+    compatible_dialects: tuple[str, ...] = ()
+    """Other vendors' dialects that it also accepts, at other paths."""
+
+    @property
+    def versioned_url(self) -> str:
+        return self.origin + self.version_path
+
+    @property
+    def base_url(self) -> str:
+        """The base URL in the form that its SDK takes."""
+        return self.origin if self.sdk_adds_version else self.versioned_url
+
+    @property
+    def url_variables(self) -> tuple[str, ...]:
+        own = (self.url_variable,) if self.url_variable else ()
+        return own + self.framework_url_variables
+
+
+ANTHROPIC = Provider(
+    "anthropic",
+    dialects=("anthropic",),
+    origin="https://api.anthropic.com",
+    version_path="/v1",
+    sdk_adds_version=True,
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    url_variable="ANTHROPIC_BASE_URL",
+    framework_url_variables=("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
+)
+OPENAI = Provider(
+    "openai",
+    dialects=("chat", "responses"),
+    origin="https://api.openai.com",
+    version_path="/v1",
+    key_variables=("OPENAI_API_KEY",),
+    url_variable="OPENAI_BASE_URL",
+    framework_url_variables=("OPENAI_API_BASE",),
+    other_servers=r"chatgpt\.com",
+)
+GEMINI = Provider(
+    "gemini",
+    dialects=("gemini",),
+    origin="https://generativelanguage.googleapis.com",
+    version_path="/v1beta",
+    sdk_adds_version=True,
+    key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    url_variable="GOOGLE_GEMINI_BASE_URL",
+)
+BEDROCK = Provider(
+    "bedrock",
+    dialects=("bedrock",),
+    key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+    url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+    framework_url_variables=("ANTHROPIC_BEDROCK_BASE_URL", "AWS_BEDROCK_RUNTIME_ENDPOINT"),
+    other_servers=r"bedrock-runtime(-fips)?\.[^.]+\.amazonaws\.com",
+    compatible_dialects=("anthropic",),
+)
+MISTRAL = Provider(
+    "mistral",
+    dialects=("chat",),
+    origin="https://api.mistral.ai",
+    version_path="/v1",
+    key_variables=("MISTRAL_API_KEY",),
+    framework_url_variables=("MISTRAL_BASE_URL", "MISTRAL_API_BASE"),
+)
+DEEPSEEK = Provider(
+    "deepseek",
+    dialects=("chat",),
+    origin="https://api.deepseek.com",
+    version_path="/v1",
+    key_variables=("DEEPSEEK_API_KEY",),
+    framework_url_variables=("DEEPSEEK_API_BASE",),
+    compatible_dialects=("responses", "anthropic"),
+)
+SELF_HOSTED = Provider("self-hosted", dialects=("chat",), compatible_dialects=("responses", "anthropic"))
+
+PROVIDERS = {each.name: each for each in (ANTHROPIC, OPENAI, GEMINI, BEDROCK, MISTRAL, DEEPSEEK, SELF_HOSTED)}
+"""The providers that `--provider` takes, and that rules have verdicts for."""
+
+# No rule has a verdict for these two. Their addresses and keys are needed by `replay` and `run`.
+MOONSHOT = Provider("moonshot", ("chat",), "https://api.moonshot.ai", "/v1", key_variables=("MOONSHOT_API_KEY",))
+OPENROUTER = Provider(
+    "openrouter", ("chat",), "https://openrouter.ai", "/api/v1", key_variables=("OPENROUTER_API_KEY",)
 )
 
-_MISTRAL_API_NAME = r"-(latest|\d{4})$|^open-|^mistral-medium-\d"
-"""Mistral's API names a model with a date or `latest`. Ollama's names, such as `mistral-small3.1`, have neither."""
-_MISTRAL_TAKES_ANY_ID = r"^(mistral-small|ministral-\d+b)-(latest|2[6-9]\d\d)$"
-"""mistral-common takes any call id from tokenizer v13 on, and so do these models in traffic recorded in 2026."""
 
-_ORIGINAL_NAME = (
-    r"(meta[-_])?([a-z-]+_)?(qwen|gemma|llama|gpt-oss|[a-z]+tral)[-_.]?"
-    r"(?:[-_. ]|[aevqfx]?\d+[bkmnx]?|instruct|it|chat|base|pt|thinking|coder|next|vl|vision|omni|turbo|scout|maverick"
-    r"|small|medium|large|nemo|reasoning|latest|hf|gguf|awq|gptq|mlx|bnb|qat|ud|unsloth|dynamic|bit|int|of"
-    r"|(?:mx|nv)?fp|bf|iq|w|x{0,2}[sml]|k)*+"
-)
-"""A model as its maker released it, or a quantised copy. Any other word in a name suggests a fine-tune."""
+def provider_at(server: str) -> str | None:
+    """Return the name of the provider whose own API has this host name."""
+    for provider in PROVIDERS.values():
+        if provider.origin == f"https://{server}":
+            return provider.name
+        if provider.other_servers and re.fullmatch(provider.other_servers, server):
+            return provider.name
+    return None
 
 
-@lru_cache(maxsize=256)
-def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
-    name = (model or "").lower()
-    tags = {family for family, pattern in _FAMILIES.items() if name and re.search(pattern, name)}
-    # Open models are hosted by many, each with a template of its own; a repository's name suggests the model's.
-    names_repository = provider or re.search(r"[A-Z]|\.gguf", model or "")
-    provider = provider or _infer_provider(name, tags, dialect)
-    if provider:
-        tags.add(provider)
-    elif not tags:
-        tags.add("unknown-target")
-    if _has_makers_template(name):
-        tags.add("makers-template")
-        if provider == "self-hosted" and (names_repository or "llama" not in tags):
-            tags.add("own-template")
-    if provider == "mistral" and not re.search(_MISTRAL_TAKES_ANY_ID, name):
-        tags.add("nine-character-ids")
-    if provider == "bedrock" and "claude" in tags:
-        tags.add("anthropic")
-    if (claude_version(name) or (0, 0)) >= (5, 1):
-        tags.add("binds-thinking")
-    return Target(provider, model, frozenset({*tags, f"dialect:{dialect}"}))
+def bedrock_origin(region: str) -> str:
+    return f"https://bedrock-runtime.{region}.amazonaws.com"
 
 
-def _has_makers_template(name: str) -> bool:
-    """Tell whether a server that runs this model would use the chat template of the model's maker.
-
-    A fine-tune often has its own. So has Ollama, which names its models `model:tag` or `hf.co/…`.
-    llama.cpp names a model `repository-GGUF:quantisation`.
-    """
-    file = name.replace("\\", "/").rstrip("/").rpartition("/")[2].replace("gguf:", "gguf-")
-    return not name.startswith("hf.co/") and re.fullmatch(_ORIGINAL_NAME, file) is not None
-
-
-def _infer_provider(name: str, families: set[str], dialect: str) -> str | None:
-    if dialect in ("gemini", "bedrock"):
-        return dialect
-    if "claude" in families and re.search(r"(^|\.)anthropic\.claude", name):
-        return "bedrock" if dialect == "anthropic" else None
-    provider = next(
-        (native for family, native, dialects in _NATIVE_PROVIDERS if family in families and dialect in dialects), None
-    )
-    if provider == "mistral" and not re.search(_MISTRAL_API_NAME, name):
-        return None
-    # `vendor/model` and `model:tag` are how routers and local servers name a model; its maker's API does not.
-    return None if provider in ("mistral", "deepseek") and re.search("[/:]", name) else provider
-
-
-def claude_version(model: str) -> tuple[int, int] | None:
-    """(4, 5) for `claude-sonnet-4-5-20250929`. A date suffix is no minor version."""
-    found = re.search(r"claude\D*?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?", model) if "claude" in model else None
-    return (int(found[1]), int(found[2] or 0)) if found else None
+def vendor_of(dialect: str) -> Provider:
+    """Return the provider that defined the dialect. Programs use its SDK, and so its variables, to speak it."""
+    return next(provider for provider in PROVIDERS.values() if dialect in provider.dialects)

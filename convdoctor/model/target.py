@@ -10,7 +10,7 @@ class Target(NamedTuple):
     provider: str | None = None
     model: str | None = None
     tags: frozenset[str] = frozenset()
-    """The provider, the model's families, and the dialect as `dialect:chat`. See `convdoctor.model.providers`."""
+    """The provider, the model's families, and the dialect as `dialect:chat`. See `convdoctor.model.model_names`."""
 
     def is_any(self, *selectors: str) -> bool:
         """A selector is a tag, or several that must all hold: `bedrock+llama`, `openai+dialect:chat`."""

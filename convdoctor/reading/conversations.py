@@ -10,8 +10,8 @@ from convdoctor.errors import UnrecognisedStore, UsageError
 from convdoctor.hostkit.healing import without
 from convdoctor.hostkit.host import Host
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.model_names import target_for
 from convdoctor.model.pairing import pair
-from convdoctor.model.providers import target_for
 from convdoctor.model.times import moment
 from convdoctor.model.tools import read_tools
 from convdoctor.model.window import cut_index, preamble_length

@@ -16,13 +16,17 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote
 
 from convdoctor.errors import UsageError
+from convdoctor.model import providers
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.providers import Provider
 from convdoctor.options import Options
 from convdoctor.replaying import aws
 from convdoctor.replaying.access import Access
 from convdoctor.replaying.settings import ANTHROPIC_HEADERS
 from convdoctor.replaying.urls import addresses, dialect_at, is_azure, is_local, origin_of, parse_url, without_values
 from convdoctor.support.masking import secrets_in
+
+_NOT_SENT = "Nothing was sent or written."
 
 
 @dataclass(frozen=True)
@@ -39,113 +43,137 @@ class Endpoint:
         return without_values(self.addresses[0])
 
 
-class _Home(NamedTuple):
-    url: str
-    dialects: tuple[str, ...]
-    key_variables: tuple[str, ...]
-    url_variable: str = ""
-
-
-def _homes() -> dict[str, _Home]:
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or ""
-    bedrock = f"https://bedrock-runtime.{region}.amazonaws.com" if re.fullmatch(r"[a-z0-9-]+", region) else ""
-    anthropic_keys, gemini_keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("GOOGLE_API_KEY", "GEMINI_API_KEY")
-    return {
-        "anthropic": _Home("https://api.anthropic.com", ("anthropic",), anthropic_keys, "ANTHROPIC_BASE_URL"),
-        "openai": _Home("https://api.openai.com/v1", ("chat", "responses"), ("OPENAI_API_KEY",), "OPENAI_BASE_URL"),
-        "gemini": _Home(
-            "https://generativelanguage.googleapis.com", ("gemini",), gemini_keys, "GOOGLE_GEMINI_BASE_URL"
-        ),
-        "bedrock": _Home(bedrock, ("bedrock",), ("AWS_BEARER_TOKEN_BEDROCK",), "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
-        "mistral": _Home("https://api.mistral.ai/v1", ("chat",), ("MISTRAL_API_KEY",)),
-        "deepseek": _Home("https://api.deepseek.com/v1", ("chat",), ("DEEPSEEK_API_KEY",)),
-        "moonshot": _Home("https://api.moonshot.ai/v1", (), ("MOONSHOT_API_KEY",)),
-        "openrouter": _Home("https://openrouter.ai/api/v1", (), ("OPENROUTER_API_KEY",)),
-    }
-
-
 def endpoint_for(conversation: Conversation, access: Access, options: Options) -> Endpoint:
     dialect, model = conversation.dialect, conversation.model
-    given = access.base_url
-    base = _usual_base(conversation, options) if given is None else parse_url(given, "--base-url")
-    owner, official = _owner(base, dialect)
-    if not model and (official or (dialect in ("gemini", "bedrock") and dialect_at(base) != dialect)):
+    if access.base_url is None:
+        base = _default_base(conversation, options)
+    else:
+        base = parse_url(access.base_url, "--base-url")
+    owner = _owner_of(base, dialect)
+    needs_model_in_path = dialect in ("gemini", "bedrock") and dialect_at(base) != dialect
+    if not model and (owner.is_official or needs_model_in_path):
         raise UsageError(conversation.id, "the store names no model", "Give it with --model NAME.")
-    own = {name.lower(): _fit_to_send(name, value, "--header") for name, value in access.headers.items()}
-    has_own_key = _holds_key(own) or "key=" in base.query
-    custom = _custom_headers(owner)
+
+    given_headers = {name.lower(): _fit_to_send(name, value, "--header") for name, value in access.headers.items()}
+    sdk_headers = _custom_headers(owner.provider)
     variable, region = access.api_key_env, None
-    if variable is None and owner and not has_own_key:
-        variable = next((name for name in owner.key_variables if os.environ.get(name, "").strip()), None)
-        region = _region_to_sign_for(base) if not variable and "bedrock" in owner.dialects else None
-        if official and not (variable or region or _holds_key(custom)):
-            advice = f"Set {owner.key_variables[0]}, or name another variable with --api-key-env."
-            if "bedrock" in owner.dialects:
-                advice += " With the extra convdoctor[aws], your AWS credentials will do too."
-            raise UsageError(base.hostname or "", "needs a key", advice, "Nothing was sent or written.")
-    headers = {**_protocol_headers(conversation), **_login(base)}
-    headers |= _key_header(variable, dialect, base) if variable is not None else {}
-    headers |= custom | own
+    if variable is None and not _holds_key(given_headers) and "key=" not in base.query:
+        variable, region = _default_credentials(owner, base, has_key=_holds_key(sdk_headers))
+
+    headers = _protocol_headers(conversation) | _login(base)
+    if variable is not None:
+        headers |= _key_header(variable, dialect, base)
+    headers |= sdk_headers | given_headers
     in_query = [value for name, value in parse_qsl(base.query) if name not in ("api-version", "alt", "beta")]
     secrets = (*secrets_in(headers), *in_query, unquote(base.password or ""))
     return Endpoint(tuple(addresses(base, dialect, model or "")), headers, secrets, variable, is_local(base), region)
 
 
+class _Owner(NamedTuple):
+    provider: Provider | None
+    """The provider whose key may be sent to an address."""
+    is_official: bool
+    """The address is the provider's own, rather than the one in its variable."""
+
+
+def _owner_of(base: SplitResult, dialect: str) -> _Owner:
+    if base.scheme == "https" and re.fullmatch(r"bedrock-runtime\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com", base.netloc):
+        return _Owner(providers.BEDROCK, True)
+    for provider in (*providers.PROVIDERS.values(), providers.MOONSHOT, providers.OPENROUTER):
+        if _same_server(base, _official_url(provider)):
+            return _Owner(provider, True)
+    vendor = providers.vendor_of(dialect)
+    if _same_server(base, os.environ.get(vendor.url_variable, "")):
+        return _Owner(vendor, False)
+    return _Owner(None, False)
+
+
+def _default_credentials(owner: _Owner, base: SplitResult, has_key: bool) -> tuple[str | None, str | None]:
+    """Return the variable that holds the owner's key, or else the AWS region to sign for."""
+    provider = owner.provider
+    if provider is None:
+        return None, None
+    for variable in provider.key_variables:
+        if os.environ.get(variable, "").strip():
+            return variable, None
+    region = _region_to_sign_for(base) if provider is providers.BEDROCK else None
+    if owner.is_official and not region and not has_key:
+        advice = f"Set {provider.key_variables[0]}, or name another variable with --api-key-env."
+        if provider is providers.BEDROCK:
+            advice += " If convdoctor[aws] is installed, your AWS credentials are used too."
+        raise UsageError(base.hostname or "", "needs a key", advice, _NOT_SENT)
+    return None, region
+
+
+def _aws_region() -> str:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or ""
+
+
 def _region_to_sign_for(base: SplitResult) -> str | None:
     named = re.match(r"bedrock-runtime\.([a-z0-9-]+)\.", base.netloc)
-    region = named[1] if named else os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    region = named[1] if named else _aws_region()
     return region if region and aws.can_sign() else None
 
 
-def _usual_base(conversation: Conversation, options: Options) -> SplitResult:
-    """Another machine is chosen only if the user or the store names the provider: a model's name is no address."""
-    homes, dialect, model = _homes(), conversation.dialect, conversation.model or ""
-    asked = None if "provider" in options.configured else options.provider
-    provider = asked or conversation.provider
-    home = homes.get(provider or "")
+def _official_url(provider: Provider) -> str:
+    if provider is providers.BEDROCK and re.fullmatch(r"[a-z0-9-]+", _aws_region()):
+        return providers.bedrock_origin(_aws_region())
+    return provider.base_url
+
+
+def _default_base(conversation: Conversation, options: Options) -> SplitResult:
+    """Choose the address when there is no `--base-url`.
+
+    Another machine is chosen only if the user or the store names the provider. A model's name is not enough.
+    """
+    provider = _provider_called(conversation, options)
+    variable = providers.vendor_of(conversation.dialect).url_variable
+    # If Mistral's key is set, for example, then OPENAI_BASE_URL is not meant for Mistral.
+    has_own_key = provider and not provider.url_variable and any(map(os.environ.get, provider.key_variables))
+    if os.environ.get(variable) and not has_own_key:
+        base = parse_url(os.environ[variable], variable)
+        if is_local(base) or (provider and provider.url_variable == variable):
+            return base
+    if provider and (url := _official_url(provider)):
+        return parse_url(url, "")
+    raise _no_address(conversation, options, provider)
+
+
+def _named_by_user(options: Options) -> str | None:
+    """A config file comes with the repository, so its provider does not decide where a key is sent."""
+    return None if "provider" in options.configured else options.provider
+
+
+def _provider_called(conversation: Conversation, options: Options) -> Provider | None:
+    """Return the hosted provider whose own API takes this conversation, if the user or the store names one."""
+    dialect, model = conversation.dialect, conversation.model or ""
+    named_by_user = _named_by_user(options)
+    provider = providers.PROVIDERS.get(named_by_user or conversation.provider or "")
+    if provider is None or provider is providers.SELF_HOSTED or dialect not in provider.dialects:
+        return None
+    if conversation.resold:  # --provider then says only whose rules that other server follows.
+        return None
+    if "kimi" in conversation.target.tags:  # Kimi has DeepSeek's rules, but not its servers.
+        return None
     # `vendor/model` is a router's name for a model, and `model@version` is Vertex AI's.
     has_routers_name = "@" in model or ("/" in model and dialect not in ("gemini", "bedrock"))
-    # Where the store names another server, --provider says only whose rules that server follows.
-    routed = conversation.resold or (has_routers_name and not asked)
-    # Kimi shares DeepSeek's rules but not its servers.
-    if home and (dialect not in home.dialects or routed or "kimi" in conversation.target.tags):
-        home = None
-    variable = _author_of(dialect).url_variable
-    has_own_way = home and not home.url_variable and any(map(os.environ.get, home.key_variables))
-    if os.environ.get(variable) and not has_own_way:
-        base = parse_url(os.environ[variable], variable)
-        if is_local(base) or (home and home.url_variable == variable):
-            return base
-    if home and home.url:
-        return parse_url(home.url, "")
-    other = "set AWS_REGION" if home else "name a hosted provider with --provider"
-    if not home and provider == "bedrock":
-        other = "add --dialect bedrock"
-    cause = "its endpoint is not known"
-    if options.provider and not asked and not home:
-        cause += ", and a provider in a config file does not choose one"
-    advice = f"Give its address with --base-url, or {other}."
+    return None if has_routers_name and not named_by_user else provider
+
+
+def _no_address(conversation: Conversation, options: Options, provider: Provider | None) -> UsageError:
     if conversation.resold:
         cause = "it used a custom provider, a gateway or a cloud service, whose address is not known"
-        advice = "Give that address with --base-url."
-    raise UsageError(conversation.id, cause, advice, "Nothing was sent or written.")
-
-
-def _owner(base: SplitResult, dialect: str) -> tuple[_Home | None, bool]:
-    """The provider whose key may go to this address, and whether the address is that provider's own."""
-    homes = _homes()
-    if base.scheme == "https" and re.fullmatch(r"bedrock-runtime\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com", base.netloc):
-        return homes["bedrock"], True
-    for home in homes.values():
-        if home.url and origin_of(parse_url(home.url, "")) == origin_of(base):
-            return home, True
-    home = _author_of(dialect)
-    return (home if _same_server(base, os.environ.get(home.url_variable, "")) else None), False
-
-
-def _author_of(dialect: str) -> _Home:
-    """The provider whose SDK, and so whose variables, a host uses for this dialect."""
-    return next(home for home in _homes().values() if dialect in home.dialects)
+        return UsageError(conversation.id, cause, "Give that address with --base-url.", _NOT_SENT)
+    cause = "its endpoint is not known"
+    if provider:
+        alternative = "set AWS_REGION"
+    elif (_named_by_user(options) or conversation.provider) == "bedrock":
+        alternative = "add --dialect bedrock"
+    else:
+        alternative = "name a hosted provider with --provider"
+    if options.provider and not _named_by_user(options) and not provider:
+        cause += ", and a provider in a config file does not choose one"
+    return UsageError(conversation.id, cause, f"Give its address with --base-url, or {alternative}.", _NOT_SENT)
 
 
 def _same_server(base: SplitResult, configured: str) -> bool:
@@ -172,10 +200,10 @@ def _holds_key(headers: Mapping[str, str]) -> bool:
     return any(re.search("authorization|api-key", name) for name in headers)
 
 
-def _custom_headers(owner: _Home | None) -> dict[str, str]:
+def _custom_headers(owner: Provider | None) -> dict[str, str]:
     """Those that Anthropic's SDK adds. They may hold a key, so they go only where Anthropic's key may."""
     variable = "ANTHROPIC_CUSTOM_HEADERS"
-    lines = os.environ.get(variable, "").splitlines() if owner and "anthropic" in owner.dialects else []
+    lines = os.environ.get(variable, "").splitlines() if owner is providers.ANTHROPIC else []
     pairs = [line.split(":", 1) for line in lines if ":" in line]
     return {name.strip().lower(): _fit_to_send(name.strip(), value.strip(), variable) for name, value in pairs}
 

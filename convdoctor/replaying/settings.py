@@ -8,8 +8,8 @@ from dataclasses import replace
 from convdoctor.dialects import DIALECTS, render_request
 from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.model_names import claude_version
 from convdoctor.model.provider_state import held_by_provider
-from convdoctor.model.providers import claude_version
 from convdoctor.model.records import Json, dig
 from convdoctor.model.tools import Tool
 

@@ -7,6 +7,7 @@ import re
 from urllib.parse import SplitResult, quote, urlsplit
 
 from convdoctor.errors import UsageError
+from convdoctor.model import providers
 
 _FULL_PATHS = {
     "chat": r"/chat/completions$",
@@ -16,7 +17,6 @@ _FULL_PATHS = {
     "bedrock": r"/model/.+/converse(-stream)?$",
 }
 _ENDINGS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/messages"}
-_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _VERSION = r"/v\d+((alpha|beta)\d*)?(/|$)"
 
 
@@ -43,7 +43,9 @@ def is_local(url: SplitResult) -> bool:
 
 def is_azure(url: SplitResult) -> bool:
     """By the host, or by the path and version that OpenAI's Azure client also sends to gateways and other clouds."""
-    return (url.hostname or "").endswith(_AZURE_HOSTS) or ("/openai/" in f"{url.path}/" and "api-version=" in url.query)
+    return (url.hostname or "").endswith(providers.AZURE_SERVERS) or (
+        "/openai/" in f"{url.path}/" and "api-version=" in url.query
+    )
 
 
 def origin_of(url: SplitResult) -> tuple[str, str | None, int]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from convdoctor.model.findings import Severity
-from convdoctor.model.providers import claude_version
+from convdoctor.model.model_names import claude_version
 from convdoctor.model.target import Target
 from convdoctor.rules.rule import Clue, Verdicts
 

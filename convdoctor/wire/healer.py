@@ -107,8 +107,10 @@ class _Exchange:
 
     @cached_property
     def _setting(self) -> Setting:
-        route, healer = self._request.route, self._healer
-        options = Options(provider=healer.provider or route.provider, model=self._scope.model, dialect=route.dialect)
+        destination, healer = self._request.destination, self._healer
+        options = Options(
+            provider=healer.provider or destination.provider, model=self._scope.model, dialect=destination.dialect
+        )
         came_back = healer.rejected_prompts.came_back_with_more(self._scope, self.digests)
         return Setting(self.digests.body.path, options, replace(healer.policy, new_input_was_rejected=came_back))
 

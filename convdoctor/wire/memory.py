@@ -134,7 +134,7 @@ class CureMemory:
 
     def may_know(self, request: Request) -> bool:
         """Rule out most sound requests by their first turn, so that the rest of their body is never read."""
-        turn = None if request.encoding else first_turn(request.body, request.route.dialect)
+        turn = None if request.encoding else first_turn(request.body, request.destination.dialect)
         return turn is None or (request.caller, message_digest(turn)) in self._openings
 
     def recall(self, scope: Scope, digests: HistoryDigests) -> Cure | None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from convdoctor.dialects.routes import Route
+from convdoctor.dialects.destinations import Destination
 from convdoctor.wire.bodies import Body, unpacked
 from convdoctor.wire.versions import Version
 
@@ -37,8 +37,8 @@ class Scope(NamedTuple):
 
 
 class Request:
-    def __init__(self, route: Route, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> None:
-        self.route, self.body, self._url = route, body, url
+    def __init__(self, destination: Destination, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> None:
+        self.destination, self.body, self._url = destination, body, url
         self._headers = {name.lower(): value for name, value in headers}
         self.encoding = self._headers.get("content-encoding", "").lower()
 
@@ -57,17 +57,17 @@ class Request:
                 access_key = _AWS_ACCESS_KEY.match(value)
                 credentials.append((name, access_key[1] if access_key else value))
         digest = hashlib.sha256(ascii(sorted(credentials)).encode()).hexdigest()
-        return Caller(f"{self.route.dialect} {self.route.upstream}", digest)
+        return Caller(f"{self.destination.dialect} {self.destination.upstream}", digest)
 
     def read(self) -> Body | None:
         """Read the body, or return None if it holds no history or is past a limit."""
         try:
-            return Body(unpacked(self.body, self.encoding), self.route.dialect)
+            return Body(unpacked(self.body, self.encoding), self.destination.dialect)
         except ValueError:
             return None
 
     def scope(self, body: Body) -> Scope:
-        return Scope(self.caller, self.route.model or body.model)
+        return Scope(self.caller, self.destination.model or body.model)
 
     def headers_for(self, body: bytes) -> dict[str, str]:
         """The headers that differ from the client's when this body is sent."""

@@ -13,7 +13,7 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
-from convdoctor.dialects.routes import Route, route_of
+from convdoctor.dialects.destinations import Destination, destination_of
 from convdoctor.replaying import aws
 from convdoctor.support.limits import MAX_BODY_BYTES
 from convdoctor.wire.driving import Workers, drive, drive_async
@@ -67,9 +67,9 @@ class HealingTransport(_Healing):
 
     def handle_request(self, request: Any) -> Any:
         inner = self._transport(request, "Client")
-        if not (route := _route(request)):
+        if not (destination := _destination(request)):
             return inner.handle_request(request)
-        ours = Request(route, str(request.url), request.headers.multi_items(), request.read())
+        ours = Request(destination, str(request.url), request.headers.multi_items(), request.read())
 
         def send(body: bytes) -> Opened:
             response = inner.handle_request(_with_body(request, ours, body))
@@ -94,10 +94,10 @@ class AsyncHealingTransport(_Healing):
 
     async def handle_async_request(self, request: Any) -> Any:
         inner = self._transport(request, "AsyncClient")
-        if not (route := _route(request)):
+        if not (destination := _destination(request)):
             return await inner.handle_async_request(request)
 
-        ours = Request(route, str(request.url), request.headers.multi_items(), await request.aread())
+        ours = Request(destination, str(request.url), request.headers.multi_items(), await request.aread())
 
         async def send(body: bytes) -> Opened:
             response = await inner.handle_async_request(_with_body(request, ours, body))
@@ -122,12 +122,12 @@ def _library(request: Any) -> ModuleType:
     return sys.modules[type(request).__module__.partition(".")[0]]
 
 
-def _route(request: Any) -> Route | None:
+def _destination(request: Any) -> Destination | None:
     """None for what passes untouched: no history, a body past the limit, or a signature that we could not renew."""
     length = request.headers.get("content-length", "")
     if (length.isdecimal() and int(length) > MAX_BODY_BYTES) or (aws.is_signed(request.headers) and not aws.can_sign()):
         return None
-    return route_of(request.method, str(request.url))
+    return destination_of(request.method, str(request.url))
 
 
 def _with_body(request: Any, ours: Request, body: bytes) -> Any:

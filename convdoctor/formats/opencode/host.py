@@ -17,7 +17,7 @@ from convdoctor.hostkit.databases import DatabaseHost
 from convdoctor.hostkit.host import Unchecked, folder_from, matching, version_of
 from convdoctor.hostkit.json_rows import edited_cell
 from convdoctor.hostkit.recorded import last_reply_in, rejection_among
-from convdoctor.hostkit.routes import MODELS_DEV, Provider, Route
+from convdoctor.hostkit.routes import MODELS_DEV, KnownProvider, Route
 from convdoctor.model.changes import Change, Patch, by_record
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Moment
@@ -121,7 +121,7 @@ class OpencodeTables(DatabaseHost):
 
 def _dialect(provider: str, model: str, turns: Sequence[Turn]) -> str:
     """The store does not name the API. For a provider of the user's own, the metadata of its replies shows it."""
-    known, dialect, _ = MODELS_DEV.get(provider, Provider())
+    known, dialect = MODELS_DEV.get(provider, KnownProvider())
     if known or dialect != "chat":
         return "anthropic" if dialect == "gemini" and "claude" in model else dialect
     replies = (turn for turn in reversed(turns) if (turn.get("providerID"), turn.get("modelID")) == (provider, model))

@@ -10,9 +10,10 @@ from convdoctor.dialects.dialect import string
 from convdoctor.formats.opencode.reasoning import has_lost_signature, item_keys, signed_chat_keys
 from convdoctor.formats.opencode.session import Turn
 from convdoctor.formats.opencode.shape import KNOWN_TYPES, PartShape
-from convdoctor.hostkit.healing import chat_reply, media_behind_results, well_formed, with_id
+from convdoctor.hostkit.healing import well_formed, with_id
 from convdoctor.hostkit.passed_reasoning import as_items
 from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.wire_forms import chat_reply, media_behind_results
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Record
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from convdoctor.formats.pi.tree import Author, Entry, last_boundary
 from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.routes import MODELS_DEV, Provider, Route
+from convdoctor.hostkit.routes import MODELS_DEV, KnownProvider, Route
 from convdoctor.model.conversation import Conversation
 from convdoctor.options import Options
 
@@ -15,7 +15,7 @@ _DIALECTS = {"anthropic": "anthropic", "responses": "responses", "google": "gemi
 
 def dialect_of(author: Author) -> str:
     if not author.api:
-        return MODELS_DEV.get(author.provider, Provider()).dialect
+        return MODELS_DEV.get(author.provider, KnownProvider()).dialect
     return next((dialect for word, dialect in _DIALECTS.items() if word in author.api), "chat")
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from convdoctor.formats.pi.reasoning import chat_keys, responses_items, with_native_reasoning
 from convdoctor.formats.pi.tree import Author, Entry
-from convdoctor.hostkit.healing import as_string, chat_reply, media_behind_results, well_formed, with_id
+from convdoctor.hostkit.healing import well_formed, with_id
 from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.wire_forms import as_string, chat_reply, media_behind_results
 from convdoctor.model.messages import Message, Part, merged
 
 NO_RESULT = "No result provided"

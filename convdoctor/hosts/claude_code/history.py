@@ -13,7 +13,7 @@ from convdoctor.hosts.claude_code.merging import messages_of
 from convdoctor.hosts.claude_code.sending import sent_messages
 from convdoctor.model.conversation import About, Behaviour, Conversation, Rejection
 from convdoctor.model.messages import Message
-from convdoctor.model.providers import claude_version
+from convdoctor.model.model_names import claude_version
 from convdoctor.model.records import Json, dig
 from convdoctor.options import Options
 from convdoctor.stores.source import Source

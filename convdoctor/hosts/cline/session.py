@@ -12,12 +12,12 @@ from convdoctor.hostkit.healing import (
     HealingStep,
     answer_open_calls,
     drop_blank_text,
+    drop_unsigned_reasoning,
     each_part,
     replace_bad_arguments,
     well_formed,
 )
 from convdoctor.hostkit.outgoing import outgoing
-from convdoctor.hostkit.passed_reasoning import drop_unsigned_reasoning
 from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hostkit.turns import Turns
 from convdoctor.hosts.cline.compaction import replaced_count

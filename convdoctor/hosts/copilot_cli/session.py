@@ -12,11 +12,12 @@ from convdoctor.hostkit.healing import (
     drop_orphan_results,
     drop_repeated_results,
     each_part,
+    move_late_results,
     replace_bad_arguments,
     well_formed,
     without,
 )
-from convdoctor.hostkit.outgoing import move_late_results, outgoing
+from convdoctor.hostkit.outgoing import outgoing
 from convdoctor.hostkit.passed_reasoning import ItemKeys, as_items
 from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hostkit.turns import Turns

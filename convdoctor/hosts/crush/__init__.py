@@ -18,14 +18,15 @@ from convdoctor.hostkit.healing import (
     answer_open_calls,
     drop_blank_text,
     drop_orphan_results,
-    media_behind_results,
+    drop_unsigned_reasoning,
     without,
 )
 from convdoctor.hostkit.host import folder_from, version_of
 from convdoctor.hostkit.json_rows import RowCodec
-from convdoctor.hostkit.passed_reasoning import drop_unsigned_reasoning, pass_reasoning_back
+from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.routes import Provider, mark_custom_provider
+from convdoctor.hostkit.routes import KnownProvider, mark_custom_provider
+from convdoctor.hostkit.wire_forms import media_behind_results
 from convdoctor.hosts.crush.parts import PART_TYPES, CrushParts, SendableRow, with_thought_signature
 from convdoctor.hosts.crush.triggers import without_time_stamps
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
@@ -41,11 +42,11 @@ from convdoctor.syntax.jsontext import try_loads
 
 _SEEN, _SEEN_MIGRATION, _PAIRS_SINCE = (0, 46, 1), 20260127000000, (0, 59)
 _PROVIDERS = {
-    "anthropic": Provider("anthropic", "anthropic"),
-    "bedrock": Provider("bedrock", "anthropic"),
-    "openai": Provider("openai", "responses"),
-    "gemini": Provider("gemini", "gemini"),
-    "deepseek": Provider("deepseek"),
+    "anthropic": KnownProvider("anthropic", "anthropic"),
+    "bedrock": KnownProvider("bedrock", "anthropic"),
+    "openai": KnownProvider("openai", "responses"),
+    "gemini": KnownProvider("gemini", "gemini"),
+    "deepseek": KnownProvider("deepseek"),
 }
 
 
@@ -68,7 +69,7 @@ class Crush(PartRowsHost):
 
     def conversation_of(self, database: Database, session: Row, records: Sequence[RowRecord]) -> Conversation:
         last = next((record.row for record in reversed(records) if record.row.get("model")), {})
-        provider = _PROVIDERS.get(string(last.get("provider")), Provider())
+        provider = _PROVIDERS.get(string(last.get("provider")), KnownProvider())
         dialect = self.options.dialect or provider.dialect
         start = next((i for i, r in enumerate(records) if r.row["id"] == session.get("summary_message_id")), None)
         stored = self.messages_in(records[start:])

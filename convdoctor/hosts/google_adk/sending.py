@@ -11,9 +11,10 @@ from convdoctor.dialects.dialect import string
 from convdoctor.dialects.gemini import Gemini
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
 from convdoctor.hostkit.host import version_of
-from convdoctor.hostkit.likely_dialect import dialect_by_call_ids, named_dialect
+from convdoctor.hostkit.likely_dialect import named_dialect
 from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
+from convdoctor.hostkit.routes import dialect_by_call_ids
 from convdoctor.hosts.google_adk.events import Content, after_rewinds, latest_agent, visible_contents
 from convdoctor.model.conversation import About, Conversation
 from convdoctor.model.messages import MEDIA, Message, Part, merged

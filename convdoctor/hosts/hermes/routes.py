@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convdoctor.dialects.dialect import string
-from convdoctor.hostkit.routes import Provider, Route
+from convdoctor.hostkit.routes import KnownProvider, Route
 from convdoctor.hosts.hermes.rows import MESSAGE_ITEMS, REASONING_ITEMS, is_active
 from convdoctor.options import Options
 from convdoctor.stores.database import Row
@@ -17,12 +17,12 @@ _RESPONSES_SERVERS = ("api.openai.com", "api.x.ai", "chatgpt.com")
 _CHAT_ONLY_PROVIDERS = ("", "custom", "nous", "copilot-acp")
 _NEED_REASONING = ("deepseek", "kimi", "moonshot", "mimo")
 PROVIDERS = {
-    "anthropic": Provider("anthropic", server="api.anthropic.com"),
-    "openai": Provider("openai", server="api.openai.com"),
-    "openai-api": Provider("openai", server="api.openai.com"),
-    "openai-codex": Provider("openai", server="chatgpt.com"),
-    "deepseek": Provider("deepseek", server="api.deepseek.com"),
-    "mistral": Provider("mistral", server="api.mistral.ai"),
+    "anthropic": KnownProvider("anthropic"),
+    "openai": KnownProvider("openai"),
+    "openai-api": KnownProvider("openai"),
+    "openai-codex": KnownProvider("openai"),
+    "deepseek": KnownProvider("deepseek"),
+    "mistral": KnownProvider("mistral"),
 }
 """The dialect depends on the URL and the model too, so `route_of` decides it."""
 

@@ -9,8 +9,9 @@ from convdoctor.dialects import chat as chat_dialect
 from convdoctor.dialects.dialect import TEXT, WHOLE, media_at_url, string
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
-from convdoctor.hostkit.healing import drop_open_calls, drop_orphan_results, media_behind_results
+from convdoctor.hostkit.healing import drop_open_calls, drop_orphan_results
 from convdoctor.hostkit.recorded import rejection_among
+from convdoctor.hostkit.wire_forms import media_behind_results
 from convdoctor.hosts.open_webui.chat import Chat, Node
 from convdoctor.hosts.open_webui.tree import role_of
 from convdoctor.model.changes import Change, Cut, Put

@@ -13,12 +13,12 @@ from typing import Self
 
 from convdoctor.dialects.dialect import string
 from convdoctor.errors import Declined, NotUnderstood
-from convdoctor.hostkit.healing import media_behind_results
 from convdoctor.hostkit.host import Host, Sample, folder_from
 from convdoctor.hostkit.json_log import plain_patches, too_deep
 from convdoctor.hostkit.passed_reasoning import as_items, pass_reasoning_back
 from convdoctor.hostkit.recorded import rejection_among
 from convdoctor.hostkit.routes import mark_custom_provider
+from convdoctor.hostkit.wire_forms import media_behind_results
 from convdoctor.hosts.openhands.events import EVENTS, NO_NEW_EVENT, message_event, time_of, tombstone
 from convdoctor.hosts.openhands.sending import healed, item_keys, reasoning_of, stored_messages
 from convdoctor.model.changes import BytePatch, Change, Patch, Put, by_record

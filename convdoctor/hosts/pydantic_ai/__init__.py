@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from convdoctor.dialects.dialect import string
 from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.files import DocumentHost
-from convdoctor.hostkit.healing import media_behind_results
 from convdoctor.hostkit.host import Sample, version_of
 from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
-from convdoctor.hostkit.routes import Provider, Route
+from convdoctor.hostkit.routes import KnownProvider, Route
+from convdoctor.hostkit.wire_forms import media_behind_results
 from convdoctor.hosts.pydantic_ai.sending import arranged, heal, responses_items, since_compaction
 from convdoctor.hosts.pydantic_ai.shape import ModelMessage
 from convdoctor.model.conversation import Conversation, Damage
@@ -25,13 +25,13 @@ _FILES = "Files that the tools returned:"
 """Shorter than the tags that the library puts around each."""
 _NEXT_STEP = "Give what all_messages_json() gave."
 _PROVIDERS = {
-    "anthropic": Provider("anthropic", "anthropic"),
-    "bedrock": Provider("bedrock", "bedrock"),
-    "google": Provider("gemini", "gemini"),
-    "openai": Provider("openai"),
-    "mistral": Provider("mistral"),
-    "deepseek": Provider("deepseek"),
-    "ollama": Provider("self-hosted"),
+    "anthropic": KnownProvider("anthropic", "anthropic"),
+    "bedrock": KnownProvider("bedrock", "bedrock"),
+    "google": KnownProvider("gemini", "gemini"),
+    "openai": KnownProvider("openai"),
+    "mistral": KnownProvider("mistral"),
+    "deepseek": KnownProvider("deepseek"),
+    "ollama": KnownProvider("self-hosted"),
 }
 """By the first word of a reply's `provider_name`."""
 
@@ -95,8 +95,8 @@ def _damage(message: Message) -> Damage | None:
     return Damage("malformed", "fatal", at, "this item is not a message, so the history does not load", fix)
 
 
-def _route_of(reply: dict[str, Json]) -> tuple[Route, Provider]:
+def _route_of(reply: dict[str, Json]) -> tuple[Route, KnownProvider]:
     name = string(reply.get("provider_name"))
-    provider = _PROVIDERS.get(name.partition("-")[0], Provider())
+    provider = _PROVIDERS.get(name.partition("-")[0], KnownProvider())
     on_responses = provider.dialect == "chat" and string(reply.get("provider_response_id")).startswith("resp_")
     return Route(name, string(reply.get("model_name")), "responses" if on_responses else provider.dialect), provider

@@ -13,11 +13,12 @@ from convdoctor.hostkit.healing import (
     drop_orphan_results,
     drop_repeated_results,
     each_part,
+    move_late_results,
     replace_bad_arguments,
     with_id,
     without,
 )
-from convdoctor.hostkit.outgoing import move_late_results, outgoing
+from convdoctor.hostkit.outgoing import outgoing
 from convdoctor.hostkit.turns import Turns
 from convdoctor.hosts.qwen_code.chain import Chain, summary_in
 from convdoctor.model.conversation import Conversation

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.answers import read_answer
+from convdoctor.dialects.destinations import Destination, destination_of
 from convdoctor.dialects.histories import history_path, stored_dialect
-from convdoctor.dialects.routes import Route, route_of
 from convdoctor.formats.captured.requests import CapturedRequest, request_at
 from convdoctor.formats.understanding import why_not_understood
 from convdoctor.hostkit.recorded import rejection_among
@@ -65,13 +65,15 @@ def _request(record: Record, interaction: _Interaction, options: Options) -> Cap
     sent = dig(record.value, interaction.request)
     if not isinstance(sent, dict) or str(sent.get("method", "POST")).upper() != "POST":
         return None
-    route, path = _route(interaction.url), body_path(record, interaction.request)
+    destination, path = _destination(interaction.url), body_path(record, interaction.request)
     conversation = None
     if path and (body := json_body(record, path)):
-        conversation = _on_route(*body, route) if route else _on_unknown_route(*body, options)
+        conversation = _on_destination(*body, destination) if destination else _on_unknown_destination(*body, options)
         if conversation is None:
             return None
-    elif not route or (route.dialect == "anthropic" and not route.provider and not route.upstream.endswith("/v1")):
+    elif not destination or (
+        destination.dialect == "anthropic" and not destination.provider and not destination.upstream.endswith("/v1")
+    ):
         return None  # many other APIs have a path that ends in /messages
     request = CapturedRequest(conversation, (record, path or interaction.request), time=interaction.time)
     _add_answer(request, record, interaction)
@@ -79,28 +81,28 @@ def _request(record: Record, interaction: _Interaction, options: Options) -> Cap
     return request if path or request.error else None
 
 
-def _route(url: str) -> Route | None:
+def _destination(url: str) -> Destination | None:
     try:
-        return route_of("POST", url)
+        return destination_of("POST", url)
     except ValueError:  # brackets, where a recorder has masked the host
-        return _route(url.replace("[", "").replace("]", "")) if "[" in url or "]" in url else None
+        return _destination(url.replace("[", "").replace("]", "")) if "[" in url or "]" in url else None
 
 
-def _on_route(record: Record, path: JsonPath, route: Route) -> Conversation | None:
-    dialect = DIALECTS[route.dialect]
+def _on_destination(record: Record, path: JsonPath, destination: Destination) -> Conversation | None:
+    dialect = DIALECTS[destination.dialect]
     forms = {"responses": (list, str), "gemini": (list, dict)}.get(dialect.name, (list,))
     for envelope in _ENVELOPES:
         where = (*path, *envelope, dialect.history_key)
         if isinstance(dig(record.value, where), forms):
             conversation = request_at(record, where, dialect)
-            model = route.model or conversation.model or dig(record.value, (*path, "model"))
-            conversation.model, conversation.provider = model if isinstance(model, str) else None, route.provider
-            is_other_api = not model and not route.provider and history_path(dig(record.value, path)) is None
+            model = destination.model or conversation.model or dig(record.value, (*path, "model"))
+            conversation.model, conversation.provider = model if isinstance(model, str) else None, destination.provider
+            is_other_api = not model and not destination.provider and history_path(dig(record.value, path)) is None
             return None if is_other_api else conversation
     return None
 
 
-def _on_unknown_route(record: Record, path: JsonPath, options: Options) -> Conversation | None:
+def _on_unknown_destination(record: Record, path: JsonPath, options: Options) -> Conversation | None:
     """A gateway may have any path, and a recorder may mask the whole URL. Then the body must speak for itself."""
     body = dig(record.value, path)
     found = history_path(body)

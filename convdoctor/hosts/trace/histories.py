@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from convdoctor.dialects import DIALECTS, detect_dialect
 from convdoctor.dialects.histories import is_message, stored_dialect
-from convdoctor.dialects.routes import provider_at
 from convdoctor.formats.captured.requests import Place, request_at
 from convdoctor.formats.understanding import SENT_KEYS, why_not_understood
 from convdoctor.hosts.trace.calls import Call
@@ -15,6 +14,7 @@ from convdoctor.hosts.trace.shape import TracedMessages, is_tool_definition
 from convdoctor.hosts.trace.spans import AttributeRecord
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
+from convdoctor.model.providers import provider_at
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.model.window import preamble_length
 from convdoctor.options import Options

@@ -8,7 +8,8 @@ from itertools import accumulate, groupby
 from convdoctor.dialects import CHAT
 from convdoctor.hostkit.healing import with_each_part, without
 from convdoctor.hostkit.host import version_of
-from convdoctor.hostkit.likely_dialect import dialect_by_call_ids, named_dialect
+from convdoctor.hostkit.likely_dialect import named_dialect
+from convdoctor.hostkit.routes import dialect_by_call_ids
 from convdoctor.hosts.vercel_ai.metadata import METADATA_KEYS, is_item, responses_items
 from convdoctor.hosts.vercel_ai.provider_parts import for_provider
 from convdoctor.hosts.vercel_ai.recognising import blocks_of

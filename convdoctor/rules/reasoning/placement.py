@@ -9,7 +9,7 @@ from itertools import takewhile
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, Fix, Insert, SetOption
 from convdoctor.model.messages import Part
-from convdoctor.model.providers import claude_version
+from convdoctor.model.model_names import claude_version
 from convdoctor.model.records import Json, dig
 from convdoctor.rules.fixes import flattening
 from convdoctor.rules.reasoning.thinking import (

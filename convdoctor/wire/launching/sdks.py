@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convdoctor.errors import UsageError
+from convdoctor.model import providers
 from convdoctor.wire.launching.launch import NOT_STARTED, Launch, is_same_address, origin_of, path_of
 from convdoctor.wire.launching.settings import named_by, read_dotenv, read_settings
 
@@ -55,15 +56,17 @@ class Api(NamedTuple):
         return launch.address(configured, path_of(self.default)) or self.default
 
 
-# The first variable of each is the SDK's own. LangChain, LiteLLM and LlamaIndex read the others.
-OPENAI = Api(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1")
-ANTHROPIC = Api(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"), "https://api.anthropic.com")
-GEMINI = Api(("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com")
+def _api_of(provider: providers.Provider) -> Api:
+    return Api(provider.url_variables, provider.base_url)
+
+
+OPENAI = _api_of(providers.OPENAI)
+ANTHROPIC = _api_of(providers.ANTHROPIC)
+GEMINI = _api_of(providers.GEMINI)
+BEDROCK = _api_of(providers.BEDROCK)
+MISTRAL = _api_of(providers.MISTRAL)
+DEEPSEEK = _api_of(providers.DEEPSEEK)
 AZURE = Api(("AZURE_OPENAI_ENDPOINT",))
-BEDROCK = Api(("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL", "AWS_BEDROCK_RUNTIME_ENDPOINT"))
-# Only LangChain and LiteLLM read these.
-MISTRAL = Api(("MISTRAL_BASE_URL", "MISTRAL_API_BASE"), "https://api.mistral.ai/v1")
-DEEPSEEK = Api(("DEEPSEEK_API_BASE",), "https://api.deepseek.com/v1")
 
 
 def refuse_other_company(launch: Launch, own: Api) -> None:
@@ -91,7 +94,7 @@ def bedrock_address(launch: Launch, variables: Mapping[str, str]) -> str:
         raise launch.cannot_tell("AWS_REGION names no region of amazonaws.com")
     if any(name.startswith(("AWS_ENDPOINT_URL", "AWS_USE_FIPS")) for name in variables):
         raise launch.cannot_tell("an AWS variable changes the endpoint")
-    return f"https://bedrock-runtime.{region}.amazonaws.com"
+    return providers.bedrock_origin(str(region))
 
 
 def require_aws_signing(launch: Launch, variables: Mapping[str, str]) -> None:

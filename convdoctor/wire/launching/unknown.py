@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from convdoctor.errors import UsageError
+from convdoctor.model import providers
 from convdoctor.support.system import shell_quote
 from convdoctor.wire.launching.launch import NOT_STARTED, Launch, is_address, is_same_address, origin_of, path_of
 from convdoctor.wire.launching.sdks import (
@@ -46,9 +47,8 @@ _APIS = (
     Api(("GEMINI_API_BASE",)),
     Api(("AZURE_API_BASE",)),
 )
-_OWN_KEYS = {MISTRAL: "MISTRAL_API_KEY", DEEPSEEK: "DEEPSEEK_API_KEY"}
+_OWN_KEYS = {MISTRAL: providers.MISTRAL.key_variables[0], DEEPSEEK: providers.DEEPSEEK.key_variables[0]}
 _AZURE_SIGNS = ("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")
-_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _SAMPLE_SUFFIXES = (".example", ".sample", ".template", ".dist")
 
 
@@ -176,7 +176,7 @@ class _Command:
 
 
 def _is_azure_host(address: str) -> bool:
-    return (urlsplit(address).hostname or "").endswith(_AZURE_HOSTS)
+    return (urlsplit(address).hostname or "").endswith(providers.AZURE_SERVERS)
 
 
 def _no_address(launch: Launch) -> UsageError:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import aiohttp
 from multidict import CIMultiDict
 
-from convdoctor.dialects.routes import Route, route_of
+from convdoctor.dialects.destinations import Destination, destination_of
 from convdoctor.errors import ConvdoctorError, UsageError
 from convdoctor.replaying import aws
 from convdoctor.support.limits import HELD_BODIES_BUDGET, LARGE_BODY, MAX_BODY_BYTES
@@ -94,14 +94,14 @@ class Forwarder:
 
     async def _forward(self, request: Incoming) -> AsyncGenerator[Head | bytes, None]:
         url = self._upstream.url_for(request.target)
-        route = route_of(request.method, url)
+        destination = destination_of(request.method, url)
         length = request.headers.get("content-length", "")
         size = int(length) if length.isdecimal() else LARGE_BODY if request.body else 0
         # Other bodies are held only if they are small, so that they can be sent again on a new connection.
-        limit = MAX_BODY_BYTES if route or aws.is_signed(request.headers) else LARGE_BODY
+        limit = MAX_BODY_BYTES if destination or aws.is_signed(request.headers) else LARGE_BODY
         give_back = await self._held_bodies.take(size if size <= limit else 0)
         try:
-            parts = await self._parts_for(request, url, route, limit if size <= limit else 0)
+            parts = await self._parts_for(request, url, destination, limit if size <= limit else 0)
             async with aclosing(parts):
                 async for part in parts:
                     give_back()  # the response has begun, so the body is no longer needed
@@ -110,7 +110,7 @@ class Forwarder:
             give_back()
 
     async def _parts_for(
-        self, request: Incoming, url: str, route: Route | None, limit: int
+        self, request: Incoming, url: str, destination: Destination | None, limit: int
     ) -> AsyncGenerator[Head | bytes, None]:
         headers = end_to_end(request.headers.items())
         body = await _read_up_to(request.body, limit) if request.body else b""
@@ -121,7 +121,7 @@ class Forwarder:
         is_signed = aws.is_signed(request.headers)
         if is_signed:
             _check_signature(request, body)
-        ours = Request(route, url, headers.items(), body) if route else None
+        ours = Request(destination, url, headers.items(), body) if destination else None
 
         async def send(data: bytes) -> Opened:
             own = headers.copy()

@@ -6,14 +6,15 @@ import os
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
+from convdoctor.model.providers import ANTHROPIC, GEMINI, OPENAI, OPENROUTER
 from convdoctor.wire.launching.launch import Launch
 from convdoctor.wire.launching.settings import merged, nested, read_settings, section
 
 _DEFAULTS = {
-    "anthropic": "https://api.anthropic.com/v1",
-    "gemini": "https://generativelanguage.googleapis.com/v1beta",
-    "openai-native": "https://api.openai.com/v1",
-    "openrouter": "https://openrouter.ai/api/v1",
+    "anthropic": ANTHROPIC.versioned_url,
+    "gemini": GEMINI.versioned_url,
+    "openai-native": OPENAI.versioned_url,
+    "openrouter": OPENROUTER.versioned_url,
 }
 
 

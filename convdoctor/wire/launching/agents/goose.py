@@ -6,14 +6,15 @@ import os
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
+from convdoctor.model.providers import ANTHROPIC, GEMINI, OPENAI, OPENROUTER
 from convdoctor.wire.launching.launch import Launch
 from convdoctor.wire.launching.settings import Settings, merged, named_by, read_settings, system_folders
 
 _HOSTS = {
-    "anthropic": ("ANTHROPIC_HOST", "https://api.anthropic.com"),
-    "google": ("GOOGLE_HOST", "https://generativelanguage.googleapis.com"),
-    "openai": ("OPENAI_HOST", "https://api.openai.com"),
-    "openrouter": ("OPENROUTER_HOST", "https://openrouter.ai"),
+    "anthropic": ("ANTHROPIC_HOST", ANTHROPIC.origin),
+    "google": ("GOOGLE_HOST", GEMINI.origin),
+    "openai": ("OPENAI_HOST", OPENAI.origin),
+    "openrouter": ("OPENROUTER_HOST", OPENROUTER.origin),
 }
 
 

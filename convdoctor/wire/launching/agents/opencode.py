@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convdoctor.hostkit.host import folder_from
+from convdoctor.model.providers import ANTHROPIC, GEMINI, OPENAI
 from convdoctor.wire.launching.launch import Launch
 from convdoctor.wire.launching.settings import (
     down_from,
@@ -23,9 +24,9 @@ from convdoctor.wire.launching.settings import (
 
 # The catalogue has no address for these: the key's variable, the base URL's variable, and the SDK's default.
 _BUILT_IN = {
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
-    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    "google": ("GOOGLE_GENERATIVE_AI_API_KEY", "", "https://generativelanguage.googleapis.com/v1beta"),
+    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", ANTHROPIC.versioned_url),
+    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL", OPENAI.versioned_url),
+    "google": ("GOOGLE_GENERATIVE_AI_API_KEY", "", GEMINI.versioned_url),
 }
 
 

@@ -6,15 +6,16 @@ import json
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
+from convdoctor.model.providers import ANTHROPIC, GEMINI, OPENAI, OPENROUTER
 from convdoctor.wire.launching.launch import Launch, origin_of
 from convdoctor.wire.launching.settings import Settings, merged, read_settings, section
 
 _BUILT_IN = {
-    "anthropic": "https://api.anthropic.com",
-    "google": "https://generativelanguage.googleapis.com/v1beta",
-    "openai": "https://api.openai.com/v1",
+    "anthropic": ANTHROPIC.origin,
+    "google": GEMINI.versioned_url,
+    "openai": OPENAI.versioned_url,
     "openai-codex": "https://chatgpt.com/backend-api",
-    "openrouter": "https://openrouter.ai/api/v1",
+    "openrouter": OPENROUTER.versioned_url,
 }
 # It goes by the address that pi has resolved, since another extension may have changed what the files say.
 _EXTENSION = """\

@@ -6,6 +6,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from convdoctor.model.providers import provider_at
+
 # The first that fits decides. A group is the model.
 _DIALECTS = (
     (r"/chat/completions", "chat"),
@@ -16,17 +18,9 @@ _DIALECTS = (
     (r"/model/(.+)/converse(?:-stream)?", "bedrock"),
     (r"(?:/(?:models|tunedModels)/([^/]+))?:(?:generateContent|streamGenerateContent)", "gemini"),
 )
-_PROVIDERS = (
-    (r"api\.anthropic\.com", "anthropic"),
-    (r"api\.openai\.com|chatgpt\.com", "openai"),
-    (r"generativelanguage\.googleapis\.com", "gemini"),
-    (r"bedrock-runtime(-fips)?\.[^.]+\.amazonaws\.com", "bedrock"),
-    (r"api\.mistral\.ai", "mistral"),
-    (r"api\.deepseek\.com", "deepseek"),
-)
 
 
-class Route(NamedTuple):
+class Destination(NamedTuple):
     dialect: str
     upstream: str
     """The origin and the path ahead of the endpoint's own, with no query: that may hold a key."""
@@ -34,17 +28,12 @@ class Route(NamedTuple):
     model: str | None
 
 
-def route_of(method: str, url: str) -> Route | None:
+def destination_of(method: str, url: str) -> Destination | None:
     """None for a request that carries no history."""
     parts = urlsplit(url)
     path, host = unquote(parts.path).rstrip("/"), parts.hostname or ""
     for pattern, dialect in _DIALECTS if method == "POST" else ():
         if found := re.search(pattern + "$", path):
             upstream = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path[: found.start()]}"
-            return Route(dialect, upstream, provider_at(host), found[1] if found.re.groups else None)
+            return Destination(dialect, upstream, provider_at(host), found[1] if found.re.groups else None)
     return None
-
-
-def provider_at(host: str) -> str | None:
-    """The provider whose own API has this host name."""
-    return next((name for hosts, name in _PROVIDERS if re.fullmatch(hosts, host)), None)
