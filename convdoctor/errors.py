@@ -62,6 +62,9 @@ class Declined(Exception):
 class NotUnderstood(UnreadableStore):
     """There are conversations here that cannot be read with confidence. They are never passed over or repaired."""
 
+    why: str = ""
+    """If one conversation is refused: the reason, as a clause that can follow "because"."""
+
 
 class ConversationsNotChecked(NotUnderstood):
     """Some conversations of a store are not understood. The others in it are still checked and repaired."""
@@ -74,6 +77,15 @@ HEAL_ON_THE_WIRE = "`convdoctor run -- COMMAND` heals the program's requests wit
 """The next step for a store that cannot be read or repaired."""
 
 _MOST_NAMED = 10
+
+
+def not_understood(
+    place: str, why: str, next_step: str = "", kind: type[NotUnderstood] = NotUnderstood
+) -> NotUnderstood:
+    """Build the error that refuses one conversation. `why` is a clause that can follow "because"."""
+    error = kind(place, f"was not checked, because {why}", next_step or HEAL_ON_THE_WIRE)
+    error.why = why
+    return error
 
 
 def not_checked(store: str, causes: Mapping[str, str], next_step: str = "") -> ConversationsNotChecked:

@@ -14,14 +14,15 @@ import atheris
 
 with atheris.instrument_imports(include=["convdoctor"]):
     import convdoctor
-    from convdoctor.hosts import HOSTS, host_class
+    from convdoctor.hosts import host_class
     from convdoctor.model.changes import ChangeTree
+    from convdoctor.programs import PROGRAMS
     from convdoctor.repairing import plan  # noqa: F401 - loaded here so that it is instrumented
     from convdoctor.syntax import sexp
     from convdoctor.syntax.jsonspans import JsonText
     from convdoctor.syntax.jsontext import TooDeep
 
-    list(map(host_class, HOSTS))
+    list(map(host_class, PROGRAMS))
 
 SCRATCH = tempfile.TemporaryDirectory()
 os.environ["HOME"] = os.environ["XDG_STATE_HOME"] = SCRATCH.name

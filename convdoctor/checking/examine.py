@@ -105,13 +105,13 @@ class Examination:
             severity, why = _milder(severity, "warning"), "the agent drops it by itself once it is rejected"
         if severity and not rule.cumulative and _was_accepted(conversation, hit.subject):
             severity = "note"
-        severity = severity and behaviour.at_most and _milder(severity, behaviour.at_most)
+        severity = severity and behaviour.max_severity and _milder(severity, behaviour.max_severity)
         if named or rule.demand in behaviour.demands:
             severity = "error"
         if not severity:
             return None
         hit = _with_cure(conversation, hit) if behaviour.host_fixes else hit
-        return self.diagnosis(rule, hit, _milder(severity, hit.at_most), why=why)._replace(named=named)
+        return self.diagnosis(rule, hit, _milder(severity, hit.max_severity), why=why)._replace(named=named)
 
     def _as_stored(self) -> Conversation:
         return replace(self.conversation, messages=self.conversation.unhealed or [], whole=[], window=None, damage=[])
@@ -145,7 +145,7 @@ class Examination:
     def _singled_out(self, evidence: Evidence) -> Iterator[Diagnosis]:
         rule = BY_NAME[evidence.clue.rule or ""]
         for hit in rule.suspect(self.conversation, evidence.clue) if rule.suspect else ():
-            yield self.diagnosis(rule, hit, _milder("error", hit.at_most))._replace(named=True, singled_out=True)
+            yield self.diagnosis(rule, hit, _milder("error", hit.max_severity))._replace(named=True, singled_out=True)
 
     def _unexplained(self, evidence: Evidence) -> list[Diagnosis]:
         clue, said = evidence.clue, quoted(masked(" ".join(evidence.clue.text.split())), 300)
@@ -214,11 +214,11 @@ def _was_accepted(conversation: Conversation, subject: Part | Message | Damage |
     """Whether the subject was part of a request that got a real reply. Never during a repair, which changes that."""
     if (
         not isinstance(subject, Part | Message)
-        or not conversation.behaviour.outlived
+        or not conversation.behaviour.last_accepted_reply
         or conversation.edited_from is not None
     ):
         return False
-    at, reply = conversation.position(subject), conversation.position(conversation.behaviour.outlived)
+    at, reply = conversation.position(subject), conversation.position(conversation.behaviour.last_accepted_reply)
     return at is not None and reply is not None and at < reply
 
 

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 from convdoctor.hostkit.host import Host
-from convdoctor.hosts import GENERAL_HOSTS, HOSTS, host_class
+from convdoctor.hosts import host_class
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import PATH, Line, print_lines
+from convdoctor.programs import GENERAL_PROGRAMS, PROGRAMS
 from convdoctor.reading import plugins
 from convdoctor.reading.discovery import default_locations
 from convdoctor.support.phrases import from_home
@@ -23,7 +24,7 @@ def command(format: Annotated[Literal["text", "json"], typer.Option(help="How to
       convdoctor hosts
       convdoctor hosts --format json
     """
-    known = [*default_locations(), *((host_class(name), []) for name in GENERAL_HOSTS)]
+    known = [*default_locations(), *((host_class(program.name), []) for program in GENERAL_PROGRAMS)]
     hosts = [_described(host.name, _medium(host), locations) for host, locations in known]
     failed = [plugin for plugin in map(plugins.load, plugins.entry_points()) if not plugin.host]
     hosts += [
@@ -36,12 +37,13 @@ def command(format: Annotated[Literal["text", "json"], typer.Option(help="How to
 
 
 def _medium(host: type[Host]) -> str:
-    return "file or database" if host.name in HOSTS and HOSTS[host.name][1] == "any" else host.medium
+    program = PROGRAMS.get(host.name)
+    return "file or database" if program and program.files and program.tables else host.medium
 
 
 def _described(name: str, medium: str | None, locations: list[Path]) -> dict[str, Any]:
     places = [{"path": str(path), "exists": os.path.exists(path)} for path in dict.fromkeys(locations)]
-    plugin = None if name in HOSTS else plugins.load(name).package
+    plugin = None if name in PROGRAMS else plugins.load(name).package
     found = any(place["exists"] for place in places)
     return {"name": name, "medium": medium, "plugin": plugin, "found": found, "locations": places, "error": None}
 

@@ -108,7 +108,7 @@ def conversation_at(id: str, record: Record, path: JsonPath, options: Options) -
 
 
 def conversation_of(id: str, dialect: Dialect, messages: Iterable[Message]) -> Conversation:
-    conversation = Conversation(id, list(messages), dialect.name, arranged_for=dialect.name)
+    conversation = Conversation(id, list(messages), dialect.name, grouped_as_dialect=dialect.name)
     for message in conversation.messages:
         if message.role == "other" and not isinstance(message.parts[0].content, dict) and (at := message.locate()):
             fix = Fix("move it to the quarantine", [Drop(message)])

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import uuid
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from convdoctor.dialects.dialect import string
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
-from convdoctor.hostkit.databases import Session, SessionTablesHost
-from convdoctor.hostkit.healing import HealingStep
-from convdoctor.hostkit.host import Unchecked
-from convdoctor.hostkit.json_rows import JsonColumn, RowCodec, json_records, row_patches
-from convdoctor.model.changes import Add, Change, Moved, Patch, RowPatch, Spawn
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.tables import RowsHost, Session
+from convdoctor.hostkit.transcript import Transcript
+from convdoctor.model.changes import Add, Change, Moved, RowPatch, Spawn
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message, Part, Slot
 from convdoctor.model.records import Json, Record
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord
-from convdoctor.stores.ordering import Reordering
-from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import Style, dumps
 
 
@@ -57,8 +54,14 @@ def row_of(record: Record) -> Row:
     return record.row if isinstance(record, RowRecord) else {}
 
 
-class PartRowsHost(SessionTablesHost[Session]):
-    """Rows are ordered by a time in seconds, and within one second as they were added."""
+@dataclass(slots=True, eq=False)
+class _ListedSession(Session):
+    own_row: Row
+    """Its row of the table `sessions`."""
+
+
+class PartRowsHost(RowsHost):
+    """Rows are ordered by a time in seconds. Within one second they are in the order in which they were added."""
 
     owns_database = True
     shape: ClassVar[PartList]
@@ -68,79 +71,59 @@ class PartRowsHost(SessionTablesHost[Session]):
     @classmethod
     def for_database(cls, database: Database, options: Options) -> Self | None:
         if host := super().for_database(database, options):
-            host.tables = list(database.tables)  # whatever else looks like messages is never sent
+            host.tables = list(database.tables)  # Nothing else in the database is sent, even if it looks like messages.
         return host
 
     @abstractmethod
-    def conversation_of(self, database: Database, session: Row, records: Sequence[RowRecord]) -> Conversation:
-        """`session` is its row of the table `sessions`. Raises `Declined` if it is not understood."""
+    def fill(self, transcript: Transcript, session: Row, records: Sequence[RowRecord]) -> None:
+        """Note what the rows say. `session` is the row of the table `sessions`. May raise `NotUnderstood`."""
 
-    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        database, unchecked = view.database(self.store), Unchecked(self.store)
-        for session in self.sessions(database, only):
-            if not (row := database.first(self.table("sessions"), {"id": session.id})):
-                continue  # what a deleted session left behind
-            table, removal = session.table, partial(self.patches, database, session)
-            records, damage = json_records(
-                database, table.name, table.message, session.rows, _is_list, "fatal", removal
-            )
-            try:
-                if len(damage) > max(len(records), 1):
-                    raise Declined(f"most of its rows are not messages of {self.name}")
-                conversation = self.conversation_of(database, row, records)
-            except Declined as cause:
-                unchecked.add(session.id, str(cause))
-                continue
-            conversation.damage += damage
-            conversation.host_state, conversation.behaviour.open_call = session, "sent"
-            conversation.about.updated = session.rows[-1][table.order]
-            conversation.about.secondary = bool(row.get("parent_session_id"))
-            conversation.about.host_version = self.options.host_version
-            yield conversation
-        unchecked.raise_if_any()
+    def is_record(self, value: Json) -> bool:
+        return isinstance(value, list)
 
-    def messages_in(self, records: Sequence[RowRecord]) -> list[Message]:
-        """Those that have parts to send. One that holds only results is a tool's."""
-        messages = [self.shape.read(record) for record in records]
-        for message, record in zip(messages, records, strict=True):
+    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[Session]:
+        """Skip the messages that a deleted session has left behind."""
+        for session in super().sessions(database, layout, only):
+            if row := database.first(self.table("sessions"), {"id": session.id}):
+                yield _ListedSession(session.id, database, layout, session.rows, row)
+
+    def conversation_in(self, session: Session, records: Sequence[RowRecord]) -> Conversation:
+        assert isinstance(session, _ListedSession)
+        transcript = self.transcript(session.id)
+        transcript.about.updated = session.rows[-1][self.layout.order]
+        transcript.about.secondary = bool(session.own_row.get("parent_session_id"))
+        self.fill(transcript, session.own_row, records)
+        return transcript.conversation()
+
+    def messages_in(self, records: Iterable[RowRecord]) -> Iterator[Message]:
+        """Yield the messages that have parts to send. One that holds only results gets the role `tool`."""
+        for record in records:
+            message = self.shape.read(record)
             message.time = record.row[self.layout.order]
             if message.role == "user" and all(part.kind == "result" for part in message.parts):
                 message.role = "tool"
-        return [message for message in messages if message.parts]
+            if message.parts:
+                yield message
 
-    def healed(self, id: str, stored: list[Message], dialect: str, steps: Sequence[HealingStep]) -> Conversation:
-        sent = stored
-        for step in steps:
-            sent = step(sent, "chat")
-        return Conversation(id, sent, dialect, unhealed=stored if sent != stored else None)
-
-    def codec(self) -> RowCodec:
-        return JsonColumn(self.layout.message)
-
-    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        return self.patches(view.database(self.store), self.state_of(conversation), changes)
-
-    def patches(self, database: Database, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
-        reordering = Reordering(database, session.table.name, session.table.order)
+    def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
         in_place = [change for change in changes if not isinstance(change, Spawn)]
-        added = [self._new_row(database, session, change) for change in changes if isinstance(change, Spawn)]
-        return [*row_patches(reordering, session.rows, in_place, self.codec()), *added]
+        added = [self._new_row(session, change) for change in changes if isinstance(change, Spawn)]
+        return [*super().patches(session, in_place), *added]
 
     def new_cells(self, message: Json) -> dict[str, Any]:
-        """The role and the parts of a new row, and the columns that it must not take from its neighbour."""
+        """Return the role and the parts of a new row, and the columns that it must not copy from its neighbour."""
         return {"role": message["role"], self.layout.message: message["content"]}
 
-    def _new_row(self, database: Database, session: Session, spawn: Spawn) -> RowPatch:
-        """It gets the time of the row before it, and so sorts behind every row of that second."""
-        table, rows, neighbour = session.table, session.rows, row_of(spawn.record)
-        index = next(index for index, row in enumerate(rows) if row is neighbour) - spawn.before
-        if index < 0 or (index + 1 < len(rows) and rows[index][table.order] == rows[index + 1][table.order]):
+    def _new_row(self, session: Session, spawn: Spawn) -> RowPatch:
+        """A new row gets the time of the row before it, and so sorts behind every row of that second."""
+        table, time, rows = session.layout.table, self.layout.order, session.rows
+        neighbour = next(index for index, row in enumerate(rows) if row is row_of(spawn.record))
+        previous = neighbour - 1 if spawn.before else neighbour
+        is_last = previous + 1 == len(rows)
+        if previous < 0 or (not is_last and rows[previous][time] == rows[previous + 1][time]):
             raise Declined("no row can be put between two rows of the same second")
-        row = {**rows[index], **self.new_cells(spawn.value), self.message_id: str(uuid.uuid4())}
-        row[table.message] = dumps(row[table.message], Style.of(b"[]")).decode()
-        row |= {column: database.fresh_integer(table.name, column) for column in table.ties}
-        return database.insert(table.name, row)
-
-
-def _is_list(value: Json) -> bool:
-    return isinstance(value, list)
+        row = {**rows[previous], **self.new_cells(spawn.value), self.message_id: str(uuid.uuid4())}
+        row[self.layout.message] = dumps(row[self.layout.message], Style.of(b"[]")).decode()
+        for column in self.layout.ties:
+            row[column] = session.database.fresh_integer(table, column)
+        return session.database.insert(table, row)

@@ -12,7 +12,7 @@ from itertools import filterfalse, pairwise
 from typing import Any
 
 from convdoctor.dialects.histories import ROLES, is_message
-from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
+from convdoctor.errors import NotUnderstood, not_understood
 from convdoctor.formats.thread_keys import Fields, is_named, names_in, snake_case
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import CALL_AS_TEXT, RESULT_AS_TEXT
@@ -20,8 +20,6 @@ from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, dig
 
 CALLS_UNKNOWN = "it keeps tool calls in a layout that is not known"
-RESULTS_NOT_STORED = "replies follow the calls, and no result is stored between them"
-NOT_CHECKED = "was not checked, because "
 _CALL_ID_KEY = r"(tool_|function_)?call_id|tool_use_id"
 _TURNED_INTO_TEXT = re.compile(f"^({re.escape(RESULT_AS_TEXT)}|{re.escape(CALL_AS_TEXT)}) ", re.MULTILINE)
 _MEDIA_UNKNOWN = "it keeps media in a layout that is not known"
@@ -54,9 +52,18 @@ SENT_KEYS = _WIRE_KEYS | {
 _NOTHING: tuple[Json, ...] = (None, "", "[]", "{}", "null", 0, [], {})
 
 
-def not_understood(place: str, cause: str, next_step: str = "") -> NotUnderstood:
-    next_step = next_step or HEAL_ON_THE_WIRE
-    return NotUnderstood(place, NOT_CHECKED + cause, next_step)
+class ResultsNotStored(NotUnderstood):
+    """The program may store no results at all, in which case every call in its store only seems unanswered."""
+
+
+def check_results_are_stored(conversation: Conversation, place: str) -> None:
+    messages = conversation.messages
+    if any(message.of("result") for message in messages):
+        return
+    replied_to = sum(bool(first.of("call")) and _is_reply(second) for first, second in pairwise(messages))
+    if replied_to > 1:
+        why = f"{CALLS_UNKNOWN}: replies follow the calls, and no result is stored between them"
+        raise not_understood(place, why, kind=ResultsNotStored)
 
 
 def is_ordinary(value: Json) -> bool:
@@ -224,10 +231,6 @@ def why_guess_fails(conversation: Conversation) -> str | None:
     silent = sum(all(part.blank and part.kind == "text" for part in parts) for parts in blank)
     if silent > 1 and 2 * silent > len(messages):
         return f"{silent} of its {len(messages)} messages read as empty, so their content must lie elsewhere"
-    if not any(message.of("result") for message in messages):
-        replied_to = sum(bool(first.of("call")) and _is_reply(second) for first, second in pairwise(messages))
-        if replied_to > 1:
-            return f"{CALLS_UNKNOWN}: {RESULTS_NOT_STORED}"
     return _why_replies_contradict(conversation)
 
 

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from convdoctor.dialects import ANTHROPIC, BEDROCK, CHAT, GEMINI, RESPONSES
     from convdoctor.dialects.shape import Shape
     from convdoctor.errors import Declined, NotUnderstood
-    from convdoctor.hostkit.databases import DatabaseHost, RowsHost, SessionTable
+    from convdoctor.hostkit.databases import DatabaseHost
     from convdoctor.hostkit.files import DocumentHost, LogHost
     from convdoctor.hostkit.healing import (
         answer_open_calls,
@@ -56,6 +56,8 @@ if TYPE_CHECKING:
         replace_bad_arguments,
     )
     from convdoctor.hostkit.host import Host, Sample, folder_from, matching
+    from convdoctor.hostkit.layouts import SessionTable
+    from convdoctor.hostkit.tables import RowsHost
     from convdoctor.model.conversation import Conversation, Rejection
     from convdoctor.model.messages import Message, Part, Slot
     from convdoctor.model.records import Record
@@ -68,7 +70,9 @@ else:
             "dialects": "ANTHROPIC BEDROCK CHAT GEMINI RESPONSES",
             "dialects.shape": "Shape",
             "errors": "Declined NotUnderstood",
-            "hostkit.databases": "DatabaseHost RowsHost SessionTable",
+            "hostkit.databases": "DatabaseHost",
+            "hostkit.layouts": "SessionTable",
+            "hostkit.tables": "RowsHost",
             "hostkit.files": "DocumentHost LogHost",
             "hostkit.healing": "answer_open_calls drop_blank_text drop_open_calls drop_orphan_results "
             "drop_repeated_results each_part replace_bad_arguments",

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import ClassVar, Self
 
 from convdoctor.errors import Declined, NotUnderstood, UnreadableStore
-from convdoctor.hostkit.host import Sample, State, Unchecked
+from convdoctor.hostkit.host import Sample, State, Unchecked, check_mostly_readable
 from convdoctor.hostkit.json_log import line_damage, plain_patches, read_document, read_lines
 from convdoctor.hostkit.messages import MessageHost
 from convdoctor.model.changes import Change, Cut, Patch, Spawn
@@ -48,9 +48,7 @@ class FileHost(MessageHost[State]):
         return plain_patches(self.in_records(in_outer_records(changes)))
 
     def _with_damage(self, id: str, records: Sequence[Record], damage: list[Damage]) -> Conversation:
-        if len(damage) > max(len(records), 1):
-            cause = f"most of its records are not those of {self.name}"
-            raise NotUnderstood(self.store, cause, "Restore it from a backup, or name another --host.")
+        check_mostly_readable(self, unreadable=len(damage), readable=len(records))
         conversation = self.conversation_of(id, records)
         self.add_damage(conversation, damage)
         return conversation
@@ -132,7 +130,7 @@ class LogHost(FileHost[State]):
                 try:
                     yield self._with_damage(id, [LineRecord(source, *span).loaded() for span in spans], damage)
                 except NotUnderstood as refusal:
-                    unchecked.add(id, refusal.cause, refusal.next_step)
+                    unchecked.refuse(id, refusal)
         unchecked.raise_if_any()
 
     def _index(self, view: View) -> dict[str, tuple[list[tuple[int, int]], list[Damage]]]:

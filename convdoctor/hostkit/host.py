@@ -12,9 +12,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
-from convdoctor.errors import Declined, not_checked
+from convdoctor.errors import HEAL_ON_THE_WIRE, Declined, NotUnderstood, not_checked, not_understood
+from convdoctor.hostkit.routes import Speaks
+from convdoctor.hostkit.transcript import OnWire, Sending, Transcript
 from convdoctor.model.changes import Change, Patch
-from convdoctor.model.conversation import Conversation
+from convdoctor.model.conversation import Conversation, OpenCall
+from convdoctor.model.messages import Message
 from convdoctor.model.records import Json
 from convdoctor.options import Options
 from convdoctor.stores.database import Database
@@ -31,6 +34,11 @@ class Sample:
         self.path = path
         self.head = head
         """Up to `SIZE` bytes as UTF-8, without a byte order mark. The last line may be cut."""
+
+    @cached_property
+    def full_path(self) -> str:
+        """The absolute path, written with forward slashes on every system."""
+        return os.path.abspath(self.path).replace(os.sep, "/")
 
     @property
     def opening(self) -> list[Json]:
@@ -67,6 +75,14 @@ class Host(ABC, Generic[State]):
     """The layout was inferred from the store's contents, so a rescan cannot verify what its program will send."""
     tables: Collection[str] = ()
     """In a database, the tables that hold this host's messages."""
+    speaks: ClassVar[Speaks] = Speaks(dialects=())
+    """The dialects and providers that the program can switch to. By default it keeps the stored dialect."""
+    sending: ClassVar[Sending] = ()
+    """The healing steps: what the program mends in memory before it sends, in order."""
+    heals_since: ClassVar[str | None] = None
+    """The first version that was seen to take those steps. An older one is credited with none of them."""
+    open_call: ClassVar[OpenCall] = "sent"
+    """What becomes of a call that is left open at the very end."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -101,6 +117,23 @@ class Host(ABC, Generic[State]):
     @abstractmethod
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         """The conversations, or just those with these ids. An id stays the same when the store is patched."""
+
+    def transcript(self, id: str) -> Transcript:
+        """Start the transcript of a conversation. Fill it in, and then call its `conversation`."""
+        transcript = Transcript(id, self)
+        transcript.behaviour.open_call = self.open_call
+        return transcript
+
+    def healing_steps(self, transcript: Transcript) -> Sending:
+        if self.heals_since is None:
+            return self.sending
+        version, first = version_of(transcript.version), version_of(self.heals_since)
+        is_older = version and first and (*version, 0, 0) < first  # The zeros make 1.2 the same as 1.2.0.
+        return () if is_older else self.sending
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        """Convert healed messages to the form in which the program sends them in `transcript.route.dialect`."""
+        return OnWire(messages)
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
         """The ids that begin with `prefix`. Override it if that is cheaper than reading everything."""
@@ -163,9 +196,23 @@ class Unchecked:
         self._causes[conversation] = cause
         self._next_step = self._next_step or next_step
 
+    def refuse(self, conversation: str, refusal: NotUnderstood) -> None:
+        self.add(conversation, refusal.why or f"it {refusal.cause}", refusal.next_step)
+
+    def accept(self, conversation: Conversation) -> None:
+        """Called for each conversation that was understood."""
+
     def raise_if_any(self) -> None:
         if self._causes:
             raise not_checked(self._store, self._causes, self._next_step)
+
+
+def check_mostly_readable(host: Host, unreadable: int, readable: int) -> None:
+    """Refuse a conversation most of whose records do not decode. It is more likely in another layout than damaged."""
+    if unreadable > readable:
+        why = f"most of its records are not in the layout of {host.name}"
+        next_step = f"If it is damaged, restore it from a backup. Otherwise, {HEAL_ON_THE_WIRE}"
+        raise not_understood(host.store, why, next_step)
 
 
 def version_of(text: str | None) -> tuple[int, ...] | None:

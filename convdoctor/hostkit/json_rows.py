@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -12,8 +13,9 @@ from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.records import Json
 from convdoctor.stores.database import Database, Row, RowRecord, cell_bytes, like_cell
 from convdoctor.stores.ordering import PlannedRow, Reordering
+from convdoctor.syntax import sqlite_jsonb
 from convdoctor.syntax.jsonspans import JsonText
-from convdoctor.syntax.jsontext import Style, dumps, loads, why_invalid
+from convdoctor.syntax.jsontext import Style, dumps, loads, try_loads, why_invalid
 
 
 class RowCodec(Protocol):
@@ -107,3 +109,19 @@ def decoded_row(database: Database, table: str, column: str, row: Row) -> tuple[
     except (ValueError, TypeError) as error:
         reason = why_invalid(error) if isinstance(error, ValueError) else "it is not text"
         return RowRecord(database, table, row, None, column), f"this row is not valid JSON ({reason})"
+
+
+def json_in(cell: object) -> Json:
+    """Return the object or list that the cell holds as text or as SQLite's JSONB, or else None."""
+    if isinstance(cell, str) and not cell[:20].lstrip().startswith(("{", "[")):
+        return None
+    value = try_loads(cell)
+    if value is None and isinstance(cell, bytes):
+        value = from_jsonb(cell)
+    return value if isinstance(value, dict | list) else None
+
+
+def from_jsonb(cell: bytes) -> Json:
+    with suppress(ValueError):
+        return loads(sqlite_jsonb.to_text(cell))
+    return None

@@ -8,10 +8,10 @@ from typing import ClassVar
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
-from convdoctor.hostkit.healing import HealingStep
-from convdoctor.hostkit.host import Host, State, version_of
+from convdoctor.hostkit.host import Host, State
+from convdoctor.hostkit.routes import Route
 from convdoctor.model.changes import Change, Moved, Spawn
-from convdoctor.model.conversation import Conversation, Damage, Effect, OpenCall
+from convdoctor.model.conversation import Conversation, Damage, Effect
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, JsonPath, Record, dig
 
@@ -27,13 +27,8 @@ class MessageHost(Host[State]):
     """Where in a record its message lies. A record with nothing there is not sent."""
     time_path: ClassVar[JsonPath | None] = None
     """Where in a record its time lies."""
-    sending: ClassVar[Sequence[HealingStep]] = ()
-    """What the host mends in memory before it sends, in order."""
-    heals_since: ClassVar[str | None] = None
-    """The version at which `sending` was seen. An older `--host-version` is credited with none of it."""
     bad_record: ClassVar[Effect] = "fatal"
     """What a record that is not JSON does to the host."""
-    open_call: ClassVar[OpenCall] = "sent"
 
     def message_in(self, record: Record) -> Message | None:
         """None for a record that is not sent."""
@@ -49,19 +44,12 @@ class MessageHost(Host[State]):
         return self.as_sent(id, filter(None, map(self.message_in, records)))
 
     def as_sent(self, id: str, messages: Iterable[Message], dialect: str | None = None) -> Conversation:
-        """The conversation of these messages, after the host's healing."""
-        stored_as = self.shape.name if self.shape.name in DIALECTS else None
-        conversation = Conversation(id, list(messages), dialect or self.dialect or stored_as or "chat", stored_as)
-        conversation.behaviour.open_call = self.open_call
-        conversation.about.host_version = self.options.host_version
-        given, since = version_of(self.options.host_version), version_of(self.heals_since)
-        stored = conversation.messages
-        for step in () if given and since and (*given, 0, 0) < since else self.sending:
-            conversation.messages = step(conversation.messages, stored_as or "chat")
-        if conversation.messages != stored:
-            # A made-up result is a message of its own, which only some dialects send as such.
-            conversation.unhealed, conversation.arranged_for = stored, None
-        return conversation
+        """Return the conversation of these stored messages, after the program's healing."""
+        transcript = self.transcript(id)
+        transcript.messages = list(messages)
+        transcript.grouped_as = self.shape.name if self.shape.name in DIALECTS else None
+        transcript.goes_to(Route("", "", dialect or self.dialect or transcript.grouped_as or "chat"))
+        return transcript.conversation()
 
     def add_damage(self, conversation: Conversation, damage: Iterable[Damage]) -> None:
         conversation.damage += [each._replace(fix=None) if self.read_only else each for each in damage]

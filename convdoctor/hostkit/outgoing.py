@@ -20,5 +20,8 @@ def outgoing(id: str, messages: Iterable[Message], steps: Iterable[HealingStep],
     if dialect == "chat":
         said = (message for message in sent if not message.parts or message.parts != message.of("reasoning"))
         on_chat = [chat_reply(message, False) if message.role == "assistant" else message for message in said]
-        conversation.messages, conversation.arranged_for = media_behind_results(on_chat, "Tool result media:"), "chat"
+        conversation.messages, conversation.grouped_as_dialect = (
+            media_behind_results(on_chat, "Tool result media:"),
+            "chat",
+        )
     return conversation

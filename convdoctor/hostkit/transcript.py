@@ -7,7 +7,7 @@ conclusions.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from convdoctor.hostkit.healing import HealingStep
 from convdoctor.hostkit.recorded import Failure, rejection_among
@@ -56,11 +56,8 @@ class OnWire(NamedTuple):
 class Sender(Protocol):
     """The part of a host that a transcript uses."""
 
-    @property
-    def options(self) -> Options: ...
-
-    @property
-    def speaks(self) -> Speaks: ...
+    options: Options
+    speaks: ClassVar[Speaks]
 
     def healing_steps(self, transcript: Transcript) -> Sending: ...
 
@@ -162,10 +159,10 @@ class Transcript:
             host_state=self.state,
         )
         if on_wire.is_grouped:
-            conversation.arranged_for = route.dialect
+            conversation.grouped_as_dialect = route.dialect
         elif not was_healed and on_wire.messages is healed:
             # A step or a conversion may add a message of its own, which only some dialects send as such.
-            conversation.arranged_for = self.grouped_as
+            conversation.grouped_as_dialect = self.grouped_as
         if was_healed:
             conversation.unhealed = self._host.to_wire(stored, self).messages
         note_provider(conversation, route, self._host.speaks)
@@ -173,7 +170,7 @@ class Transcript:
         if self._failures:
             self.about.rejection = rejection_among(self._failures)
         if not self.is_tested_version and not self.about.rejection:
-            self.behaviour.outlived = self._last_accepted_reply(conversation.messages)
+            self.behaviour.last_accepted_reply = self._last_accepted_reply(conversation.messages)
         return conversation
 
     def _healed(self) -> list[Message]:

@@ -57,4 +57,6 @@ class Turns:
         conversation.model, about.host_version, about.last_worked = self.model, self.version, self._worked
         about.rejection = rejection_among(self._failures)
         if not was_run and not about.rejection and self._reply and self._answered_by == (self.model, self.version):
-            conversation.behaviour.outlived = next((m for m in conversation.messages if self._reply in m.slots), None)
+            conversation.behaviour.last_accepted_reply = next(
+                (m for m in conversation.messages if self._reply in m.slots), None
+            )

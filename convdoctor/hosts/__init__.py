@@ -1,64 +1,56 @@
-"""The programs whose stores are understood. No host imports another, and none knows a rule."""
+"""The programs whose stores are understood. No host imports another, and none knows a rule.
+
+`convdoctor.programs` lists them. The functions here import a host only when a store shows a sign of it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Collection, Iterator
 from importlib import import_module
-from typing import Literal, TypeAlias
 
-from convdoctor.hostkit.host import Host
-
-Kind: TypeAlias = Literal["file", "messages", "database", "any"]
-"""What a host is asked about. `messages` is a file host whose files may also look like plain wire messages.
-
-`any` is asked about every file and database.
-"""
-
-# Each host's class, in the entry of this folder that has its name. They are asked in this order.
-HOSTS: dict[str, tuple[str, Kind]] = {
-    "autolith": ("Autolith", "file"),
-    "qwen-code": ("QwenCode", "messages"),
-    "claude-code": ("ClaudeCode", "file"),
-    "codex": ("Codex", "file"),
-    "pi": ("Pi", "file"),
-    "gemini": ("GeminiCli", "file"),
-    "copilot-cli": ("CopilotCli", "any"),
-    "cline": ("Cline", "messages"),
-    "openhands": ("OpenHands", "file"),
-    "pydantic-ai": ("PydanticAi", "file"),
-    "clawith": ("Clawith", "database"),
-    "langgraph": ("LangGraph", "database"),
-    "langchain-sql": ("LangChainSql", "database"),
-    "openai-agents": ("OpenAiAgents", "database"),
-    "goose": ("Goose", "database"),
-    "crush": ("Crush", "database"),
-    "kilo-code": ("KiloCode", "database"),
-    "opencode": ("Opencode", "database"),
-    "openclaw": ("OpenClaw", "database"),
-    "hermes": ("Hermes", "database"),
-    "langchain-js": ("LangChainJs", "database"),
-    "google-adk": ("GoogleAdk", "database"),
-    "open-webui": ("OpenWebUi", "database"),
-    "vercel-ai": ("VercelAi", "any"),
-    "strands": ("Strands", "file"),
-    "recording": ("Recording", "file"),
-    "trace": ("Trace", "file"),
-    "sharegpt": ("ShareGpt", "file"),
-    "request": ("Request", "messages"),
-    "table": ("MessageTables", "database"),
-}
-GENERAL_HOSTS = ("request", "table")
-"""They read the stores of unknown programs, and get what no other host claims."""
+from convdoctor.hostkit.host import Host, Sample
+from convdoctor.programs import ANY_TABLE, KNOWN_PROGRAMS, PROGRAMS, FileSign
 
 
 def host_class(name: str) -> type[Host]:
-    module = f"general.{name}" if name in GENERAL_HOSTS else name.replace("-", "_")
-    found: type[Host] = getattr(import_module(f"{__name__}.{module}"), HOSTS[name][0])
+    module, _, class_name = PROGRAMS[name].host.partition(":")
+    found: type[Host] = getattr(import_module(f"{__name__}.{module}"), class_name)
     return found
 
 
-def specific_hosts(*kinds: Kind, name: str | None = None) -> Iterator[type[Host]]:
-    """The built-in hosts of known programs. Each is imported only when its turn comes."""
-    for host, (_, kind) in HOSTS.items():
-        if kind in (*kinds, "any") and name in (None, host) and host not in GENERAL_HOSTS:
-            yield host_class(host)
+def known_hosts(name: str | None = None) -> Iterator[type[Host]]:
+    """Yield the host of each known program, or only the one with this name."""
+    for program in KNOWN_PROGRAMS:
+        if name in (None, program.name):
+            yield host_class(program.name)
+
+
+def hosts_for_file(sample: Sample, is_bare: bool, name: str | None) -> Iterator[type[Host]]:
+    """Yield the hosts that may own a file. `is_bare` says that it begins like a plain request or list of messages."""
+    for program in KNOWN_PROGRAMS:
+        if program.files is None:
+            continue
+        if name == program.name or (name is None and _shows(sample, program.files, is_bare)):
+            yield host_class(program.name)
+
+
+def _shows(sample: Sample, sign: FileSign, is_bare: bool) -> bool:
+    if is_bare and not sign.may_be_bare:
+        return False
+    if any(word in sample.head for word in sign.words):
+        return True
+    if sign.nearby_folder:
+        folder = os.path.dirname(sample.full_path)
+        return any(os.path.isdir(os.path.join(each, sign.nearby_folder)) for each in (folder, os.path.dirname(folder)))
+    return bool(sign.path and re.search(sign.path, sample.full_path))
+
+
+def hosts_for_database(tables: Collection[str], name: str | None) -> Iterator[type[Host]]:
+    """Yield the hosts that may own some of these tables."""
+    names_without_schema = {table.rpartition(".")[2] for table in tables}
+    for program in KNOWN_PROGRAMS:
+        has_sign = program.tables == ANY_TABLE or not names_without_schema.isdisjoint(program.tables)
+        if has_sign and name in (None, program.name):
+            yield host_class(program.name)

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from convdoctor.dialects.dialect import TEXT, media_kind, string
-from convdoctor.errors import Declined
+from convdoctor.errors import not_understood
 from convdoctor.formats.part_rows import PartList, PartRowsHost
-from convdoctor.hostkit.databases import SessionTable
 from convdoctor.hostkit.healing import (
-    HealingStep,
     drop_blank_text,
     drop_open_calls,
     drop_orphan_results,
@@ -23,13 +21,15 @@ from convdoctor.hostkit.healing import (
     replace_bad_arguments,
 )
 from convdoctor.hostkit.host import folder_from
-from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks, pass_reasoning_back
-from convdoctor.hostkit.routes import KnownProvider, mark_custom_provider
-from convdoctor.hostkit.wire_forms import media_behind_results
+from convdoctor.hostkit.layouts import SessionTable
+from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
+from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript
+from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
 from convdoctor.model.changes import Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.messages import Fields, Part, Slot
+from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.stores.database import Database, Row, RowRecord
@@ -111,12 +111,35 @@ def _content(block: Json, slot: Slot, at: JsonPath) -> list[Part]:
     return []
 
 
+def _with_plain_name(part: Part) -> Part:
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.name) if part.kind == "call" else part.name
+    return part if name == part.name else part.sent_as(name=name)
+
+
+def _wrapped_arguments(text: str) -> Json:
+    return {"value": text} if text else {}
+
+
+def _is_hidden(record: RowRecord) -> bool:
+    return dig(try_loads(record.row.get("metadata_json")), ("agentVisible",)) is False
+
+
 class Goose(PartRowsHost):
     name = "goose"
     layout = SessionTable("messages", "session_id", "content_json", "created_timestamp", ties=("id",))
     requires: ClassVar = {"sessions": ("id", "working_dir"), "messages": ("role",)}
     shape = GooseParts()
     message_id = "message_id"
+    speaks = Speaks(providers=_PROVIDERS)
+    sending = (
+        drop_blank_text,
+        drop_orphan_results,
+        drop_repeated_results,
+        drop_open_calls,
+        replace_bad_arguments(_wrapped_arguments),
+        Step(each_part(_with_plain_name), only=("chat",)),
+        Step(drop_unsigned_reasoning, unless=("chat",)),
+    )
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -128,41 +151,40 @@ class Goose(PartRowsHost):
             data = folder_from("XDG_DATA_HOME", ".local", "share") / "goose"
         return [data / "sessions" / "sessions.db"]
 
-    def conversation_of(self, database: Database, session: Row, records: Sequence[RowRecord]) -> Conversation:
+    def fill(self, transcript: Transcript, session: Row, records: Sequence[RowRecord]) -> None:
+        provider = string(session.get("provider_name"))
         model = string(dig(try_loads(session.get("model_config_json")), ("model_name",)))
-        provider = _PROVIDERS.get(string(session.get("provider_name")), KnownProvider())
-        uses_responses = provider.name == "openai" and model.startswith("gpt-5")
-        dialect = self.options.dialect or ("responses" if uses_responses else provider.dialect)
-        hidden = {r for r in records if dig(try_loads(r.row.get("metadata_json")), ("agentVisible",)) is False}
-        stored = self.messages_in([record for record in records if record not in hidden])
-        steps: list[HealingStep] = [drop_blank_text, drop_orphan_results, drop_repeated_results, drop_open_calls]
-        steps += [replace_bad_arguments(lambda text: {"value": text} if text else {})]
-        steps += [each_part(_with_plain_name)] if dialect == "chat" else [drop_unsigned_reasoning]
-        conversation = self.healed(string(session["id"]), stored, dialect, steps)
-        if dialect in ("chat", "gemini"):
-            conversation.messages = media_behind_results(conversation.messages, "Image from the tool:")
-        conversation.model, conversation.provider = model or None, provider.name
-        if not provider.name:
-            mark_custom_provider(conversation, string(session.get("provider_name")))
-        pass_reasoning_back(conversation)
-        conversation.damage += self._unloadable_parts(database, records)
-        about, replies = conversation.about, [message for message in stored if message.role == "assistant"]
-        about.project, about.compacted = string(session["working_dir"]) or None, bool(records) and records[0] in hidden
-        about.last_worked = replies[-1].time if replies else None
-        if self.options.unsent:
-            about.unsent = self.messages_in([record for record in records if record in hidden])
-        return conversation
+        uses_responses = provider == "openai" and model.startswith("gpt-5")
+        transcript.goes_to(Route(provider, model, "responses" if uses_responses else self.speaks.dialect_for(provider)))
 
-    def _unloadable_parts(self, database: Database, records: Sequence[RowRecord]) -> Iterator[Damage]:
-        """Hidden rows are loaded too. Another schema's goose knows other types."""
-        for record, index, block in ((r, index, block) for r in records for index, block in enumerate(r.value)):
+        hidden = set(filter(_is_hidden, records))
+        transcript.messages = list(self.messages_in(record for record in records if record not in hidden))
+        transcript.left_out(self.messages_in(record for record in records if record in hidden))
+        for message in transcript.messages:
+            if message.role == "assistant":
+                transcript.replied(message.time)
+        transcript.about.project = string(session["working_dir"]) or None
+        transcript.about.compacted = bool(records) and records[0] in hidden
+        for record in records:  # goose loads the hidden rows too.
+            transcript.damage += self._unloadable_parts(record)
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        dialect = transcript.route.dialect
+        if dialect in ("chat", "gemini"):
+            messages = media_behind_results(messages, "Image from the tool:")
+        if dialect == "chat":
+            return OnWire(with_reasoning_content(messages), is_grouped=True)
+        return OnWire(messages)
+
+    def _unloadable_parts(self, record: RowRecord) -> Iterator[Damage]:
+        for index, block in enumerate(record.value):
             kind = string(dig(block, ("type",)))
             if kind in _PART_TYPES and all(block.get(key) is not None for key in _PART_TYPES[kind]):
                 continue
-            versions = self.table("schema_version")
-            schema = max(database.sorted_values(versions, "version"), default=0) if versions in database.tables else 0
+            # The goose of another schema knows other types of part.
+            schema = self._schema_version(record.database)
             if schema > _SCHEMA:
-                raise Declined(f'it has a part of type "{kind}" in a layout that is not known')
+                raise not_understood(self.store, f'it has a part of type "{kind}" in a layout that is not known')
             if schema == _SCHEMA:
                 as_text = Put(record, (index,), self.shape.text_block(to_text(block), "user"))
                 problem = "lacks a key that goose needs" if kind in _PART_TYPES else "is of no type that goose knows"
@@ -170,13 +192,13 @@ class Goose(PartRowsHost):
                 fix = Fix("keep the part as text", [Mend(changes=[as_text])])
                 yield Damage("malformed", "fatal", record.locate((index,)), message, fix)
 
+    def _schema_version(self, database: Database) -> int:
+        table = self.table("schema_version")
+        versions = database.sorted_values(table, "version") if table in database.tables else []
+        return int(max(versions, default=0))
+
     def new_cells(self, message: Json) -> dict[str, Any]:
         return {**super().new_cells(message), "metadata_json": '{"userVisible":true,"agentVisible":true}'}
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return ["goose", "session", "--resume", "--session-id", conversation.id]
-
-
-def _with_plain_name(part: Part) -> Part:
-    name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.name) if part.kind == "call" else part.name
-    return part if name == part.name else part.sent_as(name=name)

@@ -5,13 +5,14 @@ A row holds one flat message. Nothing is healed, and one row of a type that the 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 
 from convdoctor.dialects import ANTHROPIC
+from convdoctor.errors import not_understood
 from convdoctor.formats.langchain.messages import LangChainMessages, role_by_keys, role_of
 from convdoctor.formats.langchain.sending import route_of, unhealed_conversation
-from convdoctor.hostkit.databases import RowsHost, Session, SessionTable
-from convdoctor.hostkit.recency import updated_since
+from convdoctor.hostkit.layouts import SessionTable
+from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -34,8 +35,7 @@ class _FlatMessages(LangChainMessages):
 
 class LangChainJs(RowsHost):
     name = "langchain-js"
-    _stopped: str | None = None
-    """The conversation last read, if it ends on calls that could not be parsed, and so were never run."""
+    has_reliable_times = True
 
     @classmethod
     def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable]:
@@ -45,12 +45,6 @@ class LangChainJs(RowsHost):
             for table in database.tables.values()
             if table.has("id", "session_id", "message") and _holds_flat_messages(database, table)
         ]
-
-    def sessions(self, database: Database, only: Collection[str] | None) -> Iterator[Session]:
-        (table, *others) = self.layouts
-        if only is None and table.time and not others:
-            only = updated_since(database, table.name, table.session, table.time, self.options.since)
-        return super().sessions(database, only)
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
         damage = [_unloadable(record) for record in records if not _loads(record.value)]
@@ -63,23 +57,22 @@ class LangChainJs(RowsHost):
         if self.options.window and route.dialect == "anthropic" and all(m.role != "system" for m in messages):
             # The window counts rows, so neighbours stay apart. Anthropic takes them as one turn anyway.
             conversation.messages = [sent for message in messages for sent in ANTHROPIC.arrange([message])]
-            conversation.arranged_for = route.dialect
+            conversation.grouped_as_dialect = route.dialect
         conversation.behaviour.open_call = "sent"
         conversation.damage += damage
         last = records[-1].value if records else {}
-        self._stopped = id if last.get("invalid_tool_calls") and not last.get("tool_calls") else None
+        # Calls that could not be parsed are never run.
+        conversation.about.has_stopped = bool(last.get("invalid_tool_calls")) and not last.get("tool_calls")
         return conversation
-
-    def is_stopped(self, conversation: str) -> bool:
-        return conversation == self._stopped
 
     def is_record(self, value: Json) -> bool:
         return type(value) is dict and not _is_nested(value)
 
-    def why_unread(self, session: Session, undecoded: int) -> str | None:
+    def check_undecoded_rows(self, session: Session, count: int) -> None:
         if any(_is_nested(try_loads(row["message"])) for row in session.rows):
-            return "it mixes flat messages with the nested ones that LangChain for Python writes"
-        return super().why_unread(session, undecoded)
+            why = "it mixes flat messages with the nested ones that LangChain for Python writes"
+            raise not_understood(self.store, why)
+        super().check_undecoded_rows(session, count)
 
     def advice(self, conversation: Conversation) -> str:
         lasting = " A window can cut another call from its result later; the lasting cure is to trim whole exchanges."

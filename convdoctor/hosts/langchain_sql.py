@@ -8,10 +8,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from convdoctor.errors import not_understood
 from convdoctor.formats.langchain.messages import ROLES, LangChainMessages
 from convdoctor.formats.langchain.sending import conversation_on, route_of
-from convdoctor.hostkit.databases import RowsHost, Session, SessionTable
+from convdoctor.hostkit.column_guessing import column_like, guess_json_layout
 from convdoctor.hostkit.json_rows import JsonColumn, RowCodec
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.model.changes import ChangeTree, Put
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, Record
@@ -19,9 +22,6 @@ from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.syntax.jsontext import try_loads
 
-_SAMPLE_ROWS = 20
-_TIME_COLUMNS = ("created_at", "timestamp")
-"""The stock table has none, but an application's own may."""
 _SESSION_WORDS = ("session", "conversation", "thread", "chat", "user")
 
 
@@ -30,18 +30,19 @@ class LangChainSql(RowsHost):
     message_path = ("data",)
 
     @classmethod
-    def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable]:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
         tables = [table for table in database.tables.values() if options.table in (None, table.name)]
         return [layout for table in tables if (layout := _layout_of(database, table))]
 
     def is_record(self, value: Json) -> bool:
         return _is_envelope(value)
 
-    def why_unread(self, session: Session, undecoded: int) -> str | None:
-        values = (try_loads(row[session.table.message]) for row in session.rows)
+    def check_undecoded_rows(self, session: Session, count: int) -> None:
+        values = (try_loads(row[session.layout.message]) for row in session.rows)
         if any(type(value) is dict and "content" in value and not _is_envelope(value) for value in values):
-            return "it mixes Python's messages with the flat ones that LangChain.js and n8n write"
-        return "most of its rows are not LangChain messages" if undecoded * 2 > len(session.rows) else None
+            why = "it mixes Python's messages with the flat ones that LangChain.js and n8n write"
+            raise not_understood(self.store, why)
+        super().check_undecoded_rows(session, count)
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
         for record in records:
@@ -56,8 +57,8 @@ class LangChainSql(RowsHost):
     def record_for(self, neighbour: Record, message: Json) -> Json:
         return {"type": message["type"], "data": message}
 
-    def codec(self, table: SessionTable) -> RowCodec:
-        return _Envelopes(table.message)
+    def codec(self, layout: Layout) -> RowCodec:
+        return _Envelopes(layout.message)
 
     def advice(self, conversation: Conversation) -> str:
         return "LangChain reads the history again for every turn, so the application needs no restart."
@@ -67,25 +68,32 @@ def _is_envelope(value: Json) -> bool:
     return type(value) is dict and type(value.get("type")) is str and type(value.get("data")) is dict
 
 
-def _holds_messages(sample: list[Row], column: str) -> bool:
+def _holds_messages(column: str, sample: Sequence[Row]) -> bool:
     values = (try_loads(row[column]) for row in sample)
     return any(_is_envelope(v) and v["type"] in ("human", "ai", "tool") and "content" in v["data"] for v in values)
 
 
-def _layout_of(database: Database, table: Table) -> SessionTable | None:
-    numbered = len(table.key) == 1 and "INT" in table.columns.get(table.key[0], "")
-    order = next(iter(table.key if numbered else table.hidden), None)
-    if order is None:
+def _is_unused_stock_column(column: str, sample: Sequence[Row]) -> bool:
+    return column == "message" and not any(try_loads(row[column]) for row in sample)
+
+
+def _layout_of(database: Database, table: Table) -> Layout | None:
+    """LangChain always sorts by the integer key, whatever other columns the table has."""
+    has_integer_key = len(table.key) == 1 and "INT" in table.columns.get(table.key[0], "")
+    order = (table.key if has_integer_key else table.hidden)[:1]
+    if not order:
         return None
-    sample = list(database.rows(table.name, limit=_SAMPLE_ROWS))
-    message = next((column for column in table.columns if _holds_messages(sample, column)), None)
-    if message is None and table.name == "message_store" and list(table.columns) == ["id", "session_id", "message"]:
-        message = None if any(try_loads(row["message"]) for row in sample) else "message"
-    others = [column for column in table.columns if column not in (message, order)]
-    named = (column for word in _SESSION_WORDS for column in others if word in column.lower())
-    session = next(named, others[0] if len(others) == 1 else None)
-    time = next((column for column in _TIME_COLUMNS if table.has(column)), None)
-    return SessionTable(table.name, session, message, order, time) if message and session else None
+    guess = guess_json_layout(database, table, _holds_messages)
+    if not guess and table.name == "message_store" and list(table.columns) == ["id", "session_id", "message"]:
+        guess = guess_json_layout(database, table, _is_unused_stock_column)
+    if not guess:
+        return None
+    # `session_id_field_name` can be any name, so a column that no usual name fits may still be the session's.
+    others = [column for column in table.columns if column not in (guess.message, *order)]
+    thread = guess.thread or column_like([f".*{word}.*" for word in _SESSION_WORDS], others)
+    if not thread and len(others) == 1:
+        thread = others[0]
+    return Layout(table.name, {**guess.columns, "conversation": thread}, order) if thread else None
 
 
 class _Envelopes(JsonColumn):

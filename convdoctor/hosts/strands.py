@@ -169,9 +169,9 @@ class _Snapshot(Strands):
             conversation.behaviour.open_call = "pending"
         elif messages and messages[-1].of("call"):
             conversation.messages = messages[:-1] + with_stub_results(messages[-1:], "bedrock", _INTERRUPTED)
-            conversation.arranged_for = None
+            conversation.grouped_as_dialect = None
         if self._is_earlier():  # it is sent only if the application restores it
-            conversation.about.secondary, conversation.behaviour.at_most = True, "note"
+            conversation.about.secondary, conversation.behaviour.max_severity = True, "note"
         conversation.about.updated = snapshot.value.get("created_at")
         conversation.about.compacted = bool(dig(data, ("conversation_manager_state", "summary_message")))
         return conversation

@@ -75,6 +75,8 @@ class About:
     secondary: bool = False
     """A subagent's conversation, or another that is not the one a user means by the store."""
     compacted: bool = False
+    has_stopped: bool = False
+    """The store proves that the last turn is not running, however recent it is."""
     unsent: list[Message] = field(default_factory=list)
     """Dead branches and what precedes a compaction, oldest first. Filled only under `Options.unsent`."""
 
@@ -89,12 +91,12 @@ class Behaviour:
     """Kinds of part that the host drops by itself once they are rejected. Their errors are warnings."""
     window_cut: Literal["splits", "may-split", "mended"] = "splits"
     """Whether the host's version is known to send a result whose call the window cut off."""
-    outlived: Message | None = None
+    last_accepted_reply: Message | None = None
     """Only for a host version that was never run: the last real reply that this version got from the current model.
 
     The provider has accepted what precedes it, so none of that is an error without other evidence.
     """
-    at_most: Severity | None = "error"
+    max_severity: Severity | None = "error"
     """The gravest finding that needs no provider's error behind it: a note in a request that is known to have been
     accepted, and none where the store does not show what was sent."""
     read_only: bool = False
@@ -114,7 +116,7 @@ class Conversation:
     """What is sent: the live branch, after compaction and the host's own healing."""
     dialect: str
     """What the host speaks."""
-    arranged_for: str | None = None
+    grouped_as_dialect: str | None = None
     """The dialect whose message boundaries `messages` already has. For any other, they are rearranged."""
     model: str | None = None
     provider: str | None = None

@@ -27,9 +27,8 @@ class Activity:
     def test_for(self, conversation: Conversation) -> Callable[[], bool | None]:
         """The test holds no reference to the conversation, since the cycle would keep it in memory."""
         last = conversation.messages[-1].time if conversation.messages else None
-        return partial(
-            self._is_running, conversation.id, last or conversation.about.updated, conversation.behaviour.open_call
-        )
+        about, open_call = conversation.about, conversation.behaviour.open_call
+        return partial(self._is_running, conversation.id, last or about.updated, open_call, about.has_stopped)
 
     def last_change(self, conversation: Conversation) -> datetime | None:
         last = conversation.messages[-1].time if conversation.messages else None
@@ -49,11 +48,11 @@ class Activity:
             zones.add(self._view.database(self._host.store).time_zone())
         return zones
 
-    def _is_running(self, conversation: str, recorded: Moment, open_call: str) -> bool | None:
+    def _is_running(self, conversation: str, recorded: Moment, open_call: str, has_stopped: bool) -> bool | None:
         host = self._host
         if host.writer(conversation) or self._open_for_writing:
             return True
-        if host.is_stopped(conversation):
+        if has_stopped or host.is_stopped(conversation):
             return False
         # An export's own time tells when it was copied or checked out, not when its agent ran.
         when = latest_reading(recorded, self._zones) or (None if open_call == "unknown" else moment(self.modified))

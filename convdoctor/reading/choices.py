@@ -6,16 +6,16 @@ from collections.abc import Collection, Sequence
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.errors import UsageError
-from convdoctor.hosts import HOSTS
 from convdoctor.model.providers import PROVIDERS
 from convdoctor.options import Options
+from convdoctor.programs import PROGRAMS
 from convdoctor.reading.plugins import entry_points
 from convdoctor.rules import BY_NAME
 
 
 def check_options(options: Options) -> None:
     choices: list[tuple[str, Sequence[str | None], Collection[str]]] = [
-        ("--host", [options.host], HOSTS if options.host in (None, *HOSTS) else [*HOSTS, *entry_points()]),
+        ("--host", [options.host], PROGRAMS if options.host in (None, *PROGRAMS) else [*PROGRAMS, *entry_points()]),
         ("--provider", [options.provider], PROVIDERS),
         ("--dialect", [options.dialect], DIALECTS),
     ]

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
 from convdoctor.formats.checkpoints.savers import savers_in
-from convdoctor.formats.unread import TABLES, refuse_side_file, unread
 from convdoctor.hostkit.host import Host
-from convdoctor.hosts import specific_hosts
+from convdoctor.hosts import hosts_for_database
 from convdoctor.hosts.general.table import MessageTables
 from convdoctor.hosts.general.table.lookalikes import looks_like_conversations, may_hold_conversations, program_in
+from convdoctor.hosts.general.unread import TABLES, refuse_side_file, unread
 from convdoctor.options import Options
 from convdoctor.reading import plugins
 from convdoctor.stores.database import Database, Table, Unreadable
@@ -41,7 +41,7 @@ def stores_in(database: Database, options: Options, host_name: str | None) -> li
     name = host_name or ("table" if options.columns else None)
     for plugin in plugins.plugin_hosts("database", name):
         take(plugins.asked(plugin, lambda host: host.for_database(database, options)))
-    for host in specific_hosts("database", name=name):
+    for host in hosts_for_database(database.tables, name):
         take(host.for_database(database, options))
     for saver in savers_in(database):
         if name == MessageTables.name and not set(saver.tables).isdisjoint(asked):

@@ -42,7 +42,7 @@ def prepare(conversation: Conversation, options: Options) -> None:
     """Apply the options, and bring the messages into the form in which they are sent."""
     if options.dialect and options.dialect != conversation.dialect:
         conversation.dialect, conversation.settings, conversation.settings_at = options.dialect, {}, None
-    if conversation.arranged_for != conversation.dialect:
+    if conversation.grouped_as_dialect != conversation.dialect:
         _rearrange(conversation)
     conversation.model = options.model or conversation.model
     conversation.target = target_for(
@@ -64,7 +64,7 @@ def _rearrange(conversation: Conversation) -> None:
     conversation.messages = dialect.arrange(messages[start:] if system else messages)
     if unhealed := conversation.unhealed:
         conversation.unhealed = dialect.arrange(unhealed[preamble_length(unhealed) :] if system else unhealed)
-    conversation.arranged_for = conversation.dialect
+    conversation.grouped_as_dialect = conversation.dialect
 
 
 def _cut(conversation: Conversation, window: int) -> None:

@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import history_path, is_message
 from convdoctor.errors import ConvdoctorError, UnreadableStore, UnrecognisedStore, UsageError, not_checked
-from convdoctor.formats.unread import UnreadProgram, refuse_unread_file
 from convdoctor.hostkit.host import Host, Sample
-from convdoctor.hosts import host_class, specific_hosts
+from convdoctor.hosts import host_class, hosts_for_file, known_hosts
+from convdoctor.hosts.general.unread import UnreadProgram, refuse_unread_file
 from convdoctor.model.records import Json
 from convdoctor.options import ExactId, Options
 from convdoctor.reading.config import Configs
@@ -68,7 +68,7 @@ def find_stores(view: View, names: Sequence[str], options: Options, workers: int
 
 def default_locations(name: str | None = None) -> Iterator[tuple[type[Host], list[Path]]]:
     """Each host of a known program, plug-ins too, with where it keeps its stores."""
-    for host in specific_hosts("file", "messages", "database", name=name):
+    for host in known_hosts(name):
         yield host, list(host.default_locations())
     for host in plugin_hosts(name=name):
         yield host, asked(host, lambda plugin: list(plugin.default_locations())) or []
@@ -228,9 +228,8 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
             raise UnreadableStore(name, "is a compressed or piped SQLite database", "Save it as a plain file first.")
         raise UnreadableStore(name, "is a damaged SQLite database", "Restore it from a backup.")
     sample = Sample(name, head)
-    # Asking every host takes longer than scanning a small file, and few of them store plain wire messages.
     is_bare = not host_name and any(map(_is_bare, sample.opening))
-    for host in specific_hosts("messages", "messages" if is_bare else "file", name=host_name):
+    for host in hosts_for_file(sample, is_bare, host_name):
         if found := host.for_file(sample, options):
             return found
     for host in plugin_hosts("file", host_name):

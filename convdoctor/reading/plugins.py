@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from convdoctor.errors import ConvdoctorError
 from convdoctor.hostkit.host import Host
-from convdoctor.hosts import HOSTS
+from convdoctor.programs import PROGRAMS
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -51,7 +51,7 @@ def load(name: str) -> Plugin:
     point = entry_points()[name]
     package = point.dist.name if point.dist else point.module
     try:
-        if name in HOSTS:
+        if name in PROGRAMS:
             raise ValueError("a built-in host has that name")
         host = point.load()
         if not (isinstance(host, type) and issubclass(host, Host) and host.name == name):
@@ -62,7 +62,7 @@ def load(name: str) -> Plugin:
 
 
 def plugin_hosts(medium: str | None = None, name: str | None = None) -> Iterator[type[Host]]:
-    for each in entry_points() if name not in HOSTS else ():
+    for each in entry_points() if name not in PROGRAMS else ():
         if name in (None, each) and (host := load(each).host) and medium in (None, host.medium):
             yield host
 

@@ -51,7 +51,7 @@ class Hit(NamedTuple):
     fixes: Sequence[Fix] = ()
     verdicts: Verdicts | None = None
     """Less severe verdicts than the rule's, for this hit. A provider's error that names the rule overrides them."""
-    at_most: Severity | None = None
+    max_severity: Severity | None = None
     """The highest severity that the finding may get, even with a provider's error."""
 
 

@@ -242,6 +242,18 @@ class Database(ABC):
             else:
                 yield row
 
+    @property
+    def schemas(self) -> list[str]:
+        """What the tables' names begin with: `NAME.` for a PostgreSQL schema other than `public`, else nothing."""
+        return list(dict.fromkeys(name[: name.rfind(".") + 1] for name in self.tables))
+
+    def has_tables(self, columns_by_table: Mapping[str, Sequence[str]], schema: str = "") -> bool:
+        for name, columns in columns_by_table.items():
+            table = self.tables.get(schema + name)
+            if table is None or not table.has(*columns):
+                return False
+        return True
+
     def values(self, table: str, column: str, prefix: str = "") -> list[str]:
         """The column's values as text: the one that is `prefix`, else all that begin with it."""
         if prefix and self._holds(self.tables[table], column, prefix):

@@ -9,7 +9,7 @@ import pytest
 
 from convdoctor import hostkit
 from convdoctor.cli.program import COMMANDS
-from convdoctor.hosts import GENERAL_HOSTS, HOSTS
+from convdoctor.programs import GENERAL_PROGRAMS, PROGRAMS
 from convdoctor.rules import RULES
 from tests.helpers.cases import FIXTURES, ROOT, case_names, read_case
 from tests.helpers.command import convdoctor
@@ -34,11 +34,13 @@ def test_help_has_examples(command):
     assert f"`{command}" in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", PROGRAMS)
 def test_each_host_has_a_page_and_a_healthy_fixture(host):
     index = (ROOT / "docs/hosts.md").read_text(encoding="utf-8")
     assert f"`{host}`" in index
-    assert host in GENERAL_HOSTS or (f"(hosts/{host}.md)" in index and (ROOT / f"docs/hosts/{host}.md").exists())
+    assert PROGRAMS[host] in GENERAL_PROGRAMS or (
+        f"(hosts/{host}.md)" in index and (ROOT / f"docs/hosts/{host}.md").exists()
+    )
     assert (FIXTURES / host / "healthy/case.json").exists()
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from convdoctor.hosts import HOSTS
+from convdoctor.programs import PROGRAMS
 from tests.helpers import judge
 from tests.helpers.cases import ROOT, copy_case, query
 from tests.helpers.command import convdoctor
@@ -88,7 +88,7 @@ def test_scan_repair_and_undo(site, notebook):
 
 def test_hosts_lists_the_plugin(site, notebook):
     hosts = listed(with_path(site))
-    assert hosts.keys() == {*HOSTS, "notebot"}
+    assert hosts.keys() == {*PROGRAMS, "notebot"}
     assert hosts["notebot"] == {
         "name": "notebot", "medium": "database", "plugin": "convdoctor-notebot", "found": True,
         "locations": [{"path": str(notebook), "exists": True}], "error": None,

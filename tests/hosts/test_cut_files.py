@@ -4,7 +4,7 @@ import pytest
 
 import convdoctor
 from convdoctor import ConvdoctorError
-from convdoctor.hosts import HOSTS
+from convdoctor.programs import PROGRAMS
 from tests.helpers.cases import copy_case
 
 EVERY_BYTE_OF = 2500
@@ -17,9 +17,7 @@ def ends_between_records(data, length):
     return at_line_end and (not rest or rest.startswith((b"{", b"(:")))
 
 
-@pytest.mark.parametrize(
-    "host", [name for name, (_, medium) in HOSTS.items() if medium != "database" and name != "openhands"]
-)
+@pytest.mark.parametrize("host", [name for name, program in PROGRAMS.items() if program.files and name != "openhands"])
 def test_cut_at_every_byte(host, tmp_path):
     """OpenHands has a file for each event, and its own tests cut each."""
     store = copy_case(f"{host}/healthy", tmp_path)

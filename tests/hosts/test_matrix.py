@@ -9,11 +9,11 @@ import pytest
 import convdoctor
 from convdoctor.dialects.editing import changes_for, tidying
 from convdoctor.errors import Declined
-from convdoctor.hosts import HOSTS
 from convdoctor.journal.run import Run
 from convdoctor.model.changes import Put
 from convdoctor.model.edits import Answer, Drop, Insert, Mend, Set
 from convdoctor.options import Options
+from convdoctor.programs import PROGRAMS
 from convdoctor.reading.conversations import conversations, one_conversation
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.stores.view import View
@@ -122,7 +122,7 @@ def outcome_of(host, fault, folder):
     return ", ".join(sorted(rules)) or "harmless, or healed by the host"
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", PROGRAMS)
 def test_each_planted_fault_has_its_pinned_outcome(host, tmp_path_factory):
     """tests/snapshots/matrix/ gives the rules whose fixes cure each cell."""
     rows = (f"{fault}: {outcome_of(host, fault, tmp_path_factory.mktemp('cell'))}\n" for fault in FAULTS)

@@ -71,11 +71,13 @@ class Thread:
             location = record.locate(path)
             conversation.about.rejection = Rejection(self.failed.error, self.failing_since, self.failures, location)
         if self.request.lossy or is_masked(conversation):
-            conversation.behaviour.at_most = None
+            conversation.behaviour.max_severity = None
         elif self.accepted >= len(self.digests) > 0 or self.request.outcome == "accepted":
-            conversation.behaviour.at_most = "note"
+            conversation.behaviour.max_severity = "note"
         elif self.accepted > self._held:
-            conversation.behaviour.outlived = conversation.messages[self._preamble + self.accepted - self._held]
+            conversation.behaviour.last_accepted_reply = conversation.messages[
+                self._preamble + self.accepted - self._held
+            ]
         return conversation
 
 

@@ -14,7 +14,7 @@ from convdoctor.formats.checkpoints.checkpoint import Checkpoint, key_of, load_c
 from convdoctor.formats.checkpoints.savers import CHECKPOINT_KEY, THREAD_KEY, Saver
 from convdoctor.formats.checkpoints.threads import History, Thread, thread_id
 from convdoctor.formats.checkpoints.writing import Channel
-from convdoctor.hostkit.databases import DatabaseHost
+from convdoctor.hostkit.databases import DatabaseHost, ids_in_column
 from convdoctor.hostkit.host import Unchecked
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import About, Conversation, Damage
@@ -57,7 +57,7 @@ class CheckpointHost(DatabaseHost[Channel]):
     def is_stopped(self, conversation: str) -> bool:
         return conversation in self._stopped
 
-    def listing(self) -> tuple[str, str] | None:
+    def listing(self, database: Database) -> tuple[str, str] | None:
         return (self.savers[0].checkpoints, "thread_id") if len(self.savers) == 1 and not self.unread_savers else None
 
     def _id_prefix(self, saver: Saver) -> str:
@@ -66,9 +66,7 @@ class CheckpointHost(DatabaseHost[Channel]):
     def ids(self, view: View, prefix: str = "") -> list[str]:
         database, found = view.database(self.store), list[str]()
         for saver in self.savers:
-            lead = self._id_prefix(saver)
-            if prefix.startswith(lead) or lead.startswith(prefix):
-                found += [lead + name for name in database.values(saver.checkpoints, "thread_id", prefix[len(lead) :])]
+            found += ids_in_column(database, saver.checkpoints, "thread_id", self._id_prefix(saver), prefix)
         if not found:  # it may name a subgraph or a further channel
             found = [c.id for c in self._read(database, [prefix], whole_threads=True) if c.id.startswith(prefix)]
         if not found and self.unread_savers:

@@ -46,7 +46,7 @@ class Saver(NamedTuple):
 
 def savers_in(database: Database) -> Iterator[Saver]:
     """At most one in each schema."""
-    for schema in dict.fromkeys(name[: name.rfind(".") + 1] for name in database.tables):
+    for schema in database.schemas:
         if saver := _saver(database, schema):
             yield saver
 

@@ -44,8 +44,8 @@ def route_of(messages: Sequence[Json], options: Options) -> Route:
 
 def unhealed_conversation(route: Route, id: str, stored: list[Message]) -> Conversation:
     """For integrations that mend nothing."""
-    arranged_for = route.dialect if route.dialect in ("chat", "responses") else None
-    return Conversation(id, _converted(stored, route), route.dialect, arranged_for, route.model, route.provider)
+    grouped_as_dialect = route.dialect if route.dialect in ("chat", "responses") else None
+    return Conversation(id, _converted(stored, route), route.dialect, grouped_as_dialect, route.model, route.provider)
 
 
 def conversation_on(route: Route, id: str, stored: list[Message], healed: list[Message] | None = None) -> Conversation:

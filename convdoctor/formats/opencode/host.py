@@ -86,7 +86,7 @@ class OpencodeTables(DatabaseHost):
         if version >= seen and (self.options.error or conversation.about.rejection):  # only an error consults it
             conversation.unhealed = on_the_wire(turns, route._replace(heals=False))
         if version != seen and named == row.get("version") and not conversation.about.rejection:
-            conversation.behaviour.outlived = _last_good_reply(messages, turns, route)
+            conversation.behaviour.last_accepted_reply = _last_good_reply(messages, turns, route)
         if self.options.unsent:
             sent = {turn.id for turn in turns if not is_left_out(turn)}
             conversation.about.unsent = [

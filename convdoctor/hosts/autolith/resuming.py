@@ -96,7 +96,9 @@ def resumed(name: str, view: View, store: str, options: Options, had_later_recor
     )
     is_same_sender = not options.host_version and options.model in (None, loader.model)
     if loader.has_later_records and is_same_sender and not loader.rejection:
-        conversation.behaviour.outlived = _last_reply(conversation.messages, loader.messages[loader.model_since :])
+        conversation.behaviour.last_accepted_reply = _last_reply(
+            conversation.messages, loader.messages[loader.model_since :]
+        )
     if older:
         conversation.damage += [found for old, new in pairwise(files) for found in gap_before(view.file(old), new)]
     if options.unsent:

@@ -35,7 +35,7 @@ def conversation_of(id: str, chain: Chain, options: Options, is_running: Callabl
         id,
         [],
         "anthropic",
-        arranged_for="anthropic",
+        grouped_as_dialect="anthropic",
         model=model,
         provider=None if model or options.model else "anthropic",
         damage=damage_of(chain, is_running),
@@ -61,7 +61,7 @@ def conversation_of(id: str, chain: Chain, options: Options, is_running: Callabl
         and not conversation.about.rejection
         and _proves_history_accepted(last_reply, chain)
     ):
-        conversation.behaviour.outlived = _sent_reply(conversation.messages, last_reply)
+        conversation.behaviour.last_accepted_reply = _sent_reply(conversation.messages, last_reply)
     if options.unsent:
         conversation.about.unsent = _unsent(chain)
     return conversation

@@ -69,7 +69,7 @@ class Codex(Host[Sequence[FileRange]]):
             rollout.id,
             messages,
             "responses",
-            arranged_for="responses",
+            grouped_as_dialect="responses",
             model=history.model,
             provider=_PROVIDERS.get(rollout.text("model_provider") or ""),
             settings={"store": False},
@@ -93,7 +93,7 @@ class Codex(Host[Sequence[FileRange]]):
                 conversation, rollout.text("model_provider") or "", replies_like_openai(history.messages)
             )
         if rollout.replies_prove_acceptance(self.options.host_version) and not conversation.about.rejection:
-            conversation.behaviour.outlived = history.last_reply(messages, self.options.model)
+            conversation.behaviour.last_accepted_reply = history.last_reply(messages, self.options.model)
         instructions_first(conversation, rollout.text("base_instructions", "text"), release)
         yield conversation
 

@@ -142,7 +142,10 @@ def _without_foreign_reasoning(sent_in: str) -> HealingStep:
 
 def _replay_reasoning(conversation: Conversation) -> None:
     if conversation.dialect == "responses":
-        conversation.messages, conversation.arranged_for = as_items(conversation.messages, _item_keys), "responses"
+        conversation.messages, conversation.grouped_as_dialect = (
+            as_items(conversation.messages, _item_keys),
+            "responses",
+        )
         conversation.unhealed = conversation.unhealed and as_items(conversation.unhealed, _item_keys)
     for reply in conversation.messages if conversation.dialect == "chat" else ():
         data = reply.slots[0].value["data"] if reply.role == "assistant" and reply.slots else {}

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 from convdoctor.dialects.dialect import string
-from convdoctor.errors import Declined
+from convdoctor.errors import Declined as Declined
+from convdoctor.errors import not_understood
 from convdoctor.formats.part_rows import PartRowsHost
-from convdoctor.hostkit.databases import Session, SessionTable
+from convdoctor.hostkit.healing import HealingStep as HealingStep
 from convdoctor.hostkit.healing import (
-    HealingStep,
     answer_open_calls,
     drop_blank_text,
     drop_orphan_results,
@@ -23,24 +23,34 @@ from convdoctor.hostkit.healing import (
 )
 from convdoctor.hostkit.host import folder_from, version_of
 from convdoctor.hostkit.json_rows import RowCodec
-from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
-from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.routes import KnownProvider, mark_custom_provider
-from convdoctor.hostkit.wire_forms import media_behind_results
+from convdoctor.hostkit.layouts import Layout, SessionTable
+from convdoctor.hostkit.passed_reasoning import pass_reasoning_back as pass_reasoning_back
+from convdoctor.hostkit.recorded import rejection_among as rejection_among
+from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+from convdoctor.hostkit.routes import mark_custom_provider as mark_custom_provider
+from convdoctor.hostkit.tables import Session
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript
+from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
 from convdoctor.hosts.crush.parts import PART_TYPES, CrushParts, SendableRow, with_thought_signature
 from convdoctor.hosts.crush.triggers import without_time_stamps
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
-from convdoctor.model.conversation import About, Conversation, Damage
+from convdoctor.model.conversation import About as About
+from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend, Set
-from convdoctor.model.messages import Message, Moment, Part, Slot
+from convdoctor.model.messages import Message, Part, Slot
+from convdoctor.model.messages import Moment as Moment
 from convdoctor.model.pairing import pair
-from convdoctor.model.records import Json, Record, dig
+from convdoctor.model.records import Json, dig
+from convdoctor.model.records import Record as Record
+from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.stores.view import View
 from convdoctor.support.system import IS_WINDOWS
 from convdoctor.syntax.jsontext import try_loads
 
-_SEEN, _SEEN_MIGRATION, _PAIRS_SINCE = (0, 46, 1), 20260127000000, (0, 59)
+_TESTED_VERSION = (0, 46, 1)
+_TESTED_MIGRATION = 20260127000000
+_MENDS_PAIRS_SINCE = (0, 59)
 _PROVIDERS = {
     "anthropic": KnownProvider("anthropic", "anthropic"),
     "bedrock": KnownProvider("bedrock", "anthropic"),
@@ -50,13 +60,53 @@ _PROVIDERS = {
 }
 
 
+def _with_signed_calls(messages: list[Message], dialect: str) -> list[Message]:
+    return list(map(with_thought_signature, messages))
+
+
+def _is_bad_call(part: Part) -> bool:
+    return part.kind == "call" and not isinstance(try_loads(part.content), dict)
+
+
+def _without_bad_calls(messages: list[Message], dialect: str) -> list[Message]:
+    """For Anthropic, a call whose arguments are no JSON object is left out. Its result is not."""
+    return without(messages, [part for message in messages for part in message.parts if _is_bad_call(part)])
+
+
+def _mends_pairs(transcript: Transcript) -> bool:
+    return bool(transcript.state.mends_pairs)
+
+
+class _Release(NamedTuple):
+    """What is known of the version of Crush, which the store does not name."""
+
+    is_later: bool
+    """It is later than the version that was tested."""
+    mends_pairs: bool
+
+
 class Crush(PartRowsHost):
     name = "crush"
     layout = SessionTable("messages", "session_id", "parts", "created_at", ties=("rowid",))
     requires: ClassVar = {"sessions": ("id", "message_count", "cost"), "messages": ("role", "finished_at")}
     shape = CrushParts()
     message_id = "id"
-    _is_later = False
+    speaks = Speaks(("anthropic", "chat", "responses", "gemini"), _PROVIDERS)
+    sending = (
+        Step(_with_signed_calls, only=("gemini",)),
+        Step(drop_unsigned_reasoning, unless=("chat",)),
+        drop_blank_text,
+        Step(drop_orphan_results, when=_mends_pairs),
+        Step(answer_open_calls("[The tool was interrupted.]"), when=_mends_pairs),
+        Step(_without_bad_calls, only=("anthropic",)),
+    )
+    _release: _Release
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        if host := super().for_database(database, options):
+            host._release = _release_of(database, options)
+        return host
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -67,69 +117,69 @@ class Crush(PartRowsHost):
         folder = Path(os.path.abspath(self.store)).parent
         return _projects().get(folder) or (str(folder.parent) if folder.name == ".crush" else None)
 
-    def conversation_of(self, database: Database, session: Row, records: Sequence[RowRecord]) -> Conversation:
-        last = next((record.row for record in reversed(records) if record.row.get("model")), {})
-        provider = _PROVIDERS.get(string(last.get("provider")), KnownProvider())
-        dialect = self.options.dialect or provider.dialect
-        start = next((i for i, r in enumerate(records) if r.row["id"] == session.get("summary_message_id")), None)
-        stored = self.messages_in(records[start:])
-        if start is not None and stored and stored[0].slots[0].record is records[start]:
-            stored[0] = stored[0].with_parts(stored[0].of("text"), "user")
-        self._is_later, pairs = self._version_signs(database)
-        steps: list[HealingStep] = [_with_signed_calls] if dialect == "gemini" else []
-        steps += [] if dialect == "chat" else [drop_unsigned_reasoning]
-        steps += [drop_blank_text]
-        steps += [drop_orphan_results, answer_open_calls("[The tool was interrupted.]")] if pairs else []
-        steps += [_without_bad_calls] if dialect == "anthropic" else []
-        conversation = self.healed(string(session["id"]), stored, dialect, steps)
-        if dialect != "anthropic":
-            conversation.messages = media_behind_results(conversation.messages, "Image from the tool:")
-        else:
-            conversation.behaviour.host_fixes = _restored_calls(stored)
-        conversation.model, conversation.provider = string(last.get("model")) or None, provider.name
-        if not provider.name:
-            mark_custom_provider(conversation, string(last.get("provider")))
-        if provider.name != "openai":
-            pass_reasoning_back(conversation)
-        conversation.damage += self._unloadable_parts(records)
-        about = conversation.about = _about(records, conversation.model)
-        about.project, about.compacted = self._project, start is not None
-        about.unsent = self.messages_in(records[: start or 0]) if self.options.unsent else []
-        if self._is_later and not about.rejection:
-            replies = (m for m in reversed(conversation.messages) if m.role == "assistant")
-            conversation.behaviour.outlived = next((m for m in replies if m.time == about.last_worked), None)
-        return conversation
+    def fill(self, transcript: Transcript, session: Row, records: Sequence[RowRecord]) -> None:
+        latest = next((record.row for record in reversed(records) if record.row.get("model")), {})
+        provider, model = string(latest.get("provider")), string(latest.get("model"))
+        route = transcript.goes_to(Route(provider, model, self.speaks.dialect_for(provider)))
 
-    def _version_signs(self, database: Database) -> tuple[bool, bool]:
-        """Whether it is later than the version that was run, and one that mends pairs. No version is stored."""
-        if version := version_of(self.options.host_version):
-            return version > _SEEN, version >= _PAIRS_SINCE
-        table = "goose_db_version"  # the table of its migration library
-        migrations = database.sorted_values(table, "version_id") if table in database.tables else []
-        is_later = max(migrations, default=0) > _SEEN_MIGRATION
-        return is_later, database.tables[self.layouts[0].name].has("prism_model_id")
+        ids = [record.row["id"] for record in records]
+        is_compacted = session.get("summary_message_id") in ids
+        start = ids.index(session["summary_message_id"]) if is_compacted else 0
+        messages = list(self.messages_in(records[start:]))
+        if is_compacted and messages and messages[0].slots[0].record is records[start]:
+            messages[0] = messages[0].with_parts(messages[0].of("text"), "user")  # The summary is sent as the user's.
+        transcript.messages = messages
+        transcript.left_out(self.messages_in(records[:start]))
 
-    def _unloadable_parts(self, records: Sequence[RowRecord]) -> Iterator[Damage]:
-        for record, index, block in ((r, index, block) for r in records for index, block in enumerate(r.value)):
+        transcript.state = self._release
+        transcript.is_tested_version = not self._release.is_later
+        transcript.about.project = self._project
+        transcript.about.compacted = is_compacted
+        if route.dialect == "anthropic":
+            transcript.behaviour.host_fixes = _restored_calls(messages)
+        for record in records:
+            self._note_outcome(transcript, record, model)
+            transcript.damage += self._unloadable_parts(record)
+
+    def _note_outcome(self, transcript: Transcript, record: RowRecord, current_model: str) -> None:
+        finish: Json = next((block.get("data") for block in record.value if dig(block, ("type",)) == "finish"), None)
+        reason, time = dig(finish, ("reason",)), record.row["created_at"]
+        if reason in ("end_turn", "tool_use", "max_tokens"):
+            transcript.uses(record.row.get("model"))
+            transcript.replied(time, Slot(record, (), self.shape))
+        elif reason == "error" and record.row.get("model") == current_model:
+            transcript.failed(finish.get("details") or finish.get("message"), time, record)
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        route = transcript.route
+        if route.dialect != "anthropic":
+            messages = media_behind_results(messages, "Image from the tool:")
+        if route.dialect == "chat" and route.provider != "openai":
+            return OnWire(with_reasoning_content(messages), is_grouped=True)
+        return OnWire(messages)
+
+    def _unloadable_parts(self, record: RowRecord) -> Iterator[Damage]:
+        is_later = self._release.is_later
+        for index, block in enumerate(record.value):
             kind = string(dig(block, ("type",)))
             if kind and isinstance(block.get("data"), dict):
-                if kind in PART_TYPES or (self._is_later and record.row["role"] == "user"):
-                    continue  # later versions add kinds of text to a prompt
-                if self._is_later:
-                    raise Declined(f'it has a part of type "{kind}", which is not known')
-            message = "this is no part that Crush knows, so the session does not load"
+                if kind in PART_TYPES or (is_later and record.row["role"] == "user"):
+                    continue  # Later versions add kinds of text to a prompt.
+                if is_later:
+                    raise not_understood(self.store, f'it has a part of type "{kind}", which is not known')
+            message = "Crush does not know this kind of part, so the session does not load"
             fix = Fix("move the part to the quarantine", [Mend(changes=[Cut(record, (index,))])])
             yield Damage("malformed", "fatal", record.locate((index,)), message, fix)
 
-    def codec(self) -> RowCodec:
-        return SendableRow(self.layout.message)
+    def codec(self, layout: Layout) -> RowCodec:
+        return SendableRow(layout.message)
 
     def new_cells(self, message: Json) -> dict[str, Any]:
         is_text = dig(message, ("content", 0, "type")) == "text"
         return {**super().new_cells(message), "role": message["role"] if is_text else "tool", "model": ""}
 
-    def patches(self, database: Database, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
-        return without_time_stamps(database, super().patches(database, session, changes))
+    def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
+        return without_time_stamps(session.database, super().patches(session, changes))
 
     def undoing(self, view: View, inverse: Sequence[Patch]) -> Sequence[Patch]:
         """A session's row is taken as it is now, since Crush changes it at every turn."""
@@ -139,10 +189,10 @@ class Crush(PartRowsHost):
         return [*others, *without_time_stamps(database, [patch for patch in own if patch.table == "messages"])]
 
     def advice(self, conversation: Conversation) -> str | None:
-        return None if self._is_later else "In Crush, press Ctrl+S and choose the session."
+        return None if self._release.is_later else "In Crush, press Ctrl+S and choose the session."
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
-        return ["crush", "--session", conversation.id] if self._is_later else ["crush"]
+        return ["crush", "--session", conversation.id] if self._release.is_later else ["crush"]
 
 
 def _projects() -> dict[Path, str]:
@@ -159,30 +209,13 @@ def _projects() -> dict[Path, str]:
     return {}
 
 
-def _about(records: Sequence[RowRecord], model: str | None) -> About:
-    about, failures = About(), list[tuple[str, Moment, Record]]()
-    for record in records:
-        finish: Json = next((b.get("data") for b in record.value if dig(b, ("type",)) == "finish"), None)
-        reason = dig(finish, ("reason",))
-        if reason in ("end_turn", "tool_use", "max_tokens"):
-            failures, about.last_worked = [], record.row["created_at"]
-        elif reason == "error" and record.row.get("model") == model:
-            failures.append((string(finish.get("details") or finish.get("message")), record.row["created_at"], record))
-    about.rejection = rejection_among(failures)
-    return about
-
-
-def _with_signed_calls(messages: list[Message], dialect: str) -> list[Message]:
-    return list(map(with_thought_signature, messages))
-
-
-def _is_bad_call(part: Part) -> bool:
-    return part.kind == "call" and not isinstance(try_loads(part.content), dict)
-
-
-def _without_bad_calls(messages: list[Message], dialect: str) -> list[Message]:
-    """For Anthropic, a call whose arguments are no JSON object is left out. Its result is not."""
-    return without(messages, [part for message in messages for part in message.parts if _is_bad_call(part)])
+def _release_of(database: Database, options: Options) -> _Release:
+    if version := version_of(options.host_version):
+        return _Release(is_later=version > _TESTED_VERSION, mends_pairs=version >= _MENDS_PAIRS_SINCE)
+    table = "goose_db_version"  # This is the table of its migration library, which is also called goose.
+    migrations = database.sorted_values(table, "version_id") if table in database.tables else []
+    is_later = max(migrations, default=0) > _TESTED_MIGRATION
+    return _Release(is_later, mends_pairs=database.has_tables({"messages": ["prism_model_id"]}))
 
 
 def _restored_calls(stored: list[Message]) -> dict[Slot, Fix]:

@@ -54,7 +54,7 @@ class GeminiCli(OverwritingHost[Session]):
             session.id,
             messages,
             "gemini",
-            arranged_for="gemini",
+            grouped_as_dialect="gemini",
             model=next((reply["model"] for reply in reversed(replies) if isinstance(reply.get("model"), str)), None),
             unhealed=unhealed,
             damage=session.damage,

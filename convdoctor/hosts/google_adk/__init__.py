@@ -8,34 +8,49 @@ from __future__ import annotations
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 from urllib.parse import unquote
 
-from convdoctor.errors import Declined
-from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.host import Unchecked
-from convdoctor.hostkit.json_rows import JsonColumn, edited_cell, json_records, row_patches
-from convdoctor.hostkit.recency import updated_since
+from convdoctor.errors import Declined, not_understood
+from convdoctor.hostkit.column_guessing import column_like as column_like
+from convdoctor.hostkit.column_guessing import guess_json_layout as guess_json_layout
+from convdoctor.hostkit.databases import DatabaseHost as DatabaseHost
+from convdoctor.hostkit.host import Unchecked as Unchecked
+from convdoctor.hostkit.json_rows import JsonColumn, edited_cell, row_patches
+from convdoctor.hostkit.json_rows import json_records as json_records
+from convdoctor.hostkit.layouts import Layout, SessionTable
+from convdoctor.hostkit.recency import updated_since as updated_since
+from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.model.changes import Change, ChangeTree, Cut, Moved, Patch, Put, RowPatch, Spawn
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json
 from convdoctor.model.times import moment
 from convdoctor.options import Options
-from convdoctor.stores.database import Database, Row, RowRecord
+from convdoctor.stores.database import Database, RowRecord
+from convdoctor.stores.database import Row as Row
 from convdoctor.stores.ordering import Reordering
 from convdoctor.stores.view import View
 
 _KEPT_IN_A_NEW_EVENT = ("invocation_id", "author", "branch", "node_info", "timestamp")
 
 
-class GoogleAdk(DatabaseHost[list[Row]]):
+class GoogleAdk(RowsHost):
     name = "google-adk"
     requires = {  # noqa: RUF012
         "events": ("id", "app_name", "user_id", "session_id", "invocation_id", "timestamp", "event_data"),
         "sessions": ("app_name", "user_id", "id", "update_time"),
     }
-    conversations_by = ("sessions", "id")
+    has_reliable_times = True
+
+    @classmethod
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable]:
+        for schema in database.schemas:
+            if database.has_tables(cls.requires, schema):
+                table = database.tables[f"{schema}events"]
+                # The SQLite service, whose times are numbers, keeps ties in the order of insertion.
+                tie = "rowid" if table.columns["timestamp"] == "REAL" and "rowid" in table.hidden else "id"
+                return [SessionTable(table.name, "session_id", "event_data", "timestamp", "timestamp", (tie,))]
+        return []
 
     @classmethod
     def for_database(cls, database: Database, options: Options) -> Self | None:
@@ -50,48 +65,42 @@ class GoogleAdk(DatabaseHost[list[Row]]):
         keys = view.database(self.store).distinct(self.table("sessions"), ["app_name", "user_id", "id"])
         return [id for key in keys if (id := _id_of(*key)).startswith(prefix) or key[2].startswith(prefix)]
 
-    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+    def listing(self, database: Database) -> tuple[str, str]:
+        return self.table("sessions"), "id"
+
+    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[Session]:
+        """A session id is unique only within one application and user."""
+        session_ids = None if only is None else {unquote(id.rpartition("/")[2]) for id in only}
+        for group in super().sessions(database, layout, session_ids):
+            rows_by_id = defaultdict(list)
+            for row in group.rows:
+                rows_by_id[_id_of(row["app_name"], row["user_id"], row["session_id"])].append(row)
+            for id, rows in rows_by_id.items():
+                if only is None or id in only:
+                    yield Session(id, database, layout, rows)
+
+    def conversation_in(self, session: Session, records: Sequence[RowRecord]) -> Conversation:
         from convdoctor.hosts.google_adk.sending import conversation_of, why_unread
 
-        database, table, unchecked = view.database(self.store), self.table("events"), Unchecked(self.store)
-        for id, rows in self._sessions(database, only):
-            removal = partial(self._patches, database, rows)
-            events, damage = json_records(database, table, "event_data", rows, _is_event, "fatal", removal)
-            if cause := "most of its rows are not events" if len(damage) * 2 > len(rows) else why_unread(events):
-                unchecked.add(id, cause)
-                continue
-            conversation = conversation_of(id, events, self.options)
-            conversation.damage += damage
-            conversation.about.owner, conversation.about.project = rows[0]["user_id"], rows[0]["app_name"]
-            conversation.host_state = rows
-            yield conversation
-        unchecked.raise_if_any()
-
-    def _sessions(self, database: Database, only: Collection[str] | None) -> Iterator[tuple[str, list[Row]]]:
-        table = database.tables[self.table("events")]
-        # The SQLite service, whose times are numbers, keeps ties in the order of insertion.
-        tie = "rowid" if table.columns["timestamp"] == "REAL" and "rowid" in table.hidden else "id"
-        if only is None:
-            wanted = updated_since(database, table.name, "session_id", "timestamp", self.options.since)
-        else:
-            wanted = {unquote(id.rpartition("/")[2]) for id in only}
-        share = self.in_share("session_id")
-        for _, rows in database.groups(table.name, "session_id", ["timestamp", tie], wanted, share):
-            sessions = defaultdict(list)
-            for row in rows:
-                sessions[_id_of(row["app_name"], row["user_id"], row["session_id"])].append(row)
-            yield from (item for item in sessions.items() if only is None or item[0] in only)
+        if why := why_unread(records):
+            raise not_understood(self.store, why)
+        conversation = conversation_of(session.id, records, self.options)
+        conversation.about.owner = session.rows[0]["user_id"]
+        conversation.about.project = session.rows[0]["app_name"]
+        return conversation
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         """An event stays when its content goes: a rewind needs the changes of state that it records."""
         kept = [Cut(c.record, ("content",)) if isinstance(c, Cut) and not c.path else c for c in changes]
         if any(isinstance(change, Spawn) and isinstance(change.value, Moved) for change in changes):
             raise Declined("an event cannot move, since its time gives its place")
-        return self._patches(view.database(self.store), self.state_of(conversation), kept)
+        return self.patches(self.state_of(conversation), kept)
 
-    def _patches(self, database: Database, rows: list[Row], changes: Sequence[Change]) -> list[RowPatch]:
+    def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
         codec = _Events("event_data")
-        patches = row_patches(Reordering(database, self.table("events"), "timestamp"), rows, changes, codec)
+        patches = row_patches(
+            Reordering(session.database, session.layout.table, "timestamp"), session.rows, changes, codec
+        )
         return [codec.with_own_time(patch) if patch.before is None else patch for patch in patches]
 
     def advice(self, conversation: Conversation) -> str:
@@ -100,10 +109,6 @@ class GoogleAdk(DatabaseHost[list[Row]]):
 
 def _id_of(*key: str) -> str:
     return "/".join(piece.replace("%", "%25").replace("/", "%2F") for piece in key)
-
-
-def _is_event(value: Json) -> bool:
-    return type(value) is dict
 
 
 class _Events(JsonColumn):

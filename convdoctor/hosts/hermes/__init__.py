@@ -88,7 +88,7 @@ class Hermes(DatabaseHost[_Stored]):
         mended = each_mended(stored, route)
         sent, unhealed = healed(mended), in_turns(stored)
         conversation = route.conversation(str(session["id"]), [], PROVIDERS.get(route.provider))
-        conversation.arranged_for = "chat"
+        conversation.grouped_as_dialect = "chat"
         conversation.behaviour.host_fixes, conversation.behaviour.demands = cures_for(in_turns(mended), sent), _DEMANDS
         if route.dialect == "anthropic":
             sent = for_anthropic(sent, route)

@@ -10,9 +10,14 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from convdoctor.dialects import RESPONSES, detect_dialect
-from convdoctor.hostkit.databases import SessionTable, SessionTablesHost
-from convdoctor.hostkit.host import Unchecked
+from convdoctor.errors import not_understood as not_understood
+from convdoctor.hostkit.column_guessing import column_like as column_like
+from convdoctor.hostkit.column_guessing import guess_json_layout as guess_json_layout
+from convdoctor.hostkit.host import Unchecked as Unchecked
+from convdoctor.hostkit.host import check_mostly_readable
 from convdoctor.hostkit.json_rows import decoded_row, unreadable_row
+from convdoctor.hostkit.layouts import Layout, SessionTable
+from convdoctor.hostkit.tables import Session, TablesHost
 from convdoctor.hosts.openai_agents.branches import Branch, History, histories_of
 from convdoctor.hosts.openai_agents.sending import ITEMS, conversation_of
 from convdoctor.model.changes import Change, Cut, Patch
@@ -24,7 +29,7 @@ from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
 
 
-class OpenAiAgents(SessionTablesHost[History]):
+class OpenAiAgents(TablesHost[History]):
     name = "openai-agents"
 
     @classmethod
@@ -40,30 +45,27 @@ class OpenAiAgents(SessionTablesHost[History]):
         if found := super().ids(view, prefix):
             return found
         database = view.database(self.store)
-        sessions = self.sessions(database, self._session_ids(view, [prefix]))
-        return [h.id for session in sessions for h in histories_of(database, session) if h.id.startswith(prefix)]
+        found = []
+        for layout in self.layouts:
+            histories = self._histories(database, layout, _possible_sessions([prefix]))
+            found += [history.id for history in histories if history.id.startswith(prefix)]
+        return found
 
-    def _session_ids(self, view: View, names: Collection[str]) -> set[str]:
-        """The sessions that these ids name, or name branches of. A session's own name may hold a `#`."""
-        owners = {name for name in names if "#" not in name}
-        for name in set(names) - owners:
-            leads = [name, *(name[:index] for index, letter in enumerate(name) if letter == "#")]
-            owners.update(lead for lead in leads if lead in SessionTablesHost.ids(self, view, lead))
-        return owners
+    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[History]:
+        for history in self._histories(database, layout, None if only is None else _possible_sessions(only)):
+            if only is None or history.id in only:
+                yield history
 
-    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        database = view.database(self.store)
-        unchecked = Unchecked(self.store)
-        for session in self.sessions(database, None if only is None else self._session_ids(view, only)):
-            for history in histories_of(database, session):
-                if only is not None and history.id not in only:
-                    continue
-                items, damage = _items(history)
-                if sum(map(_is_item, items)) * 2 < len(history.rows):
-                    unchecked.add(history.id, "most of its rows are not Responses items; they may be encrypted")
-                else:
-                    yield self._conversation(history, items, damage)
-        unchecked.raise_if_any()
+    def _histories(self, database: Database, layout: Layout, sessions: Collection[str] | None) -> Iterator[History]:
+        for session in super().sessions(database, layout, sessions):
+            yield from histories_of(database, session)
+
+    def read_session(self, session: Session) -> Conversation:
+        assert isinstance(session, History)
+        items, damage = _items(session)
+        readable = sum(map(_is_item, items))
+        check_mostly_readable(self, unreadable=len(session.rows) - readable, readable=readable)
+        return self._conversation(session, items, damage)
 
     def _conversation(self, history: History, items: list[Message], damage: list[Damage]) -> Conversation:
         conversation = conversation_of(history.id, items, self.options)
@@ -81,6 +83,11 @@ class OpenAiAgents(SessionTablesHost[History]):
         return "The Agents SDK reads the session again for every run, so the application needs no restart."
 
 
+def _possible_sessions(ids: Collection[str]) -> set[str]:
+    """Return the sessions that these ids may name, or name branches of. A session's own name may hold a `#`."""
+    return {id[:end] for id in ids for end, letter in enumerate(f"{id}#") if letter == "#"}
+
+
 def _holds_items(database: Database, table: str) -> bool:
     """Others have copied the column names for Chat or Anthropic messages."""
     values = [try_loads(row["message_data"]) for row in database.rows(table, columns=["message_data"], limit=50)]
@@ -92,7 +99,7 @@ def _is_item(item: Message) -> bool:
 
 
 def _items(history: History) -> tuple[list[Message], list[Damage]]:
-    database, table = history.database, history.session.table.name
+    database, table = history.database, history.layout.table
     items, damage = [], []
     for row in history.rows:
         record, problem = decoded_row(database, table, "message_data", row)

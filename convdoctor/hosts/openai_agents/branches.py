@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from convdoctor.hostkit.databases import Session
 from convdoctor.hostkit.json_rows import JsonColumn, row_patches
+from convdoctor.hostkit.tables import Session
 from convdoctor.model.changes import Change, Moved, RowPatch, by_record
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Mend
@@ -23,14 +23,15 @@ _CODEC = JsonColumn("message_data")
 _NOTE = "keeps the branch's structure in step with its messages"
 
 
-class History:
+class History(Session):
     """A plain session: all its rows, in the order of their ids."""
 
     def __init__(self, database: Database, session: Session) -> None:
-        self.database, self.session, self.id, self.rows = database, session, session.id, session.rows
+        super().__init__(session.id, database, session.layout, session.rows)
+        self.session = session
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
-        return row_patches(Reordering(self.database, self.session.table.name, "id"), self.rows, changes, _CODEC)
+        return row_patches(Reordering(self.database, self.session.layout.table, "id"), self.rows, changes, _CODEC)
 
 
 class Branch(History):
@@ -45,7 +46,7 @@ class Branch(History):
         self.uses = uses
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
-        database, table = self.database, self.session.table.name
+        database, table = self.database, self.session.layout.table
         changed = {r.row["id"]: (r, what) for r, what in by_record(changes).items() if isinstance(r, RowRecord)}
         entry_of = {entry["message_id"]: entry for entry in self.entries}
         written: list[RowPatch] = []
@@ -94,7 +95,7 @@ class Branch(History):
                 continue
             own, other = ("call", "result") if kind == "function_call" else ("result", "call")
             if (other, call_id) in listed and (own, call_id) not in listed:
-                where = RowRecord(self.database, self.session.table.name, row, value).locate()
+                where = RowRecord(self.database, self.session.layout.table, row, value).locate()
                 fix = Fix("list it in the branch again", partial(self._listing, row))
                 problem = f"this {own} has no row in {_STRUCTURE}, so the SDK leaves it out but loads its {other}"
                 yield Damage("dangling", "fatal" if own == "call" else "lossy", where, problem, fix)

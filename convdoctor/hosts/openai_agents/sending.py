@@ -72,7 +72,7 @@ def _pass_back(conversation: Conversation, items: list[Message], model: str) -> 
         if signature := dig(call.raw, _THOUGHT_SIGNATURE):
             call.signature, call.fields = str(signature), {**call.fields, "signature": _THOUGHT_SIGNATURE}
     if thoughts:
-        conversation.messages, conversation.arranged_for = CHAT.arrange(conversation.messages), "chat"
+        conversation.messages, conversation.grouped_as_dialect = CHAT.arrange(conversation.messages), "chat"
         conversation.unhealed = conversation.unhealed and CHAT.arrange(conversation.unhealed)
         for message in conversation.messages:
             if thought := next(filter(None, map(thoughts.get, message.slots)), None):

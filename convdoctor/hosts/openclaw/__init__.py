@@ -82,7 +82,7 @@ class OpenClaw(DatabaseHost[Transcript]):
             conversation.messages = on_the_wire(in_turns(paired(messages, route), route), route, habits)
         if version != _SEEN and conversation.about.host_version == stored_version and not conversation.about.rejection:
             replies = {entry.record for entry in context if entry.author == Author.of(route) and not entry.failed}
-            conversation.behaviour.outlived = last_reply_in(conversation.messages, replies)
+            conversation.behaviour.last_accepted_reply = last_reply_in(conversation.messages, replies)
         conversation.damage, conversation.host_state = transcript.damage, transcript
         for reply, _, fix in failed_with_results(context):
             problem = (

@@ -117,7 +117,7 @@ class OpenHands(Host[None]):
         conversation = Conversation(id, on_the_wire, dialect, model=model or None, provider=provider)
         conversation.unhealed = stored if sent != stored else None
         if dialect == "responses":
-            conversation.messages, conversation.arranged_for = as_items(sent, item_keys), dialect
+            conversation.messages, conversation.grouped_as_dialect = as_items(sent, item_keys), dialect
             conversation.unhealed = conversation.unhealed and as_items(stored, item_keys)
         elif re.search(_GET_REASONING_BACK, self.options.model or f"{route}/{model}", re.IGNORECASE):
             pass_reasoning_back(conversation, reasoning_of)

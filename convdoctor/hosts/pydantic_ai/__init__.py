@@ -61,7 +61,7 @@ class PydanticAi(DocumentHost):
             sent = {message.slots for message in live}
             conversation.about.compacted = True
             conversation.about.unsent = [m for m in stored if m.slots not in sent] if self.options.unsent else []
-        conversation.arranged_for, conversation.behaviour.open_call = None, "unclear"
+        conversation.grouped_as_dialect, conversation.behaviour.open_call = None, "unclear"
         conversation.damage = list(filter(None, map(_damage, stored)))
         conversation.about.last_worked = reply.get("timestamp")
         conversation.about.updated = stored[-1].time if stored else None
@@ -76,7 +76,10 @@ class PydanticAi(DocumentHost):
             if any(message.of("reasoning") for message in conversation.messages):
                 pass_reasoning_back(conversation)
         elif sent_in == "responses":
-            conversation.messages, conversation.arranged_for = responses_items(conversation.messages, route), sent_in
+            conversation.messages, conversation.grouped_as_dialect = (
+                responses_items(conversation.messages, route),
+                sent_in,
+            )
             conversation.unhealed = conversation.unhealed and responses_items(conversation.unhealed, route)
         return conversation
 

@@ -77,7 +77,7 @@ def _as_sent(call: Call, record: Record, path: JsonPath, options: Options) -> Co
     if not is_request:
         conversation.settings, conversation.settings_at, conversation.tools = {}, None, None
     if dialect.name in ("anthropic", "bedrock", "gemini") and preamble_length(conversation.messages):
-        conversation.arranged_for = None  # the tracer has put the system prompt among the messages
+        conversation.grouped_as_dialect = None  # the tracer has put the system prompt among the messages
     has_foreign_results = dialect.name == "anthropic" and any(m.role == "tool" for m in conversation.messages)
     return None if has_foreign_results or why_not_understood(conversation, history, False) else conversation
 
@@ -130,7 +130,7 @@ def _lacks_ids(conversation: Conversation) -> bool:
     """Some tracers drop the ids of results, or of calls, or the calls themselves."""
     parts = [part for message in conversation.messages for part in message.parts]
     calls, results = ([part for part in parts if part.kind == kind] for kind in ("call", "result"))
-    if conversation.dialect == "gemini" and conversation.arranged_for:
+    if conversation.dialect == "gemini" and conversation.grouped_as_dialect:
         return False
     hollow = any(m.role == "assistant" and not any(part.slot for part in m.parts) for m in conversation.messages)
     return any(own and not any(part.id for part in own) for own in (calls, results)) or bool(

@@ -59,9 +59,9 @@ def conversation_of(id: str, stored: Sequence[Message], options: Options) -> Con
         messages = _without_superseded_results(with_each_part(messages, _with_object_arguments))
     conversation = Conversation(id, messages, dialect, model=model)
     if dialect == "responses":
-        conversation.messages, conversation.arranged_for = responses_items(messages), dialect
+        conversation.messages, conversation.grouped_as_dialect = responses_items(messages), dialect
     elif dialect == "chat" and "deepseek" in (options.provider, *(options.model or "").lower().split("-")):
-        conversation.messages, conversation.arranged_for = _with_reasoning_content(messages), dialect
+        conversation.messages, conversation.grouped_as_dialect = _with_reasoning_content(messages), dialect
     conversation.behaviour.demands = _DEMANDS
     # An aborted run and a tool that the browser is still to run are stored alike.
     last = blocks_of(stored[-1].slots[0].value) if stored else []

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from convdoctor.errors import Declined
-from convdoctor.hostkit.databases import RowsHost, Session, SessionTable
-from convdoctor.hostkit.host import Unchecked
+from convdoctor.errors import Declined, not_understood
+from convdoctor.hostkit.column_guessing import SAMPLE_ROWS, column_like, guess_json_layout
 from convdoctor.hostkit.json_rows import JsonColumn, edited_cell, row_patches
-from convdoctor.hostkit.recency import updated_since
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.hosts.vercel_ai import MESSAGE_COLUMNS, VercelAi
 from convdoctor.hosts.vercel_ai.recognising import are_own, why_unread
 from convdoctor.model.changes import Change, ChangeTree, RowPatch
@@ -19,47 +20,41 @@ from convdoctor.model.records import Json, JsonPath
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.stores.ordering import Reordering
-from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
 
-_SAMPLE_ROWS = 20
 _CHAT = "(chat|conversation|thread|session)"
 _OWNER = "(user|owner)_?id"
 
 
 class ChatTables(RowsHost):
     name = VercelAi.name
+    has_reliable_times = True
 
     @classmethod
-    def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable]:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
         tables = [table for table in database.tables.values() if options.table in (None, table.name)]
         return [layout for table in tables if (layout := _layout_of(database, table, options.host == cls.name))]
 
-    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+    def read_session(self, session: Session) -> Conversation:
         from convdoctor.hosts.vercel_ai.sending import conversation_of, message_at
 
-        database, unchecked, (first, *others) = view.database(self.store), Unchecked(self.store), self.layouts
-        if only is None and first.time and not others:
-            only = updated_since(database, first.name, first.session, first.time, self.options.since)
-        for session in self.sessions(database, only):
-            table = session.table
-            records = [_record(database, table, row) for row in session.rows]
-            places = [(record, path, value) for record in records for path, value in _messages_in(record.value)]
-            if cause := why_unread([value for _, _, value in places]):
-                unchecked.add(session.id, cause)
-                continue
-            messages = [message_at(r, path, r.row[table.time] if table.time else None) for r, path, _ in places]
-            conversation = conversation_of(session.id, messages, self.options)
-            conversation.about.owner, conversation.host_state = _owner(database, session), session
-            yield conversation
-        unchecked.raise_if_any()
+        layout = session.layout
+        records = [_record(session.database, layout, row) for row in session.rows]
+        places = [(record, path, value) for record in records for path, value in _messages_in(record.value)]
+        if why := why_unread([value for _, _, value in places]):
+            raise not_understood(self.store, why)
+        messages = [message_at(r, path, r.row[layout.time] if layout.time else None) for r, path, _ in places]
+        conversation = conversation_of(session.id, messages, self.options)
+        conversation.about.owner = _owner(session)
+        conversation.host_state = session
+        return conversation
 
-    def patches(self, database: Database, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
+    def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
         from convdoctor.hosts.vercel_ai.shapes import with_results_in_calls
 
-        table = session.table
-        reordering = Reordering(database, table.name, table.order, may_delete=self.options.removal_asked)
-        return row_patches(reordering, session.rows, list(with_results_in_calls(changes)), _Cells(table.message))
+        layout = session.layout
+        reordering = Reordering(session.database, layout.table, layout.order[0], may_delete=self.options.removal_asked)
+        return row_patches(reordering, session.rows, list(with_results_in_calls(changes)), _Cells(layout.message))
 
     def advice(self, conversation: Conversation) -> str:
         from convdoctor.hosts.vercel_ai.sending import ADVICE
@@ -97,48 +92,54 @@ def _value(column: str, row: Row) -> Json:
     return {"role": row["role"], column: row[column] if is_text else value}
 
 
-def _record(database: Database, table: SessionTable, row: Row) -> RowRecord:
-    column = table.message
-    return RowRecord(database, table.name, row, _value(column, row), None if _is_split(column, row) else column)
+def _record(database: Database, layout: Layout, row: Row) -> RowRecord:
+    column = layout.message
+    return RowRecord(database, layout.table, row, _value(column, row), None if _is_split(column, row) else column)
 
 
 def _messages_in(value: Json) -> list[tuple[JsonPath, Json]]:
     return [((index,), item) for index, item in enumerate(value)] if type(value) is list else [((), value)]
 
 
-def _column(table: Table, *patterns: str) -> str | None:
-    return next((name for p in patterns for name in table.columns if re.fullmatch(p, name, re.IGNORECASE)), None)
-
-
-def _layout_of(database: Database, table: Table, is_named: bool) -> SessionTable | None:
-    column = next((name for name in MESSAGE_COLUMNS if table.has(name)), None)
-    if column is None or len(table.key) == 0:
-        return None
-    wanted = [column, *(["role"] if table.has("role") else [])]
-    values = [_value(column, row) for row in database.rows(table.name, columns=wanted, limit=_SAMPLE_ROWS)]
+def _holds_own_messages(column: str, sample: Sequence[Row], is_named: bool) -> bool:
+    if column not in MESSAGE_COLUMNS:
+        return False
+    values = (_value(column, row) for row in sample)
     messages = [message for value in values for _, message in _messages_in(value) if type(message) is dict]
-    if column == "parts":  # the id has a column too
+    if column == "parts":  # The id has a column too.
         messages = [{"id": None, **message} for message in messages]
-    if not (are_own(messages) or (is_named and messages and not why_unread(messages))):
+    return are_own(messages) or (is_named and bool(messages) and not why_unread(messages))
+
+
+def _layout_of(database: Database, table: Table, is_named: bool) -> Layout | None:
+    if not table.key or not any(map(table.has, MESSAGE_COLUMNS)):
         return None
-    if any(type(value) is list for value in values):
-        time = _column(table, "updated_?at")
-        return SessionTable(table.name, table.key[0], column, table.key[0], time) if len(table.key) == 1 else None
-    session, time = _column(table, f"{_CHAT}_?id"), _column(table, "created_?at", "timestamp")
-    numbered = [name for name in table.key[-1:] if "INT" in table.columns.get(name, "")]
-    order = _column(table, "position|seq(uence)?|order|ordinal") or next(iter(numbered), time)
-    return SessionTable(table.name, session, column, order, time, table.hidden) if session and order else None
+    guess = guess_json_layout(database, table, partial(_holds_own_messages, is_named=is_named))
+    if not guess:
+        return None
+    sample = database.rows(table.name, limit=SAMPLE_ROWS)
+    if not any(type(_value(guess.message, row)) is list for row in sample):
+        has_order = "order" in guess.columns or guess.time or "INT" in table.columns.get(table.key[-1], "")
+        return guess if guess.thread and has_order else None
+    if len(table.key) > 1:
+        return None
+    columns = {"conversation": table.key[0], "message": guess.message}  # Each row is a whole chat.
+    if time := column_like(["updated_?at"], list(table.columns)):
+        columns["time"] = time
+    return Layout(table.name, columns, table.key)
 
 
-def _owner(database: Database, session: Session) -> str | None:
-    """From the row itself, or from the table of chats that it refers to."""
-    row, table = session.rows[0], database.tables[session.table.name]
-    if column := _column(table, _OWNER):
+def _owner(session: Session) -> str | None:
+    """Return the user's id from the row itself, or from the table of chats that it refers to."""
+    database, row = session.database, session.rows[0]
+    table = database.tables[session.layout.table]
+    if column := column_like([_OWNER], list(table.columns)):
         return None if row[column] is None else str(row[column])
     schema = table.name[: table.name.rfind(".") + 1]
     for chats in database.tables.values():
         is_parent = re.fullmatch(f"{re.escape(schema)}{_CHAT}s?", chats.name, re.IGNORECASE) and chats.key == ("id",)
-        if is_parent and (column := _column(chats, _OWNER)):
-            found = database.rows(chats.name, {"id": row[session.table.session]}, columns=[column], limit=1)
+        if is_parent and (column := column_like([_OWNER], list(chats.columns))):
+            where = {"id": row[session.layout.columns["conversation"]]}
+            found = database.rows(chats.name, where, columns=[column], limit=1)
             return next((str(chat[column]) for chat in found if chat[column] is not None), None)
     return None

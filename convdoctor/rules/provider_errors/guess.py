@@ -20,7 +20,7 @@ def guess(conversation: Conversation, clue: Clue) -> list[Hit]:
     if clue.history is False:
         return []
     found = _by_id(conversation, clue) or _by_position(conversation, clue) or _by_field(conversation, clue)
-    return [Hit(found[0], f"this record is a guess: {found[1]}", at_most="note")] if found else []
+    return [Hit(found[0], f"this record is a guess: {found[1]}", max_severity="note")] if found else []
 
 
 def _by_id(conversation: Conversation, clue: Clue) -> tuple[Part | Message, str] | None:

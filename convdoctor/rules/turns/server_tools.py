@@ -38,15 +38,19 @@ def find_missing(conversation: Conversation) -> Iterator[Hit]:
             continue
         index = conversation.position(call) or 0
         verdicts, why = unknown_blocks.verdicts_for(call, index, index)
-        at_most: Severity | None = None
+        max_severity: Severity | None = None
         if call in pairs.open and verdicts is not NEVER:
             age, reason = open_call_severity(conversation, call)
             if _is_paused(conversation, call):
-                at_most, why = "note", " yet: the turn is paused"
+                max_severity, why = "note", " yet: the turn is paused"
             elif age:
                 verdicts, why = Verdicts(otherwise=age), reason
         yield Hit(
-            call, f"the server {call_named(call)} has no result{why}", server_parts_as_text(call), verdicts, at_most
+            call,
+            f"the server {call_named(call)} has no result{why}",
+            server_parts_as_text(call),
+            verdicts,
+            max_severity,
         )
 
 

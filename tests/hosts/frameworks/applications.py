@@ -152,7 +152,6 @@ def agents_application():
 
 @cache
 def application(framework):
-    import openai.resources.chat
     import openai.resources.responses  # noqa: F401 - loaded on first use, which would be in every fork
 
     if framework == "langgraph-postgres":

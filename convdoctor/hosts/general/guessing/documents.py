@@ -6,18 +6,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convdoctor.dialects.histories import ROLES
-from convdoctor.errors import Declined
+from convdoctor.errors import Declined, not_understood
 from convdoctor.formats.thread_keys import TURN, is_named, parent_link, why_not_one_list
 from convdoctor.formats.understanding import (
     SENT_KEYS,
-    not_understood,
+    check_results_are_stored,
     unusual_values,
     why_calls_are_unread,
     why_guess_fails,
     why_half_lies_elsewhere,
     why_not_understood,
 )
-from convdoctor.formats.unread import program_of, unread
 from convdoctor.hosts.general.guessing.habits import apply_habits
 from convdoctor.hosts.general.guessing.lookalikes import containers, dialogue_in, is_dialogue, items_of
 from convdoctor.hosts.general.guessing.replies import credit_last_reply, is_marked_failed
@@ -27,6 +26,7 @@ from convdoctor.hosts.general.guessing.writing import (
     check_types_are_kept,
     is_whole_message,
 )
+from convdoctor.hosts.general.unread import program_of, unread
 from convdoctor.model.changes import Add, Change, Moved, Spawn
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig
@@ -86,6 +86,7 @@ def check_understood(
     values = [slot.value for slot in slots]
     fields = [slot.record.value for slot in slots] if wrapper else [v if isinstance(v, dict) else {} for v in values]
     explained = [key for key in (thread_key, wrapper) if key]
+    check_results_are_stored(conversation, place)
     if cause := why_guess_fails(conversation) or why_not_one_list(conversation.messages, fields, explained):
         raise not_understood(place, cause)
     if cause := why_calls_are_unread(conversation.messages, fields):

@@ -54,8 +54,8 @@ def _mend(conversation: Conversation, fields: Sequence[Fields], error: str | Non
         (a.parts, a.extra) != (b.parts, b.extra) for a, b in zip(sent, stored, strict=True)
     ):
         conversation.unhealed = conversation.unhealed or stored
-        if reply := conversation.behaviour.outlived:
-            conversation.behaviour.outlived = messages[stored.index(reply)]
+        if reply := conversation.behaviour.last_accepted_reply:
+            conversation.behaviour.last_accepted_reply = messages[stored.index(reply)]
     else:
         conversation.messages = stored
 

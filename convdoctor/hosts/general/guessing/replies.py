@@ -33,7 +33,7 @@ def is_marked_failed(own: Fields) -> bool:
 
 
 def credit_last_reply(conversation: Conversation, fields: Sequence[Fields], options: Options) -> None:
-    """Set `Behaviour.outlived`. `fields` are stored with each message, so call this before any is mended."""
+    """Set `Behaviour.last_accepted_reply`. `fields` are stored with each message, so call this before any is mended."""
     if options.window:  # each request was cut at another place than the next will be
         return
     for message, own in zip(reversed(conversation.messages), reversed(fields), strict=True):
@@ -46,7 +46,7 @@ def credit_last_reply(conversation: Conversation, fields: Sequence[Fields], opti
         elif _is_from_a_model(message) and not was_turned_into_text(message.text):
             model = own.get("model") or conversation.model
             if not (options.model and model) or options.model == model:
-                conversation.behaviour.outlived = message
+                conversation.behaviour.last_accepted_reply = message
             return
 
 

@@ -9,8 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
 from typing import Self
 
-from convdoctor.errors import Declined
-from convdoctor.formats.unread import refuse_side_file
+from convdoctor.errors import Declined, NotUnderstood
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hostkit.json_log import plain_patches
 from convdoctor.hosts.general.guessing.documents import Stored, within_layout
@@ -19,6 +18,7 @@ from convdoctor.hosts.general.request.arrays import is_large_array, read_array
 from convdoctor.hosts.general.request.documents import Found, no_history, read_documents
 from convdoctor.hosts.general.request.logs import has_several, is_log, read_log
 from convdoctor.hosts.general.request.shares import Share
+from convdoctor.hosts.general.unread import refuse_side_file
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Edit, Fix
@@ -49,11 +49,17 @@ class Request(Host[Stored | None]):
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         source, refusals = view.file(self.store), Refusals(self.store)
         for found in self._found_in(source):
-            for conversation in refusals.unless_refused(*found) if only is None or found.id in only else ():
-                self.guessed |= bool((stored := self.state_of(conversation)) and stored.guessed)
-                conversation.damage = [self._with_digest_check(source, damage) for damage in conversation.damage]
-                yield conversation
-        refusals.check_results_are_stored()
+            if only is not None and found.id not in only:
+                continue
+            try:
+                conversation = found.read()
+            except NotUnderstood as refusal:
+                refusals.refuse(found.id, refusal)
+                continue
+            refusals.accept(conversation)
+            self.guessed |= bool((stored := self.state_of(conversation)) and stored.guessed)
+            conversation.damage = [self._with_digest_check(source, damage) for damage in conversation.damage]
+            yield conversation
         refusals.raise_if_any()
 
     def ids(self, view: View, prefix: str = "") -> list[str]:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from convdoctor.dialects.histories import history_paths, is_message
-from convdoctor.errors import UnreadableStore
-from convdoctor.formats.understanding import not_understood
+from convdoctor.errors import UnreadableStore, not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import too_deep
 from convdoctor.hosts.general.request.documents import (

@@ -15,8 +15,7 @@ from convdoctor.dialects.histories import (
     is_message,
     stored_dialect,
 )
-from convdoctor.errors import NotUnderstood, UnreadableStore, UnrecognisedStore
-from convdoctor.formats.understanding import not_understood
+from convdoctor.errors import NotUnderstood, UnreadableStore, UnrecognisedStore, not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import parsed_document
 from convdoctor.hosts.general.guessing.documents import (

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from convdoctor.errors import NotUnderstood
-from convdoctor.formats.understanding import not_understood
+from convdoctor.errors import NotUnderstood, not_understood
 from convdoctor.stores.spans import LineRecord
 from convdoctor.syntax.jsonlines import Salvage
 

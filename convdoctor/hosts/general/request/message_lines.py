@@ -12,8 +12,8 @@ from itertools import islice, starmap
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.dialect import Dialect
 from convdoctor.dialects.histories import THREAD_KEYS, conversation_of, is_message, stored_dialect
-from convdoctor.errors import NotUnderstood
-from convdoctor.formats.understanding import CALLS_UNKNOWN, is_call_role, is_ordinary, not_understood
+from convdoctor.errors import NotUnderstood, not_understood
+from convdoctor.formats.understanding import CALLS_UNKNOWN, is_call_role, is_ordinary
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import line_damage, read_lines
 from convdoctor.hosts.general.guessing.documents import check_understood, refuse_other_layouts

@@ -18,16 +18,18 @@ from convdoctor.dialects.histories import (
 )
 from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, NotUnderstood
 from convdoctor.formats.understanding import is_ordinary
-from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.json_rows import unreadable_row
+from convdoctor.hostkit.column_guessing import guess_layout
+from convdoctor.hostkit.databases import DatabaseHost as DatabaseHost
+from convdoctor.hostkit.json_rows import json_in, unreadable_row
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.tables import Session, SessionReader, TablesHost
 from convdoctor.hosts.general.guessing.documents import Stored, check_understood, is_request_body, within_layout
 from convdoctor.hosts.general.guessing.habits import apply_habits
 from convdoctor.hosts.general.guessing.refusals import Refusals
 from convdoctor.hosts.general.guessing.replies import credit_last_reply
 from convdoctor.hosts.general.guessing.writing import check_types_are_kept
-from convdoctor.hosts.general.table.cells import json_in, record_of
+from convdoctor.hosts.general.table.cells import record_of
 from convdoctor.hosts.general.table.checks import TableChecks
-from convdoctor.hosts.general.table.layout import Layout, layout_of
 from convdoctor.hosts.general.table.tool_output import ToolOutput
 from convdoctor.hosts.general.table.writing import StoredRows
 from convdoctor.model.changes import Change, Cut, Patch
@@ -53,14 +55,16 @@ class _State:
     """Made when the first change is asked for."""
 
 
-class MessageTables(DatabaseHost[_State]):
+class MessageTables(TablesHost[_State]):
     name = "table"
     guessed = True
 
     def __init__(self, store: str, options: Options, layouts: Sequence[Layout], several: bool = False) -> None:
         """With `several`, an id begins with its table's name."""
         super().__init__(store, options)
-        self.layouts, self.tables, self._several = layouts, [layout.table for layout in layouts], several
+        self.layouts = layouts
+        self.tables = [layout.table for layout in layouts]
+        self.ids_name_the_table = several
 
     @classmethod
     def claim(
@@ -69,14 +73,14 @@ class MessageTables(DatabaseHost[_State]):
         """The store of those tables that hold messages, and the refusal of each that is only partly understood."""
         if options.columns and not options.table:
             tables = [t for t in tables if t.has(*set(options.columns.values()) - set(t.hidden))]
-        layouts = [layout for table in tables if (layout := layout_of(database, table, options.columns))]
+        layouts = [layout for table in tables if (layout := guess_layout(database, table, options.columns))]
         names = {layout.table for layout in layouts}
         layouts = [layout for layout in layouts if names.isdisjoint(database.ancestors_of(layout.table))]
         refusals: dict[str, ConvdoctorError] = {}
         # A wrong guess at a layout refuses the whole store, so each of several tables is tried by itself first.
         for layout in layouts if len(layouts) > 1 else ():
             try:
-                for _ in cls(database.name, options, [layout])._read(database, None):
+                for _ in cls(database.name, options, [layout]).read_tables(database, None, Refusals(database.name)):
                     pass
             except ConversationsNotChecked:
                 continue
@@ -85,10 +89,7 @@ class MessageTables(DatabaseHost[_State]):
         understood = [layout for layout in layouts if layout.table not in refusals]
         return cls(database.name, options, understood, len(layouts) > 1) if understood else None, refusals
 
-    def _prefix(self, layout: Layout) -> str:
-        return f"{layout.table}/" if self._several else ""
-
-    def _thread_column(self, database: Database, layout: Layout) -> str | None:
+    def thread_column(self, database: Database, layout: Layout) -> str | None:
         """Where each row is a whole conversation, its key is the thread."""
         if column := layout.columns.get("message"):
             cells = database.rows(layout.table, columns=[column], limit=10)
@@ -100,45 +101,16 @@ class MessageTables(DatabaseHost[_State]):
                 return next(iter(database.tables[layout.table].key), None)
         return layout.columns.get("conversation")
 
-    def ids(self, view: View, prefix: str = "") -> list[str]:
-        database, found = view.database(self.store), []
-        for layout in self.layouts:
-            column, lead = self._thread_column(database, layout), self._prefix(layout)
-            values = database.values(layout.table, column, prefix.removeprefix(lead)) if column else None
-            found += [layout.table] if values is None else [lead + value for value in values]
-        return [name for name in found if name.startswith(prefix)]
-
-    def split(self, view: View, count: int) -> Sequence[Self]:
-        database, layout = view.database(self.store), self.layouts[0]
-        column = self._thread_column(database, layout) if len(self.layouts) == 1 else None
-        return self.split_at(database.sorted_values(layout.table, column), count) if column else [self]
-
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        return self._read(view.database(self.store), only)
+        return self.read_tables(view.database(self.store), only, Refusals(self.store))
 
-    def _read(self, database: Database, only: Collection[str] | None) -> Iterator[Conversation]:
-        refusals = Refusals(database.name)
-        for layout in self.layouts:
-            checks = TableChecks(database, layout)
-            checks.check_message_column()
-            for name, rows in self._threads(database, layout, only):
-                yield from refusals.unless_refused(name, partial(self._conversation, name, checks, rows))
-        refusals.check_results_are_stored()
-        refusals.raise_if_any()
+    def reader_for(self, database: Database, layout: Layout) -> SessionReader:
+        checks = TableChecks(database, layout)
+        checks.check_message_column()
+        return partial(self._conversation, checks)
 
-    def _threads(
-        self, database: Database, layout: Layout, only: Collection[str] | None
-    ) -> Iterator[tuple[str, list[Row]]]:
-        column, lead = self._thread_column(database, layout), self._prefix(layout)
-        if column:
-            wanted = None if only is None else {name[len(lead) :] for name in only if name.startswith(lead)}
-            for thread, rows in database.groups(layout.table, column, layout.order, wanted, self.in_share(column)):
-                yield f"{lead}{thread}", rows
-        elif (only is None or layout.table in only) and database.first(layout.table):
-            yield layout.table, list(database.rows(layout.table, order=layout.order))
-
-    def _conversation(self, name: str, checks: TableChecks, rows: list[Row]) -> Conversation:
-        database, layout = checks.database, checks.layout
+    def _conversation(self, checks: TableChecks, session: Session) -> Conversation:
+        name, database, layout, rows = session.id, session.database, session.layout, session.rows
         stored = StoredRows(database, layout, rows, self.options.removal_asked)
         column, deleted = stored.column, layout.columns.get("deleted")
         records, damage, unreadable = [], [], []

@@ -3,37 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from convdoctor.errors import Declined
-from convdoctor.hostkit.json_rows import JsonColumn
+from convdoctor.hostkit.json_rows import JsonColumn, from_jsonb
 from convdoctor.model.changes import ChangeTree
 from convdoctor.model.records import Json, JsonPath
 from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.syntax import sqlite_jsonb
 from convdoctor.syntax.jsonspans import JsonText
-from convdoctor.syntax.jsontext import dumps, loads, try_loads
+from convdoctor.syntax.jsontext import dumps, loads
 
 
 def text_of(cell: object) -> object:
     return cell.decode("utf-8", "surrogateescape") if isinstance(cell, bytes) else cell
-
-
-def json_in(cell: object) -> Json:
-    """The object or list that the cell holds, or None."""
-    if isinstance(cell, str) and not cell[:20].lstrip().startswith(("{", "[")):
-        return None
-    value = try_loads(cell)
-    if value is None and isinstance(cell, bytes):
-        value = _from_jsonb(cell)
-    return value if isinstance(value, dict | list) else None
-
-
-def _from_jsonb(cell: bytes) -> Json:
-    with suppress(ValueError):
-        return loads(sqlite_jsonb.to_text(cell))
-    return None
 
 
 def record_of(database: Database, table: str, row: Row, column: str) -> RowRecord:
@@ -41,7 +24,7 @@ def record_of(database: Database, table: str, row: Row, column: str) -> RowRecor
     try:
         return RowRecord(database, table, row, loads(row[column] or "null"), column)
     except ValueError:
-        if isinstance(row[column], bytes) and isinstance(value := _from_jsonb(row[column]), dict | list):
+        if isinstance(row[column], bytes) and isinstance(value := from_jsonb(row[column]), dict | list):
             return JsonbRecord(database, table, row, value, column)
         raise
 

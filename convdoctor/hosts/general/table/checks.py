@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from convdoctor.dialects.histories import ROLES
-from convdoctor.errors import HEAL_ON_THE_WIRE
+from convdoctor.errors import HEAL_ON_THE_WIRE, not_understood
 from convdoctor.formats.thread_keys import TIME, TURN, is_named, why_not_one_list
 from convdoctor.formats.understanding import (
     CALLS_UNKNOWN,
+    check_results_are_stored,
     is_call_role,
-    not_understood,
     was_turned_into_text,
     why_blocks_are_unknown,
     why_calls_are_unread,
@@ -21,8 +21,10 @@ from convdoctor.formats.understanding import (
     why_half_lies_elsewhere,
     why_not_understood,
 )
-from convdoctor.hosts.general.table.cells import json_in, text_of
-from convdoctor.hosts.general.table.layout import AUTHOR, SAMPLE_ROWS, Layout, holds_messages
+from convdoctor.hostkit.column_guessing import AUTHOR, SAMPLE_ROWS, holds_messages
+from convdoctor.hostkit.json_rows import json_in
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hosts.general.table.cells import text_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig
 from convdoctor.stores.database import Database, Row, RowRecord
@@ -96,7 +98,9 @@ class TableChecks:
             self._check_call_columns(conversation)
             self.refuse(_why_content_is_unknown(values))
             self.refuse(why_calls_are_unread(conversation.messages, values))
-        self.refuse(why_not_understood(conversation, unusual, is_request=False) or why_guess_fails(conversation))
+        self.refuse(why_not_understood(conversation, unusual, is_request=False))
+        check_results_are_stored(conversation, self.database.name)
+        self.refuse(why_guess_fails(conversation))
         decoded = self._check_other_columns(conversation, rows) if self._unmapped else [{}] * len(rows)
         self.refuse(why_half_lies_elsewhere(conversation.messages, map(list, zip(values, decoded, strict=True))))
         self._check_tables_of_calls(conversation)

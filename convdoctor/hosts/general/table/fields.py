@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from convdoctor.dialects.histories import ROLES
 from convdoctor.errors import Declined
+from convdoctor.hostkit.column_guessing import role_of
 from convdoctor.hostkit.json_rows import edited_cell
 from convdoctor.hosts.general.table.cells import text_of
-from convdoctor.hosts.general.table.layout import role_of
 from convdoctor.model.changes import ChangeTree, resolve
 from convdoctor.model.records import Json, dig
 from convdoctor.stores.database import Row, RowRecord, cell_bytes, like_cell

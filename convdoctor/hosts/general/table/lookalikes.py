@@ -6,9 +6,9 @@ import re
 from functools import partial
 
 from convdoctor.formats.thread_keys import is_named, snake_case
-from convdoctor.formats.unread import program_of
+from convdoctor.hostkit.json_rows import json_in
 from convdoctor.hosts.general.guessing.lookalikes import ASSISTANTS, USERS, dialogue_in, is_dialogue
-from convdoctor.hosts.general.table.cells import json_in
+from convdoctor.hosts.general.unread import program_of
 from convdoctor.model.records import Json
 from convdoctor.stores.database import Database, Row, Table
 

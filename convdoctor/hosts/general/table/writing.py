@@ -9,11 +9,12 @@ from typing import Any
 from convdoctor.errors import Declined
 from convdoctor.formats.thread_keys import is_named, parent_link
 from convdoctor.formats.understanding import says_it_is_a_call, was_turned_into_text
+from convdoctor.hostkit.column_guessing import MESSAGE_FIELDS
 from convdoctor.hostkit.json_rows import RowCodec, row_patches
+from convdoctor.hostkit.layouts import Layout
 from convdoctor.hosts.general.guessing.writing import NewFields, changes_the_list
 from convdoctor.hosts.general.table.cells import JsonOrJsonbColumn
 from convdoctor.hosts.general.table.fields import FieldColumns
-from convdoctor.hosts.general.table.layout import MESSAGE_FIELDS, Layout
 from convdoctor.model.changes import Change, ChangeTree, Moved, RowPatch, Spawn, resolve
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig

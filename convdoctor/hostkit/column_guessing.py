@@ -1,14 +1,15 @@
-"""Recognising a message table by its columns and contents, whatever it is called."""
+"""Guessing the layout of a message table from its columns and contents, whatever they are called."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from convdoctor.dialects.histories import ROLES, THREAD_KEYS, history_path, is_message
 from convdoctor.errors import UsageError
-from convdoctor.hosts.general.table.cells import json_in
+from convdoctor.hostkit.json_rows import json_in
+from convdoctor.hostkit.layouts import Layout
 from convdoctor.stores.database import Database, Row, Table
 
 AUTHOR = "(agent|user)_?id"
@@ -23,7 +24,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "reasoning_content": ("reasoning_content",),
     "message": (),
     "conversation": (*THREAD_KEYS, AUTHOR),
-    "order": ("seq|sequence|position|ordinal|idx|(message|msg)_?(index|idx|order)|seq(uence)?_?(no|num|number)",),
+    "order": ("seq|sequence|position|order|ordinal|idx|(message|msg)_?(index|idx|order)|seq(uence)?_?(no|num|number)",),
     "time": (
         "created_?at",
         "timestamp|ts|created|time|(sent|inserted)_?at",
@@ -41,36 +42,62 @@ ROLE_NAMES = {
 SAMPLE_ROWS = 50
 
 
-class Layout(NamedTuple):
-    table: str
-    columns: Mapping[str, str]
-    """By field. With `message`, that column holds a message or a whole conversation as JSON."""
-    order: tuple[str, ...]
+CellTest: TypeAlias = Callable[[str, Sequence[Row]], bool]
+"""Given a column and some rows, it tells whether that column holds the messages of the host that asks."""
 
 
-def layout_of(database: Database, table: Table, given: Mapping[str, str]) -> Layout | None:
+def guess_layout(database: Database, table: Table, given: Mapping[str, str]) -> Layout | None:
+    """Guess the layout of a table of an unknown program. `given` holds the columns that `--column` names."""
     _check_given(database, table, given)
-    free = [column for column in table.columns if column not in given.values()]
-    guessed = {field: _column_like(patterns, free) for field, patterns in FIELDS.items()}
-    columns = {field: column for field, column in {**guessed, **given}.items() if column}
     sample = list(database.rows(table.name, limit=SAMPLE_ROWS))
-    told = given.keys() & {"message", "role", "content"}
-    if not told and (column := next((c for c in table.columns if holds_messages(row[c] for row in sample)), None)):
-        columns["message"] = column
+    columns = _columns_by_name(table, given)
+    if given.keys().isdisjoint({"message", "role", "content"}):
+        columns |= _message_column(table, sample, lambda column, rows: holds_messages(row[column] for row in rows))
     if "message" not in columns and not _has_fields(columns, sample, trusted="role" in given):
         return None
+    return _completed(table, columns, sample, given)
+
+
+def guess_json_layout(database: Database, table: Table, holds_own_messages: CellTest) -> Layout | None:
+    """Guess the layout of a table in which a known framework's messages are JSON, under names that its user chose."""
+    sample = list(database.rows(table.name, limit=SAMPLE_ROWS))
+    message = _message_column(table, sample, holds_own_messages)
+    if not message:
+        return None
+    return _completed(table, _columns_by_name(table, message), sample, message)
+
+
+def _columns_by_name(table: Table, given: Mapping[str, str]) -> dict[str, str]:
+    free = [column for column in table.columns if column not in given.values()]
+    columns = {}
+    for field, patterns in FIELDS.items():
+        if column := given.get(field) or column_like(patterns, free):
+            columns[field] = column
+    return columns
+
+
+def _message_column(table: Table, sample: Sequence[Row], holds: CellTest) -> dict[str, str]:
+    for column in table.columns:
+        if holds(column, sample):
+            return {"message": column}
+    return {}
+
+
+def _completed(table: Table, columns: dict[str, str], sample: list[Row], given: Mapping[str, str]) -> Layout:
+    """Correct the guesses from names by the table's key and its rows, and add the order."""
     if "message" in columns and columns.get("content") == columns["message"]:
         del columns["content"]
-    by_author = "conversation" not in given and re.fullmatch(AUTHOR, columns.get("conversation", "").lower())
-    if by_author and any(row[columns["conversation"]] is None for row in sample):
-        del columns["conversation"]  # it names each message's author, not its thread
-    if len(table.key) == 2 and "INT" in table.columns[table.key[1]]:  # a thread, and a place in it
-        thread = columns.setdefault("conversation", table.key[0])
-        columns |= {"order": table.key[1]} if thread == table.key[0] and "order" not in columns else {}
+    is_by_author = "conversation" not in given and re.fullmatch(AUTHOR, columns.get("conversation", "").lower())
+    if is_by_author and any(row[columns["conversation"]] is None for row in sample):
+        del columns["conversation"]  # The column names each message's author, and not its thread.
+    if len(table.key) == 2 and "INT" in table.columns[table.key[1]]:  # The key is a thread and a place in it.
+        thread, place = table.key
+        if columns.setdefault("conversation", thread) == thread:
+            columns.setdefault("order", place)
     return Layout(table.name, columns, _order(table, columns, sample, trusted="order" in given))
 
 
-def _column_like(patterns: Sequence[str], columns: Sequence[str]) -> str | None:
+def column_like(patterns: Sequence[str], columns: Sequence[str]) -> str | None:
     return next((c for pattern in patterns for c in columns if re.fullmatch(pattern, c.lower())), None)
 
 

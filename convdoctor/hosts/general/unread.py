@@ -10,6 +10,7 @@ from typing import NamedTuple
 from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood, UnrecognisedStore
 from convdoctor.hostkit.host import Sample
 from convdoctor.model.records import Json, dig
+from convdoctor.programs import KNOWN_PROGRAMS
 
 
 class UnreadProgram(NotUnderstood):
@@ -58,14 +59,6 @@ FILES = (
 TABLES = (
     Tables("Google ADK (its older schema, with pickled actions)", {"events": "invocation_id author actions content"}),
 )
-_SIDE_FILES = {
-    "Cline": r"/\.cline/",
-    "Copilot CLI": r"/\.copilot/",
-    "goose": r"/\.local/(state|share)/goose/|/llm_request\.[\w-]+\.jsonl$",
-    "OpenHands": r"/\.openhands/",
-    "Qwen Code": r"/\.qwen/",
-}
-"""Where programs that have a host keep request logs and copies for display, beside what they resume from."""
 MESSAGES = (
     Messages("LangChain (flat messages, outside the table of LangChain.js and n8n)", _is_flat_langchain),
     Messages("the Vercel AI SDK (in an unusual layout)", _is_vercel_message),
@@ -94,9 +87,9 @@ def refuse_unread_file(sample: Sample) -> None:
 def refuse_side_file(path: str) -> None:
     """For a file in which a general host has found messages."""
     full_path = _full_path(path)
-    for program, pattern in _SIDE_FILES.items():
-        if re.search(pattern, full_path):
-            cause = f"is a log or a copy of {program}'s, and repairing that would cure nothing"
+    for program in KNOWN_PROGRAMS:
+        if program.side_files and re.search(program.side_files, full_path):
+            cause = f"is a log or a copy that {program.title} keeps, and repairing that would cure nothing"
             raise UnrecognisedStore(path, cause, "`convdoctor scan` without a store finds what it resumes from.")
 
 

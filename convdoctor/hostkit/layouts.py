@@ -1,0 +1,48 @@
+"""Where a table keeps its messages. A built-in host, a plug-in, `--column` and the guess all produce a `Layout`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from convdoctor.stores.database import Table
+
+
+class Layout(NamedTuple):
+    table: str
+    columns: Mapping[str, str]
+    """The column of each field. With the field `message`, that column holds a message or a conversation as JSON."""
+    order: tuple[str, ...]
+    """The columns by which a conversation's rows are sorted."""
+
+    @property
+    def message(self) -> str:
+        return self.columns["message"]
+
+    @property
+    def thread(self) -> str | None:
+        """The column that tells conversations apart. Without one, the table is a single conversation."""
+        return self.columns.get("conversation")
+
+    @property
+    def time(self) -> str | None:
+        return self.columns.get("time")
+
+
+class SessionTable(NamedTuple):
+    """The short way to describe a table that has a JSON message in each row."""
+
+    name: str
+    session: str
+    message: str
+    order: str
+    time: str | None = None
+    ties: tuple[str, ...] = ()
+    """The columns that order rows which have the same value of `order`."""
+
+    def layout_of(self, table: Table) -> Layout:
+        columns = {"conversation": self.session, "message": self.message}
+        if self.time:
+            columns["time"] = self.time
+        ties = [column for column in self.ties if column in table.all_columns]
+        return Layout(table.name, columns, (self.order, *ties))

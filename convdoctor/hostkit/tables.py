@@ -1,0 +1,199 @@
+"""The one way to read rows: find the tables, then read them one conversation at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Self
+
+from convdoctor.errors import NotUnderstood
+from convdoctor.hostkit.databases import DatabaseHost, ids_in_column, without_prefix
+from convdoctor.hostkit.host import State, Unchecked, check_mostly_readable
+from convdoctor.hostkit.json_rows import JsonColumn, RowCodec, json_records, row_patches
+from convdoctor.hostkit.layouts import Layout, SessionTable
+from convdoctor.hostkit.messages import MessageHost
+from convdoctor.hostkit.recency import updated_since
+from convdoctor.model.changes import Change, Patch, RowPatch
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json, Record
+from convdoctor.options import Options
+from convdoctor.stores.database import Database, Row, RowRecord
+from convdoctor.stores.nested import in_outer_records
+from convdoctor.stores.ordering import Reordering
+from convdoctor.stores.view import View
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    """The rows of one conversation, in order."""
+
+    id: str
+    database: Database
+    layout: Layout
+    rows: list[Row]
+
+
+SessionReader = Callable[[Session], Conversation | None]
+
+
+class TablesHost(DatabaseHost[State]):
+    """A host whose tables are described by layouts. Only one conversation's rows are in memory at a time."""
+
+    layout: ClassVar[SessionTable]
+    layouts: Sequence[Layout] = ()
+    """The layouts that were found in this store."""
+    ids_name_the_table = False
+    """Conversations in different tables may have the same id, so each id then begins with `TABLE/`."""
+    has_reliable_times: ClassVar[bool] = False
+    """Every row has a time in the same format, so that a query can apply `--since`."""
+
+    @classmethod
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable | Layout]:
+        """Find `layout` in each schema. Override this for a program whose users choose the names."""
+        layout = cls.layout
+        own_columns = [*cls.requires.get(layout.name, ()), layout.session, layout.message]
+        required = {**cls.requires, layout.name: own_columns}
+        found = []
+        for schema in database.schemas:
+            if not database.has_tables(required, schema):
+                continue
+            table = database.tables[schema + layout.name]
+            if {layout.order, layout.time or layout.order} <= set(table.all_columns):
+                found.append(layout._replace(name=table.name))
+        return found
+
+    @classmethod
+    def for_database(cls, database: Database, options: Options) -> Self | None:
+        layouts = []
+        for found in cls.layouts_in(database, options):
+            layout = found if isinstance(found, Layout) else found.layout_of(database.tables[found.name])
+            if options.table in (None, layout.table):
+                layouts.append(layout)
+        if not layouts:
+            return None
+        host = cls(database.name, options)
+        host.schema = layouts[0].table[: layouts[0].table.rfind(".") + 1]
+        host.layouts = layouts
+        host.ids_name_the_table = len(layouts) > 1
+        host.tables = list(dict.fromkeys([*(layout.table for layout in layouts), *map(host.table, cls.requires)]))
+        return host
+
+    def thread_column(self, database: Database, layout: Layout) -> str | None:
+        return layout.thread
+
+    def _id_prefix(self, layout: Layout) -> str:
+        return f"{layout.table}/" if self.ids_name_the_table else ""
+
+    def ids(self, view: View, prefix: str = "") -> list[str]:
+        database = view.database(self.store)
+        found = []
+        for layout in self.layouts:
+            if column := self.thread_column(database, layout):
+                found += ids_in_column(database, layout.table, column, self._id_prefix(layout), prefix)
+            elif layout.table.startswith(prefix):
+                found.append(layout.table)
+        return found
+
+    def listing(self, database: Database) -> tuple[str, str] | None:
+        if len(self.layouts) == 1 and (column := self.thread_column(database, self.layouts[0])):
+            return self.layouts[0].table, column
+        return None
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        return self.read_tables(view.database(self.store), only, Unchecked(self.store))
+
+    def read_tables(
+        self, database: Database, only: Collection[str] | None, unchecked: Unchecked
+    ) -> Iterator[Conversation]:
+        for layout in self.layouts:
+            read_session = self.reader_for(database, layout)
+            for session in self.sessions(database, layout, only):
+                try:
+                    conversation = read_session(session)
+                except NotUnderstood as refusal:
+                    unchecked.refuse(session.id, refusal)
+                    continue
+                if conversation:
+                    unchecked.accept(conversation)
+                    yield conversation
+        unchecked.raise_if_any()
+
+    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterable[Session]:
+        """Yield the rows of each conversation in a table, or of those whose ids are in `only`."""
+        column, id_prefix = self.thread_column(database, layout), self._id_prefix(layout)
+        if column is None:
+            if (only is None or layout.table in only) and database.first(layout.table):
+                yield Session(layout.table, database, layout, list(database.rows(layout.table, order=layout.order)))
+            return
+        threads: Collection[str] | None = None
+        if only is not None:
+            threads = without_prefix(only, id_prefix)
+        elif self.has_reliable_times and layout.time:
+            threads = updated_since(database, layout.table, column, layout.time, self.options.since)
+        for thread, rows in database.groups(layout.table, column, layout.order, threads, self.in_share(column)):
+            yield Session(f"{id_prefix}{thread}", database, layout, rows)
+
+    def reader_for(self, database: Database, layout: Layout) -> SessionReader:
+        """Override this instead of `read_session` if there is work to do once for each table."""
+        return self.read_session
+
+    def read_session(self, session: Session) -> Conversation | None:
+        """Return the conversation of these rows, or None if they are none. Raise `NotUnderstood` to refuse it."""
+        raise NotImplementedError
+
+
+class RowsHost(TablesHost[Session], MessageHost[Session]):
+    """A host with a JSON message in each row."""
+
+    def read_session(self, session: Session) -> Conversation | None:
+        layout = session.layout
+        records, damage = json_records(
+            session.database,
+            layout.table,
+            layout.message,
+            session.rows,
+            self.is_record,
+            self.bad_record,
+            partial(self.patches, session),
+        )
+        if damage:
+            self.check_undecoded_rows(session, len(damage))
+        conversation = self.conversation_in(session, records)
+        self.add_damage(conversation, damage)
+        conversation.host_state = session
+        if layout.time and not conversation.about.updated:
+            conversation.about.updated = session.rows[-1][layout.time]
+        return conversation
+
+    def conversation_in(self, session: Session, records: Sequence[RowRecord]) -> Conversation:
+        """Override this instead of `conversation_of` to read other tables too, through `session.database`."""
+        return self.conversation_of(session.id, records)
+
+    def is_record(self, value: Json) -> bool:
+        """Tell whether the program can load a row that holds this JSON."""
+        return type(value) is dict
+
+    def check_undecoded_rows(self, session: Session, count: int) -> None:
+        """Refuse the conversation if the rows that did not decode may be sound rows in another layout."""
+        check_mostly_readable(self, unreadable=count, readable=len(session.rows) - count)
+
+    def message_in(self, record: Record) -> Message | None:
+        message = super().message_in(record)
+        time_column = self.layouts[0].time
+        if message and time_column and not message.time and isinstance(record, RowRecord):
+            message.time = record.row.get(time_column)
+        return message
+
+    def codec(self, layout: Layout) -> RowCodec:
+        """Return what turns a changed or new message into cells. Override this if other columns must change too."""
+        return JsonColumn(layout.message)
+
+    def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
+        reordering = Reordering(session.database, session.layout.table, session.layout.order[0])
+        changes = self.in_records(in_outer_records(changes))
+        return row_patches(reordering, session.rows, changes, self.codec(session.layout))
+
+    def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
+        return self.patches(self.state_of(conversation), changes)
