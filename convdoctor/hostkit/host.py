@@ -210,7 +210,7 @@ class Unchecked:
 def check_mostly_readable(host: Host, unreadable: int, readable: int) -> None:
     """Refuse a conversation most of whose records do not decode. It is more likely in another layout than damaged."""
     if unreadable > readable:
-        why = f"most of its records are not in the layout of {host.name}"
+        why = f"most of its records are not in the layout of {host.name}, and may be encrypted or another program's"
         next_step = f"If it is damaged, restore it from a backup. Otherwise, {HEAL_ON_THE_WIRE}"
         raise not_understood(host.store, why, next_step)
 

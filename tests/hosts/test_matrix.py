@@ -1,5 +1,6 @@
 """Each fault that a host can hold, planted in its healthy fixture: cure, untouched bytes and exact undo."""
 
+import difflib
 import json
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ import pytest
 import convdoctor
 from convdoctor.dialects.editing import changes_for, tidying
 from convdoctor.errors import Declined
+from convdoctor.hosts import host_class
 from convdoctor.journal.run import Run
 from convdoctor.model.changes import Put
 from convdoctor.model.edits import Answer, Drop, Insert, Mend, Set
@@ -98,16 +100,29 @@ def search_results(store):
     return {(n, w): query(store, f"SELECT rowid FROM {n}(?) ORDER BY 1", w) for (n,) in indexes for w in words}
 
 
+def request_lines(store, options):
+    """Return the exported request as short lines: one for each message, or for each block of a message."""
+    request = convdoctor.export(store, **options)
+    lines = []
+    for message in request.get("messages") or request.get("input") or request.get("contents") or []:
+        key = next((key for key in ("content", "parts") if isinstance(message.get(key), list)), None)
+        pieces = [{message.get("role"): block} for block in message[key]] if key else [message]
+        lines += [re.sub(r'([^"]{60})[^"]{10,}', r"\1...", json.dumps(piece)) for piece in pieces]
+    return lines
+
+
 def outcome_of(host, fault, folder):
     case, store = read_case(f"{host}/healthy"), copy_case(f"{host}/healthy", folder)
     options = {"conversation": case.get("conversation"), **case.get("options", {})}
-    healthy = snapshot(folder)
+    healthy, healthy_request = snapshot(folder), request_lines(store, options)
     try:
         said = plant(fault, store, options)
     except (Declined, json.JSONDecodeError):  # the second: the host stores a value and encodes it while sending
         assert snapshot(folder) == healthy
         return "cannot be planted"
     planted, searches = snapshot(folder), search_results(store)
+    diff = list(difflib.unified_diff(healthy_request, request_lines(store, options), n=0, lineterm=""))[2:]
+    sent = "".join(f"\n    {line}" for line in diff if not line.startswith("@@"))
 
     result = convdoctor.repair(store, strict=True, **options)
     assert result.exit_status() == 0
@@ -119,11 +134,11 @@ def outcome_of(host, fault, folder):
         convdoctor.undo(result.run)
     assert (snapshot(folder), search_results(store)) == (planted, searches)
     rules = {finding.rule for repair in result.conversations for step in repair.steps for finding in step.findings}
-    return ", ".join(sorted(rules)) or "harmless, or healed by the host"
+    return (", ".join(sorted(rules)) or "no repair needed") + (sent or "\n    The request is the same as before.")
 
 
-@pytest.mark.parametrize("host", PROGRAMS)
+@pytest.mark.parametrize("host", [name for name in PROGRAMS if not host_class(name).read_only])
 def test_each_planted_fault_has_its_pinned_outcome(host, tmp_path_factory):
-    """tests/snapshots/matrix/ gives the rules whose fixes cure each cell."""
+    """tests/snapshots/matrix/ gives the rules whose fixes cure each cell, and how the fault changes the request."""
     rows = (f"{fault}: {outcome_of(host, fault, tmp_path_factory.mktemp('cell'))}\n" for fault in FAULTS)
     assert_snapshot(f"matrix/{host}", "".join(rows))

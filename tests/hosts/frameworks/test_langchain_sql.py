@@ -9,7 +9,7 @@ from tests.hosts.frameworks.stores import ai, human, sql_history, tool
 
 
 @pytest.mark.parametrize(
-    ("rows", "cause"), [([json.dumps(ai("Answer"))], "LangChain.js"), (["sealed", "sealed"], "most of its rows")]
+    ("rows", "cause"), [([json.dumps(ai("Answer"))], "LangChain.js"), (["sealed", "sealed"], "most of its records")]
 )
 def test_rows_in_another_layout_are_refused_and_kept(rows, cause, store):
     sql_history(store, human("Question"))

@@ -119,5 +119,5 @@ def test_rows_that_are_mostly_no_items_are_refused(row, store):
     query(store, "UPDATE agent_messages SET message_data = ? WHERE id > 1", row)
     before = snapshot(store.parent)
     done = command("repair", "--strict", store)
-    assert done.returncode == 2 and "not Responses items" in done.stderr
+    assert done.returncode == 2 and "may be encrypted" in done.stderr
     assert snapshot(store.parent) == before
