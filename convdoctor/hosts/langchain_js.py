@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from convdoctor.dialects import ANTHROPIC
 from convdoctor.errors import not_understood
 from convdoctor.formats.langchain.messages import LangChainMessages, role_by_keys, role_of
+from convdoctor.formats.langchain.reasoning import RAW_OUTPUT
 from convdoctor.formats.langchain.sending import route_of, unhealed_conversation
 from convdoctor.hostkit.layouts import SessionTable
 from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.records import Json, Record
+from convdoctor.model.messages import Part, Slot
+from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, RowRecord, Table
 from convdoctor.syntax.jsontext import try_loads
@@ -30,7 +32,26 @@ _TYPE_OF_ROLE = {"user": "human", "assistant": "ai", "system": "system", "develo
 
 
 class _FlatMessages(LangChainMessages):
-    sends_invalid_calls = False
+    """A reply from the Responses API is sent as its raw `output` while it has one, so every edit removes that copy."""
+
+    def sends_invalid_calls(self, reply: dict[str, Json]) -> bool:
+        return self.dialect == "responses" and bool(dig(reply, RAW_OUTPUT))
+
+    def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
+        return super().set(slot, part, field, value) + _cut_raw_output(slot)
+
+    def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        return super().set_key(slot, path, key, value) + _cut_raw_output(slot)
+
+    def drop(self, slot: Slot, part: Part) -> list[Change]:
+        return super().drop(slot, part) + _cut_raw_output(slot)
+
+    def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
+        return super().as_text(slot, part, role, text) + _cut_raw_output(slot)
+
+
+def _cut_raw_output(slot: Slot) -> list[Change]:
+    return [Cut(slot.record, slot.path + RAW_OUTPUT)] if dig(slot.value, RAW_OUTPUT) else []
 
 
 class LangChainJs(RowsHost):

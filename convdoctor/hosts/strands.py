@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import ClassVar, Self, cast
 
 from convdoctor.dialects.bedrock import Bedrock
+from convdoctor.dialects.dialect import string
 from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
 from convdoctor.hostkit.files import DocumentHost
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
@@ -30,6 +31,7 @@ from convdoctor.syntax.jsontext import try_loads
 _MESSAGE_FILE = re.compile(r"message_(\d+)\.json")
 _NEXT_STEP = f"If the file is damaged, restore it from a backup. Otherwise {HEAL_ON_THE_WIRE}"
 _INTERRUPTED = "Tool was interrupted."
+_CALL_SIGNATURE = ("toolUse", "reasoningSignature")
 _UNSENT_BLOCKS = ("SDK_UNKNOWN_MEMBER", "injected")
 
 
@@ -54,6 +56,8 @@ def _unwrapped(value: Json) -> Json:
 def _as_sent(part: Part) -> Part:
     if part.kind == "opaque" and part.name == "json":
         return part.sent_as(kind="text", content=to_text(part.content["json"]), name="")
+    if part.kind == "call" and (signature := dig(part.raw, _CALL_SIGNATURE)):
+        return part.sent_as(signature=string(signature), fields={**part.fields, "signature": _CALL_SIGNATURE})
     if part.media_type and "content" in part.fields and dig(part.raw, (*part.fields["content"], "data")) is not None:
         return part.sent_as(fields={**part.fields, "content": (*part.fields["content"], "data")})
     return part

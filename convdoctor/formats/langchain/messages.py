@@ -54,10 +54,12 @@ def role_by_keys(message: Json) -> str | None:
 
 class LangChainMessages(Shape):
     name = "langchain"
-    sends_invalid_calls = True
 
     def __init__(self, dialect: str) -> None:
         self.dialect = dialect
+
+    def sends_invalid_calls(self, reply: dict[str, Json]) -> bool:
+        return True
 
     def decode(self, value: Json, slot: Slot) -> Message:
         role = role_of(value) or role_by_keys(value)
@@ -95,6 +97,8 @@ class LangChainMessages(Shape):
             return calls.Copy(path, calls.CALL_BLOCKS[kind], block).part(slot) if is_sent else None
         if kind in ("thinking", "redacted_thinking", "reasoning", "reasoning_content"):
             return reasoning.sent_part(block, slot, path, self.dialect)
+        if self.dialect == "anthropic" and dig(block, ("value", "type")) == "redacted_thinking":
+            return reasoning.redacted_part(block, slot, path)
         if kind == "tool_result" and self.dialect == "anthropic" and role_of(slot.value) == "user":
             return anthropic.decode_block(block, slot, path)
         if kind in _MEDIA and "source" not in block:
@@ -109,7 +113,9 @@ class LangChainMessages(Shape):
     def _calls(self, value: dict[str, Json], slot: Slot, blocks: list[Part]) -> list[Part]:
         """The calls that are sent beside those in `blocks`."""
         parsed = calls.parsed_calls(value) if value.get("tool_calls") else []
-        invalid = calls.invalid_calls(value) if self.sends_invalid_calls and value.get("invalid_tool_calls") else []
+        invalid = (
+            calls.invalid_calls(value) if value.get("invalid_tool_calls") and self.sends_invalid_calls(value) else []
+        )
         if not parsed and not invalid and not calls.has_raw_calls(value):
             return []
         sent = parsed + invalid if self.dialect in ("chat", "responses") else parsed

@@ -12,6 +12,7 @@ from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.messages import Part, Slot
 from convdoctor.model.records import Json, JsonPath, dig
 
+RAW_OUTPUT = ("response_metadata", "output")
 _OLD_REASONING = ("additional_kwargs", "reasoning")
 _OLD_CALL_IDS = ("additional_kwargs", "__openai_function_call_ids__")
 _INTEGRATIONS = {"anthropic": ("anthropic",), "bedrock": ("bedrock", "bedrock_converse")}
@@ -34,6 +35,13 @@ def sent_part(block: dict[str, Json], slot: Slot, path: JsonPath, dialect: str) 
     if dialect == "responses" and is_item and path == pieces_of(slot.value, path)[0]:
         return _item(block, slot, path)
     return None
+
+
+def redacted_part(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    """Read Anthropic's redacted thinking from the `non_standard` block that wraps it in `output_version="v1"`."""
+    field = ("value", "data")
+    data = string(dig(block, field))
+    return Part("reasoning", slot, path, {"signature": field}, name="redacted_thinking", signature=data)
 
 
 def in_old_layout(message: dict[str, Json], slot: Slot) -> list[Part]:
@@ -65,7 +73,7 @@ def _id_path(message: Json, path: JsonPath) -> JsonPath | None:
     if not isinstance(block, dict):
         return None
     if path[0] == "content" and block.get("type") == "text":
-        candidates: list[JsonPath] = [(*path, "id"), ("id",)]
+        candidates: list[JsonPath] = [(*path, "id"), ("id",), *_raw_message_ids(message, path)]
         return next((place for place in candidates if string(dig(message, place)).startswith("msg_")), None)
     if path[0] == "content" or path == _OLD_REASONING:
         candidates = [(*path, "id")]
@@ -77,6 +85,16 @@ def _id_path(message: Json, path: JsonPath) -> JsonPath | None:
             (*_OLD_CALL_IDS, string(block.get("id"))),
         ]
     return next((place for place in candidates if dig(message, place)), None)
+
+
+def _raw_message_ids(message: Json, text: JsonPath) -> list[JsonPath]:
+    """Find the id of a text's item in the raw output, which is the only place where LangChain.js keeps it."""
+    items = dig(message, RAW_OUTPUT)
+    if not isinstance(items, list):
+        return []
+    indexes = [index for index, item in enumerate(items) if dig(item, ("type",)) == "message"]
+    earlier_texts = sum(dig(block, ("type",)) == "text" for block in message["content"][: text[1]])
+    return [(*RAW_OUTPUT, indexes[earlier_texts], "id")] if earlier_texts < len(indexes) else []
 
 
 def id_removal(slot: Slot, path: JsonPath) -> list[Change]:

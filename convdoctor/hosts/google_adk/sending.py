@@ -72,6 +72,8 @@ def conversation_of(id: str, stored: Sequence[Record], options: Options) -> Conv
     messages = with_each_part(messages, _with_standard_base64)
     if dialect == "anthropic":
         messages = with_each_part(without(messages, _empty_texts(messages)), _for_anthropic)
+    elif dialect == "gemini":
+        messages = with_each_part(messages, _for_gemini)
 
     conversation = Conversation(id, messages, dialect, model=model, about=_about(events, options))
     conversation.about.compacted = any(content.path != ("content",) for content in contents)
@@ -171,8 +173,15 @@ def _standard(stored: str) -> str:
     return stored.replace("-", "+").replace("_", "/")
 
 
+def _for_gemini(part: Part) -> Part:
+    """Name the reasoning, which ADK sends back to Gemini."""
+    return part.sent_as(name="thought") if part.kind == "reasoning" else part
+
+
 def _for_anthropic(part: Part) -> Part:
     if part.kind == "reasoning":
+        if part.content is None and part.signature:
+            part = part.sent_as(name="redacted_thinking")
         with suppress(ValueError):
             return part.sent_as(signature=urlsafe_b64decode(part.signature).decode("ascii"))
         return part.sent_as(signature=_standard(part.signature))  # LiteLLM's adapter stores the decoded bytes

@@ -75,6 +75,26 @@ def test_langchain_js_arguments_cut_off(n8n, postgres, provider):
     assert ask("And now?") == "ok"
 
 
+def test_langchain_js_arguments_cut_off_on_responses(n8n, postgres, provider):
+    ask = partial(n8n[0], api="responses", model="gpt-5")
+    provider.script.append(Reply("One moment.", [("call_1", "look_up", '{"day": "fr')]))
+    assert ask("Is the kiln free?") == "ok"
+    assert ask("Any news?") != "ok"
+    assert convdoctor.repair(postgres.url(n8n[1])).written
+    assert ask("And now?") == "ok"
+
+
+def test_langchain_js_reasoning_of_another_account(n8n, postgres, provider):
+    ask = partial(n8n[0], api="responses", model="gpt-5")
+    provider.reasons = True
+    assert use_tools(ask, provider, "look_up") == "ok"
+    provider.change_key()
+    assert (error := ask("Any news?")) != "ok"
+    assert convdoctor.repair(postgres.url(n8n[1]), error=error).exit_status() == 0
+    assert ask("And now?") == "ok"
+    assert lost_from(provider.turns[-1].body, ["Question 0.", "The kiln is free."]) == []
+
+
 @pytest.mark.parametrize(
     ("tool", "rule"), [("ask_browser", "missing-tool-result"), ("fail_silently", "empty-error-result")]
 )
