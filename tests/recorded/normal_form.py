@@ -143,13 +143,17 @@ def _read_keyed_block(block):
     match block:
         case {"text": text}:
             part = _part("reasoning" if block.get("thought") else "text", text=text)
+        case {"thought": True}:
+            part = _part("reasoning", text="")
         case {"functionCall": call}:
             part = _part("call", id=call.get("id"), name=call["name"], arguments=call.get("args"))
         case {"functionResponse": result}:
             fields = {"id": result.get("id"), "name": result["name"], "response": result.get("response")}
             part = _part("result", **fields, parts=_read_content(result.get("parts")))
         case {"inlineData": inline}:
-            part = _part("attachment", type=inline.get("mimeType"), data=inline["data"])
+            # Google's JSON takes both spellings of a key and both alphabets of base64. Its Python SDK uses the second.
+            data = inline["data"].replace("-", "+").replace("_", "/")
+            part = _part("attachment", type=inline.get("mimeType") or inline.get("mime_type"), data=data)
         case {"toolUse": call}:
             part = _part("call", id=call["toolUseId"], name=call["name"], arguments=call["input"])
         case {"toolResult": result}:

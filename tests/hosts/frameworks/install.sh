@@ -47,7 +47,7 @@ provide STRANDS_DIR strands from_pypi strands-agents==1.72.0 anthropic==2.25.0 o
 if [ -n "${2:-}" ]; then
     provide LANGCHAIN_DIR langchain from_pypi langchain==1.7.1 langchain-community==0.4.2 \
         langgraph==1.3.6 langgraph-checkpoint-sqlite==3.1.2 langchain-core==1.9.8 langchain-openai==1.8.11 \
-        langchain-anthropic==1.9.3 langchain-aws==1.10.6 langchain-google-genai==4.6.0
+        langchain-anthropic==1.9.3 langchain-aws==1.10.6 langchain-google-genai==4.6.0 greenlet==3.5.6
     provide PYDANTIC_AI_DIR pydantic-ai from_pypi 'pydantic-ai-slim[openai,anthropic,google,bedrock]==2.82.0'
     provide OPENAI_AGENTS_DIR openai-agents from_pypi openai-agents==0.28.0 litellm==1.115.1
     provide OPEN_WEBUI_DIR open-webui without_local_models open-webui==0.12.4

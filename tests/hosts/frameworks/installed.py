@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -12,16 +13,31 @@ import pytest
 import convdoctor
 
 DRIVERS = Path(__file__).with_name("drivers")
-# The frameworks see nothing of the caller's environment, and ask no cloud for credentials.
-OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "OTEL_SDK_DISABLED": "true", "LANGSMITH_TRACING": "false"}
+# The frameworks see nothing of the caller's environment, and ask no cloud for credentials or price lists.
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
+# Read now, because each test runs without the variables that begin with GOOGLE_.
+ENVIRONMENT = dict(os.environ)
 
 
-def installed(variable, extra=""):
-    if not os.environ.get(variable):
-        pytest.skip(
-            f'needs the real framework in {variable}: eval "$(tests/hosts/frameworks/install.sh FOLDER{extra})"'
-        )
-    return Path(os.environ[variable])
+def installed(variable):
+    if not ENVIRONMENT.get(variable):
+        pytest.skip(f'needs the real framework in {variable}: eval "$(tests/hosts/frameworks/install.sh FOLDER all)"')
+    return Path(ENVIRONMENT[variable])
+
+
+def version_in(variable, package):
+    folder = installed(variable)
+    if (folder / "node_modules").exists():
+        return json.loads((folder / "node_modules" / package / "package.json").read_bytes())["version"]
+    (found,) = distributions(name=package, path=[str(path) for path in folder.glob("lib/*/site-packages")])
+    return found.version
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Server:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     python, folder = (
-        installed("OPEN_WEBUI_DIR", " all") / "bin" / "python",
+        installed("OPEN_WEBUI_DIR") / "bin" / "python",
         tmp_path_factory.mktemp("open-webui"),
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -20,7 +20,7 @@ def look_up() -> str:
     return "The kiln is free."
 
 
-def chat_model(url, api, name, **settings):
+def chat_model(url, api, name, store_at_openai=True, **settings):
     root = url.removesuffix("/v1")
     if api == "bedrock":
         access = {"aws_access_key_id": "not-a-key", "aws_secret_access_key": "not-a-secret", "region_name": "us-east-1"}
@@ -30,7 +30,9 @@ def chat_model(url, api, name, **settings):
         return ChatAnthropic(base_url=root, max_tokens=4096, **settings)
     if api == "gemini":
         return ChatGoogleGenerativeAI(base_url=root, **settings)
-    return ChatOpenAI(base_url=url, use_responses_api=api == "responses", store=False, **settings)
+    if not store_at_openai:
+        settings |= {"store": False, "include": ["reasoning.encrypted_content"]}
+    return ChatOpenAI(base_url=url, use_responses_api=api == "responses", **settings)
 
 
 def run_graph(model, store, question):

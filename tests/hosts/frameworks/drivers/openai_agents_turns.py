@@ -31,7 +31,9 @@ async def turn(url, store, prompt, api, model, picture=None, pdf=None):
         files.append({"type": "input_file", "file_data": f"data:application/pdf;base64,{pdf}", "filename": "plan.pdf"})
     question = [{"role": "user", "content": [{"type": "input_text", "text": prompt}, *files]}] if files else prompt
     # The SDK gives Claude its thinking back only when an effort is set.
-    settings = {"anthropic": {"reasoning": {"effort": "low"}}, "responses": {"store": False}}.get(api, {})
+    settings = {"reasoning": {"effort": "low"}} if api == "anthropic" else {}
+    if api == "responses":
+        settings = {"store": False, "response_include": ["reasoning.encrypted_content"]}
     agent = agents.Agent(
         "potter", model=model_on(url, api, model), tools=[look_up], model_settings=agents.ModelSettings(**settings)
     )
