@@ -26,12 +26,16 @@ class Failure(NamedTuple):
 
 
 def rejection_among(failures: Iterable[Failure | tuple[str, Moment, Record]]) -> Rejection | None:
-    """Sum up the errors since the last good turn, which are given oldest first."""
-    rejections = [Failure(*failure) for failure in failures if _may_be_about_the_history(failure[0])]
-    if not rejections:
+    """Sum up the errors since the last good turn, which are given oldest first. Temporary ones are left out."""
+    return rejection_of([Failure(*failure) for failure in failures if _may_be_about_the_history(failure[0])])
+
+
+def rejection_of(failures: Sequence[Failure]) -> Rejection | None:
+    """Sum up all these errors, which are given oldest first. It is for a host that decides itself which ones count."""
+    if not failures:
         return None
-    first, last = rejections[0], rejections[-1]
-    return Rejection(last.text, first.time, len(rejections), last.record.locate(last.path))
+    first, last = failures[0], failures[-1]
+    return Rejection(last.text, first.time, len(failures), last.record.locate(last.path))
 
 
 def _may_be_about_the_history(error: str) -> bool:
