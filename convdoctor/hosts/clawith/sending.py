@@ -8,7 +8,7 @@ from convdoctor.formats.langchain.calls import stored_id
 from convdoctor.formats.langchain.messages import LangChainMessages
 from convdoctor.hosts.clawith.runs import RunRecords
 from convdoctor.model.conversation import Demand
-from convdoctor.model.messages import Message, Part
+from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Json, dig
 
 
@@ -27,6 +27,13 @@ class ThreadMessages(LangChainMessages):
     def __init__(self, records: RunRecords) -> None:
         super().__init__("chat")
         self._records = records
+
+    def decode(self, value: Json, slot: Slot) -> Message:
+        """Add a reply's reasoning, which Clawith sends back to any provider."""
+        message = super().decode(value, slot)
+        if thought := field_of(value, "reasoning_content"):
+            message.extra = {**(message.extra or {}), "reasoning_content": thought}
+        return message
 
     def _kept_result(self, call: Part) -> str | None:
         executions = self._records.executions(call.slot and field_of(call.slot.value, "runtime_run_id"))

@@ -16,8 +16,10 @@ import pytest
 from PIL import Image
 
 import convdoctor
-from tests.helpers.cases import lost_from
-from tests.provider import Provider, Reply
+from tests.helpers import pictures
+from tests.helpers.cases import lost_from, query
+from tests.hosts.frameworks.recording import NEXT_PROMPT, PROMPT, Recording
+from tests.provider import BEFORE_CALL, THOUGHT, Provider, Reply
 
 pytestmark = pytest.mark.skipif("CLAWITH_BACKEND" not in os.environ, reason="needs CLAWITH_BACKEND and CLAWITH_PYTHON")
 READ = ("call_1", "read_file", '{"path": "a.md"}')
@@ -146,14 +148,42 @@ def test_a_rejected_image(turn, provider, scan, repair):
     assert lost_from(last_turn_request(provider), ["What is this?", "data:image/jpeg"]) == []
 
 
-def test_export_is_what_is_sent(turn, provider, server, database, chat):
-    provider.script.append(Reply(calls=[READ]))
-    assert turn("Read a.md.") == "completed"
-    exported = convdoctor.export(server.url(database), conversation=chat)["messages"]
+def copy_to_sqlite(server, database, chat, store):
+    """Copy the chat's newest checkpoint, with the blobs that it names and its writes."""
+    checkpoints = "langgraph_checkpoint.checkpoints"
+    newest = f"checkpoint_id = (SELECT max(checkpoint_id) FROM {checkpoints} WHERE thread_id = %s)"
+    named = f"SELECT (jsonb_each_text(checkpoint -> 'channel_versions')).* FROM {checkpoints} WHERE {newest}"
+    conditions = {
+        "checkpoints": newest,
+        "checkpoint_writes": newest,
+        "checkpoint_blobs": f"(channel, version) IN ({named})",
+    }
+    with server.connect(database) as connection:
+        for table, condition in conditions.items():
+            rows = connection.execute(f"SELECT * FROM langgraph_checkpoint.{table} WHERE {condition}", [chat])
+            columns = [column.name for column in rows.description]
+            query(store, f"CREATE TABLE {table} ({', '.join(columns)})")
+            for row in rows:
+                cells = [json.dumps(cell) if isinstance(cell, dict) else cell for cell in row]
+                query(store, f"INSERT INTO {table} VALUES ({', '.join('?' * len(cells))})", *cells)
+    return tuple(conditions)
 
-    assert turn("Thank you.") == "completed"
 
-    def outline(messages):
-        return [(m["role"], m.get("tool_call_id"), m["role"] == "user" and m["content"]) for m in messages]
+@pytest.mark.parametrize("what", ["chat", "reasoning", "attachment"])
+def test_clawith_sends_what_is_exported(what, turn, provider, server, database, chat, tmp_path):
+    """With RECORD_FIXTURES=1, this rewrites the recordings."""
+    thought = THOUGHT if what == "reasoning" else ""
+    provider.script.append(Reply(BEFORE_CALL, [READ, ("call_2", "read_file", '{"path": "b.md"}')], thought))
+    picture = f" [image_data:data:image/png;base64,{pictures.encoded(pictures.blank())}]"
+    assert turn(PROMPT + (picture if what == "attachment" else "")) == "completed"
+    tables = copy_to_sqlite(server, database, chat, store := tmp_path / "checkpoints.db")
+    version = Path(os.environ["CLAWITH_BACKEND"], "VERSION").read_text().strip()
+    origin = f"host-written (Clawith {version}); only the newest checkpoint is kept, copied from PostgreSQL"
+    recording = Recording(
+        f"clawith/recorded-{what}", store, tables, origin=origin, injected=["^# Dynamic Context Data.*"]
+    )
+    assert recording.exported == convdoctor.export(server.url(database), conversation=chat)
 
-    assert outline(exported) == outline(last_turn_request(provider)["messages"][2:-1])
+    assert turn(NEXT_PROMPT) == "completed"
+
+    recording.check(last_turn_request(provider))

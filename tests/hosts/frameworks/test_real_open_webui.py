@@ -15,9 +15,11 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 import convdoctor
+from tests.helpers import pictures
 from tests.helpers.cases import lost_from, query
-from tests.hosts.frameworks.installed import assert_cured_and_undone, errors_in, installed
-from tests.provider import Provider, Reply, strictly
+from tests.hosts.frameworks.installed import assert_cured_and_undone, errors_in, installed, version_in
+from tests.hosts.frameworks.recording import NEXT_PROMPT, PROMPT, Recording
+from tests.provider import Provider, Reply, call, strictly
 
 SETTINGS = {
     "OFFLINE_MODE": "true", "ANONYMIZED_TELEMETRY": "false", "ENABLE_OLLAMA_API": "false", "WEBUI_AUTH": "false",
@@ -53,9 +55,10 @@ class Server:
     def history(self, chat):
         return self.call(f"/api/v1/chats/{chat}")["chat"]["history"]
 
-    def ask(self, chat, prompt):
+    def ask(self, chat, prompt, **more):
         parent, question, reply = self.history(chat)["currentId"], str(uuid.uuid4()), str(uuid.uuid4())
         asked = {"id": question, "parentId": parent, "childrenIds": [reply], "role": "user", "content": prompt}
+        asked |= more
         turn = {"chat_id": chat, "id": reply, "parent_id": parent, "user_message": asked, "session_id": "page"}
         self.call("/api/chat/completions", {"model": "gpt-4.1", "stream": True, "messages": [], **turn})
         for _ in range(600):
@@ -86,14 +89,41 @@ def server(tmp_path_factory):
                 process.terminate()
 
 
-def test_the_export_is_what_the_server_sends(server):
-    chat = server.new_chat()
-    server.provider.script.append(Reply(calls=[("call_1", "get_current_timestamp", "{}")]))
-    assert [server.ask(chat, "What time is it?"), server.ask(chat, "Thanks.")] == ["ok", "ok"]
-    assert convdoctor.scan(server.store, conversation=chat).findings == []
-    exported, sent = convdoctor.export(server.store, conversation=chat), server.provider.turns[-1].body
-    sent = [{**m, "content": m["content"] or None} for m in sent["messages"] if m["role"] != "system"]
-    assert [{**m, "content": m["content"] or None} for m in exported["messages"][:-1]] == sent
+def copy_of_chat(server, chat, folder):
+    """Copy the server's database, less the other tests' chats."""
+    query(server.store, "VACUUM INTO ?", str(copy := folder / "webui.db"))
+    query(copy, "DELETE FROM chat WHERE id != ?", chat)
+    query(copy, "DELETE FROM chat_message WHERE chat_id != ?", chat)
+    return copy
+
+
+@pytest.mark.parametrize("what", ["chat", "reasoning", "attachment", "healed-lost-result"])
+def test_the_server_sends_what_is_exported(what, server, tmp_path, monkeypatch):
+    """With RECORD_FIXTURES=1, this rewrites the recordings."""
+    chat, provider = server.new_chat(), server.provider
+    origin = f"host-written (open-webui {version_in('OPEN_WEBUI_DIR', 'open-webui')})"
+    monkeypatch.setattr(provider, "reasons", what == "reasoning")
+    provider.script = [[call("call_1", "get_current_timestamp"), call("call_2", "get_current_timestamp")]]
+    picture = {"type": "image", "url": f"data:image/png;base64,{pictures.encoded(pictures.blank())}"}
+    assert server.ask(chat, PROMPT, files=[picture] if what == "attachment" else []) == "ok"
+    if what == "healed-lost-result":
+        remove_last_result(server, chat)
+        origin += ", then edited"
+    store = copy_of_chat(server, chat, tmp_path)
+    recording = Recording(f"open-webui/recorded-{what}", store, ("chat", "chat_message"), origin=origin)
+    assert server.ask(chat, NEXT_PROMPT) == "ok"
+    recording.check(provider.turns[-1].body)
+
+
+def remove_last_result(server, chat):
+    history = server.history(chat)
+    reply = history["currentId"]
+    output = history["messages"][reply]["output"]
+    last = max(index for index, item in enumerate(output) if item["type"] == "function_call_output")
+    in_tree = f'$.history.messages."{reply}".output[{last}]'
+    query(server.store, "UPDATE chat SET chat = json_remove(chat, ?) WHERE id = ?", in_tree, chat)
+    in_row = "UPDATE chat_message SET output = json_remove(output, ?) WHERE chat_id = ? AND role = 'assistant'"
+    query(server.store, in_row, f"$[{last}]", chat)
 
 
 def test_arguments_that_were_cut_off(server):
