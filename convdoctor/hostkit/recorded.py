@@ -23,6 +23,8 @@ class Failure(NamedTuple):
     time: Moment
     record: Record
     path: JsonPath = ()
+    is_rejection: bool = False
+    """The host knows that the history was rejected, whatever words the text has."""
 
 
 def rejection_among(failures: Iterable[Failure | tuple[str, Moment, Record]]) -> Rejection | None:

@@ -28,6 +28,8 @@ class Step(NamedTuple):
     """The dialects in which it is not taken."""
     when: Callable[[Transcript], bool] | None = None
     """A further condition, such as the program's version."""
+    is_routine: bool = False
+    """Sound conversations need the step too, so what it drops is not reported as lost, except under `--error`."""
 
     def is_taken(self, transcript: Transcript) -> bool:
         dialect = transcript.route.dialect
@@ -123,10 +125,13 @@ class Transcript:
         self._last_reply = _Reply(slot, self.model, self._stored_version)
         self._failures.clear()
 
-    def failed(self, text: Json, time: Moment, record: Record, path: JsonPath = ()) -> None:
-        """Note a provider's error that the store recorded at `path` in `record`."""
+    def failed(self, text: Json, time: Moment, record: Record, path: JsonPath = (), is_rejection: bool = False) -> None:
+        """Note a provider's error that the store recorded at `path` in `record`.
+
+        An error that reads like an outage is ignored, unless the host knows that it `is_rejection`.
+        """
         if text and isinstance(text, str):
-            self._failures.append(Failure(text, time, record, path))
+            self._failures.append(Failure(text, time, record, path, is_rejection))
 
     def forget_failures(self) -> None:
         """Forget the errors so far. They were about another request, as after a compaction or a change of model."""
@@ -145,7 +150,8 @@ class Transcript:
     def conversation(self) -> Conversation:
         """Build the conversation that the program would send."""
         stored, route = self.messages, self.route
-        healed = self._healed()
+        steps = self._host.healing_steps(self)
+        healed, has_mended_fault = self._after(steps)
         was_healed = healed != stored
         on_wire = self._host.to_wire(healed, self)
         conversation = Conversation(
@@ -163,8 +169,9 @@ class Transcript:
         elif not was_healed and on_wire.messages is healed:
             # A step or a conversion may add a message of its own, which only some dialects send as such.
             conversation.grouped_as_dialect = self.grouped_as
-        if was_healed:
-            conversation.unhealed = self._host.to_wire(stored, self).messages
+        if was_healed and has_mended_fault:
+            unhealed, _ = self._after(filter(self._is_routine, steps))
+            conversation.unhealed = self._host.to_wire(unhealed, self).messages
         note_provider(conversation, route, self._host.speaks)
         self.about.host_version = self.version
         if self._failures:
@@ -173,16 +180,26 @@ class Transcript:
             self.behaviour.last_accepted_reply = self._last_accepted_reply(conversation.messages)
         return conversation
 
-    def _healed(self) -> list[Message]:
-        messages, grouping = self.messages, self.grouped_as or "chat"
-        for step in self._host.healing_steps(self):
+    def _after(self, steps: Iterable[HealingStep | Step | TranscriptStep]) -> tuple[list[Message], bool]:
+        """Return the messages after these steps, and whether a step that is not routine changed them."""
+        messages = self.messages
+        grouping = self.grouped_as or "chat"
+        has_mended_fault = False
+        for step in steps:
+            before = messages
             if isinstance(step, TranscriptStep):
                 messages = step.heal(messages, self)
             elif not isinstance(step, Step):
                 messages = step(messages, grouping)
             elif step.is_taken(self):
                 messages = step.heal(messages, grouping)
-        return messages
+            if messages is not before and not has_mended_fault and not self._is_routine(step):
+                has_mended_fault = messages != before
+        return messages, has_mended_fault
+
+    def _is_routine(self, step: HealingStep | Step | TranscriptStep) -> bool:
+        # An error that the user quotes may show that the program did not take the step after all.
+        return isinstance(step, Step) and step.is_routine and not self.options.error
 
     def _last_accepted_reply(self, sent: list[Message]) -> Message | None:
         """Return the last reply, if the next request goes to the same model from the same version of the program."""
