@@ -29,7 +29,8 @@ class Failure(NamedTuple):
 
 def rejection_among(failures: Iterable[Failure | tuple[str, Moment, Record]]) -> Rejection | None:
     """Sum up the errors since the last good turn, which are given oldest first. Temporary ones are left out."""
-    return rejection_of([Failure(*failure) for failure in failures if _may_be_about_the_history(failure[0])])
+    noted = (Failure(*failure) for failure in failures)
+    return rejection_of([each for each in noted if each.is_rejection or _may_be_about_the_history(each.text)])
 
 
 def rejection_of(failures: Sequence[Failure]) -> Rejection | None:
