@@ -6,10 +6,19 @@ import json
 import pytest
 
 import convdoctor
+from convdoctor.hosts import HOSTS
 from tests.helpers.cases import FIXTURES, case_names, copy_case, read_case
 from tests.recorded.comparing import assert_agree, difference
 
 RECORDED = [name for name in case_names() if "/recorded-" in name]
+WITHOUT_RECORDING = {
+    "autolith": "test_autolith.py compares it with what the host's own loader built, in each case's sent.json",
+    "recording": "the store is a request",
+    "request": "the store is a request",
+    "trace": "the store is a request",
+    "sharegpt": "it is a format for data sets, which no program resumes",
+    "table": "it stands for the tables of unknown programs",
+}
 
 
 def read_sent(name):
@@ -22,6 +31,11 @@ def test_export_is_what_the_host_sent(name, tmp_path):
     assert case["origin"].startswith("host-written (")
     options = {"at_rest": 0, "conversation": case.get("conversation"), **case.get("options", {})}
     assert_agree(convdoctor.export(copy_case(name, tmp_path), **options), read_sent(name), case)
+
+
+def test_every_host_with_a_program_has_a_recording():
+    recorded = {name.partition("/")[0] for name in RECORDED}
+    assert set(HOSTS) - recorded == set(WITHOUT_RECORDING)
 
 
 def places_of_strings(value):

@@ -11,7 +11,8 @@ from tests.recorded.normal_form import normal_form, without_additions
 
 def difference(exported, sent, case):
     """Return the lines that only the host sent (-) and that only `export` has (+), apart from the case's additions."""
-    actual = without_additions(normal_form(sent), case["prompt"], case.get("injected", ()))
+    injected, beside_prompt = case.get("injected", ()), case.get("beside_prompt", ())
+    actual = without_additions(normal_form(sent), case["prompt"], injected, beside_prompt)
     theirs = _lines(dialect_of(sent), actual)
     ours = _lines(dialect_of(exported), normal_form(exported))
     changes = list(difflib.unified_diff(theirs, ours, n=0))[2:]  # less the two lines of file names

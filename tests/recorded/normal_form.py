@@ -23,17 +23,22 @@ def normal_form(request):
     return messages
 
 
-def without_additions(messages, prompt, injected=()):
-    """Take out the new user turn, and every match of the `injected` patterns. Each must be there."""
-    for pattern in injected:
-        shortened = _without(messages, re.compile(pattern, re.DOTALL))
-        assert shortened != messages, f"The request has no injected text that matches {pattern!r}."
-        messages = shortened
-    *earlier, last = messages
+def without_additions(messages, prompt, injected=(), beside_prompt=()):
+    """Take out the new user turn, the matches of `beside_prompt` in that turn, and those of `injected` anywhere."""
+    *earlier, last = _without_each(messages, injected)
+    (last,) = _without_each([last], beside_prompt)
     assert last["role"] == "user" and last["parts"][-1] == _text(prompt), f"The request ends with {last}."
     if len(last["parts"]) == 1:
         return earlier
     return [*earlier, {**last, "parts": last["parts"][:-1]}]
+
+
+def _without_each(messages, patterns):
+    for pattern in patterns:
+        shortened = _without(messages, re.compile(pattern, re.DOTALL))
+        assert shortened != messages, f"The request has no added text that matches {pattern!r}."
+        messages = shortened
+    return messages
 
 
 def _without(holders, pattern):

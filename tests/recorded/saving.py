@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import socket
@@ -24,9 +25,10 @@ class Scrubber:
 
     def __init__(self, home):
         self.names = {
-            str(home): "/home/dev",
+            str(home).lstrip("/"): "home/dev",  # opencode also stores it without the first slash
             re.sub(r"\W", "-", str(home)): "-home-dev",  # as agents name a project's folder
             os.environ.get("HOSTS_DIR", "/hosts"): "/hosts",
+            platform.release(): "6.1.0",
             socket.gethostname(): "localhost",
         }
         self.shortened = {}
@@ -48,7 +50,7 @@ class Scrubber:
 
     def _renamed(self, text):
         for name, replacement in self.names.items():
-            text = re.sub(rf"(?:(?<!\w)|(?<=\\n)|(?=\W)){re.escape(name)}", replacement, text)
+            text = re.sub(rf"(?:(?<!\w)|(?<=\\n)|(?=\W)){re.escape(name)}(?!\w)", replacement, text)
         return text
 
     def _scrub_token(self, match):
@@ -83,12 +85,28 @@ def dump_tables(database, tables, scrubber):
     statements = []
     with closing(sqlite3.connect(database)) as connection:
         for table in tables:
-            (schema,) = connection.execute("SELECT sql FROM sqlite_master WHERE name = ?", [table]).fetchone()
-            statements.append(" ".join(re.sub(r"--.*", "", schema).split()))
+            statements.append(_create_table(connection, table))
             for row in connection.execute(f'SELECT * FROM "{table}"').fetchall():
                 values = (connection.execute("SELECT quote(?)", [scrubber.cell(cell)]).fetchone()[0] for cell in row)
                 statements.append(f'INSERT INTO "{table}" VALUES({",".join(values)})')
     return "".join(f"{statement};\n" for statement in statements)
+
+
+def _create_table(connection, table):
+    """Keep the columns and the key. Checks may need a newer SQLite, and references need the other tables."""
+    columns, key = [], {}
+    for _, name, kind, is_required, default, place_in_key in connection.execute(f'PRAGMA table_info("{table}")'):
+        column = f'"{name}" {kind}'
+        if is_required:
+            column += " NOT NULL"
+        if default is not None:
+            column += f" DEFAULT ({default})"
+        columns.append(column)
+        if place_in_key:
+            key[place_in_key] = f'"{name}"'
+    if key:
+        columns.append(f"PRIMARY KEY ({', '.join(key[place] for place in sorted(key))})")
+    return f'CREATE TABLE "{table}" ({", ".join(columns)})'
 
 
 def save_case(name, files, case, sent):

@@ -53,7 +53,7 @@ def conversation_of(id: str, chain: Chain, options: Options, is_running: Callabl
         behaviour=Behaviour(recovers=chain.version.recovers, open_call="sent"),
     )
     system_turns = (claude_version(options.model or model or "") or (0, 0)) >= _TAKES_SYSTEM_TURNS
-    conversation.messages, conversation.unhealed = sent_messages(chain, model, system_turns)
+    conversation.messages, conversation.unhealed = sent_messages(chain, _next_model(model, options), system_turns)
     is_same_model = options.model in (None, model)
     if (
         last_reply
@@ -65,6 +65,14 @@ def conversation_of(id: str, chain: Chain, options: Options, is_running: Callabl
     if options.unsent:
         conversation.about.unsent = _unsent(chain)
     return conversation
+
+
+def _next_model(stored: str | None, options: Options) -> str | None:
+    """Return the model whose thinking is sent. An alias, or the name with or without its date, changes nothing."""
+    named = options.model
+    if not named or not stored or not named.startswith("claude-"):
+        return stored
+    return stored if named.startswith(stored) or stored.startswith(named) else named
 
 
 def _proves_history_accepted(reply: Entry, chain: Chain) -> bool:

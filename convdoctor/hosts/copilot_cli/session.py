@@ -53,6 +53,7 @@ class Session:
         self._own_provider = True
         self._dialects: dict[str | None, str] = {}
         self._unstarted: dict[str, deque[Part]] = defaultdict(deque)
+        self._call_order: dict[str, int] = {}
         self._results: dict[tuple[str, str], Part] = {}
         for event in log.events:
             data = event.value.get("data")
@@ -99,13 +100,25 @@ class Session:
             (result,) = message.parts
             if (first := self._results.setdefault((result.id, result.text), result)) is not result:
                 self.companions[first].append(event)
-                return
-        elif calls := message.of("call"):
+            else:
+                self._messages.insert(self._place_for(result), message)
+            return
+        if calls := message.of("call"):
+            self._call_order = {call.id: number for number, call in enumerate(calls)}
             self._results.clear()
             self._unstarted.clear()
             for call in calls:
                 self._unstarted[call.id].append(call)
         self._messages.append(message)
+
+    def _place_for(self, result: Part) -> int:
+        """Find a result's index. Results are stored as the tools finish, and sent in the order of their calls."""
+        place, number = len(self._messages), self._call_order.get(result.id, len(self._call_order))
+        while place > self._live and self._messages[place - 1].role == "tool":
+            if self._call_order.get(self._messages[place - 1].parts[0].id, -1) <= number:
+                break
+            place -= 1
+        return place
 
     def conversation(self) -> Conversation:
         turns, messages = self._turns, [*self._summary, *self._messages[self._live :]]

@@ -27,7 +27,15 @@ def stored_messages(events: Sequence[Record]) -> list[Message]:
         elif message.role != "other":
             view.append(message)
     replies = groupby(view, lambda m: m.slots[0].value.get("llm_response_id", m) if m.of("call") else m)
-    return [merged(list(reply)) for _, reply in replies]
+    return [_combined(list(reply)) for _, reply in replies]
+
+
+def _combined(actions: list[Message]) -> Message:
+    """Join the actions of one reply. When there are several, the SDK loses their Responses reasoning item."""
+    reply = merged(actions)
+    if len(actions) == 1:
+        return reply
+    return reply.with_parts([part for part in reply.parts if REASONING_ITEM not in part.path])
 
 
 def _view_id(event: Json) -> str:

@@ -91,6 +91,13 @@ def _steps(dialect: str) -> Iterator[HealingStep]:
     yield answer_open_calls("Tool execution result was not recorded.")
     if dialect == "anthropic":
         yield each_part(lambda part: with_id(part, re.sub(r"[^A-Za-z0-9_-]", "_", part.id)))
+        yield _drop_earlier_empty_thinking
+
+
+def _drop_earlier_empty_thinking(messages: list[Message], dialect: str) -> list[Message]:
+    """Leave out thinking that has no text, even if it is signed, from every reply but the last."""
+    replies = [message for message in messages if message.role == "assistant"]
+    return without(messages, [part for reply in replies[:-1] for part in reply.of("reasoning") if not part.text])
 
 
 def _drop_calls_without_own_id(messages: list[Message], dialect: str) -> list[Message]:
