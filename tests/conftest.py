@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.helpers.llama import llama  # noqa: F401
+from tests.helpers.no_skips import pytest_addoption, pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from tests.helpers.systems import set_home
 
 # Variables that would lead a command to real stores, real state or real keys.
