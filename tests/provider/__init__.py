@@ -5,10 +5,11 @@
         run_a_host(provider.url)
         assert provider.turns[-1].error is None
 
-`server` receives and records requests, `verdicts` judges them, and `replies` writes the answers.
+`server` receives and records requests, `verdicts` judges them, `replies` writes the answers, and `raw` has
+those that break off or leave HTTP.
 """
 
-from tests.provider.messages import VAGUE, Request, Response, rejection
+from tests.provider.messages import NOT_FOUND, VAGUE, Request, Response, rejection
 from tests.provider.replies import ANSWER, BEFORE_CALL, THOUGHT, Reply, call
 from tests.provider.server import Provider
 from tests.provider.verdicts import REASONING_ERRORS, accept_all, by_judge, rejecting, strictly, vaguely
@@ -16,6 +17,7 @@ from tests.provider.verdicts import REASONING_ERRORS, accept_all, by_judge, reje
 __all__ = [
     "ANSWER",
     "BEFORE_CALL",
+    "NOT_FOUND",
     "REASONING_ERRORS",
     "THOUGHT",
     "VAGUE",

@@ -60,6 +60,9 @@ class Response:
     headers: dict = field(default_factory=dict)
 
 
+NOT_FOUND = Response(404, '{"detail": "Not Found"}')
+
+
 def rejection(message=VAGUE, status=400, dialect="chat", **headers):
     """Make an error response in the shape of `dialect`. Underscores in header names stand for hyphens."""
     headers = {name.replace("_", "-"): value for name, value in headers.items()}

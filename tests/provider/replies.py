@@ -6,6 +6,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from tests.helpers.streams import aws_frame
+from tests.helpers.streams import events as server_sent
 from tests.provider.messages import Response
 
 THOUGHT, BEFORE_CALL, ANSWER = "Look at the tables first.", "Working on it.", "All done."
@@ -27,21 +28,17 @@ def call(id, name, /, **arguments):
 
 def respond(request, reply, new_secret):
     """Write `reply` in the dialect of `request`. `new_secret` makes each signature or piece of encrypted content."""
-    whole, events = _WRITERS[request.dialect](request.body.get("model"), reply, new_secret)
+    dialect = request.dialect or "chat"
+    whole, events = _WRITERS[dialect](request.body.get("model"), reply, new_secret)
     if not request.wants_stream:
         return Response(200, json.dumps(whole))
-    if request.dialect == "bedrock":
+    if dialect == "bedrock":
         frames = [aws_frame("event", kind, event) for kind, event in events]
         return Response(200, frames, {"content-type": "application/vnd.amazon.eventstream"})
-    chunks = [_server_sent(event) for event in events]
-    if request.dialect == "chat":
+    chunks = [server_sent(event) for event in events]
+    if dialect == "chat":
         chunks.append(b"data: [DONE]\n\n")
     return Response(200, chunks, {"content-type": "text/event-stream"})
-
-
-def _server_sent(event):
-    name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n".encode()
 
 
 def _new_id(prefix):

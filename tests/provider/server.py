@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import zstandard
 
-from tests.provider.messages import Request, Response, rejection
+from tests.provider.messages import NOT_FOUND, Request, Response, rejection
 from tests.provider.replies import ANSWER, BEFORE_CALL, THOUGHT, Reply, respond
 from tests.provider.verdicts import REASONING_ERRORS, by_judge, new_secret
 
@@ -27,14 +27,16 @@ class Provider(ThreadingHTTPServer):
     - a function, which is given the HTTP handler and writes to the socket itself.
 
     With `reasons`, every reply has signed or encrypted reasoning. With `turns_have_tools`, a request without tools is
-    taken to ask for a title or a summary: it is not judged and does not use up the script.
+    taken to ask for a title or a summary: it is not judged and does not use up the script. With `any_path`, a request
+    that is not for a model also goes to `rule`, and is answered as Chat Completions.
     """
 
     request_queue_size = 256
 
-    def __init__(self, rule=by_judge, *, reasons=False, turns_have_tools=False):
+    def __init__(self, rule=by_judge, *, reasons=False, turns_have_tools=False, any_path=False):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.rule, self.reasons, self.turns_have_tools = rule, reasons, turns_have_tools
+        self.any_path = any_path
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = []
         """The next replies: each a text, a list of calls, a `Reply` or a `Response`. After them comes `ANSWER`."""
@@ -68,10 +70,8 @@ class Provider(ThreadingHTTPServer):
 
     def answer(self, request):
         self.seen.append(request)
-        if request.method == "GET" and request.path.endswith("/models"):
-            return Response(200, json.dumps(_MODELS))
-        if request.dialect is None or request.method == "GET":
-            return Response(404, '{"detail": "Not Found"}')
+        if not self.any_path and (request.dialect is None or request.method == "GET"):
+            return Response(200, json.dumps(_MODELS)) if request.path.endswith("/models") else NOT_FOUND
         if self.turns_have_tools and not request.body.get("tools"):
             return self.respond(request, Reply("A title"))
         verdict = self._refusal(request) or self.rule(request)

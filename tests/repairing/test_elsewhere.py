@@ -13,7 +13,7 @@ from tests.helpers import command
 from tests.helpers.cases import copy_case, query, snapshot
 from tests.helpers.postgres import running_server
 from tests.helpers.systems import IS_WINDOWS, set_home
-from tests.wire.provider import Provider, refusal
+from tests.provider import Provider, rejection
 
 TABLE = "table/notification-between-call-and-result"
 
@@ -171,10 +171,9 @@ def test_a_reply_that_needed_a_cure_is_no_proof_that_the_store_is_sound(name, tm
     assert not convdoctor.scan(store).wedged
     body = {"model": "claude-sonnet-4-5", "messages": [{"role": role, "content": content} for role, content in turns]}
     with Provider() as provider:
-        provider.use(lambda seen: refusal(error) if poison.encode() in seen.raw else None)
+        provider.use(lambda seen: rejection(error) if poison.encode() in seen.raw else None)
         words = ["run", "--", sys.executable, "-c", POST, json.dumps(body)]
         assert command.convdoctor(*words, env={"ANTHROPIC_BASE_URL": provider.url}).returncode == 0
-        provider.shutdown()
     (evidence,) = home.rglob("rejections.json")
     assert "SECRET" not in evidence.read_text() and poison not in evidence.read_text()
     assert convdoctor.scan(store).wedged

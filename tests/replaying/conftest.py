@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from convdoctor import cli
-from tests.replaying.provider import Provider
+from tests.replaying.endpoint import Endpoint
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def provider():
     started = []
 
     def start(rule=None, **options):
-        started.append(Provider(rule, **options))
+        started.append(Endpoint(rule, **options))
         return started[-1]
 
     yield start

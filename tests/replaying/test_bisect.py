@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.provider import VAGUE, Response, rejecting
 from tests.replaying.histories import DIALECTS, at, image, request, write
-from tests.replaying.provider import VAGUE, Raw, rejecting
 
 POISONS = {
     "text": "question 5.",
@@ -128,7 +128,7 @@ def test_a_passing_error_does_not_steer_the_search(tmp_path, provider, replay):
     assert [culprit["pointer"] for culprit in report.culprits] == ["/messages/42"]
 
 
-@pytest.mark.parametrize("failure", [Raw(503, "{}"), Raw(401, "{}"), "This account is closed.", VAGUE])
+@pytest.mark.parametrize("failure", [Response(503, "{}"), Response(401, "{}"), "This account is closed.", VAGUE])
 def test_nothing_is_blamed_once_every_request_fails(failure, tmp_path, provider, replay):
     server = provider(lambda seen: failure if len(server.seen) > 3 else rejecting("output 10.")(seen))
     report = replay(write(tmp_path, request("chat", 12)), server, "--bisect")
@@ -136,7 +136,9 @@ def test_nothing_is_blamed_once_every_request_fails(failure, tmp_path, provider,
 
 
 def test_a_500_that_only_the_history_draws_is_a_rejection(tmp_path, provider, replay):
-    refusal = Raw(500, '{"error": {"code": 500, "message": "the template cannot render this", "type": "server_error"}}')
+    refusal = Response(
+        500, '{"error": {"code": 500, "message": "the template cannot render this", "type": "server_error"}}'
+    )
     server = provider(lambda seen: refusal if "output 2." in seen.text else None)
     report = replay(write(tmp_path, request("chat", 4)), server, "--bisect")
     assert (report.outcome, report.status, report.culprits[0]["pointer"]) == ("rejected", 500, "/messages/10")

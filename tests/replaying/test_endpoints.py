@@ -10,8 +10,8 @@ from convdoctor.options import Options
 from convdoctor.reading.conversations import prepare
 from convdoctor.replaying.access import Access
 from convdoctor.replaying.endpoint import endpoint_for
+from tests.provider import Response, rejecting
 from tests.replaying.histories import request, write
-from tests.replaying.provider import Raw, rejecting
 
 KEY = "sk-garden-0123456789/abcdefghij+wxyz"
 VARIABLES = (
@@ -221,7 +221,7 @@ def test_a_store_that_names_no_model(tmp_path, provider, replay, run):
 def test_an_echoed_key_reaches_no_output_or_journal(given, tmp_path, provider, run, monkeypatch, home):
     monkeypatch.setenv("MY_KEY", KEY)
     echo = json.dumps({"error": {"message": f"Refused for {KEY} and {KEY[:12]}****{KEY[-4:]}"}})
-    server = provider(lambda seen: Raw(400, echo.replace("/", "\\/")) if "output 1." in seen.text else None)
+    server = provider(lambda seen: Response(400, echo.replace("/", "\\/")) if "output 1." in seen.text else None)
     words = {
         "variable": ["--base-url", server.url, "--api-key-env", "MY_KEY"],
         "header": ["--base-url", server.url, "--header", f"Authorization: Bearer {KEY}"],

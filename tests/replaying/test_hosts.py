@@ -7,7 +7,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import case_names, copy_case, lost_from, read_case, snapshot
 from tests.helpers.judge import objections
-from tests.replaying.provider import VAGUE
+from tests.provider import VAGUE
 
 WRITABLE = [name for name in case_names() if name.endswith("/healthy") and not name.startswith(("recording", "trace"))]
 

@@ -8,8 +8,8 @@ import pytest
 
 import convdoctor
 from tests.helpers.cases import copy_case, lost_from, read_case, snapshot, strings_in
+from tests.provider import VAGUE, Response, rejecting
 from tests.replaying.histories import DIALECTS, image, request, write
-from tests.replaying.provider import VAGUE, Raw, rejecting
 
 
 def content_of(body):
@@ -84,7 +84,7 @@ def test_a_named_fix_that_does_not_help_is_taken_back(tmp_path, provider, repair
     assert "c291bmQ=" in store.read_text() and "output 3." not in store.read_text()
 
 
-@pytest.mark.parametrize("complaint", [VAGUE, "prompt is too long", Raw(413, "")])
+@pytest.mark.parametrize("complaint", [VAGUE, "prompt is too long", Response(413, "")])
 def test_a_size_limit_gets_the_size_repairs(complaint, tmp_path, provider, repair, replay):
     body, server = request("chat", 8, padding=2000), provider(lambda seen: len(seen.text) > 70_000 and complaint)
     store = write(tmp_path, body)
@@ -192,9 +192,9 @@ def test_a_call_that_is_rejected_as_a_call_becomes_text(tmp_path, provider, repa
 @pytest.mark.parametrize(
     "answer",
     [
-        Raw(403, '{"error": {"message": "Forbidden"}}'),
-        Raw(403, "<html>Blocked</html>"),
-        Raw(200, '{"type": "message", "content": [], "stop_reason": "refusal"}'),
+        Response(403, '{"error": {"message": "Forbidden"}}'),
+        Response(403, "<html>Blocked</html>"),
+        Response(200, '{"type": "message", "content": [], "stop_reason": "refusal"}'),
     ],
 )
 def test_a_filter_is_told_from_a_bad_key_and_from_acceptance(answer, tmp_path, provider, repair, replay):

@@ -8,17 +8,18 @@ from time import time
 
 import pytest
 
+from tests.provider import Response, by_judge, rejecting, rejection
+from tests.provider.raw import cut_short, hang_up
 from tests.replaying.histories import DIALECTS, request, write
-from tests.replaying.provider import VAGUE, Raw, error_body, rejecting
 
 
 def error(status, message, **more):
-    return Raw(status, json.dumps({"error": {"message": message, **more}}))
+    return Response(status, json.dumps({"error": {"message": message, **more}}))
 
 
 NO_VERDICT = {
     "wrong key": (error(401, "Incorrect API key provided"), 2, "credentials"),
-    "forbidden": (Raw(403, '{"Message": "Authentication failed"}'), 2, "credentials"),
+    "forbidden": (Response(403, '{"Message": "Authentication failed"}'), 2, "credentials"),
     "Gemini's wrong key": (error(400, "API key not valid. Please pass a valid API key."), 1, "credentials"),
     "no quota": (error(429, "You exceeded your current quota", code="insufficient_quota"), 1, "credit"),
     "rate limit": (error(429, "Slow down"), 4, "rate limit"),
@@ -26,23 +27,29 @@ NO_VERDICT = {
     "overloaded": (error(529, "Overloaded", type="overloaded_error"), 4, "overloaded"),
     "outage": (error(500, "Internal server error"), 4, "failing"),
     "outage in odd words": (error(500, "The gnomes are on strike"), 8, "failing"),
-    "proxy's page": (Raw(502, "<html><h1>Bad Gateway</h1></html>"), 4, "web page"),
-    "proxy's 400": (Raw(400, "<!DOCTYPE html><title>Bad Request</title>"), 1, "web page"),
-    "login page": (Raw(200, "<html>Sign in</html>"), 1, "web page"),
-    "cut body": (Raw(200, '{"choices": [', missing=50), 4, "cut"),
-    "cut stream": (Raw(200, 'data: {"choices": [{"delta": {"content": "O"}}]}\n\n'), 4, "cut"),
-    "error in a stream": (Raw(200, 'event: error\ndata: {"error": {"type": "overloaded_error"}}\n\n'), 4, "overloaded"),
-    "error in a 200": (Raw(200, '{"error": {"code": 502, "message": "Upstream is down"}}'), 4, "failing"),
-    "not a model": (Raw(200, '{"status": "up"}'), 1, "not a model"),
-    "hung up": (Raw(0, ""), 4, "cut"),
+    "proxy's page": (Response(502, "<html><h1>Bad Gateway</h1></html>"), 4, "web page"),
+    "proxy's 400": (Response(400, "<!DOCTYPE html><title>Bad Request</title>"), 1, "web page"),
+    "login page": (Response(200, "<html>Sign in</html>"), 1, "web page"),
+    "cut body": (Response(200, '{"choices": ['), 4, "cut"),
+    "cut stream": (Response(200, 'data: {"choices": [{"delta": {"content": "O"}}]}\n\n'), 4, "cut"),
+    "error in a stream": (
+        Response(200, 'event: error\ndata: {"error": {"type": "overloaded_error"}}\n\n'),
+        4,
+        "overloaded",
+    ),
+    "error in a 200": (Response(200, '{"error": {"code": 502, "message": "Upstream is down"}}'), 4, "failing"),
+    "not a model": (Response(200, '{"status": "up"}'), 1, "not a model"),
+    "hung up": (Response(0, ""), 4, "cut"),
     "no such model": (error(404, "The model does not exist"), 2, "no such"),
 }
+BROKEN_OFF = {"cut body": cut_short('{"choices": ['), "hung up": hang_up}
+"""How the server sends those cases of which the client gets only a part."""
 
 
 @pytest.mark.parametrize("case", NO_VERDICT)
 def test_no_verdict(case, tmp_path, provider, replay, run):
     raw, requests, reason = NO_VERDICT[case]
-    body, server = request("chat", 2), provider(lambda seen: raw)
+    body, server = request("chat", 2), provider(lambda seen: BROKEN_OFF.get(case, raw))
     report = replay(write(tmp_path, body), server, "--bisect")
     assert (report.exit, report.outcome, report.body, report.culprits) == (2, "inconclusive", raw.body, [])
     assert (report.status, report.requests) == (raw.status or None, requests)
@@ -57,7 +64,7 @@ def test_no_verdict(case, tmp_path, provider, replay, run):
 
 
 def test_a_time_out(tmp_path, provider, replay):
-    server = provider(lambda seen: server.closing.wait() and Raw(0, ""))
+    server = provider(lambda seen: server.closing.wait() and hang_up)
     report = replay(write(tmp_path, request("chat", 1)), server, "--timeout", 0.05)
     assert (report.exit, report.status) == (2, None)
     assert "--timeout" in report.message
@@ -73,18 +80,18 @@ def test_a_server_that_has_stopped(tmp_path, provider, replay):
 
 def test_a_redirect_is_not_followed(tmp_path, provider, replay):
     elsewhere = provider()
-    server = provider(lambda seen: Raw(307, "", (("location", elsewhere.url + seen.path),)))
+    server = provider(lambda seen: Response(307, "", {"location": elsewhere.url + seen.path}))
     assert (replay(write(tmp_path, request("chat", 1)), server).exit, elsewhere.seen) == (2, [])
 
 
 @pytest.mark.parametrize(
     ("raw", "seconds"),
     [
-        (Raw(429, "{}", (("retry-after", "7"),)), 7),
-        (Raw(429, "{}", (("retry-after-ms", "250"), ("retry-after", "1"))), 0.25),
-        (Raw(429, '{"error": {"details": [{"retryDelay": "22s"}]}}'), 22),
-        (Raw(503, "{}", (("retry-after", formatdate(time() - 60, usegmt=True)),)), 0),
-        (Raw(503, "{}", (("retry-after", "soon"),)), 0.5),
+        (Response(429, "{}", {"retry-after": "7"}), 7),
+        (Response(429, "{}", {"retry-after-ms": "250", "retry-after": "1"}), 0.25),
+        (Response(429, '{"error": {"details": [{"retryDelay": "22s"}]}}'), 22),
+        (Response(503, "{}", {"retry-after": formatdate(time() - 60, usegmt=True)}), 0),
+        (Response(503, "{}", {"retry-after": "soon"}), 0.5),
     ],
 )
 def test_a_passing_failure_is_retried_when_the_server_says(raw, seconds, tmp_path, provider, replay, pauses):
@@ -94,7 +101,7 @@ def test_a_passing_failure_is_retried_when_the_server_says(raw, seconds, tmp_pat
 
 
 def test_a_long_wait_is_reported_instead(tmp_path, provider, replay, pauses):
-    report = replay(write(tmp_path, request("chat", 1)), provider(lambda _: Raw(429, "", (("retry-after", 3600),))))
+    report = replay(write(tmp_path, request("chat", 1)), provider(lambda _: Response(429, "", {"retry-after": 3600})))
     assert (report.exit, pauses) == (2, [])
     assert "3,600 s" in report.message
 
@@ -105,12 +112,12 @@ def test_each_dialects_error_is_shown_whole(dialect, tmp_path, provider, replay,
     store, server = write(tmp_path, request(dialect, 2)), provider(lambda s: "output 1." in s.text and message)
     report = replay(store, server)
     assert (report.exit, report.status, report.cause, report.requests) == (1, 400, "history", 2)
-    assert json.loads(report.body) == error_body(dialect, message)
+    assert json.loads(report.body) == json.loads(rejection(message, dialect=dialect).body)
     assert report.body in run("replay", store, "--base-url", server.url).out
 
 
 def test_a_body_cannot_act_on_the_terminal(tmp_path, provider, run):
-    server = provider(lambda seen: Raw(400, "\x1b[2Jgone"))
+    server = provider(lambda seen: Response(400, "\x1b[2Jgone"))
     done = run("replay", write(tmp_path, request("chat", 1)), "--base-url", server.url)
     assert "\x1b" not in done.text and r"\x1b[2Jgone" in done.out
 
@@ -144,8 +151,7 @@ def test_an_error_that_names_a_rule_leads_to_the_record(tmp_path, provider, repl
     body["messages"][5]["tool_calls"][0]["function"]["arguments"] = '{"bed": '
     server = provider()
     refusal = error(500, "Failed to parse tool call arguments as JSON: unexpected end of input")
-    answer = server.answer
-    server.answer = lambda seen: refusal if VAGUE in (raw := answer(seen)).body else raw
+    server.rule = lambda seen: refusal if by_judge(seen) else None
     report = replay(write(tmp_path, body), server)
     assert (report.exit, report.rule, report.requests) == (1, "invalid-tool-arguments", 2)
     assert [culprit["pointer"] for culprit in report.culprits] == ["/messages/5/tool_calls/0"]
@@ -154,11 +160,11 @@ def test_an_error_that_names_a_rule_leads_to_the_record(tmp_path, provider, repl
 @pytest.mark.parametrize(
     ("raw", "outcome"),
     [
-        (Raw(200, 'data: {"choices": []}\n\ndata: [DONE]\n\n'), "accepted"),
+        (Response(200, 'data: {"choices": []}\n\ndata: [DONE]\n\n'), "accepted"),
         (error(400, "Could not finish the message because max_tokens or model output limit was reached."), "accepted"),
-        (Raw(200, '{"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}, "usageMetadata": {}}'), "rejected"),
-        (Raw(200, 'data: {"error": {"code": 400, "message": "No."}}\n\ndata: [DONE]\n\n'), "rejected"),
-        (Raw(422, '{"detail": [{"loc": ["body", "messages", 1], "msg": "No."}]}'), "rejected"),
+        (Response(200, '{"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}, "usageMetadata": {}}'), "rejected"),
+        (Response(200, 'data: {"error": {"code": 400, "message": "No."}}\n\ndata: [DONE]\n\n'), "rejected"),
+        (Response(422, '{"detail": [{"loc": ["body", "messages", 1], "msg": "No."}]}'), "rejected"),
     ],
 )
 def test_the_status_is_not_the_whole_verdict(raw, outcome, tmp_path, provider, replay):
@@ -167,7 +173,7 @@ def test_the_status_is_not_the_whole_verdict(raw, outcome, tmp_path, provider, r
 
 
 def test_a_server_that_forbids_a_retry_gets_none(tmp_path, provider, replay):
-    server = provider(lambda seen: Raw(503, '{"error": "Overloaded"}', (("x-should-retry", "false"),)))
+    server = provider(lambda seen: Response(503, '{"error": "Overloaded"}', {"x-should-retry": "false"}))
     assert replay(write(tmp_path, request("chat", 1)), server).requests == 1
 
 

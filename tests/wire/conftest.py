@@ -8,15 +8,14 @@ import pytest
 
 import convdoctor
 from tests.helpers.cases import ROOT
+from tests.provider import Provider, vaguely
 from tests.wire.histories import PATHS
-from tests.wire.provider import Provider
 
 
 @pytest.fixture
 def provider():
-    with Provider() as server:
+    with Provider(vaguely, any_path=True) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -1,13 +1,10 @@
-"""A provider that writes to its socket exactly what a seeded script says. It imports nothing from convdoctor."""
+"""Seeded scripts that say exactly what the test provider writes to its socket. It imports nothing from convdoctor."""
 
 import gzip
 import json
 import random
 import re
-import socketserver
-import threading
 import time
-from http.client import parse_headers
 
 from tests.helpers.streams import aws_frame, events
 
@@ -71,33 +68,25 @@ def _whole_of(path, text):
     return {"id": "c", "choices": [{"index": 0, "message": {"role": "assistant", "content": text}}]}
 
 
-class ScriptedProvider(socketserver.ThreadingTCPServer):
-    """A request that says `script N` always gets the same response. `bodies` holds what arrived, by N."""
+def by_script(request):
+    """A rule for the test provider. A request that says `script N` always gets the same bytes in answer."""
 
-    daemon_threads, request_queue_size = True, 128
+    def answer(handler):
+        # An honest server says so when it closes, and then the client does not reuse the connection.
+        will_close = "close" in request.headers.get("connection", "")
+        stays_open = _Writer(handler.wfile, will_close).respond(request.path, request.raw, script_number(request))
+        handler.close_connection = will_close or not stays_open
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.bodies = f"http://127.0.0.1:{self.server_address[1]}", {}
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def handle_error(self, *_):
-        pass
+    return answer
 
 
-class _Handler(socketserver.StreamRequestHandler):
-    disable_nagle_algorithm = True
+def script_number(request):
+    return int(re.search(rb"script (\d+)", request.raw)[1])
 
-    def handle(self):
-        while line := self.rfile.readline():
-            headers = parse_headers(self.rfile)
-            body = self.rfile.read(int(headers["content-length"]))
-            number = int(re.search(rb"script (\d+)", body)[1])
-            self.server.bodies.setdefault(number, set()).add(body)
-            # An honest server says so when it closes, and then the client does not reuse the connection.
-            self.will_close = "close" in headers.get("connection", "")
-            if not self.respond(line.split()[1].decode(), body, number) or self.will_close:
-                return
+
+class _Writer:
+    def __init__(self, wfile, will_close):
+        self.wfile, self.will_close = wfile, will_close
 
     def head(self, status, content_type, *more):
         lines = [f"HTTP/1.1 {status} Status", f"content-type: {content_type}", "x-request-id: r7", *more]

@@ -17,11 +17,11 @@ from websockets.sync.server import serve
 
 import convdoctor
 from tests.helpers.streams import events
+from tests.provider import Response, rejection, vaguely
 from tests.wire.histories import PATHS, sound, wedged
-from tests.wire.provider import by_judge, refusal
 
 CHAT = PATHS["chat"]
-STREAM = {"content_type": "text/event-stream"}
+STREAM = {"content-type": "text/event-stream"}
 CREATED = {"type": "response.created", "response": {"id": "r1"}}
 ROLE = {"choices": [{"delta": {"role": "assistant"}}]}
 OUTPUT = {"type": "response.output_text.delta", "delta": "Fine."}
@@ -55,7 +55,9 @@ def first_line_and_rest(url, body, released, is_transport):
 @pytest.mark.parametrize("door", ["proxy", "transport"])
 def test_a_rejection_after_the_preamble_was_passed_on_is_still_cured(door, provider, proxy):
     released = threading.Event()
-    provider.use(lambda seen: (200, waiting_for(released, ROLE, REJECTION if by_judge(seen) else OUTPUT), STREAM))
+    provider.use(
+        lambda seen: Response(200, waiting_for(released, ROLE, REJECTION if vaguely(seen) else OUTPUT), STREAM)
+    )
     url = proxy(provider.url) if door == "proxy" else provider.url
     lines = first_line_and_rest(url, wedged("responses"), released, door == "transport")
     assert [json.loads(line[5:]) for line in lines if line.startswith("data:")] == [ROLE, OUTPUT]
@@ -64,7 +66,9 @@ def test_a_rejection_after_the_preamble_was_passed_on_is_still_cured(door, provi
 
 def test_a_response_that_has_given_its_id_keeps_it_and_the_next_request_is_cured(provider, proxy):
     released = threading.Event()
-    provider.use(lambda seen: (200, waiting_for(released, CREATED, REJECTION if by_judge(seen) else OUTPUT), STREAM))
+    provider.use(
+        lambda seen: Response(200, waiting_for(released, CREATED, REJECTION if vaguely(seen) else OUTPUT), STREAM)
+    )
     url = proxy(provider.url)
     for ending in (REJECTION, OUTPUT):
         lines = first_line_and_rest(url, wedged("responses"), released, False)
@@ -75,7 +79,11 @@ def test_a_late_rejection_without_a_cure_follows_its_own_preamble(provider, prox
     released = threading.Event()
 
     def rule(seen):
-        return (200, waiting_for(released, CREATED, REJECTION), STREAM) if by_judge(seen) else refusal("Wait", 429)
+        return (
+            Response(200, waiting_for(released, CREATED, REJECTION), STREAM)
+            if vaguely(seen)
+            else rejection("Wait", 429)
+        )
 
     provider.use(rule)
     lines = first_line_and_rest(proxy(provider.url), wedged("responses"), released, False)
@@ -83,7 +91,7 @@ def test_a_late_rejection_without_a_cure_follows_its_own_preamble(provider, prox
 
 
 def test_an_error_after_output_is_not_retried(client, provider):
-    provider.use(lambda seen: (200, [events(CREATED, OUTPUT, REJECTION)], STREAM))
+    provider.use(lambda seen: Response(200, [events(CREATED, OUTPUT, REJECTION)], STREAM))
     response = client()(wedged("responses"), "responses")
     assert (response.content, len(response.sent)) == (events(CREATED, OUTPUT, REJECTION), 1)
 
@@ -149,7 +157,7 @@ for (let n = 0; n < 3; n++) {
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 def test_a_client_that_speaks_http2_is_healed(provider, proxy):
     reply = json.dumps({"output": "x" * 3_000_000}).encode()
-    provider.use(lambda seen: by_judge(seen) or (200, [reply], {}))
+    provider.use(lambda seen: vaguely(seen) or Response(200, [reply], {}))
     body = wedged("bedrock")
     body["messages"][0]["content"][0]["text"] *= 300_000
     words = ["node", "-e", HTTP2_CLIENT, proxy(provider.url)]
@@ -160,7 +168,7 @@ def test_a_client_that_speaks_http2_is_healed(provider, proxy):
 @unix
 def test_sigterm_refuses_new_clients_and_lets_open_replies_finish(provider, proxy):
     released = threading.Event()
-    provider.use(lambda seen: (200, waiting_for(released, OUTPUT, {"type": "done"}), STREAM))
+    provider.use(lambda seen: Response(200, waiting_for(released, OUTPUT, {"type": "done"}), STREAM))
     url = proxy(provider.url)
     with httpx.stream("POST", url + CHAT, json=sound(), timeout=30) as response:
         proxy.processes[0].send_signal(signal.SIGTERM)
@@ -175,7 +183,7 @@ def test_sigterm_refuses_new_clients_and_lets_open_replies_finish(provider, prox
 
 @unix
 def test_a_reply_that_outlasts_the_drain_is_cut_and_counted(provider, proxy, home):
-    provider.use(lambda seen: (200, waiting_for(threading.Event(), OUTPUT, OUTPUT), STREAM))
+    provider.use(lambda seen: Response(200, waiting_for(threading.Event(), OUTPUT, OUTPUT), STREAM))
     with httpx.stream("POST", proxy(provider.url, "--drain", 0.2) + CHAT, json=sound(), timeout=30) as response:
         proxy.processes[0].send_signal(signal.SIGTERM)
         with pytest.raises(httpx.RemoteProtocolError):
@@ -184,8 +192,7 @@ def test_a_reply_that_outlasts_the_drain_is_cut_and_counted(provider, proxy, hom
 
 
 def test_an_upstream_that_cannot_be_reached_is_named_without_the_query(provider, proxy):
-    provider.shutdown()
-    provider.server_close()
+    provider.close()
     response = httpx.post(f"{proxy(provider.url)}{CHAT}?key=invented", json=sound())
     assert response.status_code == 502 and provider.url in response.text and "invented" not in response.text
 

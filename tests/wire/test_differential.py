@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.wire.scripted import BEHAVIOURS, STATUSES, ScriptedProvider
+from tests.provider import Provider
+from tests.wire.scripted import BEHAVIOURS, STATUSES, by_script, script_number
 
 SCRIPTS = range(len(BEHAVIOURS) * len(STATUSES))
 AWS = {"AWS_ACCESS_KEY_ID": "AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY": "invented", "AWS_REGION": "eu-west-1"}
@@ -72,22 +73,21 @@ def what_the_client_sees(call, number):
     ("name", "caller"), [("openai", sdk_caller), ("anthropic", sdk_caller), ("botocore", aws_caller)]
 )
 def test_the_client_sees_the_same_with_and_without_the_proxy(name, caller, proxy):
-    with ScriptedProvider() as provider, ThreadPoolExecutor(16) as pool:
+    with Provider(by_script, any_path=True) as provider, ThreadPoolExecutor(16) as pool:
         direct, proxied = (caller(name, url) for url in (provider.url, proxy(provider.url, **AWS)))
         outcomes = [
             [pool.submit(what_the_client_sees, call, number) for number in SCRIPTS] for call in (direct, proxied)
         ]
         expected, seen = ([outcome.result() for outcome in each] for each in outcomes)
-        provider.shutdown()
     assert dict(enumerate(seen)) == dict(enumerate(expected))
     assert len({repr(each[-1])[:20] for each in expected}) >= 5, "the scripts must end in different ways"
-    assert all(len(bodies) == 1 for bodies in provider.bodies.values()), "a request was changed"
+    bodies, numbers = {request.raw for request in provider.seen}, set(map(script_number, provider.seen))
+    assert len(bodies) == len(numbers), "a request was changed"
 
 
 def test_a_server_that_closes_each_connection_loses_no_request(proxy):
     number = BEHAVIOURS.index("closes")
     body = {"model": "m", "messages": [{"role": "user", "content": f"script {number}"}], "stream": True}
-    with ScriptedProvider() as provider, httpx.Client(base_url=proxy(provider.url)) as client:
+    with Provider(by_script, any_path=True) as provider, httpx.Client(base_url=proxy(provider.url)) as client:
         paths = ["/v1/chat/completions", "/v1/embeddings"] * 40
         assert {client.post(path, json=body).status_code for path in paths} == {200}
-        provider.shutdown()

@@ -11,10 +11,11 @@ import zstandard
 import convdoctor
 from convdoctor.wire import bodies, memory, treating
 from tests.helpers.cases import lost_from
+from tests.provider import ANSWER, Response, rejection, vaguely
+from tests.provider.raw import hang_up
 from tests.wire.histories import PATHS, history_of, sound, wedged
-from tests.wire.provider import by_judge, refusal
 
-STREAM = {"content_type": "text/event-stream"}
+STREAM = {"content-type": "text/event-stream"}
 
 
 def grown(body, dialect="chat"):
@@ -84,23 +85,23 @@ def test_a_second_fault_is_cured_on_top_of_the_first(client):
 def test_a_remembered_cure_that_is_rejected_is_forgotten(client, provider):
     send = client()
     send(wedged())
-    provider.use(lambda seen: refusal("Made-up results are forbidden") if b"outcome" in seen.raw else None)
+    provider.use(lambda seen: rejection("Made-up results are forbidden") if b"outcome" in seen.raw else None)
     assert [(r.status_code, len(r.sent)) for r in (send(wedged()), send(wedged()))] == [(200, 3), (200, 1)]
 
 
 @pytest.mark.parametrize(
     "answer",
-    [refusal("Slow down", 429), refusal("Incorrect API key", 401), refusal("Internal server error", 500),
-     refusal("temperature: must be at most 1"), refusal("Forbidden", 403)],
+    [rejection("Slow down", 429), rejection("Incorrect API key", 401), rejection("Internal server error", 500),
+     rejection("temperature: must be at most 1"), rejection("Forbidden", 403)],
 )  # fmt: skip
 def test_what_is_not_the_historys_fault_gets_no_retry(answer, client, provider):
     provider.use(lambda seen: answer)
     response = client()(wedged())
-    assert (response.status_code, response.content, len(response.sent)) == (answer[0], answer[1][0], 1)
+    assert (response.status_code, response.text, len(response.sent)) == (answer.status, answer.body, 1)
 
 
 def test_a_hopeless_request_gets_its_first_rejection_and_is_not_paid_for_twice(client, provider):
-    provider.use(lambda seen: refusal(request_id=str(len(provider.seen))))
+    provider.use(lambda seen: rejection(request_id=str(len(provider.seen))))
     send = client()
     first, again = send(wedged()), send({**wedged(), "user": "another id"})
     assert (first.status_code, first.headers["request-id"], len(first.sent)) == (400, "1", 3)
@@ -108,14 +109,14 @@ def test_a_hopeless_request_gets_its_first_rejection_and_is_not_paid_for_twice(c
 
 
 def test_the_next_fix_is_tried_although_the_words_stay_the_same(client, provider):
-    provider.use(lambda seen: by_judge(seen) or (refusal() if b"outcome is unknown" in seen.raw else None))
+    provider.use(lambda seen: vaguely(seen) or (rejection() if b"outcome is unknown" in seen.raw else None))
     response = client()(wedged())
     assert (response.status_code, len(response.sent)) == (200, 3)
     assert b"Called the tool" in response.sent[-1].raw
 
 
 def test_a_passing_error_gets_one_unchanged_retry_and_leaves_no_trace(client, provider):
-    provider.use(lambda seen: refusal() if len(provider.seen) == 1 else None)
+    provider.use(lambda seen: rejection() if len(provider.seen) == 1 else None)
     events = []
     response = client(on_cure=events.append)(sound())
     assert (response.status_code, [seen.body for seen in response.sent]) == (200, [sound()] * 2)
@@ -123,10 +124,10 @@ def test_a_passing_error_gets_one_unchanged_retry_and_leaves_no_trace(client, pr
 
 
 def test_a_retry_that_does_not_get_through_leaves_the_first_rejection(client, provider):
-    provider.use(lambda seen: by_judge(seen) or 1 / 0)
+    provider.use(lambda seen: vaguely(seen) or hang_up)
     send = client()
     assert send(wedged()).status_code == 400
-    provider.use(by_judge)
+    provider.use(vaguely)
     assert send(wedged()).status_code == 200
 
 
@@ -159,7 +160,7 @@ def test_a_fault_that_keeps_coming_back_is_cured_without_a_rejection(client):
 
 def test_a_cure_that_moves_the_system_prompt_moves_the_current_one(client, provider):
     error = 'messages: Unexpected role "system". The Messages API accepts a top-level `system` parameter'
-    provider.use(lambda seen: refusal(error) if seen.body["messages"][0]["role"] == "system" else None)
+    provider.use(lambda seen: rejection(error) if seen.body["messages"][0]["role"] == "system" else None)
     send, sent = client(), []
     for hour in ("one", "one", "two"):
         body = sound("anthropic")
@@ -173,25 +174,25 @@ def test_a_cure_that_moves_the_system_prompt_moves_the_current_one(client, provi
 
 
 def test_a_body_with_too_many_values_is_not_parsed(client, provider):
-    provider.use(lambda seen: refusal())
+    provider.use(lambda seen: rejection())
     bomb = b'{"messages": [' + b"{}," * 600_000 + b"{}]}"
     assert len(client()(gzip.compress(bomb), **{"content-encoding": "gzip"}).sent) == 1
-    provider.use(by_judge)
+    provider.use(vaguely)
     body = wedged()
     body["messages"][0]["content"] = '{}, \\" [' * 600_000
     assert client()(body).status_code == 200
 
 
 def test_a_rate_limit_on_the_retry_reaches_the_client(client, provider):
-    provider.use(lambda seen: by_judge(seen) or refusal("Slow down", 429))
+    provider.use(lambda seen: vaguely(seen) or rejection("Slow down", 429))
     assert client()(wedged()).status_code == 429
 
 
 def test_each_new_rejection_gets_its_own_cure(client, provider):
     body = wedged("anthropic")
     body["messages"][1]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"})
-    stale = refusal("messages.1.content.0: Invalid `signature` in `thinking` block")
-    provider.use(lambda seen: by_judge(seen) or (stale if b"c2ln" in seen.raw else None))
+    stale = rejection("messages.1.content.0: Invalid `signature` in `thinking` block")
+    provider.use(lambda seen: vaguely(seen) or (stale if b"c2ln" in seen.raw else None))
     send = client()
     assert [(r.status_code, len(r.sent)) for r in (send(body, "anthropic"), send(body, "anthropic"))] == [
         (200, 3),
@@ -202,15 +203,15 @@ def test_each_new_rejection_gets_its_own_cure(client, provider):
 @pytest.mark.parametrize(
     "answer",
     [
-        (400, [gzip.compress(refusal()[1][0])], {"content_encoding": "gzip"}),
-        (200, [b": wait\n\n", b'data: {"error": {"co', b'de": 400, "message": "No"}}\n\n'], STREAM),
-        (200, [b' \n{"error": {"code": 400, "message": "No"}}'], {}),
-        refusal("An assistant message with 'tool_calls' must be followed by tool messages", 403),
+        Response(400, [gzip.compress(rejection().body.encode())], {"content-encoding": "gzip"}),
+        Response(200, [b": wait\n\n", b'data: {"error": {"co', b'de": 400, "message": "No"}}\n\n'], STREAM),
+        Response(200, [b' \n{"error": {"code": 400, "message": "No"}}'], {}),
+        rejection("An assistant message with 'tool_calls' must be followed by tool messages", 403),
     ],
 )  # fmt: skip
 def test_each_form_of_rejection_is_seen(answer, client, provider):
-    provider.use(lambda seen: by_judge(seen) and answer)
-    assert b"Fine." in client()(wedged()).content
+    provider.use(lambda seen: vaguely(seen) and answer)
+    assert ANSWER.encode() in client()(wedged()).content
 
 
 @pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
@@ -226,7 +227,7 @@ def test_a_request_inside_an_envelope(client):
 
 @pytest.mark.parametrize("raw", [b"", b"{", b"[]", b'{"messages": 1}', b'{"messages": [1, null]}', b"[" * 9999])
 def test_a_body_that_is_no_request_passes(raw, client, provider):
-    provider.use(lambda seen: refusal())
+    provider.use(lambda seen: rejection())
     response = client()(raw)
     assert response.status_code == 400 and response.sent[0].raw == raw
 
@@ -258,7 +259,7 @@ def test_observing_reports_and_changes_nothing(client):
 @pytest.mark.parametrize("status", [400, 403])
 def test_a_search_is_paid_for_once(status, stream, client, provider, home):
     body = {**sound(rounds=40), "stream": stream}
-    provider.use(lambda seen: refusal("Upstream said no", status) if b"output 27." in seen.raw else by_judge(seen))
+    provider.use(lambda seen: rejection("Upstream said no", status) if b"output 27." in seen.raw else vaguely(seen))
     assert client()(body).status_code == status
     found = client(bisect=True)(body)
     assert found.status_code == 200 and len(found.sent) <= 24
@@ -269,7 +270,7 @@ def test_a_search_is_paid_for_once(status, stream, client, provider, home):
 
 
 def test_a_search_keeps_to_its_budget_and_is_not_repeated_in_vain(client, provider):
-    provider.use(lambda seen: refusal() if b"output 27." in seen.raw else None)
+    provider.use(lambda seen: rejection() if b"output 27." in seen.raw else None)
     send = client(bisect=True, max_requests=6)
     assert [(r.status_code, len(r.sent)) for r in (send(sound(rounds=40)), send(sound(rounds=40)))] == [
         (400, 6),

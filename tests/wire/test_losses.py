@@ -11,9 +11,9 @@ import convdoctor
 from convdoctor.wire import memory
 from tests.helpers import histories, judge
 from tests.helpers.cases import lost_from, strings_in
+from tests.provider import rejection, vaguely
 from tests.rules.test_damage import TARGETS, seeded
 from tests.wire.histories import PATHS, history_of, wedged
-from tests.wire.provider import by_judge, refusal
 
 OVERFLOW = "This model's maximum context length is 8000 tokens. However, your messages resulted in 20000 tokens."
 POLICY = "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."
@@ -41,7 +41,7 @@ def chat(*messages):
 
 
 def no_images(seen):
-    return refusal(BAD_IMAGE) if b"image_url" in seen.raw else None
+    return rejection(BAD_IMAGE) if b"image_url" in seen.raw else None
 
 
 LEFT_TO_THE_CLIENT = {
@@ -72,7 +72,7 @@ LEFT_TO_THE_CLIENT = {
 @pytest.mark.parametrize("name", LEFT_TO_THE_CLIENT)
 def test_what_the_client_must_act_on_is_sent_once_and_reaches_it(name, client, provider):
     error, body = LEFT_TO_THE_CLIENT[name]
-    provider.use(lambda seen: refusal(error, 413 if "bytes" in error else 400))
+    provider.use(lambda seen: rejection(error, 413 if "bytes" in error else 400))
     response = client()(body, "responses" if "input" in body else "chat")
     assert (response.json()["error"]["message"], len(response.sent)) == (error, 1)
 
@@ -85,20 +85,20 @@ def test_heal_leaves_the_same_faults_alone(name):
 
 
 def test_an_overflow_behind_a_cured_fault_reaches_the_client(client, provider):
-    provider.use(lambda seen: by_judge(seen) or refusal(OVERFLOW))
+    provider.use(lambda seen: vaguely(seen) or rejection(OVERFLOW))
     assert client()(wedged()).json()["error"]["message"] == OVERFLOW
 
 
 def test_bisect_shortens_only_the_output_that_the_model_has_read(client, provider):
     old, new = "old " * 15_000, "new " * 4000
-    provider.use(lambda seen: refusal(OVERFLOW) if len(seen.raw) > 32_000 else None)
+    provider.use(lambda seen: rejection(OVERFLOW) if len(seen.raw) > 32_000 else None)
     response = client(bisect=True)(chat(user("Sum it"), *exchange("c1", old), *exchange("c2", new)))
     assert response.headers["convdoctor-healed"] == "rules=context-overflow; lost=tool-output"
     assert lost_from(response.sent[-1].body, [old, new]) == [old]
 
 
 def test_bisect_does_not_take_out_the_prompt_that_is_being_asked(client, provider):
-    provider.use(lambda seen: refusal(POLICY) if b"MARMOT" in seen.raw else None)
+    provider.use(lambda seen: rejection(POLICY) if b"MARMOT" in seen.raw else None)
     send, asked = client(bisect=True), [user("Hi"), reply(), user("Tell me of the MARMOT")]
     assert send(chat(*asked)).status_code == 400
     moved_on = send(chat(*asked, user("Never mind")))
@@ -134,7 +134,7 @@ def test_one_unnamed_bad_image_does_not_cost_the_sound_ones(count, bad, most_los
     links = [f"https://pier.example.invalid/{number}.png" for number in range(count)]
     pictures = [{"type": "image_url", "image_url": {"url": link}} for link in links]
     turns = [message for picture in pictures for message in (user("Look", picture), reply())]
-    provider.use(lambda seen: refusal("Could not process image") if f'"{links[bad]}"'.encode() in seen.raw else None)
+    provider.use(lambda seen: rejection("Could not process image") if f'"{links[bad]}"'.encode() in seen.raw else None)
     response = client()(chat(*turns[:-1]))
     assert response.status_code == 200
     assert response.sent[-1].raw.count(b'"url"') >= count - most_lost
@@ -156,7 +156,7 @@ def test_thinking_that_was_switched_off_comes_back_with_the_next_prompt(client, 
     call = {"role": "assistant", "content": [{"type": "tool_use", "id": "t1", "name": "read", "input": {}}]}
     result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t1", "content": "ok"}]}
     body = {"model": "claude-sonnet-4-5", "thinking": {"type": "enabled"}, "messages": [user("Go"), call, result]}
-    provider.use(lambda seen: refusal(error) if "thinking" in seen.body and b"Next" not in seen.raw else None)
+    provider.use(lambda seen: rejection(error) if "thinking" in seen.body and b"Next" not in seen.raw else None)
     send = client()
     assert "thinking" not in send(body, "anthropic").sent[-1].body
     later = {**body, "messages": [*body["messages"], reply(), user("Next")]}

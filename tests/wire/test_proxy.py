@@ -9,18 +9,19 @@ import httpx
 import pytest
 
 from tests.helpers.command import convdoctor
+from tests.provider import Response, rejection, vaguely
+from tests.provider.raw import hang_up
 from tests.replaying.histories import write
 from tests.wire.histories import PATHS, sound, wedged
-from tests.wire.provider import by_judge, refusal
 
 CHAT = PATHS["chat"]
-STREAM = {"content_type": "text/event-stream"}
+STREAM = {"content-type": "text/event-stream"}
 AWS = {"AWS_ACCESS_KEY_ID": "AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY": "invented", "AWS_REGION": "eu-west-1"}
 
 
 def test_paths_queries_headers_and_redirects_pass_unchanged(provider, proxy):
     url = proxy(f"{provider.url}/base/?api-version=1")
-    provider.use(lambda seen: (307, [b"{}"], {"location": "/elsewhere", "set_cookie": "a=b"}))
+    provider.use(lambda seen: Response(307, [b"{}"], {"location": "/elsewhere", "set-cookie": "a=b"}))
     replies = [httpx.get(f"{url}/v1/a%2Fb?q=%20x", headers={"x-api-key": "test"}) for _ in range(2)]
     assert [(reply.status_code, reply.headers["location"]) for reply in replies] == [(307, "/elsewhere")] * 2
     assert [seen.path for seen in provider.seen] == ["/base/v1/a%2Fb?api-version=1&q=%20x"] * 2
@@ -43,7 +44,7 @@ def test_a_reply_streams_and_ends_when_the_client_leaves(provider, proxy):
         finally:
             left.set()
 
-    provider.use(lambda seen: (200, endless(), STREAM))
+    provider.use(lambda seen: Response(200, endless(), STREAM))
     with httpx.stream("POST", proxy(provider.url) + CHAT, json=sound()) as reply:
         assert next(reply.iter_lines()).startswith("data:") and not left.is_set()
     assert left.wait(20)
@@ -61,13 +62,13 @@ def test_broken_requests_and_replies_do_not_take_it_down(provider, proxy, home):
     ):
         with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as raw:
             raw.sendall(garbage)
-    provider.use(lambda seen: (200, cut(), STREAM))
+    provider.use(lambda seen: Response(200, cut(), STREAM))
     with pytest.raises(httpx.HTTPError):
         httpx.post(url + CHAT, json=sound())
-    provider.use(lambda seen: 1 / 0)
+    provider.use(lambda seen: hang_up)
     with pytest.raises(httpx.RemoteProtocolError):
         httpx.post(f"{url}{CHAT}?key=invented", json=sound())
-    provider.use(by_judge)
+    provider.use(vaguely)
     assert httpx.post(url + CHAT, json=wedged()).status_code == 200
     assert (
         home / "stderr"
@@ -78,7 +79,7 @@ def test_the_log_has_rules_and_positions_and_no_content(provider, proxy, tmp_pat
     url = proxy(provider.url, "--log", log := tmp_path / "cures.jsonl")
     for _ in range(2):
         httpx.post(url + CHAT, json=wedged())
-    provider.use(lambda seen: refusal("No question 0. is allowed"))
+    provider.use(lambda seen: rejection("No question 0. is allowed"))
     httpx.post(url + CHAT, json=sound())
     events = [json.loads(line) for line in log.read_text().splitlines()]
     assert [event["event"] for event in events] == ["cured", "remembered", "uncured"]
@@ -108,8 +109,8 @@ def by_aws(seen):
     signer = SigV4Auth(Credentials("AKIDEXAMPLE", "invented"), "bedrock", "eu-west-1")
     signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     if not seen.headers["authorization"].endswith(signature):
-        return refusal("Signature mismatch", 403)
-    return by_judge(seen) or (200, [b'{"output": {"message": {"role": "assistant", "content": []}}}'], {})
+        return rejection("Signature mismatch", 403)
+    return vaguely(seen) or Response(200, [b'{"output": {"message": {"role": "assistant", "content": []}}}'], {})
 
 
 @pytest.mark.parametrize(("secret", "requests"), [("invented", 2), ("another", 0)])

@@ -7,6 +7,7 @@ import pytest
 
 import convdoctor
 from tests.helpers.cases import lost_from
+from tests.provider import ANSWER
 from tests.wire.histories import sound, wedged
 
 
@@ -45,10 +46,10 @@ def test_the_sdk_carries_on(name, is_async, stream, door, provider, proxy):
     with pytest.raises(sdk.BadRequestError):
         ask(sdk, provider.url, is_async, stream)
     if door == "proxy":
-        assert ask(sdk, proxy(provider.url), is_async, stream) == "Fine."
+        assert ask(sdk, proxy(provider.url), is_async, stream) == ANSWER
     else:
         transport = (convdoctor.AsyncHealingTransport if is_async else convdoctor.HealingTransport)()
-        assert ask(sdk, provider.url, is_async, stream, transport) == "Fine."
+        assert ask(sdk, provider.url, is_async, stream, transport) == ANSWER
     assert len(provider.seen) == 3
     assert lost_from(provider.seen[-1].body, ["question 1.", "argument 1.", "output 2."]) == []
 

@@ -1,8 +1,7 @@
 import json
 import os
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack
 from unittest import mock
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from convdoctor.wire.launching.agents import recognise
 from convdoctor.wire.launching.arguments import Arguments
 from convdoctor.wire.launching.launch import Launch
-from tests.helpers.judge import objections
+from tests.provider import Provider, vaguely
 
 OF_AGENTS = re.compile(
     r"_?(ANTHROPIC|AZURE|CLAUDE|CLINE|CLOUD_ML|COPILOT|CRUSH|DEEPSEEK|GOOSE|KILO|LLM|MISTRAL|OPEN\w+|QWEN|VERTEX)_"
@@ -65,38 +64,7 @@ def point(tmp_path, home):
     return point
 
 
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append((self.path, self.headers["Authorization"]))
-        complaint = self.server.judge(body)
-        data = json.dumps({"error": {"type": "invalid_request_error", "message": complaint}} if complaint else ACCEPTED)
-        self.send_response(400 if complaint else 200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data.encode())
-
-
-ACCEPTED = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "Fine."}]}
-
-
 @pytest.fixture
 def start_provider():
-    servers = []
-
-    def start():
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        server.url, server.seen = f"http://127.0.0.1:{server.server_port}", []
-        server.judge = lambda body: "The request could not be processed." if objections(body) else None
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(Provider(vaguely))

@@ -3,18 +3,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
-
+from tests.helpers.agents.agent import installed
 from tests.helpers.command import PYTHONPATH
 
 
 def real_program(package, command):
-    program = Path(os.environ.get("HOSTS_DIR", ""), package, "node_modules/.bin", command)
-    if not (os.environ.get("HOSTS_DIR") and program.exists()):
-        pytest.skip(f"needs the real {package} in HOSTS_DIR")
-    return program
+    return installed(package, f"node_modules/.bin/{command}")
 
 
 def start(words, home, provider_url, variables, run_options=None):

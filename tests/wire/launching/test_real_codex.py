@@ -2,12 +2,13 @@
 
 import base64
 import json
-from contextlib import asynccontextmanager
 
 import pytest
-from aiohttp import web
-from anyio.from_thread import start_blocking_portal
 
+from tests.provider import NOT_FOUND, Provider, Reply, call
+from tests.provider.raw import over_websocket
+from tests.provider.replies import write_responses
+from tests.provider.verdicts import new_secret
 from tests.wire.launching.real import real_program, start
 
 CONFIG = """\
@@ -27,7 +28,7 @@ wire_api = "responses"
 env_key = "OWN_KEY"
 supports_websockets = true
 """
-BAD_CALL = {"type": "function_call", "call_id": "call_1", "name": "no such tool", "arguments": "{}"}
+BAD_NAME = "no such tool"
 COMPLAINT = "Invalid 'input[3].name': string does not match pattern. Expected a string that matches the pattern."
 
 
@@ -38,54 +39,35 @@ def chatgpt():
     return {"OPENAI_API_KEY": None, "tokens": tokens, "last_refresh": "2999-01-01T00:00:00Z"}
 
 
-class Provider:
-    """Answers over both transports. Once `is_strict`, it rejects the call that it has made itself."""
+class TwoTransports(Provider):
+    """Answers over HTTP and WebSockets. Its first reply is a call with a bad name."""
 
     def __init__(self):
-        self.transports, self.is_strict, self.script = [], False, [BAD_CALL]
+        super().__init__(self._judge, any_path=True)
+        self.transports, self.is_strict = [], False
+        self.replies = [Reply(calls=[call("call_1", BAD_NAME)])]
 
-    def events(self, request):
-        text = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "ALL DONE"}]}
-        items = [] if request.get("generate") is False else [self.script.pop() if self.script else text]
-        usage = {"input_tokens": 9, "output_tokens": 1, "total_tokens": 10}
-        return [
-            {"type": "response.created", "response": {"id": "resp_1"}},
-            *({"type": "response.output_item.done", "output_index": 0, "item": item} for item in items),
-            {"type": "response.completed", "response": {"id": "resp_1", "usage": usage}},
-        ]
+    def _next(self):
+        return self.replies.pop() if self.replies else Reply("ALL DONE")
 
-    async def over_websocket(self, request):
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
-        self.transports.append("websocket")
-        async for message in socket:
-            for event in self.events(message.json()):
-                await socket.send_json(event)
-        return socket
-
-    async def over_http(self, request):
+    def _judge(self, request):
+        if request.dialect != "responses":
+            return NOT_FOUND
+        if request.method == "GET":
+            self.transports.append("websocket")
+            return over_websocket(self._events_for)
         self.transports.append("http")
-        body = await request.json()
-        if self.is_strict and any(item.get("name") == BAD_CALL["name"] for item in body["input"]):
-            return web.json_response({"error": {"type": "invalid_request_error", "message": COMPLAINT}}, status=400)
-        text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in self.events(body))
-        return web.Response(text=text, content_type="text/event-stream")
+        return COMPLAINT if self.is_strict and any(i.get("name") == BAD_NAME for i in request.history) else self._next()
 
-    @asynccontextmanager
-    async def serving(self):
-        app = web.Application()
-        app.add_routes([web.get("/v1/responses", self.over_websocket), web.post("/v1/responses", self.over_http)])
-        runner = web.AppRunner(app, shutdown_timeout=1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-        yield self
-        await runner.cleanup()
+    def _events_for(self, message):
+        reply = Reply() if message.get("generate") is False else self._next()  # it warms the connection up first
+        _, events = write_responses(message["model"], reply, new_secret)
+        return events
 
 
 @pytest.fixture
 def provider():
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Provider().serving()) as provider:
+    with TwoTransports() as provider:
         yield provider
 
 

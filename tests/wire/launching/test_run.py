@@ -8,6 +8,7 @@ import pytest
 
 from tests.helpers.command import convdoctor
 from tests.helpers.systems import IS_WINDOWS, IS_WINE, words_of
+from tests.provider import rejecting
 
 SEND = """
 import json, os, sys, time, urllib.request
@@ -72,6 +73,10 @@ def provider(start_provider):
     return start_provider()
 
 
+def paths_and_keys(provider):
+    return [(request.path, request.headers.get("authorization")) for request in provider.seen]
+
+
 @pytest.fixture
 def pi(write, provider):
     write(".pi/agent/models.json", {"providers": {"own": {"baseUrl": provider.url}}})
@@ -101,7 +106,8 @@ sys.exit(3)"""
     env = {"OPENAI_BASE_URL": f"{first.url}/team/v1", "ANTHROPIC_BASE_URL": second.url, "http_proxy": first.url}
     done = convdoctor("run", "--log", tmp_path / "log", "--", sys.executable, "-c", script, env=env)
     assert (done.returncode, done.stdout.split()) == (3, ["200", "200"])
-    assert first.seen == [("/team/v1/chat/completions", "key")] * 2 and second.seen == [("/v1/messages", "key")]
+    assert paths_and_keys(first) == [("/team/v1/chat/completions", "key")] * 2
+    assert paths_and_keys(second) == [("/v1/messages", "key")]
     assert "cured orphan-tool-result at message 1" in done.stderr and not offered(done)
     assert json.loads((tmp_path / "log").read_text())["rule"] == "orphan-tool-result"
     assert PRIVATE not in done.stderr
@@ -110,7 +116,7 @@ sys.exit(3)"""
 def test_a_run_with_nothing_to_cure_prints_nothing(provider):
     script = f'{SEND}\nsend(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {WEDGED[:1]}); sys.exit(130)'
     done = convdoctor("run", "--upstream", provider.url, "--", sys.executable, "-c", script)
-    assert (done.returncode, done.stderr, provider.seen) == (130, "", [("/v1/chat/completions", "key")])
+    assert (done.returncode, done.stderr, paths_and_keys(provider)) == (130, "", [("/v1/chat/completions", "key")])
 
 
 def test_standard_input_and_empty_arguments_reach_the_command(provider):
@@ -165,7 +171,7 @@ def test_a_fault_that_only_this_provider_minds_is_cured_by_the_offer_too(pi, wri
     messages = [{"role": "assistant", "content": [call]}, text("toolResult", "out", toolCallId="call_1")]
     store = write("new.jsonl", session("resumed", text("user", PRIVATE), *messages, text("assistant", "Done.")))
     complaint = "Invalid 'messages[1].tool_calls[0].function.name': string does not match pattern."
-    provider.judge = lambda body: complaint if "<|" in json.dumps(body) else None
+    provider.rule = lambda request: complaint if "<|" in request.text else None
     done = convdoctor("run", "--", pi, "--session", store)
     assert done.stdout == "200\n"
     assert convdoctor(*offered(done)[0]).returncode == 0 and "<|" not in store.read_text()
@@ -174,7 +180,7 @@ def test_a_fault_that_only_this_provider_minds_is_cured_by_the_offer_too(pi, wri
 def test_poison_that_no_rule_knows_gets_an_offer_that_asks_the_provider(pi, write, provider):
     messages = [text("user", "Hello."), text("assistant", "A cursed word."), text("user", PRIVATE)]
     store = write("new.jsonl", session("resumed", *messages, text("assistant", "Done.")))
-    provider.judge = lambda body: "The request could not be processed." if "cursed" in json.dumps(body) else None
+    provider.rule = rejecting("cursed")
     done = convdoctor("run", "--bisect", "--", pi, "--session", store)
     assert done.stdout == "200\n" and "--api-key-env" in done.stderr
     assert convdoctor(*offered(done)[0]).returncode == 0 and "cursed" not in store.read_text()
@@ -186,7 +192,7 @@ def test_a_session_that_ran_meanwhile_is_never_replayed_to_this_provider(pi, wri
     store = write("new.jsonl", session("resumed", *messages, text("assistant", "Done.")))
     other = write(".pi/agent/sessions/--x--/a.jsonl", session("other", *messages).replace("2026-", "2999-"))
     os.utime(other, (4e9, 4e9))
-    provider.judge = lambda body: "The request could not be processed." if "cursed" in json.dumps(body) else None
+    provider.rule = rejecting("cursed")
     done = convdoctor("run", "--bisect", "--", pi, "--session", store, *(["--session-id=resumed"] if is_named else []))
     expected = {("resumed", True)} if is_named else {("resumed", False), ("other", False)}
     assert {(words[-2], "--replay" in words) for words in offered(done)} == expected
