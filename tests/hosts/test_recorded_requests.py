@@ -6,7 +6,7 @@ import json
 import pytest
 
 import convdoctor
-from convdoctor.hosts import HOSTS
+from convdoctor.programs import PROGRAMS
 from tests.helpers.cases import FIXTURES, case_names, copy_case, read_case
 from tests.recorded.comparing import assert_agree, difference
 
@@ -35,7 +35,7 @@ def test_export_is_what_the_host_sent(name, tmp_path):
 
 def test_every_host_with_a_program_has_a_recording():
     recorded = {name.partition("/")[0] for name in RECORDED}
-    assert set(HOSTS) - recorded == set(WITHOUT_RECORDING)
+    assert set(PROGRAMS) - recorded == set(WITHOUT_RECORDING)
 
 
 def places_of_strings(value):

@@ -13,7 +13,7 @@ from tests.wire.histories import sound, wedged
 
 def text_of(piece):
     if hasattr(piece, "choices"):
-        return (getattr(piece.choices[0], "delta", None) or piece.choices[0].message).content
+        return (getattr(piece.choices[0], "delta", None) or piece.choices[0].message).content or ""
     return piece.content[0].text if hasattr(piece, "content") else getattr(getattr(piece, "delta", None), "text", "")
 
 
