@@ -15,6 +15,7 @@ from convdoctor.model.findings import Report
 from convdoctor.options import Options
 from convdoctor.reading.conversations import one_conversation
 from convdoctor.stores.view import View
+from convdoctor.support.phrases import count
 
 if TYPE_CHECKING:
     from convdoctor.repairing.apply import RepairResult
@@ -87,8 +88,9 @@ def repair(
 
     With `replay`, the repair goes on until the provider accepts it, and is written only if it does.
     """
-    from convdoctor.repairing.apply import unwritten, write_copy, write_in_place
+    from convdoctor.repairing.apply import unwritten, write_in_place
     from convdoctor.repairing.commit import Safeguards
+    from convdoctor.repairing.copies import write_copy
     from convdoctor.repairing.plan import plan_repair
     from convdoctor.repairing.planning import Policy
     from convdoctor.repairing.recovery import recover
@@ -134,5 +136,10 @@ def undo(store: StoreName | None = None, *, force: bool = False, conversation: s
         if result is None:
             only = Options(conversation=conversation).conversations
             result = Undo(view, name, force, only).write(Safeguards(force=force))
+    if result.failures:
+        failure = result.failures[0]
+        left_out = count(len(result.failures), "conversation")
+        failure.written = f"Run {result.run} undid the others, and left {left_out} repaired."
+        raise failure
     result.notes[:0] = notes
     return result

@@ -9,6 +9,8 @@ class ConvdoctorError(Exception):
 
     patches: Sequence[object] = ()
     """If particular rows of a database are the cause, their patches."""
+    refusals: Sequence["ConvdoctorError"] = ()
+    """If each conversation was then tried by itself: the error of each one that failed, with its `patches`."""
 
     def __init__(self, place: str, cause: str, next_step: str = "", written: str = "Nothing was written.") -> None:
         super().__init__(place, cause, next_step, written)
@@ -98,3 +100,8 @@ def not_checked(store: str, causes: Mapping[str, str], next_step: str = "") -> C
     error = ConversationsNotChecked(store, cause, next_step or HEAL_ON_THE_WIRE, written="")
     error.causes = dict(causes)
     return error
+
+
+def refusals_by_patch(error: ConvdoctorError) -> dict[int, ConvdoctorError]:
+    """Map the `id` of each patch that a database did not take to the error that says why."""
+    return {id(patch): refusal for refusal in (error, *error.refusals) for patch in refusal.patches}

@@ -16,6 +16,24 @@ class ExactId(str):
     __slots__ = ()
 
 
+_SHORTEST_NUMERIC_PREFIX = 8
+
+
+def is_prefix_of(prefix: str, id: str) -> bool:
+    """Tell whether `prefix` can stand for `id`. `chat-3` does not stand for `chat-30`, which is another number."""
+    if prefix == id:
+        return True
+    if isinstance(prefix, ExactId) or not id.startswith(prefix):
+        return False
+    last_digits = len(prefix) - len(prefix.rstrip("0123456789"))
+    return not (0 < last_digits < _SHORTEST_NUMERIC_PREFIX and id[len(prefix) :].isdecimal())
+
+
+def without_padding(name: str) -> str:
+    """Strip the spaces that programs such as psql print around an id. Use this only if no id has them."""
+    return ExactId(name.strip()) if isinstance(name, ExactId) else name
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
     host: str | None = None

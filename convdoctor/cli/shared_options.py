@@ -112,10 +112,11 @@ def ids_from(name: str) -> list[str]:
     from convdoctor.stores.view import View
 
     with View() as view:
-        ids = [line.strip() for line in view.file(name).whole().decode("utf-8", "surrogateescape").splitlines()]
-    if not any(ids):
-        raise UsageError(name, "lists no conversation", "Give --conversations-from one id a line.")
-    return [ExactId(id) for id in ids if id]
+        lines = view.file(name).whole().decode("utf-8", "surrogateescape").splitlines()
+    ids = [ExactId(line) for line in lines if line.strip()]
+    if not ids:
+        raise UsageError(name, "lists no conversation", "Give --conversations-from one id on each line.")
+    return [*ids]
 
 
 def _flag(name: str) -> str:

@@ -50,7 +50,7 @@ def command(
 ) -> None:
     """Reverse the last repair, and keep the turns added since.
 
-    If the store no longer matches, nothing is written and the backup is named.
+    A conversation that no longer matches its repair is left as it is, and its backup is named.
 
     \b
     Examples:
@@ -69,6 +69,7 @@ def command(
         print_lines(_result_lines(finished))
         return
     safeguards = Safeguards(backup_dir=Path(backup_dir) if backup_dir else None, force=force)
+    failures: list[ConvdoctorError] = []
 
     def undo_newest_run(only: Sequence[str]) -> UndoResult:
         with View() as view:
@@ -79,6 +80,8 @@ def command(
                 confirm("Undo it?")
             result = undo.write(safeguards)
         print_lines(_result_lines(result))
+        print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
+        failures.extend(result.failures)
         return result
 
     listed = ids_from(conversations_from) if conversations_from else ()
@@ -89,6 +92,8 @@ def command(
     except ConvdoctorError:
         print_lines([["The runs above were taken back, but the rest of the list was not:"]], sys.stderr)
         raise
+    if failures:
+        raise typer.Exit(2)
 
 
 def _result_lines(result: UndoResult) -> Iterator[Line]:

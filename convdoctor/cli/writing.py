@@ -15,8 +15,9 @@ from convdoctor.output.diff import aftercare_lines, quit_first_lines
 from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.text import failure_lines
-from convdoctor.repairing.apply import RepairResult, unwritten, write_copy, write_in_place
+from convdoctor.repairing.apply import RepairResult, unwritten, write_in_place
 from convdoctor.repairing.commit import Safeguards
+from convdoctor.repairing.copies import write_copy
 from convdoctor.repairing.plan import Plan
 from convdoctor.support.phrases import count, from_home
 

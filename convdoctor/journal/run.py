@@ -197,6 +197,7 @@ def _encoded(patch: Patch) -> dict[str, Any]:
         before, after = (side.decode("utf-8", "surrogateescape") for side in (patch.before, patch.after))
         return {"address": patch.address, "offset": patch.offset, "before": before, "after": after}
     rows = {"before": _encoded_row(patch.before), "after": _encoded_row(patch.after)}
+    assert isinstance(patch, RowPatch)
     return {"address": patch.address, "table": patch.table, **rows}
 
 

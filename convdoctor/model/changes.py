@@ -70,6 +70,10 @@ class BytePatch(NamedTuple):
     note: str = ""
     """Set on bookkeeping that no change asked for, such as a relinked parent, so that the diff shows it."""
 
+    @property
+    def is_bookkeeping(self) -> bool:
+        return bool(self.note)
+
 
 class RowPatch(NamedTuple):
     """`before` is None for an insert and `after` for a delete. Both hold the key columns."""
@@ -80,8 +84,22 @@ class RowPatch(NamedTuple):
     after: Mapping[str, Any] | None
     note: str = ""
 
+    @property
+    def is_bookkeeping(self) -> bool:
+        return bool(self.note)
 
-Patch: TypeAlias = BytePatch | RowPatch
+
+class ValuePatch(NamedTuple):
+    """The new value of a history that is in memory, and in no store."""
+
+    after: Json
+    before: None = None
+    address: str = ""
+    note: str = ""
+    is_bookkeeping: bool = False
+
+
+Patch: TypeAlias = BytePatch | RowPatch | ValuePatch
 
 
 class ChangeTree:

@@ -58,7 +58,7 @@ class ConversationRepair:
 
 
 def differences(changes: Iterable[Change], patches: Iterable[Patch], where: Location) -> list[Difference]:
-    return [*map(_of_change, changes), *(_of_patch(patch, where) for patch in patches if not patch.note)]
+    return [*map(_of_change, changes), *(_of_patch(patch, where) for patch in patches if not patch.is_bookkeeping)]
 
 
 def _of_change(change: Change) -> Difference:

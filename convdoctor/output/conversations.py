@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from convdoctor.model.findings import ConversationReport
+from convdoctor.options import is_prefix_of
 from convdoctor.output.lines import PATH, SEVERITY_STYLES, Line
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import age, count, from_home, shortened, when
@@ -24,7 +25,8 @@ def short_ids(conversations: Sequence[ConversationReport]) -> dict[str, str]:
     shared = [0, *(len(os.path.commonprefix(pair)) for pair in pairwise(ids)), 0]  # noqa: RUF071 - these are no paths
     lengths = (max(_SHORTEST_ID, before + 1, after + 1) for before, after in pairwise(shared))
     is_generated = re.compile(r"(?=.*\d)[\w-]{24,}").fullmatch
-    return {id: id[:length] if is_generated(id) else id for id, length in zip(ids, lengths, strict=True)}
+    prefixes = {id: id[:length] for id, length in zip(ids, lengths, strict=True)}
+    return {id: prefix if is_generated(id) and is_prefix_of(prefix, id) else id for id, prefix in prefixes.items()}
 
 
 def verdict_of(conversation: ConversationReport) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hosts import host_class, hosts_for_file, known_hosts
 from convdoctor.hosts.general.unread import UnreadProgram, refuse_unread_file
 from convdoctor.model.records import Json
-from convdoctor.options import ExactId, Options
+from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.config import Configs
 from convdoctor.reading.plugins import asked, plugin_hosts
 from convdoctor.stores import forms
@@ -183,8 +183,8 @@ class _Finder:
         # A list of ids is older than the store, so one that was deleted since must not stop the others.
         gone = [str(id) for id in missing if isinstance(id, ExactId)]
         if (missing := [id for id in missing if not isinstance(id, ExactId)]) and not self.search.failures:
-            more = f" (nor with {len(missing) - 1} more of those given)" if missing[1:] else ""
-            raise UsageError(place, f"no conversation's id begins with {missing[0]}{more}", _SHOWS_THE_IDS)
+            more = f" ({len(missing) - 1} more of those given were not found either)" if missing[1:] else ""
+            raise UsageError(place, f"no conversation has the id or prefix {missing[0]}{more}", _SHOWS_THE_IDS)
         if gone:
             causes = dict.fromkeys(gone, "no conversation with this id was found")
             self.search.failures.append(not_checked(place, causes, _SHOWS_THE_IDS))
@@ -193,10 +193,21 @@ class _Finder:
 def _ids_in(view: View, host: Host, prefixes: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each prefix with each id that it may mean. Many whole ids cost one listing, not a query each."""
     whole = set(host.ids(view)) if len(prefixes) > _FEW_IDS else set()
+
+    def meant_by(prefix: str) -> list[str]:
+        if prefix in whole:
+            return [str(prefix)]
+        found = host.ids(view, str(prefix))
+        # A host may also find a conversation by another name than the start of its id.
+        return [
+            id for id in found if is_prefix_of(prefix, id) or not (id.startswith(prefix) or type(prefix) is ExactId)
+        ]
+
     for prefix in prefixes:
-        for id in [str(prefix)] if prefix in whole else host.ids(view, str(prefix)):
-            if id == prefix or not isinstance(prefix, ExactId):
-                yield prefix, id
+        ids = meant_by(prefix)
+        if not ids and without_padding(prefix) != prefix:
+            ids = meant_by(without_padding(prefix))
+        yield from ((prefix, id) for id in ids)
 
 
 def _try_store(file: tuple[str, Options], host_name: str | None, view: View | None = None) -> Sequence[Outcome]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,15 +18,19 @@ from convdoctor.errors import ConvdoctorError, StoreInUse, UsageError, WriteFail
 from convdoctor.hostkit.host import Host
 from convdoctor.journal.keeping import discard_backups
 from convdoctor.journal.run import Run, Target
+from convdoctor.model.changes import Patch
 from convdoctor.stores import disk, locks
 from convdoctor.stores.addresses import BACKUP_MARKER, is_url
 from convdoctor.stores.database import Database
 from convdoctor.stores.file_writer import FileWriter
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
-from convdoctor.stores.writer import Writer
+from convdoctor.stores.writer import DatabaseWriter, Writer
 from convdoctor.support.limits import MOST_OPEN_FILES
 from convdoctor.support.system import raise_open_file_limit
+
+MOST_ATTEMPTS = 6
+"""How often a commit is tried, each time without the conversations that made the last one fail."""
 
 
 class Safeguards(NamedTuple):
@@ -64,6 +68,15 @@ class Commit:
         self._doing = ("", "")
         self._unsure = False
         """A commit failed, and only looking at the store can tell what became of it."""
+
+    def group_rows(self, conversations: Iterable[Sequence[Patch]]) -> None:
+        """Say which patches belong to each conversation, so that a database's refusal can be traced to one."""
+        groups = list(conversations)
+        for writer in self.writers:
+            if isinstance(writer, DatabaseWriter):
+                index_of = {id(patch): index for index, patch in enumerate(writer.database.patches)}
+                indexes = ([index_of[id(patch)] for patch in group if id(patch) in index_of] for group in groups)
+                writer.conversations = [sorted(own) for own in indexes if own]
 
     def execute(self, conversations: Sequence[tuple[Host, str]], verify: Callable[[View], None]) -> list[str]:
         """Write a new run. Returns what the user must be told."""

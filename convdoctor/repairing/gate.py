@@ -56,22 +56,14 @@ def fingerprints(conversation: Conversation) -> list[Fingerprint]:
 class Baseline:
     """A conversation before one round of edits."""
 
-    def __init__(self, conversation: Conversation, edits: Sequence[Edit], prints: list[Fingerprint]) -> None:
-        named = _named(edits)
-        around = {(slot, path[:depth]) for slot, path in named for depth in range(len(path))}
-        self.prints = prints
-        slots = {slot for slot, _ in named}
-        is_named = [
-            part.slot in slots
-            and (
-                (part.slot, part.path) in around
-                or any((part.slot, part.path[:depth]) in named for depth in range(len(part.path) + 1))
-            )
-            for part in conversation.stored_parts
-        ]
-        self.untouched = [print for print, touched in zip(self.prints, is_named, strict=True) if print and not touched]
-        first_named = is_named.index(True) if True in is_named else len(is_named)
-        self._first_named = 0 if any(isinstance(edit, SetOption) for edit in edits) else first_named
+    def __init__(self, conversation: Conversation, edits: Sequence[Edit], fingerprints: list[Fingerprint]) -> None:
+        self.fingerprints = fingerprints
+        is_named = _are_named(conversation.stored_parts, edits)
+        self.untouched = [each for each, named in zip(fingerprints, is_named, strict=True) if each and not named]
+        if any(isinstance(edit, SetOption) for edit in edits):
+            self._first_named = 0
+        else:
+            self._first_named = is_named.index(True) if True in is_named else len(is_named)
 
     def check(self, after: list[Fingerprint]) -> None:
         """An emptied history scans clean, so this matters most: all that no edit named is still sent, in order."""
@@ -79,8 +71,22 @@ class Baseline:
             raise GateRefusal("the host would no longer send content that the repair was not meant to touch")
 
     def first_edit(self, after: list[Fingerprint]) -> int:
-        pairs = enumerate(zip(self.prints, after, strict=False))
+        pairs = enumerate(zip(self.fingerprints, after, strict=False))
         return min(self._first_named, next((i for i, (old, new) in pairs if old != new), len(after)))
+
+
+def _are_named(parts: Sequence[Part], edits: Sequence[Edit]) -> list[bool]:
+    """Tell for each part whether an edit names it, something inside it, or something that holds it."""
+    named = _named(edits)
+    slots = {slot for slot, _ in named}
+    holders = {(slot, path[:depth]) for slot, path in named for depth in range(len(path))}
+
+    def is_named(part: Part) -> bool:
+        if (part.slot, part.path) in holders:
+            return True
+        return any((part.slot, part.path[:depth]) in named for depth in range(len(part.path) + 1))
+
+    return [part.slot in slots and is_named(part) for part in parts]
 
 
 def check_last_id_is_kept(last_id: str | None, linked_ids: Sequence[str]) -> None:
@@ -94,16 +100,25 @@ def check_no_keys_are_merged_away(conversation: Conversation, fix: Fix) -> None:
 
     Such a key can change what its program makes of the record, as a `call_id` on a system message does.
     """
-    moved = {item for edit in fix.edits if isinstance(edit, Insert) for item in edit.items if isinstance(item, Part)}
-    emptied = {conversation.message_of(part) for part in moved if part.path and conversation.position(part) is not None}
-    merged = [message for message in emptied if moved.issuperset(message.parts)]
-    dropped = [edit.target for edit in fix.edits if isinstance(edit, Drop) and isinstance(edit.target, Message)]
-    if any(message.text.strip() and _own_keys(message) for message in dropped) and not fix.keeps_content:
-        lost = {loss.subject for loss in losses_of(conversation, fix)}
-        merged += [message for message in dropped if message.text.strip() and lost.isdisjoint(message.parts)]
-    for message in merged:
+    for message in [*_emptied_by_moves(conversation, fix), *_dropped_with_text_kept(conversation, fix)]:
         if keys := _own_keys(message):
             raise Declined(f"merging that message into another would lose its keys ({', '.join(keys)})")
+
+
+def _emptied_by_moves(conversation: Conversation, fix: Fix) -> list[Message]:
+    moved = {item for edit in fix.edits if isinstance(edit, Insert) for item in edit.items if isinstance(item, Part)}
+    sources = {conversation.message_of(part) for part in moved if part.path and conversation.position(part) is not None}
+    return [message for message in sources if moved.issuperset(message.parts)]
+
+
+def _dropped_with_text_kept(conversation: Conversation, fix: Fix) -> list[Message]:
+    """Return the messages with keys of their own that the fix drops, while it writes their text somewhere else."""
+    dropped = [edit.target for edit in fix.edits if isinstance(edit, Drop) and isinstance(edit.target, Message)]
+    dropped = [message for message in dropped if message.text.strip() and _own_keys(message)]
+    if not dropped or fix.keeps_content:
+        return []
+    lost = {loss.subject for loss in losses_of(conversation, fix)}
+    return [message for message in dropped if lost.isdisjoint(message.parts)]
 
 
 def _own_keys(message: Message) -> list[str]:
@@ -134,21 +149,21 @@ def _named(edits: Iterable[Edit]) -> set[tuple[Slot | None, JsonPath]]:
     return named
 
 
-class Substance(NamedTuple):
+class ContentSize(NamedTuple):
     """How much a conversation says. A record that cannot be read counts as one part of the average size."""
 
     parts: int = 0
     characters: int = 0
 
 
-def substance_of(conversation: Conversation) -> Substance:
+def content_size(conversation: Conversation) -> ContentSize:
     said = [p for p in conversation.stored_parts if p.kind != "reasoning" and not (p.blank and p.kind == "text")]
     size = sum(item.size for part in said for item in (part, *part.children) if item.kind not in MEDIA) + len(said)
     unreadable = sum(damage.kind in _UNREADABLE for damage in conversation.damage)
-    return Substance(len(said) + unreadable, size + unreadable * (size // max(len(said), 1) + 1))
+    return ContentSize(len(said) + unreadable, size + unreadable * (size // max(len(said), 1) + 1))
 
 
-def check_most_is_kept(before: Substance, after: Substance) -> None:
+def check_most_is_kept(before: ContentSize, after: ContentSize) -> None:
     """When most of a conversation looks bad, it is likelier that we misread it. Parts that merge are not lost."""
     lost = before.parts - after.parts
     if all(2 * new < old for old, new in zip(before, after, strict=True)) and (lost > _FEW or not after.parts):

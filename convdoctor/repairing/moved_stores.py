@@ -7,12 +7,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convdoctor.errors import UsageError
+from convdoctor.journal.history import History
 from convdoctor.journal.run import Entry, Run
-from convdoctor.repairing.past_runs import entries_for
+from convdoctor.repairing.past_runs import ChosenRun, entries_for, last_run, nothing_to_undo
 from convdoctor.stores.addresses import address_of, is_url, shown
 
 
-def point_at(store: str, runs: Sequence[Run], only: Sequence[str]) -> list[Run]:
+def choose_run(
+    history: History, name: str | None, only: Sequence[str], among: Sequence[str], store: str | None
+) -> ChosenRun:
+    """Find the run to undo. `store` is the value of `--store`; see `last_run` for the rest."""
+    if store is None:
+        return last_run(history, name, only, among)
+    runs = [run for run in history.runs if (not among or run.id in among) and entries_for(run, run.entries, name)]
+    if len(runs) > 1:
+        runs = [run for run in runs if not run.undoes]
+    if not (ids := [run.id for run in _point_at(store, runs, only)]):
+        raise nothing_to_undo(shown(name or store))
+    is_conversation = name and any(entry.id.startswith(name) for run in runs for entry in run.entries)
+    return last_run(history, store, [name] if name and is_conversation and not only else only, ids)
+
+
+def _point_at(store: str, runs: Sequence[Run], only: Sequence[str]) -> list[Run]:
     """Return those of the runs that were made on this store, at its present address or an earlier one."""
     if own := [run for run in runs if entries_for(run, run.entries, store, whole_id=True)]:
         return own

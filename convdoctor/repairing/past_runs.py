@@ -12,10 +12,11 @@ from convdoctor.errors import ConvdoctorError, UsageError
 from convdoctor.hostkit.host import Host
 from convdoctor.journal.history import History
 from convdoctor.journal.run import Entry, Run
-from convdoctor.options import ExactId, Options
+from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.discovery import find_stores
 from convdoctor.stores.addresses import address_of, is_within, shown
 from convdoctor.stores.view import View
+from convdoctor.support.phrases import listed
 
 
 class ChosenRun(NamedTuple):
@@ -59,7 +60,7 @@ def entries_for(run: Run, entries: list[Entry], name: str | None, whole_id: bool
 
     def is_meant(entry: Entry) -> bool:
         places = (entry.store, *entry.targets)
-        starts_id = len(name) >= 4 and entry.id.startswith(name) and not whole_id
+        starts_id = len(name) >= 4 and is_prefix_of(name, entry.id) and not whole_id
         by_id = (starts_id or entry.id == name) and not os.path.exists(name)
         return by_id or is_within(address, entry.store) or any(is_within(place, address) for place in places)
 
@@ -70,6 +71,7 @@ def last_run(history: History, name: str | None, only: Sequence[str], among: Seq
     """Find the newest run in force that `name` and the conversations in `only` mean. `among` limits it by id."""
     # A whole id means that conversation, even if a newer run has a longer id that begins with it.
     repaired_ids = {entry.id for run in history.runs for entry in entries_for(run, run.entries, name)}
+    only = [id if id in repaired_ids else without_padding(id) for id in only]
     whole_ids = repaired_ids.intersection(only)
     for run in history.runs:
         is_named = name == run.id or list(among) == [run.id]
@@ -78,15 +80,19 @@ def last_run(history: History, name: str | None, only: Sequence[str], among: Seq
         entries = entries_for(run, history.entries_in_force(run), name, whole_id=name in repaired_ids)
         chosen = _with_ids(run, entries, only, whole_ids) if only else ChosenRun(run, entries, [])
         if chosen.entries:
-            newer = [error for error in history.damaged if Path(error.place).name > run.id]
-            # The damaged run may be the one that is meant. One that is only another user's is no reason to stop.
-            if not is_named and (newer := [e for e in newer if name is None or os.access(e.place, os.R_OK)]):
-                raise newer[0]
+            if not is_named:
+                _check_no_newer_run_is_damaged(history, run, name)
             return chosen
     if history.damaged:
         raise history.damaged[-1]
-    more = f" and {len(only) - 5} more" if only[5:] else ""
-    raise nothing_to_undo(", ".join(only[:5]) + more or shown(name or ""))
+    raise nothing_to_undo(listed(only, 5) or shown(name or ""))
+
+
+def _check_no_newer_run_is_damaged(history: History, run: Run, name: str | None) -> None:
+    """The damaged run may be the one that is meant. If a store was named, another user's run is no reason to stop."""
+    for error in history.damaged:
+        if Path(error.place).name > run.id and (name is None or os.access(error.place, os.R_OK)):
+            raise error
 
 
 def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: set[str]) -> ChosenRun:
@@ -96,10 +102,10 @@ def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: 
     for name in wanted:
         if name in known:
             ids = [name]
-        elif isinstance(name, ExactId) or name in whole_ids:
+        elif name in whole_ids:
             ids = []
         else:
-            ids = [id for id in known if id.startswith(name)]
+            ids = [id for id in known if is_prefix_of(name, id)]
         if len(ids) > 1:
             raise UsageError(name, f"begins {len(ids)} ids: {', '.join(ids[:8])}", "Give more of the id.")
         found.update(ids)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -22,7 +22,8 @@ from convdoctor.reading.choices import check_options
 from convdoctor.reading.conversations import conversations
 from convdoctor.reading.discovery import Search, find_stores
 from convdoctor.repairing import gate
-from convdoctor.repairing.planning import Case, Policy, Selector, StorePlanner
+from convdoctor.repairing.cases import Case
+from convdoctor.repairing.planning import Policy, Selector, StorePlanner
 from convdoctor.rules import recorded
 from convdoctor.rules.fixes import take_out
 from convdoctor.rules.rule import Hit
@@ -104,34 +105,22 @@ class Plan:
         self.can_be_planned_again = False
         (more,) = planner.plan([case.outcome.id])
         case.outcome.declined = more.outcome.declined
-        if not more.outcome.steps:
-            return False
-        case.prints, case.spends, case.edited_from = more.prints, more.spends, more.edited_from
-        case.read_as = case.read_as if case.outcome.steps else more.read_as
-        case.rewritten = case.rewritten if case.outcome.steps else more.rewritten
-        case.rows += more.rows
-        case.offsets += more.offsets
-        case.addresses |= more.addresses
-        case.repaired |= more.repaired
-        case.outcome.steps += more.outcome.steps
-        case.outcome.bookkeeping += more.outcome.bookkeeping
-        case.outcome.also_removed += more.outcome.also_removed
-        case.outcome.remaining = more.outcome.remaining
-        case.outcome.advice, case.outcome.resume_command = more.outcome.advice, more.outcome.resume_command
-        return True
+        if more.outcome.steps:
+            case.add(more)
+        return bool(more.outcome.steps)
 
     def changed_since_read(self) -> list[Case]:
         """List the conversations to be repaired that their hosts have changed since they were read."""
         with self.view.fresh() as now:
             stale = {id(case): case for case in self._changed_since(now)}
         # A file is replaced whole, and a row may hold two conversations, so those that share one go together.
-        files = {address for case in stale.values() for address, _ in case.offsets}
-        stale |= {id(case): case for case in self.changed if any(address in files for address, _ in case.offsets)}
+        files = {address for case in stale.values() for address in case.footprint.files}
+        stale |= {id(case): case for case in self.changed if not files.isdisjoint(case.footprint.files)}
         return list(stale.values())
 
     def plan_again(self, cases: Sequence[Case]) -> None:
         """Read conversations that were left out anew, and plan their repair from what they hold now."""
-        self.view.read_anew({address for case in cases for address in case.addresses})
+        self.view.read_anew({address for case in cases for address in case.footprint.addresses})
         again: dict[int, Case] = {}
         for host, group in groupby(cases, lambda case: case.host):
             old = {case.outcome.id: case for case in group}
@@ -155,24 +144,27 @@ class Plan:
     def _changed_since(self, now: View) -> Iterator[Case]:
         for case in self.changed:
             try:
-                for address in {address for address, _ in case.offsets}:
+                for address in case.footprint.files:
                     self.view.files[address].check_unchanged()
             except (StoreChanged, OSError):
                 yield case
-        for case, conversation in self._read_again(now, [case for case in self.changed if case.rows]):
-            if conversation is None or hash(tuple(gate.fingerprints(conversation))) != case.read_as:
+        for case, conversation in self._read_again(now, [case for case in self.changed if case.footprint.rows]):
+            if conversation is None or hash(tuple(gate.fingerprints(conversation))) != case.original.digest:
                 yield case
 
-    def leave_out(self, cases: Sequence[Case], why: str) -> None:
-        gone = {id(patch) for case in cases for patch in case.rows}
-        for address in {address for case in cases for address in case.addresses}:
+    def leave_out(self, cases: Sequence[Case], why: Callable[[Case], str]) -> None:
+        gone = {id(patch) for case in cases for patch in case.footprint.rows}
+        for address in {address for case in cases for address in case.footprint.addresses}:
             if database := self.view.databases.get(address):
                 database.lay([patch for patch in database.patches if id(patch) not in gone])
             else:
                 self.view.files[address].lay(None)
         for case in cases:
             outcome = case.outcome
-            outcome.steps, outcome.remaining, outcome.postponed, outcome.declined = [], outcome.found, True, [why]
+            outcome.steps = []
+            outcome.remaining = outcome.found
+            outcome.postponed = True
+            outcome.declined = [why(case)]
 
     def verify(self, staged: View) -> None:
         """Run the gate again on what is about to be committed, through the real readers."""
@@ -180,12 +172,12 @@ class Plan:
         failed = []
         for case, conversation in self._read_again(staged, self.changed):
             # A later store's plan may have changed records that this conversation shares, as a fork does its parent's.
-            planned = self.conversation(case) if shared & case.addresses else None
-            prints = gate.fingerprints(planned) if planned else case.prints
+            planned = self.conversation(case) if shared & case.footprint.addresses else None
+            expected = gate.fingerprints(planned) if planned else case.fingerprints
             findings = [diagnosis.finding for diagnosis in case.examine(conversation)[1]] if conversation else []
             new_errors = gate.errors_by_rule(findings) - gate.errors_by_rule(case.outcome.remaining)
             read_back = gate.fingerprints(conversation) if conversation else []
-            if new_errors or read_back[: len(prints)] != prints:
+            if new_errors or read_back[: len(expected)] != expected:
                 failed.append(case)
         if failed:
             raise _not_as_planned(failed)
@@ -193,7 +185,7 @@ class Plan:
     def _hosts_by_address(self) -> dict[str, int]:
         hosts: dict[str, set[int]] = {}
         for case in self.changed:
-            for address in case.addresses:
+            for address in case.footprint.addresses:
                 hosts.setdefault(address, set()).add(id(case.host))
         return {address: len(found) for address, found in hosts.items()}
 
@@ -207,10 +199,10 @@ class Plan:
 
 def _not_as_planned(cases: Sequence[Case]) -> WriteFailed:
     advice = "Stop its host and retry; if it recurs, report it as a bug."
-    if cases[0].rows:
+    if cases[0].footprint.rows:
         advice = f"A trigger may have changed or ignored the write. If there is none: {advice.lower()}"
     error = WriteFailed(cases[0].host.store, f"conversation {cases[0].outcome.id} did not read back as planned", advice)
-    error.patches = [patch for case in cases for patch in case.rows]
+    error.patches = [patch for case in cases for patch in case.footprint.rows]
     return error
 
 
@@ -240,7 +232,7 @@ class _PlaceSelector:
 
     def check(self, outcomes: Sequence[ConversationRepair]) -> None:
         if not self.matched:
-            advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` prints them."
+            advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` expected them."
             raise UsageError(self.place, "no record that is sent lies there", advice)
         if len(self.matched) > 1:
             raise UsageError(self.place, f"is a place in {len(self.matched)} conversations", "Add --conversation ID.")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
-from convdoctor.checking.evidence import Evidence, EvidenceSource
+from convdoctor.checking.evidence import EvidenceSource
 from convdoctor.checking.examine import Diagnosis, Examination
 from convdoctor.errors import ConversationsNotChecked
 from convdoctor.hostkit.host import Host
@@ -18,14 +17,14 @@ from convdoctor.model.messages import Message, Part
 from convdoctor.model.repairs import ConversationRepair
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing import gate
+from convdoctor.repairing.cases import Case, Original
 from convdoctor.repairing.ownership import stored_offset
 from convdoctor.repairing.removed_text import unshown_text
-from convdoctor.repairing.rounds import RoundPlanner
+from convdoctor.repairing.rounds import Round, RoundPlanner
 from convdoctor.rules import BY_NAME
 from convdoctor.stores.view import View
 
 MAX_ROUNDS = 20
-_NO_SUBSTANCE = gate.Substance()
 
 Selector = Callable[[Examination], Sequence[Diagnosis]]
 """Singles out records of a conversation to be fixed although no rule objects to them."""
@@ -44,52 +43,13 @@ class Policy(NamedTuple):
     """Chooses among a finding's fixes, where no user sees the diff. Without it, all may be used."""
 
 
-@dataclass(slots=True)
-class Case:
-    """One conversation on its way through the rounds. It keeps no content, only what the gate compares."""
+class _Progress(Enum):
+    """Where a conversation stands after its turn in a round."""
 
-    host: Host
-    outcome: ConversationRepair
-    evidence: Evidence | None
-    damage: int
-    addresses: frozenset[str] = frozenset()
-    repaired: frozenset[str] = frozenset()
-    """Those of the addresses that have more than bookkeeping done to them."""
-    rows: list[RowPatch] = field(default_factory=list)
-    """Its patches of rows, as the database holds them."""
-    offsets: list[tuple[str, int]] = field(default_factory=list)
-    """Where its patches of files lie in the stored content."""
-    read_as: int = 0
-    """A digest of the conversation as it was read, by which a change since is told."""
-    baseline: gate.Baseline | None = None
-    edited_from: int | None = None
-    prints: list[gate.Fingerprint] = field(default_factory=list)
-    spends: list[str] = field(default_factory=list)
-    substance: gate.Substance = _NO_SUBSTANCE
-    """Before the repair. Empty once the user's choice or a limit on size lets most of it go."""
-    last_id: str | None = None
-    """In a linked log, the id of the last record before the repair."""
-    rewritten: frozenset[str] = frozenset()
-    """Digests of the texts that the first round's fixes touch."""
-
-    def examine(self, conversation: Conversation, first: bool = False) -> tuple[Examination, list[Diagnosis]]:
-        """An error singles out records once. When those are fixed it must not move on to the next candidates."""
-        conversation.edited_from = self.edited_from
-        examination = Examination(conversation, self.host.options, self.host.store, self.host.name)
-        diagnoses = examination.run(self.evidence, suspects=first)
-        if first:
-            return examination, diagnoses
-        # An edit makes a later reply worthless as proof, but what that reply had excused is no fault of the repair.
-        notes = (finding for finding in self.outcome.found if finding.severity == "note")
-        excused = Counter((finding.rule, finding.message) for finding in notes)
-        remaining = []
-        for diagnosis in diagnoses:
-            fault = (diagnosis.finding.rule, diagnosis.finding.message)
-            if excused[fault] > 0 and not diagnosis.named:
-                excused[fault] -= 1
-            elif diagnosis.finding.severity != "note":
-                remaining.append(diagnosis)
-        return examination, remaining
+    FINISHED = auto()
+    PATCHED = auto()
+    WAITING = auto()
+    """Another conversation has patched one of its rows in this round."""
 
 
 class StorePlanner:
@@ -102,175 +62,212 @@ class StorePlanner:
         selector: Selector | None,
         heed_errors: bool = True,
     ) -> None:
-        self.view, self.host, self.errors, self.policy, self.selector = (
-            view,
-            host,
-            errors,
-            policy,
-            selector,
-        )
+        self.view = view
+        self.host = host
+        self.errors = errors
+        self.policy = policy
+        self.selector = selector
         self.heed_errors = heed_errors
-        self._refused: dict[str, str] = {}
         self.unchecked: ConversationsNotChecked | None = None
         """The conversations that were left alone because they are not understood."""
-        self._admitted = 0
-        self._rows_taken: set[tuple[object, ...]] = set()
+        self._refused: dict[str, str] = {}
+        """The gate's reason for each conversation whose repair it has refused."""
+        self._cases: dict[str, Case] = {}
+        self._repairs_begun = 0
+        self._round_patches: list[tuple[Case, Patch]] = []
+        self._round_rows: set[tuple[object, ...]] = set()
 
     def plan(self, only: Collection[str] | None) -> list[Case]:
-        """If the gate refuses a conversation's repair, the others are planned again without it."""
+        """Plan the repairs. If the gate refuses one conversation's, plan the others again without it."""
         mark = self.view.mark()
         while True:
             refused = len(self._refused)
             try:
-                cases = self._rounds(only)
+                self._run_rounds(only)
             except BaseException:
                 self.view.reset(mark)
                 raise
             if len(self._refused) == refused:
-                return cases
+                return list(self._cases.values())
             self.view.reset(mark)
 
-    def _rounds(self, only: Collection[str] | None) -> list[Case]:
+    def _run_rounds(self, only: Collection[str] | None) -> None:
         """All conversations take each round together, so that a round costs one pass over the store."""
-        cases: dict[str, Case] = {}
-        self._admitted = 0
+        self._cases = {}
+        self._repairs_begun = 0
         for _ in range(MAX_ROUNDS):
-            patches: list[tuple[Case, Patch]] = []
-            changing: set[str] = set()
-            self._rows_taken.clear()
-            unseen = set(only or ()) & cases.keys()
-            for conversation in self._understood(only, cases):
-                unseen.discard(conversation.id)
-                try:
-                    if (new := self._advance(cases, conversation)) is not None:
-                        patches += [(cases[conversation.id], patch) for patch in new]
-                        changing.add(conversation.id)
-                except gate.GateRefusal as refusal:
-                    self._refused[conversation.id] = str(refusal)
-                del conversation  # or the next round would read the next copy while this one is held
-            for name in unseen:
-                self._vanished(cases[name])
-            if not changing:
-                return list(cases.values())
-            self._lay(patches)
-            only = changing
+            only = self._run_round(only)
+            if not only:
+                return
+            self._lay_patches()
         self._refused |= dict.fromkeys(only or (), f"it did not settle in {MAX_ROUNDS} rounds")
-        return list(cases.values())
 
-    def _understood(self, only: Collection[str] | None, cases: dict[str, Case]) -> Iterator[Conversation]:
+    def _run_round(self, only: Collection[str] | None) -> set[str]:
+        """Return the ids of the conversations that need another round."""
+        self._round_patches = []
+        self._round_rows = set()
+        unfinished: set[str] = set()
+        unseen = self._cases.keys() & (only or ())
+        for conversation in self._understood(only):
+            unseen.discard(conversation.id)
+            try:
+                if self._take_turn(conversation) is not _Progress.FINISHED:
+                    unfinished.add(conversation.id)
+            except gate.GateRefusal as refusal:
+                self._refused[conversation.id] = str(refusal)
+            del conversation  # Otherwise it would stay in memory while the next one is read.
+        for id in unseen:
+            self._note_vanished(self._cases[id])
+        return unfinished
+
+    def _understood(self, only: Collection[str] | None) -> Iterator[Conversation]:
         """Yield the conversations that the host understands, and note the others."""
         try:
             yield from conversations(self.view, self.host, only)
         except ConversationsNotChecked as refusal:
-            spoilt = refusal.causes.keys() & cases.keys()
-            for name in spoilt:
-                self._refused[name] = f"the result could not be read back ({refusal.causes[name]})"
-            if not spoilt:
+            broken_by_repair = refusal.causes.keys() & self._cases.keys()
+            for id in broken_by_repair:
+                self._refused[id] = f"the result could not be read back ({refusal.causes[id]})"
+            if not broken_by_repair:
                 self.unchecked = refusal
 
-    def _lay(self, patches: list[tuple[Case, Patch]]) -> None:
-        """Each conversation keeps track of its own patches, so that it can be left out or undone alone."""
-        view = self.view
-        for case, patch in patches:
-            if isinstance(patch, BytePatch):
-                case.offsets.append((patch.address, stored_offset(view.files[patch.address], patch.offset)))
-        view.patch(patch for _, patch in patches if isinstance(patch, BytePatch))
-        for case, patch in patches:
-            if isinstance(patch, RowPatch):
-                view.patch([patch])
-                case.rows += view.databases[patch.address].patches[-1:] if patch.table else []
+    def _take_turn(self, conversation: Conversation) -> _Progress:
+        """Check the conversation, choose its fixes for this round, and record them."""
+        is_first = conversation.id not in self._cases
+        if is_first:
+            self._cases[conversation.id] = self._open(conversation)
+        case = self._cases[conversation.id]
+        examination, diagnoses = self._check(case, conversation, is_first)
+        if self._is_held_back(case, is_first):
+            return _Progress.FINISHED
 
-    def _vanished(self, case: Case) -> None:
-        if case.baseline and (case.baseline.untouched or case.substance.parts):
-            self._refused.setdefault(case.outcome.id, "the host would no longer find the conversation")
-        case.outcome.remaining, case.prints = [], []
-
-    def _advance(self, cases: dict[str, Case], conversation: Conversation) -> list[Patch] | None:
-        """This round's patches: none if it must wait for the next round, and None if it is finished."""
-        first = conversation.id not in cases
-        case = cases[conversation.id] = self._open(conversation) if first else cases[conversation.id]
-        if case.baseline:
-            case.prints = gate.fingerprints(conversation)
-            case.baseline.check(case.prints)
-            gate.check_last_id_is_kept(case.last_id, self.host.linked_ids(conversation))
-            edited_from = case.baseline.first_edit(case.prints)
-            case.edited_from = edited_from if case.edited_from is None else min(case.edited_from, edited_from)
-        examination, diagnoses = case.examine(conversation, first)
-        outcome = case.outcome
-        outcome.remaining = [diagnosis.finding for diagnosis in diagnoses]
-        if first:
-            outcome.found = outcome.remaining
-        if conversation.id in self._refused:
-            outcome.declined = [f"the repair was held back: {self._refused[conversation.id]}"]
-            return None
-        if first and self.policy.limit is not None and self._admitted >= self.policy.limit:
-            outcome.postponed = bool(outcome.found)
-            return None
-        severities = ("error", "warning") if self.policy.strict else ("error",)
-        targets = [diagnosis for diagnosis in diagnoses if diagnosis.finding.severity in severities]
-        requested = self.selector(examination) if first and self.selector else ()
-        planner = RoundPlanner(self.view, self.host, conversation, self.policy.quarantine)
-        chosen = planner.plan(self._with_allowed_fixes(conversation, [*requested, *targets]))
+        targets = self._targets(examination, diagnoses, is_first)
+        chosen = RoundPlanner(self.view, self.host, conversation, self.policy.quarantine).plan(targets)
         if not chosen.patches:
-            outcome.declined = list(dict.fromkeys(chosen.declined))
-            if conversation.behaviour.read_only and (targets or requested):
-                outcome.declined = [str(self.host.only_read())]
-            if not first:
+            case.outcome.declined = list(dict.fromkeys(chosen.declined))
+            if conversation.behaviour.read_only and targets:
+                case.outcome.declined = [str(self.host.only_read())]
+            if not is_first:
                 self._close(case, conversation)
-            return None
-        if not self._take_rows(chosen.patches):
-            if first:
-                del cases[conversation.id]
-            return []
-        shown = [difference for step in chosen.steps.values() for difference in step.differences]
-        outcome.also_removed += unshown_text(chosen.patches, chosen.changes, shown)
-        if first:
-            case.prints, case.substance = gate.fingerprints(conversation), gate.substance_of(conversation)
-            case.read_as, self._admitted = hash(tuple(case.prints)), self._admitted + 1
-            case.last_id = next(reversed(self.host.linked_ids(conversation)), None)
-            case.rewritten = frozenset(gate.lasting_digests(_edited_parts(chosen.edits)))
-        is_only_damage = conversation.about.secondary and not conversation.messages  # it stands for stray lines
-        if (
-            is_only_damage
-            or self.policy.named
-            or any(BY_NAME[f.rule].cumulative for s in chosen.steps.values() for f in s.findings)
-        ):
-            case.substance = _NO_SUBSTANCE
-        case.baseline = gate.Baseline(conversation, chosen.edits, case.prints)
-        case.addresses |= {patch.address for patch in chosen.patches}
-        case.repaired |= {patch.address for patch in chosen.patches if not patch.note}
-        outcome.steps += chosen.steps.values()
-        outcome.bookkeeping += chosen.notes
-        return chosen.patches
+            return _Progress.FINISHED
+        if not self._reserve_rows(chosen.patches):
+            if is_first:
+                del self._cases[conversation.id]
+            return _Progress.WAITING
 
-    def _with_allowed_fixes(self, conversation: Conversation, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
-        if (allowed := self.policy.allowed_fixes) is None:
-            return diagnoses
-        return [diagnosis._replace(fixes=allowed(conversation, diagnosis)) for diagnosis in diagnoses]
-
-    def _take_rows(self, patches: Sequence[Patch]) -> bool:
-        """Two conversations can lie in one row, or want one free key. The second waits for the next round."""
-        rows = {
-            (patch.address, patch.table, *self.view.databases[patch.address].tables[patch.table].key_of(row))
-            for patch in patches
-            if isinstance(patch, RowPatch) and patch.table and (row := patch.before or patch.after)
-        }
-        if not rows.isdisjoint(self._rows_taken):
-            return False
-        self._rows_taken |= rows
-        return True
+        if is_first:
+            self._record_original(case, conversation, chosen)
+        self._record_round(case, conversation, chosen)
+        return _Progress.PATCHED
 
     def _open(self, conversation: Conversation) -> Case:
         outcome = ConversationRepair(self.host.store, self.host.name, conversation.id, [], [])
         outcome.project = conversation.about.project
-        outcome.guessed, outcome.config = self.host.guessed, self.host.options.config_file
+        outcome.guessed = self.host.guessed
+        outcome.config = self.host.options.config_file
         evidence = self.errors.evidence(self.host, conversation) if self.heed_errors else None
         return Case(self.host, outcome, evidence, len(conversation.damage))
 
+    def _check(self, case: Case, conversation: Conversation, is_first: bool) -> tuple[Examination, list[Diagnosis]]:
+        """Have the gate judge the previous round's edits, and then run the rules."""
+        if case.baseline:
+            case.fingerprints = gate.fingerprints(conversation)
+            case.baseline.check(case.fingerprints)
+            gate.check_last_id_is_kept(case.original.last_id, self.host.linked_ids(conversation))
+            first_edit = case.baseline.first_edit(case.fingerprints)
+            case.edited_from = first_edit if case.edited_from is None else min(case.edited_from, first_edit)
+        examination, diagnoses = case.examine(conversation, is_first)
+        case.outcome.remaining = [diagnosis.finding for diagnosis in diagnoses]
+        if is_first:
+            case.outcome.found = case.outcome.remaining
+        return examination, diagnoses
+
+    def _is_held_back(self, case: Case, is_first: bool) -> bool:
+        """Tell whether the gate or `--limit` keeps this conversation from being repaired, and note which."""
+        outcome = case.outcome
+        if outcome.id in self._refused:
+            outcome.declined = [f"the repair was held back: {self._refused[outcome.id]}"]
+            return True
+        if is_first and self.policy.limit is not None and self._repairs_begun >= self.policy.limit:
+            outcome.postponed = bool(outcome.found)
+            return True
+        return False
+
+    def _targets(self, examination: Examination, diagnoses: list[Diagnosis], is_first: bool) -> list[Diagnosis]:
+        """Return the diagnoses to fix, each with the fixes that the policy allows."""
+        targets: list[Diagnosis] = []
+        if is_first and self.selector:
+            targets += self.selector(examination)
+        severities = ("error", "warning") if self.policy.strict else ("error",)
+        targets += [diagnosis for diagnosis in diagnoses if diagnosis.finding.severity in severities]
+        if allowed_fixes := self.policy.allowed_fixes:
+            return [target._replace(fixes=allowed_fixes(examination.conversation, target)) for target in targets]
+        return targets
+
+    def _reserve_rows(self, patches: Sequence[Patch]) -> bool:
+        """Two conversations can lie in one row, or want the same free key. Then the second has to wait a round."""
+        rows = set()
+        for patch in patches:
+            if isinstance(patch, RowPatch) and (row := patch.before or patch.after):
+                table = self.view.databases[patch.address].tables[patch.table]
+                rows.add((patch.address, patch.table, *table.key_of(row)))
+        if not rows.isdisjoint(self._round_rows):
+            return False
+        self._round_rows |= rows
+        return True
+
+    def _record_original(self, case: Case, conversation: Conversation, chosen: Round) -> None:
+        self._repairs_begun += 1
+        case.fingerprints = gate.fingerprints(conversation)
+        case.original = Original(
+            digest=hash(tuple(case.fingerprints)),
+            size=gate.content_size(conversation),
+            last_id=next(reversed(self.host.linked_ids(conversation)), None),
+            edited_texts=frozenset(gate.lasting_digests(_edited_parts(chosen.edits))),
+        )
+
+    def _record_round(self, case: Case, conversation: Conversation, chosen: Round) -> None:
+        steps, outcome = list(chosen.steps.values()), case.outcome
+        shown = [difference for step in steps for difference in step.differences]
+        outcome.also_removed += unshown_text(chosen.patches, chosen.changes, shown)
+        outcome.steps += steps
+        outcome.bookkeeping += chosen.notes
+        holds_only_stray_lines = conversation.about.secondary and not conversation.messages
+        is_over_a_limit = any(BY_NAME[finding.rule].cumulative for step in steps for finding in step.findings)
+        if holds_only_stray_lines or is_over_a_limit or self.policy.named:
+            case.original.size = None
+        case.baseline = gate.Baseline(conversation, chosen.edits, case.fingerprints)
+        case.footprint.addresses |= {patch.address for patch in chosen.patches}
+        case.footprint.repaired |= {patch.address for patch in chosen.patches if not patch.is_bookkeeping}
+        self._round_patches += [(case, patch) for patch in chosen.patches]
+
+    def _lay_patches(self) -> None:
+        """Lay this round's patches over the view. Offsets refer to the content before any of them."""
+        view = self.view
+        in_files = []
+        for case, patch in self._round_patches:
+            if isinstance(patch, BytePatch):
+                case.footprint.offsets.append((patch.address, stored_offset(view.files[patch.address], patch.offset)))
+                in_files.append(patch)
+                continue
+            view.patch([patch])
+            if isinstance(patch, RowPatch):
+                case.footprint.rows += view.databases[patch.address].patches[-1:]
+        view.patch(in_files)
+
+    def _note_vanished(self, case: Case) -> None:
+        had_content = case.original.size is not None and case.original.size.parts > 0
+        if case.baseline and (case.baseline.untouched or had_content):
+            self._refused.setdefault(case.outcome.id, "the host would no longer find the conversation")
+        case.outcome.remaining = []
+        case.fingerprints = []
+
     def _close(self, case: Case, conversation: Conversation) -> None:
         gate.check_no_new_error(case.outcome.found, case.outcome.remaining)
-        gate.check_most_is_kept(case.substance, gate.substance_of(conversation))
-        case.baseline, case.spends = None, self.errors.marks(self.host, conversation)
+        if case.original.size is not None:
+            gate.check_most_is_kept(case.original.size, gate.content_size(conversation))
+        case.baseline = None
+        case.spent_errors = self.errors.marks(self.host, conversation)
         case.outcome.advice = self.host.advice(conversation)
         case.outcome.resume_command = list(self.host.resume_command(conversation) or ()) or None
 

@@ -115,10 +115,12 @@ def _take_back(view: View, run: Run, backup_dir: str | None) -> list[str]:
         return ["The conversations that it had repaired are whole, and the others are unchanged."]
     try:
         with view.fresh() as own:
-            Undo(own, run.id, force=True, only=list(map(ExactId, halves)), backup_dir=backup_dir).write(Safeguards())
+            undo = Undo(own, run.id, force=True, only=list(map(ExactId, halves)), backup_dir=backup_dir)
+            result = undo.write(Safeguards())
     except ConvdoctorError as error:
         return [f"Its changes could not be undone: {error}"]
-    return [f"Its changes to {', '.join(halves)} have been taken back."]
+    undone = ", ".join(entry.id for entry in undo.entries)
+    return [f"Its changes to {undone} have been taken back.", *map(str, result.failures)]
 
 
 def _finish_overwriting(view: View, run: Run, target: Target) -> bool:

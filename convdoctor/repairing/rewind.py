@@ -48,7 +48,6 @@ class Rewind:
         conversation = examination.conversation.uncut
         start = self._start(conversation)
         messages = [message for message in conversation.messages[start:] if message.slots]
-        parts = [part for message in messages for part in message.parts if part.slot]
         if not messages:
             advice = (
                 "If the poison is in that reply or before it, give --to PLACE; `convdoctor show` prints the places."
@@ -56,20 +55,9 @@ class Rewind:
             raise UsageError(conversation.id, "nothing follows its last reply", advice)
         if not any(message.slots for message in conversation.messages[:start]):
             raise UsageError(conversation.id, "nothing would be left of it", "Start a new conversation instead.")
-        typed = (part for message in messages if message.role == "user" for part in message.of("text") if part.slot)
-        self.prompts = [part.text for part in typed if not part.blank and not is_boilerplate(part.text)]
-        # A call that stays would be left without its result. As text, it tells the model what it had begun.
-        going = set(parts)
-        calls = [
-            call for call in map(conversation.pairing.call_of.get, parts) if call and call.slot and call not in going
-        ]
-        cut = [*map(call_as_text, calls)]
-        fixes = [
-            Fix("move them to the quarantine", [*cut, *map(Drop, messages)]),
-            Fix("move their content to the quarantine, and leave notes", [*cut, *map(_emptied, parts)]),
-        ]
+        self.prompts = _prompts_in(messages)
         where = "after the last reply" if self._to is None else f"from {self._to} on"
-        hit = Hit(messages[0], f"the turns {where}", fixes)
+        hit = Hit(messages[0], f"the turns {where}", _fixes_removing(conversation, messages))
         return [examination.diagnosis(SINGLED_OUT, hit, "error")._replace(singled_out=True)]
 
     def _start(self, conversation: Conversation) -> int:
@@ -92,6 +80,23 @@ class _SpentByRewind(GivenEvidence):
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
         return EvidenceFinder(None).marks(host, conversation)
+
+
+def _prompts_in(messages: list[Message]) -> list[str]:
+    typed = (part for message in messages if message.role == "user" for part in message.of("text") if part.slot)
+    return [part.text for part in typed if not part.blank and not is_boilerplate(part.text)]
+
+
+def _fixes_removing(conversation: Conversation, messages: list[Message]) -> list[Fix]:
+    parts = [part for message in messages for part in message.parts if part.slot]
+    removed = set(parts)
+    # A call that stays would be left without its result. As text, it tells the model what it had begun.
+    calls = filter(None, map(conversation.pairing.call_of.get, parts))
+    as_text = [call_as_text(call) for call in calls if call.slot and call not in removed]
+    return [
+        Fix("move them to the quarantine", [*as_text, *map(Drop, messages)]),
+        Fix("move their content to the quarantine, and leave notes", [*as_text, *map(_emptied, parts)]),
+    ]
 
 
 def _is_reply(message: Message) -> bool:

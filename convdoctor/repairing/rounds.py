@@ -9,7 +9,7 @@ from convdoctor.checking.examine import Diagnosis
 from convdoctor.dialects.editing import changes_for, tidying
 from convdoctor.errors import Declined
 from convdoctor.hostkit.host import Host
-from convdoctor.model.changes import Add, BytePatch, Change, Patch, Spawn
+from convdoctor.model.changes import Add, BytePatch, Change, Patch, RowPatch, Spawn
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Answer, Edit, Fix, Insert, Mend, Move, SetKey, subjects
 from convdoctor.model.losses import in_order, losses_of
@@ -53,7 +53,7 @@ class RoundPlanner:
                 tidied = tidying(chosen.edits, chosen.changes)
                 chosen.patches += self._write(chosen.changes + tidied)
                 chosen.notes = ["what this leaves empty goes too"] * len(tidied)
-                chosen.notes += [patch.note for patch in chosen.patches if patch.note]
+                chosen.notes += [patch.note for patch in chosen.patches if patch.is_bookkeeping]
                 return chosen
             except Declined as reason:
                 reasons.append(str(reason))
@@ -91,35 +91,45 @@ class RoundPlanner:
             return True
 
     def _choose(self, targets: Sequence[Diagnosis], ask_host: bool, limit: int | None) -> Round:
-        chosen, claims = Round(), _ChangedPaths()
-        in_hand: set[object] = set()
+        """Take each target's first fix that is not declined. One that collides with another waits a round."""
+        chosen, changed_paths = Round(), _ChangedPaths()
+        relied_on: set[object] = set()
         for target in targets:
-            for fix in self._fixes(target):
-                if fix in chosen.steps:
-                    chosen.steps[fix].findings.append(target.finding)
-                    break
-                try:
-                    check_no_keys_are_merged_away(self.conversation, fix)
-                    changes = changes_for(self.conversation, fix.edits)
-                    if ask_host:
-                        self._write(changes + tidying(fix.edits, changes))
-                except Declined as reason:
-                    chosen.declined.append(str(reason))
-                    continue
-                patches = [patch for edit in fix.edits if isinstance(edit, Mend) for patch in edit.patches]
-                # Ready-made patches know nothing of changes to the same records, so a round has one kind only.
-                mixes = (patches and chosen.changes) or (changes and chosen.patches)
-                touched = _touched(fix.edits, patches)
-                if not mixes and len(chosen.steps) != limit and in_hand.isdisjoint(touched) and claims.take(changes):
-                    in_hand |= touched
-                    shown = differences(changes, patches, target.finding.location)
-                    lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
-                    chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
-                    chosen.edits += fix.edits
-                    chosen.changes += changes
-                    chosen.patches += patches
-                break
+            fix, changes = self._first_possible_fix(target, chosen, ask_host)
+            if fix is None:
+                continue
+            if fix in chosen.steps:
+                chosen.steps[fix].findings.append(target.finding)
+                continue
+            patches = [patch for edit in fix.edits if isinstance(edit, Mend) for patch in edit.patches]
+            # Ready-made patches know nothing of changes to the same records, so a round has only one kind.
+            mixes_kinds = (patches and chosen.changes) or (changes and chosen.patches)
+            touched = _touched(fix.edits, patches)
+            if mixes_kinds or len(chosen.steps) == limit or not relied_on.isdisjoint(touched):
+                continue
+            if changed_paths.take(changes):
+                relied_on |= touched
+                shown = differences(changes, patches, target.finding.location)
+                lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
+                chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
+                chosen.edits += fix.edits
+                chosen.changes += changes
+                chosen.patches += patches
         return chosen
+
+    def _first_possible_fix(self, target: Diagnosis, chosen: Round, ask_host: bool) -> tuple[Fix | None, list[Change]]:
+        for fix in self._fixes(target):
+            if fix in chosen.steps:
+                return fix, []
+            try:
+                check_no_keys_are_merged_away(self.conversation, fix)
+                changes = changes_for(self.conversation, fix.edits)
+                if ask_host:
+                    self._write(changes + tidying(fix.edits, changes))
+                return fix, changes
+            except Declined as reason:
+                chosen.declined.append(str(reason))
+        return None, []
 
 
 class _ChangedPaths:
@@ -155,7 +165,9 @@ def _keeps_all(edit: Edit) -> bool:
 
 
 def _stage(target: Diagnosis) -> int:
-    return 0 if target.singled_out else 1 if isinstance(target.subject, Damage) else 2
+    if target.singled_out:
+        return 0
+    return 1 if isinstance(target.subject, Damage) else 2
 
 
 def _touched(edits: Sequence[Edit], patches: Sequence[Patch]) -> set[object]:
@@ -167,6 +179,6 @@ def _touched(edits: Sequence[Edit], patches: Sequence[Patch]) -> set[object]:
     for patch in patches:
         if isinstance(patch, BytePatch):
             touched.add((patch.address, patch.offset))
-        else:
-            touched.add((patch.address, patch.table, repr(patch.before)))
+        elif isinstance(patch, RowPatch):
+            touched.add((patch.address, patch.table, *(patch.before or {}).items()))
     return touched

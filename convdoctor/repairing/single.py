@@ -8,7 +8,7 @@ from convdoctor.checking.evidence import Evidence, GivenEvidence
 from convdoctor.dialects.histories import conversation_at
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import plain_patches, read_document
-from convdoctor.model.changes import Change, Patch, RowPatch, by_record
+from convdoctor.model.changes import Change, Patch, ValuePatch, by_record
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath
 from convdoctor.options import Options
@@ -29,8 +29,8 @@ class _ValueView(View):
 
     def patch(self, patches: Iterable[Patch]) -> None:
         for patch in patches:
-            assert isinstance(patch, RowPatch) and patch.after
-            self.value = patch.after["value"]
+            assert isinstance(patch, ValuePatch)
+            self.value = patch.after
 
     def reset(self, mark: Mark) -> None:
         self.value = self.original
@@ -51,7 +51,7 @@ class _ValueHost(Host):
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         entries = by_record(changes).items()
-        return [RowPatch("", "", None, {"value": entry.tree.apply(record.value)}) for record, entry in entries]
+        return [ValuePatch(entry.tree.apply(record.value)) for record, entry in entries]
 
 
 class _BodyHost(Host):

@@ -9,8 +9,9 @@ from functools import partial
 from convdoctor.checking.examine import Diagnosis, Examination
 from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation
+from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
-from convdoctor.repairing.planning import Case, Selector
+from convdoctor.repairing.planning import Selector
 from convdoctor.replaying.bisect import Bisection, Culprit
 from convdoctor.replaying.culprits import cures_of, gentle_cures, size_clues
 from convdoctor.replaying.dialogue import Asking, Tally

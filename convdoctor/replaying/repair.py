@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from convdoctor.errors import ConvdoctorError, UsageError
+from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
-from convdoctor.repairing.planning import Case
 from convdoctor.replaying.client import Client
 from convdoctor.replaying.cure import Cure, NoVerdict
 from convdoctor.replaying.endpoint import endpoint_for

@@ -147,10 +147,12 @@ class PostgresWriter(DatabaseWriter):
             self._execute(statement)
         changes = ChangeCount(self._execute, self._staged)
         self.apply(self._staged)
-        self._execute("SET CONSTRAINTS ALL IMMEDIATE")  # deferred triggers run now, so they are counted
         self._notes = changes.side_effects(self.patches).accept(self.name)
         for statement in allowance.restoring:
             self._execute(statement)
+
+    def _run_deferred_checks(self) -> None:
+        self._execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def _given(self, table: str, values: Mapping[str, Any], parameters: list[Any]) -> dict[str, str]:
         """An expression for each column that is stored. The values are appended to `parameters`."""

@@ -81,7 +81,7 @@ class View:
             self._patched.add(patch.address)
             if isinstance(patch, BytePatch):
                 by_file.setdefault(patch.address, []).append(patch)
-            else:
+            elif isinstance(patch, RowPatch):
                 self.databases[patch.address].patch([patch])
         for address, byte_patches in by_file.items():
             self.files[address].patch(byte_patches)

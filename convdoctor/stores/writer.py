@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,8 @@ class DatabaseWriter(Writer):
     def __init__(self, database: Database) -> None:
         self.database, self.patches = database, database.patches
         self.name, self.address = database.name, database.address
+        self.conversations: Sequence[Sequence[int]] = ()
+        """For each conversation, the indexes of its patches."""
         self._notes: list[str] = []
 
     @abstractmethod
@@ -122,38 +124,39 @@ class DatabaseWriter(Writer):
     @abstractmethod
     def _delete(self, table: str, key: Mapping[str, Any]) -> None: ...
 
+    def _run_deferred_checks(self) -> None:
+        """Run the constraints and triggers that would otherwise wait for the commit."""
+
     def apply(self, staged: Database) -> None:
-        """`staged` reads through the open transaction."""
+        """Apply the patches. `staged` reads through the open transaction."""
         self._execute("SAVEPOINT before_patches")
-        for patch, planned in self._with_planned():
+        try:
+            self._apply_some(staged, range(len(self.patches)))
+        except (RowsRefused, StoreChanged) as error:
+            with suppress(ConvdoctorError):  # A trigger of SQLite's may have ended the whole transaction.
+                error.refusals = self._try_each_conversation(staged)
+            raise
+
+    def _apply_some(self, staged: Database, indexes: Iterable[int]) -> None:
+        for index in indexes:
             try:
-                self._apply_one(staged, patch)
+                self._apply_one(staged, self.patches[index])
             except (RowsRefused, StoreChanged) as error:
-                error.patches = [planned]
-                if isinstance(error, RowsRefused):
-                    with suppress(ConvdoctorError):  # a trigger of SQLite's may have ended the whole transaction
-                        error.patches = self._refused_patches(staged) or [planned]
+                error.patches = [self.database.patches[index]]  # This is the plan's patch, without the real keys.
                 raise
+        self._run_deferred_checks()
 
-    def _with_planned(self) -> Iterator[tuple[RowPatch, RowPatch]]:
-        """Pair each patch with the plan's own, in which a new row has no real key yet."""
-        return zip(self.patches, self.database.patches, strict=True)
-
-    def _refused_patches(self, staged: Database) -> list[RowPatch]:
-        """Try each patch by itself, so that one more attempt is enough for the others. Nothing of this is committed."""
-        self._execute("ROLLBACK TO before_patches")
-        refused = []
-        for patch, planned in self._with_planned():
-            self._execute("SAVEPOINT before_patch")
+    def _try_each_conversation(self, staged: Database) -> list[ConvdoctorError]:
+        """Find all the conversations that fail, so that one more attempt is enough for the others."""
+        refusals: list[ConvdoctorError] = []
+        for indexes in self.conversations:
+            self._execute("ROLLBACK TO before_patches")
             try:
-                self._apply_one(staged, patch)
-            except RowsRefused:
-                refused.append(planned)
-                self._execute("ROLLBACK TO before_patch")
-            except StoreChanged:
-                pass  # it builds on one that was refused
-            self._execute("RELEASE before_patch")
-        return refused
+                self._apply_some(staged, indexes)
+            except (RowsRefused, StoreChanged) as error:
+                error.patches = [self.database.patches[index] for index in indexes]
+                refusals.append(error)
+        return refusals
 
     def _apply_one(self, staged: Database, patch: RowPatch) -> None:
         if mismatch := why_stale(staged, patch):

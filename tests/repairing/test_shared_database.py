@@ -88,8 +88,11 @@ def test_a_trigger_that_ignores_a_write_does_not_stop_the_others(tmp_path):
         EXECUTE FUNCTION hold()""",
         """ALTER TABLE messages ENABLE ROW LEVEL SECURITY; CREATE POLICY r ON messages FOR SELECT USING (true);
         CREATE POLICY w ON messages FOR UPDATE USING (session_id NOT LIKE 'held%')""",
+        """CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'legal hold'; END $$;
+        CREATE CONSTRAINT TRIGGER hold AFTER UPDATE ON messages DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+        WHEN (old.session_id LIKE 'held%') EXECUTE FUNCTION hold()""",
     ],
-    ids=["constraint", "trigger", "assertion", "ignored", "policy"],
+    ids=["constraint", "trigger", "assertion", "ignored", "policy", "deferred"],
 )
 def test_postgres_refusing_some_conversations_does_not_stop_the_others(rule, server, request):
     role = request.node.callspec.id + "_user"
@@ -97,7 +100,8 @@ def test_postgres_refusing_some_conversations_does_not_stop_the_others(rule, ser
     database = server.create(script_for(["a", *MANY, "z"]) + grant + rule)
     result = convdoctor.repair(server.url(database, role, None))
     assert result.written and result.exit_status() == 2
-    assert {each.declined[0] for each in result.conversations if each.postponed} == {"the database refuses its repair."}
+    reasons = [each.declined[0] for each in result.conversations if each.postponed]
+    assert len(reasons) == len(MANY) and all(why.startswith("the database refuses its repair (") for why in reasons)
     assert wedged_in(server.url(database)) == MANY
 
 
@@ -142,11 +146,75 @@ def test_a_list_of_ids_is_undone_through_several_runs(tmp_path):
     assert done.returncode == 0 and wedged_in(store) == ["a", "b", "c"]
 
 
-def test_a_refused_undo_names_the_conversation_that_changed(tmp_path):
+def test_each_refused_conversation_has_its_own_reason(tmp_path):
+    triggers = "".join(
+        f"CREATE TRIGGER {id} BEFORE UPDATE ON messages WHEN old.session_id = '{id}' "
+        f"BEGIN SELECT RAISE(ABORT, '{id} is frozen'); END;"
+        for id in ("b", "c")
+    )
+    done = command.convdoctor("repair", sqlite_with(tmp_path, script_for(["a", "b", "c"]) + triggers))
+    for id in ("b", "c"):
+        (line,) = [line for line in done.stdout.splitlines() if line.startswith(f"Left out {id}")]
+        assert f"{id} is frozen" in line
+
+
+def test_conversations_that_changed_do_not_stop_the_undo_of_the_others(tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a", *MANY, "z"]))
+    convdoctor.repair(store)
+    edit = "UPDATE messages SET tool_calls = replace(tool_calls, '{}', '{}') WHERE session_id LIKE 'held%'"
+    sqlite_with(tmp_path, edit.format("_invalid", "_edited"))
+    done = command.convdoctor("undo", store)
+    assert done.returncode == 2 and "Nothing was written" not in done.stderr
+    assert all(f"conversation {id} cannot be undone" in done.stderr for id in MANY)
+    assert wedged_in(store) == ["a", "z"]
+
+    sqlite_with(tmp_path, edit.format("_edited", "_invalid"))
+    convdoctor.undo(store)
+    assert wedged_in(store) == ["a", *MANY, "z"]
+
+
+def test_the_library_raises_after_a_partial_undo(tmp_path):
     store = sqlite_with(tmp_path, script_for(["a", "b"]))
     convdoctor.repair(store)
-    sqlite_with(tmp_path, "UPDATE messages SET tool_calls = replace(tool_calls, '_invalid', 'x') WHERE id = 5")
-    assert "belongs to conversation b" in command.convdoctor("undo", store).stderr
+    sqlite_with(tmp_path, "DELETE FROM messages WHERE session_id = 'b'")
+    with pytest.raises(ConvdoctorError, match="undid the others, and left 1 conversation repaired"):
+        convdoctor.undo(store)
+    assert wedged_in(store) == ["a"]
+
+
+def test_a_rewritten_file_does_not_stop_the_undo_of_its_folder(tmp_path):
+    wedged = json.dumps([{"role": "user", "content": "Go"}, {"role": "tool", "tool_call_id": "c1", "content": "x"}])
+    for name in ("a.json", "b.json"):
+        (tmp_path / name).write_text(wedged)
+    convdoctor.repair(tmp_path)
+    (tmp_path / "b.json").write_text("[]")
+    done = command.convdoctor("undo", tmp_path)
+    assert done.returncode == 2 and "b.json" in done.stderr
+    assert [(tmp_path / name).read_text() for name in ("a.json", "b.json")] == [wedged, "[]"]
+
+
+@pytest.mark.parametrize(("given", "other"), [("3", "30"), ("chat-3", "chat-30")])
+def test_a_number_is_not_taken_for_the_start_of_another_number(given, other, tmp_path):
+    store = sqlite_with(tmp_path, script_for([other]))
+    for name in ("repair", "rewind"):
+        assert command.convdoctor(name, store, "--conversation", given).returncode == 2
+    assert wedged_in(store) == [other]
+    convdoctor.repair(store)
+    assert command.convdoctor("undo", store, "--conversation", given).returncode == 2
+
+
+@pytest.mark.parametrize(("given", "whole"), [("9b3", "9b3f41"), ("14155550", "14155550123")])
+def test_other_prefixes_still_find_their_conversation(given, whole, tmp_path):
+    assert convdoctor.repair(sqlite_with(tmp_path, script_for([whole])), conversation=given).written
+
+
+def test_spaces_around_a_listed_id_are_kept_if_an_id_has_them(tmp_path):
+    store = sqlite_with(tmp_path, script_for([" a", "a", "b"]))
+    (tmp_path / "ids").write_text(" a\n b\n")  # psql puts a space before each value.
+    command.convdoctor("repair", store, "--conversations-from", tmp_path / "ids")
+    assert wedged_in(store) == ["a"]
+    assert command.convdoctor("undo", store, "--conversations-from", tmp_path / "ids").returncode == 0
+    assert wedged_in(store) == [" a", "a", "b"]
 
 
 def test_two_people_undo_from_one_backup_folder(tmp_path, monkeypatch):
@@ -247,7 +315,8 @@ def test_a_trigger_that_refuses_an_undo_has_its_conversation_named(tmp_path):
         tmp_path, "CREATE TRIGGER t BEFORE UPDATE ON messages WHEN old.id = 5 BEGIN SELECT RAISE(ABORT, 'x'); END"
     )
     refusal = command.convdoctor("undo", store).stderr
-    assert "belongs to conversation b" in refusal and "--quarantine" not in refusal
+    assert "conversation b cannot be undone" in refusal and "--quarantine" not in refusal
+    assert wedged_in(store) == ["a"]
 
 
 @pytest.mark.parametrize(

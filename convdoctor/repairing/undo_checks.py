@@ -1,0 +1,81 @@
+"""Whether an undo keeps the turns that were added since the repair, and makes the host send what it restores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convdoctor.dialects import render_request
+from convdoctor.errors import StoreChanged
+from convdoctor.journal.run import Entry
+from convdoctor.model.conversation import Conversation
+from convdoctor.repairing import gate
+
+
+class BeforeUndo(NamedTuple):
+    """A repaired conversation as it is now."""
+
+    fingerprints: list[gate.Fingerprint]
+    later_parts: list[gate.Fingerprint]
+    """The parts that were added since the repair."""
+    damage_count: int
+    request_digest: int | None
+    """None if the conversation is still as the repair left it."""
+
+    @property
+    def has_continued(self) -> bool:
+        return self.request_digest is not None
+
+
+def before_undo(entry: Entry, conversation: Conversation, is_redo: bool) -> BeforeUndo:
+    fingerprints = gate.fingerprints(conversation)
+    if is_redo or len(fingerprints) == entry.parts:
+        return BeforeUndo([], [], len(conversation.damage), None)
+    later_parts = fingerprints[entry.parts :]
+    return BeforeUndo(fingerprints, later_parts, len(conversation.damage), _request_digest(conversation))
+
+
+def _request_digest(conversation: Conversation) -> int:
+    """Digest the request, and the damage and the healing that lead to it."""
+    damage = [each.message for each in conversation.damage]
+    unhealed = [
+        gate.fingerprint(part, message.role) for message in conversation.unhealed or () for part in message.parts
+    ]
+    return hash((str(render_request(conversation)), *damage, *unhealed))
+
+
+def check_no_damage_endangers_later_turns(entry: Entry, restored: Conversation) -> None:
+    """Some damage makes a host discard all that follows it, which now includes the turns added since."""
+    for damage in restored.damage:
+        if damage.effect == "fatal" and damage.kind in ("unclosed", "header"):
+            risk = f"with that damage back, {entry.host} would delete the turns that were added since"
+            raise StoreChanged(str(damage.location), f"{damage.message}; {risk}")
+
+
+def check_later_turns_are_kept(entry: Entry, before: BeforeUndo, restored: Conversation) -> None:
+    if not before.later_parts:
+        return
+    is_hidden_by_old_damage = entry.damage and restored.damage
+    is_kept = is_hidden_by_old_damage or gate.still_sent(before.later_parts, gate.fingerprints(restored))
+    if not is_kept or len(restored.damage) > entry.damage + before.damage_count:
+        raise StoreChanged(entry.store, "later turns build on what it changed, and would be cut off")
+
+
+def why_no_effect(entry: Entry, before: BeforeUndo, restored: Conversation) -> str | None:
+    """Some hosts copy the history at each turn or compaction, and from then on send the copy."""
+    if not before.has_continued:
+        return None
+    if before.request_digest == _request_digest(restored):
+        return f"conversation {entry.id} has gone on from a copy of the repaired history"
+    if not _has_texts(restored, entry.rewritten):
+        return f"conversation {entry.id} has continued without the records that were repaired"
+    return None
+
+
+def _has_texts(conversation: Conversation, digests: Sequence[str]) -> bool:
+    """Tell whether the live branch holds these texts. A fault that the undo puts back may make the host drop some."""
+    if not digests:
+        return True
+    messages = [*(conversation.whole or conversation.messages), *(conversation.unhealed or ())]
+    parts = (item for message in messages for part in message.parts for item in (part, *part.children))
+    return gate.lasting_digests(parts, with_altered=True).issuperset(digests)
