@@ -229,7 +229,7 @@ def _with_allowed_fix(conversation: Conversation, diagnosis: Diagnosis) -> Findi
 
 def _without_quarantine(finding: Finding) -> Finding:
     """`heal` has none: what it takes out is gone from the copy."""
-    if not finding.fix or "quarantine" not in finding.fix:
+    if not finding.fix:
         return finding
     fix = re.sub(r"move (.+?) to the quarantine", r"remove \1", finding.fix)
     return replace(finding, fix=re.sub(r"(,? and|[,;]) [^,;]* quarantine", "", fix))

@@ -45,7 +45,10 @@ class Diagnosis(NamedTuple):
 
 class Examination:
     def __init__(self, conversation: Conversation, options: Options, store: str = "", host: str = "request") -> None:
-        self.conversation, self.options, self.store, self.host = conversation, options, store, host
+        self.conversation = conversation
+        self.options = options
+        self.store = store
+        self.host = host
 
     def run(self, evidence: Evidence | None = None, hints: bool = False, suspects: bool = True) -> list[Diagnosis]:
         found = self._diagnoses(evidence, hints, suspects)
@@ -55,35 +58,53 @@ class Examination:
 
     def _with_witness(self, found: list[Diagnosis], witness: Witness, suspects: bool) -> list[Diagnosis]:
         """Make an error of what a provider was seen to reject. A suspicion must fall on the part that it rejected."""
-        named = [diagnosis for diagnosis in self._diagnoses(Evidence(witness.clue), False, suspects) if diagnosis.named]
-        if witness.subjects.isdisjoint(d.subject for d in named if not isinstance(d.subject, Damage)):
+        blamed = witness.clue.rule
+        rules = [rule for rule in self._rules(blamed, hints=False) if _names(blamed, rule)]
+        of_rule = list(self._judged(rules, self.conversation, blamed))
+        named = [each for each in self._weighed(of_rule, rules, Evidence(witness.clue), suspects) if each.named]
+        if witness.subjects.isdisjoint(each.subject for each in named if not isinstance(each.subject, Damage)):
             named = [diagnosis for diagnosis in named if not diagnosis.singled_out]
-        places = {(diagnosis.finding.rule, diagnosis.finding.location) for diagnosis in named}
-        return [d for d in found if (d.finding.rule, d.finding.location) not in places] + named
+        return _replaced_by(found, self._selected(named))
 
     def _diagnoses(self, evidence: Evidence | None, hints: bool, suspects: bool) -> list[Diagnosis]:
-        conversation = self.conversation
-        blamed = evidence.clue.rule if evidence and not evidence.spent else None
-        select, ignore = tuple(self.options.select), tuple(self.options.ignore)
-        rules = _rules_for(conversation.target, tuple(conversation.behaviour.demands), blamed, select, ignore, hints)
-        found = list(self._judged(rules, conversation, blamed))
-        if conversation.unhealed is not None:
-            known = {(d.finding.rule, d.finding.location) for d in found}
-            found += [d for d in self._losses(rules) if (d.finding.rule, d.finding.location) not in known]
+        blamed = _blamed_by(evidence)
+        rules = self._rules(blamed, hints)
+        found = list(self._judged(rules, self.conversation, blamed))
+        if self.conversation.unhealed is not None:
+            known = set(map(_place, found))
+            found += [diagnosis for diagnosis in self._losses(rules) if _place(diagnosis) not in known]
         if evidence:
-            # A recorded error says nothing about the version that the user has since moved to.
-            current = evidence.own and (self.options.error or not self.options.host_version)
-            if blamed and current and conversation.unhealed and not any(d.named for d in found):
-                found = self._with_unhealed(found, rules, blamed)
-            explained = any(diagnosis.named for diagnosis in found)
-            may_single_out = suspects and evidence.own and blamed and (not explained or BY_NAME[blamed].quotes_limit)
+            found = self._weighed(found, rules, evidence, suspects)
+        return self._selected(found)
+
+    def _rules(self, blamed: str | None, hints: bool) -> list[Rule]:
+        demands = tuple(self.conversation.behaviour.demands)
+        select, ignore = tuple(self.options.select), tuple(self.options.ignore)
+        return _rules_for(self.conversation.target, demands, blamed, select, ignore, hints)
+
+    def _selected(self, found: list[Diagnosis]) -> list[Diagnosis]:
+        """Apply `--select` and `--ignore`."""
+        select, ignore = self.options.select, self.options.ignore
+        if not select and not ignore:
+            return found
+        return [d for d in found if _wanted(d.finding.rule, select, ignore) or _cannot_be_muted(d.finding)]
+
+    def _weighed(
+        self, found: list[Diagnosis], rules: Sequence[Rule], evidence: Evidence, suspects: bool
+    ) -> list[Diagnosis]:
+        """Add what the provider's error points to, or a note that nothing explains it."""
+        blamed = _blamed_by(evidence)
+        is_explained = any(diagnosis.named for diagnosis in found)
+        if blamed and evidence.own:
+            # A recorded error says nothing about a version that the user has since moved to.
+            is_current = self.options.error or not self.options.host_version
+            if is_current and self.conversation.unhealed and not is_explained:
+                proven = self._proven_unhealed(rules, blamed)
+                found, is_explained = _replaced_by(found, proven), bool(proven)
+            may_single_out = suspects and (not is_explained or BY_NAME[blamed].quotes_limit)
             if may_single_out and (singled_out := list(self._singled_out(evidence))):
-                found = [diagnosis for diagnosis in found if diagnosis.finding.rule != blamed] + singled_out
-            elif not explained:
-                found += self._unexplained(evidence)
-        if select or ignore:
-            found = [d for d in found if _wanted(d.finding.rule, select, ignore) or _cannot_be_muted(d.finding)]
-        return found
+                return [diagnosis for diagnosis in found if diagnosis.finding.rule != blamed] + singled_out
+        return found if is_explained else found + self._unexplained(evidence)
 
     def _judged(self, rules: Iterable[Rule], conversation: Conversation, blamed: str | None) -> Iterator[Diagnosis]:
         held = {None, *conversation.kinds, "damage" if conversation.damage else None}
@@ -116,11 +137,9 @@ class Examination:
     def _as_stored(self) -> Conversation:
         return replace(self.conversation, messages=self.conversation.unhealed or [], whole=[], window=None, damage=[])
 
-    def _with_unhealed(self, found: list[Diagnosis], rules: Sequence[Rule], blamed: str) -> list[Diagnosis]:
+    def _proven_unhealed(self, rules: Sequence[Rule], blamed: str) -> list[Diagnosis]:
         """An error that names a fault of the stored history proves that nothing healed it, whatever was assumed."""
-        proven = list(self._judged([rule for rule in rules if _names(blamed, rule)], self._as_stored(), blamed))
-        places = {(d.finding.rule, d.finding.location) for d in proven}
-        return [d for d in found if (d.finding.rule, d.finding.location) not in places] + proven
+        return list(self._judged([rule for rule in rules if _names(blamed, rule)], self._as_stored(), blamed))
 
     def _losses(self, rules: Iterable[Rule]) -> Iterator[Diagnosis]:
         """The faults that explain why the host drops content. It carries on, so they are warnings."""
@@ -200,11 +219,25 @@ class Examination:
         return Location(self.store or None)
 
 
+def _blamed_by(evidence: Evidence | None) -> str | None:
+    """Return the rule that the provider's error names, unless a repair has dealt with that error."""
+    return evidence.clue.rule if evidence and not evidence.spent else None
+
+
+def _place(diagnosis: Diagnosis) -> tuple[str, Location]:
+    return diagnosis.finding.rule, diagnosis.finding.location
+
+
+def _replaced_by(found: list[Diagnosis], better: list[Diagnosis]) -> list[Diagnosis]:
+    places = set(map(_place, better))
+    return [diagnosis for diagnosis in found if _place(diagnosis) not in places] + better
+
+
 def _why_warning(hit: Hit, target: Target) -> str:
     if isinstance(hit.subject, Damage):
         return _CARRIES_ON
-    if " yet: " in hit.message:
-        return "the store does not show whether it was stopped or is waiting"
+    if hit.why_warning:
+        return hit.why_warning
     if target.provider:
         return f"some providers reject it, and {target.provider} is not known to"
     return "only some providers reject it, and the store does not say which is used (--provider does)"
@@ -224,7 +257,9 @@ def _was_accepted(conversation: Conversation, subject: Part | Message | Damage |
 
 def _with_cure(conversation: Conversation, hit: Hit) -> Hit:
     subject = hit.subject
-    slots = subject.slots if isinstance(subject, Message) else (subject.slot,) if isinstance(subject, Part) else ()
+    if not isinstance(subject, Part | Message):
+        return hit
+    slots = subject.slots if isinstance(subject, Message) else (subject.slot,)
     cures = [conversation.behaviour.host_fixes[slot] for slot in slots if slot in conversation.behaviour.host_fixes]
     return hit._replace(fixes=[*cures[:1], *hit.fixes])
 

@@ -12,7 +12,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import AfterRepair, ConversationReport, Finding
 from convdoctor.model.messages import Message
 from convdoctor.model.prompts import is_boilerplate
-from convdoctor.model.times import moment
+from convdoctor.model.times import is_zoneless, moment
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.recorded import NOT_RETRIED
 
@@ -29,6 +29,7 @@ def summarise(
     messages, about = conversation.whole or conversation.messages, conversation.about
     replies = (m.time for m in reversed(messages) if m.role == "assistant")
     rejection = about.rejection
+    updated = about.updated or (messages[-1].time if messages else None)
     report = ConversationReport(
         store=host.store,
         host=host.name,
@@ -44,15 +45,17 @@ def summarise(
         secondary=about.secondary,
         guessed=host.guessed,
         read_only=conversation.behaviour.read_only,
-        updated=moment(about.updated or (messages[-1].time if messages else None)),
+        updated=moment(updated),
         last_worked=moment(about.last_worked or next(replies, None)),
-        last_error=rejection.text if rejection else None,
-        blames_history=read_error(rejection.text).history if rejection else None,
-        failing_since=moment(rejection.since) if rejection else None,
-        failed_turns=rejection.failures if rejection else 0,
         config=host.options.config_file,
     )
+    if rejection:
+        report.last_error = rejection.text
+        report.blames_history = read_error(rejection.text).history
+        report.failing_since = moment(rejection.since)
+        report.failed_turns = rejection.failures
     if prompts or findings or rejection:
+        report.has_zoneless_times = is_zoneless(updated)
         report.first_prompt = (about.first_prompt or "")[:_PROMPT_LENGTH] or _prompt_in(messages, iter)
         report.last_prompt = _prompt_in(messages, reversed)
     if repair:

@@ -42,27 +42,36 @@ def command(
     with View() as view:
         print_lines(([note] for note in recover(view, target, backup_dir)), sys.stderr)
     history = History(backup_dir)
-    cutoff = (datetime.now(UTC) - timedelta(days=older_than or 0)).isoformat()
     runs = [run for run in history.runs if entries_for(run, run.entries, target, whole_id=True)]
-    runs = [run for run in runs if not in_folder or run.id in in_folder]
-    runs = [run for run in runs if older_than is None or run.started < cutoff]
-    total = f"{count(len(runs), 'run')}, {size(sum(map(bytes_kept, runs)))}"
-    print_lines(
-        [*(line for run in runs for line in _run_lines(history, run)), [f"{total} in {backup_dir or runs_folder()}"]]
-    )
+    if in_folder:
+        runs = [run for run in runs if run.id in in_folder]
+    if older_than is not None:
+        cutoff = (datetime.now(UTC) - timedelta(days=older_than)).isoformat()
+        runs = [run for run in runs if run.started < cutoff]
+    for run in runs:
+        print_lines(_run_lines(history, run))
+    print_lines([[f"{_total(runs)} in {backup_dir or runs_folder()}"]])
     print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
-    if not delete or not runs:
-        return
-    if not yes and not is_interactive():
-        raise UsageError("--delete", "needs --yes when there is no terminal to ask on", "Add --yes.")
+    if delete and runs:
+        _delete(history, runs, target, yes)
+
+
+def _total(runs: list[Run]) -> str:
+    return f"{count(len(runs), 'run')}, {size(sum(map(bytes_kept, runs)))}"
+
+
+def _delete(history: History, runs: list[Run], target: str | None, yes: bool) -> None:
     if not yes:
-        confirm(f"Delete {f'what these runs keep of {shown(target)}' if target else total} for good?")
+        if not is_interactive():
+            raise UsageError("--delete", "needs --yes when there is no terminal to ask on", "Add --yes.")
+        what = f"what these runs keep of {shown(target)}" if target else _total(runs)
+        confirm(f"Delete {what} for good?")
     before = sum(map(bytes_kept, runs))
     for run in runs:
         named = entries_for(run, run.entries, target, whole_id=True)
         if kept := delete_entries(history, run, named):
             print_lines([[f"Kept {kept}: it also holds the repair of a conversation that was not named."]])
-    freed = before - sum(bytes_kept(run) for run in runs)
+    freed = before - sum(map(bytes_kept, runs))
     print(f"Deleted {size(freed)} from {count(len(runs), 'run')}.")
 
 

@@ -11,6 +11,7 @@ import typer
 
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
+from convdoctor.model.repairs import ConversationRepair
 from convdoctor.output.diff import aftercare_lines, quit_first_lines
 from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.output.progress import progress_bar
@@ -77,40 +78,59 @@ class Writing(NamedTuple):
 
 def _verdict_lines(result: RepairResult, done: str) -> Iterator[Line]:
     changed = [repair for repair in result.conversations if repair.steps]
-    tried = (c.remaining if result.written else c.found for c in result.conversations if not c.postponed)
-    errors = sum(finding.severity == "error" for findings in tried for finding in findings)
-    many = count(len(changed), "conversation")
-    if changed and not result.written:
-        yield [f"Dry run: {many} would be {done}. Nothing was written."]
-    elif not changed and any(repair.postponed and repair.declined for repair in result.conversations):
-        yield ["Nothing was written."]
-    elif not changed:
-        verdict = f"{count(errors, 'error')} could not be repaired" if errors else "Nothing to repair"
-        yield [(verdict, "bold red" if errors else "bold green"), "." if result.written else ". Nothing was written."]
+    if not changed:
+        yield _unchanged_line(result)
+        return
+    how_many = count(len(changed), "conversation")
+    if not result.written:
+        yield [f"Dry run: {how_many} would be {done}. Nothing was written."]
+        return
+    errors = _errors_left(result)
+    left = f"; {count(errors, 'error')} could not be repaired" if errors else ""
+    yield [(f"{done.title()} {how_many}", "bold green"), (left, "bold red"), "."]
+    if any(repair.guessed for repair in changed):
+        yield ["The store's layout was inferred from its contents, so check that its program resumes."]
     else:
-        left = f"; {count(errors, 'error')} could not be repaired" if errors else ""
-        yield [(f"{done.title()} {many}", "bold green"), (left, "bold red"), "."]
-        if any(repair.guessed for repair in changed):
-            yield ["The store's layout was inferred from its contents, so check that its program resumes."]
-        else:
-            yield [("Read back and checked against the rules; the next turn is the real test.", "dim")]
+        yield [("The result was read back and checked. Only the next turn can prove the cure.", "dim")]
+
+
+def _unchanged_line(result: RepairResult) -> Line:
+    if any(repair.postponed and repair.declined for repair in result.conversations):
+        return ["Nothing was written."]
+    ending = "." if result.written else ". Nothing was written."
+    if errors := _errors_left(result):
+        return [(f"{count(errors, 'error')} could not be repaired", "bold red"), ending]
+    return [("Nothing to repair", "bold green"), ending]
+
+
+def _errors_left(result: RepairResult) -> int:
+    """Count the errors in the conversations whose repair was tried."""
+    tried = (repair for repair in result.conversations if not repair.postponed)
+    findings = (finding for repair in tried for finding in (repair.remaining if result.written else repair.found))
+    return sum(finding.severity == "error" for finding in findings)
 
 
 def _left_lines(result: RepairResult, strict_command: str | None) -> Iterator[Line]:
-    is_done = result.written or not any(c.steps for c in result.conversations)
-    if is_done and any(f.severity == "error" for c in result.conversations if not c.postponed for f in c.remaining):
+    remaining = [finding for repair in result.conversations if not repair.postponed for finding in repair.remaining]
+    is_done = result.written or not any(repair.steps for repair in result.conversations)
+    if is_done and any(finding.severity == "error" for finding in remaining):
         yield [HEAL_ON_THE_WIRE]
-    postponed = [c for c in result.conversations if c.postponed]
-    for repair in (repair for repair in postponed if repair.declined):
-        yield [(f"Left out {repair.id}: {repair.declined[0]}", "yellow")]
-    if limited := sum(any(f.severity == "error" for f in c.found) for c in postponed if not c.declined):
-        yield [f"{count(limited, 'more wedged conversation')} left for a later run (--limit)."]
-    warnings = [
-        f for c in result.conversations if not c.postponed for f in c.remaining if f.severity == "warning" and f.fix
-    ]
+    yield from _postponed_lines([repair for repair in result.conversations if repair.postponed])
+    warnings = [finding for finding in remaining if finding.severity == "warning" and finding.fix]
     if warnings and strict_command:
         yield [f"To repair {'the warning' if len(warnings) == 1 else 'the warnings'} too:"]
         yield ["  ", (strict_command, COMMAND)]
+
+
+def _postponed_lines(postponed: list[ConversationRepair]) -> Iterator[Line]:
+    over_the_limit = 0
+    for repair in postponed:
+        if repair.declined:
+            yield [(f"Left out {repair.id}: {repair.declined[0]}", "yellow")]
+        elif any(finding.severity == "error" for finding in repair.found):
+            over_the_limit += 1
+    if over_the_limit:
+        yield [f"{count(over_the_limit, 'more wedged conversation')} left for a later run (--limit)."]
 
 
 def _written_lines(result: RepairResult, output: str | None) -> Iterator[Line]:

@@ -91,17 +91,21 @@ class Anthropic(Dialect):
             rendered["content"] = None
         return rendered
 
+    def _result_block(self, result: Part) -> Json:
+        content = self.blocks(result.children, self._block) if result.children else result.text
+        outcome: dict[str, Json] = {"is_error": True} if result.failed else {}
+        status = result.extra.get("status") if result.extra else None
+        if status and not self.owns(result):  # This is the result of an asynchronous tool.
+            outcome = {"status": "failed" if result.failed else status}
+        return {"type": "tool_result", "tool_use_id": result.id, "content": content, **outcome}
+
     def _block(self, part: Part) -> Json:
         if part.kind == "text":
             return {"type": "text", "text": part.text}
         if part.kind == "call":
             return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments_value(part)}
         if part.kind == "result":
-            content = self.blocks(part.children, self._block) if part.children else part.text
-            outcome: dict[str, Json] = {"is_error": True} if part.failed else {}
-            if part.extra and (status := part.extra.get("status")) and not self.owns(part):  # of an async tool
-                outcome = {"status": "failed" if part.failed else status}
-            return {"type": "tool_result", "tool_use_id": part.id, "content": content, **outcome}
+            return self._result_block(part)
         if part.kind in ("image", "document"):
             inline = {"type": "base64", "media_type": part.media_type, "data": part.content}
             return {"type": part.kind, "source": {"type": "url", "url": part.url} if part.url else inline}

@@ -52,12 +52,15 @@ class Chat(Dialect):
         if not isinstance(value, dict) or "role" not in value:
             return unknown_message(slot, value)
         role, content = value["role"], value.get("content")
-        # The two commonest messages first: they are three quarters of a history.
+        # These two shortcuts give what `decode_any` would. They cover three quarters of a history, and save its time.
         if type(content) is str and len(value) == 2 and (role == "user" or role == "assistant"):
             return Message(role, [Part("text", slot, ("content",), WHOLE, content)], (slot,), "string")
         if role == "tool" and type(content) is str and len(value) == 3 and type(id := value.get("tool_call_id")) is str:
             return Message(role, [Part("result", slot, (), _RESULT, content, id)], (slot,), "string")
-        role, calls = string(role), value.get("tool_calls")
+        return self.decode_any(value, slot)
+
+    def decode_any(self, value: dict[str, Json], slot: Slot) -> Message:
+        role, content, calls = string(value["role"]), value.get("content"), value.get("tool_calls")
         form: Form = "string"
         parts: list[Part] = []
         if type(content) is list:

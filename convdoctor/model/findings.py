@@ -56,6 +56,8 @@ class ConversationReport:
     """A recording or a trace."""
     updated: datetime | None = None
     last_worked: datetime | None = None
+    has_zoneless_times: bool = False
+    """The store's times name no time zone. They are read as UTC, but may be local."""
     last_error: str | None = None
     """The rejection that the host recorded since the last good turn."""
     blames_history: bool | None = None

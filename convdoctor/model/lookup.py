@@ -14,14 +14,8 @@ from convdoctor.model.records import Location
 def at_place(conversation: Conversation, place: str) -> list[Part | Message]:
     """The messages or parts at a line or key (`14`), `file:14`, `table:14`, a JSON pointer, both, or a call's id."""
     messages = conversation.whole or conversation.messages
-    calls = [part for message in messages for part in message.parts if part.id == place]
-    repeats = [call for call in calls if call.kind == "call"]
-    if len(repeats) > 1:
-        places = ", ".join(location.place for call in repeats[:5] if (location := call.locate()))
-        advice = f"Give the place of the one that you mean, as `convdoctor show` prints it. The first are at {places}."
-        raise UsageError(place, f"is the id of {len(repeats)} calls", advice)
-    if calls:
-        return [calls[0]]
+    if part := _part_with_id(messages, place):
+        return [part]
     record, pointer = _split(place)
     found: list[Part | Message] = []
     for message in messages:
@@ -85,3 +79,13 @@ def _message_on_line(messages: list[Message], record: str) -> list[Part | Messag
             if first.line and first.line <= int(line) <= last and _is_record(first, f"{where}:{first.line}"):
                 return [message]
     return []
+
+
+def _part_with_id(messages: list[Message], id: str) -> Part | None:
+    parts = [part for message in messages for part in message.parts if part.id == id]
+    calls = [part for part in parts if part.kind == "call"]
+    if len(calls) > 1:
+        places = ", ".join(location.place for call in calls[:5] if (location := call.locate()))
+        advice = f"Give the place of the one that you mean, as `convdoctor show` prints it. The first are at {places}."
+        raise UsageError(id, f"is the id of {len(calls)} calls", advice)
+    return parts[0] if parts else None

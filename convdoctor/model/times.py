@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from convdoctor.model.messages import Moment
 
@@ -30,6 +30,11 @@ def moment(stored: Moment, zone: tzinfo = UTC) -> datetime | None:
         return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def is_zoneless(stored: Moment) -> bool:
+    """Tell whether a stored time names no time zone, so that it may be UTC or any local time."""
+    return moment(stored) != moment(stored, timezone(timedelta(hours=1)))
 
 
 def _in_usual_form(stored: Moment) -> Moment:

@@ -67,7 +67,8 @@ def heading_lines(conversation: ConversationReport, id: str, prompts: bool, lead
 
 def error_lines(conversation: ConversationReport, length: int = 400) -> Iterator[Line]:
     if conversation.is_failing:
-        since = f" since {when(conversation.failing_since)}" if conversation.failing_since else ""
+        first = conversation.failing_since
+        since = f" since {when(first, conversation.has_zoneless_times)}" if first else ""
         yield [f"  {count(conversation.failed_turns, 'failed turn')}{since}"]
         yield ["  Last error: ", (shortened(masked(conversation.last_error or ""), length), "italic")]
 

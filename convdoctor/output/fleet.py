@@ -30,7 +30,8 @@ def fleet_lines(report: Report, most: int | None) -> Iterator[Line]:
     for rule, number in causes_of(stuck).most_common():
         yield [f"  {number:>5,}  {rule}"]
     yield []
-    rows = [("id", "owner", "first failure (UTC)", "failed turns", "rule"), *map(_row, stuck[:most])]
+    zone = "no time zone" if any(conversation.has_zoneless_times for conversation in stuck) else "UTC"
+    rows = [("id", "owner", f"first failure ({zone})", "failed turns", "rule"), *map(_row, stuck[:most])]
     filled = [column for column in range(5) if any(row[column] != "-" for row in rows[1:])]
     widths = [max(len(row[column]) for row in rows) for column in range(5)]
     yield [("Stuck, oldest first", "bold")]

@@ -17,7 +17,9 @@ from convdoctor.output.text import as_argument, finding_lines
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import count, from_home
 
-_SCREEN_FINDINGS, _SCREEN_CONVERSATIONS, _SCREEN_ROWS = 4, 3, 30
+_SCREEN_FINDINGS = 4
+_SCREEN_CONVERSATIONS = 3
+_SCREEN_ROWS = 30
 _MANY = 10
 """From this many conversations in the stores that were named, a scan ends in a summary by cause."""
 MOST_REHEARSED = 20
@@ -72,6 +74,15 @@ class ScanText:
             yield from ([(f"… and {len(reported) - len(shown)} more with findings; --all lists them", "dim")], [])
         if self._is_fleet:
             yield from fleet_lines(report, _SCREEN_ROWS if self.brief else None)
+        yield from self._caveats()
+        yield from repaired_lines(report)
+        if report.conversations or not report.failures:
+            yield self._summary()
+        yield from self._next_steps()
+
+    def _caveats(self) -> Iterator[Line]:
+        """Yield what limits the meaning of the verdicts."""
+        report = self.report
         for config in dict.fromkeys(c.config for c in report.conversations if c.config):
             yield [(f"Settings from {from_home(config)}", "dim")]
         if any(conversation.guessed for conversation in report.conversations):
@@ -84,10 +95,6 @@ class ScanText:
             yield [("Conversations older than --since were not checked.", "dim")]
             if undated := sum(c.updated is None for c in report.conversations):
                 yield [(f"--since does not apply to {count(undated, 'conversation')} without a readable time.", "dim")]
-        yield from repaired_lines(report)
-        if report.conversations or not report.failures:
-            yield self._summary()
-        yield from self._next_steps()
 
     def _id(self, conversation: ConversationReport) -> str:
         return self._ids.get(conversation.id, conversation.id)
@@ -95,9 +102,11 @@ class ScanText:
     def _conversation(self, conversation: ConversationReport, in_short: bool) -> Iterator[Line]:
         yield from heading_lines(conversation, self._id(conversation), self.prompts)
         yield from error_lines(conversation, 64 if in_short else 400)
-        findings = conversation.findings[: 1 if in_short else _SCREEN_FINDINGS if self.brief else None]
+        most = _SCREEN_FINDINGS if self.brief else None
+        findings = conversation.findings[: 1 if in_short else most]
         for finding in findings:
-            yield from [] if in_short else [[]]
+            if not in_short:
+                yield []
             yield from finding_lines(finding, with_place=not in_short)
         if hidden := len(conversation.findings) - len(findings):
             yield [(f"  … and {hidden} more; --all lists them", "dim")]
@@ -110,7 +119,7 @@ class ScanText:
             scope += f" in {count(report.stores, 'store')}"
         failing = sum(c.is_failing and not c.wedged for c in report.conversations)
         verdicts = [f"{len(report.wedged)} wedged"] if report.wedged else []
-        verdicts += [f"{failing} failing for a reason that no record shows"] if failing else []
+        verdicts += [f"{failing} failing for a cause that convdoctor could not find"] if failing else []
         verdict = (", ".join(verdicts), "bold red") if verdicts else ("none wedged", "bold green")
         tallies = [
             count(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)
@@ -122,14 +131,9 @@ class ScanText:
 
     def _next_steps(self) -> Iterator[Line]:
         reported = self._reported
-        fixable = [c for c in reported if any(f.fix and f.severity == "error" for f in c.findings)]
+        fixable = list(filter(_has_fixable_error, reported))
         curable, declined = self._rehearsed(fixable, strict=False)
-        with_error = (c for c in reported if c.wedged or c.is_failing or (self.error and c.error_rank is not None))
-        stuck = [c for c in with_error if not any(f.fix and f.severity == "error" for f in c.findings)]
-        stuck = [
-            *(conversation for conversation, _ in declined),
-            *(c for c in stuck if c.after_repair != "not-retried"),
-        ]
+        stuck = [conversation for conversation, _ in declined] + list(filter(self._has_no_fix, reported))
         if curable:
             yield from self._offer("To see the diff and repair, with a backup:", ["repair", "--backup"], curable)
         for conversation, reason in declined[:1]:
@@ -143,6 +147,12 @@ class ScanText:
             yield ["The error fits none of them. Find its conversation with `convdoctor list`, and name it."]
         if self._others:
             yield [(f"{count(self._others, 'other conversation')} wedged by something else: convdoctor scan", "dim")]
+
+    def _has_no_fix(self, conversation: ConversationReport) -> bool:
+        fits_error = self.error and conversation.error_rank is not None
+        if not (conversation.wedged or conversation.is_failing or fits_error):
+            return False
+        return not _has_fixable_error(conversation) and conversation.after_repair != "not-retried"
 
     def _rehearsed(
         self, conversations: list[ConversationReport], strict: bool
@@ -238,6 +248,10 @@ class ScanText:
         pasted, recorded = ("".join((text or "").split()) for text in (self.error, conversation.last_error))
         is_needed = pasted and conversation.error_rank is not None and (self.stores or pasted not in recorded)
         return ["--error", masked(self.error or "")] if is_needed else []
+
+
+def _has_fixable_error(conversation: ConversationReport) -> bool:
+    return any(finding.fix and finding.severity == "error" for finding in conversation.findings)
 
 
 def _without(flags: Sequence[str], names: Sequence[str]) -> list[str]:

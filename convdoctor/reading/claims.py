@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
 from convdoctor.formats.checkpoints.savers import savers_in
@@ -24,58 +24,114 @@ _NAME_THE_COLUMNS = (
 
 
 def stores_in(database: Database, options: Options, host_name: str | None) -> list[Host | ConvdoctorError]:
-    """A store for each host that claims tables, and a failure for each table of conversations that none reads."""
+    """Return a store for each host that claims tables, and a failure for each table of messages that none reads."""
     unreadable = database.set_aside_unreadable()
-    if named := [each for each in unreadable if each.table.name.lower() == (options.table or "").lower()]:
-        return [_unreadable(database, named[0])]
-    asked = _tables_asked_for(database, options)
-    failures: list[ConvdoctorError] = []
-    hosts: list[Host] = []
-    taken: set[str] = set()
+    for each in unreadable:
+        if each.table.name.lower() == (options.table or "").lower():
+            return [_unreadable(database, each)]
+    claims = _Claims(database, options, host_name)
+    claims.ask_known_hosts()
+    claims.set_aside_checkpoints()
+    claims.refuse_unread_programs()
+    claims.ask_general_host()
+    claims.refuse_lookalikes()
+    claims.report_hidden_tables(unreadable)
+    return [*claims.hosts, *claims.failures] or [_unrecognised(database, host_name)]
 
-    def take(found: Host | None) -> None:
-        if found and taken.isdisjoint(found.tables) and (not options.table or found.reads_table(options.table)):
-            hosts.append(found)
-            taken.update(found.tables)
 
-    name = host_name or ("table" if options.columns else None)
-    for plugin in plugins.plugin_hosts("database", name):
-        take(plugins.asked(plugin, lambda host: host.for_database(database, options)))
-    for host in hosts_for_database(database.tables, name):
-        take(host.for_database(database, options))
-    for saver in savers_in(database):
-        if name == MessageTables.name and not set(saver.tables).isdisjoint(asked):
-            cause = f"holds LangGraph's checkpoints in {', '.join(saver.tables)}, which are no table of messages"
-            failures.append(NotUnderstood(database.name, cause, "Scan it without naming a host or columns."))
-        taken.update(saver.tables)
-    for program, names in _tables_of_unread_programs(database):
-        if concerned := [name for name in names if name in asked and name not in taken]:
-            failures.append(unread(database.name, program, concerned if len(names) < len(database.tables) else ()))
-        taken.update(names)
-    left = [database.tables[name] for name in asked if name not in taken]
-    in_json = not any(host.owns_database for host in hosts)
-    if host_name in (None, MessageTables.name):
-        general, refusals = MessageTables.claim(database, left if in_json else _with_roles(left), options)
-        if general:
+class _Claims:
+    """Each method deals with some of the tables that the earlier ones have left."""
+
+    def __init__(self, database: Database, options: Options, host_name: str | None) -> None:
+        self._database = database
+        self._options = options
+        self._host_name = host_name
+        self._wanted_host = host_name or (MessageTables.name if options.columns else None)
+        self._asked = _tables_asked_for(database, options)
+        self._taken: set[str] = set()
+        self.hosts: list[Host] = []
+        self.failures: list[ConvdoctorError] = []
+
+    @property
+    def _left(self) -> list[Table]:
+        return [self._database.tables[name] for name in self._asked if name not in self._taken]
+
+    @property
+    def _json_may_hold_messages(self) -> bool:
+        """In a program's own database, messages in the JSON of other tables are only its logs and indexes."""
+        return not any(host.owns_database for host in self.hosts)
+
+    def ask_known_hosts(self) -> None:
+        database, options = self._database, self._options
+        for plugin in plugins.plugin_hosts("database", self._wanted_host):
+            self._take(plugins.asked(plugin, lambda host: host.for_database(database, options)))
+        for host in hosts_for_database(database.tables, self._wanted_host):
+            self._take(host.for_database(database, options))
+
+    def _take(self, host: Host | None) -> None:
+        table = self._options.table
+        if host and self._taken.isdisjoint(host.tables) and (not table or host.reads_table(table)):
+            self.hosts.append(host)
+            self._taken.update(host.tables)
+
+    def set_aside_checkpoints(self) -> None:
+        for saver in savers_in(self._database):
+            if self._wanted_host == MessageTables.name and not set(saver.tables).isdisjoint(self._asked):
+                cause = f"holds LangGraph's checkpoints in {', '.join(saver.tables)}, which are no table of messages"
+                advice = "Scan it without naming a host or columns."
+                self.failures.append(NotUnderstood(self._database.name, cause, advice))
+            self._taken.update(saver.tables)
+
+    def refuse_unread_programs(self) -> None:
+        database = self._database
+        for program, names in _tables_of_unread_programs(database):
+            if concerned := [name for name in names if name in self._asked and name not in self._taken]:
+                has_other_tables = len(names) < len(database.tables)
+                self.failures.append(unread(database.name, program, concerned if has_other_tables else ()))
+            self._taken.update(names)
+
+    def ask_general_host(self) -> None:
+        if self._host_name not in (None, MessageTables.name):
+            return
+        database, left = self._database, self._left
+        candidates = left if self._json_may_hold_messages else [table for table in left if table.has("role")]
+        host, refusals = MessageTables.claim(database, candidates, self._options)
+        self.failures += refusals.values()
+        claimed = set(refusals)
+        if host:
             refuse_side_file(database.name)
-            hosts.append(general)
-        failures += refusals.values()
-        seen = {*refusals, *(general.tables if general else ())}
-        left = [table for table in left if seen.isdisjoint([table.name, *database.ancestors_of(table.name)])]
-    if not (host_name or options.table) or not (hosts or failures):
-        lookalikes = [table for table in left if looks_like_conversations(database, table, in_json, not hosts)]
-        failures += [_not_read(database, table) for table in lookalikes]
-    failures += [_hidden(database, name) for host in hosts for name in host.tables if database.hidden_rows(name)]
-    if not options.table:
-        # With --host, only the same tables in another schema matter.
-        own = {_bare(name) for host in hosts for name in host.tables} if host_name not in (None, "table") else None
+            self.hosts.append(host)
+            claimed.update(host.tables)
+        for table in left:  # A partition is read with its parent.
+            if not claimed.isdisjoint([table.name, *database.ancestors_of(table.name)]):
+                self._taken.add(table.name)
 
-        def matters(table: Table) -> bool:
-            return may_hold_conversations(table) and (not own or _bare(table.name) in own)
+    def refuse_lookalikes(self) -> None:
+        was_narrowed = self._host_name or self._options.table
+        if was_narrowed and (self.hosts or self.failures):
+            return
+        for table in self._left:
+            if looks_like_conversations(self._database, table, self._json_may_hold_messages, not self.hosts):
+                self.failures.append(_not_read(self._database, table))
 
-        failures += [_unreadable(database, each) for each in unreadable if matters(each.table)]
-        failures += [_hidden(database, t.name) for t in left if matters(t) and database.hidden_rows(t.name)]
-    return [*hosts, *failures] or [_unrecognised(database, host_name)]
+    def report_hidden_tables(self, unreadable: Sequence[Unreadable]) -> None:
+        """Report the tables that this user cannot read, or of which row-level security may hide rows."""
+        database = self._database
+        read = [name for host in self.hosts for name in host.tables]
+        self.failures += [_hidden(database, name) for name in read if database.hidden_rows(name)]
+        if self._options.table:
+            return
+        self.failures += [_unreadable(database, each) for each in unreadable if self._matters(each.table)]
+        hidden = [table for table in self._left if self._matters(table) and database.hidden_rows(table.name)]
+        self.failures += [_hidden(database, table.name) for table in hidden]
+
+    def _matters(self, table: Table) -> bool:
+        """With `--host`, only that host's tables in another schema matter."""
+        if not may_hold_conversations(table):
+            return False
+        if self._host_name in (None, MessageTables.name) or not self.hosts:
+            return True
+        return any(_bare(table.name) == _bare(name) for host in self.hosts for name in host.tables)
 
 
 def _tables_asked_for(database: Database, options: Options) -> list[str]:
@@ -89,10 +145,6 @@ def _tables_asked_for(database: Database, options: Options) -> list[str]:
 
 def _bare(table: str) -> str:
     return table.rpartition(".")[2]
-
-
-def _with_roles(tables: list[Table]) -> list[Table]:
-    return [table for table in tables if table.has("role")]
 
 
 def _tables_of_unread_programs(database: Database) -> Iterator[tuple[str, list[str]]]:

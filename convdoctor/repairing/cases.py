@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convdoctor.checking.evidence import Evidence
 from convdoctor.checking.examine import Diagnosis, Examination
@@ -94,6 +94,20 @@ class Case:
             elif diagnosis.finding.severity != "note":
                 remaining.append(diagnosis)
         return remaining
+
+    def copy(self) -> Case:
+        """Return a copy that `add` on this case does not change."""
+        outcome, footprint = self.outcome, self.footprint
+        return replace(
+            self,
+            outcome=replace(
+                outcome,
+                steps=list(outcome.steps),
+                bookkeeping=list(outcome.bookkeeping),
+                also_removed=list(outcome.also_removed),
+            ),
+            footprint=replace(footprint, rows=list(footprint.rows), offsets=list(footprint.offsets)),
+        )
 
     def add(self, later: Case) -> None:
         """Take in a further repair that was planned on top of this one."""

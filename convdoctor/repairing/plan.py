@@ -109,6 +109,9 @@ class Plan:
             case.add(more)
         return bool(more.outcome.steps)
 
+    def replace_case(self, old: Case, new: Case) -> None:
+        self.cases = [new if case is old else case for case in self.cases]
+
     def changed_since_read(self) -> list[Case]:
         """List the conversations to be repaired that their hosts have changed since they were read."""
         with self.view.fresh() as now:

@@ -6,8 +6,8 @@ and the whole history still fails when every other culprit is left out.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -24,10 +24,6 @@ Ask = Callable[[list[Message], str], Asking[Reply]]
 class Culprit(NamedTuple):
     piece: Piece
     reply: Reply
-
-
-Interlude = Callable[[Culprit], Asking[bool]]
-"""Called with the first culprit. It ends the search by returning True."""
 
 
 @dataclass
@@ -53,20 +49,14 @@ def most_requests(probes: Probes) -> int:
     return 4 + max(len(cuts) - 2, 0).bit_length() + max(widest - 1, 0).bit_length()
 
 
-def bisect(probes: Probes, ask: Ask, rejection: Reply, interlude: Interlude | None = None) -> Asking[Bisection]:
-    """`rejection` is that of the whole history. The control is known to pass."""
-    search = _Search(probes, ask, rejection)
-    try:
-        with suppress(OutOfRequests):
-            yield from search.run(interlude)
-    except _NoVerdict as stop:
-        search.found.end, search.found.reply = "no-verdict", stop.reply
-    return search.found
+class Search:
+    """A search for the pieces that the provider rejects. It can pause after the first, so that a fix can be tried."""
 
-
-class _Search:
     def __init__(self, probes: Probes, ask: Ask, rejection: Reply) -> None:
-        self.probes, self.ask, self.rejection = probes, ask, rejection
+        """`rejection` is that of the whole history. The one-message request must be known to pass."""
+        self.probes = probes
+        self.ask = ask
+        self.rejection = rejection
         self.found = Bisection()
         self._complaints = {rejection.signature}
         self._passing = 0
@@ -76,25 +66,46 @@ class _Search:
     def _aside(self) -> set[Piece]:
         return {culprit.piece for culprit in self.found.culprits}
 
-    def run(self, interlude: Interlude | None) -> Asking[None]:
-        found = self.found
-        while culprit := (yield from self._next_culprit()):
-            found.culprits.append(culprit)
-            found.span = None
-            if interlude and len(found.culprits) == 1 and (yield from interlude(culprit)):
-                found.end = "cured"
-                return
-            rejection = yield from self._rejection_of(self.probes.whole(self._aside), "everything but what was found")
-            if rejection is None:
-                yield from self._acquit()
-                found.end = "cured"
-                return
-            self.rejection = rejection
-            try:
-                yield from self._check_control()
-            except _NoVerdict:
-                found.culprits.pop()  # if everything is rejected now, that one's rejection proves nothing
-                raise
+    def find_first(self) -> Asking[None]:
+        with self._until_stopped():
+            yield from self._add_next_culprit()
+
+    def find_the_rest(self) -> Asking[None]:
+        """Go on until the history is accepted without the culprits, or no further one is found."""
+        with self._until_stopped():
+            while True:
+                without_culprits = self.probes.whole(self._aside)
+                rejection = yield from self._rejection_of(without_culprits, "everything but what was found")
+                if rejection is None:
+                    yield from self._acquit()
+                    self.found.end = "cured"
+                    return
+                self.rejection = rejection
+                try:
+                    yield from self._check_control()
+                except _NoVerdict:
+                    self.found.culprits.pop()  # If everything is rejected now, that one's rejection proves nothing.
+                    raise
+                if not (yield from self._add_next_culprit()):
+                    return
+
+    @contextmanager
+    def _until_stopped(self) -> Iterator[None]:
+        """End the search with what it has found so far, if the requests run out or one gets no verdict."""
+        try:
+            yield
+        except OutOfRequests:
+            self.found.end = "budget"
+        except _NoVerdict as stop:
+            self.found.end = "no-verdict"
+            self.found.reply = stop.reply
+
+    def _add_next_culprit(self) -> Asking[bool]:
+        culprit = yield from self._next_culprit()
+        if culprit:
+            self.found.culprits.append(culprit)
+            self.found.span = None
+        return culprit is not None
 
     def _next_culprit(self) -> Asking[Culprit | None]:
         found, probes = self.found, self.probes

@@ -16,7 +16,7 @@ from convdoctor.replaying import aws
 from convdoctor.replaying.access import Access
 from convdoctor.replaying.dialogue import Asking, OutOfRequests, Result, Tally
 from convdoctor.replaying.endpoint import Endpoint
-from convdoctor.replaying.replies import Reply, no_verdict, read_reply
+from convdoctor.replaying.replies import Obstacle, Reply, no_verdict, read_reply
 from convdoctor.replaying.urls import without_values
 from convdoctor.support.masking import redacted
 from convdoctor.version import __version__
@@ -114,7 +114,9 @@ class Client:
         try:
             return done.result(self.access.timeout + _GRACE_SECONDS)
         except TimeoutError:
-            return no_verdict(None, "", f"no reply came within {self.access.timeout:g} s", passing=True), None
+            return no_verdict(
+                None, "", f"no reply came within {self.access.timeout:g} s", passing=True, obstacle="timeout"
+            ), None
 
     def _post(self, endpoint: Endpoint, address: str, body: bytes) -> tuple[Reply, float | None]:
         """The reply, and the seconds that the server wants to be left alone."""
@@ -127,6 +129,7 @@ class Client:
         if endpoint.aws_region:
             headers = aws.signed("POST", address, headers, body, "bedrock", endpoint.aws_region)
             secrets = (*secrets, headers.get("X-Amz-Security-Token", ""))
+        obstacle: Obstacle | None = None
         try:
             with self._pool(endpoint.local).stream("POST", address, content=body, headers=headers) as response:
                 status, asked = response.status_code, _retry_after(response.headers)
@@ -137,16 +140,17 @@ class Client:
                         failure = "the reply did not end in time"
                         break
         except httpx.TimeoutException:
-            failure = f"no reply came within {self.access.timeout:g} s"
+            failure, obstacle = f"no reply came within {self.access.timeout:g} s", "timeout"
         except httpx.ConnectError as error:
             failure, passing = f"the server cannot be reached ({error})", "SSL" not in str(error)
+            obstacle = "unreachable"
         except httpx.HTTPError as error:
             failure = f"the connection was cut ({error or type(error).__name__})"
         except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:  # also a proxy or certificate setting
             failure, passing = f"the request could not be made ({error})", False
         text = redacted(received.decode("utf-8", "backslashreplace"), secrets)
         if failure or status is None:
-            return no_verdict(status, text, redacted(failure, secrets), passing), asked
+            return no_verdict(status, text, redacted(failure, secrets), passing, obstacle), asked
         if asked is None and (delay := re.search(r'"retryDelay": ?"(\d+(\.\d+)?)s"', text)):  # Gemini's way
             asked = float(delay[1])
         reply = read_reply(status, text)

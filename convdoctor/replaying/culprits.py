@@ -44,7 +44,7 @@ def cures_of(
         if (subject := again.get(piece.subject)) is not None and subject.locate() == piece.subject.locate():
             culprit = Culprit(Piece(subject, piece.aspect), reply)
             diagnoses += (
-                gentle_cures(examination, culprit).get(rule, []) if rule else [_quarantined(examination, culprit)]
+                lossless_cures(examination, culprit).get(rule, []) if rule else [_quarantined(examination, culprit)]
             )
     return diagnoses
 
@@ -60,7 +60,7 @@ def _quarantined(examination: Examination, culprit: Culprit) -> Diagnosis:
     return diagnosis._replace(finding=replace(diagnosis.finding, fix=fixes[0].description), fixes=fixes)
 
 
-def gentle_cures(examination: Examination, culprit: Culprit) -> dict[str, list[Diagnosis]]:
+def lossless_cures(examination: Examination, culprit: Culprit) -> dict[str, list[Diagnosis]]:
     """By rule, the fixes that touch the culprit and keep its content, whoever is known to need them.
 
     A provider that wants one of them for the culprit wants it throughout, so each rule's other hits come too.

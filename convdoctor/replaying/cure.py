@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from convdoctor.checking.examine import Diagnosis, Examination
 from convdoctor.errors import UsageError
@@ -13,7 +14,7 @@ from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Selector
 from convdoctor.replaying.bisect import Bisection, Culprit
-from convdoctor.replaying.culprits import cures_of, gentle_cures, size_clues
+from convdoctor.replaying.culprits import cures_of, lossless_cures, size_clues
 from convdoctor.replaying.dialogue import Asking, Tally
 from convdoctor.replaying.explaining import meaning
 from convdoctor.replaying.probes import Piece
@@ -24,8 +25,21 @@ from convdoctor.rules.fixes import quoted
 from convdoctor.rules.rule import Clue, Hit
 from convdoctor.support.masking import masked
 
-_MOST_GENTLE_CURES = 5
-"""Each costs a request with the whole history."""
+_MOST_LOSSLESS_FIXES = 5
+"""Trying one costs a request with the whole history."""
+
+Strategy: TypeAlias = Callable[[Verdict], Asking[Verdict | None]]
+"""One way to answer a rejection. It returns the next verdict, or None if it did not help."""
+
+
+class Attempt(NamedTuple):
+    """Fixes to plan and send."""
+
+    selector: Selector
+    has_helped: Callable[[Reply], bool] = lambda _: True
+    """Tells from a new rejection whether the fixes are worth keeping."""
+    treatments: Sequence[tuple[Culprit, str]] = ()
+    """The culprits that it deals with, as `cures_of` takes them."""
 
 
 class NoVerdict(Exception):
@@ -36,32 +50,35 @@ class NoVerdict(Exception):
 
 
 class Cure:
+    """The loop of `repair --replay`. It does no I/O: see `dialogue`."""
+
     def __init__(self, plan: Plan, case: Case, tally: Tally, heard: Callable[[Reply], None] = lambda _: None) -> None:
-        """`heard` is told each reply to the whole history."""
-        self.plan, self.case, self.tally, self.heard = plan, case, tally, heard
+        """`heard` is called with each reply to the whole history."""
+        self.plan = plan
+        self.case = case
+        self.tally = tally
+        self.heard = heard
         self.trial = self._read()
-        self._in_vain: set[str] = set()
-        """The complaints that the fix of the rule which they name did not help."""
-        self._last: Reply | None = None
+        self.strategies: list[Strategy] = [self.try_named_rule, self.try_search]
+        """They are tried in this order after each rejection."""
         self.culprits_cured: list[tuple[Piece, str]] = []
-        """What searches found, each with the rule that cured it gently, or "" if it had to go."""
+        """What searches have found, each with the rule that cured it without loss, or "" if it was taken out."""
+        self._tried_in_vain: set[str] = set()
+        """The signatures of the errors for which the fix of the rule that they name did not help."""
+        self._last_reply: Reply | None = None
 
     def run(self) -> Asking[bool]:
-        """Whether the provider accepts the conversation as it is now planned. Raises `NoVerdict`."""
+        """Return whether the provider accepts the conversation as it is planned in the end. Raises `NoVerdict`."""
         verdict = yield from self._judge()
         while verdict.outcome == "rejected":
-            for way in self.ways():
-                if better := (yield from way(verdict)):
+            for strategy in self.strategies:
+                if better := (yield from strategy(verdict)):
                     verdict = better
                     break
             else:
                 self.give_up(verdict)
                 return False
         return True
-
-    def ways(self) -> Iterable[Callable[[Verdict], Asking[Verdict | None]]]:
-        """What to try after a rejection, in order. Each returns the next verdict, or None if it did not help."""
-        return self.by_named_rule, self.by_search
 
     def trial_of(self, conversation: Conversation) -> Trial:
         return Trial(conversation, self.tally)
@@ -74,95 +91,93 @@ class Cure:
 
     def _judge(self) -> Asking[Verdict]:
         verdict = yield from self.trial.judge()
-        if verdict.reply is not self._last:
+        if verdict.reply is not self._last_reply:
             self.heard(verdict.reply)
-        self._last = verdict.reply
+        self._last_reply = verdict.reply
         if verdict.outcome != "accepted" and verdict.cause != "history":
             raise NoVerdict(verdict)
         return verdict
 
-    def by_named_rule(self, verdict: Verdict) -> Asking[Verdict | None]:
+    def try_named_rule(self, verdict: Verdict) -> Asking[Verdict | None]:
+        """Apply the fix of the rule that the error names."""
         reply = verdict.reply
-        if not self._has_own_fix(reply):
+        if not self._names_a_fixable_rule(reply):
             return None
         selector = partial(diagnoses_named, clue=self.trial.clue(reply))
-        # A fix for a limit may need repeating while the error stays the same, word for word.
-        repeats = BY_NAME[reply.clue.rule or ""].cumulative
-        better = yield from self.attempt(selector, lambda new: repeats or new.message != reply.message)
+        # A fix for a limit may have to be repeated while the error stays exactly the same.
+        may_repeat = BY_NAME[reply.clue.rule or ""].cumulative
+        better = yield from self.try_each([Attempt(selector, lambda new: may_repeat or new.message != reply.message)])
         if better is None:
-            self._in_vain.add(reply.signature)
+            self._tried_in_vain.add(reply.signature)
         return better
 
-    def _has_own_fix(self, reply: Reply) -> bool:
+    def _names_a_fixable_rule(self, reply: Reply) -> bool:
         rule = BY_NAME.get(reply.clue.rule or "")
-        return bool(rule and (rule.find or rule.suspect)) and reply.signature not in self._in_vain
+        return bool(rule and (rule.find or rule.suspect)) and reply.signature not in self._tried_in_vain
 
-    def by_search(self, verdict: Verdict) -> Asking[Verdict | None]:
-        trial, searched = self.trial, self.trial.conversation
-        better: Verdict | None = None
-
-        def gently(culprit: Culprit) -> Asking[bool]:
-            nonlocal better
-            better = yield from self._gently(searched, culprit, [], verdict.reply)
-            return better is not None
-
-        yield from trial.bisect(verdict, gently)
+    def try_search(self, verdict: Verdict) -> Asking[Verdict | None]:
+        """Bisect the history. A lossless fix of the first culprit may cure all, and save the rest of the search."""
+        search = yield from self.trial.start_search(verdict)
+        if search:
+            first = search.found.culprits[0]
+            if better := (yield from self.try_each(self._lossless_attempts(first, [], verdict.reply))):
+                return better
+            yield from search.find_the_rest()
         found = verdict.bisection or Bisection()
-        if better:
-            return better
         if found.end in ("budget", "no-verdict"):
             raise NoVerdict(verdict)
         if found.culprits:
-            # A culprit whose error names a rule gets that rule's fix, once the others no longer hide it.
-            culprits = [c for c in found.culprits if not self._has_own_fix(c.reply)] or found.culprits
-            # One poison hides whether another's gentle cure worked, so each is tried with the others out.
-            for culprit in culprits if len(found.culprits) > 1 else ():
-                others = [other for other in culprits if other is not culprit]
-                if better := (yield from self._gently(searched, culprit, others, verdict.reply)):
-                    return better
-            return (yield from self._treat(searched, [(culprit, "") for culprit in culprits], lambda _: True))
-        for clue in size_clues(searched, found.span) if found.end == "cumulative" and found.span else ():
-            selector = partial(_size_repairs, clue=clue)
-            if better := (yield from self.attempt(selector, lambda new: new.signature != verdict.reply.signature)):
-                return better
+            return (yield from self.try_each(self._attempts_on_culprits(found.culprits, verdict.reply)))
+        if found.end == "cumulative" and found.span:
+            return (yield from self.try_each(self._attempts_on_size(found.span, verdict.reply)))
         return None
 
-    def _gently(
-        self, searched: Conversation, culprit: Culprit, others: list[Culprit], rejection: Reply
-    ) -> Asking[Verdict | None]:
-        """Try the cures that keep the culprit's content."""
-        for source in self.plan.view.files.values():  # a search is long, and places are read from the file
+    def attempt_on(
+        self, treatments: Sequence[tuple[Culprit, str]], has_helped: Callable[[Reply], bool] = lambda _: True
+    ) -> Attempt:
+        return Attempt(partial(cures_of, self.trial.conversation, treatments), has_helped, treatments)
+
+    def _lossless_attempts(self, culprit: Culprit, others: list[Culprit], rejection: Reply) -> Iterator[Attempt]:
+        """Yield the fixes that keep the culprit's content, each with the other culprits taken out."""
+        for source in self.plan.view.files.values():  # A search takes long, and locations are read from the file.
             source.check_unchanged()
-        for rule in list(gentle_cures(Examination(searched, self.plan.options), culprit))[-_MOST_GENTLE_CURES:]:
+        rules = list(lossless_cures(Examination(self.trial.conversation, self.plan.options), culprit))
+        for rule in rules[-_MOST_LOSSLESS_FIXES:]:
             treatments = [(culprit, rule), *((other, "") for other in others)]
-            if better := (yield from self._treat(searched, treatments, lambda new: _is_other_fault(new, rejection))):
-                return better
-        return None
+            yield self.attempt_on(treatments, partial(_is_other_fault, old=rejection))
 
-    def _treat(
-        self, searched: Conversation, treatments: list[tuple[Culprit, str]], helped: Callable[[Reply], bool]
-    ) -> Asking[Verdict | None]:
-        better = yield from self.attempt(partial(cures_of, searched, treatments), helped)
-        self.culprits_cured += [(culprit.piece, rule) for culprit, rule in treatments if better]
-        return better
+    def _attempts_on_culprits(self, found: list[Culprit], rejection: Reply) -> Iterator[Attempt]:
+        # A culprit whose error names a rule gets that rule's fix later, once the others no longer hide it.
+        culprits = [culprit for culprit in found if not self._names_a_fixable_rule(culprit.reply)] or found
+        if len(found) > 1:  # One poison hides whether the fix of another has worked.
+            for culprit in culprits:
+                others = [other for other in culprits if other is not culprit]
+                yield from self._lossless_attempts(culprit, others, rejection)
+        yield self.attempt_on([(culprit, "") for culprit in culprits])
 
-    def attempt(self, selector: Selector, helped: Callable[[Reply], bool]) -> Asking[Verdict | None]:
-        """Plan these fixes and replay. Fixes that do not help are taken back, since each loses something."""
-        case, take_back, before = self.case, _checkpoint(self.plan, self.case), self.trial
-        steps = len(case.outcome.steps)
-        if not self.plan.extend(case, selector):
-            return None
-        self.trial = self._read()
-        verdict = yield from self._judge()
-        if verdict.outcome == "accepted" or helped(verdict.reply):
-            case.outcome.found = [
-                *case.outcome.found,
-                *(f for step in case.outcome.steps[steps:] for f in step.findings),
-            ]
-            return verdict
-        self.tally.progress("that fix did not help, and is taken back")
-        take_back()
-        self.trial = before
+    def _attempts_on_size(self, span: tuple[int, int], rejection: Reply) -> Iterator[Attempt]:
+        for clue in size_clues(self.trial.conversation, span):
+            yield Attempt(partial(_size_repairs, clue=clue), lambda new: new.signature != rejection.signature)
+
+    def try_each(self, attempts: Iterable[Attempt]) -> Asking[Verdict | None]:
+        """Plan and send each attempt until one helps. The others are taken back, since each may lose something."""
+        for attempt in attempts:
+            mark, earlier_case, earlier_trial = self.plan.view.mark(), self.case.copy(), self.trial
+            if not self.plan.extend(self.case, attempt.selector):
+                continue
+            self.trial = self._read()
+            verdict = yield from self._judge()
+            if verdict.outcome == "accepted" or attempt.has_helped(verdict.reply):
+                outcome = self.case.outcome
+                new_steps = outcome.steps[len(earlier_case.outcome.steps) :]
+                outcome.found = [*outcome.found, *(finding for step in new_steps for finding in step.findings)]
+                self.culprits_cured += [(culprit.piece, rule) for culprit, rule in attempt.treatments]
+                return verdict
+            self.tally.progress("that fix did not help, and is taken back")
+            self.plan.view.reset(mark)
+            self.plan.replace_case(self.case, earlier_case)
+            self.case = earlier_case
+            self.trial = earlier_trial
         return None
 
     def give_up(self, verdict: Verdict) -> None:
@@ -180,20 +195,6 @@ class Cure:
 def _is_other_fault(new: Reply, old: Reply) -> bool:
     """A guessed fix that only draws an unknown complaint may itself be the cause, so the new one must name a rule."""
     return new.signature != old.signature and new.clue.rule not in (None, old.clue.rule, "unknown-field")
-
-
-def _checkpoint(plan: Plan, case: Case) -> Callable[[], None]:
-    """A function that puts the overlay and the case back as they are now."""
-    mark = plan.view.mark()
-    values = ((owner, f.name, getattr(owner, f.name)) for owner in (case, case.outcome) for f in fields(owner))
-    saved = [(owner, name, value.copy() if type(value) is list else value) for owner, name, value in values]
-
-    def take_back() -> None:
-        plan.view.reset(mark)
-        for owner, name, value in saved:
-            setattr(owner, name, value)
-
-    return take_back
 
 
 def _size_repairs(examination: Examination, clue: Clue) -> list[Diagnosis]:

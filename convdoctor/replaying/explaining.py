@@ -8,7 +8,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Location
 from convdoctor.replaying.bisect import Bisection
 from convdoctor.replaying.replies import Reply
-from convdoctor.replaying.trial import OUT_OF_REQUESTS, Trial, Verdict
+from convdoctor.replaying.trial import Trial, Verdict
 from convdoctor.support.phrases import count
 
 
@@ -43,15 +43,15 @@ def meaning(verdict: Verdict, trial: Trial, key_variable: str | None = None) -> 
 
 
 def _no_verdict(reply: Reply, trial: Trial, variable: str | None) -> list[str]:
-    if reply.reason == OUT_OF_REQUESTS:
+    if reply.obstacle == "budget":
         advice = "Raise --max-requests."
-    elif "credentials" in reply.reason and variable:
+    elif reply.obstacle == "credentials" and variable:
         advice = f"The key came from {variable}."
-    elif "credentials" in reply.reason:
+    elif reply.obstacle == "credentials":
         advice = "Name the key's variable with --api-key-env: unless named, a key goes only to its own provider."
-    elif reply.status in (404, 405) or 300 <= (reply.status or 0) < 400 or "reached (" in reply.reason:
+    elif reply.status in (404, 405) or 300 <= (reply.status or 0) < 400 or reply.obstacle == "unreachable":
         advice = f"Check --base-url and --model, and that the server speaks {trial.conversation.dialect} (--dialect)."
-    elif reply.reason.startswith("no reply came"):
+    elif reply.obstacle == "timeout":
         advice = "Raise --timeout, or try again later."
     else:
         advice = "Try again later." if reply.passing else ""

@@ -71,14 +71,14 @@ class Probes:
         return [_said("user", USER_TURN)]
 
     def whole(self, absent: Collection[Piece] = ()) -> list[Message]:
-        messages = self._less(self.messages, absent, edited=bool(absent))
+        messages = self._without(self.messages, absent, edited=bool(absent))
         return messages if messages and messages[-1].role in ("user", "tool") else [*messages, *self.control()]
 
     def beginning(self, length: int, absent: Collection[Piece]) -> list[Message]:
-        return self._closed(self._less(self.messages[:length], absent, edited=bool(absent)))
+        return self._closed(self._without(self.messages[:length], absent, edited=bool(absent)))
 
     def alone(self, start: int, end: int, absent: Collection[Piece]) -> list[Message]:
-        messages = self._less(self.messages[start:end], absent, edited=True)
+        messages = self._without(self.messages[start:end], absent, edited=True)
         opens = start == 0 or not messages or (messages[0].role == "user" and not messages[0].of("result"))
         return self._closed(messages if opens else [*self.control(), *messages])
 
@@ -111,7 +111,7 @@ class Probes:
         kinds = ("call", "result", "reasoning")
         return message.role == "other" or (self._by_item and any(part.kind in kinds for part in message.parts))
 
-    def _less(self, messages: Sequence[Message], absent: Collection[Piece], edited: bool) -> list[Message]:
+    def _without(self, messages: Sequence[Message], absent: Collection[Piece], edited: bool) -> list[Message]:
         absent = {*absent, *(self._bound if edited else self.untested)}
         if not absent:
             return list(messages)
@@ -119,23 +119,30 @@ class Probes:
         kept: list[Message] = []
         lost_reasoning = False
         for message in messages:
-            parts = [_stand_in(part, absent) for part in message.parts if part not in gone]
-            lost_reasoning = message.role in ("assistant", "other") and (
-                lost_reasoning or any(part in gone for part in message.of("reasoning"))
-            )
-            if message in gone or (message.parts and not parts):
-                if message.role not in ("user", "assistant") or self._is_item(message):
-                    continue
-                parts = [Part("text", content=NOTE)]  # the turn stays, so that roles still alternate
-            probe = message.with_parts(parts)
-            if message in gone or (probe.form in ("null", "absent") and probe.of("text")):
-                probe.form = "string"
+            if message.role not in ("assistant", "other"):
+                lost_reasoning = False
+            elif not gone.isdisjoint(message.of("reasoning")):
+                lost_reasoning = True
+            probe = self._what_is_left(message, absent, gone)
+            if probe is None:
+                continue
             if message in gone or Piece(message, "keys") in absent:
                 probe.extra = {key: value for key, value in (message.extra or {}).items() if key == "type"}
-            elif lost_reasoning and self._by_item and message.extra:  # an item's id would demand its reasoning
+            elif lost_reasoning and self._by_item and message.extra:  # An item's id would demand its reasoning.
                 probe.extra = {key: value for key, value in message.extra.items() if key != "id"}
             kept.append(probe)
         return kept
+
+    def _what_is_left(self, message: Message, absent: Collection[Piece], gone: set[Part | Message]) -> Message | None:
+        parts = [_stand_in(part, absent) for part in message.parts if part not in gone]
+        if message in gone or (message.parts and not parts):
+            if message.role not in ("user", "assistant") or self._is_item(message):
+                return None
+            parts = [Part("text", content=NOTE)]  # The turn stays, so that the roles still alternate.
+        probe = message.with_parts(parts)
+        if message in gone or (probe.form in ("null", "absent") and probe.of("text")):
+            probe.form = "string"
+        return probe
 
     def _gone(self, messages: Sequence[Message], absent: Collection[Piece]) -> set[Part | Message]:
         """What is left out altogether, with all that cannot be sent without it."""

@@ -31,6 +31,8 @@ _STREAM_END = r'\[DONE\]|message_stop|response\.(completed|incomplete)|"finish_?
 _BAD_KEY = r"api[ _-]?key (not valid|expired|is invalid)|(invalid|incorrect|missing) (x-)?api[ _-]?key"
 _RATE_LIMIT = r"rate[ _]limit(_exceeded|_error| reached| exceeded)|too many requests|tokens per min"
 _OUTAGE = r"internal (server )?error|server had an error|unexpected error|overloaded|unavailable|try again|timed? ?out"
+Obstacle: TypeAlias = Literal["budget", "credentials", "unreachable", "timeout"]
+"""Those reasons for having no verdict that the user can do something about."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Reply:
     body: str
     """Whole, but for any key."""
     reason: str = ""
-    """Why there is no verdict."""
+    """Why there is no verdict, in words."""
     passing: bool = False
     """Asking again may help."""
     doubtful: bool = False
@@ -51,6 +53,7 @@ class Reply:
     """The stop reason of a model or filter that declined to answer, with status 200."""
     error: str = ""
     """The error alone, if it came inside a 200. The rest of that body may repeat the request's settings."""
+    obstacle: Obstacle | None = None
 
     @property
     def complaint(self) -> str:
@@ -79,11 +82,17 @@ class Reply:
         return f"{self.status} " + re.sub(r"[\w-]*\d[\w-]*", "#", self.message[:2000])
 
     def as_rejection(self) -> Reply:
-        return replace(self, outcome="rejected", reason="", passing=False, doubtful=False, proven=True)
+        return replace(self, outcome="rejected", reason="", passing=False, doubtful=False, proven=True, obstacle=None)
 
 
-def no_verdict(status: int | None, body: str, reason: str, passing: bool = False) -> Reply:
-    return Reply("inconclusive", status, body, reason, passing)
+def no_verdict(
+    status: int | None, body: str, reason: str, passing: bool = False, obstacle: Obstacle | None = None
+) -> Reply:
+    return Reply("inconclusive", status, body, reason, passing, obstacle=obstacle)
+
+
+def out_of_requests() -> Reply:
+    return no_verdict(None, "", "the budget of requests is spent", obstacle="budget")
 
 
 def read_reply(status: int, body: str) -> Reply:
@@ -126,7 +135,8 @@ def _failure(rejection: Reply, meant: int) -> Reply:
     if meant in (401, 403) and rejection.clue.history and rejection.clue.rule:
         return rejection
     if meant in (401, 403, 407) or re.search(_BAD_KEY, said):  # Gemini sends a bad key as a 400
-        return inconclusive("the credentials were refused", doubtful=meant in (401, 403))
+        refused = inconclusive("the credentials were refused", doubtful=meant in (401, 403))
+        return replace(refused, obstacle="credentials")
     if meant == 402 or "insufficient_quota" in said:
         return inconclusive("the account has run out of credit")
     if meant == 429 or re.search(_RATE_LIMIT, said):

@@ -14,16 +14,16 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json
-from convdoctor.replaying.bisect import Bisection, Interlude, bisect, most_requests
+from convdoctor.replaying.bisect import Bisection, Search, most_requests
 from convdoctor.replaying.dialogue import Asking, OutOfRequests, Probe, Tally
 from convdoctor.replaying.probes import Probes
-from convdoctor.replaying.replies import Outcome, Reply, no_verdict
+from convdoctor.replaying.replies import Outcome, Reply, no_verdict, out_of_requests
 from convdoctor.replaying.settings import Settings
 from convdoctor.rules.rule import Clue
 
-_CHARACTERS_A_TOKEN, _TOKENS_A_MEDIUM = 3, 1600
+_CHARACTERS_A_TOKEN = 3
+_TOKENS_A_MEDIUM = 1600
 _OUTPUT_RAN_OUT = "max_tokens or model output limit was reached"
-OUT_OF_REQUESTS = "the budget of requests is spent"
 
 
 @dataclass
@@ -98,18 +98,29 @@ class Trial:
     def ask_control(self) -> Asking[Reply]:
         return self._ask_within_budget(self.probes.control(), "one message", on_its_own=True)
 
-    def bisect(self, verdict: Verdict, interlude: Interlude | None = None) -> Asking[None]:
+    def bisect(self, verdict: Verdict) -> Asking[None]:
+        """Search for all the culprits, and put what is found in `verdict.bisection`."""
+        search = yield from self.start_search(verdict)
+        if search:
+            yield from search.find_the_rest()
+
+    def start_search(self, verdict: Verdict) -> Asking[Search | None]:
+        """Search up to the first culprit. Return the search if it has found one and can go on."""
         if verdict.reply.outcome != "rejected" or verdict.cause == "settings":
-            return
+            return None
         span = (0, len(self.probes.messages))
         if verdict.cause is None:
-            spent = verdict.control is not None and verdict.control.reason == OUT_OF_REQUESTS
-            verdict.bisection = Bisection("budget" if spent else "no-verdict", [], span, verdict.control)
-        elif self.settings.held_by_provider:
-            reason = "part of the history lies with the provider, and cannot be halved"
+            is_spent = verdict.control is not None and verdict.control.obstacle == "budget"
+            verdict.bisection = Bisection("budget" if is_spent else "no-verdict", [], span, verdict.control)
+            return None
+        if self.settings.held_by_provider:
+            reason = "the provider holds part of the history, so it cannot be searched"
             verdict.bisection = Bisection("no-verdict", [], span, no_verdict(None, "", reason))
-        else:
-            verdict.bisection = yield from bisect(self.probes, self._ask, verdict.reply, interlude)
+            return None
+        search = Search(self.probes, self._ask, verdict.reply)
+        verdict.bisection = search.found
+        yield from search.find_first()
+        return search if search.found.culprits else None
 
     def clue(self, reply: Reply) -> Clue:
         """What a rejection of the whole history says, in terms of the conversation."""
@@ -119,7 +130,7 @@ class Trial:
         try:
             return (yield from self._ask(messages, label, reuse=True, on_its_own=on_its_own))
         except OutOfRequests:
-            return no_verdict(None, "", OUT_OF_REQUESTS)
+            return out_of_requests()
 
     def _ask(self, messages: list[Message], label: str, reuse: bool = False, on_its_own: bool = False) -> Asking[Reply]:
         dialect = DIALECTS[self.conversation.dialect]

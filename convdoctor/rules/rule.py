@@ -53,6 +53,8 @@ class Hit(NamedTuple):
     """Less severe verdicts than the rule's, for this hit. A provider's error that names the rule overrides them."""
     max_severity: Severity | None = None
     """The highest severity that the finding may get, even with a provider's error."""
+    why_warning: str | None = None
+    """Why it is only a warning, if that is not because providers differ."""
 
 
 class Clue(NamedTuple):

@@ -27,7 +27,9 @@ def age(time: datetime) -> str:
     return "just now"
 
 
-def when(time: datetime) -> str:
+def when(time: datetime, is_zoneless: bool) -> str:
+    if is_zoneless:
+        return f"{time:%Y-%m-%d %H:%M} (no time zone is stored)"
     return f"{time:%Y-%m-%d %H:%M} UTC ({age(time)})"
 
 

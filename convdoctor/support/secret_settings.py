@@ -67,6 +67,13 @@ def _value_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
     before = lead.removesuffix(name)
     if not _is_secret_name(name):
         return None
+    if separator in (">", " ") or separator.strip("*` ") == "|" or separator.strip() == ",":
+        return _value_beside_name(text, name, before, separator, start)
+    return _assigned_value(text, found, name, before)
+
+
+def _value_beside_name(text: str, name: str, before: str, separator: str, start: int) -> tuple[int, int] | None:
+    """Find the value in an XML element, a table's cell, a command's arguments or a function's."""
     if separator == ">":
         element = re.compile(r"[^<]*(?=</)").match(text, start)
         return element.span() if element and before.endswith("<") else None
@@ -78,8 +85,11 @@ def _value_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
         if not (is_setting or (name.lower() == "password" and text.startswith("'", start))):
             return None
         return None if text.startswith("-", start) else _quoted(text, start) or _span(_ONE_WORD, text, start)
-    if separator.strip() == ",":
-        return _quoted(text, start) if re.search(rf"\({_QUOTE}$", before) and name.isupper() else None
+    return _quoted(text, start) if re.search(rf"\({_QUOTE}$", before) and name.isupper() else None
+
+
+def _assigned_value(text: str, found: re.Match[str], name: str, before: str) -> tuple[int, int] | None:
+    separator, start = found["separator"], found.end()
     if re.search(f"{_QUOTE}$", before) and not found["close"] and text.startswith(before[-1], start):
         return None  # a prompt, such as "Password: "
     if span := _quoted(text, start) or _list_of_strings(text, start):

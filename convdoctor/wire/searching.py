@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -15,14 +15,14 @@ from convdoctor.model.edits import Fix
 from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.single import plan_for_body
-from convdoctor.replaying.bisect import Culprit, Interlude
+from convdoctor.replaying.bisect import Culprit, Search
 from convdoctor.replaying.culprits import cures_of
-from convdoctor.replaying.cure import Cure, NoVerdict
+from convdoctor.replaying.cure import Attempt, Cure, NoVerdict
 from convdoctor.replaying.dialogue import Asking, OutOfRequests, Probe, Tally
 from convdoctor.replaying.probes import Piece
-from convdoctor.replaying.replies import Reply, no_verdict
+from convdoctor.replaying.replies import Reply, out_of_requests
 from convdoctor.replaying.settings import Settings
-from convdoctor.replaying.trial import OUT_OF_REQUESTS, Trial, Verdict
+from convdoctor.replaying.trial import Trial, Verdict
 from convdoctor.rules.rule import Clue
 from convdoctor.rules.size.context import CONTEXT
 from convdoctor.syntax.jsontext import loads
@@ -76,15 +76,16 @@ class LiveTrial(Trial):
             try:
                 self._heard[self._body] = yield Probe(self._body, "the healed request", real=True)
             except OutOfRequests:
-                return Verdict(no_verdict(None, "", OUT_OF_REQUESTS))
+                return Verdict(out_of_requests())
         reply = self._heard[self._body]
         return Verdict(reply.as_rejection() if reply.doubtful else reply, _ASSUMED)
 
-    def bisect(self, verdict: Verdict, interlude: Interlude | None = None) -> Asking[None]:
+    def start_search(self, verdict: Verdict) -> Asking[Search | None]:
         """Probes differ from the real request in their settings, so the whole history must fail as a probe too."""
         probed = yield from super().judge()
-        yield from super().bisect(probed, interlude)
+        search = yield from super().start_search(probed)
         verdict.bisection = probed.bisection
+        return search
 
 
 class LiveSearch(Cure):
@@ -94,7 +95,7 @@ class LiveSearch(Cure):
         self, rejected: Rejected, setting: Setting, tally: Tally, known: Callable[[Piece], str | None], may_search: bool
     ) -> None:
         """`known` gives what an earlier search found out about a piece. Without `may_search`, only that is used."""
-        self._start, self._may_search = rejected.version, may_search
+        self._start = rejected.version
         self._known: Callable[[Piece], str | None] | None = known
         self._policy = replace(setting.policy, is_last_resort=True)
         self.path: JsonPath = setting.path
@@ -105,6 +106,9 @@ class LiveSearch(Cure):
         plan = plan_for_body(rejected.version.raw, setting.path, setting.options, evidence, no_fixes)
         plan.policy = Policy(allowed_fixes=self._allowed_fixes)
         super().__init__(plan, plan.cases[0], tally)
+        self.strategies = [self._try_known_culprits]
+        if may_search:
+            self.strategies += [self.try_named_rule, self._try_new_search]
         self._asking = self.run()
 
     def _allowed_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> Sequence[Fix]:
@@ -130,30 +134,25 @@ class LiveSearch(Cure):
     def trial_of(self, conversation: Conversation) -> Trial:
         return LiveTrial(conversation, self)
 
-    def ways(self) -> Iterator[Callable[[Verdict], Asking[Verdict | None]]]:
-        yield self._by_known_culprits
-        if self._may_search:
-            yield self.by_named_rule
-            yield self._by_new_search
-
     def give_up(self, verdict: Verdict) -> None:
         """The client gets the provider's own rejection."""
 
-    def _by_new_search(self, verdict: Verdict) -> Asking[Verdict | None]:
+    def _try_new_search(self, verdict: Verdict) -> Asking[Verdict | None]:
         """No single record is to blame for an overflow, so a search could only remove text in vain."""
         if verdict.reply.clue.rule == CONTEXT.name:
             return None
-        return (yield from self.by_search(verdict))
+        return (yield from self.try_search(verdict))
 
-    def _by_known_culprits(self, verdict: Verdict) -> Asking[Verdict | None]:
+    def _try_known_culprits(self, verdict: Verdict) -> Asking[Verdict | None]:
         known, self._known = self._known, None
         if known is None:
             return None
         probes = self.trial.probes
         pieces = probes.pieces(0, len(probes.messages))
         found = [(Culprit(piece, verdict.reply), rule) for piece in pieces if (rule := known(piece)) is not None]
-        request = partial(cures_of, self.trial.conversation, found)
-        return (yield from self.attempt(request, lambda _: True)) if found else None
+        if not found:
+            return None
+        return (yield from self.try_each([Attempt(partial(cures_of, self.trial.conversation, found))]))
 
 
 class Searcher:

@@ -116,6 +116,12 @@ def test_since_allows_for_the_time_zone_of_the_database(zone, server):
     assert [conversation["id"] for conversation in found["conversations"]] == ["new"]
 
 
+@pytest.mark.parametrize(("stored", "shown"), [("14:00:00", "14:00 (no time zone"), ("14:00:00+02:00", "12:00 UTC")])
+def test_a_time_is_called_utc_only_if_its_zone_is_stored(stored, shown, tmp_path):
+    store = sqlite_with(tmp_path, script_for(["a"]) + f"UPDATE messages SET created_at = '2026-01-02 {stored}'")
+    assert f"2026-01-02 {shown}" in command.convdoctor("show", store).stdout
+
+
 def test_repair_with_nothing_recent_has_nothing_to_repair(tmp_path):
     store = sqlite_with(tmp_path, script_for(["a"]) + "UPDATE messages SET created_at = '2001-01-01 00:00:00'")
     done = command.convdoctor("repair", store, "--since", "1h")

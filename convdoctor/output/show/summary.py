@@ -26,7 +26,7 @@ def head_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
         if value:
             yield [(f"  {label:<9}", "dim"), (value, PATH) if label in ("Store", "Project") else value]
     if report.last_error:
-        since = f" since {when(report.failing_since)}" if report.failing_since else ""
+        since = f" since {when(report.failing_since, report.has_zoneless_times)}" if report.failing_since else ""
         yield []
         yield [(f"{count(report.failed_turns, 'failed turn')}{since}. The last error:", "bold")]
         for line in report.last_error.splitlines():
@@ -58,8 +58,11 @@ def _facts(transcript: Transcript) -> Iterator[tuple[str, str | None]]:
     shares = [(source, round(100 * tokens / total)) for source, tokens in transcript.shares[:3]]
     largest = [f"{share}% {source}" for source, share in shares if share]
     yield "Context", ", ".join(largest if len(", ".join(largest)) < 70 else largest[:2])
-    yield "Updated", when(report.updated) if report.updated else None
-    yield "Last OK", when(report.last_worked) if report.last_worked and report.wedged else None
+    yield "Updated", when(report.updated, report.has_zoneless_times) if report.updated else None
+    yield (
+        "Last OK",
+        when(report.last_worked, report.has_zoneless_times) if report.last_worked and report.wedged else None,
+    )
 
 
 def _tool_lines(transcript: Transcript, full: bool) -> Iterator[Line]:

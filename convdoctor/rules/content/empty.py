@@ -50,25 +50,32 @@ def find_messages(conversation: Conversation) -> Iterator[Hit]:
         if message.role == "tool" and message.form in ("null", "absent") and _is_bare_result(conversation, message):
             fix = Fix("put the words [no output] in it", [Set(message.parts[0], "content", "[no output]")])
             yield Hit(message, "this tool message has no content", [fix], _NULL_RESULT)
-        if not is_empty(conversation, message) or not message.slots:
-            continue
-        # An instruction may be blank. Outside Chat it may lack content too, and carry settings instead.
-        null_instruction = conversation.dialect == "chat" and not message.parts and not message.extra
-        if message.role not in ("user", "assistant") and not null_instruction:
-            continue
-        keys = extra_keys(conversation, message)
-        others = [key for key in keys_with_content(keys) if keys[key]]
-        if isinstance(refusal := keys.get("refusal"), str) and others == ["refusal"] and conversation.dialect == "chat":
-            fix = Fix("copy the refusal into its content", [SetKey(message, "content", refusal)])
-            yield Hit(message, "this reply has a refusal, but no content", [fix], NEVER)  # OpenAI accepts that
-        if any(map(_is_content, others)):
-            continue
-        problem = "holds only whitespace" if any(part.size for part in message.parts) else "is empty"
-        fixes = _with_placeholder(conversation, message)
-        if not others:  # taking the message out would take its other keys along
-            removal = Fix("move the message to the quarantine", [Drop(message)])
-            fixes.insert(len(fixes) if _removal_breaks_order(messages, index, conversation.dialect) else 0, removal)
-        yield Hit(message, f"this {message.role} message {problem}", fixes, _verdicts(conversation, message))
+        if is_empty(conversation, message) and message.slots and _needs_content(message, conversation.dialect):
+            yield from _empty_message_hits(conversation, index)
+
+
+def _needs_content(message: Message, dialect: str) -> bool:
+    """An instruction may be blank. Outside Chat it may also lack content, and carry settings instead."""
+    is_null_instruction = dialect == "chat" and not message.parts and not message.extra
+    return message.role in ("user", "assistant") or is_null_instruction
+
+
+def _empty_message_hits(conversation: Conversation, index: int) -> Iterator[Hit]:
+    message = conversation.messages[index]
+    keys = extra_keys(conversation, message)
+    others = [key for key in keys_with_content(keys) if keys[key]]
+    if isinstance(refusal := keys.get("refusal"), str) and others == ["refusal"] and conversation.dialect == "chat":
+        fix = Fix("copy the refusal into its content", [SetKey(message, "content", refusal)])
+        yield Hit(message, "this reply has a refusal, but no content", [fix], NEVER)  # OpenAI accepts that.
+    if any(map(_is_content, others)):
+        return
+    problem = "holds only whitespace" if any(part.size for part in message.parts) else "is empty"
+    fixes = _with_placeholder(conversation, message)
+    if not others:  # Otherwise, taking the message out would take its other keys along.
+        removal = Fix("move the message to the quarantine", [Drop(message)])
+        breaks_order = _removal_breaks_order(conversation.messages, index, conversation.dialect)
+        fixes.insert(len(fixes) if breaks_order else 0, removal)
+    yield Hit(message, f"this {message.role} message {problem}", fixes, _verdicts(conversation, message))
 
 
 def _verdicts(conversation: Conversation, message: Message) -> Verdicts:

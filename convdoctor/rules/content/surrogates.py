@@ -82,15 +82,17 @@ def _part_edits(conversation: Conversation, part: Part) -> list[Edit]:
     return edits + (_key_edits(part, part.raw if isinstance(part.raw, dict) else None) or [Drop(part)])
 
 
-def find(conversation: Conversation) -> Iterator[Hit]:
+def _hits_in_settings(conversation: Conversation) -> Iterator[Hit]:
     for key, value in conversation.settings.items():
         if _has_surrogate(value):
-            fixes = (
-                [Fix(_REPLACE, [SetOption(key, _with_surrogates_replaced(value))], keeps_content=True)]
-                if conversation.settings_at
-                else []
-            )
+            fix = Fix(_REPLACE, [SetOption(key, _with_surrogates_replaced(value))], keeps_content=True)
+            fixes = [fix] if conversation.settings_at else []
             yield Hit(None, f"the request's {quoted(key)} holds half a surrogate pair", fixes)
+
+
+def find(conversation: Conversation) -> Iterator[Hit]:
+    if conversation.settings:
+        yield from _hits_in_settings(conversation)
     for message in conversation.messages:
         if message.extra and _has_surrogate(message.extra) and (edits := _key_edits(message, message.extra)):
             yield Hit(

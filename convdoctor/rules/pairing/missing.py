@@ -20,6 +20,7 @@ from convdoctor.rules.rule import ALWAYS, NEVER, Hit, Rule, Verdicts
 from convdoctor.rules.store import damage_hits
 
 UNKNOWN_OUTCOME = "No result was recorded for this tool call. It may or may not have run; its outcome is unknown."
+MAY_BE_WAITING = "the store does not show whether the tool was stopped or is waiting"
 _VERDICTS = Verdicts(accepts=(*LENIENT_TEMPLATES, "self-hosted+gpt-oss"), otherwise="error", if_accepted="note")
 
 
@@ -48,11 +49,12 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             verdicts, caveat = unknown_blocks.verdicts_for(call, *nearby)
             if referred_until() > exchange.first:
                 verdicts, caveat = NEVER, ""
+            why_warning = None
             if age and verdicts is not NEVER:
-                verdicts, caveat = _VERDICTS._replace(otherwise=age), why
+                verdicts, caveat, why_warning = _VERDICTS._replace(otherwise=age), why, MAY_BE_WAITING
             elif "answered-calls" in conversation.behaviour.demands:
                 verdicts = ALWAYS  # not `Rule.demand`, which would outrank the call's age as well
-            yield Hit(call, f"{call_named(call)} has no result{caveat}", fixes, verdicts)
+            yield Hit(call, f"{call_named(call)} has no result{caveat}", fixes, verdicts, why_warning=why_warning)
 
 
 def _is_async(conversation: Conversation, call: Part) -> bool:

@@ -10,7 +10,7 @@ from convdoctor.model.findings import Severity
 from convdoctor.model.messages import Part
 from convdoctor.model.provider_state import held_by_provider
 from convdoctor.rules.fixes import call_named, is_in_memory, quoted
-from convdoctor.rules.pairing.missing import open_call_severity
+from convdoctor.rules.pairing.missing import MAY_BE_WAITING, open_call_severity
 from convdoctor.rules.pairing.server_pairs import server_pairs, server_parts_as_text
 from convdoctor.rules.pairing.unknown_blocks import UnknownBlocks
 from convdoctor.rules.rule import NEVER, Hit, Rule, Verdicts
@@ -39,18 +39,20 @@ def find_missing(conversation: Conversation) -> Iterator[Hit]:
         index = conversation.position(call) or 0
         verdicts, why = unknown_blocks.verdicts_for(call, index, index)
         max_severity: Severity | None = None
+        why_warning = None
         if call in pairs.open and verdicts is not NEVER:
             age, reason = open_call_severity(conversation, call)
             if _is_paused(conversation, call):
                 max_severity, why = "note", " yet: the turn is paused"
             elif age:
-                verdicts, why = Verdicts(otherwise=age), reason
+                verdicts, why, why_warning = Verdicts(otherwise=age), reason, MAY_BE_WAITING
         yield Hit(
             call,
             f"the server {call_named(call)} has no result{why}",
             server_parts_as_text(call),
             verdicts,
             max_severity,
+            why_warning,
         )
 
 

@@ -48,6 +48,13 @@ def _restore_keys(given: Json, saved: Json, keys: Collection[str]) -> None:
                 _restore_keys(given[key], saved[key], keys)
 
 
+def _merge_objects(sides: tuple[Json, ...]) -> Json:
+    objects: list[Json] = [{} if side is _ABSENT else side for side in sides]
+    keys = dict.fromkeys(key for each in reversed(objects) for key in each)
+    members = {key: _merge(*(each.get(key, _ABSENT) for each in objects)) for key in keys}
+    return {key: value for key, value in members.items() if value is not _ABSENT}
+
+
 def _merge(before: Json, given: Json, saved: Json, current: Json) -> Json:
     """Apply the change from `given` to `saved` to `current`, which was `before` when the copy was made."""
     if _is_same(given, saved) or _is_same(current, saved):
@@ -55,10 +62,7 @@ def _merge(before: Json, given: Json, saved: Json, current: Json) -> Json:
     sides = (before, given, saved, current)
     is_removed_meanwhile = current is _ABSENT and before is not _ABSENT
     if isinstance(saved, dict) and not is_removed_meanwhile and all(s is _ABSENT or isinstance(s, dict) for s in sides):
-        tables: list[Json] = [{} if side is _ABSENT else side for side in sides]
-        keys = dict.fromkeys(key for table in reversed(tables) for key in table)
-        members = {key: _merge(*(table.get(key, _ABSENT) for table in tables)) for key in keys}
-        return {key: value for key, value in members.items() if value is not _ABSENT}
+        return _merge_objects(sides)
     if not _is_same(before, current):
         raise Declined("the same setting was changed there during the run")
     if all(isinstance(side, list) for side in sides) and len(set(map(len, sides))) == 1:
