@@ -1,4 +1,4 @@
-"""What the commands do to stores, for programs."""
+"""The library's functions for stores. Each does what the command of the same name does."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ StoreName: TypeAlias = str | os.PathLike[str]
 
 
 class Reading(TypedDict, total=False):
-    """How to read a store. Each is the command-line option of that name, and is detected if left out."""
+    """How to read a store. Each key is the command-line option of that name, and is detected if it is left out."""
 
     host: str | None
     host_version: str | None
@@ -59,7 +59,7 @@ def scan(store: StoreName | Iterable[StoreName] = (), **reading: Unpack[Reading]
 
 
 def export(store: StoreName, **reading: Unpack[Reading]) -> dict[str, Any]:
-    """The request body that the host would send, less the next user message."""
+    """Return the request body that the host would send, without the next user message."""
     with View() as view:
         return render_request(one_conversation(view, os.fspath(store), Options(**reading)).conversation)
 

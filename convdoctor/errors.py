@@ -8,9 +8,9 @@ class ConvdoctorError(Exception):
     """The job was not done. Names the place, the cause, what was written and the next step."""
 
     patches: Sequence[object] = ()
-    """If particular rows of a database are the cause, their patches."""
+    """The patches of the database rows that caused the error, if particular rows did."""
     refusals: Sequence["ConvdoctorError"] = ()
-    """If each conversation was then tried by itself: the error of each one that failed, with its `patches`."""
+    """The error of each conversation that failed when it was tried by itself. Each error has its own `patches`."""
 
     def __init__(self, place: str, cause: str, next_step: str = "", written: str = "Nothing was written.") -> None:
         super().__init__(place, cause, next_step, written)
@@ -65,7 +65,7 @@ class NotUnderstood(UnreadableStore):
     """There are conversations here that cannot be read with confidence. They are never passed over or repaired."""
 
     why: str = ""
-    """If one conversation is refused: the reason, as a clause that can follow "because"."""
+    """If one conversation is refused, this is the reason, as a clause that can follow "because"."""
 
 
 class ConversationsNotChecked(NotUnderstood):

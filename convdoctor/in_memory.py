@@ -44,7 +44,7 @@ def check(
     *,
     error: str | None = None,
 ) -> list[Finding]:
-    """The findings for a list of messages or a request body. `error` is what the provider said to it.
+    """Return the findings for a list of messages or a request body. `error` is the provider's answer to it.
 
     A finding's `fix` is what `heal` would do, or None if `heal` leaves the fault alone.
     """
@@ -62,10 +62,10 @@ def heal(
     error: str | None = None,
     strict: bool = False,
 ) -> History:
-    """A copy of the same shape with the errors repaired, and with `strict` the warnings too.
+    """Return a copy of the same shape with the errors repaired, and with `strict` the warnings too.
 
-    It is about to be sent, so a call left open at the end is answered as well.
-    It loses no more than the healer on the wire may. What has no such cure stays as it is; `check` finds it.
+    The history is about to be sent, so a call left open at the end is answered as well. No more is lost than the healer
+    on the wire may lose. A fault that has no such cure stays, and `check` still finds it.
     """
     options, evidence = _options(provider, model, tools, error), _evidence(error)
     given = _given(messages, may_consume=True)
@@ -77,7 +77,7 @@ def heal(
 
 
 def window(messages: History, limit: int) -> History:
-    """The leading system messages, then at most `limit` of the latest, never splitting a call from its result.
+    """Return the leading system messages and at most `limit` of the latest, never splitting a call from its result.
 
     A last exchange that is longer than `limit` stays whole, with its question.
     """
@@ -97,7 +97,10 @@ def window(messages: History, limit: int) -> History:
 
 
 class _Given:
-    """What the caller passed, and the plain request that its SDK would make of it. They share all that is plain."""
+    """What the caller passed, and the plain request that its SDK would make of it.
+
+    Plain values are shared, not copied.
+    """
 
     def __init__(self, given: Any, may_consume: bool) -> None:
         self.request: Mapping[str, Any] = given if isinstance(given, Mapping) else {}
@@ -118,7 +121,7 @@ class _Given:
         return conversation_at("", Record(value), self.path, options)
 
     def one_for_one(self) -> Conversation:
-        """The conversation with exactly one message for each of `turns`."""
+        """Return the conversation with exactly one message for each of `turns`."""
         return self.read(self.value, Options())
 
     def healed(self, options: Options, evidence: Evidence | None, strict: bool) -> Json:
@@ -140,7 +143,7 @@ class _Given:
         return [_with_allowed_fix(conversation, diagnosis) for diagnosis in diagnoses]
 
     def restored(self, healed: Json) -> Json:
-        """`healed`, with whatever healing left alone in the form that the caller gave it."""
+        """Return `healed`, with everything that healing did not change in the form that the caller gave it."""
         if self.key is None:
             return self.history if healed is self.turns else healed
         given = {**self.request, self.key: self.history}
@@ -189,7 +192,7 @@ def _history_key(request: Mapping[str, Any]) -> str:
 
 
 def _turns(history: Json, key: str | None) -> list[Json]:
-    """The list of messages that an SDK makes of its shorthands."""
+    """Return the list of messages that an SDK makes of its shorthands."""
     if key == "contents":
         return gemini_turns(history if isinstance(history, list) else [history])
     if key and history is None:
@@ -228,7 +231,7 @@ def _with_allowed_fix(conversation: Conversation, diagnosis: Diagnosis) -> Findi
 
 
 def _without_quarantine(finding: Finding) -> Finding:
-    """`heal` has none: what it takes out is gone from the copy."""
+    """Reword a fix that mentions the quarantine. `heal` has none, so what it takes out is simply gone."""
     if not finding.fix:
         return finding
     fix = re.sub(r"move (.+?) to the quarantine", r"remove \1", finding.fix)

@@ -42,7 +42,7 @@ class Options:
     model: str | None = None
     dialect: str | None = None
     conversation: str | Sequence[str] | None = None
-    """Ids, or unique starts of ids. An `ExactId` only matches itself."""
+    """Ids, or unique prefixes of ids. An `ExactId` only matches itself."""
     window: int | None = None
     tools: Sequence[Any] | None = None
     """The tools on offer, in any dialect."""
@@ -51,13 +51,13 @@ class Options:
     at_rest: float = 15 * 60
     """Seconds without a new record, after which a last turn is taken to have stopped."""
     since: datetime | None = None
-    """Only conversations that were updated from then on. A host may leave the others out of its query."""
+    """Only conversations updated since this time are checked. A host may leave the others out of its query."""
     error: str | None = None
     """A provider's rejection, as the user pasted it."""
     select: Sequence[str] = ()
     ignore: Sequence[str] = ()
     unsent: bool = False
-    """Hosts also decode what they would not send, into `Conversation.unsent`."""
+    """Whether hosts also decode the messages that they would not send, into `About.unsent`."""
     pass_over: bool = False
     """Named files are treated like those found in a folder, and finding no store is no failure."""
     removal_asked: bool = False
@@ -83,7 +83,7 @@ class Options:
         return replace(self, ignore=(*self.ignore, *more)) if more else self
 
     def _matches(self, path: str, pattern: str) -> bool:
-        """A pattern fits a path or one of its folders. One without a slash fits a name at any depth."""
+        """Match a path or one of its folders. A pattern without a slash matches a name at any depth."""
         steps = os.path.abspath(path).removeprefix(self.root + os.sep).split(os.sep)
         pattern = pattern.removeprefix("./").rstrip("/")
         names = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)] + ([] if "/" in pattern else steps)

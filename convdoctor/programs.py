@@ -35,7 +35,7 @@ class Launcher(NamedTuple):
 
 
 ANY_TABLE = ("*",)
-"""For a program whose users choose the names of its tables."""
+"""This stands for the tables of a program whose users choose their names."""
 
 
 class Program(NamedTuple):

@@ -23,7 +23,10 @@ class Evidence(NamedTuple):
     witnesses: Sequence[Witness] = ()
     """The rejections of this conversation that `run` has seen."""
     may_be_cured: bool = False
-    """The host recorded it, and the journal has no repair of this conversation, so only the store can tell."""
+    """The host recorded the error, and the journal has no repair of this conversation.
+
+    It may have been cured elsewhere.
+    """
 
 
 class EvidenceSource(Protocol):
@@ -33,7 +36,10 @@ class EvidenceSource(Protocol):
 
 
 class GivenEvidence(NamedTuple):
-    """For a history that is in no store. No journal is read: the caller knows whether the error is new."""
+    """Evidence for a history that is in no store.
+
+    No journal is read, because the caller knows whether the error is new.
+    """
 
     given: Evidence | None
 
@@ -48,13 +54,14 @@ class EvidenceFinder:
     """Gives each conversation its evidence: the pasted error if that fits it, else the one that its host recorded."""
 
     def __init__(self, error: str | None, fitting: Mapping[tuple[str, str], bool] | None = None) -> None:
-        """`fitting` has the store and id of each conversation that `error` fits, best first, and whether surely.
+        """`fitting` has the store and id of each conversation that `error` fits, best first, and whether the fit is
+        certain.
 
-        None means that there is only one conversation that it can be about.
+        None means that there is only one conversation that the error can be about.
         """
         self._error, self.fitting = error, fitting
         self._clues: dict[str, Clue] = {}
-        """By text: a pasted error, or an outage that every host recorded, is the same for each conversation."""
+        """Parsed errors by their text, because many conversations share a pasted error or an outage."""
 
     @cached_property
     def _spent(self) -> set[tuple[str, str, str]]:
@@ -84,7 +91,7 @@ class EvidenceFinder:
         return self._clues[text]
 
     def supposing(self, host: Host, conversation: Conversation, pasted: str | None, own: bool) -> Evidence | None:
-        """The evidence if `pasted` should turn out to fit the conversation."""
+        """Return the evidence if `pasted` should turn out to fit the conversation."""
         rejection = conversation.about.rejection
         witnesses = () if host.read_only else self._witnessed.about(conversation)
         if not (text := pasted or (rejection.text if rejection else None)):
@@ -98,7 +105,10 @@ class EvidenceFinder:
 
 
 def _marks(conversation: Conversation, pasted: str | None) -> list[str]:
-    """Digests by which the journal knows these errors again. A retry changes them, so its error counts afresh."""
+    """Return digests by which the journal knows these errors again.
+
+    A retry changes them, so its error counts afresh.
+    """
     import hashlib
 
     facts: list[object] = [(pasted, len(conversation.stored_parts))] if pasted else []

@@ -25,7 +25,7 @@ from convdoctor.rules.rule import Hit, Rule
 from convdoctor.support.masking import masked
 
 _NEVER_MUTED = frozenset(rule.name for rule in store.RULES)
-"""What could not be read cannot be ignored into "clean", so their errors are reported whatever is selected."""
+"""These rules report what could not be read. Their errors are shown whatever `--select` and `--ignore` say."""
 _CARRIES_ON = "the agent carries on, but without some of the content"
 _UNBOUND = "thinking-prefix-changed"
 
@@ -142,7 +142,7 @@ class Examination:
         return list(self._judged([rule for rule in rules if _names(blamed, rule)], self._as_stored(), blamed))
 
     def _losses(self, rules: Iterable[Rule]) -> Iterator[Diagnosis]:
-        """The faults that explain why the host drops content. It carries on, so they are warnings."""
+        """Yield the faults that explain why the host drops content. It carries on, so they are warnings."""
         conversation = self.conversation
         unhealed = self._as_stored()
         if unhealed.stored_parts == conversation.stored_parts:
@@ -244,7 +244,10 @@ def _why_warning(hit: Hit, target: Target) -> str:
 
 
 def _was_accepted(conversation: Conversation, subject: Part | Message | Damage | None) -> bool:
-    """Whether the subject was part of a request that got a real reply. Never during a repair, which changes that."""
+    """Tell whether the subject was part of a request that got a real reply.
+
+    Never during a repair, which changes that.
+    """
     if (
         not isinstance(subject, Part | Message)
         or not conversation.behaviour.last_accepted_reply
@@ -295,7 +298,7 @@ def _rules_for(
     ignore: tuple[str, ...],
     hints: bool,
 ) -> list[Rule]:
-    """The rules that could report anything for this target."""
+    """Return the rules that could report anything for this target."""
     return [
         rule
         for rule in RULES

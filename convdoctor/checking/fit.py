@@ -46,7 +46,10 @@ class Candidate(NamedTuple):
 
 
 class Shortlist:
-    """For one store. Its first conversations are candidates however they fit, since one may be the only one."""
+    """The candidates of one store.
+
+    Its first conversations stay however badly they fit, since one may be the only one.
+    """
 
     def __init__(self, host: Host, clue: Clue) -> None:
         self._host, self._clue = host, clue
@@ -64,9 +67,9 @@ class Shortlist:
 
 
 def choose(candidates: Sequence[Candidate], may_choose: bool = False) -> dict[tuple[str, str], bool]:
-    """Those that the error fits, best first, and whether surely.
+    """Return the conversations that the error fits, best first, and whether each fit is certain.
 
-    With `may_choose`, the likeliest of several that only could be meant is taken: this folder's, then the newest.
+    With `may_choose`, if several could be meant, take the likeliest: this folder's, and then the newest.
     """
     main = [c for c in candidates if not c.secondary or len(candidates) == 1]
     best = max((candidate.fit for candidate in candidates), default=Fit.NONE)
@@ -80,7 +83,7 @@ def choose(candidates: Sequence[Candidate], may_choose: bool = False) -> dict[tu
 
 
 def evidence_for(view: View, search: Search, options: Options) -> EvidenceFinder:
-    """For a repair, which must know whose error it is before it plans. That takes a pass of its own."""
+    """Find out whose error it is, in a separate pass, because a repair must know that before it plans."""
     if not options.error or (len(search.stores) == 1 and _is_known_to_hold_one(view, search.stores[0])):
         return EvidenceFinder(options.error)
     clue, candidates = read_error(options.error), list[Candidate]()

@@ -87,9 +87,9 @@ class LossPolicy:
 @dataclass
 class SortedFixes:
     keeping: list[Fix]
-    """Those that lose nothing but replayed reasoning."""
+    """The fixes that lose nothing but replayed reasoning."""
     replacing: list[Fix]
-    """Those that lose content, to be used only if none of the others works."""
+    """The fixes that lose content. They are used only if none of the others works."""
     withheld: Withheld | None = None
     """Why the first of the remaining fixes may not be used."""
 

@@ -32,15 +32,15 @@ from convdoctor.support.parallel import WORTH_WORKERS, spread
 from convdoctor.support.phrases import count
 
 Progress = Callable[[int, int], None]
-"""Told how many stores are done, and how many there are."""
+"""It is called with the number of stores that are done, and the total."""
 
 
 class _Contender(NamedTuple):
-    """A conversation that a pasted error may be about. That is known only at the end, so it is judged each way."""
+    """A conversation that a pasted error may be about. That is known only at the end, so it is judged both ways."""
 
     candidate: Candidate
     reports: dict[bool, ConversationReport]
-    """By whether the error is surely its own."""
+    """Its report if the error is certainly its own, and if it is not."""
 
 
 def scan_stores(
@@ -51,10 +51,10 @@ def scan_stores(
     prompts: bool = True,
     view: View | None = None,
 ) -> Report:
-    """One store that cannot be read does not stop the rest: it is among the report's failures.
+    """Scan the stores. One that cannot be read is added to the report's failures, and does not stop the rest.
 
-    Without `prompts`, only a conversation with a finding or an error keeps its own, which halves a large report.
-    A `view` that is given keeps what was piped in, and the passwords, for its owner.
+    Without `prompts`, only a conversation with a finding or an error keeps its prompts, which halves a large report. If
+    a `view` is given, it keeps the piped input and the passwords for the caller.
     """
     check_options(options)
     with view or View() as view:
@@ -89,7 +89,7 @@ def scan_stores(
 
 
 def _shares(view: View, stores: list[Store], workers: int) -> list[Store]:
-    """The stores, with each large one divided among the workers. Many stores keep them busy as they are."""
+    """Return the stores, with each large one divided among the workers. Many stores keep them busy as they are."""
     if workers < 2 or len(stores) >= WORTH_WORKERS:
         return stores
     shares: list[Store] = []
@@ -114,7 +114,7 @@ def _place_error(report: Report, contenders: list[_Contender], may_choose: bool)
 
 
 def _joined(shares: list[Report]) -> Report:
-    """The report of one store."""
+    """Return the report of one store."""
     whole = Report()
     for share in shares:
         whole.absorb(share)

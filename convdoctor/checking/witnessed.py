@@ -41,7 +41,7 @@ class _Rejection(msgspec.Struct):
     latest: str
     rule: str
     error: str
-    """Only the words that providers use, and numbers that locate or measure."""
+    """The error, reduced to the words that providers use and the numbers that give a position or a size."""
     subjects: list[str]
     until_next_reply: bool = False
     """No healer stands between the program and the provider, so a new reply shows that the history is accepted."""
@@ -108,7 +108,10 @@ class WitnessedRejections:
 
 
 def _witness(conversation: Conversation, rejection: _Rejection, by_hash: dict[str, list[Part | Message]]) -> Witness:
-    """The agent adds messages of its own to a request, so the position is that of the subject in the store."""
+    """Apply a rejection to a stored conversation.
+
+    The position is looked up again, since agents add messages to requests.
+    """
     subjects = [subject for mark in rejection.subjects for subject in by_hash.get(mark, ())]
     position = conversation.position(subjects[0]) if subjects else None
     ids = [str(name) for subject in subjects if (name := _id_of(subject))]

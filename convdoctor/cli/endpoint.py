@@ -60,7 +60,10 @@ def _header(text: str) -> tuple[str, str]:
 
 
 def access_flags(access: Access) -> list[str]:
-    """The same options as words, for a command to run next. What may be a secret is left for the user to fill in."""
+    """Return the same options as words, for a command to run next.
+
+    What may be a secret is left for the user to fill in.
+    """
     from convdoctor.replaying.urls import without_values
 
     flags = ["--base-url", without_values(access.base_url)] if access.base_url else []
@@ -73,7 +76,7 @@ def show_progress(text: str) -> None:
 
 
 def intent_lines(trials: Sequence[Trial], endpoints: Sequence[Endpoint], searching: bool) -> Iterator[Line]:
-    """What is about to be sent where, and what that costs at worst."""
+    """Say what is about to be sent where, and what that costs at most."""
     for trial, endpoint in zip(trials, endpoints, strict=True):
         conversation, variable = trial.conversation, endpoint.key_variable
         facts = [conversation.dialect, conversation.model or "no model named"]
@@ -89,7 +92,7 @@ def intent_lines(trials: Sequence[Trial], endpoints: Sequence[Endpoint], searchi
 
 
 def reply_lines(reply: Reply) -> Iterator[Line]:
-    """The body is never cut."""
+    """Show a reply with its whole body."""
     if reply.status is not None:
         style = {"accepted": "bold green", "rejected": "bold red", "inconclusive": "bold yellow"}[reply.outcome]
         yield [(f"HTTP {reply.status}", style), "" if reply.body.strip() else " with an empty body"]

@@ -52,7 +52,7 @@ def _standard_input() -> str:
 
 
 def _alike(clue: Clue) -> list[Rule]:
-    """The other faults that providers report in the same words."""
+    """Return the other faults that providers report in the same words."""
     return [rule for rule in RULES if clue.text and clue.rule in rule.reported_as]
 
 

@@ -40,7 +40,7 @@ SaveRejected = Annotated[
 
 @contextmanager
 def event_log(path: str | None) -> Iterator[Callable[[CureEvent], None]]:
-    """Yields the function that logs an event. Any thread may call it, and a full disk fails no request."""
+    """Yield the function that logs an event. Any thread may call it, and a full disk makes no request fail."""
     if path is None:
         yield lambda event: None
         return

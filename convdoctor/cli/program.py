@@ -114,7 +114,7 @@ def run() -> None:
 
 
 def _refuse_empty_values(words: list[str]) -> None:
-    """An unset shell variable gives an empty word, which must not pass for an option that was left out."""
+    """Refuse an empty word, which an unset shell variable gives. It must not count as an option that was left out."""
     for before, word in pairwise(["", *takewhile(lambda word: word != "--", words)]):
         if not word or re.fullmatch(r"--[\w-]+=", word):
             place = word.rstrip("=") or (before if before.startswith("--") else "An argument")
@@ -122,7 +122,7 @@ def _refuse_empty_values(words: list[str]) -> None:
 
 
 def _with_show_last_told_apart(words: list[str]) -> list[str]:
-    """`show --last N` counts messages, and `--last` alone is the newest conversation, as for every command."""
+    """Tell `show --last N`, which counts messages, from `--last` alone, which is the newest conversation."""
     if words[:1] != ["show"]:
         return words
     pairs = pairwise([*words, ""])
@@ -130,7 +130,7 @@ def _with_show_last_told_apart(words: list[str]) -> list[str]:
 
 
 def _invoke(app: typer.Typer) -> None:
-    """A usage error quotes the arguments, which may hold a password."""
+    """Run the command, and mask its usage errors, which quote arguments that may hold a password."""
     secret = {word: shown(word) for word in sys.argv[1:] if shown(word) != word}
     if secret:
         sys.stderr = _WithoutPasswords(secret)

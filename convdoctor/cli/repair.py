@@ -130,7 +130,7 @@ def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> 
 
 
 def _replayed(plan: Plan, access: Access, yes: bool, screen: IO[str]) -> bool:
-    """Carry the plan on until the provider accepts it. False if it never does."""
+    """Extend the plan until the provider accepts it. Return False if it never does."""
     from convdoctor.replaying.client import Client
     from convdoctor.replaying.repair import ReplayedRepair
 
@@ -154,7 +154,7 @@ def _replayed(plan: Plan, access: Access, yes: bool, screen: IO[str]) -> bool:
 
 
 def _offer(options: Options, flags: list[str]) -> tuple[str, Options]:
-    """One is never picked unasked."""
+    """List the wedged conversations and ask which to repair. One is never picked without asking."""
     report = scan_stores([], options, workers=usable_cores())
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     wedged = by_urgency([c for c in report.wedged if c.error_rank is not None or not options.error])

@@ -98,7 +98,7 @@ def command(
 
 
 def _pointers(verdict: Verdict, trial: Trial, examination: Examination) -> list[_Pointer]:
-    """The records that a search found, or without one, those that the error leads to."""
+    """Return the records that a search found, or without one, those that the error leads to."""
     if verdict.bisection:
         return [
             _Pointer(

@@ -97,7 +97,7 @@ def _option(name: str, last_is_taken: bool) -> Any:
 
 
 def _with_latest(reading: Reading, arguments: dict[str, Any]) -> Reading:
-    """Puts the store of the newest conversation among the command's arguments."""
+    """Put the store of the newest conversation among the command's arguments."""
     from convdoctor.reading.latest import latest_here
 
     if arguments.get("store") or arguments.get("stores") or reading.options.conversation:
@@ -108,7 +108,7 @@ def _with_latest(reading: Reading, arguments: dict[str, Any]) -> Reading:
 
 
 def ids_from(name: str) -> list[str]:
-    """An empty list must not pass for no choice at all, which means every conversation."""
+    """Read a list of ids. An empty list is refused, because choosing no conversation would mean all of them."""
     from convdoctor.stores.view import View
 
     with View() as view:
@@ -149,7 +149,7 @@ def _reading(given: dict[str, Any]) -> Reading:
 
 
 def seconds_in(age: str, option: str) -> float:
-    """A number with the unit s, m, h, d or w. A bare number is minutes."""
+    """Parse a number with the unit s, m, h, d or w. A bare number is minutes."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)?(?:ec|in|our|ay|eek)?(?:ond|ute)?s?", age.strip().lower())
     if not found:
         raise UsageError(option, f"{age} is no age", "Give a number and a unit, such as 90s, 15m, 24h or 7d.")

@@ -70,7 +70,7 @@ class Writing(NamedTuple):
             return write_in_place(plan, Safeguards(self.backup, folder, self.force))
 
     def report(self, result: RepairResult, done: str, strict_command: str | None = None) -> None:
-        """`done` is the verb in the past tense. `strict_command` would repair the warnings too."""
+        """Print the result. `done` is the verb in the past tense. `strict_command` would repair the warnings too."""
         print_lines([*_verdict_lines(result, done), *_left_lines(result, strict_command)], self.screen)
         print_lines(_written_lines(result, self.output), self.screen)
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)

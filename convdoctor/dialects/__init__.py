@@ -20,7 +20,7 @@ _ENOUGH_SIGNS = 7
 
 
 def detect_dialect(messages: Iterable[Json]) -> Dialect | None:
-    """The dialect that most messages show signs of, or None for plain text that several dialects share."""
+    """Return the dialect that most messages show signs of, or None for plain text that several dialects share."""
     signs: list[Dialect] = []
     for message in messages:
         if isinstance(message, dict) and not _is_plain_text(message):
@@ -35,7 +35,7 @@ def _is_plain_text(message: dict[str, Json]) -> bool:
 
 
 def render_request(conversation: Conversation) -> dict[str, Json]:
-    """The request body that the host would send, less the next user message. Indexes match `messages`."""
+    """Build the request body that the host would send, without the next user message. Indexes match `messages`."""
     dialect = DIALECTS[conversation.dialect]
     request = dict(conversation.settings)
     if conversation.model and dialect not in (GEMINI, BEDROCK):  # these two name the model in the URL

@@ -128,7 +128,7 @@ def _decode_block(block: Json, slot: Slot, path: JsonPath) -> Part:
 
 
 def _media(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part | None:
-    """Only a source of `bytes` has a `content` field. An `s3Location` is a URL, and text is read as its bytes."""
+    """Decode a media block. Only a source of `bytes` has a `content` field. An `s3Location` is a URL."""
     kind = next((kind for kind in _MEDIA if isinstance(dig(block, (kind, "source")), dict)), None)
     if kind is None:
         return None

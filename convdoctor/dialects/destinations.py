@@ -23,13 +23,13 @@ _DIALECTS = (
 class Destination(NamedTuple):
     dialect: str
     upstream: str
-    """The origin and the path ahead of the endpoint's own, with no query: that may hold a key."""
+    """The origin and the path before the endpoint's own. The query is left out, because it may hold a key."""
     provider: str | None
     model: str | None
 
 
 def destination_of(method: str, url: str) -> Destination | None:
-    """None for a request that carries no history."""
+    """Work out a request's destination. Return None for a request that carries no history."""
     parts = urlsplit(url)
     path, host = unquote(parts.path).rstrip("/"), parts.hostname or ""
     for pattern, dialect in _DIALECTS if method == "POST" else ():

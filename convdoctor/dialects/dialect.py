@@ -27,7 +27,7 @@ class Dialect(Shape):
 
     @abstractmethod
     def recognises(self, message: dict[str, Json]) -> bool:
-        """Whether the message has a key or block that only this dialect has."""
+        """Tell whether the message has a key or block that only this dialect has."""
 
     @abstractmethod
     def arrange(self, messages: Sequence[Message]) -> list[Message]:
@@ -35,25 +35,28 @@ class Dialect(Shape):
 
     @abstractmethod
     def render(self, message: Message) -> Json:
-        """The message as JSON for a request."""
+        """Return the message as JSON for a request."""
 
     @abstractmethod
     def declare(self, tools: Sequence[Tool]) -> dict[str, Json]:
-        """The top-level keys that offer these tools."""
+        """Return the top-level keys that offer these tools."""
 
     def system_settings(self, text: str) -> dict[str, Json] | None:
-        """The top-level keys for a system prompt, if this dialect does not send it as a message."""
+        """Return the top-level keys for a system prompt, if this dialect does not send it as a message."""
         return None
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
         return put_key(slot, path, key, value)
 
     def owns(self, part: Part) -> bool:
-        """Whether the part was stored in this dialect."""
+        """Tell whether the part was stored in this dialect."""
         return part.slot is not None and part.slot.shape.name == self.name
 
     def blocks(self, parts: Sequence[Part], build: Callable[[Part], Json]) -> list[Json]:
-        """Each part as stored if it can be, else as `build` makes it. What that cannot express is left out."""
+        """Render each part as it is stored if possible, and otherwise with `build`.
+
+        Leave out what `build` cannot express.
+        """
         blocks = []
         for part in parts:
             if (
@@ -68,7 +71,7 @@ class Dialect(Shape):
         return blocks
 
     def content_of(self, message: Message, parts: Sequence[Part], build: Callable[[Part], Json]) -> Json:
-        """The list of blocks, or the one block by itself where this dialect's record has no list around it."""
+        """Return the list of blocks, or the single block if this dialect's record has no list around it."""
         blocks = self.blocks(parts, build)
         return blocks[0] if message.form == "object" and len(blocks) == 1 and self.owns(parts[0]) else blocks
 
@@ -86,17 +89,17 @@ def opaque(slot: Slot, path: JsonPath, block: Json) -> Part:
 
 
 def string(value: Json) -> str:
-    """The value as a string, or "" for None: a damaged record may lack an id or a name."""
+    """Convert the value to a string, and None to "", since a damaged record may lack an id or a name."""
     return value if type(value) is str else "" if value is None else str(value)
 
 
 def base64_of(value: Json) -> str:
-    """Media or a signature as it is sent. SDKs encode the bytes that they are given."""
+    """Return media or a signature as it is sent. SDKs encode the bytes that they are given."""
     return b64encode(value).decode("ascii") if isinstance(value, BYTES) else string(value)
 
 
 def is_inline(data: Json) -> bool:
-    """Whether the data is the media itself, and not a path or an open file that an SDK reads as it sends."""
+    """Tell whether the data is the media itself, and not a path or an open file that an SDK reads as it sends."""
     return not (isinstance(data, PathLike) or hasattr(data, "read"))
 
 
@@ -116,7 +119,7 @@ def media_kind(media_type: str) -> Kind:
 
 
 def media_at_url(kind: Kind, slot: Slot, path: JsonPath, field: JsonPath, url: Json, name: str = "") -> Part:
-    """Media given as a URL, which may be a data URL that holds it."""
+    """Return media given as a URL, which may be a data URL that holds it."""
     url = string(url)
     header, comma, data = url.partition(",") if url.startswith("data:") else ("", "", "")
     if not comma or not header.endswith(";base64"):
@@ -129,14 +132,14 @@ def url_of(part: Part) -> str:
 
 
 def arguments_text(call: Part) -> Json:
-    """A call's arguments for a dialect that sends them as a string of JSON."""
+    """Return a call's arguments for a dialect that sends them as a string of JSON."""
     if "json_text" in call.fields:
         return call.content
     return to_text(arguments_value(call))
 
 
 def arguments_value(call: Part) -> Json:
-    """A call's arguments for a dialect that sends them as a value. Text that is not JSON stays text."""
+    """Return a call's arguments for a dialect that sends them as a value. Text that is not JSON stays text."""
     if "json_text" in call.fields:
         return try_loads(call.content, default=call.content)
     return call.content if "content" in call.fields or call.slot is None else {"input": call.text}
@@ -154,14 +157,14 @@ def results_in_user_turns(messages: Sequence[Message], mix: bool = True) -> list
 
 
 def without_extra(message: Message) -> Message:
-    """The message without its extra keys, which belong to another dialect."""
+    """Return the message without its extra keys, which belong to another dialect."""
     if not message.extra:
         return message
     return Message(message.role, message.parts, message.slots, message.form, None, message.time)
 
 
 def results_apart(message: Message) -> list[Message]:
-    """One tool message for each result, and the other parts in their order between them."""
+    """Split a message into a tool message for each result, and messages with the other parts between them, in order."""
     if message.role == "tool" and len(message.parts) == 1:
         return [message]
     role = "user" if message.role == "tool" else message.role
@@ -170,7 +173,7 @@ def results_apart(message: Message) -> list[Message]:
 
 
 def each_alone(parts: Sequence[Part], kind: Kind) -> list[list[Part]]:
-    """Each part of this kind by itself, and the others in the runs between them."""
+    """Group the parts so that each one of this kind is alone, and the others are in the runs between them."""
     return [list(run) for _, run in groupby(parts, lambda part: part if part.kind == kind else None)]
 
 

@@ -27,7 +27,7 @@ from convdoctor.model.records import Json
 
 
 def changes_for(conversation: Conversation, edits: Sequence[Edit]) -> list[Change]:
-    """Raises `Declined` if the shape cannot take one of them."""
+    """Translate edits into changes of records. Raises `Declined` if a shape cannot take one of them."""
     media: dict[Part, list[Part]] = {edit.part: [] for edit in edits if isinstance(edit, AsText)}
     others = []
     for edit in _calls_joined(edits):
@@ -52,7 +52,7 @@ def _as_text_with_media(edit: AsText, media: list[Part]) -> list[Change]:
 
 
 def tidying(edits: Iterable[Edit], changes: Sequence[Change]) -> list[Change]:
-    """Further changes for the messages that `changes` take parts from, such as removing one left empty."""
+    """Return further changes for the messages that `changes` take parts from, such as removing one left empty."""
     slots = {
         part.slot: None
         for edit in edits
@@ -71,7 +71,7 @@ def tidying(edits: Iterable[Edit], changes: Sequence[Change]) -> list[Change]:
 
 
 def _calls_joined(edits: Sequence[Edit]) -> list[Edit]:
-    """Several calls of one message become one text, since some shapes have a single string to hold it."""
+    """Join several calls of one message into one text, since some shapes have only a single string to hold it."""
     joined: list[Edit] = []
     first: dict[Slot, tuple[int, Part, list[str]]] = {}
     for edit in edits:
@@ -158,7 +158,7 @@ def _drop(target: Part | Message) -> list[Change]:
 
 
 def _extract(part: Part, role: str) -> tuple[Json, list[Change]]:
-    """A part as a value to put elsewhere, and the changes that take it from where it is."""
+    """Return a part as a value to put elsewhere, and the changes that take it from where it is."""
     slot = _slot(part)
     bare_text = bool(part.path) and not isinstance(part.path[-1], int) and not is_lone_block(part)
     value = shape_of(slot).text_block(part.text, role) if bare_text else Moved(slot.record, slot.path + part.path)

@@ -129,7 +129,7 @@ class Gemini(Dialect):
 
 
 def _references(value: Json, name: Json, path: JsonPath) -> Iterator[JsonPath]:
-    """Where a response refers to one of its parts. Such a reference must not outlive the part."""
+    """Find where a response refers to one of its parts. Such a reference must be removed with the part."""
     for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         if item == {"$ref": name}:
             yield (*path, key)

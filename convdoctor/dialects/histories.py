@@ -23,7 +23,7 @@ THREAD_KEYS = (
 )
 """Patterns for the key or column that identifies a message's thread, the likeliest first."""
 _ENVELOPES: tuple[JsonPath, ...] = ((), ("body",), ("params",), ("request",))
-"""A request, or a batch entry that wraps one."""
+"""The paths at which a request can be: at the top, or inside a batch entry that wraps it."""
 
 
 def is_message(value: Json) -> bool:
@@ -38,7 +38,7 @@ def is_message(value: Json) -> bool:
 
 
 def history_path(value: Json) -> JsonPath | None:
-    """The path to the list of messages in `value`, which is such a list or a request that holds one."""
+    """Return the path to the list of messages in `value`, which is such a list or a request that holds one."""
     if isinstance(value, list):
         return () if any(map(is_message, value)) else None
     for envelope in _ENVELOPES:
@@ -51,7 +51,8 @@ def history_path(value: Json) -> JsonPath | None:
 
 
 def history_paths(value: Json, depth: int = 3) -> list[JsonPath]:
-    """Every list of messages in an export: the usual one, and those under other keys that have a user's message."""
+    """Return every list of messages in an export: the usual one, and those under other keys that have a user's message.
+    """
     usual = history_path(value)
     if usual == () or not depth:
         return [] if usual is None else [usual]
@@ -68,7 +69,10 @@ def _has_user(messages: list[Json]) -> bool:
 
 
 def stored_dialect(messages: Iterable[Json], options: Options, request: dict[str, Json] | None = None) -> Dialect:
-    """Plain text is the same in several dialects; then the options and the rest of the request decide."""
+    """Detect the dialect.
+
+    Plain text is the same in several, and then the options and the rest of the request decide.
+    """
     request = request or {}
     if isinstance(request.get("input"), list):
         return RESPONSES
@@ -93,7 +97,7 @@ def stored_dialect(messages: Iterable[Json], options: Options, request: dict[str
 
 
 def conversation_at(id: str, record: Record, path: JsonPath, options: Options) -> Conversation:
-    """The conversation whose list of messages lies at `path`, with the settings of the request around it."""
+    """Return the conversation whose list of messages lies at `path`, with the settings of the request around it."""
     history = dig(record.value, path)
     request = dig(record.value, path[:-1]) if path and isinstance(path[-1], str) else {}
     dialect = stored_dialect(history, options, request)
@@ -119,7 +123,7 @@ def conversation_of(id: str, dialect: Dialect, messages: Iterable[Message]) -> C
 
 
 def _chat_result(message: Message) -> Damage:
-    """The damage and fix for a Chat Completions tool message in an Anthropic history."""
+    """Return the damage and fix for a Chat Completions tool message in an Anthropic history."""
     slot = message.slots[0]
     call_id = slot.value.get("tool_call_id") or slot.value.get("tool_use_id") or ""
     content = Moved(slot.record, (*slot.path, "content")) if slot.value.get("content") else ""

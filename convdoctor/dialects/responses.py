@@ -58,7 +58,7 @@ _DECLARED = ("function_call", "custom_tool_call", "function_call_output", "custo
 
 
 class Responses(Dialect):
-    """A message's `extra` holds the item's other keys, `type` and `id` among them."""
+    """The Responses dialect. A message's `extra` holds the item's other keys, including `type` and `id`."""
 
     name = "responses"
     history_key = "input"
@@ -160,7 +160,7 @@ class Responses(Dialect):
 
 
 def _runs_on_host(kind: str, item: dict[str, Json]) -> bool:
-    """Whether the host must answer the call. A built-in tool may run on the provider's side instead."""
+    """Tell whether the host must answer the call. A built-in tool may run on the provider's side instead."""
     if kind in _DECLARED:
         return True
     return item.get("execution") != "server" and (item.get("call_id") is not None or kind == "local_shell_call_output")
@@ -192,7 +192,7 @@ def _result(kind: str, item: dict[str, Json], slot: Slot) -> Part:
 
 
 def _failure(call_type: str, text: str) -> dict[str, Json]:
-    """The members of an output which says that a call of this type failed."""
+    """Return the members of an output which says that a call of this type failed."""
     if call_type == "computer_call":
         raise Declined("the answer to a computer call is a screenshot, which cannot be made up")
     if call_type == "local_shell_call":

@@ -21,7 +21,7 @@ _PART_KEYS = frozenset({
 
 
 def plain(value: Any, may_consume: bool) -> Json:
-    """`value` itself if it is plain already. Otherwise only the containers that lead to a change are new."""
+    """Return `value` itself if it is plain already. Otherwise only the containers that lead to a change are new."""
     kind = type(value)
     if kind is dict or kind is list:
         result = value
@@ -46,7 +46,7 @@ def plain(value: Any, may_consume: bool) -> Json:
 
 
 def _dumped(model: Any) -> Json:
-    """As its own SDK would send it. google-genai's dictionaries keep snake_case, which that SDK takes back."""
+    """Dump an object as its SDK would send it. google-genai's dictionaries keep snake_case, which that SDK accepts."""
     if any(base.__module__.startswith("google.genai") for base in type(model).__mro__):
         return model.model_dump(mode="json", exclude_none=True)
     exclude = getattr(model, "__api_exclude__", None)
@@ -54,13 +54,13 @@ def _dumped(model: Any) -> Json:
 
 
 def is_langchain_message(item: Any) -> bool:
-    """Told without importing LangChain: whoever holds such a message has done that already."""
+    """Tell whether this is one of LangChain's messages. If it is, the caller has imported LangChain, so we need not."""
     module = sys.modules.get("langchain_core.messages.base")
     return module is not None and isinstance(item, module.BaseMessage)
 
 
 def copied(value: Any) -> Any:
-    """New lists and dictionaries around the same strings and objects."""
+    """Return new lists and dictionaries around the same strings and objects."""
     kind = type(value)
     if kind is not dict and kind is not list:
         return value
@@ -72,14 +72,20 @@ def copied(value: Any) -> Any:
 
 
 def plain_tools(tools: Any) -> list[Json] | None:
-    """None for an SDK's sign that no tools were given. google-genai also takes functions."""
+    """Convert tools to plain values.
+
+    Return None for an SDK's marker that none were given. google-genai takes functions.
+    """
     if not isinstance(tools, Sequence | Set | ValuesView) or isinstance(tools, str):
         return None
     return [{"name": tool.__name__} if hasattr(tool, "__name__") else plain(tool, False) for tool in tools]
 
 
 def readable_setting(key: str, value: Any) -> Json:
-    """A request's setting as far as rules read it. The rest may hold classes and functions, and is never dumped."""
+    """Return a request's setting as far as rules read it.
+
+    The rest may hold classes and functions, and is never dumped.
+    """
     if key == "tools":
         return plain_tools(value)
     if key == "system":
@@ -91,7 +97,8 @@ def readable_setting(key: str, value: Any) -> Json:
 
 
 def is_gemini_shorthand(item: Any) -> bool:
-    """google-genai takes a string, a part, a file, a picture or a list of those in place of a turn."""
+    """Tell whether this is a string, part, file, picture or list of those, which google-genai takes in place of a turn.
+    """
     if not isinstance(item, dict):
         return isinstance(item, str | list) or _is_picture(item)
     if not item.keys().isdisjoint(("role", "parts", "type", "content")):
@@ -100,7 +107,7 @@ def is_gemini_shorthand(item: Any) -> bool:
 
 
 def gemini_turns(contents: list[Json]) -> list[Json]:
-    """Neighbouring parts make one turn, which is the model's if they are calls and else the user's."""
+    """Join neighbouring parts into turns. A turn is the model's if its parts are calls, and otherwise the user's."""
     turns: list[Json] = []
     gathering: dict[str, Json] | None = None
     for item in contents:

@@ -39,14 +39,14 @@ class Shape(ABC):
 
     @abstractmethod
     def decode(self, value: Json, slot: Slot) -> Message:
-        """Never raises: what is unknown or ill-formed becomes an opaque part."""
+        """Decode a stored message. This never raises: what is unknown or malformed becomes an opaque part."""
 
     @abstractmethod
     def new_result(self, call: Part, text: str) -> Json:
-        """An error result for `call`: a block or a message, as `results_are_blocks` says."""
+        """Return an error result for `call`: a block or a message, as `results_are_blocks` says."""
 
     def shown_name(self, call: Part) -> str:
-        """The tool's name for people, where the host encodes the one that it sends."""
+        """Return the tool's name for people, where the host encodes the one that it sends."""
         return call.name
 
     def text_block(self, text: str, role: str) -> Json:
@@ -59,7 +59,7 @@ class Shape(ABC):
         return self.new_message(role, [self.text_block(text, role)])
 
     def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
-        """A new message of `blocks`, each of which is the moved part beside it in `parts`, or new text."""
+        """Return a new message of `blocks`, each of which is the moved part beside it in `parts`, or new text."""
         return self.new_message(role, blocks)
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
@@ -121,18 +121,21 @@ class Shape(ABC):
         return [Put(slot.record, path, blocks + text)]
 
     def tidy(self, slot: Slot, value: Json) -> list[Change]:
-        """Further changes for a message that has lost parts and would now be `value`: remove it if it is empty."""
+        """Return further changes for a message that has lost parts and would now be `value`.
+
+        By default, remove it if empty.
+        """
         parts = self.decode(value, Slot(Record(value), (), self)).parts
         return [remove_message(slot)] if all(part.kind == "text" and not part.size for part in parts) else []
 
 
 def shape_of(slot: Slot) -> Shape:
-    """The slot's shape with its editing methods, which the model's type for it leaves out."""
+    """Return the slot's shape with its editing methods, which the model's type for it leaves out."""
     return cast(Shape, slot.shape)
 
 
 def is_lone_block(part: Part) -> bool:
-    """Whether the part is a single object where a list of blocks belongs."""
+    """Tell whether the part is a single object where a list of blocks belongs."""
     return part.slot is not None and part.path == (part.slot.shape.content_key,) and isinstance(part.raw, dict)
 
 

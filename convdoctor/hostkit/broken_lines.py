@@ -20,7 +20,7 @@ Line = tuple[LineRecord, Salvage | None]
 
 
 def read_broken_lines(source: Source, opening: bytes) -> Iterator[Line]:
-    """As `read_lines`, and the lines of one record come as one. `opening` is how the host begins each record."""
+    """Yield lines as `read_lines` does, but join those of one record. `opening` is how the host begins each record."""
     run: list[Line] = []
     for record, found in read_lines(source):
         if run and _RECORD.match(record.raw):
@@ -51,7 +51,7 @@ def _rejoined(run: list[Line]) -> list[Line]:
 
 
 def broken_line_damage(record: LineRecord, found: Salvage, effect: Effect, consequence: str) -> Damage:
-    """`consequence` says what the host makes of the line."""
+    """Describe a broken line as damage. `consequence` says what the host does with the line."""
     damage = line_damage(record, found, effect)
     if found.kind == "unreadable" and found.records and (fix := damage.fix):
         damage = damage._replace(fix=Fix("put the record on one line, with its line breaks escaped", lambda: fix.edits))
@@ -59,7 +59,7 @@ def broken_line_damage(record: LineRecord, found: Salvage, effect: Effect, conse
 
 
 def with_escaped_breaks(text: bytes) -> bytes:
-    """JSON text with the raw line breaks and tabs inside its strings escaped."""
+    """Return JSON text with the raw line breaks and tabs inside its strings escaped."""
 
     def escaped(string: re.Match[bytes]) -> bytes:
         return string[0].replace(b"\n", rb"\n").replace(b"\r", rb"\r").replace(b"\t", rb"\t")

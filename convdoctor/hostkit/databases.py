@@ -23,7 +23,7 @@ class DatabaseHost(Host[State]):
     conversations_by: ClassVar[tuple[str, str] | None] = None
     """The table and column that list its conversations."""
     schema = ""
-    """What its tables' names begin with, outside PostgreSQL's schema `public`."""
+    """The prefix of its tables' names. It is empty, except in a PostgreSQL schema other than `public`."""
     share: Range | None = None
     """The values of `conversations_by` that this copy of the host reads, after `split`."""
 
@@ -37,7 +37,7 @@ class DatabaseHost(Host[State]):
         return None
 
     def table(self, name: str) -> str:
-        """One of its tables, under the name that the database knows."""
+        """Return the name by which the database knows one of the host's tables."""
         return self.schema + name
 
     def listing(self, database: Database) -> tuple[str, str] | None:
@@ -50,7 +50,7 @@ class DatabaseHost(Host[State]):
         return database.values(*listing, prefix) if listing else super().ids(view, prefix)
 
     def split(self, view: View, count: int) -> Sequence[Self]:
-        """A host that sets `conversations_by` must read only its `share`."""
+        """Divide the conversations into ranges. A host that sets `conversations_by` must read only its `share`."""
         database = view.database(self.store)
         listing = self.listing(database)
         values = database.sorted_values(*listing) if listing else []
@@ -66,7 +66,7 @@ class DatabaseHost(Host[State]):
         return copies
 
     def in_share(self, column: str) -> dict[str, Range]:
-        """The condition that keeps a query to this copy's conversations."""
+        """Return the condition that keeps a query to this copy's conversations."""
         return {column: self.share} if self.share else {}
 
 

@@ -27,11 +27,11 @@ class FileHost(MessageHost[State]):
     @classmethod
     @abstractmethod
     def recognises(cls, sample: Sample) -> bool:
-        """Whether a file that starts so is this host's."""
+        """Tell whether a file that starts so is this host's."""
 
     @classmethod
     def store_of(cls, sample: Sample) -> str:
-        """The store that the file belongs to: itself, or a folder that holds one conversation."""
+        """Return the store that the file belongs to: itself, or a folder that holds one conversation."""
         return sample.path
 
     @classmethod
@@ -55,13 +55,13 @@ class FileHost(MessageHost[State]):
 
 
 class DocumentHost(FileHost[State]):
-    """One conversation in one JSON document, or in a folder of them."""
+    """A host that keeps one conversation in one JSON document, or in a folder of them."""
 
     history_path: ClassVar[JsonPath | None] = ()
     """Where in a document its list of messages lies. None if each document is the record of one message."""
 
     def files(self) -> Sequence[str]:
-        """The documents, in order. Override it, with `store_of`, for a folder."""
+        """Return the documents, in order. Override it, with `store_of`, for a folder."""
         return [self.store]
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
@@ -97,7 +97,10 @@ class DocumentHost(FileHost[State]):
 
 
 class LogHost(FileHost[State]):
-    """A JSON record on each line. The file is one conversation, unless `thread_path` tells several apart."""
+    """A host with a JSON record on each line.
+
+    The file is one conversation, unless `thread_path` tells several apart.
+    """
 
     thread_path: ClassVar[JsonPath | None] = None
     """Where in a record the id of its conversation lies."""
@@ -134,7 +137,7 @@ class LogHost(FileHost[State]):
         unchecked.raise_if_any()
 
     def _index(self, view: View) -> dict[str, tuple[list[tuple[int, int]], list[Damage]]]:
-        """Where each conversation's lines lie, so that one is in memory at a time."""
+        """Find where each conversation's lines are, so that only one conversation has to be in memory at a time."""
         index: dict[str, tuple[list[tuple[int, int]], list[Damage]]] = defaultdict(lambda: ([], []))
         thread = self.conversation_id()
         for record, found in read_lines(view.file(self.store)):

@@ -13,7 +13,7 @@ from convdoctor.model.records import Json
 from convdoctor.syntax.jsontext import SURROGATE, try_loads
 
 HealingStep: TypeAlias = Callable[[list[Message], str], list[Message]]
-"""Given the messages, and the dialect whose message boundaries they have."""
+"""A step takes the messages and the dialect whose message boundaries they have, and returns a new list."""
 
 
 def drop_orphan_results(messages: list[Message], dialect: str) -> list[Message]:
@@ -21,7 +21,7 @@ def drop_orphan_results(messages: list[Message], dialect: str) -> list[Message]:
 
 
 def drop_repeated_results(messages: list[Message], dialect: str) -> list[Message]:
-    """The first result of a call is kept."""
+    """Keep only the first result of each call."""
     return without(messages, [repeat for repeat, _ in pair(messages, dialect).repeats])
 
 
@@ -43,7 +43,7 @@ def drop_blank_text(messages: list[Message], dialect: str) -> list[Message]:
 
 
 def replace_bad_arguments(replacement: Callable[[str], Json] = lambda text: {}) -> HealingStep:
-    """Arguments that are no JSON object become what `replacement` makes of their text."""
+    """Make a step that replaces arguments which are not a JSON object with what `replacement` makes of their text."""
 
     def mended(part: Part) -> Part:
         is_text = "json_text" in part.fields
@@ -55,12 +55,12 @@ def replace_bad_arguments(replacement: Callable[[str], Json] = lambda text: {}) 
 
 
 def each_part(alter: Callable[[Part], Part]) -> HealingStep:
-    """For a step of the host's own, such as `each_part(well_formed)`. Use `Part.sent_as` in `alter`."""
+    """Make a step that sends `alter(part)` for each part. Use `Part.sent_as` in `alter`."""
     return lambda messages, _: with_each_part(messages, alter)
 
 
 def without(messages: Sequence[Message], parts: Collection[Part]) -> list[Message]:
-    """The messages less these parts, and less any message that had nothing else."""
+    """Return the messages less these parts, and less any message that had nothing else."""
     if not parts:
         return list(messages)
     gone = set(parts)
@@ -75,7 +75,7 @@ def without(messages: Sequence[Message], parts: Collection[Part]) -> list[Messag
 
 
 def with_each_part(messages: Sequence[Message], alter: Callable[[Part], Part]) -> list[Message]:
-    """The messages with `alter` applied to every part, those inside results too. Use `Part.sent_as` in it."""
+    """Return the messages with `alter` applied to every part, those inside results too. Use `Part.sent_as` in it."""
 
     def visit(part: Part) -> Part:
         children = [visit(child) for child in part.children]
@@ -86,7 +86,7 @@ def with_each_part(messages: Sequence[Message], alter: Callable[[Part], Part]) -
 
 
 def with_stub_results(messages: Sequence[Message], dialect: str, text: str, failed: bool = True) -> list[Message]:
-    """Each call that has no result anywhere gets a made-up one, as a tool message behind its turn's own results.
+    """Make up a result for each call that has none, as a tool message after the real results of its turn.
 
     `dialect` is the one whose message boundaries `messages` has.
     """
@@ -104,7 +104,7 @@ def with_stub_results(messages: Sequence[Message], dialect: str, text: str, fail
 
 
 def well_formed(part: Part, replacement: str = "\ufffd") -> Part:
-    """The part with no lone surrogate in its text."""
+    """Return the part with each lone surrogate in its text replaced."""
     if part.children:
         children = [well_formed(child, replacement) for child in part.children]
         return part if children == part.children else part.sent_as(children=children)

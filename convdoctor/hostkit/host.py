@@ -93,12 +93,15 @@ class Host(ABC, Generic[State]):
 
     def __init__(self, store: str, options: Options) -> None:
         self.store = store
-        """The path or URL as it was given, less any password. Two files of one store give the same."""
+        """The path or URL as it was given, without any password. It is the same for all files of one store."""
         self.options = options
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
-        """The store that this file belongs to, if it is this host's. Be lenient if `options.host` names the host."""
+        """Return the store that this file belongs to, if it is this host's.
+
+        Be lenient if `options.host` names the host.
+        """
         return None
 
     @classmethod
@@ -106,17 +109,17 @@ class Host(ABC, Generic[State]):
         return None
 
     def reads_table(self, name: str) -> bool:
-        """Whether `--table` with this name means this host's messages, rather than another table beside them."""
+        """Tell whether `--table` with this name means this host's messages, rather than another table beside them."""
         return name in self.tables
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
-        """The files and folders where this host keeps its stores. They need not exist."""
+        """Return the files and folders where this host keeps its stores. They need not exist."""
         return ()
 
     @abstractmethod
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        """The conversations, or just those with these ids. An id stays the same when the store is patched."""
+        """Yield the conversations, or just those with these ids. An id stays the same when the store is patched."""
 
     def transcript(self, id: str) -> Transcript:
         """Start the transcript of a conversation. Fill it in, and then call its `conversation`."""
@@ -136,41 +139,46 @@ class Host(ABC, Generic[State]):
         return OnWire(messages)
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
-        """The ids that begin with `prefix`. Override it if that is cheaper than reading everything."""
+        """Return the ids that begin with `prefix`. Override it if that is cheaper than reading everything."""
         return [conversation.id for conversation in self.read(view) if conversation.id.startswith(prefix)]
 
     def split(self, view: View, count: int) -> Sequence[Self]:
-        """At most `count` copies of this host, in order, each of which reads its own share of the conversations."""
+        """Return at most `count` copies of this host, in order, each of which reads its own share of the conversations.
+        """
         return [self]
 
     def state_of(self, conversation: Conversation) -> State:
-        """What `read` left in `Conversation.host_state`."""
+        """Return what `read` left in `Conversation.host_state`."""
         return cast(State, conversation.host_state)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        """The patches that make these changes and keep the store consistent. Raises `Declined`; changes nothing."""
+        """Return the patches that make these changes and keep the store consistent.
+
+        Raises `Declined`; changes nothing.
+        """
         raise self.only_read()
 
     def only_read(self) -> Declined:
         return Declined(f"a store of {self.name} is only read; `convdoctor export` prints its request")
 
     def linked_ids(self, conversation: Conversation) -> Sequence[str]:
-        """For a log whose records name their parents: the ids on the live branch, oldest first.
+        """Return the ids on the live branch, oldest first, if the records of the log name their parents.
 
         A running host links its next record to the last of them, so the gate makes every repair keep that one.
         """
         return ()
 
     def undoing(self, view: View, inverse: Sequence[Patch]) -> Sequence[Patch]:
-        """The patches that take a repair back, plus bookkeeping for what the host has built on it since."""
+        """Return the patches that take a repair back, plus bookkeeping for what the host has built on it since."""
         return inverse
 
     def writer(self, conversation: str) -> str | None:
-        """The live process that this host's own lock or pid file names. Open files are looked for anyway."""
+        """Return the live process that this host's own lock or pid file names. Open files are looked for anyway."""
         return None
 
     def is_stopped(self, conversation: str) -> bool:
-        """Whether this host's own lock or marker proves that the conversation is not running, however young it is."""
+        """Tell whether this host's own lock or marker proves that the conversation is not running, however young it is.
+        """
         return False
 
     def lock(self, conversation: str) -> AbstractContextManager[bool]:
@@ -178,7 +186,7 @@ class Host(ABC, Generic[State]):
         return nullcontext(True)
 
     def advice(self, conversation: Conversation) -> str | None:
-        """What to do after a repair: whether to restart the host, and where the lasting cure lies."""
+        """Return what to do after a repair: whether to restart the host, and where the lasting cure lies."""
         return None
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
@@ -186,7 +194,10 @@ class Host(ABC, Generic[State]):
 
 
 class Unchecked:
-    """The conversations that could not be understood. The error is raised last, so that the others are still read."""
+    """Collects the conversations that were not understood.
+
+    The error is raised last, so that the others are still read.
+    """
 
     def __init__(self, store: str) -> None:
         self._store, self._next_step = store, ""
@@ -200,7 +211,7 @@ class Unchecked:
         self.add(conversation, refusal.why or f"it {refusal.cause}", refusal.next_step)
 
     def accept(self, conversation: Conversation) -> None:
-        """Called for each conversation that was understood."""
+        """Note a conversation that was understood. A subclass may need to know."""
 
     def raise_if_any(self) -> None:
         if self._causes:
@@ -216,7 +227,7 @@ def check_mostly_readable(host: Host, unreadable: int, readable: int) -> None:
 
 
 def version_of(text: str | None) -> tuple[int, ...] | None:
-    """A tuple to compare: (1, 8, 3) for `v1.8.3`. `1.9.0-beta` is above every 1.8 and below (1, 9)."""
+    """Parse a version for comparison: `v1.8.3` gives (1, 8, 3). `1.9.0-beta` is above every 1.8 and below (1, 9)."""
     found = re.search(r"(\d{1,18}(?:\.\d{1,18})*)([-._]?[A-Za-z]+)?", text or "", re.ASCII)
     if not found:
         return None
@@ -238,10 +249,10 @@ def _is_prerelease(text: str) -> bool:
 
 
 def folder_from(variable: str, *default: str) -> Path:
-    """The folder that an environment variable names, else that path under the user's home."""
+    """Return the folder that an environment variable names, else that path under the user's home."""
     return Path(os.environ[variable]).expanduser() if os.environ.get(variable) else Path.home().joinpath(*default)
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
-    """The paths that match a glob pattern. If none does, the pattern itself, for `convdoctor hosts` to show."""
+    """Return the paths that match a glob pattern. If none does, the pattern itself, for `convdoctor hosts` to show."""
     return sorted(folder.glob(pattern)) or [folder / pattern]

@@ -15,7 +15,7 @@ from convdoctor.syntax.jsontext import TooDeep, loads, why_invalid
 
 
 def read_lines(source: Source) -> Iterator[tuple[LineRecord, Salvage | None]]:
-    """Each line that is not blank. One that is not JSON has the value None, and comes with what is wrong."""
+    """Yield each line that is not blank. One that is not JSON has the value None, and comes with what is wrong."""
     for offset, line in source.lines():
         try:
             yield LineRecord(source, offset, len(line), loads(line)), None
@@ -27,7 +27,7 @@ def read_lines(source: Source) -> Iterator[tuple[LineRecord, Salvage | None]]:
 
 
 def parsed_document(source: Source, raw: bytes) -> DocumentRecord:
-    """`raw` is the whole of the file. Raises ValueError if it is not JSON."""
+    """Parse `raw`, which is the whole file. Raises ValueError if it is not JSON."""
     try:
         return DocumentRecord(source, source.start, len(raw), loads(raw))
     except TooDeep as error:
@@ -35,7 +35,7 @@ def parsed_document(source: Source, raw: bytes) -> DocumentRecord:
 
 
 def read_document(source: Source, advice: str) -> DocumentRecord:
-    """A file that is one JSON value. `advice` is for when it is not."""
+    """Read a file that is one JSON value. If it is not, the error gives `advice`."""
     try:
         return parsed_document(source, source.whole())
     except ValueError as error:
@@ -43,13 +43,13 @@ def read_document(source: Source, advice: str) -> DocumentRecord:
 
 
 def too_deep(source: Source, offset: int, error: TooDeep) -> UnreadableStore:
-    """A record past our limit may be sound, so it is refused rather than reported as damage to be cut out."""
+    """Build the refusal of a record that is nested too deeply. It may be sound, so it is not reported as damage."""
     place = f"{source.name}:{source.line_at(offset)}"
     return UnreadableStore(place, f"cannot be read: {error}", "Flatten or remove that record, then retry.")
 
 
 def line_damage(record: LineRecord, found: Salvage, effect: Effect) -> Damage:
-    """A damaged line, with the fix that keeps every whole record on it and quarantines the rest."""
+    """Return a damaged line, with the fix that keeps every whole record on it and quarantines the rest."""
     if not found.records:
         description = "move the line to the quarantine"
     elif found.kind == "joined":
@@ -64,7 +64,7 @@ def line_damage(record: LineRecord, found: Salvage, effect: Effect) -> Damage:
 
 
 def plain_patches(changes: Sequence[Change]) -> list[BytePatch]:
-    """The patches for records that stand alone: nothing links to them or counts them."""
+    """Return the patches for records that stand alone: nothing links to them or counts them."""
     patches: list[BytePatch] = []
     for record, entry in by_record(changes).items():
         if isinstance(record, LineRecord):

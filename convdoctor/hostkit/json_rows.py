@@ -1,4 +1,4 @@
-"""For hosts that keep one message a row: decoding JSON cells, and turning changes into row patches."""
+"""Decoding JSON cells and turning changes into row patches, for hosts that keep one message in each row."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ class RowCodec(Protocol):
     """Encodes a message into a row's columns."""
 
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
-        """The columns that these changes give new values."""
+        """Return the columns that these changes give new values."""
 
     def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
-        """All columns of a new row. `message` may hold `Moved` values."""
+        """Return all columns of a new row. `message` may hold `Moved` values."""
 
 
 class JsonColumn:
@@ -49,7 +49,7 @@ def edited_cell(cell: str | bytes, tree: ChangeTree) -> str | bytes:
 def row_patches(
     reordering: Reordering, rows: Sequence[Row], changes: Sequence[Change], codec: RowCodec
 ) -> list[RowPatch]:
-    """`rows` are all of the conversation's, in order, whether they are sent or not. A moved message keeps its row."""
+    """Turn changes into row patches. `rows` are all of the conversation's, in order. A moved message keeps its row."""
     entries = {id(r.row): (r, entry) for r, entry in by_record(changes).items() if isinstance(r, RowRecord)}
     wanted: list[PlannedRow] = []
     for row in rows:
@@ -73,7 +73,7 @@ def _spawned(neighbour: RowRecord, value: Json, codec: RowCodec) -> PlannedRow:
 def unreadable_row(
     record: RowRecord, problem: str, effect: Effect, patches: Callable[[], Sequence[RowPatch]]
 ) -> Damage:
-    """A row that cannot be decoded. `patches` take it out, and may decline."""
+    """Describe a row that cannot be decoded as damage. `patches` takes it out, and may decline."""
     fix = Fix("move the row to the quarantine", lambda: [Mend(patches())])
     return Damage("unreadable", effect, record.locate(), problem, fix)
 
@@ -87,7 +87,7 @@ def json_records(
     effect: Effect,
     patches: Callable[[Sequence[Change]], Sequence[RowPatch]],
 ) -> tuple[list[RowRecord], list[Damage]]:
-    """The rows whose JSON the host can load, and damage for the others. `patches` makes a change to them."""
+    """Return the rows whose JSON the host can load, and damage for the others. `patches` makes a change to them."""
     records, damage = [], []
     for row in rows:
         record, problem = decoded_row(database, table, column, row)
@@ -103,7 +103,7 @@ def json_records(
 
 
 def decoded_row(database: Database, table: str, column: str, row: Row) -> tuple[RowRecord, str | None]:
-    """The record of a JSON cell. If it cannot be decoded, its value is None and the reason comes with it."""
+    """Return the record of a JSON cell. If it cannot be decoded, its value is None and the reason comes with it."""
     try:
         return RowRecord(database, table, row, loads(row[column]), column), None
     except (ValueError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""What the three bases share: from stored records to the conversation that is sent."""
+"""What `DocumentHost`, `LogHost` and `RowsHost` share: decoding stored records into a transcript."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class MessageHost(Host[State]):
     shape: ClassVar[Shape]
     """How one stored message is laid out: a dialect, or a `Shape` of the host's own."""
     dialect: ClassVar[str | None] = None
-    """What the host speaks, if not its shape."""
+    """The dialect that the program speaks, if that is not its shape."""
     message_path: ClassVar[JsonPath] = ()
     """Where in a record its message lies. A record with nothing there is not sent."""
     time_path: ClassVar[JsonPath | None] = None
@@ -31,7 +31,7 @@ class MessageHost(Host[State]):
     """What a record that is not JSON does to the host."""
 
     def message_in(self, record: Record) -> Message | None:
-        """None for a record that is not sent."""
+        """Decode a record's message. Return None for a record that is not sent."""
         if self.message_path and dig(record.value, self.message_path) is None:
             return None
         message = self.shape.read(record, self.message_path)
@@ -40,7 +40,7 @@ class MessageHost(Host[State]):
         return message
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
-        """Override it to choose the live records, or to add the model and what else the store knows."""
+        """Build the conversation. Override this to choose the live records, or to add the model and other facts."""
         return self.as_sent(id, filter(None, map(self.message_in, records)))
 
     def as_sent(self, id: str, messages: Iterable[Message], dialect: str | None = None) -> Conversation:
@@ -55,13 +55,17 @@ class MessageHost(Host[State]):
         conversation.damage += [each._replace(fix=None) if self.read_only else each for each in damage]
 
     def record_for(self, neighbour: Record, message: Json) -> Json:
-        """A new record around `message`. Without an override, a host whose records have more in them takes none."""
+        """Build a new record around `message`.
+
+        A host with a `message_path` takes no new record unless it overrides this.
+        """
         if self.message_path:
             raise Declined(f"no record is added to a store of {self.name}")
         return message
 
     def in_records(self, changes: Sequence[Change]) -> list[Change]:
-        """The changes with each new message wrapped in a record, and each moved message in the one that it has."""
+        """Return the changes with each new message wrapped in a record, and each moved message in the one that it has.
+        """
         if self.read_only:
             raise self.only_read()
         return [self._wrapped(change) if isinstance(change, Spawn) else change for change in changes]

@@ -10,7 +10,7 @@ _DEEPEST = 8
 
 
 def opening_keys(head: bytes) -> Iterator[tuple[tuple[str, ...], int]]:
-    """Each key after those of the objects around it, with the offset behind its colon. Lists add nothing to a path."""
+    """Yield the path of each key, with the offset after its colon. Lists add nothing to a path."""
     if not head.lstrip().startswith((b"{", b"[")):
         return
     path: list[str] = []

@@ -13,7 +13,7 @@ State = TypeVar("State")
 
 
 class OverwritingHost(Host[State]):
-    """Nothing is written while `writer` names a process, not even with `--force`."""
+    """A host whose store is not written while `writer` names a process, not even with `--force`."""
 
     @contextmanager
     def lock(self, conversation: str) -> Iterator[bool]:

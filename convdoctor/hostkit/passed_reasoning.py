@@ -64,7 +64,7 @@ def pass_reasoning_back(conversation: Conversation, reasoning_of: Callable[[Mess
 
 
 class ReasoningInBlocks(Shape):
-    """A shape whose reasoning blocks are sent as `reasoning_content`, so that a change of that key is one of them."""
+    """A shape whose reasoning blocks are sent as `reasoning_content`. A change of that key changes those blocks."""
 
     blocks_at: JsonPath = ("content",)
     """Where a message keeps its list of blocks."""

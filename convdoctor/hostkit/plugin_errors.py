@@ -11,11 +11,11 @@ from convdoctor.errors import ConvdoctorError, Declined, UnreadableStore
 
 _NEEDED = ("ids", "split", "write", "undoing", "writer", "is_stopped", "lock")
 _OPTIONAL = ("advice", "resume_command")
-"""These are called after a repair has been written, which their failure must not hide."""
+"""These are called after a repair has been written, so their failure must not make it look as if it had failed."""
 
 
 def wrap_methods(host: type[Any]) -> None:
-    """The class is changed where it is defined, so that worker processes, which only import it, get the same."""
+    """Wrap a plug-in's methods. This is done when the class is defined, so that worker processes get it too."""
     for name in ("read", *_NEEDED, *_OPTIONAL):
         wrap = _generator if name == "read" else _optional if name in _OPTIONAL else _needed
         setattr(host, name, wrap(vars(host).get(name) or _inherited(host, name)))

@@ -13,7 +13,7 @@ from convdoctor.stores.database import Database
 def updated_since(
     database: Database, table: str, id_column: str, time_column: str, since: datetime | None
 ) -> Collection[str] | None:
-    """The ids of the rows from `since` on, and perhaps some older ones. None if the query cannot tell."""
+    """Return the ids of the rows from `since` on, and perhaps some older ones. None if the query cannot tell."""
     row = since and next(database.rows(table, columns=[time_column], limit=1), None)
     if not since or not row or not (time := moment(stored := row[time_column])):
         return None

@@ -20,7 +20,7 @@ class History:
         `with_undos_by_others` also looks in the folders that this user's runs were backed up to.
         """
         self.runs: list[Run] = []
-        """Newest first."""
+        """The runs, newest first."""
         self.damaged: list[UnreadableStore] = []
         # Where a run is in both places, its own folder counts, since saving that one updates the copy too.
         copies = runs_in_backup_dir(backup_dir) if backup_dir else []
@@ -76,7 +76,7 @@ def _undos_beside_backups(known: list[Run]) -> list[Run]:
 
 
 def _with_current_addresses(run: Run) -> Run:
-    """A database is known by its identity, however its URL was spelled when the run was made."""
+    """Point runs at their databases' present URLs. A database is known by its identity, and not by a URL's spelling."""
     for target in run.targets:
         if address := DATABASES_REACHED.get(target.facts.get("identity") or ""):
             run.move_store(target.address, address)
@@ -97,7 +97,7 @@ def folder_of_runs(name: str) -> str:
 
 
 def _run_folders(parent: Path) -> list[Path]:
-    """One that cannot be looked into is listed too, so that loading it says why."""
+    """List the runs' folders. One that cannot be opened is listed too, so that loading it reports why."""
     try:
         folders = [folder for folder in parent.iterdir() if folder.is_dir()]
     except OSError:
@@ -106,7 +106,7 @@ def _run_folders(parent: Path) -> list[Path]:
 
 
 def spent_errors() -> set[tuple[str, str, str]]:
-    """(store, conversation, the error's digest) for each error that a repair in force has dealt with."""
+    """Return (store, conversation, the error's digest) for each error that a repair in force has dealt with."""
     history = History()
     entries = [entry for run in history.runs if not run.undoes for entry in history.entries_in_force(run)]
     return {(entry.store, entry.id, mark) for entry in entries for mark in entry.spends}
@@ -120,7 +120,7 @@ class LastRepair(NamedTuple):
 
 
 def last_repairs() -> dict[str, dict[str, LastRepair]]:
-    """By store and conversation, the newest repair that is in force."""
+    """Return by store and conversation, the newest repair that is in force."""
     history, found = History(with_undos_by_others=True), dict[str, dict[str, LastRepair]]()
     for run in (run for run in history.runs if not run.undoes):
         for entry in history.entries_in_force(run):

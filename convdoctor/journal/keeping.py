@@ -14,7 +14,10 @@ from convdoctor.stores.addresses import BACKUP_MARKER
 
 
 def _files(run: Run) -> list[Path]:
-    """Outside the run's own folder, only what it wrote there. The journal comes last, so that it names what is left."""
+    """List a run's files.
+
+    Outside its own folder, list only what it wrote. The journal is last, so it is deleted last.
+    """
     backups = [Path(target.backup) for target in run.targets if target.backup]
     markers = [path.with_name(BACKUP_MARKER) for path in backups]
     copies = [Path(run.backup_folder, name) for name in (run.patches_file, "journal.json") if run.backup_folder]
@@ -27,7 +30,7 @@ def bytes_kept(run: Run) -> int:
 
 
 def discard_backups(run: Run) -> None:
-    """For a run that stopped before it touched any store: half a backup must not be taken for a whole one."""
+    """Delete the backups of a run that touched no store, so that half a backup is not taken for a whole one."""
     for target in run.targets:
         for suffix in ("", "-journal", "-wal", "-shm") if target.backup else ():
             with suppress(OSError):
@@ -74,7 +77,7 @@ def _without_targets(run: Run, going: set[str]) -> list[Path]:
 
 
 def _pass_on_undoing(history: History, run: Run, going: set[str]) -> None:
-    """A run that this one took back must not count as in force again once this one is gone."""
+    """Mark the run that this one undid, so that it does not count as in force again once this one is deleted."""
     undone = next((other for other in history.runs if other.id == run.undoes and other.folder.exists()), None)
     if undone:
         gone = {entry.key for entry in history.entries_in_force(run) if going.issuperset(entry.targets)}

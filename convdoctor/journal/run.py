@@ -28,7 +28,7 @@ def runs_folder() -> Path:
 
 
 def state_folder() -> Path:
-    """Not beside the store: hosts resume or delete stray files in their own folders."""
+    """Return the folder for runs. It is not beside the store, because hosts resume or delete stray files there."""
     from platformdirs import user_state_path
 
     return user_state_path("convdoctor", appauthor=False)
@@ -60,14 +60,14 @@ class Entry:
     """
     spends: list[str] = field(default_factory=list)
     parts: int = 0
-    """How many parts it had after the repair. Any more have been added since."""
+    """How many parts the conversation had after the repair. Any further ones have been added since."""
     damage: int = 0
     """How many damaged records it had before."""
     errors_left: int = 0
     patches: dict[str, list[int]] = field(default_factory=dict)
-    """By target: which of that target's patches are this conversation's. Empty in format 1."""
+    """For each target, the indexes of this conversation's patches. It is empty in format 1."""
     undone: bool = False
-    """Its undo was a run that has been deleted since."""
+    """It was undone by a run that has since been deleted."""
     rewritten: list[str] = field(default_factory=list)
     """Digests of the texts that the repair changed or took out. After an undo the host must send them again."""
 
@@ -87,10 +87,10 @@ class Run:
     entries: list[Entry] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     patches_file: str = "patches.json"
-    """Format 1 has no such key."""
+    """The name of the file of patches. Format 1 does not store it."""
     patches_sha256: str = ""
     moved: dict[str, str] = field(default_factory=dict)
-    """For each address in the patches that the store no longer has, its address now."""
+    """The present address of each store that has moved, by the address that the patches have."""
     backup_folder: str | None = None
     """The run's folder under `--backup-dir`. It gets a copy of the journal and the patches."""
     format: int = FORMAT
@@ -120,7 +120,7 @@ class Run:
             raise _damaged(folder, error) from None
 
     def _find_files_in(self, folder: Path) -> None:
-        """A folder that `--backup-dir` wrote may have been moved, or mounted elsewhere, with its backups."""
+        """Look for the run's files in this folder, since a `--backup-dir` may have been moved or mounted elsewhere."""
         self.folder = folder
         if (folder / BACKUP_MARKER).exists():
             self.backup_folder = None
@@ -146,7 +146,7 @@ class Run:
         return str(target.facts.get("first_address", in_patches))
 
     def _folders(self) -> list[Path]:
-        """The run's own folder comes last, so its journal is never ahead of the copy."""
+        """List the folders to write to. The run's own comes last, so that its journal is never ahead of the copy."""
         copy = Path(self.backup_folder) if self.backup_folder else None
         return [copy, self.folder] if copy and copy.is_dir() else [self.folder]
 
@@ -156,7 +156,7 @@ class Run:
             disk.rewrite(folder / "journal.json", json.dumps(asdict(self), indent=1).encode())
 
     def save_patches(self, patches: Sequence[Patch]) -> None:
-        """They hold all that was taken out, so this file is the quarantine too."""
+        """Save the patches. They hold all that was taken out, so this file is also the quarantine."""
         data = json.dumps({"format": FORMAT, "patches": [_encoded(patch) for patch in patches]}, indent=1).encode()
         for folder in self._folders():
             disk.write_new(folder / self.patches_file, [data])

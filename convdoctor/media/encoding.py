@@ -6,14 +6,14 @@ import binascii
 from typing import Literal, TypeAlias
 
 Spelling: TypeAlias = Literal["standard", "loose", "invalid"]
-"""loose: it can be read, but is wrapped, unpadded, URL-safe or still has its `data:` prefix."""
+"""How base64 is written. `loose` can be read, but is wrapped, unpadded, URL-safe or has a `data:` prefix."""
 
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def standardised(text: str) -> tuple[str, Spelling]:
-    """The same bytes in standard base64, and how `text` spelled them. Invalid text gives an empty string."""
+    """Return the same bytes in standard base64, and how `text` spelled them. Invalid text gives an empty string."""
     if not text.isascii():
         return "", "invalid"
     if _is_standard(text.encode()):
@@ -34,7 +34,7 @@ def encoded(data: bytes) -> str:
 
 
 class Blob:
-    """The bytes behind standard base64. Only what is read is decoded."""
+    """The bytes that standard base64 stands for. Only the part that is read is decoded."""
 
     def __init__(self, text: str) -> None:
         self._text = text

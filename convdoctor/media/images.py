@@ -9,7 +9,7 @@ from typing import NamedTuple
 from convdoctor.media.encoding import Blob, Spelling, standardised
 
 COMMON_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-"""What every provider that takes images accepts."""
+"""The types that every provider which takes images accepts."""
 
 USEFUL_EDGE = 1568
 """Pixels on the long edge. Anthropic scales anything larger down to this before the model sees it."""
@@ -33,10 +33,10 @@ _MAX_JPEG_SEGMENTS = 4096
 
 class ImageFacts(NamedTuple):
     media_type: str | None = None
-    """What the bytes are, whatever was declared."""
+    """The real type of the bytes, whatever was declared."""
     width: int = 0
     height: int = 0
-    """Both 0 if they are not known."""
+    """The width and the height are both 0 if they are not known."""
     flaw: str | None = None
     """Why no provider could read it. It completes "this image …"."""
     spelling: Spelling = "standard"
@@ -97,7 +97,7 @@ def _webp_dimensions(head: bytes) -> tuple[int, ...]:
 
 
 def _jpeg_dimensions(blob: Blob) -> tuple[int, int]:
-    """Hops from segment to segment: a colour profile or a thumbnail can put the frame far into the file."""
+    """Read the size, skipping from segment to segment. A colour profile or thumbnail can put it far into the file."""
     offset = 2
     for _ in range(_MAX_JPEG_SEGMENTS):
         lead, marker, length, height, width = struct.unpack(">BBHxHH", blob.read(offset, 9))

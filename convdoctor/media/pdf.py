@@ -11,9 +11,9 @@ from convdoctor.media.encoding import Blob, standardised
 
 # Not pypdf: it costs a scan 120 ms to import, and counts 100 pages in 21 ms, against 0.8.
 _MAX_INFLATED = 64 << 20
-"""Bytes of object streams that are unpacked from one file."""
+"""The most bytes of object streams that are unpacked from one file."""
 _REACH = 1 << 18
-"""How far from its type a page tree's other keys are looked for. Its list of pages lies between."""
+"""How far from a page tree's type its other keys are looked for. Its list of pages may lie between them."""
 _MAX_NODES = 2000
 
 
@@ -39,7 +39,10 @@ def inspect_pdf(base64: str) -> PdfFacts:
 
 
 def _pages(data: bytes) -> int | None:
-    """The count at the root of the page tree. A file that was saved again holds several roots: the last is in force."""
+    """Return the count at the root of the page tree.
+
+    A file that was saved again has several roots, and the last counts.
+    """
     pieces = [data, *_object_streams(data)]
     counts = [count for piece in pieces for count in _root_counts(piece)]
     if counts:

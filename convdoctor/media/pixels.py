@@ -32,7 +32,7 @@ class _TooManyPixels(Declined):
 
 
 def is_broken(data: bytes) -> bool:
-    """An image too large to decode is not known to be broken."""
+    """Tell whether the image fails to decode. One that is too large to decode is not called broken."""
     try:
         _decoded(data, _SMALLEST_EDGE)
     except Declined as reason:
@@ -41,7 +41,7 @@ def is_broken(data: bytes) -> bool:
 
 
 def shrunk(base64: str, edge: int, max_length: int = 2_000_000) -> tuple[str, str]:
-    """The media type and base64 of an upright copy within `edge` pixels and `max_length` characters.
+    """Return the media type and base64 of an upright copy within `edge` pixels and `max_length` characters.
 
     Photos become JPEG. Anything else becomes PNG if that fits, which keeps small print legible. Raises `Declined`.
     """

@@ -57,7 +57,7 @@ Change: TypeAlias = Put | Cut | Add | Spawn
 
 
 class CopyNote(str):
-    """The note of a patch that removes only a copy, which the host builds again. Its text is not shown as lost."""
+    """The note of a patch that removes only a copy, which the host rebuilds. Its text is not shown as lost."""
 
     __slots__ = ()
 
@@ -68,7 +68,7 @@ class BytePatch(NamedTuple):
     before: bytes
     after: bytes
     note: str = ""
-    """Set on bookkeeping that no change asked for, such as a relinked parent, so that the diff shows it."""
+    """Describes bookkeeping that no change asked for, such as a relinked parent, so that the diff can show it."""
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -76,7 +76,7 @@ class BytePatch(NamedTuple):
 
 
 class RowPatch(NamedTuple):
-    """`before` is None for an insert and `after` for a delete. Both hold the key columns."""
+    """A change to one row. `before` is None for an insert, and `after` for a delete. Both hold the key columns."""
 
     address: str
     table: str
@@ -135,7 +135,7 @@ class ChangeTree:
         return bool(self.below or self.added or self.replaced)
 
     def apply(self, value: Json) -> Json:
-        """A changed copy of `value`, which shares all that did not change."""
+        """Return a changed copy of `value`, which shares all that did not change."""
         if self.replaced:
             return resolve(self.value)
         if isinstance(value, dict):
@@ -180,7 +180,7 @@ def by_record(changes: Iterable[Change]) -> dict[Record, RecordChanges]:
 
 
 def resolve(value: Json) -> Json:
-    """`value` with each `Moved` replaced by what it stands for."""
+    """Return `value` with each `Moved` replaced by what it stands for."""
     if isinstance(value, Moved):
         return dig(value.record.value, value.path)
     if type(value) is dict:

@@ -22,17 +22,20 @@ DamageKind: TypeAlias = Literal[
 ]  # fmt: skip
 
 Effect: TypeAlias = Literal["fatal", "lossy", "harmless"]
-"""fatal: the host cannot load it or is about to destroy it. lossy: it carries on without some content."""
+"""What damage does to the host.
+
+With `fatal` it cannot load the store, or is about to destroy it. With `lossy` it carries on without some content.
+"""
 
 Demand: TypeAlias = Literal["unique-call-ids", "single-results", "call-ids", "answered-calls", "short-tool-names"]
 """What a host's own loader insists on, whatever the provider accepts."""
 
 
 OpenCall: TypeAlias = Literal["sent", "pending", "unclear", "unknown"]
-"""What becomes of a call left open at the very end.
+"""What becomes of a call that is left open at the very end.
 
-sent: the host sends it unanswered. pending: it awaits approval. unclear: a kill and a pause are stored alike.
-unknown: we do not know the host.
+With `sent` the host sends it unanswered, and with `pending` it awaits approval. With `unclear` the host stores a killed
+turn and a paused one alike. `unknown` is for a program that we do not know.
 """
 
 _SEARCHES = 8
@@ -42,7 +45,7 @@ class Damage(NamedTuple):
     """A fault of the store itself, below the level of messages."""
 
     kind: DamageKind | Demand
-    """A demand, if the host acts on its breach before sending, so that the messages no longer show it."""
+    """This is a `Demand` if the host reacts to the breach before it sends, so that the messages no longer show it."""
     effect: Effect
     location: Location
     message: str
@@ -65,7 +68,7 @@ class About:
 
     project: str | None = None
     first_prompt: str | None = None
-    """What the user asked first, where the first user message is the host's own preamble."""
+    """The user's first question. A host sets it if the first user message is the host's own preamble."""
     owner: str | None = None
     """The user or customer whose conversation it is, in a store that many share."""
     host_version: str | None = None
@@ -73,12 +76,12 @@ class About:
     last_worked: Moment = None
     rejection: Rejection | None = None
     secondary: bool = False
-    """A subagent's conversation, or another that is not the one a user means by the store."""
+    """It is a subagent's conversation, or some other one that a user who names the store does not mean."""
     compacted: bool = False
     has_stopped: bool = False
     """The store proves that the last turn is not running, however recent it is."""
     unsent: list[Message] = field(default_factory=list)
-    """Dead branches and what precedes a compaction, oldest first. Filled only under `Options.unsent`."""
+    """Abandoned branches and what precedes a compaction, oldest first. It is filled only with `Options.unsent`."""
 
 
 @dataclass(eq=False, repr=False, slots=True, kw_only=True)
@@ -92,37 +95,43 @@ class Behaviour:
     window_cut: Literal["splits", "may-split", "mended"] = "splits"
     """Whether the host's version is known to send a result whose call the window cut off."""
     last_accepted_reply: Message | None = None
-    """Only for a host version that was never run: the last real reply that this version got from the current model.
+    """The last real reply that this version of the program got from the current model.
 
-    The provider has accepted what precedes it, so none of that is an error without other evidence.
+    It is set only for a version that was never tested. The provider has accepted what precedes that reply, so none of
+    it is an error without other evidence.
     """
     max_severity: Severity | None = "error"
-    """The gravest finding that needs no provider's error behind it: a note in a request that is known to have been
-    accepted, and none where the store does not show what was sent."""
+    """The highest severity that a finding can have without a provider's error.
+
+    It is `note` for a request that is known to have been accepted, and None if the store does not show what was sent.
+    """
     read_only: bool = False
     """The store is a record of what happened, so no repair is offered."""
     host_fixes: dict[Slot, Fix] = field(default_factory=dict)
-    """Where the host knows why a stored message is sent wrongly: a fix that is tried ahead of any rule's own."""
+    """Fixes that are tried before any rule's own, for stored messages that the host knows why it sends wrongly."""
     has_kept_result: Callable[[Part], bool] | None = None
-    """Whether the store holds a call's real result outside the history. The shape's `new_result` then gives that."""
+    """Tells whether the store holds a call's real result outside the history. If so, `Shape.new_result` returns it."""
 
 
 @dataclass(eq=False, repr=False)
 class Conversation:
-    """Hosts fill in what they know. The indexes are cached, so a copy with other messages is made with `replace`."""
+    """One conversation, as its host will send it. A host fills in what it knows.
+
+    The indexes are cached, so make a copy with `dataclasses.replace` to change the messages.
+    """
 
     id: str
     messages: list[Message]
     """What is sent: the live branch, after compaction and the host's own healing."""
     dialect: str
-    """What the host speaks."""
+    """The wire format in which the host sends it."""
     grouped_as_dialect: str | None = None
     """The dialect whose message boundaries `messages` already has. For any other, they are rearranged."""
     model: str | None = None
     provider: str | None = None
-    """Only where the store says who is called. A model's name is enough for the rest."""
+    """It is set only if the store says who is called. Otherwise the provider is inferred from the model's name."""
     resold: bool = False
-    """The store names a cloud or a subscription that runs the provider's models, so their own address is wrong."""
+    """The provider's models are reached through a cloud, gateway or subscription, and not at its own address."""
     tools: Sequence[Tool] | None = None
     settings: dict[str, Json] = field(default_factory=dict)
     """The other top-level keys of the request, in the sent dialect."""
@@ -130,9 +139,9 @@ class Conversation:
     window: int | None = None
     """The host sends only this many messages, the new user message among them."""
     unhealed: list[Message] | None = None
-    """The messages before the host healed them, if that changed anything.
+    """The messages before the host healed them, or None if healing changed nothing.
 
-    What explains a loss of content is a warning. A fault in them that a provider's error names is an error.
+    A fault in them is a warning if it explains a loss of content, and an error if a provider's error names it.
     """
     damage: list[Damage] = field(default_factory=list)
     about: About = field(default_factory=About)
@@ -145,9 +154,9 @@ class Conversation:
     whole: list[Message] = field(default_factory=list)
     """`messages` before the window cut them."""
     is_running: Callable[[], bool | None] = bool
-    """Whether the last turn may be going on: by the host's own sign, else by its age. None if nothing tells."""
+    """Tells whether the last turn may still be running, by the host's own sign or else by its age. None is unknown."""
     edited_from: int | None = None
-    """During a repair: how many of `stored_parts` precede its first edit."""
+    """During a repair, the number of `stored_parts` that precede the first edit."""
     _searched: dict[Part | Message, int | None] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -167,12 +176,12 @@ class Conversation:
         return self._by_kind.keys()
 
     def parts(self, kind: Kind) -> Sequence[Part]:
-        """Every part of one kind, in order, those inside results too."""
+        """Return every part of one kind, in order, those inside results too."""
         return self._by_kind.get(kind, ())
 
     @cached_property
     def stored_parts(self) -> list[Part]:
-        """The top-level parts that have a record, in order, whatever the window cuts."""
+        """The top-level parts that have a record, in order, including those that the window cuts off."""
         return [part for message in self.whole or self.messages for part in message.parts if part.slot]
 
     @cached_property
@@ -187,7 +196,7 @@ class Conversation:
         return positions
 
     def position(self, target: Part | Message) -> int | None:
-        """The index in the request of a message, or of the message that holds a part."""
+        """Return the index in the request of a message, or of the message that holds a part."""
         # Most conversations have one fault or none, and an index would add a fifth to their memory.
         if target not in self._searched and len(self._searched) < _SEARCHES:
             self._searched[target] = self._search(target)

@@ -10,7 +10,7 @@ from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json
 
 REMOVE: Final = object()
-"""As the value of `SetKey` or `SetOption`: delete the key."""
+"""Give this as the value of `SetKey` or `SetOption` to delete the key."""
 
 CALL_AS_TEXT, RESULT_AS_TEXT = "[Called the tool", "[Output of"
 """How a call and a result begin once a fix has turned them into text."""
@@ -43,7 +43,7 @@ class SetOption(NamedTuple):
 
 
 class Drop(NamedTuple):
-    """Take out a part or a message. A message that this leaves empty goes too."""
+    """Take out a part or a message. A message that this leaves empty is taken out too."""
 
     target: Part | Message
 
@@ -73,10 +73,10 @@ class Insert(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """Put results where the dialect wants them: for each call a stored result, or the text of a new error result.
+    """Put results where the dialect wants them. Each call gets a stored result, or the text of a new error result.
 
-    `after` is the last result that is already in place, else the turn's last message.
-    `follower` is the message behind that turn, which results may be able to join.
+    `after` is the last result that is already in place, or else the turn's last message. `follower` is the message
+    after that turn, which the results may be able to join.
     """
 
     results: Sequence[tuple[Part, Part | str]]
@@ -119,7 +119,7 @@ class Fix:
 
 
 def subjects(edit: Edit) -> list[Part | Message]:
-    """What the edit alters, moves or removes."""
+    """Return the parts and messages that the edit alters, moves or removes."""
     if isinstance(edit, Set | AsText | Move):
         return [edit.part]
     if isinstance(edit, SetKey | Drop):

@@ -1,4 +1,4 @@
-"""What a scan reports. Plain data: it outlives the store that it was read from."""
+"""What a scan reports. It is plain data, because it is used after the store has been closed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Finding:
     conversation: str
     location: Location
     why_warning: str | None = None
-    """Of a warning: why it is no error."""
+    """For a warning, the reason why it is not an error."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -49,11 +49,11 @@ class ConversationReport:
     last_prompt: str | None = None
     owner: str | None = None
     secondary: bool = False
-    """A subagent's conversation, or the like."""
+    """It is a subagent's conversation, or another that a user who names the store does not mean."""
     guessed: bool = False
     """Its store's layout was inferred, so what its program sends is not known for certain."""
     read_only: bool = False
-    """A recording or a trace."""
+    """It is from a recording or a trace, which is never repaired."""
     updated: datetime | None = None
     last_worked: datetime | None = None
     has_zoneless_times: bool = False
@@ -70,7 +70,7 @@ class ConversationReport:
     after_repair: AfterRepair | None = None
     """What has become of it since its last repair, if it had one."""
     error_rank: int | None = None
-    """If a pasted error fits it: its rank among those that it fits, from 0."""
+    """Its rank, from 0, among the conversations that a pasted error fits. None if the error does not fit it."""
 
     # Workers send back very many. As a dictionary each, they would take several times the memory on the way.
     def __getstate__(self) -> tuple[object, ...]:
@@ -82,7 +82,7 @@ class ConversationReport:
 
     @property
     def rule(self) -> str | None:
-        """Of its gravest finding."""
+        """The rule of its most severe finding."""
         return self.findings[0].rule if self.findings else None
 
     @property
@@ -100,7 +100,7 @@ class Report:
     conversations: list[ConversationReport] = field(default_factory=list)
     stores: int = 0
     passed_over: int = 0
-    """Files in the folders searched that are no conversation store."""
+    """The number of files in the searched folders that are not conversation stores."""
     failures: list[ConvdoctorError] = field(default_factory=list)
     """Stores that could not be read. They are neither clean nor wedged."""
     nearly_empty: list[str] = field(default_factory=list)

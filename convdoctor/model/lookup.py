@@ -12,7 +12,9 @@ from convdoctor.model.records import Location
 
 
 def at_place(conversation: Conversation, place: str) -> list[Part | Message]:
-    """The messages or parts at a line or key (`14`), `file:14`, `table:14`, a JSON pointer, both, or a call's id."""
+    """Return the messages or parts at a line or key (`14`), `file:14`, `table:14`, a JSON pointer, both, or a call's
+    id.
+    """
     messages = conversation.whole or conversation.messages
     if part := _part_with_id(messages, place):
         return [part]
@@ -30,7 +32,7 @@ def at_place(conversation: Conversation, place: str) -> list[Part | Message]:
 
 
 def damage_at(conversation: Conversation, place: str) -> Damage | None:
-    """A record that is not sent because it cannot be read."""
+    """Return the damage at this place, for a record that is not sent because it cannot be read."""
     record, pointer = _split(place)
     return next((damage for damage in conversation.damage if not pointer and _is_record(damage.location, record)), None)
 
@@ -60,7 +62,7 @@ def _within(location: Location | None, record: str, pointer: str) -> bool:
 
 
 def _part_with_field(messages: list[Message], record: str, pointer: str) -> list[Part | Message]:
-    """A pointer to a field means the part that has the field."""
+    """Return the part that has the field to which the pointer leads."""
     for message in messages:
         for part in message.parts:
             at = part.locate()
@@ -70,7 +72,7 @@ def _part_with_field(messages: list[Message], record: str, pointer: str) -> list
 
 
 def _message_on_line(messages: list[Message], record: str) -> list[Part | Message]:
-    """In a document, any line of a message means that message."""
+    """Return the message of a JSON document that includes this line."""
     where, _, line = record.rpartition(":")
     for message in messages if line.isdecimal() else ():
         for slot in message.slots:

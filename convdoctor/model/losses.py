@@ -27,7 +27,7 @@ LOSS_NAMES: Final[dict[LossKind, str]] = {
     "earlier-turns": "the earlier turns that the provider held",
     "unknown": "content that could not be read",
 }
-"""In order from the mildest loss to the gravest."""
+"""The kinds of loss, in order from the mildest to the most severe."""
 
 _REASONING_NAME = re.compile(r"(?i)reasoning|thinking|thought|signature|extra_content")
 _ATTACHMENT_NAME = re.compile(r"(?i)image|audio|video|document|attachment|^(input_)?files?(_?data)?$|^source$")
@@ -38,7 +38,7 @@ _LABEL_KEYS = frozenset({"type", "id", "role", "status", "index", "detail", "sig
 class Loss(NamedTuple):
     kind: LossKind
     subject: Part | Message | None = None
-    """What loses it. None for a setting of the request, or for a record that a host mends by itself."""
+    """The part or message that loses it. It is None for a request's setting, or a record that a host mends itself."""
 
 
 def losses_of(conversation: Conversation, fix: Fix) -> list[Loss]:
@@ -111,7 +111,7 @@ class _Accounting:
         return "\n".join(texts)
 
     def _is_kept(self, value: Json, replacement: str = "") -> bool:
-        """The replacement is searched first, since searching all that a large fix writes would take quadratic time."""
+        """Look in the replacement first, because searching all that a large fix writes would take quadratic time."""
         texts = (text.strip() for text in _strings(value))
         return all(text in replacement or text in self._written for text in texts)
 

@@ -33,11 +33,11 @@ of JSON) and `data_url` (media). A call with neither `content` nor `json_text` t
 """
 
 Moment: TypeAlias = float | str | datetime | None
-"""A time as the host stored it. `model.times.moment` reads it."""
+"""A time as the host stored it. `model.times.moment` parses it."""
 
 NO_FIELDS: Final[Fields] = {}
 _SMALL_INT: Final = (1 << 60) - 1
-"""A longer number takes half as much memory again."""
+"""A larger integer takes 50% more memory."""
 
 
 class ShapeLike(Protocol):
@@ -56,7 +56,7 @@ class ShapeLike(Protocol):
 
 
 class Slot(Struct, eq=False):
-    """Where one stored message lies. If `path` ends in an index it is an item of a list, else its whole record."""
+    """Where one stored message is. If `path` ends in an index, the message is an item of a list."""
 
     record: Record
     path: JsonPath
@@ -166,7 +166,10 @@ class Part(Struct, eq=False):
 
 
 class _UnloadedPart(Part, eq=False):
-    """A class of its own, so that the content of every other part is a plain field. That field holds the digest."""
+    """A part whose content was dropped from memory, and whose content field holds the digest instead.
+
+    It is a separate class so that reading the content of any other part stays a plain field access.
+    """
 
     is_unloaded = True
     digest = vars(Part)["content"]
@@ -180,7 +183,7 @@ class _UnloadedPart(Part, eq=False):
 
 
 def _size_of(value: Json) -> int:
-    """Roughly the characters in a structured value."""
+    """Estimate the number of characters in a structured value."""
     size, pending = 0, [value]
     for item in pending:
         if type(item) is str:
@@ -210,7 +213,7 @@ class Message(Struct, eq=False):
 
     @classmethod
     def made_up(cls, role: str, text: str) -> Message:
-        """A text message that is sent but not stored."""
+        """Return a text message that is sent but not stored."""
         return cls(role, [Part("text", content=text)])
 
     def with_parts(self, parts: list[Part], role: str | None = None) -> Message:
@@ -228,7 +231,7 @@ class Message(Struct, eq=False):
 
 
 def merged(messages: Sequence[Message], role: str | None = None) -> Message:
-    """Consecutive messages merged into the one message that is sent."""
+    """Merge consecutive messages into the one message that is sent."""
     first = messages[0]
     if len(messages) == 1 and role in (None, first.role):
         return first

@@ -110,6 +110,6 @@ def _infer_provider(name: str, families: set[str], dialect: str) -> str | None:
 
 
 def claude_version(model: str) -> tuple[int, int] | None:
-    """(4, 5) for `claude-sonnet-4-5-20250929`. A date suffix is no minor version."""
+    """Return (4, 5) for `claude-sonnet-4-5-20250929`. A date at the end is not a minor version."""
     found = re.search(r"claude\D*?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?", model) if "claude" in model else None
     return (int(found[1]), int(found[2] or 0)) if found else None

@@ -33,7 +33,7 @@ def exact_float(text: str) -> float:
 
 
 def to_text(value: Json, ensure_ascii: bool = False, **layout: Any) -> str:
-    """`json.dumps`, with every digit of an `ExactNumber`."""
+    """Serialise like `json.dumps`, but keep every digit of an `ExactNumber`."""
     try:
         orjson.dumps(value, default=_reject_exact_number)
     except TypeError:
@@ -49,7 +49,7 @@ def _reject_exact_number(value: object) -> None:
 
 
 def _marked(value: Json, mark: str) -> Json:
-    """The standard encoder cannot write raw text, so each exact number travels through it as a marked string."""
+    """Replace each exact number with a marked string, because the standard encoder cannot write raw text."""
     if isinstance(value, dict):
         return {key: _marked(item, mark) for key, item in value.items()}
     if isinstance(value, list | tuple):

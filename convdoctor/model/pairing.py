@@ -16,7 +16,7 @@ class Exchange(Struct, eq=False):
     calls: list[Part]
     first: int
     end: int
-    """Indexes of the turn's first message with a call, and of its last message."""
+    """`first` is the index of the turn's first message with a call, and `end` that of its last message."""
     last_result: Part | None = None
     open: bool = True
     """Whether the history ends here: only this turn's results follow it."""
@@ -25,19 +25,19 @@ class Exchange(Struct, eq=False):
 class Pairing(NamedTuple):
     exchanges: list[Exchange]
     result_of: dict[Part, Part]
-    """By call."""
+    """The result of each call."""
     call_of: dict[Part, Part]
-    """By result."""
+    """The call of each result."""
     misplaced: set[Part]
     """Results that have a call, but not where the dialect needs it."""
     orphans: list[Part]
     repeats: list[tuple[Part, Part]]
-    """A further result for a call, with the first one."""
+    """Each further result for a call, paired with the first one."""
     updates: dict[Part, list[Part]]
-    """By call: the results that follow one whose status is `running`, in any later turn."""
+    """For each call, the results that follow one whose status is `running`, in any later turn."""
 
     def results(self, call: Part) -> list[Part]:
-        """The call's stored result and its progress updates."""
+        """Return the call's stored result and its progress updates."""
         found = [self.result_of.get(call), *self.updates.get(call, ())]
         return [result for result in found if result and result.slot]
 
@@ -72,7 +72,7 @@ class _Matcher:
         self.current: Exchange | None = None
         self.waiting: dict[str, list[tuple[Part, Exchange]]] = {}
         self.answered: dict[str, tuple[Part, Exchange]] = {}
-        """By id: the call that was answered last."""
+        """For each id, the call with that id that was answered last."""
 
     def read(self, messages: Sequence[Message]) -> None:
         for index, message in enumerate(messages):
@@ -158,7 +158,7 @@ class _Matcher:
 
     @staticmethod
     def _choose(waiting: list[tuple[Part, Exchange]], result: Part) -> int:
-        """Of several open calls with one id, the latest turn's first, by name if the result has one."""
+        """Choose among several open calls with one id. Prefer the latest turn, and the result's name if it has one."""
         start = 0 if waiting[0][1] is waiting[-1][1] else len(waiting) - 1
         while start and waiting[start - 1][1] is waiting[-1][1]:
             start -= 1
@@ -167,7 +167,7 @@ class _Matcher:
         return start
 
     def finish(self) -> Pairing:
-        """A result stored ahead of its call is misplaced, not an orphan."""
+        """Complete the pairing. A result that is stored before its call counts as misplaced, and not as an orphan."""
         pairing, orphans = self.pairing, []
         for result in pairing.orphans:
             if result.id and self.waiting.get(result.id):

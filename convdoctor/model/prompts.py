@@ -9,6 +9,6 @@ _TAGGED = re.compile(r"<([a-z][\w]*[-_ ][\w -]*)(?: [^>]*)?>")
 
 
 def is_boilerplate(text: str) -> bool:
-    """Reminders, context and command output come in tags such as `<system-reminder>` and `<environment_context>`."""
+    """Tell whether an agent wrote this text. Agents wrap theirs in tags such as `<system-reminder>`."""
     start = text[:200].lstrip()
     return start.startswith(_OPENINGS) or bool(start[:1] == "<" and _TAGGED.match(start) and text.rstrip()[-1:] == ">")

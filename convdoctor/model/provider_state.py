@@ -21,14 +21,14 @@ HISTORY_SETTING_KEYS = frozenset(path[0] for path in _HISTORY_SETTINGS)
 
 
 def held_by_provider(conversation: Conversation) -> bool:
-    """Whether the provider holds earlier turns, so that a call or the first user message may be absent here."""
+    """Tell whether the provider holds earlier turns, so that a call or the first user message may be absent here."""
     return continues_stored_history(conversation) or (
         conversation.dialect == "responses" and any(map(is_item_reference, conversation.messages))
     )
 
 
 def continues_stored_history(conversation: Conversation) -> bool:
-    """Whether the request's settings refer to earlier turns, which the provider puts ahead of the messages."""
+    """Tell whether the request's settings refer to earlier turns, which the provider puts ahead of the messages."""
     settings = conversation.settings
     # In other dialects `conversation` is a key of some program's export, not of the request.
     paths = [path for path in _HISTORY_SETTINGS if path != ("conversation",) or conversation.dialect == "responses"]
@@ -36,7 +36,7 @@ def continues_stored_history(conversation: Conversation) -> bool:
 
 
 def is_item_reference(message: Message) -> bool:
-    """A Responses item that stands for one which the provider keeps. Its `type` is optional."""
+    """Tell whether a Responses item only refers to one that the provider keeps. Its `type` is optional."""
     item = message.extra if message.role == "other" else None
     if not item:
         return False

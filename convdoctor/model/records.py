@@ -33,7 +33,7 @@ def pointer_to(path: JsonPath) -> str:
 
 
 def dig(value: Json, path: JsonPath) -> Json:
-    """The value at `path`, or None where the path leads nowhere."""
+    """Return the value at `path`, or None where the path leads nowhere."""
     try:
         for step in path:
             if type(value) is not dict:
@@ -69,5 +69,5 @@ class Record:
         return Location(pointer=pointer_to(path))
 
     def verbatim(self, path: JsonPath) -> bytes | None:
-        """The stored JSON text at `path`, so that moving it does not re-serialise it."""
+        """Return the stored JSON text at `path`, so that moving it does not re-serialise it."""
         return None

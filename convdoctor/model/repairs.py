@@ -38,11 +38,11 @@ class ConversationRepair:
     host: str
     id: str
     found: list[Finding]
-    """Before the repair."""
+    """The findings before the repair."""
     remaining: list[Finding]
     steps: list[Step] = field(default_factory=list)
     bookkeeping: list[str] = field(default_factory=list)
-    """What else changes to keep the store consistent, one note a record."""
+    """What else changes to keep the store consistent, with one note for each record."""
     also_removed: list[str] = field(default_factory=list)
     """Text that goes with the changed records, beyond what the steps show."""
     guessed: bool = False
@@ -52,7 +52,7 @@ class ConversationRepair:
     postponed: bool = False
     """It was left for a later run, by `--limit` or because it changed meanwhile."""
     declined: list[str] = field(default_factory=list)
-    """Why what remains was not repaired."""
+    """The reasons why the remaining faults were not repaired."""
     advice: str | None = None
     resume_command: list[str] | None = None
 

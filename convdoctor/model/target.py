@@ -13,11 +13,11 @@ class Target(NamedTuple):
     """The provider, the model's families, and the dialect as `dialect:chat`. See `convdoctor.model.model_names`."""
 
     def is_any(self, *selectors: str) -> bool:
-        """A selector is a tag, or several that must all hold: `bedrock+llama`, `openai+dialect:chat`."""
+        """Tell whether any selector holds. A selector is a tag, or several joined with `+`, as in `bedrock+llama`."""
         return _any_holds(self.tags, selectors)
 
 
 @lru_cache(maxsize=4096)
 def _any_holds(tags: frozenset[str], selectors: tuple[str, ...]) -> bool:
-    """Every rule asks this of every conversation, and a store has few targets."""
+    """This is cached, because every rule asks it of every conversation, and a store has few targets."""
     return any(tags.issuperset(selector.split("+")) for selector in selectors)

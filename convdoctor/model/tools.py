@@ -12,7 +12,7 @@ class Tool(NamedTuple):
     name: str
     description: str = ""
     schema: Json = None
-    """None for a tool that takes free text or runs on the provider's side."""
+    """It is None for a tool that takes free text or runs on the provider's side."""
 
 
 def read_tools(declared: Iterable[Json]) -> list[Tool]:
@@ -34,7 +34,7 @@ def read_tools(declared: Iterable[Json]) -> list[Tool]:
 
 
 def tools_of(request: dict[str, Json]) -> list[Tool] | None:
-    """The tools that a request body declares, or None if it does not list any."""
+    """Return the tools that a request body declares, or None if it does not list any."""
     declared = request.get("tools") or dig(request, ("toolConfig", "tools")) or dig(request, ("config", "tools"))
     return read_tools(declared) if isinstance(declared, list) else None
 

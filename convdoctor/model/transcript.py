@@ -1,4 +1,4 @@
-"""A conversation laid out for reading. Plain data: the store is closed before anyone pages through it."""
+"""A conversation laid out for reading. It is plain data, because the store is closed before anyone pages through it."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class Item:
 
     kind: str
     location: Location | None
-    """None for what the host makes up while sending."""
+    """It is None for what the host makes up while sending."""
     text: str = ""
-    """Only its start, unless the whole was asked for. Never the bytes of media."""
+    """The start of its text, or all of it if that was asked for. It never holds the bytes of media."""
     characters: int = 0
     lines: int = 0
     name: str = ""
@@ -35,7 +35,7 @@ class Item:
     pixels: tuple[int, int] | None = None
     url: str = ""
     media: list[Item] = field(default_factory=list)
-    """Inside a result."""
+    """The media inside a result."""
     result: Item | None = None
     """A call's result, if it directly follows the call. Any other result is shown where it is stored."""
     findings: list[Finding] = field(default_factory=list)
@@ -60,7 +60,7 @@ class ToolUse(NamedTuple):
     calls: int
     failures: int
     offered: bool | None
-    """None where the store does not list the tools."""
+    """The tools on offer, or None if the store does not list them."""
     description: str = ""
 
 
@@ -69,10 +69,10 @@ class Shorthand(NamedTuple):
 
     file: str | None
     record: str | None
-    """A row with a long key, in which a pointer alone names a place."""
+    """Set for a row with a long key. A pointer alone then names a place in it."""
 
     def place(self, location: Location) -> str:
-        """The shortest form that `--around` and `--record` take."""
+        """Return the shortest form that `--around` and `--record` take."""
         if self.record and location.pointer and location.place == self.record + location.pointer:
             return location.pointer
         if location.file and location.line and location.file != self.file:
@@ -86,9 +86,9 @@ class Transcript:
     host_version: str | None
     bytes: int
     tokens: int
-    """Both estimated, for the history that is sent."""
+    """The size in bytes and in tokens are both estimates, for the history that is sent."""
     shares: list[tuple[str, int]]
-    """Tokens by source, most first."""
+    """The estimated tokens of each source, the largest first."""
     tools: list[ToolUse]
     tools_listed: bool
     shorthand: Shorthand
@@ -98,6 +98,6 @@ class Transcript:
     entries: list[Entry]
     earlier: int
     later: int
-    """Messages left out before and after `entries`."""
+    """`earlier` and `later` count the messages that are left out before and after `entries`."""
     elsewhere: list[Finding]
     """The findings that none of `entries` carries."""

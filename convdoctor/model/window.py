@@ -11,17 +11,17 @@ INSTRUCTION_ROLES = ("system", "developer")
 
 
 def preamble_length(messages: Sequence[Message]) -> int:
-    """How many system messages lead the history. Hosts put these in front of whatever they keep."""
+    """Count the system messages that lead the history. Hosts put these in front of whatever they keep."""
     return next((i for i, message in enumerate(messages) if message.role not in INSTRUCTION_ROLES), len(messages))
 
 
 def cut_index(messages: Sequence[Message], keep: int) -> int:
-    """The index of the first message behind the preamble that is among the last `keep`."""
+    """Return the index of the first message behind the preamble that is among the last `keep`."""
     return max(preamble_length(messages), len(messages) - max(keep, 0))
 
 
 def whole_exchanges_from(messages: Sequence[Message], start: int) -> int:
-    """The first index from `start` on at which no later result has lost its call."""
+    """Return the first index from `start` on at which no later result has lost its call."""
     call_at: dict[str, int] = {}
     for index, message in enumerate(messages):
         for part in message.parts:
@@ -33,7 +33,7 @@ def whole_exchanges_from(messages: Sequence[Message], start: int) -> int:
 
 
 def last_exchange(messages: Sequence[Message]) -> list[int]:
-    """The indexes of the last reply with its results, and of the question that led to it."""
+    """Return the indexes of the last reply with its results, and of the question that led to it."""
     first, start = preamble_length(messages), len(messages)
     awaited: set[str] = set()
     called = {part.id for message in messages for part in message.of("call")}

@@ -18,7 +18,7 @@ from convdoctor.version import __version__
 
 
 def _described(finding: Finding) -> str:
-    """A row or a pointer has no place among a format's own fields, so the text gives it."""
+    """Add the row or the pointer to a finding's text, since these formats have no field for it."""
     location = finding.location
     inside = location.place if location.table else location.pointer
     where = f" (at {inside})" if inside else ""
@@ -30,7 +30,7 @@ def _file(finding: Finding) -> str:
 
 
 def _relative(name: str) -> str:
-    """Relative to the current folder where it lies beneath it, as code hosts need it."""
+    """Make a path relative to the current folder if it is beneath it, as code hosting sites need."""
     if not name or "://" in name:
         return name
     path, here = Path(os.path.abspath(name)), Path.cwd()
@@ -57,7 +57,7 @@ def sarif(report: Report, summaries: Mapping[str, str]) -> str:
 
 
 def _sarif_text(text: str) -> str:
-    """SARIF reads `[text](target)` as a link and `{0}` as a placeholder."""
+    """Escape text for SARIF, which reads `[text](target)` as a link and `{0}` as a placeholder."""
     return re.sub(r"\{(\d+)\}", r"{{\1}}", visible(text).replace("](", "\\]("))
 
 
@@ -76,7 +76,7 @@ def _sarif_result(finding: Finding, rule_index: int) -> dict[str, Any]:
 
 
 def junit(report: Report, strict: bool) -> str:
-    """A test case for each conversation, which fails on what would fail the scan."""
+    """Write a test case for each conversation. It fails on whatever would fail the scan."""
     suite = ElementTree.Element("testsuite", name="convdoctor")
     failing = ("error", "warning") if strict else ("error",)
     for conversation in report.conversations:

@@ -18,7 +18,7 @@ _AFTER_REPAIR = {"not-retried": "repaired, not yet retried", "resumed": "resumed
 
 
 def short_ids(conversations: Sequence[ConversationReport]) -> dict[str, str]:
-    """For each generated id, the start that tells it from the others. A name that someone chose stays whole."""
+    """Shorten each generated id to a prefix that tells it from the others. A name that someone chose stays whole."""
     ids = sorted({conversation.id for conversation in conversations})
     if not ids:
         return {}
@@ -30,7 +30,7 @@ def short_ids(conversations: Sequence[ConversationReport]) -> dict[str, str]:
 
 
 def verdict_of(conversation: ConversationReport) -> tuple[str, str]:
-    """The word, and its style."""
+    """Return the word for a conversation's verdict, and its style."""
     severities = {finding.severity for finding in conversation.findings}
     if conversation.wedged:
         return "WEDGED", SEVERITY_STYLES["error"]
@@ -46,7 +46,10 @@ def after_repair(conversation: ConversationReport) -> str | None:
 
 
 def by_urgency(conversations: Sequence[ConversationReport]) -> list[ConversationReport]:
-    """Those that a pasted error fits, then those that really failed, then the other wedged ones; the newest first."""
+    """Sort those that a pasted error fits first, then the failing ones, then other wedged ones.
+
+    Each group is newest first.
+    """
 
     def urgency(c: ConversationReport) -> tuple[object, ...]:
         rank = len(conversations) if c.error_rank is None else c.error_rank
@@ -74,7 +77,7 @@ def error_lines(conversation: ConversationReport, length: int = 400) -> Iterator
 
 
 def list_lines(conversations: Sequence[ConversationReport], prompts: bool) -> Iterator[Line]:
-    """A line each, and the prompt beneath."""
+    """Yield a line for each conversation, with its prompt beneath."""
     if not conversations:
         yield ["There are no conversations to list."]
     ids = short_ids(conversations)

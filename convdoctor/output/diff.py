@@ -22,7 +22,7 @@ _CONTEXT, _MOST_CHARACTERS, _MOST_LINES, _MOST_DIFFERENCES = 60, 400, 10, 12
 
 
 def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) -> Iterator[Line]:
-    """Only a terminal is shown `unmasked` content: anything else may be a log."""
+    """Yield the diff. Pass `unmasked` only for a terminal, since any other output may be a log."""
     for repair in repairs:
         left = [finding for finding in repair.remaining if finding.severity != "note" or not repair.steps]
         if repair.postponed or not (repair.steps or left or repair.declined):
@@ -84,19 +84,19 @@ def _difference_lines(difference: Difference, unmasked: bool) -> Iterator[Line]:
 
 
 def _without_envelope(record: Json) -> Json:
-    """Of a whole record that wraps a message, the ids, times and flags around that would hide what it says."""
+    """Strip the ids, times and flags from a whole record that wraps a message, since they would hide what it says."""
     if not isinstance(record, dict) or "role" in record or not any(isinstance(item, dict) for item in record.values()):
         return record
     return {key: item for key, item in record.items() if isinstance(item, dict | list) or " " in str(item)}
 
 
 def diff_text(step: Step) -> str:
-    """The step's lines for the journal, from which an undo is previewed."""
+    """Return the step's lines for the journal, from which an undo is previewed."""
     return "\n".join(plain(line) for line in _step_difference_lines(step, unmasked=False))
 
 
 def undo_lines(diff: str, redo: bool) -> Iterator[Line]:
-    """`diff_text` with its sides swapped, unless the repair is being made again."""
+    """Yield `diff_text` with its sides swapped, unless the repair is being made again."""
     for is_change, group in groupby(diff.split("\n"), lambda row: row.startswith(("    - ", "    + "))):
         rows = list(group)
         if not is_change:
@@ -108,7 +108,7 @@ def undo_lines(diff: str, redo: bool) -> Iterator[Line]:
 
 
 def excerpt_of_removed(step: Step) -> str:
-    """The start of what a step replaces or takes out."""
+    """Return the start of what a step replaces or takes out."""
     old = [difference.before for difference in step.differences[:3] if difference.before is not NOTHING]
     return " | ".join(shortened(_readable(value), 200) for value in old)
 
@@ -145,7 +145,7 @@ def _folded(text: str) -> list[str]:
 
 
 def quit_first_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
-    """For agents that a person runs. They keep the history in memory, and most show no sign of being open."""
+    """Advise quitting the agent first. Agents keep the history in memory, and most show no sign of being open."""
     for host in dict.fromkeys(repair.host for repair in repairs if repair.steps and repair.resume_command):
         yield [(f"If {host} has this conversation open, quit it first: it keeps the old history.", "bold yellow")]
 

@@ -14,7 +14,7 @@ _NO_RULE = "(no rule knows its error)"
 
 
 def stuck_in(report: Report) -> list[ConversationReport]:
-    """Oldest first: by the first recorded failure, else by the last change."""
+    """Return the stuck conversations, oldest first by their first recorded failure, or else by their last change."""
     stuck = (c for c in report.conversations if c.wedged or c.is_failing)
     return sorted(stuck, key=lambda c: time.timestamp() if (time := c.failing_since or c.updated) else float("inf"))
 

@@ -15,7 +15,7 @@ _PROMPTS = ("first_prompt", "last_prompt")
 
 
 def as_json(value: Any) -> str:
-    """Escaped to ASCII, so that no stored character reaches a terminal and lone surrogates survive."""
+    """Serialise to ASCII, so that no stored character reaches a terminal and lone surrogates survive."""
     return to_text(value, ensure_ascii=True, indent=2).replace("\x7f", "\\u007f") + "\n"
 
 

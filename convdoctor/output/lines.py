@@ -17,7 +17,7 @@ Line: TypeAlias = Sequence[Span]
 
 COMMAND = "bold cyan"
 PATH = "default"
-"""The styles of what is there to be copied. A line that has one is never wrapped, so that it copies as one line."""
+"""The styles of text that is meant to be copied. A line that has one is never wrapped."""
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 _UNSAFE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -25,14 +25,14 @@ _NAMED = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
 def visible(text: str) -> str:
-    """Control characters, direction overrides and lone surrogates as escapes."""
+    """Show control characters, direction overrides and lone surrogates as escapes."""
     if text.isprintable():
         return text
     return re.sub(_UNSAFE, lambda found: _NAMED.get(found[0]) or ascii(found[0])[1:-1], text)
 
 
 def command_line(words: Iterable[str]) -> str:
-    """A command that the user's shell reads back as these words. An error means the same with any kind of quotes."""
+    """Quote these words for the user's shell. An error's text means the same with any kind of quotes."""
     passed = (passable_text(word) if before == "--error" else word for before, word in pairwise(["", *words]))
     return " ".join(shell_quote(word, escape=visible(word) != word) for word in passed)
 
@@ -42,13 +42,13 @@ def plain(line: Line) -> str:
 
 
 def styled(line: Line) -> tuple[list[tuple[str, str]], bool]:
-    """The line as printable (text, style) pairs, and whether it may be wrapped."""
+    """Return the line as printable (text, style) pairs, and whether it may be wrapped."""
     spans = [(visible(span), "") if isinstance(span, str) else (visible(span[0]), span[1]) for span in line]
     return spans, not any(style in (COMMAND, PATH) for _, style in spans)
 
 
 def print_lines(lines: Iterable[Line], file: IO[str] | None = None) -> None:
-    """With colour and wrapping on a terminal. Anywhere else it is plain, and rich is not even loaded."""
+    """Print with colour and wrapping on a terminal. Other output is plain, and does not load rich."""
     file = file or sys.stdout
     if file.isatty() or os.environ.get("FORCE_COLOR"):
         _print_styled(lines, file)

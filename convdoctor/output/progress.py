@@ -16,7 +16,7 @@ _PATIENCE_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function to be told how much is done, and of how much. It draws on a terminal only."""
+    """Yield a function that takes how much is done and the total. The bar is drawn only on a terminal."""
     counts, ended = [0, 0], threading.Event()
     draw = partial(_draw, title, counts, CONVERSATIONS_READ.count, ended)
     drawing = threading.Thread(target=draw, daemon=True) if sys.stderr.isatty() else None

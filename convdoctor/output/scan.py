@@ -226,7 +226,7 @@ class ScanText:
     def _commands(
         self, heading: str, verb: list[str], conversations: list[ConversationReport], alone: bool = False
     ) -> Iterator[Line]:
-        """`alone` is for a command that takes one conversation."""
+        """Yield a heading and its commands. `alone` is for a command that takes one conversation."""
         yield [heading]
         commands = (command_line(["convdoctor", *verb, *self._arguments(c, verb[0], alone)]) for c in conversations)
         for command in list(dict.fromkeys(commands))[: self._most_commands]:
@@ -244,7 +244,7 @@ class ScanText:
         return [*words, *(["--conversation", conversation.id] if shared else []), as_argument(name)]
 
     def _error_flag(self, conversation: ConversationReport) -> list[str]:
-        """It need not be given again if the host has recorded it."""
+        """Return `--error` with its text, unless the host has recorded that error."""
         pasted, recorded = ("".join((text or "").split()) for text in (self.error, conversation.last_error))
         is_needed = pasted and conversation.error_rank is not None and (self.stores or pasted not in recorded)
         return ["--error", masked(self.error or "")] if is_needed else []
@@ -255,5 +255,5 @@ def _has_fixable_error(conversation: ConversationReport) -> bool:
 
 
 def _without(flags: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Each flag is followed by its value."""
+    """Remove the named flags, each with the value that follows it."""
     return [word for pair in zip(flags[::2], flags[1::2], strict=True) if pair[0] not in names for word in pair]

@@ -14,7 +14,7 @@ def new_console(file: IO[str] | None = None) -> Console:
 
 
 def rows_of(console: Console, spans: Sequence[tuple[str, str]], may_wrap: bool) -> list[Text]:
-    """One line of (text, style) pairs wrapped to the console's width, its continuations indented beneath its text."""
+    """Wrap a line of (text, style) pairs to the console's width, with its continuations indented beneath its text."""
     text = Text.assemble(*spans)
     if text.cell_len <= console.width or not may_wrap:
         return [text]

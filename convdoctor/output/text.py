@@ -29,18 +29,18 @@ def finding_lines(finding: Finding, with_place: bool = True) -> Iterator[Line]:
 
 
 def path_word(path: str) -> str:
-    """A path for the shell, with `~` where that needs no quotes."""
+    """Return a path for the shell, with `~` where that needs no quotes."""
     short = from_home(path)
     return short if short != path and command_line([f"x{short[1:]}"]) == f"x{short[1:]}" else command_line([path])
 
 
 def as_argument(path: str) -> str:
-    """A path that cannot be taken for an option."""
+    """Return a path that cannot be taken for an option."""
     return f"./{path}" if path.startswith("-") else path
 
 
 def failure_lines(error: ConvdoctorError) -> Iterator[Line]:
-    """Only the advice, which is ours, may run over several lines."""
+    """Yield the lines of a failure. Only the advice may have several lines, since the rest can hold stored text."""
     first, *rest = error.next_step.split("\n")
     where = f"{from_home(error.place)}: " if error.place else ""
     yield [("convdoctor: ", "bold red"), f"{where}{masked(error.cause).rstrip('.')}."]

@@ -19,13 +19,16 @@ _FIRST_LIKELY_YEAR = 2001
 
 
 class Activity:
-    """For the conversations of one store. Nothing is looked up until a rule asks."""
+    """Knows when the conversations of one store were last active. Nothing is looked up until a rule asks."""
 
     def __init__(self, view: View, host: Host) -> None:
         self._view, self._host = view, host
 
     def test_for(self, conversation: Conversation) -> Callable[[], bool | None]:
-        """The test holds no reference to the conversation, since the cycle would keep it in memory."""
+        """Return the `is_running` test.
+
+        It must not refer to the conversation, because that cycle would hold its memory.
+        """
         last = conversation.messages[-1].time if conversation.messages else None
         about, open_call = conversation.about, conversation.behaviour.open_call
         return partial(self._is_running, conversation.id, last or about.updated, open_call, about.has_stopped)
@@ -60,14 +63,14 @@ class Activity:
 
     @cached_property
     def _open_for_writing(self) -> bool:
-        """A connection to a database says nothing about any one conversation in it."""
+        """Whether a process has the file open for writing. That says nothing about one conversation in a database."""
         from convdoctor.stores.locks import holders
 
         return self._is_on_disk and not self._host.tables and bool(holders([self._host.store], writers_only=True))
 
     @cached_property
     def modified(self) -> float | None:
-        """A reader creates an empty `-wal` file, so only one with content counts."""
+        """When the store's files last changed. A reader creates an empty `-wal` file, so empty files do not count."""
         if not self._is_on_disk:
             return None
         store = self._host.store

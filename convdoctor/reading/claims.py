@@ -148,7 +148,7 @@ def _bare(table: str) -> str:
 
 
 def _tables_of_unread_programs(database: Database) -> Iterator[tuple[str, list[str]]]:
-    """Told by the names of tables and columns, in whichever schema, or else by the messages in a table's cells."""
+    """Find the tables of programs that are not read, by their names and columns or else by the messages in them."""
     left = {name: _bare(name) for name in database.tables}
     for layout in TABLES:
         fitting = {

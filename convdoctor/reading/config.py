@@ -31,7 +31,7 @@ class Configs:
         self._by_folder: dict[str, Options] = {}
 
     def for_file(self, path: str) -> Options:
-        """The given options, with what they leave open filled in from the nearest configuration above the file."""
+        """Return the given options, completed from the nearest configuration above the file."""
         return self.for_folder(os.path.dirname(os.path.abspath(path))).for_path(path)
 
     def for_folder(self, path: str) -> Options:

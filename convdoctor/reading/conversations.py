@@ -81,7 +81,7 @@ class Chosen(NamedTuple):
 
 
 def one_conversation(view: View, name: str, options: Options) -> Chosen:
-    """For the commands that work on a single conversation. A main one is chosen over subagents and forks' parents."""
+    """Choose the conversation for a command that takes only one. A main one is preferred to subagents and forks."""
     check_options(options)
     if len(options.conversations) > 1:
         raise UsageError("--conversation", "is given more than once, and this command takes one", "Choose one.")

@@ -1,4 +1,4 @@
-"""From what the user named to stores, each with the host that reads it."""
+"""Finding the stores that the user named, and the host that reads each."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Search:
 
 
 def find_stores(view: View, names: Sequence[str], options: Options, workers: int = 1) -> Search:
-    """Each name is a file, a folder, a URL or a conversation's id. With none, look where hosts keep their stores."""
+    """Find stores by files, folders, URLs or conversation ids. With no name, look where hosts keep their stores."""
     finder = _Finder(view, options, workers)
     for name in names:
         finder.add(from_sqlite_url(name))
@@ -67,7 +67,7 @@ def find_stores(view: View, names: Sequence[str], options: Options, workers: int
 
 
 def default_locations(name: str | None = None) -> Iterator[tuple[type[Host], list[Path]]]:
-    """Each host of a known program, plug-ins too, with where it keeps its stores."""
+    """Yield each host of a known program, plug-ins too, with where it keeps its stores."""
     for host in known_hosts(name):
         yield host, list(host.default_locations())
     for host in plugin_hosts(name=name):
@@ -134,7 +134,7 @@ class _Finder:
                     yield path, options.for_path(path)
 
     def _add_files(self, files: Sequence[tuple[str, Options]], host_name: str | None) -> None:
-        """A program that is not read yet is named once, however many files it keeps."""
+        """Add the stores among these files. A program that is not read yet is named once, however many files it has."""
         unread: dict[str, list[UnreadProgram]] = {}
         for outcomes in spread(partial(_try_store, host_name=host_name), files, self.workers):
             for outcome in outcomes:
@@ -158,7 +158,7 @@ class _Finder:
             self.search.stores.append(Store(outcome, named))
 
     def matching(self, prefixes: Sequence[str]) -> tuple[list[Store], list[str]]:
-        """The conversations with these ids or unique prefixes, by store, and the prefixes that fit none."""
+        """Return the conversations with these ids or unique prefixes, by store, and the prefixes that fit none."""
         matches: dict[str, list[tuple[int, str]]] = {prefix: [] for prefix in prefixes}
         for number, store in enumerate(self.search.stores):
             try:
@@ -191,7 +191,10 @@ class _Finder:
 
 
 def _ids_in(view: View, host: Host, prefixes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each prefix with each id that it may mean. Many whole ids cost one listing, not a query each."""
+    """Yield each prefix with each id that it may mean.
+
+    For many prefixes, list the ids once instead of querying each.
+    """
     whole = set(host.ids(view)) if len(prefixes) > _FEW_IDS else set()
 
     def meant_by(prefix: str) -> list[str]:
@@ -211,7 +214,10 @@ def _ids_in(view: View, host: Host, prefixes: Sequence[str]) -> Iterator[tuple[s
 
 
 def _try_store(file: tuple[str, Options], host_name: str | None, view: View | None = None) -> Sequence[Outcome]:
-    """A database may hold the stores of several hosts, and tables that none of them reads."""
+    """Find the hosts of one file.
+
+    A database may hold the stores of several hosts, and tables that none of them reads.
+    """
     (name, options), view = file, view or View()
     try:
         if _is_database(name):
@@ -226,7 +232,7 @@ def _try_store(file: tuple[str, Options], host_name: str | None, view: View | No
 
 
 def _is_database(name: str) -> bool:
-    """Asked before any plain `open`: closing one of SQLite's files drops this process's locks on it."""
+    """Call this before any plain `open`, because closing one of SQLite's files drops this process's locks on it."""
     if (side := _SQLITE_SIDE_FILE.fullmatch(name)) and os.path.isfile(side[1]) and is_sqlite(side[1]):
         raise UnrecognisedStore(name, "is a working file of a SQLite database", f"Give {side[1]} instead.")
     return is_url(name) or (os.path.isfile(name) and is_sqlite(name))
@@ -258,7 +264,7 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
 
 
 def is_nearly_empty(name: str) -> bool:
-    """Whether this is a JSON file that is empty, or is cut off too early to show what it held."""
+    """Tell whether this is a JSON file that is empty, or is cut off too early to show what it held."""
     try:
         is_small = name.endswith((".json", ".jsonl")) and os.path.isfile(name) and os.path.getsize(name) < _FEW_BYTES
         return is_small and try_loads(Path(name).read_bytes()) is None
@@ -267,7 +273,10 @@ def is_nearly_empty(name: str) -> bool:
 
 
 def _is_bare(value: Json) -> bool:
-    """A message or a request. A tracer's record has its history under `input` too, as the Responses API does."""
+    """Tell whether this is a plain message or request.
+
+    A tracer's record has `input` too, as a Responses request does.
+    """
     is_traced = isinstance(value, dict) and "input" in value and not _TRACE_KEYS.isdisjoint(value)
     return is_message(value) or (history_path(value) is not None and not is_traced)
 

@@ -18,7 +18,10 @@ from convdoctor.support.system import real_path
 
 
 def is_here(project: str | None) -> bool:
-    """Whether the current folder lies in this project. A session begun in the home folder is of that folder alone."""
+    """Tell whether the current folder lies in this project.
+
+    A session begun in the home folder is of that folder alone.
+    """
     if not project:
         return False
     here, there = real_path(os.curdir), real_path(project)
@@ -26,7 +29,7 @@ def is_here(project: str | None) -> bool:
 
 
 def latest_here(options: Options) -> tuple[str, str]:
-    """Its store and id. Stores are read newest first, and no further than one could hold a newer conversation."""
+    """Return the store and the id. Stores are read newest first, until none could hold a newer conversation."""
     check_options(options)
     best: tuple[float, str, str] | None = None
     with View() as view:

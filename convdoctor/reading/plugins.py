@@ -31,7 +31,7 @@ class Plugin(NamedTuple):
 
 @cache
 def entry_points() -> dict[str, EntryPoint]:
-    """Importing `importlib.metadata` takes longer than scanning a small store, so it waits for a sign of a plug-in."""
+    """Find the plug-ins. `importlib.metadata` is slow to import, so it is used only if a package declares one."""
     if not any(map(_declares_hosts, sys.path)):
         return {}
     from importlib import metadata

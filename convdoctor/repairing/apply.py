@@ -61,7 +61,10 @@ def unwritten(plan: Plan) -> RepairResult:
 
 
 def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:
-    """Of several conversations, one that its host changes meanwhile is planned again, and at last left out."""
+    """Write the plan.
+
+    If a host changes one of several conversations meanwhile, plan it again, and finally leave it out.
+    """
     if not plan.changed:
         return unwritten(plan)
     is_fleet = len(plan.changed) > 1

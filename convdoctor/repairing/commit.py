@@ -54,7 +54,7 @@ def writer_for(store: Source | Database, run: Run, exact: Path | None = None) ->
 
 
 def _staging_name(run: Run, address: str) -> str:
-    """A run that is being finished stages under a new name, because the old file shows that it was not renamed."""
+    """Choose the name for staged files. An interrupted run gets a new one, since its old file is needed as evidence."""
     staged = next((target.facts.get("staged", "") for target in run.targets if target.address == address), "")
     return f"{run.id}-again" if staged and "-again-" not in Path(staged).name else run.id
 
@@ -225,7 +225,10 @@ class Commit:
         return notes
 
     def _close_journal(self) -> None:
-        """Runs before the staged files are removed: recovery reads their absence as a finished rename."""
+        """Record how the run ended.
+
+        Do this before removing staged files, whose absence recovery reads as a finished rename.
+        """
         written = [target.written for target in self.run.targets]
         is_settled = not self._unsure and (all(written) or not any(written))
         try:

@@ -16,7 +16,7 @@ from convdoctor.model.messages import MEDIA, Message, Part, Slot
 from convdoctor.model.records import JsonPath, dig
 
 Fingerprint: TypeAlias = int | None
-"""A hash by which a part is known when it is read again in this process. None for blank text, whose loss is no loss."""
+"""A hash by which a part is recognised when it is read again in this process. It is None for blank text."""
 
 _UNREADABLE = ("unreadable", "malformed", "encoding")
 _ORDINARY_KEY = re.compile(
@@ -39,7 +39,10 @@ def fingerprint(part: Part, role: str) -> Fingerprint:
 
 
 def _stored_labels(part: Part) -> tuple[object, ...]:
-    """A host derives some ids, names and signatures from the neighbours, so those may change with a repair."""
+    """Return the stored id, name and signature.
+
+    A host may derive the sent ones from neighbours that a repair changes.
+    """
     raw = part.raw
     names = ("id", "name", "signature")
     return tuple(
@@ -48,7 +51,7 @@ def _stored_labels(part: Part) -> tuple[object, ...]:
 
 
 def fingerprints(conversation: Conversation) -> list[Fingerprint]:
-    """One for each of `stored_parts`."""
+    """Return a fingerprint for each of `stored_parts`."""
     messages = conversation.whole or conversation.messages
     return [fingerprint(part, message.role) for message in messages for part in message.parts if part.slot]
 
@@ -66,7 +69,10 @@ class Baseline:
             self._first_named = is_named.index(True) if True in is_named else len(is_named)
 
     def check(self, after: list[Fingerprint]) -> None:
-        """An emptied history scans clean, so this matters most: all that no edit named is still sent, in order."""
+        """Check that all that no edit named is still sent, in order.
+
+        This matters most, since an emptied history scans clean.
+        """
         if not still_sent(self.untouched, after):
             raise GateRefusal("the host would no longer send content that the repair was not meant to touch")
 
@@ -164,7 +170,7 @@ def content_size(conversation: Conversation) -> ContentSize:
 
 
 def check_most_is_kept(before: ContentSize, after: ContentSize) -> None:
-    """When most of a conversation looks bad, it is likelier that we misread it. Parts that merge are not lost."""
+    """Refuse to take out most of a conversation, since it is likelier that we misread it. Merged parts are not lost."""
     lost = before.parts - after.parts
     if all(2 * new < old for old, new in zip(before, after, strict=True)) and (lost > _FEW or not after.parts):
         raise GateRefusal(f"it would take out {lost} of its {before.parts} parts; name them with --record if so meant")

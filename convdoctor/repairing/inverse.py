@@ -24,7 +24,7 @@ def for_file(
     wanted: Collection[int],
     notes: list[str],
 ) -> list[BytePatch]:
-    """Of the run's `patches`, those that are `applied` are still in the file, and those `wanted` are to go."""
+    """Invert the `wanted` patches of a file. `applied` are those of the run's `patches` that are still in it."""
     offsets, shift = [], 0
     for index, patch in enumerate(patches):
         offsets.append(patch.offset + shift)
@@ -51,7 +51,7 @@ def matches_guard(source: Source, target: Target) -> bool:
 
 
 def _is_as_left(source: Source, target: Target, undone: Sequence[BytePatch]) -> bool:
-    """Whether the run's offsets still hold, but for its patches that have been undone already."""
+    """Tell whether the run's offsets still hold, but for its patches that have been undone already."""
     try:
         source.patch(undone)
         return matches_guard(source, target)
@@ -62,13 +62,13 @@ def _is_as_left(source: Source, target: Target, undone: Sequence[BytePatch]) -> 
 
 
 def _would_join_next(source: Source, last: BytePatch) -> bool:
-    """Putting back an end that had no line break would run it into the first record added since."""
+    """Tell whether putting back an end without a line break would run it into the first record added since."""
     old_end = last.after[-1:] or source.read(max(last.offset - 1, 0), 1)
     return old_end != b"\n" and source.read(last.offset + len(last.before), 1) not in (b"\r", b"\n")
 
 
 def _by_values(source: Source, target: Target, patches: Sequence[BytePatch]) -> BytePatch:
-    """A host saves a JSON document whole, so offsets do not last. The backup says what the repair changed in it."""
+    """Undo by comparing values with the backup. A host saves a JSON document whole, so the offsets no longer hold."""
     restored = None
     if target.backup and Path(target.backup).exists():
         backup = Source(target.backup, target.backup)
@@ -86,7 +86,7 @@ def _by_values(source: Source, target: Target, patches: Sequence[BytePatch]) -> 
 
 
 def for_database(database: Database, patches: Sequence[RowPatch], has_grown: bool) -> list[RowPatch]:
-    """`has_grown` says that the conversation is known to have gone on, which explains a cell that differs."""
+    """Invert row patches. `has_grown` says that the conversation has continued, which explains a cell that differs."""
     inverse = [patch._replace(before=patch.after, after=patch.before) for patch in reversed(patches)]
     if not has_grown or not all(patch.table in database.tables for patch in inverse):
         return inverse
@@ -94,7 +94,7 @@ def for_database(database: Database, patches: Sequence[RowPatch], has_grown: boo
 
 
 def _on_grown_cells(database: Database, inverse: Sequence[RowPatch]) -> list[RowPatch]:
-    """A cell that holds a whole conversation has the later turns in it too."""
+    """Fit the patches to cells that hold a whole conversation, and so have the later turns in them too."""
     fitted: list[RowPatch] = []
     latest: dict[object, Mapping[str, Any] | None] = {}
     for patch in inverse:

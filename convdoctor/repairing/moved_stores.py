@@ -68,7 +68,7 @@ def _earlier_address(new: str, entries: Sequence[Entry]) -> str | None:
 
 
 def _move(run: Run, old: str, new: str) -> None:
-    """If the repaired store may still exist, `new` is a copy of it, and an undo there must not count for both."""
+    """Point a run at a new address. If the old store may still exist, this is a copy, and its undo counts only here."""
     before = [target.address for target in run.targets]
     run.move_store(old, new)
     for address, target in zip(before, run.targets, strict=True):

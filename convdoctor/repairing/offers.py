@@ -1,6 +1,6 @@
-"""Whether a command is worth printing. It is planned first, so that a user never pastes one that then declines.
+"""Checking that a command works before it is suggested, so that a user never pastes one that then declines.
 
-Most scans print no command, so the planner is imported only when it is needed.
+Most scans suggest no command, so the planner is imported only when it is needed.
 """
 
 from __future__ import annotations

@@ -14,7 +14,10 @@ _starts: WeakKeyDictionary[Source, tuple[object, list[int]]] = WeakKeyDictionary
 
 
 def stored_offset(source: Source, offset: int) -> int:
-    """Where an offset into the patched content lies in the stored one. New bytes lie where they were put."""
+    """Convert an offset in the patched content to one in the stored content.
+
+    New bytes count as being where they were put.
+    """
     pieces = source.pieces
     if _starts.get(source, (None,))[0] is not pieces:
         _starts[source] = (pieces, [0, *accumulate(map(len, pieces))])
@@ -26,7 +29,7 @@ def stored_offset(source: Source, offset: int) -> int:
 
 
 def patches_at(patches: Sequence[BytePatch], starts: Sequence[int], offsets: Iterable[int]) -> list[int]:
-    """The indexes of the net patches that hold these stored offsets. `starts` are the patches' own offsets."""
+    """Return the indexes of the net patches that hold these stored offsets. `starts` are the patches' own offsets."""
     found = {index for offset in offsets if (index := bisect_right(starts, offset) - 1) >= 0
              and offset <= starts[index] + len(patches[index].before)}  # fmt: skip
     return sorted(found)

@@ -35,7 +35,7 @@ def nothing_to_undo(place: str) -> UsageError:
 
 
 def reach(view: View, url: str) -> None:
-    """Connect to a database, which lends its password and tells which past runs were made on it."""
+    """Connect to a database, so that its password is known and its past runs can be recognised."""
     with suppress(ConvdoctorError):  # whatever needs the database next reports the cause
         _ = view.database(url).tables
 
@@ -50,7 +50,7 @@ def hosts_of(view: View, run: Run, entries: Sequence[Entry]) -> dict[tuple[str, 
 
 
 def entries_for(run: Run, entries: list[Entry], name: str | None, whole_id: bool = False) -> list[Entry]:
-    """Those of a run's entries that `name` means: a run, a store, a folder of stores, or a conversation's id.
+    """Return those of a run's entries that `name` means: a run, a store, a folder of stores, or a conversation's id.
 
     The start of an id will do, unless `whole_id` is asked for.
     """

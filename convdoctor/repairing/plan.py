@@ -31,7 +31,7 @@ from convdoctor.stores.view import View
 
 
 def plan_repair(view: View, names: Sequence[str], options: Options, policy: Policy, record: str | None = None) -> Plan:
-    """`record` is a place to quarantine, whatever the rules make of it."""
+    """Plan the repair of these stores. `record` is a place to quarantine, whether or not a rule objects to it."""
     check_options(options)
     if policy.limit is not None and policy.limit < 1:
         raise UsageError("--limit", "must be at least 1")
@@ -94,7 +94,7 @@ class Plan:
         return [finding for case in self.cases for finding in case.outcome.remaining]
 
     def conversation(self, case: Case) -> Conversation | None:
-        """The conversation as it would be after the repair."""
+        """Return the conversation as it would be after the repair."""
         return next(conversations(self.view, case.host, [case.outcome.id]), None)
 
     def extend(self, case: Case, selector: Selector) -> bool:
@@ -210,7 +210,7 @@ def _not_as_planned(cases: Sequence[Case]) -> WriteFailed:
 
 
 def requested(examination: Examination, subject: Part | Message, why: str) -> Diagnosis:
-    """A diagnosis that has the subject quarantined."""
+    """Return a diagnosis that has the subject quarantined."""
     hit = Hit(subject, why, [take_out(examination.conversation, subject)])
     return examination.diagnosis(recorded.SINGLED_OUT, hit, "error")._replace(singled_out=True)
 

@@ -91,7 +91,7 @@ def _clear_up(run: Run, state: State) -> None:
 
 
 def _finish(view: View, run: Run, unwritten: list[Target]) -> list[str]:
-    """Raises `StoreChanged` unless each store still holds what the run's patches were made from."""
+    """Write the remaining stores. Raises `StoreChanged` unless each still holds what the patches were made from."""
     addresses = {target.address for target in unwritten}
     entries = [entry for entry in run.entries if not addresses.isdisjoint(entry.targets)]
     hosts = hosts_of(view, run, entries)
@@ -124,7 +124,7 @@ def _take_back(view: View, run: Run, backup_dir: str | None) -> list[str]:
 
 
 def _finish_overwriting(view: View, run: Run, target: Target) -> bool:
-    """The one write that is not atomic. If it had begun, it is completed."""
+    """Complete an overwrite in place, if it had begun. That is the only write which is not atomic."""
     source = view.file(target.address)
     patches = [patch for patch in run.patches() if isinstance(patch, BytePatch) and patch.address == target.address]
     found = [source.read(patch.offset, len(patch.before)) for patch in patches]

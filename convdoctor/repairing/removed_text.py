@@ -17,11 +17,11 @@ from convdoctor.syntax.jsontext import try_loads
 
 _LITERAL = r'(?s)"((?:[^"\\]++|\\.)*+)"(\s*:(?![A-Z]))?'
 _NOT_TEXT = r"[\w.:+|/=-]{0,128}|\d{4}-\d\d-\d\d[ T][\d:.+Z-]+"
-"""Ids, names, roles and times."""
+"""Matches ids, names, roles and times."""
 
 
 def unshown_text(patches: Sequence[Patch], changes: Sequence[Change], shown: Iterable[Difference]) -> list[str]:
-    """The text that goes with the records being changed, and that the diff must still show.
+    """Return the text that goes with the records being changed, and that the diff must still show.
 
     Raises `GateRefusal` for text that goes from any other record, unless the patch declares it as bookkeeping.
     """
@@ -41,7 +41,7 @@ def _strings(value: Json) -> set[str]:
 
 
 def _each_string(value: Json) -> Iterator[str]:
-    """The string values at any depth, those inside JSON text, Lisp text and MessagePack too. Keys are no text."""
+    """Yield the string values at any depth, those inside JSON text, Lisp text and MessagePack too. Keys are no text."""
     pending = [value]
     for item in pending:
         if isinstance(item, dict):

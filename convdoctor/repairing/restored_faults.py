@@ -16,7 +16,7 @@ from convdoctor.rules import BY_NAME
 
 
 def record_restored_fault(entry: Entry, restored: Conversation, before: Collection[gate.Fingerprint]) -> None:
-    """`before` has the fingerprints of the conversation as the repair left it, with the turns added since."""
+    """Record the restored fault. `before` has the conversation's fingerprints before the undo."""
     subjects: list[Part | Message] = []
     for message in restored.messages:
         parts = [part for part in message.parts if part.slot and gate.fingerprint(part, message.role) not in before]

@@ -27,7 +27,7 @@ _NOTE = "[Taken out by convdoctor rewind.]"
 
 
 class Rewind:
-    """Planned on construction. `prompts` are what the user wrote in the turns that go."""
+    """A rewind, which the constructor plans. `prompts` are what the user wrote in the turns that are taken out."""
 
     def __init__(self, view: View, name: str, options: Options, to: str | None) -> None:
         self._to, self.prompts = to, list[str]()
@@ -76,7 +76,7 @@ class Rewind:
 
 
 class _SpentByRewind(GivenEvidence):
-    """The recorded error leads to no fix here, but counts as dealt with afterwards."""
+    """Evidence in which the recorded error leads to no fix, but counts as dealt with afterwards."""
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
         return EvidenceFinder(None).marks(host, conversation)
@@ -100,7 +100,7 @@ def _fixes_removing(conversation: Conversation, messages: list[Message]) -> list
 
 
 def _is_reply(message: Message) -> bool:
-    """A real one: stored, and with something said or called."""
+    """Tell whether this is a real reply: one that is stored, and has text or a call."""
     said = (part for part in message.parts if part.slot and part.kind != "reasoning")
     return message.role == "assistant" and any(part.kind != "text" or not part.blank for part in said)
 

@@ -35,7 +35,11 @@ class RoundPlanner:
         self.view, self.host, self.conversation, self.quarantine = view, host, conversation, quarantine
 
     def plan(self, targets: Sequence[Diagnosis]) -> Round:
-        """What was singled out goes first, as it is known by where it is now. Then damage, which hides other faults."""
+        """Plan the first stage that has fixes.
+
+        Singled-out records come first, since they are known only by their present position. Damage comes next, since it
+        hides other faults.
+        """
         declined: list[str] = []
         for stage in range(3):
             chosen = self._patched([target for target in targets if _stage(target) == stage])
@@ -45,7 +49,10 @@ class RoundPlanner:
         return Round(declined=declined)
 
     def _patched(self, targets: Sequence[Diagnosis]) -> Round:
-        """Asking the host about each fix alone is slow, so that waits until it has declined them together."""
+        """Choose fixes and make patches.
+
+        The host is asked about each fix alone, which is slow, only if it declines them all.
+        """
         reasons = []
         for ask_host, limit in ((False, None), (True, None), (True, 1)):
             chosen = self._choose(targets, ask_host, limit)
@@ -74,7 +81,10 @@ class RoundPlanner:
         return target.fixes
 
     def _is_bad(self, subject: Part | Message, target: Diagnosis) -> bool:
-        """Not so what a person wrote, what is only in the wrong place or has a stray key, or what a window cut."""
+        """Tell whether `--quarantine` may take the subject out.
+
+        It may not if a person wrote it, if it is only misplaced or has a stray key, or if a window cut off its partner.
+        """
         conversation = self.conversation
         index = conversation.position(subject)
         parts = subject.parts if isinstance(subject, Message) else [subject]
@@ -171,7 +181,7 @@ def _stage(target: Diagnosis) -> int:
 
 
 def _touched(edits: Sequence[Edit], patches: Sequence[Patch]) -> set[object]:
-    """What a fix relies on staying as it is: one that renames a call must not meet one that answers it."""
+    """Return what a fix relies on staying as it is: one that renames a call must not meet one that answers it."""
     things: list[Part | Message] = [subject for edit in edits for subject in subjects(edit)]
     things += [call for edit in edits if isinstance(edit, Answer) for call, _ in edit.results]
     parts = [part for thing in things for part in (thing.parts if isinstance(thing, Message) else [thing])]

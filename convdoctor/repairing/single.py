@@ -21,7 +21,7 @@ from convdoctor.stores.view import Mark, View
 
 
 class _ValueView(View):
-    """Its one store is a value, which each patch replaces."""
+    """A view whose only store is a value in memory, which each patch replaces."""
 
     def __init__(self, value: Json) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class _ValueHost(Host):
 
 
 class _BodyHost(Host):
-    """The bytes of a request, so that what a cure does not change keeps them."""
+    """A host for the bytes of a request, so that what a cure does not change keeps its bytes."""
 
     name = "request"
 
@@ -76,7 +76,7 @@ class _BodyHost(Host):
 
 
 def plan_for_body(body: bytes, path: JsonPath, options: Options, evidence: Evidence, policy: Policy) -> Plan:
-    """Raises `ConvdoctorError` if the body cannot be read."""
+    """Plan the repair of a request body. Raises `ConvdoctorError` if the body cannot be read."""
     view = View()
     view.files[STDIN] = Source(STDIN, STDIN, body)
     plan = Plan(view, Search([Store(_BodyHost(path, options), named=True)]), GivenEvidence(evidence), options, policy)

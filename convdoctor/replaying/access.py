@@ -27,7 +27,7 @@ class Access:
             raise UsageError("--max-requests", "must be at least 1")
 
     def applied_to(self, options: Options) -> Options:
-        """A full path says which dialect the host speaks."""
+        """Return a full path says which dialect the host speaks."""
         spoken = dialect_at(parse_url(self.base_url, "--base-url")) if self.base_url is not None else None
         if spoken and options.dialect not in (None, spoken):
             cause = f"is an endpoint for the {spoken} dialect, not for {options.dialect}"
@@ -42,14 +42,14 @@ def access_from(
     timeout: float | None,
     max_requests: int | None,
 ) -> Access:
-    """None stands for an option that was not given."""
+    """Collect the options. None stands for one that was not given."""
     limits: dict[str, Any] = {"timeout": timeout, "max_requests": max_requests}
     given = {name: value for name, value in limits.items() if value is not None}
     return Access(base_url=base_url, api_key_env=api_key_env, headers=headers or {}, **given)
 
 
 def check_unused(access: Access) -> None:
-    """Whoever names an endpoint expects it to be asked, so a repair does not pass one over in silence."""
+    """Refuse endpoint options without `--replay`. A user who names an endpoint expects it to be asked."""
     if access != Access():
         cause = "is missing, and the options for an endpoint are of no use without it"
         raise UsageError("--replay", cause, "Add it, or drop them.")

@@ -28,7 +28,10 @@ def can_sign() -> bool:
 
 @cache
 def _credentials() -> Any:
-    """From the usual chain: variables, profiles, single sign-on, a role. They renew themselves."""
+    """Get credentials from AWS's usual chain of variables, profiles, single sign-on and roles.
+
+    They renew themselves.
+    """
     import botocore.session
 
     return botocore.session.get_session().get_credentials()
@@ -47,7 +50,10 @@ def _signer(service: str, region: str) -> Any:
 
 
 def signed(method: str, url: str, headers: Mapping[str, str], body: bytes, service: str, region: str) -> dict[str, str]:
-    """The headers with a signature. Only the content type is signed beside AWS's own, so a hop may add others."""
+    """Return the headers with a signature.
+
+    Besides AWS's own, only the content type is signed, so a hop may add others.
+    """
     signer = _signer(service, region)
     from botocore.awsrequest import AWSRequest
 
@@ -59,14 +65,14 @@ def signed(method: str, url: str, headers: Mapping[str, str], body: bytes, servi
 
 
 def signed_anew(method: str, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:
-    """For the same service and region as the signature that the headers have."""
+    """Sign again, for the same service and region as the signature that the headers have."""
     old = re.match(_AUTHORIZATION, headers["authorization"])
     assert old
     return signed(method, url, headers, body, old["service"], old["region"])
 
 
 def is_our_signature(method: str, url: str, headers: Mapping[str, str], body: bytes) -> bool:
-    """The proxy signs only for a client that has the same credentials. It would otherwise lend them to anyone."""
+    """Tell whether the client has our credentials. The proxy signs only then, or it would lend them to anyone."""
     old = re.match(_AUTHORIZATION, headers["authorization"])
     assert old
     signer = _signer(old["service"], old["region"])

@@ -1,7 +1,7 @@
 """Finding what a provider rejects by halving. The search knows no HTTP.
 
-A piece is guilty only if the history fails from its turn on, that turn fails in a conversation of its own,
-and the whole history still fails when every other culprit is left out.
+A piece is a culprit only if the history fails from its turn on, that turn fails in a conversation of its own, and the
+whole history still fails when every other culprit is left out.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from convdoctor.replaying.probes import Piece, Probes
 from convdoctor.replaying.replies import Reply, no_verdict
 
 Ask = Callable[[list[Message], str], Asking[Reply]]
-"""Given a history and a label for it. May raise `OutOfRequests`."""
+"""Sends a history, given a label for it. It may raise `OutOfRequests`."""
 
 
 class Culprit(NamedTuple):
@@ -29,12 +29,14 @@ class Culprit(NamedTuple):
 @dataclass
 class Bisection:
     end: Literal["cured", "cumulative", "unexplained", "budget", "no-verdict"] = "budget"
-    """cured: without the culprits the history is accepted. cumulative: the turn at which it fails passes alone."""
+    """`cured` means that the history is accepted without the culprits, and `cumulative` that the failing turn passes
+    alone.
+    """
     culprits: list[Culprit] = field(default_factory=list)
     span: tuple[int, int] | None = None
-    """Unless cured: the history passes up to the first of these lengths, and fails at the second."""
+    """Unless it was cured, the history passes up to the first of these lengths, and fails at the second."""
     reply: Reply | None = None
-    """The one that ended the search."""
+    """The reply that ended the search."""
 
 
 class _NoVerdict(Exception):
@@ -43,7 +45,9 @@ class _NoVerdict(Exception):
 
 
 def most_requests(probes: Probes) -> int:
-    """For one culprit: the whole history, the control, two halvings, the turn alone, and the history without it."""
+    """Count the requests for one culprit: the whole, the control, two halvings, the turn alone, and the whole without
+    it.
+    """
     cuts = probes.cuts
     widest = max((len(probes.pieces(*turn)) for turn in pairwise(cuts)), default=1)
     return 4 + max(len(cuts) - 2, 0).bit_length() + max(widest - 1, 0).bit_length()
@@ -142,7 +146,10 @@ class Search:
                 self._passing = middle
 
     def _acquit(self) -> Asking[None]:
-        """The last culprit is proved, as the history failed with it and passed without. The others are not, yet."""
+        """Put each earlier culprit back, and drop it from the list if the history still passes.
+
+        The last is already proved.
+        """
         for culprit in self.found.culprits[:-1]:
             if not (
                 yield from self._rejection_of(self.probes.whole(self._aside - {culprit.piece}), "one culprit put back")
@@ -150,7 +157,10 @@ class Search:
                 self.found.culprits.remove(culprit)
 
     def _rejection_of(self, messages: list[Message], label: str) -> Asking[Reply | None]:
-        """A new complaint may be a second poison. It steers only if it recurs, and the control still passes."""
+        """Return the rejection, if any.
+
+        A new error counts only if it recurs and the one-message request still passes.
+        """
         reply = yield from self._verdict(messages, label)
         if reply.outcome == "rejected" and reply.signature not in self._complaints:
             yield from self._check_control()

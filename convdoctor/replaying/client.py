@@ -101,7 +101,9 @@ class Client:
             time.sleep(pause if asked is None else asked)
 
     def _post_in_time(self, endpoint: Endpoint, address: str, body: bytes) -> tuple[Reply, float | None]:
-        """httpx times each read, so a server that drips bytes never times out. A thread gives one deadline."""
+        """Post on a thread, to get one deadline. httpx times each read, so a server that drips bytes would never time
+        out.
+        """
         done: Future[tuple[Reply, float | None]] = Future()
 
         def post() -> None:
@@ -119,7 +121,7 @@ class Client:
             ), None
 
     def _post(self, endpoint: Endpoint, address: str, body: bytes) -> tuple[Reply, float | None]:
-        """The reply, and the seconds that the server wants to be left alone."""
+        """Return the reply, and the seconds that the server asks us to wait."""
         import httpx
 
         status, received, asked, failure, passing = None, bytearray(), None, "", True

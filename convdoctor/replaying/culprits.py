@@ -1,4 +1,4 @@
-"""From what a search found to the diagnoses that a repair acts on."""
+"""Turning what a search has found into the diagnoses that a repair acts on."""
 
 from __future__ import annotations
 
@@ -34,9 +34,9 @@ def described(piece: Piece) -> str:
 def cures_of(
     searched: Conversation, treatments: Sequence[tuple[Culprit, str]], examination: Examination
 ) -> list[Diagnosis]:
-    """For each culprit the gentle cure of the rule named with it, or without one, the quarantine.
+    """Return, for each culprit, the lossless cure of the rule named with it, or the quarantine if none is named.
 
-    A repair reads the conversation anew, so each is found again by where it was in `searched`.
+    A repair reads the conversation again, so each culprit is looked up by where it was in `searched`.
     """
     again = dict(zip(_subjects(searched), _subjects(examination.conversation), strict=False))
     diagnoses: list[Diagnosis] = []
@@ -61,9 +61,10 @@ def _quarantined(examination: Examination, culprit: Culprit) -> Diagnosis:
 
 
 def lossless_cures(examination: Examination, culprit: Culprit) -> dict[str, list[Diagnosis]]:
-    """By rule, the fixes that touch the culprit and keep its content, whoever is known to need them.
+    """Return the fixes that touch the culprit and keep its content, by rule, whichever providers are known to need
+    them.
 
-    A provider that wants one of them for the culprit wants it throughout, so each rule's other hits come too.
+    A provider that wants one of them for the culprit wants it throughout, so each rule's other hits are included.
     """
     conversation, subject = examination.conversation, culprit.piece.subject
     near = _exchange_of(conversation, subject)
@@ -83,7 +84,7 @@ def lossless_cures(examination: Examination, culprit: Culprit) -> dict[str, list
 
 
 def _exchange_of(conversation: Conversation, subject: Part | Message) -> set[object]:
-    """The subject's message, the messages of its call or result, and their parts."""
+    """Return the subject's message, the messages of its call or result, and their parts."""
     parts = subject.parts if isinstance(subject, Message) else [subject]
     things = [subject, *filter(None, map(conversation.pairing.partner, parts))]
     messages = [conversation.messages[at] for thing in things if (at := conversation.position(thing)) is not None]
@@ -91,7 +92,7 @@ def _exchange_of(conversation: Conversation, subject: Part | Message) -> set[obj
 
 
 def _keeps_content(fix: Fix) -> bool:
-    """Nothing that a person or a tool wrote is lost. Empty parts, ids and keys may go."""
+    """Tell whether the fix keeps all that a person or a tool wrote. It may remove empty parts, ids and keys."""
     try:
         return all(map(_is_harmless, fix.edits))
     except Declined:
@@ -117,7 +118,7 @@ def _subjects(conversation: Conversation) -> Iterator[Part | Message]:
 
 
 def _narrower(piece: Piece) -> Iterator[Fix]:
-    """What the accepted probe did, where that loses less than taking the subject out."""
+    """Yield the change that the accepted probe made, if that loses less than taking the subject out."""
     subject, aspect = piece
     if isinstance(subject, Message):
         if aspect == "keys":
@@ -128,10 +129,10 @@ def _narrower(piece: Piece) -> Iterator[Fix]:
 
 
 def size_clues(conversation: Conversation, span: tuple[int, int]) -> Iterator[Clue]:
-    """The errors that a more talkative provider might have given for a limit that is crossed within `span`.
+    """Yield the errors that a provider might have given for a limit that is crossed within `span`.
 
-    The size rules read their limits from an error's words, so the measured ones are put in such words.
-    The least destructive comes first: the limit lies somewhere between what passed and what failed.
+    The size rules read their limits from an error's words, so the measured sizes are put into such words. The limit is
+    between what passed and what failed, and the least destructive guess comes first.
     """
     passed, failed, everything = (_parts(conversation.messages[:end]) for end in (*span, None))
     if any(part.kind in MEDIA for part in failed[len(passed) :]):

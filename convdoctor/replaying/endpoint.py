@@ -201,7 +201,7 @@ def _holds_key(headers: Mapping[str, str]) -> bool:
 
 
 def _custom_headers(owner: Provider | None) -> dict[str, str]:
-    """Those that Anthropic's SDK adds. They may hold a key, so they go only where Anthropic's key may."""
+    """Return the headers that Anthropic's SDK adds. They may hold a key, so they go only where Anthropic's key may."""
     variable = "ANTHROPIC_CUSTOM_HEADERS"
     lines = os.environ.get(variable, "").splitlines() if owner is providers.ANTHROPIC else []
     pairs = [line.split(":", 1) for line in lines if ":" in line]

@@ -13,7 +13,7 @@ from convdoctor.support.phrases import count
 
 
 def meaning(verdict: Verdict, trial: Trial, key_variable: str | None = None) -> list[str]:
-    """`key_variable` is the environment variable that the key came from."""
+    """Explain a verdict. `key_variable` is the environment variable that the key came from."""
     reply, control = verdict.reply, verdict.control
     if verdict.bisection:
         return _of_search(verdict.bisection, trial, key_variable)
@@ -87,6 +87,6 @@ def _span(span: tuple[int, int], conversation: Conversation) -> str:
 
 
 def ends_of(span: tuple[int, int], conversation: Conversation) -> tuple[Location | None, Location | None]:
-    """Where the first and the last stored message of a range lie."""
+    """Return where the first and the last stored message of a range lie."""
     stored = [message for message in conversation.messages[slice(*span)] if message.slots]
     return (stored[0].locate(), stored[-1].locate()) if stored else (None, None)

@@ -1,7 +1,7 @@
-"""Well-formed histories made from one conversation: its beginnings, one turn alone, and either with pieces left out.
+"""Well-formed histories made from one conversation: its beginnings, one turn alone, or either with pieces left out.
 
-No probe parts a call from its result or reasoning from what it led to, and none has an empty turn
-that the conversation did not have. So a probe that is rejected is rejected for what it holds.
+No probe separates a call from its result, or reasoning from what it led to, and none has an empty turn that the
+conversation did not have. So if a probe is rejected, its content is the cause.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from convdoctor.model.messages import MEDIA, Message, Part
 
 USER_TURN = "Reply with OK."
 NOTE = "[Removed by convdoctor: the provider rejected this content.]"
-"""Stands where content was, in a probe and in a repaired store alike."""
+"""The text that replaces content, both in a probe and in a repaired store."""
 
 
 class Piece(NamedTuple):
@@ -83,13 +83,16 @@ class Probes:
         return self._closed(messages if opens else [*self.control(), *messages])
 
     def _closed(self, messages: list[Message]) -> list[Message]:
-        """A turn still under way is held to stricter rules than a finished one, so it is finished first."""
+        """Finish a turn that is still under way, because providers hold such a turn to stricter rules."""
         if messages and messages[-1].of("result"):
             messages = [*messages, _said("assistant", "OK.")]
         return messages if messages and messages[-1].role == "user" else [*messages, *self.control()]
 
     def pieces(self, start: int, end: int) -> list[Piece]:
-        """Each after those that it cannot be sent without. Reasoning comes last, as it cannot stand alone."""
+        """List the pieces, each after those that it cannot be sent without.
+
+        Reasoning is last, as it cannot stand alone.
+        """
         pieces = [piece for message in self.messages[start:end] for piece in self._pieces_of(message)]
         kept = (piece for piece in pieces if piece not in self._bound)
         return sorted(kept, key=lambda piece: isinstance(piece.subject, Part) and piece.subject.kind == "reasoning")
@@ -107,7 +110,7 @@ class Probes:
                 yield from (Piece(item, "content") for item in part.children or [part])
 
     def _is_item(self, message: Message) -> bool:
-        """Its keys are those of its one part."""
+        """Tell whether the message is a single item, whose keys are those of its one part."""
         kinds = ("call", "result", "reasoning")
         return message.role == "other" or (self._by_item and any(part.kind in kinds for part in message.parts))
 
@@ -145,7 +148,7 @@ class Probes:
         return probe
 
     def _gone(self, messages: Sequence[Message], absent: Collection[Piece]) -> set[Part | Message]:
-        """What is left out altogether, with all that cannot be sent without it."""
+        """Return what is left out altogether, with all that cannot be sent without it."""
         gone = {subject for subject, aspect in absent if aspect == "all"}
         gone |= {part for message in gone if isinstance(message, Message) for part in message.parts}
         gone |= {self._partners[part] for part in gone if isinstance(part, Part) and part in self._partners}
@@ -156,7 +159,7 @@ class Probes:
 
 
 def own_keys(message: Message) -> list[str]:
-    """The keys that a message has beyond those that make it one."""
+    """Return the keys that a message has beyond those that make it one."""
     return [key for key in message.extra or () if key != "type"]
 
 

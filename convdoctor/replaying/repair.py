@@ -24,10 +24,13 @@ class ReplayedRepair:
         self._client, self._heard = client, heard
         self.cures = [Cure(plan, case, client.tally, heard) for case in main]
         self.endpoints = [endpoint_for(c.trial.conversation, client.access, c.case.host.options) for c in self.cures]
-        """Each stays the one that was shown, even if a fix takes out the record that named the model."""
+        """The endpoints that were shown to the user.
+
+        They stay, even if a fix removes the record that named the model.
+        """
 
     def run(self) -> bool:
-        """Whether every conversation is accepted as it is now planned."""
+        """Tell whether every conversation is accepted as it is now planned."""
         for cure, endpoint in zip(self.cures, self.endpoints, strict=True):
             try:
                 if not self._client.drive(endpoint, cure.run()):

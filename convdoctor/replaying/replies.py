@@ -40,11 +40,11 @@ class Reply:
     outcome: Outcome
     status: int | None
     body: str
-    """Whole, but for any key."""
+    """The whole body, with any key masked."""
     reason: str = ""
     """Why there is no verdict, in words."""
     passing: bool = False
-    """Asking again may help."""
+    """The failure is temporary, so asking again may help."""
     doubtful: bool = False
     """It may be about the history after all: local servers reject poison with 500, and filters with 401 or 403."""
     proven: bool = False
@@ -78,7 +78,7 @@ class Reply:
 
     @cached_property
     def signature(self) -> str:
-        """The same for one complaint, whatever ids and indexes it quotes."""
+        """A key that is the same for each occurrence of one error, whatever ids and indexes it quotes."""
         return f"{self.status} " + re.sub(r"[\w-]*\d[\w-]*", "#", self.message[:2000])
 
     def as_rejection(self) -> Reply:

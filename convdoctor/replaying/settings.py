@@ -1,4 +1,4 @@
-"""The part of a request that is not its history: as stored, but asking for little and setting nothing in motion."""
+"""The part of a request that is not its history. It is as stored, but asks for little output and runs no tools."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ _GEMINI_UNSENT = (
 
 
 class Settings:
-    """Worked out once from the whole conversation, so that probes differ in nothing but their history."""
+    """The settings of the probes. They are worked out once, so that probes differ in nothing but their history."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
@@ -76,7 +76,7 @@ class Settings:
         unsent = {*_FOR_THE_CLIENT, *_BOOKKEEPING, *_MORE_OUTPUT, DIALECTS[conversation.dialect].history_key}
         self.values = {key: value for key, value in request.items() if key not in unsent}
         self.held_by_provider = any(self.values.get(key) for key in _EARLIER_TURNS)
-        """The request continues turns that lie with the provider, so its history cannot be halved."""
+        """The request continues turns that the provider holds, so its history cannot be bisected."""
         if not self.as_stored and conversation.tools is None:
             self.caveats.append("The store lacks the host's tools and settings, and perhaps its system prompt.")
         self._drop_server_tools()
@@ -170,7 +170,7 @@ class Settings:
         return _LEAST_THINKING + 1
 
     def _was_thinking(self) -> bool:
-        """Whether the latest turn has thinking. Claude wants the setting to agree with a turn still under way."""
+        """Tell whether the latest turn has thinking. Claude wants the setting to agree with a turn still under way."""
         answered = False
         for message in reversed(self._conversation.messages):
             if message.of("reasoning"):
@@ -181,7 +181,7 @@ class Settings:
         return False
 
     def _leans_on_stored_items(self) -> bool:
-        """With `store: false` such a history would fail for that reason alone."""
+        """Tell whether the history refers to items that the provider stores. With `store: false` it would then fail."""
         conversation = self._conversation
         bare = any(not part.signature for part in conversation.parts("reasoning"))
         return bare or held_by_provider(conversation)
@@ -192,7 +192,7 @@ def _mapping(value: Json) -> dict[str, Json]:
 
 
 def _from_gemini_config(config: dict[str, Json]) -> dict[str, Json]:
-    """The request's keys for what google-genai takes as `config`."""
+    """Convert what google-genai takes as `config` to a request's keys."""
     named = {re.sub(r"_(\w)", lambda found: found[1].upper(), key): value for key, value in config.items()}
     given = {key: value for key, value in named.items() if value is not None and key not in _GEMINI_UNSENT}
     request = {key: given.pop(key) for key in _GEMINI_TOP_LEVEL if key in given}
@@ -204,7 +204,7 @@ def _from_gemini_config(config: dict[str, Json]) -> dict[str, Json]:
 
 
 def _client_part(tool: Json) -> Json:
-    """A declaration less what the provider would run, or None if that is all of it."""
+    """Return a declaration less what the provider would run, or None if that is all of it."""
     if not isinstance(tool, dict):
         return tool
     if tool.keys().isdisjoint(("type", "name", "function")):  # Gemini and Bedrock tell tools apart by their key

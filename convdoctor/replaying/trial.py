@@ -29,9 +29,9 @@ _OUTPUT_RAN_OUT = "max_tokens or model output limit was reached"
 @dataclass
 class Verdict:
     reply: Reply
-    """To the whole history."""
+    """The reply to the whole history."""
     control: Reply | None = None
-    """To a one-message request, which is sent only after a rejection."""
+    """The reply to a one-message request, which is sent only after a rejection."""
     bisection: Bisection | None = None
 
     @property
@@ -40,7 +40,7 @@ class Verdict:
 
     @property
     def other_reply(self) -> Reply | None:
-        """The one that ended the search, or else the control's."""
+        """The reply that ended the search, or else that to the one-message request."""
         return (self.bisection and self.bisection.reply) or self.control
 
     @property
@@ -66,7 +66,7 @@ class Trial:
         return Probes(self.conversation, self.settings.as_stored)
 
     def wrapped(self, request: dict[str, Json]) -> dict[str, Json]:
-        """The body that carries a request."""
+        """Return the body that carries a request."""
         return request
 
     @property
@@ -123,7 +123,7 @@ class Trial:
         return search if search.found.culprits else None
 
     def clue(self, reply: Reply) -> Clue:
-        """What a rejection of the whole history says, in terms of the conversation."""
+        """Return what a rejection of the whole history says, in terms of the conversation."""
         return reply.clue._replace(block=None) if self.probes.untested else reply.clue
 
     def _ask_within_budget(self, messages: list[Message], label: str, on_its_own: bool = False) -> Asking[Reply]:
@@ -150,5 +150,5 @@ class Trial:
 
 
 def diagnoses_named(examination: Examination, clue: Clue) -> list[Diagnosis]:
-    """What the rule that a provider's error names finds, or else suspects."""
+    """Return what the rule that a provider's error names finds, or else suspects."""
     return [diagnosis for diagnosis in examination.run(Evidence(clue)) if diagnosis.named] if clue.rule else []

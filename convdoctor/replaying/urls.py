@@ -1,4 +1,4 @@
-"""From whatever a user gives as a base URL to the address of one dialect's endpoint."""
+"""Turning whatever a user gives as a base URL into the address of one dialect's endpoint."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _VERSION = r"/v\d+((alpha|beta)\d*)?(/|$)"
 
 
 def parse_url(text: str, place: str) -> SplitResult:
-    """The text is never quoted in an error, as it may hold a password."""
+    """Parse a URL. An error never quotes the text, which may hold a password."""
     text = text.strip()
     try:
         url = urlsplit(text if "://" in text else f"//{text}")
@@ -42,7 +42,7 @@ def is_local(url: SplitResult) -> bool:
 
 
 def is_azure(url: SplitResult) -> bool:
-    """By the host, or by the path and version that OpenAI's Azure client also sends to gateways and other clouds."""
+    """Recognise Azure by the host, or by the path and version that OpenAI's Azure client also sends to gateways."""
     return (url.hostname or "").endswith(providers.AZURE_SERVERS) or (
         "/openai/" in f"{url.path}/" and "api-version=" in url.query
     )
@@ -53,12 +53,12 @@ def origin_of(url: SplitResult) -> tuple[str, str | None, int]:
 
 
 def dialect_at(url: SplitResult) -> str | None:
-    """The dialect that a full path gives away."""
+    """Return the dialect that a full path gives away."""
     return next((dialect for dialect, path in _FULL_PATHS.items() if re.search(path, url.path)), None)
 
 
 def addresses(base: SplitResult, dialect: str, model: str) -> list[str]:
-    """The likeliest address first. A second differs only in `/v1`, which servers and their users disagree about."""
+    """List the addresses to try, the likeliest first. A second differs only in `/v1`, which users often get wrong."""
     query = "&".join(pair for pair in base.query.split("&") if pair != "alt=sse")
     bare = base._replace(netloc=base.netloc.rpartition("@")[2], query=query)
     return [bare._replace(path=path).geturl() for path in _paths(base, dialect, model)]
@@ -85,6 +85,6 @@ def _paths(base: SplitResult, dialect: str, model: str) -> list[str]:
 
 
 def without_values(address: str) -> str:
-    """An address fit to be shown: no user or password, and no value in its query but a version."""
+    """Make an address fit to be shown, with no user or password, and no value in its query but a version."""
     address = re.sub(r"^(\w+://)?[^/?]*@", r"\1", address)
     return re.sub(r"([?&](?!api-version=)[^=&]*=)[^&]*", r"\1…", address)

@@ -98,7 +98,7 @@ def reproduce(host: Host, conversation: Conversation) -> Reproduction:
 
 
 def _variants(conversation: Conversation, error: str | None) -> Iterator[_Trial]:
-    """Those that a plain scan understands come first."""
+    """Yield the requests to try, first those that a scan understands without options."""
     dialect, provider = DIALECTS[conversation.dialect], conversation.target.provider
     body, key = render_request(conversation), dialect.history_key
     models = dict.fromkeys([conversation.model, _TYPICAL_MODELS.get(provider or "", conversation.model)])
@@ -121,7 +121,10 @@ def _closest(variants: Iterator[_Trial], wanted: set[str]) -> _Trial:
 
 
 def _needed(whole: _Trial, roles: list[str]) -> list[int]:
-    """The first user message stays, and the first with each error. No cut may bring a fault of its own."""
+    """Find the messages to keep, including the first user message and the first with each error.
+
+    No cut may add a fault.
+    """
     roles = [*roles, "user"][: len(whole.body[whole.key])]
     faults, goal = whole.faults(), whole.errors()
     firsts = {fault.rule: fault.message for fault in reversed(faults) if fault.severity == "error"}
@@ -156,7 +159,7 @@ def _name_of(tool: dict[str, Json]) -> str:
 
 
 def _fault(conversation: Conversation, diagnosis: Diagnosis) -> _Fault:
-    """A fault of the whole, such as its size, moves when messages go, so it has no index."""
+    """Identify a fault. One of the whole request, such as its size, moves when messages go, so it gets no index."""
     rule, subject = diagnosis.finding.rule, diagnosis.subject
     index = conversation.position(subject) if isinstance(subject, Part | Message) else None
     return _Fault(rule, diagnosis.finding.severity, None if BY_NAME[rule].cumulative else index)

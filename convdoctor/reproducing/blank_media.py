@@ -20,7 +20,7 @@ _SMALL_EDGE, _LARGEST_EDGE, _MOST_PIXELS, _MOST_PAGES = 64, 16_000, 20_000_000, 
 
 
 def blank_for(base64: str, measurements: bool, length: bool) -> str:
-    """With `measurements` it has the same pixels or pages, and with `length` as many bytes."""
+    """Make blank media. With `measurements` it has the same pixels or pages, and with `length` as many bytes."""
     image = inspect_image(base64)
     if not base64.strip() or image.spelling == "invalid":
         return "not base64!" if base64.strip() else ""

@@ -16,7 +16,7 @@ _ADDRESS = (
     r"(?<![\w.])(?:[a-z]+://|arn:|[A-Za-z]:\\|~?/(?!(?:messages|input|contents)/\d)(?=\w+/))[^\s'\"`]+|[\w.+-]+@[\w.-]+"
 )
 _TERM = r"[^\s!\"#$%&'()*+,/:;<=>?@\[\\\]^`{|}~…]+"
-"""A run between spaces and punctuation, such as `messages.3.tool_use`. It stays or goes as a whole."""
+"""A run of characters between spaces and punctuation, such as `messages.3.tool_use`. It is kept or removed whole."""
 _LETTERS = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
 
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,3}|\d{1,10}(?:\.\d{1,2})?"
@@ -33,7 +33,7 @@ _PUBLIC_NUMBER = rf"(?i)(?:{_INDEX}|{_STATUS}|{_MEASURE}|(?<=be )0)(?!\d|[ -]\d)
 
 
 def renumbered(error: str, old: int | None, new: int | None) -> str:
-    """With the index that its message has after the cut."""
+    """Return with the index that its message has after the cut."""
     if old is None or new is None:
         return error
     index = rf"((?:messages?|input|contents)\W{{1,4}}|(?:index|position) ){old}\b"

@@ -10,7 +10,10 @@ _MOST_TRIALS = 500
 
 
 def reduced(roles: Sequence[str], pinned: Collection[int], holds: Callable[[list[int]], bool]) -> list[int]:
-    """The indexes to keep. A reply goes together with what answers it, so that calls keep their results."""
+    """Return the indexes to keep.
+
+    A reply is removed together with what answers it, so that calls keep their results.
+    """
     replies = (i for i in range(1, len(roles)) if roles[i] == "assistant" != roles[i - 1])
     units = [list(range(start, stop)) for start, stop in pairwise([0, *replies, len(roles)])]
     trials = 0

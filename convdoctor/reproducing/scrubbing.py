@@ -27,7 +27,7 @@ class Detail(IntEnum):
 
 
 class Scrubber:
-    """Equal ids and names get equal stand-ins, and different ones different."""
+    """Replaces strings. Equal ids and names get equal stand-ins, and different ones get different stand-ins."""
 
     def __init__(self, detail: Detail) -> None:
         self._detail = detail
@@ -86,7 +86,8 @@ class Scrubber:
         return "text".ljust(len(text) - len(marks) if self._detail == Detail.LENGTHS else 0, "x") + marks
 
     def _shape(self, text: str) -> str:
-        """A known prefix, the length and the separators stay. Letters and digits become a serial number."""
+        """Keep a known prefix, the length and the separators, and replace the letters and digits with a serial number.
+        """
         if text not in self.stand_ins:
             prefix = found[0] if (found := allowed.ID_PREFIX.match(text)) else ""
             pattern = re.sub(r"[^-_.:|/ #]", "?", re.sub("[A-Za-z0-9]", "#", text.replace("#", "?")[len(prefix) :]))
@@ -123,14 +124,14 @@ def _media_type(text: str) -> str:
 
 
 def _numbered(pattern: str, number: int) -> str:
-    """`pattern` with each # replaced: by the number at its end, and by x before that."""
+    """Replace each # in `pattern`: the last ones with the number, and the others with x."""
     digits = str(number).rjust(pattern.count("#"), "x")
     filling = iter(digits)
     return re.sub("#", lambda _: next(filling), pattern) + "".join(filling)
 
 
 def _invalid_json_like(text: str) -> str:
-    """Its punctuation, if that is short and still not JSON."""
+    """Return the text's punctuation, if that is short and is still not JSON."""
     skeleton = re.sub(r'[^{}\[\]":,\\\n]+', "x", text.replace(" ", ""))
     try:
         json.loads(skeleton)
@@ -141,7 +142,7 @@ def _invalid_json_like(text: str) -> str:
 
 
 def public_model(name: Json) -> str:
-    """The parts of a model's name that are public words or version numbers. A fine-tune's own name goes."""
+    """Keep the parts of a model's name that are public words or version numbers. A fine-tune's own name is removed."""
 
     def public(word: re.Match[str]) -> str:
         pieces = re.findall(r"[a-z]+|\d+", word[0].lower())
@@ -152,7 +153,7 @@ def public_model(name: Json) -> str:
 
 
 def strings_in(value: Json) -> Iterator[str]:
-    """Keys too."""
+    """Yield all the strings in a value, including its keys."""
     pending = [value]
     for item in pending:
         if isinstance(item, str):

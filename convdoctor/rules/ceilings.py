@@ -18,7 +18,7 @@ MIB = 1 << 20
 class Ceiling(NamedTuple):
     value: int
     applies_to: Sequence[str]
-    """Selectors of `Target.is_any`, which may also use the tags of `_described`."""
+    """The providers that it applies to, as selectors of `Target.is_any`. They may use the tags of `_described` too."""
     source: str
     severity: Severity = "error"
 
@@ -97,7 +97,7 @@ def document_ceiling(target: Target, media_type: str) -> Ceiling | None:
 
 
 def _described(target: Target) -> Target:
-    """`unnamed` is a target of which only the dialect is known."""
+    """Add tags that only limits need. `unnamed` marks a target of which only the dialect is known."""
     model = (target.model or "").lower()
     version = claude_version(model)
     long_context = "[1m]" in model or (version is not None and version >= (4, 6) and "haiku" not in model)
@@ -114,7 +114,10 @@ def _described(target: Target) -> Target:
 
 
 def quoted_number(clue: Clue, *patterns: str) -> int | None:
-    """The first number that a pattern finds in the error. `#` stands for it; spaces, commas and case do not count."""
+    """Return the first number that a pattern finds in the error.
+
+    `#` stands for it. Spaces, commas and case are ignored.
+    """
     plain = re.sub(r"""\\+[nrt]|[\s\\'"`,]""", "", clue.text[:20_000]).lower()
     for pattern in patterns:
         if found := re.search(pattern.replace(" ", "").replace("#", r"(?<!\d)(?P<number>\d{1,12})"), plain):

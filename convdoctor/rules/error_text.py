@@ -9,7 +9,7 @@ _ENTITIES = {"quot": '"', "#34": '"', "apos": "'", "#39": "'", "#x27": "'", "lt"
 
 
 def unwrapped(text: str) -> str:
-    """The error without escapes, quotes, colours, frames and log prefixes. Case and line breaks stay."""
+    """Return the error without escapes, quotes, colours, frames and log prefixes. Case and line breaks stay."""
     if len(text) > _LONGEST:  # a traceback ends with the error, and a dump of the request starts with it
         text = f"{text[: _LONGEST // 2]}\n{text[-_LONGEST // 2 :]}"
     text = re.sub(r"\\+", r"\\", text)
@@ -22,9 +22,10 @@ def unwrapped(text: str) -> str:
 
 
 def squashed(text: str) -> str:
-    """Pasted errors are wrapped mid-word, escaped several times over and stripped of backticks.
+    """Reduce an error to lower case without whitespace, quotes or backslashes, which is what patterns are matched
+    against.
 
-    So patterns are matched against lower case with no whitespace, quotes or backslashes.
-    The spaces in a rule's patterns are only there to be read, and are taken out too.
+    Pasted errors are wrapped in the middle of words, escaped several times and stripped of backticks. The spaces in a
+    rule's patterns only make them readable, and are removed too.
     """
     return "".join(unwrapped(text).split()).lower()

@@ -12,7 +12,7 @@ from convdoctor.model.messages import MEDIA, Message, Part
 
 
 def quoted(text: str, length: int = 60) -> str:
-    """Stored text for a finding's message, cut to a readable length."""
+    """Quote stored text for a finding's message, cut to a readable length."""
     return f'"{text if len(text) <= length else text[: length - 1] + "…"}"'
 
 
@@ -23,7 +23,7 @@ def call_named(call: Part) -> str:
 
 
 def take_out(conversation: Conversation, subject: Part | Message) -> Fix:
-    """Quarantine a part or a message, with the other half of each call and result in it."""
+    """Make the fix that quarantines a part or a message, with the other half of each call and result in it."""
     parts = subject.parts if isinstance(subject, Message) else [subject]
     partners = [other for part in parts if (other := conversation.uncut.pairing.partner(part)) and other not in parts]
     partners = [partner for partner in partners if partner.slot]
@@ -36,7 +36,7 @@ def call_as_text(call: Part) -> AsText:
 
 
 def result_as_text(conversation: Conversation, result: Part, why: str = "") -> list[Edit]:
-    """A result becomes user text. Its media follows, in the same record where the format allows that."""
+    """Turn a result into user text. Its media follows, in the same record if the format allows that."""
     call = conversation.pairing.call_of.get(result)
     name = call.shown_name if call else result.name
     origin = f"the tool {name}" if name else f"tool call {result.id}" if result.id else "a tool"
@@ -50,10 +50,10 @@ def result_as_text(conversation: Conversation, result: Part, why: str = "") -> l
 
 
 def unused_id(call: Part, taken: set[str]) -> str:
-    """A new id for a call, which is added to `taken`. Nine letters and digits are what every provider accepts.
+    """Make a new id for a call, and add it to `taken`. Every provider accepts nine letters and digits.
 
-    It derives from the call alone, so it stays the same as the history grows or is trimmed. Calls that are equal
-    in id, name and arguments are numbered in order.
+    The id depends on the call alone, so it stays the same as the history grows or is trimmed. Calls that are equal in
+    id, name and arguments are numbered in order.
     """
     from hashlib import sha256
 
@@ -71,13 +71,13 @@ def unused_id(call: Part, taken: set[str]) -> str:
 
 
 def with_new_id(conversation: Conversation, call: Part, taken: set[str]) -> list[Edit]:
-    """Edits that give a call and its results an id which is not in `taken`."""
+    """Return edits that give a call and its results an id which is not in `taken`."""
     new = unused_id(call, taken)
     return [Set(part, "id", new) for part in (call, *conversation.pairing.results(call))]
 
 
 def exchanges_as_text(conversation: Conversation, calls: Iterable[Part]) -> list[Edit]:
-    """The calls and their stored results, as text."""
+    """Return the calls and their stored results, as text."""
     edits: list[Edit] = []
     for call in calls:
         edits.append(call_as_text(call))
@@ -87,13 +87,13 @@ def exchanges_as_text(conversation: Conversation, calls: Iterable[Part]) -> list
 
 
 def flattening(conversation: Conversation, calls: Sequence[Part]) -> Fix:
-    """A fix that turns calls and their results into text. It adds, moves and deletes no record."""
+    """Make a fix that turns calls and their results into text. It adds, moves and deletes no record."""
     what = "the call and its result" if len(calls) == 1 else "the calls and their results"
     return Fix(f"turn {what} into text", partial(exchanges_as_text, conversation, calls))
 
 
 def every_part(conversation: Conversation) -> Iterator[Part]:
-    """Every part in order, including those inside tool results."""
+    """Yield every part in order, including those inside tool results."""
     for message in conversation.messages:
         for part in message.parts:
             yield part
@@ -101,18 +101,19 @@ def every_part(conversation: Conversation) -> Iterator[Part]:
 
 
 def stored_as_sent(conversation: Conversation, subject: Part | Message) -> bool:
-    """Whether it is stored in the dialect that is sent, so that its keys and layout reach the provider unchanged."""
+    """Tell whether it is stored in the dialect that is sent, so that its keys and layout reach the provider unchanged.
+    """
     slots = subject.slots if isinstance(subject, Message) else [subject.slot]
     return bool(slots) and all(slot is not None and slot.shape.name == conversation.dialect for slot in slots)
 
 
 def is_in_memory(subject: Part | Message) -> bool:
-    """Whether it was passed to the library as a Python value, and is in no store."""
+    """Tell whether it was passed to the library as a Python value, and is in no store."""
     location = subject.locate()
     return location is not None and location.file is None and location.table is None
 
 
 def message_at(conversation: Conversation, position: int | None) -> Message | None:
-    """The message at the index that a provider's error gives, if there is one."""
+    """Return the message at the index that a provider's error gives, if there is one."""
     messages = conversation.messages
     return messages[position] if position is not None and 0 <= position < len(messages) else None

@@ -39,7 +39,7 @@ class Verdicts(NamedTuple):
 
 ALWAYS = Verdicts(otherwise="error")
 NEVER = Verdicts(otherwise=None)
-"""No finding, unless a provider's error names the rule."""
+"""Verdicts that give no finding, unless a provider's error names the rule."""
 NOTE = Verdicts(otherwise="note")
 
 
@@ -69,7 +69,7 @@ class Clue(NamedTuple):
     block: int | None = None
     ids: Sequence[str] = ()
     cause: str = ""
-    """For an error that is not the history's fault: what it is about."""
+    """If the error is not the history's fault, this says what it is about."""
     field: str = ""
     """The key at the end of the path that it gives into the history, such as `status` for `input.status`."""
 
@@ -104,4 +104,4 @@ class Rule(NamedTuple):
     hint: bool = False
     """A note about a failure that raises no 400. `show` looks for these; `scan` only when they are selected."""
     needs: Kind | Literal["damage"] | None = None
-    """`find` is not called for a conversation that has no such part, or no damage."""
+    """`find` is called only for a conversation that has a part of this kind, or damage if this is `damage`."""

@@ -22,7 +22,7 @@ def damage_hits(kind: DamageKind | Demand, conversation: Conversation) -> Iterat
 
 
 def _rule(kind: DamageKind, name: str, summary: str, explanation: str, cure: str, *errors: str) -> Rule:
-    """`errors` are what hosts say when they cannot load the store."""
+    """Define a rule for a kind of damage. `errors` are what hosts say when they cannot load the store."""
     find = partial(damage_hits, kind)
     return Rule(name, summary, explanation, cure, find, errors=errors, removable=False, needs="damage")
 

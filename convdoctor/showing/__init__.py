@@ -26,7 +26,10 @@ _SHOWN_WHOLE = 20
 def read_transcript(
     name: str, options: Options, last: int | None = None, around: str | None = None, full: bool = False
 ) -> Transcript:
-    """`options.unsent` adds the records that are not sent. `full` keeps every text whole."""
+    """Read a conversation for `show`.
+
+    `options.unsent` adds the records that are not sent, and `full` keeps texts whole.
+    """
     with View() as view:
         store, conversation = one_conversation(view, name, options)
         host = store.host
@@ -62,7 +65,7 @@ def read_transcript(
 
 
 def _tool_uses(conversation: Conversation) -> list[ToolUse]:
-    """Counted over the whole live history, whatever the window cuts."""
+    """Count the uses of each tool over the whole live history, including what the window cuts off."""
     whole = replace(conversation, messages=conversation.whole) if conversation.whole else conversation
     calls = Counter(call.name for call in (*whole.parts("call"), *whole.parts("server_call")))
     failures = Counter(call.name for call, result in whole.pairing.result_of.items() if has_failed(result))

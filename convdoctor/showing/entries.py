@@ -18,7 +18,7 @@ from convdoctor.showing.timeline import Row, Timeline
 from convdoctor.support.masking import masked
 
 _KEPT_CHARACTERS = 2000
-"""Characters of each text: more than any fold shows."""
+"""The number of characters that are kept of each text. It is more than any folded view shows."""
 
 
 class EntryMaker:
@@ -73,7 +73,7 @@ class EntryMaker:
 
 
 def _key(subject: object) -> object:
-    """A key that identifies a stored part by its location, since healing and windowing make copies of it."""
+    """Identify a stored part by its location, since healing and windowing make copies of it."""
     if isinstance(subject, Part):
         return (subject.slot, subject.path, subject.kind) if subject.slot else subject
     return subject if isinstance(subject, Message) else None

@@ -34,7 +34,7 @@ def outside_window(conversation: Conversation) -> list[Message]:
 
 
 def _record_locations(conversation: Conversation) -> list[Location]:
-    """One location in each record that is sent."""
+    """Return one location in each record that is sent."""
     slots = {slot.record: slot for message in conversation.whole or conversation.messages for slot in message.slots}
     return [slot.record.locate(slot.path) for slot in slots.values()]
 
@@ -46,7 +46,8 @@ def shorthand(conversation: Conversation) -> Shorthand:
 
 
 def _row_with_message_list(locations: list[Location]) -> str | None:
-    """The row that holds the list of messages, if no other row has a pointer that could be taken for one of its."""
+    """Return the row that holds the list of messages, if no other row has a pointer that could be taken for one of its.
+    """
     pointed = [
         (location.place.removesuffix(location.pointer), location.pointer)
         for location in locations
@@ -59,7 +60,10 @@ def _row_with_message_list(locations: list[Location]) -> str | None:
 
 
 class Timeline:
-    """A message of nothing but results has no row: each is shown beside its call."""
+    """The rows of the display.
+
+    A message that has only results gets none, because each result is shown beside its call.
+    """
 
     def __init__(self, conversation: Conversation, unsent: bool) -> None:
         self.conversation, self._all = conversation, unsent
@@ -99,7 +103,7 @@ class Timeline:
         raise UsageError("--around", f"no message lies at {place}", f"`convdoctor show` prints each place{more}.")
 
     def first_with(self, subjects: Iterable[object]) -> int | None:
-        """The index of the first row that shows one of these messages or parts."""
+        """Return the index of the first row that shows one of these messages or parts."""
         targets = {
             id(s) for subject in subjects for s in (subject, *(subject.parts if isinstance(subject, Message) else ()))
         }
@@ -111,7 +115,7 @@ class Timeline:
         return None
 
     def _after_damage(self, line: int) -> int | None:
-        """The index of the row nearest to an unreadable line, which holds no message itself."""
+        """Return the index of the row nearest to an unreadable line, which holds no message itself."""
         if not self.rows or all(damage.location.line != line for damage in self.conversation.damage):
             return None
         locations = (row.message.locate() for row in self.rows)
@@ -128,7 +132,7 @@ def _sent_rows(conversation: Conversation, window_cuts: bool) -> list[Row]:
 
 
 def _dropped_by_host(conversation: Conversation) -> list[Message]:
-    """What the host drops from the live history by itself."""
+    """Return what the host drops from the live history by itself."""
     if not conversation.unhealed:
         return []
     known = [*conversation.stored_parts, *(part for message in conversation.about.unsent for part in message.parts)]
@@ -141,7 +145,7 @@ def _dropped_by_host(conversation: Conversation) -> list[Message]:
 
 
 def _interleaved(unsent: list[Row], sent: list[Row]) -> list[Row]:
-    """In stored order where the store has one, else by time, else what is not sent comes first."""
+    """Merge the rows in stored order if there is one, or else by time. Failing both, put what is not sent first."""
     if not unsent:
         return sent
     stored = [row.message for row in (*unsent, *sent) if row.message.slots]

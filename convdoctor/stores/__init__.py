@@ -1,1 +1,1 @@
-"""Records in, patches out. Every durable write to a file goes through `disk`."""
+"""Reading records from files and databases, and writing patches to them. Every durable write goes through `disk`."""

@@ -22,7 +22,7 @@ _KEYWORDS = r"\s*(host|hostaddr|port|dbname|user|password|service|sslmode)\s*="
 
 
 def is_url(store: str) -> bool:
-    """A PostgreSQL URL, or libpq's `host=… dbname=…`."""
+    """Tell whether this is a PostgreSQL URL, or libpq's `host=… dbname=…`."""
     if store.startswith(("prisma://", "prisma+postgres://")):  # so that connecting can say why it is refused
         return True
     return ("://" in store and re.match(_URL, store) is not None) or is_keyword_string(store)
@@ -33,28 +33,31 @@ def is_keyword_string(store: str) -> bool:
 
 
 def from_sqlite_url(store: str) -> str:
-    """The path in SQLAlchemy's `sqlite+driver:///PATH` or Prisma's `file:PATH`. Any other name stays as it is."""
+    """Return the path in SQLAlchemy's `sqlite+driver:///PATH` or Prisma's `file:PATH`.
+
+    Any other name stays as it is.
+    """
     found = re.match(r"(?:sqlite3?(?:\+\w+)?:///(?:file:)?|file:(?://(?=/))?)([^?]+)", store)
     return path_from_url(unquote(found[1])) if found and not os.path.lexists(store) else store
 
 
 def is_stream(store: str) -> bool:
-    """Standard input, or a pipe such as the shell's `<(…)` gives."""
+    """Tell whether this is standard input, or a pipe such as the shell's `<(…)` gives."""
     return store == STDIN or (not is_url(store) and Path(store).is_fifo())
 
 
 def shown(store: str) -> str:
-    """The store's name without any password."""
+    """Return the store's name without any password."""
     return without_password(store) if "://" in store or is_keyword_string(store) else store
 
 
 def address_of(store: str) -> str:
-    """One name for a store however it was reached: a resolved path, or a URL without driver or password."""
+    """Return one name for a store however it was reached: a resolved path, or a URL without driver or password."""
     if is_url(store):
         return re.sub(_URL, "postgresql://", shown(store), count=1)
     return store if store == STDIN else real_path(from_sqlite_url(store))
 
 
 def is_within(address: str, other: str) -> bool:
-    """`address` is `other`, or lies in the folder `other`."""
+    """Tell whether `address` is `other`, or is in the folder `other`."""
     return address == other or address.startswith(other.rstrip(os.sep) + os.sep)

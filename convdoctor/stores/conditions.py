@@ -1,4 +1,4 @@
-"""What a query can ask of a column beside equality."""
+"""The conditions other than equality that a query can put on a column."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class OneOf:
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """From `low` on, and below `high`. None leaves that end open, and NULL lies below everything."""
+    """The values from `low` up to but not including `high`. None leaves that end open. NULL is below every value."""
 
     low: Any = None
     high: Any = None
@@ -40,7 +40,7 @@ CONDITIONS = (OneOf, Range)
 
 
 def sort_key(value: Any) -> tuple[int, Any]:
-    """SQLite's order of types."""
+    """Order values of different types as SQLite does."""
     if value is None:
         return (0, 0)
     return (1 if isinstance(value, int | float) else 3 if isinstance(value, bytes) else 2, value)

@@ -59,21 +59,29 @@ class Unreadable(NamedTuple):
 
 
 class Database(ABC):
-    """Hosts read through `rows` and `groups` alone, so that they see a plan's patches before anything is written."""
+    """A database.
+
+    Hosts read it only through these methods, so that they see a plan's patches before they are written.
+    """
 
     def __init__(self, name: str, address: str) -> None:
         self.name = name
-        """For people. It never holds a password."""
+        """The name to show to people. It never holds a password."""
         self.address = address
         self.patches: list[RowPatch] = []
         self._overlay: dict[str, dict[Key, Row | None]] = {}
         self._indexes: dict[tuple[str, tuple[str, ...]], dict[Key, list[Row]]] = {}
         self.backup_scope: dict[str, Sequence[str]] = {}
-        """For each table: a server's backup holds the rows that agree with a patched row in these columns."""
+        """Columns for each table. A PostgreSQL backup holds the rows that agree with a patched row in these columns."""
         self.advisory_lock_of: dict[str, Callable[[Mapping[str, Any]], int]] = {}
-        """For each table whose host holds an advisory lock while it writes: that lock's number for a row."""
+        """For each table whose host takes an advisory lock while it writes, a function from a row to that lock's
+        number.
+        """
         self.provisional: dict[tuple[str, str], range] = {}
-        """By table and column: the numbers that planned rows have until the database gives them theirs."""
+        """The temporary numbers of planned rows, by table and column.
+
+        The database gives them real ones when it writes.
+        """
 
     @cached_property
     def tables(self) -> dict[str, Table]:
@@ -86,7 +94,10 @@ class Database(ABC):
     def _select(
         self, table: Table, columns: Sequence[str], where: Mapping[str, Any], order: Sequence[str], tail: str = ""
     ) -> Iterator[Row]:
-        """Rows as stored. An order column may end in ` DESC`; `tail` is a LIMIT clause."""
+        """Yield rows as they are stored, without patches.
+
+        An order column may end in ` DESC`. `tail` is a LIMIT clause.
+        """
 
     @abstractmethod
     def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]: ...
@@ -95,27 +106,30 @@ class Database(ABC):
     def _newest(
         self, table: Table, columns: Sequence[str], by: Sequence[str], order: str, where: Mapping[str, Any]
     ) -> Iterator[Row]:
-        """As stored, in the order of `by`."""
+        """Do what `newest` does, without patches."""
 
     @abstractmethod
     def _with_keys(
         self, table: Table, columns: Sequence[str], by: Sequence[str], keys: Sequence[Key], size_of: str | None = None
     ) -> Iterator[Row]:
-        """As stored, in one query. In place of the cell `size_of`, a row has its size in bytes."""
+        """Fetch the stored rows in one query.
+
+        In place of the cell `size_of`, each row has that cell's size in bytes.
+        """
 
     @abstractmethod
     def highest_used(self, table: Table, column: str) -> int:
-        """The largest integer that the column holds or, where the database counts, has ever held."""
+        """Return the largest integer that the column holds or, where the database counts, has ever held."""
 
     @abstractmethod
     def references_to(self, table: str) -> list[Reference]: ...
 
     @abstractmethod
     def unique_columns(self, table: str) -> set[str]:
-        """Columns that are unique by themselves."""
+        """Return columns that are unique by themselves."""
 
     def is_counted(self, table: str, column: str) -> bool:
-        """Whether a sequence gives the column its values."""
+        """Tell whether a sequence gives the column its values."""
         return False
 
     def set_aside_unreadable(self) -> list[Unreadable]:
@@ -127,11 +141,11 @@ class Database(ABC):
         return UTC
 
     def ancestors_of(self, table: str) -> Collection[str]:
-        """The tables that it inherits from, which give its rows too."""
+        """Return the tables that it inherits from, which give its rows too."""
         return ()
 
     def hidden_rows(self, table: str) -> bool:
-        """Whether a policy may keep some of the table's rows from us."""
+        """Tell whether a policy may keep some of the table's rows from us."""
         return False
 
     @abstractmethod
@@ -148,9 +162,10 @@ class Database(ABC):
         descending: bool = False,
         limit: int | None = None,
     ) -> Iterator[Row]:
-        """Rows whose columns equal the values in `where`, or meet its `OneOf` and `Range` conditions.
+        """Yield rows whose columns equal the values in `where`, or meet its `OneOf` and `Range` conditions.
 
-        Rows that are to be patched need their key among `columns`."""
+        Rows that are to be patched need their key among `columns`.
+        """
         schema, where = self.tables[table], where or {}
         wanted = list(columns or (*schema.columns, *schema.hidden))
         ordering = [f"{column} DESC" for column in order] if descending else order
@@ -169,11 +184,14 @@ class Database(ABC):
         return next(self.rows(table, where, limit=1), None)
 
     def distinct(self, table: str, columns: Sequence[str], where: Mapping[str, Any] | None = None) -> list[Key]:
-        """As stored: a repair neither adds nor removes conversations."""
+        """List the distinct values as they are stored.
+
+        Patches do not matter, since a repair adds and removes no conversation.
+        """
         return self._distinct(self.tables[table], columns, where or {})
 
     def sorted_values(self, table: str, column: str) -> list[Any]:
-        """The column's values less NULL, in the order that a `Range` goes by."""
+        """Return the column's values except NULL, in the order that a `Range` uses."""
         return [value for (value,) in self.distinct(table, [column]) if value is not None]
 
     def groups(
@@ -184,7 +202,7 @@ class Database(ABC):
         only: Collection[str] | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> Iterator[tuple[Any, list[Row]]]:
-        """The rows of each value of `by`, one group in memory at a time. `only` holds values as text."""
+        """Yield the rows of each value of `by`, with one group in memory at a time. `only` holds values as text."""
         schema, where = self.tables[table], where or {}
         self.backup_scope[table] = [by]
         for condition in [where] if only is None else self.among(table, by, only, where):
@@ -196,7 +214,10 @@ class Database(ABC):
     def among(
         self, table: str, column: str, names: Collection[str], where: Mapping[str, Any] | None = None
     ) -> Iterator[dict[str, Any]]:
-        """Conditions that between them choose the rows whose `column` reads as one of `names`, a query for each."""
+        """Build conditions that together choose the rows whose `column` is one of `names`.
+
+        Each needs a query of its own.
+        """
         schema, where = self.tables[table], where or {}
         if _is_text(schema, column) and "None" not in names and all(map(str.isprintable, names)):
             values: list[Any] = sorted(names)
@@ -209,7 +230,7 @@ class Database(ABC):
             yield {**where, column: OneOf(values[start : start + _NAMES_A_QUERY])}
 
     def with_keys(self, table: str, by: Sequence[str], keys: Sequence[Key]) -> Iterator[Row]:
-        """The rows whose columns `by` hold one of `keys`, in no order. One query serves hundreds of keys."""
+        """Yield the rows whose columns `by` hold one of `keys`, in no order. One query serves hundreds of keys."""
         schema, overlay = self.tables[table], self._overlay.get(table)
         columns = list(dict.fromkeys([*schema.columns, *schema.key]))
         for start in range(0, len(keys), _NAMES_A_QUERY):
@@ -219,7 +240,7 @@ class Database(ABC):
             yield from self._changed(schema, dict(zip(by, key, strict=True)))
 
     def sizes(self, table: str, by: Sequence[str], keys: Sequence[Key], column: str) -> dict[Key, int]:
-        """How many bytes the binary `column` holds as stored for each of `keys`, without fetching them."""
+        """Return the stored size in bytes of the binary `column` for each of `keys`, without fetching the cells."""
         pages = (keys[start : start + _NAMES_A_QUERY] for start in range(0, len(keys), _NAMES_A_QUERY))
         rows = (row for page in pages for row in self._with_keys(self.tables[table], [*by, column], by, page, column))
         return {tuple(row[name] for name in by): row[column] or 0 for row in rows}
@@ -232,7 +253,7 @@ class Database(ABC):
         where: Mapping[str, Any] | None = None,
         columns: Sequence[str] | None = None,
     ) -> Iterator[Row]:
-        """Of the rows that agree in `by`, the one with the highest `order`. It is one query, in the order of `by`."""
+        """For each value of `by`, in order, yield the row with the highest `order`. It takes one query."""
         schema, where = self.tables[table], where or {}
         patched = {tuple(map(row.get, by)) for p in self.patches if p.table == table and (row := p.before or p.after)}
         for row in self._newest(schema, columns or schema.all_columns, by, order, where):
@@ -255,7 +276,7 @@ class Database(ABC):
         return True
 
     def values(self, table: str, column: str, prefix: str = "") -> list[str]:
-        """The column's values as text: the one that is `prefix`, else all that begin with it."""
+        """Return `[prefix]` if the column has that value, and otherwise all its values that begin with it, as text."""
         if prefix and self._holds(self.tables[table], column, prefix):
             return [prefix]
         return [str(value) for (value,) in self.distinct(table, [column]) if str(value).startswith(prefix)]
@@ -264,7 +285,10 @@ class Database(ABC):
         return _is_text(table, column) and any(self._select(table, [column], {column: text}, (), "LIMIT 1"))
 
     def _changed(self, table: Table, where: Mapping[str, Any]) -> list[Row]:
-        """Indexed, since a repair of thousands of conversations asks for each one's rows."""
+        """Find the patched rows that match.
+
+        They are indexed, since a repair of thousands of conversations asks for each.
+        """
         conditions = {column: value for column, value in where.items() if isinstance(value, CONDITIONS)}
         if conditions:
             rows = self._changed(table, {column: where[column] for column in where if column not in conditions})
@@ -299,7 +323,7 @@ class Database(ABC):
         self.patch(patches)
 
     def fresh_integer(self, table: str, column: str) -> int:
-        """A stand-in for the next number of a counter. The writer replaces it once it has the database's lock."""
+        """Return a temporary value for a counter. The writer replaces it once it has the database's lock."""
         given = self.provisional.get((table, column))
         number = given.stop if given else self.highest_used(self.tables[table], column) + 1
         self.provisional[table, column] = range(given.start if given else number, number + 1)
@@ -312,7 +336,10 @@ class Database(ABC):
         return RowPatch(self.address, table, row, None, note)
 
     def insert(self, table: str, row: Mapping[str, Any], note: str = "") -> RowPatch:
-        """`row` holds its key. Columns that it lacks take their defaults."""
+        """Make the patch that inserts a row.
+
+        `row` must hold its key, and the columns that it lacks take their defaults.
+        """
         return RowPatch(self.address, table, None, row, note)
 
 
@@ -321,17 +348,17 @@ def _is_text(table: Table, column: str) -> bool:
 
 
 def cell_bytes(cell: str | bytes) -> bytes:
-    """Text cells that are not UTF-8 are read with surrogate escapes, so that they can be written back as they were."""
+    """Return a cell's bytes. Text that is not UTF-8 was read with surrogate escapes, and so gets its old bytes back."""
     return cell if isinstance(cell, bytes) else cell.encode("utf-8", "surrogateescape")
 
 
 def like_cell(cell: object, text: bytes) -> str | bytes:
-    """New JSON text in the type of the cell that it replaces."""
+    """Convert new JSON text to the type of the cell that it replaces."""
     return text if isinstance(cell, bytes) else text.decode("utf-8", "surrogateescape")
 
 
 class RowRecord(Record):
-    """A row. Its value is the JSON in `column`, or without one, whatever the host makes of the whole row."""
+    """A row as a record. Its value is the JSON in `column`, or else whatever the host makes of the whole row."""
 
     __slots__ = ("column", "database", "row", "table")
 

@@ -70,7 +70,7 @@ def overwrite(path: Path, pieces: Iterable[tuple[int, bytes]]) -> None:
 
 
 def replace(staged: Path, path: Path) -> None:
-    """Atomic, but durable only after `sync_folder`."""
+    """Rename a file over another. This is atomic, but it is durable only after `sync_folder`."""
     for _ in range(0 if system.REPLACES_OPEN_FILES else _RETRIES):
         with suppress(PermissionError):  # a virus scanner or an indexer has one of them open for a moment
             return os.replace(staged, path)

@@ -24,7 +24,7 @@ _STOP_IT = "Stop it, then run the command again."
 
 
 def content_of(source: Source) -> Iterable[bytes]:
-    """The patched content, in the form that the file has."""
+    """Return the patched content, in the form that the file has."""
     if source.form == forms.PLAIN:
         return source.chunks()
     return [forms.encoded(b"".join(source.chunks()), source.form)]
@@ -43,13 +43,14 @@ def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def guard_of(source: Source, end: int) -> str:
-    """A digest of the content before `end`, by which undo checks that its offsets are still valid."""
+    """Return a digest of the content before `end`, by which undo checks that its offsets are still valid."""
     start = max(0, end - (1 << 20))
     return digest([source.read(start, end - start)])
 
 
 def link_beside(staged: Path) -> Path:
-    """The second name that the old file has during the rename, on a system that cannot rename over an open one."""
+    """Return the second name that the old file has during the rename, on a system that cannot rename over an open one.
+    """
     return staged.with_suffix(".old.tmp")
 
 
@@ -57,7 +58,7 @@ class FileWriter(Writer):
     patches: list[BytePatch]
 
     def __init__(self, source: Source, run: str, exact: Path | None = None) -> None:
-        """`exact` is a file to restore byte for byte, where compressing again would give other bytes."""
+        """`exact` is a file to restore byte for byte. It is given if compressing again would give other bytes."""
         self.source, self.exact = source, exact
         self.name, self.address, self.patches = source.name, source.address, source.net_patches()
         self.path = Path(source.address)
@@ -90,7 +91,7 @@ class FileWriter(Writer):
         return True
 
     def _of_equal_length(self) -> list[BytePatch]:
-        """The same patches, joined over whatever lies between them until each is as long as what it replaces."""
+        """Join neighbouring patches, with what lies between them, until each is as long as what it replaces."""
         joined: list[BytePatch] = []
         for patch in self.patches:
             if joined and len((last := joined[-1]).before) != len(last.after):
@@ -158,7 +159,10 @@ class FileWriter(Writer):
             self._replace_closed_file()
 
     def _replace_closed_file(self) -> None:
-        """A host may still open, append and close ahead of the rename. A link keeps that within `settle`'s reach."""
+        """Rename over the file.
+
+        A host may append just before that, so keep a link to the old file for `settle` to check.
+        """
         self._held.close()
         self._original = None
         if disk.await_release(self.path):  # or else the link could not be removed again
@@ -210,7 +214,7 @@ class FileWriter(Writer):
         return [f"{self.name}: its host rewrote it at the last moment. That version is not lost: it is {saved}"]
 
     def _old_end(self) -> bytes:
-        """The last bytes of what was read, by which an append is told from a rewrite."""
+        """Return the last bytes that were read, which show whether the file was later appended to or rewritten."""
         assert self._original and self.source.stat
         start = self._original.seek(max(0, self.source.stat.st_size - 4096))
         return self._original.read(self.source.stat.st_size - start)

@@ -33,7 +33,7 @@ def is_plain(head: bytes) -> bool:
 
 
 def decoded(file: IO[bytes], limit: int | None = None) -> tuple[bytes, FileForm]:
-    """The content as UTF-8, or only about its first `limit` bytes. Raises ValueError."""
+    """Return the content as UTF-8, or only about its first `limit` bytes. Raises ValueError."""
     compression = _by_prefix(file.read(4), _COMPRESSIONS)
     try:
         data = _unpacked(file, compression, limit or _UNCHECKED_BYTES)
@@ -52,7 +52,7 @@ def decoded(file: IO[bytes], limit: int | None = None) -> tuple[bytes, FileForm]
 
 
 def opened(file: IO[bytes]) -> tuple[IO[bytes], FileForm]:
-    """The content as UTF-8. Much of it goes to a temporary file that has no name. Raises ValueError."""
+    """Open the content as UTF-8. Large content goes to an unnamed temporary file. Raises ValueError."""
     opening, form = decoded(file, _UNCHECKED_BYTES)
     file.seek(0)
     if form.encoding or len(opening) >= _UNCHECKED_BYTES:
@@ -104,7 +104,7 @@ def _chunks(file: IO[bytes], compression: str | None) -> Iterator[bytes]:
 
 
 def _zstd_chunks(file: IO[bytes]) -> Iterator[bytes]:
-    """Frame by frame, since zstandard's stream reader takes a cut frame for a whole one."""
+    """Decompress frame by frame, because zstandard's stream reader takes a truncated frame for a whole one."""
     import zstandard
 
     frame = None

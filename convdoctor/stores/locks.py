@@ -31,7 +31,7 @@ def locked(path: Path, kind: system.LockKind = "flock", create: bool = True) -> 
 
 
 def holders(paths: Collection[str | Path], writers_only: bool = False) -> list[str]:
-    """The other processes that have one of these files open, each as `name (pid N)`.
+    """Return the other processes that have one of these files open, each as `name (pid N)`.
 
     Only a hint: it misses other users' processes, other containers, and writers that open, append and close.
     """
@@ -40,7 +40,10 @@ def holders(paths: Collection[str | Path], writers_only: bool = False) -> list[s
 
 
 def process_named(pid: int, pid_file: Path | None = None) -> str | None:
-    """`name (pid N)` if such a process is running. One that is younger than the `pid_file` has only reused the pid."""
+    """Return `name (pid N)` if such a process is running.
+
+    One that is younger than the `pid_file` has only reused the pid.
+    """
     import psutil
 
     try:
@@ -61,7 +64,10 @@ def _is_older(pid_file: Path, started: float) -> bool:
 
 
 def byte_range_holder(path: Path, offset: int) -> str | None:
-    """The other process that has locked one byte of a file. Where the system does not tell, one that has it open."""
+    """Return the other process that has locked one byte of a file.
+
+    Where the system does not tell, one that has it open.
+    """
     if not system.SEES_LOCK_OWNERS:
         return next(iter(holders([path])), None) or _unnamed_writer(path) if path.exists() else None
     if (pid := system.lock_owner(path, offset)) is None:

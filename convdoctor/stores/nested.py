@@ -13,7 +13,7 @@ from convdoctor.syntax.jsontext import loads
 
 
 class NestedRecord(Record):
-    """The JSON in the string at `path` of `outer`. Raises ValueError if that is none."""
+    """The JSON in the string at `path` of `outer`. Raises ValueError if that string is not JSON."""
 
     __slots__ = ("outer", "path")
 
@@ -27,7 +27,7 @@ class NestedRecord(Record):
         return JsonText(dig(self.outer.value, self.path).encode("utf-8", "surrogatepass"))
 
     def locate(self, path: JsonPath = ()) -> Location:
-        """The pointer goes on into the string as if that were its value."""
+        """Locate a value. The pointer continues into the string, as if its JSON were stored there directly."""
         outer = self.outer.locate(self.path)
         return replace(outer, pointer=(outer.pointer or "") + pointer_to(path))
 
@@ -36,7 +36,7 @@ class NestedRecord(Record):
 
 
 def in_outer_records(changes: Sequence[Change]) -> Sequence[Change]:
-    """The changes, with those to nested records as new values of the strings that hold them."""
+    """Return the changes, with those to nested records as new values of the strings that hold them."""
     nested = by_record(change for change in changes if isinstance(change.record, NestedRecord))
     if not nested:
         return changes

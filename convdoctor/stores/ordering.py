@@ -1,7 +1,8 @@
 """Inserting, moving and deleting the rows of a conversation whose order is given by a column.
 
-Nothing can tell us what refers to a row, so no key ever changes, nor the position of a row that the fix does not move.
-A row goes only where a free value already sorts right. Anything else is declined, and a fix in place is tried next.
+We cannot know what refers to a row. So no key ever changes, and neither does the position of a row that the fix does
+not move. A row is put only where an unused value already sorts correctly. Anything else is declined, and a fix in place
+is tried next.
 """
 
 from __future__ import annotations
@@ -57,7 +58,10 @@ class Reordering:
         return patches
 
     def _positions(self, rows: Sequence[Row], wanted: Sequence[PlannedRow]) -> list[Any]:
-        """Rows that keep their order keep their positions. Any other gets a free one between its neighbours."""
+        """Choose each row's position.
+
+        Rows that stay in order keep theirs, and others get an unused one between neighbours.
+        """
         rank = {id(row): index for index, row in enumerate(rows)}
         stays = _longest_rising([rank.get(id(item.row), -1) for item in wanted])
         positions = [item.row[self.column] if item.row and i in stays else None for i, item in enumerate(wanted)]
@@ -77,7 +81,7 @@ class Reordering:
 
     @cached_property
     def _is_counter(self) -> bool:
-        """The column numbers the rows of all conversations."""
+        """Whether the column numbers the rows of all conversations together."""
         table = self.database.tables[self.table]
         unique = (self.column,) in (table.key, table.hidden) or self.column in self.database.unique_columns(self.table)
         return unique or self.database.is_counted(self.table, self.column)
@@ -102,7 +106,10 @@ class Reordering:
         raise Declined(f"no free value of {self.column} lies between those of the neighbouring rows")
 
     def _unused_number(self, low: int, high: int) -> int | None:
-        """One that a deleted row has left. Never from a sequence, where a gap may be an open transaction."""
+        """Find a number that a deleted row has left.
+
+        Never take one from a sequence, whose gaps may be open transactions.
+        """
         database = self.database
         places = [(self.table, self.column)]
         places += [(each.table, each.column) for each in self._references if each.to_column == self.column]
@@ -118,7 +125,7 @@ class Reordering:
         return list(dict.fromkeys([*self.database.references_to(self.table), *self._undeclared_references()]))
 
     def _undeclared_references(self) -> Iterator[Reference]:
-        """Columns such as `messageId` and `parent_id`, which home-made schemas mean as foreign keys."""
+        """Find columns such as `messageId` and `parent_id`, which home-made schemas use as undeclared foreign keys."""
         key = self.database.tables[self.table].key
         stem = re.escape(self.table.rpartition(".")[2].removesuffix("s"))
         for other in self.database.tables.values() if len(key) == 1 else ():
@@ -143,7 +150,7 @@ class Reordering:
         return [*patches, self.database.delete(self.table, row)]
 
     def _new_row(self, values: Mapping[str, Any], position: Any) -> Row:
-        """`values` are mostly a neighbour's, so whatever must be unique is made anew."""
+        """Complete a new row. `values` are mostly copied from a neighbour, so give new values to the unique columns."""
         table = self.database.tables[self.table]
         row = {**values, self.column: position}
         single_key = table.key if len(table.key) == 1 else ()
@@ -157,7 +164,7 @@ class Reordering:
 
 
 def _longest_rising(ranks: Sequence[int]) -> set[int]:
-    """Indexes of a longest run of stored rows that is already in order."""
+    """Return indexes of a longest run of stored rows that is already in order."""
     ends: list[int] = []
     previous: dict[int, int | None] = {}
     for index, rank in enumerate(ranks):
@@ -173,7 +180,7 @@ def _longest_rising(ranks: Sequence[int]) -> set[int]:
 
 
 def _midpoint(low: Any, high: Any) -> Any:
-    """Between two positions, or just beyond the only one given, written as they are."""
+    """Return a position between two others, or just beyond the only one given, in the same format."""
     sample = high if low is None else low
     if isinstance(sample, str):
         start, end = (value and datetime.fromisoformat(value) for value in (low, high))

@@ -27,13 +27,13 @@ _IDENTITY = "SELECT system_identifier, current_database() FROM pg_control_system
 
 class Postgres(Database):
     def __init__(self, name: str, address: str, url: str, connection: Connection | None = None) -> None:
-        """Given a `connection`, this reads what that one's open transaction has written."""
+        """If a `connection` is given, this reads what its open transaction has written."""
         super().__init__(name, address)
         self._url = url
         self._connection, self._borrowed = connection, connection is not None
 
     def for_writing(self) -> tuple[Connection, Postgres]:
-        """A new connection, and the database as seen through it."""
+        """Return a new connection, and the database as seen through it."""
         connection = connect(self.name, self._url, read_only=False)
         return connection, Postgres(self.name, self.address, self._url, connection)
 
@@ -56,7 +56,7 @@ class Postgres(Database):
 
     @cached_property
     def identity(self) -> str | None:
-        """What names this database under any role, host name or port. None where the server does not tell."""
+        """What identifies this database under any role, host name or port. None if the server does not tell."""
         try:
             ((cluster, database),) = self.query(_IDENTITY)
         except UnreadableStore:
@@ -73,7 +73,7 @@ class Postgres(Database):
         return [relation.table(name) for name, relation in self.relations.items() if relation.is_granted]
 
     def set_aside_unreadable(self) -> list[Unreadable]:
-        """Only a query shows that a row policy fails, or that this is a standby and the table is unlogged."""
+        """Find the unreadable tables. Only a query shows a failing row policy, or an unlogged table on a standby."""
         unreadable = []
         for name, relation in self.relations.items():
             if not relation.is_granted:
@@ -101,7 +101,7 @@ class Postgres(Database):
         return described.reading(self._stored(table, column)) if described else _PLACE_ON_DISK
 
     def condition(self, table: str, where: Mapping[str, Any], parameters: list[Any]) -> str:
-        """For a table with the alias `t`. The values are appended to `parameters`."""
+        """Build a WHERE condition for a table with the alias `t`, and append its values to `parameters`."""
         terms = []
         for name, value in where.items():
             column, stored = self.relations[table].columns.get(name), self._stored(table, name)
@@ -164,7 +164,7 @@ class Postgres(Database):
         return self._as_rows(name, columns, self.query(sql, texts))
 
     def sorted_values(self, table: str, column: str) -> list[Any]:
-        """By the column's own type, where `distinct` goes by its text."""
+        """Sort by the column's own type. `distinct` sorts by its text."""
         stored, relation = self._stored(table, column), self.relations[table].sql
         sql = f"SELECT {self._read(table, column)} FROM {relation} t WHERE {stored} IS NOT NULL GROUP BY {stored}"
         return [value for (value,) in self.query(f"{sql} ORDER BY {stored}")]
@@ -175,7 +175,7 @@ class Postgres(Database):
         return max(highest or 0, self.last_drawn(table.name, column) or 0)
 
     def last_drawn(self, table: str, column: str) -> int | None:
-        """The number that the column's sequence last gave, if it has one that we may see."""
+        """Return the number that the column's sequence last gave, if it has one that we may see."""
         described = self.relations[table].columns.get(column)
         if not described or not described.sequence:
             return None
@@ -200,7 +200,7 @@ class Postgres(Database):
         return {columns[0] for columns in self.relations[table].unique if len(columns) == 1}
 
     def patch(self, patches: Iterable[RowPatch]) -> None:
-        """The server respells JSON, times and UUIDs, so a patch is kept as it will read back."""
+        """Lay patches in the form in which they will read back, since the server reformats JSON, times and UUIDs."""
         super().patch(map(self._as_stored, patches))
 
     def lay(self, patches: Sequence[RowPatch]) -> None:
@@ -250,5 +250,5 @@ def _placeholder(column: Column | None, parameters: list[Any], value: Any) -> st
 
 
 def _is_wide(where: Mapping[str, Any]) -> bool:
-    """It may choose more rows than should be in memory at once."""
+    """Tell whether the condition may choose more rows than should be in memory at once."""
     return not where or any(isinstance(value, CONDITIONS) for value in where.values())

@@ -61,7 +61,7 @@ def _is_json(text: str) -> bool:
 
 
 class Column(NamedTuple):
-    """Numbers, booleans, text and bytes are read as such. Every other type is read as its text."""
+    """A column. Numbers, booleans, text and bytes are read as such, and every other type is read as text."""
 
     name: str
     type: str
@@ -97,7 +97,10 @@ class Column(NamedTuple):
         return f"CASE WHEN {placeholder}::text IS NOT NULL THEN {items} END"
 
     def cell(self, text: str | None) -> str | None:
-        """In a JSON column, a string is given bare unless it could then be taken for JSON. `parameter` undoes that."""
+        """Convert a value to a cell.
+
+        A JSON string loses its quotes unless it would then look like JSON. See `parameter`.
+        """
         if text is None or not text.startswith('"'):
             return text
         bare: str = json.loads(text)
@@ -123,7 +126,7 @@ class Relation(NamedTuple):
     sql: str
     columns: dict[str, Column]
     unique: list[list[str]]
-    """The primary key first."""
+    """The unique keys, with the primary key first."""
     referrers: list[ForeignKey]
     ancestors: list[str]
     """The tables that it inherits from, the nearest first."""
@@ -144,7 +147,7 @@ class Relation(NamedTuple):
 
 
 def read_catalog(query: Query) -> dict[str, Relation]:
-    """By name: the bare one in the schema `public`, else `schema.table`."""
+    """Read the tables, by name. A name is `schema.table`, except in the schema `public`."""
     names: dict[int, str] = {}
     relations: dict[int, Relation] = {}
     for oid, schema, table, column, *facts in query(_COLUMNS):

@@ -27,7 +27,7 @@ _SETTINGS = {
     "jit": "off",  # compiling takes longer than any of these queries
 }
 _IDLE_WRITER_SECONDS = 120
-"""The server ends a repair that holds locks and has been silent this long, as after a lost connection."""
+"""The server ends a repair that holds locks and has been silent for this long, as after a lost connection."""
 _PRISMA_OPTIONS = {
     "pgbouncer", "schema", "connection_limit", "pool_timeout", "socket_timeout", "sslaccept",
     "max_connection_lifetime", "max_idle_connection_lifetime",
@@ -40,7 +40,8 @@ _DRIVER_OPTIONS = {
 
 
 def parameters_of(url: str) -> dict[str, str]:
-    """libpq's keywords for a URL, which may have a driver, the options of SQLAlchemy or Prisma, and no escapes."""
+    """Return libpq's keywords for a URL, which may have a driver, the options of SQLAlchemy or Prisma, and no escapes.
+    """
     from psycopg.conninfo import conninfo_to_dict
 
     if is_keyword_string(url):
@@ -67,7 +68,7 @@ def parameters_of(url: str) -> dict[str, str]:
 
 
 def connect(name: str, url: str, read_only: bool) -> Connection:
-    """A connection with a transaction open. A reader sees one state of the database throughout."""
+    """Connect and open a transaction, so that a reader sees one state of the database throughout."""
     _refuse_what_only_prisma_reaches(name, url)
     try:
         import psycopg
@@ -113,7 +114,10 @@ def _refuse_what_only_prisma_reaches(name: str, url: str) -> None:
 
 
 def reason(error: Exception) -> str:
-    """The first line only: the details quote whole rows. An encoding error would quote the password."""
+    """Return only an error's first line, because its details quote whole rows.
+
+    An encoding error would quote the password.
+    """
     return "some text is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition("\n")[0].strip()
 
 

@@ -12,7 +12,7 @@ from convdoctor.stores.writer import changed_columns
 
 
 class Allowance(NamedTuple):
-    """Statements that let keys change and then forbid it again. Inside a transaction nobody sees them."""
+    """Statements that allow keys to change, and then forbid it again. Other transactions never see their effect."""
 
     lifting: list[str]
     restoring: list[str]

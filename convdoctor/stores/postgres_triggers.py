@@ -27,7 +27,10 @@ _HAS_TRIGGERS = "SELECT 1 FROM pg_trigger WHERE tgrelid = $1::text::regclass AND
 
 
 class ChangeCount:
-    """Made before the first write. The server's counters may still hold earlier transactions of a pooled connection."""
+    """Counts changed rows.
+
+    Make it before the first write, since a pooled connection's counters may not start at zero.
+    """
 
     def __init__(self, execute: Callable[..., list[tuple[Any, ...]]], database: Postgres) -> None:
         self._execute, self._database = execute, database
@@ -68,7 +71,7 @@ class ChangeCount:
         return len(rows)
 
     def _is_search_index(self, name: str) -> bool:
-        """A table of nothing but ids and search vectors."""
+        """Tell whether the table holds nothing but ids and search vectors."""
         table = self._database.tables.get(name)
         types = {kind for column, kind in table.columns.items() if column not in table.key} if table else set()
         return "TSVECTOR" in types and types <= {"TSVECTOR", "INTEGER", "BIGINT", "UUID"}

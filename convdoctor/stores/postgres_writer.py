@@ -119,7 +119,7 @@ class PostgresWriter(DatabaseWriter):
         disk.write_new(path, self._affected_rows())
 
     def _affected_rows(self) -> Iterator[bytes]:
-        """One line a row, in the form that `json_populate_record` takes."""
+        """Yield one line for each row, in the form that `json_populate_record` takes."""
         for table in self._tables:
             for where in self._scopes(table):
                 parameters: list[Any] = []
@@ -131,7 +131,10 @@ class PostgresWriter(DatabaseWriter):
                     yield f'{{"table":{json.dumps(table)},"row":{row}}}\n'.encode()
 
     def _scopes(self, table: str) -> list[dict[str, Any]]:
-        """The conversations that are patched. A table with no column for those is one conversation, or a side table."""
+        """Return a condition for each patched conversation.
+
+        A table without a column for that is one, or is a side table.
+        """
         relations = self._planned.relations
         is_side_table = any(key.child == table != other for other in self._tables for key in relations[other].referrers)
         columns = self._planned.backup_scope.get(table) or (self._planned.tables[table].key if is_side_table else ())
@@ -155,7 +158,7 @@ class PostgresWriter(DatabaseWriter):
         self._execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def _given(self, table: str, values: Mapping[str, Any], parameters: list[Any]) -> dict[str, str]:
-        """An expression for each column that is stored. The values are appended to `parameters`."""
+        """Return an expression for each column that is stored. The values are appended to `parameters`."""
         expressions = {}
         for column in self._staged.relations[table].columns.values():
             if column.name in values:
@@ -186,7 +189,7 @@ class PostgresWriter(DatabaseWriter):
             raise RowsRefused(self.name, cause, "Check the table's key, triggers and row policies.")
 
     def _check_unreferenced(self, table: str, key: Mapping[str, Any], columns: Collection[str]) -> None:
-        """A cascade would change rows that no patch names, and that undo could not bring back."""
+        """Refuse to change a row that another refers to, because undo could not bring back what a cascade changes."""
         relation = self._staged.relations[table]
         for foreign in relation.referrers:
             lifted = any((foreign.child, foreign.name) == (other.child, other.name) for other in self._lifted)

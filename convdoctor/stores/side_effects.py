@@ -11,7 +11,7 @@ from convdoctor.support.phrases import count
 
 @dataclass
 class SideEffects:
-    """Rows by table. Search indexes are left out."""
+    """The number of affected rows in each table. Search indexes are left out."""
 
     added: Counter[str] = field(default_factory=Counter)
     overwritten: Counter[str] = field(default_factory=Counter)
@@ -20,7 +20,10 @@ class SideEffects:
     """Rows of the diff in which a trigger set further columns, such as the time of the last update."""
 
     def accept(self, store: str) -> list[str]:
-        """What the user must be told. Raises if something would be lost that neither the diff nor undo knows of."""
+        """Return what the user must be told.
+
+        Raise if something would be lost that neither the diff nor undo knows of.
+        """
         harm = [*_listed("delete", self.deleted), *_listed("overwrite", self.overwritten)]
         if harm:
             cause = f"a trigger or cascade would {' and '.join(harm)}, which the diff does not show"

@@ -44,16 +44,19 @@ _OPEN_SOURCES = _OpenSources()
 
 
 class Source:
-    """Offsets count the content as UTF-8, whatever form the file has. Bytes appended after opening are not seen."""
+    """An open file.
+
+    Offsets count its content as UTF-8, whatever its form. Bytes appended after opening are not seen.
+    """
 
     def __init__(self, name: str, address: str, data: bytes | None = None) -> None:
         self.name = name
-        """For people: the path as it was given."""
+        """The path as it was given, to show to people."""
         self.address = address
         self.form = forms.PLAIN
         self._file: IO[bytes] | None = None
         self.stat: os.stat_result | None = None
-        """None for a pipe."""
+        """It is None for a pipe."""
         self._stored_size = self._open(data)
         self._unpatched: list[Piece] = [range(self._stored_size)] if self._stored_size else []
         self.lay(None)
@@ -132,7 +135,7 @@ class Source:
         return b"".join([p if isinstance(p, bytes) else self._stored(p.start, len(p)) for p in pieces])
 
     def whole(self) -> bytes:
-        """Everything behind the byte order mark, for formats that are parsed in one piece."""
+        """Return everything after the byte order mark, for formats that are parsed in one piece."""
         if self.size > MAX_RECORD_BYTES:
             raise self.too_large()
         return self.read(self.start, self.size)
@@ -146,7 +149,7 @@ class Source:
         return (self.read(offset, min(_CHUNK, end - offset)) for offset in range(0, end, _CHUNK))
 
     def lines(self, start: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """Each line with its offset and its line ending."""
+        """Yield each line with its offset and its line ending."""
         offset = self.start if start is None else start
         readline = io.BufferedReader(_Stream(self, offset), _CHUNK if self.size > _CHUNK else 1 << 14).readline
         while line := readline(LARGE_FILE):
@@ -163,7 +166,7 @@ class Source:
             raise self.too_large()
 
     def lines_backward(self) -> Iterator[tuple[int, bytes]]:
-        """As `lines`, from the last to the first."""
+        """Yield what `lines` does, from the last line to the first."""
         end, length = self.size, _CHUNK
         while end > self.start:
             start = max(self.start, end - length)
@@ -177,7 +180,10 @@ class Source:
                 yield end, line
 
     def line_at(self, offset: int) -> int:
-        """Counting from 1. Lines are counted only when a finding needs them, from the nearest one known."""
+        """Return the line number, from 1.
+
+        Lines are counted only when a finding needs them, from the nearest known one.
+        """
         index = bisect_right(self._line_marks, offset, key=lambda mark: mark[0])
         position, line = self._line_marks[index - 1]
         marks = []
@@ -206,7 +212,7 @@ class Source:
         self.lay([*pieces, *self._slice(position, self.size)])
 
     def net_patches(self) -> list[BytePatch]:
-        """The combined effect of all patches, with offsets into the stored content."""
+        """Return the combined effect of all patches, with offsets into the stored content."""
         patches, position = [], 0
         new: list[bytes] = []
         for piece in [*self.pieces, range(self._stored_size, self._stored_size)]:

@@ -11,7 +11,7 @@ from convdoctor.syntax.jsonspans import JsonText
 from convdoctor.syntax.jsontext import Style, dumps, loads
 
 ON_DISK: Final = object()
-"""As a record's value: read it from the file whenever it is asked for."""
+"""Give this as a record's value to have it read from the file each time it is needed."""
 
 
 class LineRecord(Record):
@@ -31,12 +31,12 @@ class LineRecord(Record):
         return self._value is ON_DISK
 
     def loaded(self) -> Self:
-        """The record, with its value decoded once and kept."""
+        """Decode the value, keep it, and return the record."""
         self._value = self.value
         return self
 
     def unload(self) -> None:
-        """Free the decoded value. With `Part.unload`, this keeps a large log in little memory."""
+        """Free the decoded value. Together with `Part.unload`, this keeps the memory of a large log small."""
         self._value = ON_DISK
 
     @property
@@ -45,7 +45,7 @@ class LineRecord(Record):
 
     @property
     def ending(self) -> bytes:
-        """The line ending of this line, or for a last line that has none, of the one before."""
+        """The line ending of this line. A last line that has none gets that of the line before."""
         tail = self.source.read(max(self.offset + self.length - 2, 0), 2)
         if not tail.endswith(b"\n"):
             tail = self.source.read(max(self.offset - 2, 0), 2)
@@ -61,7 +61,7 @@ class LineRecord(Record):
         return BytePatch(self.source.address, self.offset, self.raw, after, note)
 
     def patch(self, changes: RecordChanges) -> BytePatch:
-        """The patch for a log whose lines stand alone: each new value becomes a line of its own."""
+        """Make the patch for a log whose lines do not refer to each other. Each new value becomes a line of its own."""
         raw, ending = self.raw, self.ending
         style = Style.of(raw)
         own = b"" if changes.tree.cut else JsonText(raw).rewritten(changes.tree)
@@ -95,7 +95,7 @@ class DocumentRecord(Record):
         return self.text.at(path)
 
     def patches(self, changes: RecordChanges) -> list[BytePatch]:
-        """New values become documents of their own beside this one, for a file that holds several in a row."""
+        """Make the patches. A new value becomes a document beside this one, for a file that holds several in a row."""
         raw, style = self.text.raw, Style.of(self.text.raw)
         ending = b"\r\n" if b"\r\n" in raw else b"\n"
         splices = [

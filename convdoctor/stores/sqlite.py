@@ -25,7 +25,7 @@ def quoted(name: str) -> str:
 
 
 def connect(address: str, mode: str) -> sqlite3.Connection:
-    """`mode` is the query of a `file:` URI, so a mistyped path is never created."""
+    """Connect through a `file:` URI with the query `mode`, so that a mistyped path is never created."""
     # SQLite takes no host in a URI, so that of a network path on Windows goes into the path.
     uri = re.sub("^file://(?!/)", "file:////", f"{Path(address).as_uri()}?{mode}")
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_SECONDS)
@@ -35,13 +35,16 @@ def connect(address: str, mode: str) -> sqlite3.Connection:
 
 
 def is_sqlite(path: str) -> bool:
-    """SQLite itself is asked. Closing a plain descriptor would drop every lock that this process has on the file."""
+    """Ask SQLite whether this is a database.
+
+    Opening and closing the file ourselves would drop this process's locks on it.
+    """
     size = os.path.getsize(path)
     return size > 0 and size % _SMALLEST_PAGE == 0 and _probe(path, "immutable=1") not in _NOT_A_DATABASE
 
 
 def _probe(path: str, mode: str) -> str | None:
-    """The name of the error that reading the header gives, if any."""
+    """Return the name of the error that reading the header gives, if any."""
     try:
         with closing(connect(os.path.abspath(path), mode)) as connection:
             connection.execute("PRAGMA schema_version")
@@ -59,7 +62,7 @@ def lenient_text(raw: bytes) -> str:
 
 
 def bound(value: Any) -> tuple[str, Any]:
-    """A placeholder and its parameter. Text that is not UTF-8 goes back as the bytes it was, still as TEXT."""
+    """Return a placeholder and its parameter. Text that is not UTF-8 goes back as the bytes it was, still as TEXT."""
     if isinstance(value, str) and not value.isascii():
         try:
             value.encode()
@@ -97,9 +100,10 @@ class Sqlite(Database):
         self._unlocked_state: tuple[int, int] | None = None
 
     def _read_mode(self) -> str:
-        """Opening a closed WAL database read-only leaves side files, and fails in a read-only folder.
+        """Choose how to open the file.
 
-        With no `-wal` file nobody has it open and the main file is whole, so it can be read as immutable.
+        Opening a closed WAL database read-only leaves side files, and fails in a read-only folder. With no `-wal` file
+        nobody has it open and the main file is whole, so it can be read as immutable.
         """
         self._unlocked_state = None
         # Only a WAL database refuses to open without locks.
@@ -129,7 +133,7 @@ class Sqlite(Database):
         return connection
 
     def _connect_to_copy(self) -> sqlite3.Connection:
-        """A writer died in mid-commit. Rolling that back is a write, so it is done to a private copy."""
+        """Read a private copy of a database whose writer died during a commit, because rolling that back is a write."""
         import shutil
         import tempfile
 

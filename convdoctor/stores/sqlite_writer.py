@@ -37,7 +37,7 @@ def _explained(name: str) -> Iterator[None]:
 
 
 def copy_database(address: str, path: Path) -> None:
-    """A whole copy in one file. Copying the main file would miss what is only in the `-wal` file."""
+    """Copy a whole database into one file. Copying the main file alone would miss what is only in the `-wal` file."""
     disk.write_new(path, [])
     with _explained(str(path)), closing(connect(address, "mode=ro")) as source:
         with closing(connect(str(path.resolve()), "mode=rw")) as copy:
@@ -47,7 +47,7 @@ def copy_database(address: str, path: Path) -> None:
 
 class SqliteWriter(DatabaseWriter):
     def __init__(self, database: Database, copy: str | None = None, restoring: bool = False) -> None:
-        """Given a `copy` of the database, the patches go there instead."""
+        """If a `copy` of the database is given, the patches are written there instead."""
         self._restoring = restoring
         super().__init__(database)
         self._path = copy or self.address
@@ -58,7 +58,7 @@ class SqliteWriter(DatabaseWriter):
         return locks.holders([self.address]) or self._wal_users()
 
     def _wal_users(self) -> list[str]:
-        """Sees the users of a WAL database whose processes are hidden from us, as in another container."""
+        """Find the users of a WAL database even if their processes are hidden from us, as in another container."""
         self.database.close()
         if not Path(self.address + "-shm").exists():
             return []
@@ -105,7 +105,7 @@ class SqliteWriter(DatabaseWriter):
             raise WriteFailed(self.name, "the change would break a foreign key", "Repair a copy with --output.")
 
     def _triggers(self) -> list[str]:
-        """The SQL of the triggers on the patched tables."""
+        """Return the SQL of the triggers on the patched tables."""
         patched = {patch.table.lower() for patch in self.patches}
         listed = self._execute("SELECT tbl_name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
         return [sql for table, sql in listed if table.lower() in patched]

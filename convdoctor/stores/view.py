@@ -52,7 +52,10 @@ class View:
         return self.files[address]
 
     def database(self, path: str | os.PathLike[str]) -> Database:
-        """A SQLite file or a PostgreSQL URL. Once opened, its address is enough."""
+        """Open a SQLite file or a PostgreSQL URL.
+
+        Once it has been opened, its address is enough, without the password.
+        """
         name = os.fspath(path)
         address = address_of(name)
         if address not in self.databases:
@@ -70,7 +73,7 @@ class View:
         return Sqlite(name, address)
 
     def fresh(self) -> View:
-        """A view of the stores as they are, which knows the passwords that this one was given."""
+        """Return a view of the stores as they are, which knows the passwords that this one was given."""
         view = View()
         view._urls = self._urls
         return view

@@ -15,9 +15,10 @@ from convdoctor.stores.view import View
 
 
 class Writer(ABC):
-    """Called in this order: `begin`, `back_up`, `stage`, `commit`, `settle`; `clear_up` and `close` whatever happens.
+    """Writes one store.
 
-    The store is untouched until `commit`, which changes it all at once or not at all.
+    The methods are called in this order: `begin`, `back_up`, `stage`, `commit`, `settle`. `clear_up` and `close` are
+    always called last. The store is untouched until `commit`, which changes it all at once or not at all.
     """
 
     name: str
@@ -28,11 +29,14 @@ class Writer(ABC):
     """A `commit` that raises may still have taken effect, as when a server's answer is lost."""
 
     def holders(self) -> list[str]:
-        """The processes that visibly use the store."""
+        """Return the processes that visibly use the store."""
         return []
 
     def work_beside_holders(self) -> bool:
-        """For `--force`: arrange to write so that nothing those processes write is lost, or say that it cannot be."""
+        """For `--force`, arrange to write so that nothing that those processes write is lost.
+
+        Return False if that fails.
+        """
         return True
 
     @abstractmethod
@@ -65,10 +69,13 @@ class Writer(ABC):
         """Remove any copy of the old content from beside the store. If that fails, recovery does it."""
 
     def leave_for_recovery(self) -> None:  # noqa: B027 - only a file leaves anything
-        """The journal could not be closed, so `close` must keep whatever shows that nothing was committed."""
+        """Make `close` keep whatever shows that nothing was committed.
+
+        This is called if the journal could not be closed.
+        """
 
     def facts(self) -> dict[str, Any]:
-        """What the journal needs beside the patches, to recover and to undo."""
+        """Return what the journal needs beside the patches, to recover and to undo."""
         return {}
 
 
@@ -95,7 +102,7 @@ class DatabaseWriter(Writer):
 
     @abstractmethod
     def _next_numbers(self, table: str, column: str, how_many: int) -> Sequence[int]:
-        """Values for a counter, from the database itself and within the transaction."""
+        """Draw values for a counter from the database itself, within the transaction."""
 
     def number_new_rows(self, staged: Database) -> None:
         """Replace the plan's stand-ins: the host may have drawn those numbers since."""
@@ -182,7 +189,7 @@ def _key(database: Database, table: str, row: Mapping[str, Any]) -> dict[str, An
 
 
 def _insertable(database: Database, table: str, row: Mapping[str, Any]) -> dict[str, Any]:
-    """A row gets its old `rowid` back unless another has taken it since."""
+    """Return the values to insert. A row gets its old `rowid` back, unless another has taken it since."""
     hidden = database.tables[table].hidden
     taken = {column for column in hidden if column in row and database.first(table, {column: row[column]})}
     return {column: value for column, value in row.items() if column not in taken}
@@ -198,14 +205,14 @@ def changed_columns(patch: RowPatch) -> dict[str, Any]:
 
 
 def differ(one: object, other: object) -> bool:
-    """NaN is a value like any other here."""
+    """Compare two values, counting NaN as equal to itself."""
     return one != other and (one == one or other == other)
 
 
 def why_stale(database: Database, patch: RowPatch) -> str | None:
-    """Why the database is not in the state that `patch` starts from, if it is not.
+    """Return the reason why the database is not in the state that `patch` starts from, or None if it is.
 
-    An update checks only what it changes: a trigger may well have touched the rest.
+    An update checks only the columns that it changes, because a trigger may have touched the others.
     """
     table = database.tables.get(patch.table)
     if table is None or not table.has(*{*(patch.before or ()), *(patch.after or ())} - set(table.hidden)):

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def lazy_names(namespace: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], object]:
-    """A module's `__getattr__`. `homes` lists the names of each module of this package, separated by spaces."""
+    """Build a module's `__getattr__`. `homes` gives the names in each module of this package, separated by spaces."""
 
     def attribute(name: str) -> object:
         for home, names in homes.items():

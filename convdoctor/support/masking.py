@@ -46,7 +46,7 @@ def masked(text: str) -> str:
 
 
 def without_password(address: str) -> str:
-    """A database URL or a libpq keyword string that still works, given the password some other way."""
+    """Return a database URL or a libpq keyword string that still works, given the password some other way."""
     if "://" not in address or re.match(r"\s*\w+\s*=", address):
         return re.sub(_KEYWORD_PASSWORD, "", address).strip()
     address = re.sub(r"(?<=[?&])(\w*password|api_key)=[^&]*&?", "", address, flags=re.IGNORECASE)
@@ -56,7 +56,8 @@ def without_password(address: str) -> str:
 
 
 def secrets_in(headers: Mapping[str, str]) -> list[str]:
-    """Any header that is not known to be public may be a credential, unless it is too short to be one."""
+    """Return the header values that may be credentials: all that are not known to be public, unless they are too short.
+    """
     return [
         re.sub(r"(?i)^(bearer|basic|token) +", "", value)
         for name, value in headers.items()
@@ -80,7 +81,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 
 def _escaped_pattern(secret: str) -> str:
-    """A pattern for the secret as it is, and escaped for JSON, a URL or HTML."""
+    """Return a pattern for the secret as it is, and escaped for JSON, a URL or HTML."""
     return "".join(
         re.escape(c) if c.isalnum() else rf"(?:\\*{re.escape(c)}|(?i:(?:\\+u00|%|&#x){ord(c):02x};?))" for c in secret
     )

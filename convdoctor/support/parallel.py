@@ -19,7 +19,7 @@ _MOST_WORKERS = 8
 
 
 class _Tally:
-    """For progress bars only: workers add to it without a lock, so it may fall short."""
+    """A counter for progress bars. Workers add to it without a lock, so it may be a little low."""
 
     def __init__(self) -> None:
         self.cell: MutableSequence[int] = [0]
@@ -33,7 +33,7 @@ class _Tally:
 
 
 CONVERSATIONS_READ = _Tally()
-"""By this process and its workers."""
+"""The number of conversations that this process and its workers have read."""
 
 
 def usable_cores() -> int:
@@ -43,7 +43,7 @@ def usable_cores() -> int:
 def spread(
     work: Callable[[Item], Result], items: Sequence[Item], workers: int, least: int = WORTH_WORKERS
 ) -> Iterator[Result]:
-    """`map`, in order. With several workers, `work`, the items and the results must pickle.
+    """Do what `map` does, on several cores. `work`, the items and the results must then be picklable.
 
     `work` must write nothing, since workers are killed when the caller is interrupted or ends.
     """
@@ -88,7 +88,7 @@ def _start_worker(shared: MutableSequence[int]) -> None:
 
 
 def _end_with_parent() -> None:
-    """A pool's workers would wait for ever on a parent that was killed."""
+    """Make a worker exit with its parent. Otherwise it would wait for ever if the parent were killed."""
     import multiprocessing
 
     if parent := multiprocessing.parent_process():

@@ -42,12 +42,12 @@ def size(number: int) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """On one line, and cut with a mark."""
+    """Put the text on one line, and cut it to this length with an ellipsis."""
     text = " ".join(text[: length * 4].split()) + ("…" if len(text) > length * 4 else "")
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def from_home(path: str) -> str:
-    """With `~` for the user's home folder."""
+    """Write the user's home folder as `~`."""
     home = os.path.expanduser("~").rstrip(os.sep)
     return f"~{path[len(home) :]}" if home and (path + os.sep).startswith(home + os.sep) else path

@@ -59,9 +59,9 @@ def try_lock(descriptor: int, kind: LockKind) -> bool:
 
 
 def lock_owner(path: Path, offset: int) -> int | None:
-    """The pid of another process that has locked this byte of the file. It is 0 or less if the pid is hidden.
+    """Return the pid of another process that has locked this byte of the file. It is 0 or less if the pid is hidden.
 
-    The file is not opened: closing it would drop this process's own locks on it, a host's among them.
+    The file is not opened, because closing it would drop this process's own locks on it, including a host's.
     """
     try:
         inode, table = path.stat().st_ino, Path("/proc/locks").read_text(encoding="ascii")
@@ -76,7 +76,7 @@ def lock_owner(path: Path, offset: int) -> int | None:
 
 
 def pids_with_open(paths: Collection[str | Path], writers_only: bool) -> Iterator[int]:
-    """The processes that can be seen to have one of these files open. Only Linux tells readers from writers."""
+    """Yield the processes that can be seen to have one of these files open. Only Linux tells readers from writers."""
     if sys.platform == "win32":  # there, psutil's `open_files` is slow, and can hang or crash
         from convdoctor.support.windows_api import pids_using
 
@@ -115,7 +115,7 @@ def running_programs(is_wanted: Callable[[list[str]], bool]) -> Iterator[Program
 
 
 def is_pid_taken(pid: int) -> bool:
-    """Whether the system answers to this pid, which it may do although it lists no processes."""
+    """Tell whether the system answers to this pid, which it may do although it lists no processes."""
     if IS_WINDOWS:  # it lists them all, and signal 0 is Ctrl-C there
         return False
     try:
@@ -128,7 +128,7 @@ def is_pid_taken(pid: int) -> bool:
 
 
 def is_open_for_writing(path: str | Path) -> bool | None:
-    """As `has_writer`, where that can be told without a descriptor, whose closing would drop SQLite's locks."""
+    """Do what `has_writer` does, if that is possible without opening the file, which would drop SQLite's locks."""
     if sys.platform == "win32":
         from convdoctor.support import windows_api
 
@@ -137,7 +137,7 @@ def is_open_for_writing(path: str | Path) -> bool | None:
 
 
 def is_held_in_place(path: Path) -> bool:
-    """Whether a process, be it only a reader, keeps the file from being replaced or removed."""
+    """Tell whether a process, be it only a reader, keeps the file from being replaced or removed."""
     if sys.platform == "win32":
         from convdoctor.support import windows_api
 
@@ -146,7 +146,7 @@ def is_held_in_place(path: Path) -> bool:
 
 
 def has_writer(file: io.FileIO) -> bool | None:
-    """Whether any process at all has this file open for writing. None where the system cannot tell.
+    """Tell whether any process at all has this file open for writing. None where the system cannot tell.
 
     Linux grants a read lease only while there is no writer. `file` must be read-only.
     """
@@ -196,7 +196,7 @@ def copy_owner(like: os.stat_result, descriptor: int) -> None:
 
 
 def copy_extended_attributes(source: Path, target: Path) -> None:
-    """They carry access lists and security labels."""
+    """Copy the extended attributes, which carry access lists and security labels."""
     if sys.platform == "linux":
         with suppress(OSError):  # not every file system has them, and not every user may set them
             for name in os.listxattr(source):
@@ -213,7 +213,7 @@ def copy_extended_attributes(source: Path, target: Path) -> None:
 
 
 def real_path(path: str | Path) -> str:
-    """Without links, and spelled as the file system has it where that ignores case."""
+    """Resolve links. If the file system ignores case, also use its own spelling of the path."""
     resolved = os.path.realpath(path)
     if sys.platform == "darwin":  # Python's keeps the case that it is given, and the C library's does not
         import ctypes
@@ -227,17 +227,20 @@ def real_path(path: str | Path) -> str:
 
 
 def path_from_url(path: str) -> str:
-    """The path of a `file:` URL has a slash ahead of a drive letter."""
+    """Convert the path of a `file:` URL, which has a slash before a drive letter."""
     return re.sub(r"^/(?=[A-Za-z]:)", "", path) if IS_WINDOWS else path
 
 
 def is_owned_by_user(path: Path) -> bool:
-    """Whether the file belongs to the user who runs this process. Never on Windows, whose `stat` names no owner."""
+    """Tell whether the file belongs to the user who runs this process.
+
+    Never on Windows, whose `stat` names no owner.
+    """
     return sys.platform != "win32" and path.stat().st_uid == os.getuid()
 
 
 def others_may_write(path: Path) -> bool:
-    """Whether a user whose processes we cannot see may write the file. Windows replaces no open file anyway."""
+    """Tell whether a user whose processes we cannot see may write the file. Windows replaces no open file anyway."""
     stat = os.stat(path)
     if sys.platform == "win32" or os.geteuid() == 0:
         return False
@@ -245,7 +248,7 @@ def others_may_write(path: Path) -> bool:
 
 
 def process_start_ticks(pid: int) -> str | None:
-    """When the process started, in clock ticks since boot, as Linux prints it. It tells a reused pid apart."""
+    """Return when the process started, in clock ticks since boot, as Linux prints it. It tells a reused pid apart."""
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
     except (OSError, IndexError):
@@ -267,12 +270,12 @@ def raise_open_file_limit() -> None:
 
 
 def available_cores() -> int:
-    """The processor cores that this process may run on."""
+    """Return the processor cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def prepare_output() -> None:
-    """Let any text be printed. Windows would give a pipe or a file a legacy code page, which lacks most of it."""
+    """Make any text printable. Windows would give a pipe or a file a legacy code page, which lacks most characters."""
     encoding = "utf-8" if IS_WINDOWS and not os.environ.get("PYTHONIOENCODING") else None
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -297,14 +300,14 @@ def expand_paths(words: list[str], text_options: Collection[str]) -> list[str]:
 
 
 def split_command(command: str) -> list[str]:
-    """The words of a command in an environment variable. Raises ValueError for an unclosed quote."""
+    """Return the words of a command in an environment variable. Raises ValueError for an unclosed quote."""
     if not IS_WINDOWS:
         return shlex.split(command)
     return [word[1:-1] if word[0] in "'\"" else word for word in shlex.split(command, posix=False)]
 
 
 def shell_quote(word: str, escape: bool = False) -> str:
-    """A word as a POSIX shell or PowerShell reads it back. `escape` spells out unprintable characters."""
+    """Quote a word for a POSIX shell or PowerShell. With `escape`, spell out unprintable characters."""
     if IS_WINDOWS:
         return _powershell_quote(word, escape)
     if not escape:
@@ -314,7 +317,7 @@ def shell_quote(word: str, escape: bool = False) -> str:
 
 
 def _powershell_quote(word: str, escape: bool) -> str:
-    """It takes typographic quotes for plain ones, and splits a bare `-a.b` in two."""
+    """Quote for PowerShell, which treats typographic quotes as plain ones, and splits a bare `-a.b` in two."""
     if escape:
         spelled = (c if c.isprintable() or ord(c) > 0xFFFF else f"$([char]{ord(c):#x})" for c in word)
         return '"' + "".join(f"`{c}" if c in set('`$"“”„') else c for c in spelled) + '"'
@@ -324,19 +327,22 @@ def _powershell_quote(word: str, escape: bool) -> str:
 
 
 def passable_text(text: str) -> str:
-    """Windows PowerShell 5.1 breaks an argument at double quotes, so there they become single ones."""
+    """On Windows, replace double quotes with single ones, because PowerShell 5.1 breaks an argument at them."""
     return text.replace('"', "'") if IS_WINDOWS else text
 
 
 def command_in_folder(folder_word: str, command: str) -> str:
-    """A command line that changes folder first. Windows PowerShell 5.1 has no `&&`, and its `cd` takes wildcards."""
+    """Build a command line that changes folder first.
+
+    Windows PowerShell 5.1 has no `&&`, and its `cd` takes wildcards.
+    """
     if not IS_WINDOWS:
         return f"cd {folder_word} && {command}"
     return f"cd {'-LiteralPath ' if re.search('[][`]', folder_word) else ''}{folder_word}; {command}"
 
 
 def process_arguments(words: list[str]) -> list[str] | str:
-    """What `Popen` needs so that the program gets exactly these words. Raises ValueError if it cannot get them.
+    """Return what `Popen` needs so that the program gets exactly these words. Raises ValueError if it cannot get them.
 
     npm installs programs on Windows as `.cmd` files, whose arguments cmd.exe reads: it would obey `&` and `%NAME%`.
     """
@@ -349,7 +355,10 @@ def process_arguments(words: list[str]) -> list[str] | str:
 
 
 def _batch_quote(word: str) -> str:
-    """A doubled quote keeps cmd.exe inside the quotes, and an empty slice of %cd% keeps `%` from starting a name."""
+    """Quote for cmd.exe.
+
+    Doubling keeps a quote inside the string, and an empty slice of %cd% keeps `%` from expanding.
+    """
     if re.fullmatch(r"[\w./\\:@+-]+", word):
         return word
     word = re.sub(r'\\+(?="|$)', r"\g<0>\g<0>", word)
@@ -357,7 +366,7 @@ def _batch_quote(word: str) -> str:
 
 
 def gets_keyboard_signals() -> bool:
-    """Whether Ctrl-C at the terminal signals this process, and with it the children in its group."""
+    """Tell whether Ctrl-C at the terminal signals this process, and with it the children in its group."""
     if sys.platform == "win32":
         return True
     try:
@@ -368,7 +377,7 @@ def gets_keyboard_signals() -> bool:
 
 
 def wait_for_stop_or_exit(process: Popen[bytes]) -> int | None:
-    """The child's `returncode`, or None if it has only been stopped."""
+    """Wait for the child. Return its `returncode`, or None if it was only stopped."""
     if sys.platform == "win32":
         return process.wait()
     _, status = os.waitpid(process.pid, os.WUNTRACED)
@@ -378,7 +387,7 @@ def wait_for_stop_or_exit(process: Popen[bytes]) -> int | None:
 
 
 def send_signal(process: Popen[bytes], number: int) -> None:
-    """Unlike `Popen.send_signal` it does not poll, which would take the status from `wait_for_stop_or_exit`."""
+    """Send a signal. `Popen.send_signal` would poll first, and so take the status away from `wait_for_stop_or_exit`."""
     if process.returncode is None:
         with suppress(OSError):
             os.kill(process.pid, number)

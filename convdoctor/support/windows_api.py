@@ -39,12 +39,12 @@ def _opened(path: str | Path, access: int, sharing: int) -> Iterator[wintypes.HA
 
 
 def has_writer(path: str | Path) -> bool:
-    """An open that does not share writing is refused while anyone has the file open for writing."""
+    """Tell whether anyone has the file open for writing, by trying to open it without sharing write access."""
     return _is_refused(path, _READ_DATA, _SHARE_READ | _SHARE_DELETE)
 
 
 def is_held_in_place(path: Path) -> bool:
-    """Whether a process has the file open without letting others delete or rename it."""
+    """Tell whether a process has the file open without letting others delete or rename it."""
     return _is_refused(path, _DELETE, _SHARE_READ | _SHARE_WRITE | _SHARE_DELETE)
 
 
@@ -59,7 +59,7 @@ def _is_refused(path: str | Path, access: int, sharing: int) -> bool:
 
 
 def pids_using(path: str | Path) -> list[int]:
-    """The processes that have the file open, this one among them. Empty where the file system does not tell."""
+    """Return the processes that have the file open, this one among them. Empty where the file system does not tell."""
     found, status = _ProcessIds(), (ctypes.c_size_t * 2)()
     with _opened(path, _READ_ATTRIBUTES, _SHARE_READ | _SHARE_WRITE | _SHARE_DELETE) as handle:
         failed = ctypes.WinDLL("ntdll").NtQueryInformationFile(

@@ -39,7 +39,7 @@ def salvage(line: bytes, error: ValueError) -> Salvage:
 
 
 def _objects(text: str) -> tuple[list[bytes], bool]:
-    """The objects that lead the line, and whether nothing else is on it."""
+    """Return the objects that lead the line, and whether nothing else is on it."""
     records: list[bytes] = []
     offset = 0
     while (padding := _PADDING.match(text, offset)) and (offset := padding.end()) < len(text):
@@ -55,7 +55,7 @@ def _objects(text: str) -> tuple[list[bytes], bool]:
 
 
 def appended_record(line: bytes, opening: bytes) -> bytes | None:
-    """The whole record that a host appended to a torn line, given the bytes that its records begin with."""
+    """Return the whole record that a host appended to a torn line, given the bytes that its records begin with."""
     body, start = line.rstrip(), len(line)
     for _ in range(64):  # each try parses the rest of the line
         start = body.rfind(opening, 1, start)

@@ -22,7 +22,7 @@ class _Text(Record):
 
 
 def without_change(old: bytes, changed: bytes, current: bytes) -> bytes | None:
-    """`current` with the change from `old` to `changed` reverted. None if a later change conflicts."""
+    """Return `current` with the change from `old` to `changed` reverted. None if a later change conflicts."""
     try:
         original, tree = _Text(old), ChangeTree()
         merged = _revert(tree, original, (), (original.value, loads_exactly(changed), loads_exactly(current)))

@@ -19,7 +19,7 @@ _skip_value = json.JSONDecoder(strict=False, parse_int=len, parse_float=len).raw
 class Member(NamedTuple):
     key: str | int
     start: int
-    """Where its key begins; in a list, the same as `value_start`."""
+    """Where its key begins. In a list, it is the same as `value_start`."""
     value_start: int
     end: int
 
@@ -31,7 +31,7 @@ class Splice(NamedTuple):
 
 
 class JsonText:
-    """One valid JSON value. Containers are taken apart only where a path leads through them."""
+    """The text of one valid JSON value. Containers are parsed only where a path leads through them."""
 
     def __init__(self, raw: bytes) -> None:
         self.raw = raw
@@ -45,7 +45,7 @@ class JsonText:
         return found.end() if found else offset
 
     def members(self, start: int) -> list[Member]:
-        """The members of the object or list that opens at `start`."""
+        """Return the members of the object or list that opens at `start`."""
         if start not in self._members:
             self._members[start] = list(self._read_members(start)) if self._text[start] in "[{" else []
         return self._members[start]
@@ -67,7 +67,7 @@ class JsonText:
                 offset = self._past_space(offset + 1)
 
     def span(self, path: JsonPath) -> tuple[int, int]:
-        """The value at `path`, or the deepest one on the way that exists. Of repeated keys the last counts."""
+        """Return the value at `path`, or the deepest one on the way that exists. Of repeated keys the last counts."""
         start, end = self._start, self._end
         for step in path:
             members = self.members(start)
@@ -85,7 +85,7 @@ class JsonText:
         return self.raw[start:end]
 
     def splices(self, tree: ChangeTree) -> list[Splice]:
-        """The byte ranges to replace, in order."""
+        """Return the byte ranges to replace, in order."""
         found = self._splices(tree, self._start, self._end, Style.of(self.raw))
         return sorted(found, key=lambda splice: splice[:2])
 
@@ -152,7 +152,7 @@ def _rearranged(
 
 
 def end_of_value(text: str, start: int) -> int:
-    """Where the JSON value that begins at `start` ends. Raises ValueError if there is none."""
+    """Return where the JSON value that begins at `start` ends. Raises ValueError if there is none."""
     try:
         return _skip_value(text, start)[1]
     except RecursionError:

@@ -25,19 +25,19 @@ _BLANK = re.compile(rb"(?>(?:\s++|;[^\n]*+)*)")
 
 
 class Symbol(NamedTuple):
-    """As the reader interns it: upper case unless quoted. A keyword keeps its colon."""
+    """A symbol as Lisp's reader interns it: in upper case unless it is quoted. A keyword keeps its colon."""
 
     name: str
 
 
 class Other(NamedTuple):
-    """A value that is not needed decoded: a character, a float, a vector, a path."""
+    """A value that we do not need to decode, such as a character, a float, a vector or a path."""
 
     text: bytes
 
 
 class Node(NamedTuple):
-    """The span includes a label such as `#1=`. For a reference it is that of the `#1#`."""
+    """A value with its span, which includes a label such as `#1=`. For a reference, the span is that of the `#1#`."""
 
     value: Value
     start: int
@@ -71,7 +71,7 @@ def _token() -> re.Pattern[bytes]:
 
 
 def past_blank(data: bytes, offset: int) -> int:
-    """Where the next token begins, behind whitespace and comments."""
+    """Return where the next token begins, behind whitespace and comments."""
     while True:
         found = _BLANK.match(data, offset)
         offset = found.end() if found else offset
@@ -90,7 +90,7 @@ def _comment_end(data: bytes, offset: int) -> int | None:
 
 
 def token_ends(data: bytes) -> list[int]:
-    """Where each token ends, up to the first thing that is none."""
+    """Return where each token ends, up to the first thing that is none."""
     ends = [0]
     while token := _token().match(data, past_blank(data, ends[-1])):
         ends.append(token.end())
@@ -98,7 +98,7 @@ def token_ends(data: bytes) -> list[int]:
 
 
 def read(data: bytes, offset: int = 0, next_form: re.Pattern[bytes] | None = None) -> Form:
-    """The form at `offset`. A nested list that matches `next_form` shows that the form was never closed."""
+    """Read the form at `offset`. A nested list that matches `next_form` shows that the form was never closed."""
     form = Form(Node(NIL, offset, offset), {}, [], [])
     unfinished: list[tuple[bytes, int, list[Node]]] = []
     match = _token().match
@@ -185,12 +185,12 @@ def _atom(text: bytes) -> Value:
 
 
 def unquoted(literal: bytes) -> str:
-    """The text of a string literal. Bytes that are not UTF-8 become U+FFFD."""
+    """Return the text of a string literal. Bytes that are not UTF-8 become U+FFFD."""
     return _unescaped(literal[1:-1].decode("utf-8", "replace"))
 
 
 def _unescaped(text: str) -> str:
-    """A backslash only ever means "take the next character": `\\n` is the letter n."""
+    """Remove the escapes. In Lisp, a backslash only means "take the next character", so `\\n` is the letter n."""
     return "\\".join([piece.replace("\\", "") for piece in text.split("\\\\")])
 
 
@@ -203,7 +203,7 @@ def items_of(node: Node | None) -> list[Node]:
 
 
 def properties(items: list[Node]) -> dict[str, Node]:
-    """A property list by key, without the colons. Of a repeated key the first counts, as for `getf`."""
+    """Return a property list as a dict, without the colons. If a key is repeated, the first counts, as for `getf`."""
     pairs = reversed(list(zip(items[::2], items[1::2], strict=False)))
     return {key.value.name.removeprefix(":"): value for key, value in pairs if isinstance(key.value, Symbol)}
 

@@ -7,7 +7,7 @@ from convdoctor.syntax.sexp import Form, Node, read
 
 
 def literal(text: str) -> bytes:
-    """A string literal for `text`, which an independent reader has read back.
+    """Return a string literal for `text`, which an independent reader has read back.
 
     `sexpdata.dumps` is of no use here: it writes a line break as `\\n`, which Lisp reads as the letter n.
     """
@@ -23,7 +23,10 @@ def literal(text: str) -> bytes:
 
 
 def replaced(raw: bytes, form: Form, node: Node, text: bytes) -> bytes:
-    """`raw` with `text` in place of one node. A label defined there moves to the first reference that outlives it."""
+    """Return `raw` with `text` in place of one node.
+
+    A label defined there moves to the first reference that outlives it.
+    """
     splices = [(node.start, node.end, text)]
     for label, defined in form.labels.items():
         if node.start <= defined.start < node.end:
@@ -36,7 +39,7 @@ def replaced(raw: bytes, form: Form, node: Node, text: bytes) -> bytes:
 
 
 def with_plain_strings(raw: bytes) -> bytes:
-    """`raw` with each miscounted `#A(…)` string written as an ordinary one."""
+    """Return `raw` with each miscounted `#A(…)` string written as an ordinary one."""
     for node in reversed(read(raw).miscounted):
         raw = raw[: node.start] + literal(str(node.value)) + raw[node.end :]
     return raw

@@ -20,23 +20,23 @@ _BASE_STRING = re.compile(rb'#A\(\((\d++)\)\s++BASE-CHAR\s++\.\s++"([^"]*+)"')
 
 
 def value_pattern(depth: int) -> bytes:
-    """Matches a plain atom, a string, or lists of them to this depth."""
+    """Build a pattern for a plain atom, a string, or lists of them to this depth."""
     lists = [rb"\((?>(?:%b\s*+)*)\)" % value_pattern(depth - 1)] if depth else []
     return b"(?:%b)" % b"|".join([STRING, *lists, *_ATOMS, BASE_STRING_OPENING + STRING + rb"\)"])
 
 
 def masked(data: bytes) -> bytes:
-    """`data` must be UTF-8."""
+    """Mask the escapes in `data`, which must be UTF-8, so that every quote opens or closes a string."""
     return data.replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
 
 
 def string_bytes(body: bytes) -> bytes:
-    """The text between the quotes of a masked string."""
+    """Return the text between the quotes of a masked string."""
     return body.translate(_UNMASK, b"\xff\\")
 
 
 def counts_hold(text: bytes, start: int, end: int) -> bool:
-    """Each `#A(…)` string in this stretch of masked text is ASCII, and as long as it says."""
+    """Tell whether each `#A(…)` string in this stretch of masked text is ASCII, and as long as it says."""
     for length, body in _BASE_STRING.findall(text, start, end):
         plain = string_bytes(body)
         if b"%d" % len(plain) != length or not plain.isascii():

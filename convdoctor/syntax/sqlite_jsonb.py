@@ -16,12 +16,15 @@ _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
 
 def to_text(blob: bytes) -> bytes:
-    """Numbers and escapes keep their spelling. Raises ValueError if the blob is not JSONB."""
+    """Convert JSONB to text. Numbers and escapes keep their spelling. Raises ValueError if the blob is not JSONB."""
     return b"".join(token for token, _ in _tokens(blob))
 
 
 def from_text(text: bytes, like: bytes) -> bytes:
-    """Valid JSON text as JSONB. A string or number that the blob `like` holds too is encoded as it is there."""
+    """Convert valid JSON text to JSONB.
+
+    A string or number that is also in the blob `like` is encoded as it is there.
+    """
     known = {token: element for token, element in _tokens(like) if element}
     payloads: list[list[bytes]] = [[]]
     for token in re.findall(_STRING + rb"|[\[\]{}]|[-+.\w]+", text):
@@ -36,7 +39,7 @@ def from_text(text: bytes, like: bytes) -> bytes:
 
 
 def _tokens(blob: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The pieces of the JSON text. That of a string, number or literal comes with its element's bytes."""
+    """Yield the pieces of the JSON text. That of a string, number or literal comes with its element's bytes."""
     if _header(blob, 0, len(blob))[2] != len(blob):
         raise ValueError("its JSONB element does not fill the cell")
     open_: list[tuple[int, int]] = []  # the type and end of each container around `position`
@@ -61,7 +64,7 @@ def _tokens(blob: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _header(blob: bytes, position: int, limit: int) -> tuple[int, int, int]:
-    """An element's type, and the start and end of its payload."""
+    """Return an element's type, and the start and end of its payload."""
     size, kind = divmod(blob[position], 16) if position < limit else (0, 0)
     start = position + 1 + _SIZE_WIDTHS.get(size, 0)
     end = start + (int.from_bytes(blob[position + 1 : start]) if size in _SIZE_WIDTHS else size)

@@ -57,7 +57,7 @@ class YamlText:
     def __init__(self, text: str) -> None:
         self.text = text
         self._spans: dict[int, Any] = {}
-        """By the `id` of a list or mapping: its members' spans, under the same keys."""
+        """The spans of the members of each list or mapping, by its `id`, under the members' own keys."""
         self._loader: Any = yaml.CSafeLoader(text)
         try:
             self.value: Json = self._read()
@@ -68,7 +68,7 @@ class YamlText:
             raise ValueError(f"it is not valid YAML ({str(error).splitlines()[0]})") from None
 
     def span(self, path: JsonPath) -> Span:
-        """The value at `path`, or the deepest one on the way that exists."""
+        """Return the value at `path`, or the deepest one on the way that exists."""
         value, span = self.value, Span(0, 0, len(self.text))
         for step in path:
             try:

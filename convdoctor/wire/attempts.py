@@ -23,10 +23,10 @@ from convdoctor.wire.treating import Setting, Treated, treat
 from convdoctor.wire.versions import Treatment, Version
 
 MAX_ATTEMPTS = 14
-"""The most requests for one of the client's, the first included. A search has a budget of its own."""
+"""The most requests that are sent for one of the client's, including the first. A search has its own budget."""
 
 SendVersion = Callable[[Version], Steps[Response | None]]
-"""Returns None if the provider could not be reached."""
+"""Sends a version. It returns None if the provider could not be reached."""
 
 
 class Rank(IntEnum):

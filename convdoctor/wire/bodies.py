@@ -137,7 +137,7 @@ class Body:
         return conversation_of("", self.dialect, map(self.dialect.decode, values, slots))
 
     def message_starts(self, count: int) -> list[int]:
-        """The offsets of the first `count` messages."""
+        """Return the offsets of the first `count` messages."""
         starts, offset = [], _LazyText(self.raw).start_of(self.path) + 1
         for message in self.messages[:count]:
             gap = _BETWEEN_ITEMS.match(self.raw, offset)
@@ -183,7 +183,8 @@ def _members(text: bytes | Raw) -> dict[str, Raw]:
 
 
 def _split_leniently(raw: bytes | Raw, expected: type) -> list[tuple[str | int, Raw]]:
-    """msgspec refuses a lone surrogate, which is one of the faults that the healer cures."""
+    """Split the messages with our own parser. msgspec refuses a lone surrogate, which is a fault that the healer cures.
+    """
     text = bytes(raw)
     if not isinstance(loads(text), expected):
         raise ValueError(f"it is no {expected.__name__}")

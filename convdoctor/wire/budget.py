@@ -11,7 +11,7 @@ from convdoctor.support.limits import LARGE_BODY
 
 
 class Budget:
-    """Large bodies take turns in the order of their arrival. Small ones never wait."""
+    """A memory budget. Large bodies wait for it in the order of their arrival, and small ones never wait."""
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total

@@ -54,7 +54,7 @@ class HistoryDigests:
         return hash_of(self.preamble_length.to_bytes(4) + b"".join(digests))
 
     def of_exact_prefix(self, count: int) -> bytes:
-        """Like `of_prefix`, but of the bytes as they are written, which needs no parsing."""
+        """Digest as `of_prefix` does, but from the bytes as they are written, which needs no parsing."""
         digest = hashlib.sha256(self.preamble_length.to_bytes(4))
         for message in self.body.messages[self.preamble_length : count]:
             digest.update(message)

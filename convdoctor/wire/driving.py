@@ -30,7 +30,10 @@ def _next_step(steps: Steps[Ending], result: Any, error: Exception | None) -> St
 
 
 def drive(steps: Steps[Ending], send: Callable[[bytes], Opened]) -> Generator[Head | bytes, None, None]:
-    """A blocking read cannot be given a deadline, so what is held is passed on when the next chunk arrives."""
+    """Run the steps, blocking.
+
+    A read then has no deadline, so what is held is passed on when the next chunk arrives.
+    """
     responses: list[Opened] = []
     try:
         step = _next_step(steps, None, None)

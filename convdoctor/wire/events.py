@@ -13,17 +13,18 @@ EventKind: TypeAlias = Literal["cured", "remembered", "observed", "uncured", "fa
 @dataclass(frozen=True, slots=True)
 class CureEvent:
     event: EventKind
-    """cured: the provider accepted the healed request. remembered: an earlier cure was applied before sending.
+    """What happened to the request.
 
-    observed: it would have been tried, but for `observe`. uncured: the rejection went to the client.
-    failed: the healer met an error of its own, and the request went on unhealed.
+    `cured`: the provider accepted the healed request. `remembered`: an earlier cure was applied before sending.
+    `observed`: a cure would have been tried without `observe`. `uncured`: the client got the rejection. `failed`: the
+    healer had an error of its own, and the request went on unhealed.
     """
     rule: str | None
     position: int | None
     """The message's index in the rejected request, from 0."""
     model: str | None
     status: int | None
-    """Of the rejection."""
+    """The HTTP status of the rejection."""
     lost: tuple[LossKind, ...] = ()
     """What the model is not sent because of the cure."""
     reason: str | None = None

@@ -68,7 +68,7 @@ class Healer:
         self.searcher = Searcher() if bisect and not observe else None
         self.rejected_prompts = RejectedPrompts()
         self.hopeless: Recent[CureEvent] = Recent(HOPELESS_SECONDS)
-        """By history and complaint, the requests for which nothing worked."""
+        """The requests for which nothing worked, by their history and their error."""
 
     def exchange(self, request: Request) -> Steps[Ending]:
         relay = Relay()
@@ -115,7 +115,7 @@ class _Exchange:
         return Setting(self.digests.body.path, options, replace(healer.policy, new_input_was_rejected=came_back))
 
     def run(self) -> Steps[Response]:
-        """A fault of ours never reaches the client, which then gets what it would have got without us."""
+        """Handle the request. If the healer itself fails, the client gets what it would have got without it."""
         outgoing = Outgoing(self._request.body)
         try:
             yield from self._recall()
@@ -223,7 +223,7 @@ class _Exchange:
         yield from self._read_body()
 
     def _history_hash(self) -> bytes:
-        """A client that repeats a request may give it a new id or time, so its other keys do not count."""
+        """Hash only the history, because a client that repeats a request may give it a new id or time."""
         return self.digests.of_exact_prefix(len(self.digests.body.messages))
 
     def _attempts(self, setting: Setting, rejected: Rejected) -> Attempts:
@@ -303,7 +303,7 @@ class _Exchange:
 
     @property
     def _model(self) -> str | None:
-        """A client can put anything in the model's name, and events hold no content."""
+        """The model's name, if it is safe to log. A client can put anything there, and events hold no content."""
         model = self._scope.model
         return model if model and re.fullmatch(r"[\w.:/@\[\]+-]{1,200}", model) else None
 
@@ -315,6 +315,6 @@ class _Exchange:
         return CureEvent("uncured", reply.clue.rule, reply.clue.position, self._model, reply.status, reason=reason)
 
     def _report_failure(self, error: Exception, status: int | None) -> None:
-        """The error's own text may quote the conversation."""
+        """Report an internal error without its text, which may quote the conversation."""
         log.debug("convdoctor: the healer raised %s", type(error).__name__)
         self._healer.report(CureEvent("failed", None, None, None, status))

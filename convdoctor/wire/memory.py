@@ -29,7 +29,7 @@ class Cure:
     conversation: _ConversationKey
     splice: Splice
     faults: tuple[CuredFault, ...]
-    """One for each rule and treatment."""
+    """The faults that it cures, one for each rule and treatment."""
     recurring: frozenset[str]
     """The rules for which the conversation has been rejected more than once."""
     expires: float | None
@@ -42,7 +42,7 @@ class Cure:
     """The digest of the last of those, which rules out most other cures cheaply."""
     digest: bytes
     exact_digest: bytes
-    """Of those messages as they were last written. While it matches, they need not be parsed."""
+    """The digest of those messages as they were last written. While it matches, they need not be parsed."""
 
     @property
     def size(self) -> int:
@@ -120,7 +120,7 @@ def _one_for_each_rule(faults: tuple[CuredFault, ...]) -> tuple[CuredFault, ...]
 
 
 class CureMemory:
-    """The cures that were used longest ago are forgotten first. It is safe to share among threads."""
+    """The remembered cures. Those used longest ago are forgotten first. It is safe to share among threads."""
 
     def __init__(self) -> None:
         self._by_conversation: dict[_ConversationKey, list[Cure]] = {}

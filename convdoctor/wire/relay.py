@@ -20,7 +20,7 @@ from convdoctor.wire.steps import TIMED_OUT, Close, Emit, Head, Opened, Read, Se
 from convdoctor.wire.versions import HEALED_HEADER
 
 HOLD_SECONDS = 1.9
-"""The promise is two seconds, and a timer fires a little late."""
+"""We promise to hold a response for at most two seconds, and a timer fires a little late."""
 
 
 class Ending(NamedTuple):

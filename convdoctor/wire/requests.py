@@ -26,7 +26,7 @@ class Caller(NamedTuple):
 
     upstream: str
     credential: str
-    """A hash, so that no key is kept."""
+    """A hash of the credential, so that no key is kept."""
 
 
 class Scope(NamedTuple):
@@ -70,7 +70,7 @@ class Request:
         return Scope(self.caller, self.destination.model or body.model)
 
     def headers_for(self, body: bytes) -> dict[str, str]:
-        """The headers that differ from the client's when this body is sent."""
+        """Return the headers that differ from the client's when this body is sent."""
         headers = {"content-length": str(len(body))}
         if accepted := self._headers.get("accept-encoding"):
             headers["accept-encoding"] = _readable_encodings(accepted)
@@ -94,7 +94,7 @@ class Outgoing:
     """One request to the provider."""
 
     body: bytes
-    """As it is sent, so compressed if the client's was."""
+    """The body as it is sent, which is compressed if the client's was."""
     version: Version | None = None
     """The cure that the body holds, if any."""
     is_probe: bool = False

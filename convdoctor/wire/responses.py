@@ -27,7 +27,7 @@ class Response:
         self.wants_more = self.decode is not None and (self.status == 200 or self.status in _MAY_BLAME_HISTORY)
         self.is_at_end = False
         self.failure: Exception | None = None
-        """What cut the body short. The client must meet it too."""
+        """The error that cut the body short. It is passed on to the client too."""
         self._is_unclear = False
 
     @property

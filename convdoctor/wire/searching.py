@@ -36,7 +36,7 @@ from convdoctor.wire.treating import Setting, cured_faults, planned_body
 from convdoctor.wire.versions import Version
 
 _ASSUMED = Reply("accepted", None, "")
-"""In place of the reply to one message, which is asked for only before a search."""
+"""Stands in for the reply to the one-message request, which is sent only before a search."""
 _IN_VAIN_SECONDS = 24 * 3600
 """A search costs too much to be repeated on every turn of a conversation in which it found nothing."""
 
@@ -135,7 +135,7 @@ class LiveSearch(Cure):
         return LiveTrial(conversation, self)
 
     def give_up(self, verdict: Verdict) -> None:
-        """The client gets the provider's own rejection."""
+        """Do nothing, since the client gets the provider's own rejection."""
 
     def _try_new_search(self, verdict: Verdict) -> Asking[Verdict | None]:
         """No single record is to blame for an overflow, so a search could only remove text in vain."""

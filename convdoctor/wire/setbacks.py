@@ -51,7 +51,10 @@ class _Prompt(NamedTuple):
 
 
 class RejectedPrompts:
-    """Some agents join the next prompt to the one that failed, so a bad attachment never leaves the last message."""
+    """Remembers rejected prompts.
+
+    Some agents join the next prompt to the failed one, so a bad attachment stays last.
+    """
 
     def __init__(self) -> None:
         self._prompts: Recent[tuple[list[str], int, int]] = Recent(_PROMPT_SECONDS)

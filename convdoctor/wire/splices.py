@@ -40,7 +40,7 @@ class Splice:
         return sum(map(len, written)) + 128 * (len(self.pieces) + len(self.replaced_hashes))
 
     def fits(self, body: Body, preamble_length: int) -> bool:
-        """A system prompt or a setting that the cure rewrote must not stand in for the one that is sent today."""
+        """Tell whether it can be applied. A system prompt or setting that it rewrote must not replace a newer one."""
         for key, change in self.settings.items():
             if change.old_hash != (hash_of(body.settings[key]) if key in body.settings else None):
                 return False

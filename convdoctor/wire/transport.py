@@ -123,7 +123,9 @@ def _library(request: Any) -> ModuleType:
 
 
 def _destination(request: Any) -> Destination | None:
-    """None for what passes untouched: no history, a body past the limit, or a signature that we could not renew."""
+    """Return None for a request to pass on untouched: one with no history, too large, or with a signature we cannot
+    renew.
+    """
     length = request.headers.get("content-length", "")
     if (length.isdecimal() and int(length) > MAX_BODY_BYTES) or (aws.is_signed(request.headers) and not aws.can_sign()):
         return None
@@ -181,5 +183,5 @@ class _DrivenStream:
 
 @cache
 def _stream_class(base: type) -> type:
-    """Each library insists on a subclass of its own stream."""
+    """Make a stream class for this library, since each insists on a subclass of its own."""
     return type("DrivenStream", (_DrivenStream, base), {})

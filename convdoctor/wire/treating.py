@@ -44,7 +44,7 @@ class Treated:
     """The outcome of a treatment, and what it shows about the other treatments that are worth trying."""
 
     raw: bytes | None = None
-    """None if nothing was changed."""
+    """The treated body, or None if nothing was changed."""
     cured: list[CuredFault] = field(default_factory=list)
     has_error: bool = False
     """Some rule finds an error."""

@@ -18,7 +18,7 @@ class Treatment(NamedTuple):
     choice: int = 0
     """Which of each finding's fixes to use, counting from the one that its rule prefers."""
     may_replace: bool = False
-    """Attachments and tool output may give way to a note."""
+    """Attachments and tool output may be replaced with a note."""
     with_warnings: bool = False
 
 

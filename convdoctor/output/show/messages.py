@@ -92,7 +92,7 @@ class _Layout(NamedTuple):
 
 
 def _fold_media(items: Sequence[Item], full: bool) -> Iterator[Item | int]:
-    """Of a long run of media without findings: the first few, and how many more there are."""
+    """Shorten a long run of media without findings to the first few, and say how many more there are."""
     for foldable, alike in groupby(items, lambda item: item.kind in MEDIA and not item.findings and not full):
         run = list(alike)
         folded = foldable and len(run) > _ATTACHMENTS + 1

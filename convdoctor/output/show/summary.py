@@ -90,7 +90,7 @@ def _tally(tool: ToolUse) -> Iterator[Span]:
 
 
 def _index(transcript: Transcript, full: bool) -> Iterator[Line]:
-    """The list of findings. One that is shown beside its message is only named here."""
+    """List the findings. One that is shown beside its message is only named here."""
     findings, elsewhere = transcript.report.findings, set(transcript.elsewhere)
     yield [(f"Findings ({len(findings):,})", "bold")]
     listed = findings[: None if full else _LISTED_FINDINGS]
@@ -122,7 +122,7 @@ def finding_details(finding: Finding) -> Iterator[Span]:
 def foot_lines(
     transcript: Transcript, arguments: Sequence[str], rehearsal: Rehearsal, error: str | None = None
 ) -> Iterator[Line]:
-    """Without a pager the top has scrolled away by now. `arguments` are the store and the options that were given."""
+    """Repeat the verdict, since without a pager the top has scrolled away. `arguments` are those that the user gave."""
     report = transcript.report
     errors = [finding for finding in report.findings if finding.severity == "error"]
     if not (errors or report.is_failing):

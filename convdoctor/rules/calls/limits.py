@@ -34,7 +34,10 @@ class Spelling(NamedTuple):
         return None
 
     def allows_all(self, texts: set[str]) -> bool:
-        """The characters take one search of all the texts together, and then one text of each length will do."""
+        """Tell whether all texts are allowed.
+
+        For speed, search them together, and then check one text of each length.
+        """
         if self.characters and re.search(f"[^{self.characters}]", "".join(texts)):
             return False
         return not any(map(self.problem, {len(text): text for text in texts}.values()))
@@ -46,7 +49,7 @@ def limits_for(table: tuple[Spelling, ...], target: Target) -> list[Spelling]:
 
 
 def problems(limits: Sequence[Spelling], texts: set[str]) -> dict[str, tuple[str, Severity]]:
-    """For each text that breaks a limit, the first that it breaks."""
+    """Return the first limit that each text breaks, for those that break one."""
     found: dict[str, tuple[str, Severity]] = {}
     for limit in limits:
         for text in () if limit.allows_all(texts) else texts:
@@ -95,7 +98,7 @@ CALLS_PER_TURN = (
 
 
 def stated_in(error: str) -> Spelling | None:
-    """The limit that a provider's error spells out. `error` is squashed."""
+    """Return the limit that a provider's error spells out. `error` must be squashed."""
     if re.search(r"(?<!maximum)lengthof9(?!\d)", error):
         return Spelling("", "the error", "a-zA-Z0-9", 9, shortest=9)
     longest = re.search(r"(?:maximumlength(?:of)?|atmost|lessthanorequalto|\{1,)([1-9]\d{0,3})", error)

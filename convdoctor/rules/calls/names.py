@@ -32,7 +32,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _sanitised(name: str) -> str:
-    """The name, changed to one that every provider accepts."""
+    """Return the name, changed to one that every provider accepts."""
     return re.sub(f"[^{WORD}]", "_", name)[:64] or "unnamed_tool"
 
 
@@ -53,7 +53,7 @@ def _violations(conversation: Conversation, limits: Sequence[Spelling]) -> Itera
 
 
 def find_unknown(conversation: Conversation) -> Iterator[Hit]:
-    """One note for each name, at its first call."""
+    """Give one note for each unknown name, at its first call."""
     offered = (conversation.tools and offered_names(conversation)) or set()
     seen = set(offered)
     for call in conversation.parts("call") if offered else ():

@@ -9,7 +9,7 @@ from convdoctor.model.tools import read_tools
 
 
 def offered_names(conversation: Conversation) -> set[str] | None:
-    """None if they cannot all be known: no list was given, or a toolset stands for tools that it does not name."""
+    """Return the names, or None if they cannot all be known, as when no list was given or a toolset names no tools."""
     if conversation.tools is None or continues_stored_history(conversation):
         return None
     added = [tool for part in conversation.parts("opaque") for tool in _declared_in(part.content)]

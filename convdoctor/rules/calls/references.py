@@ -48,7 +48,7 @@ def _message(name: str) -> str:
 
 
 def _removal_fix(gone: list[Part], others_remain: bool) -> Fix:
-    """A result holds either references or text, so a note is possible only if no reference remains."""
+    """Remove the references. A result holds either references or text, so it gets a note only if none remains."""
     if others_remain:
         return Fix("move the reference to the quarantine", list(map(Drop, gone)))
     notes: list[Edit] = [AsText(part, f"[The tool {_name(part.content)} is no longer available.]") for part in gone]

@@ -20,7 +20,7 @@ _OF_OTHER_DIALECTS = frozenset({
     "image_url", "input_image", "input_file", "input_audio", "file",
     "function_call", "function_call_output", "tool_call", "tool-call", "tool-result", "toolCall",
 })  # fmt: skip
-"""Types that are known to be wrong for Anthropic. One that is merely new is no finding."""
+"""Types that are known to be wrong for Anthropic. A type that is merely new is not a finding."""
 
 _MEDIA_WORDS: dict[Kind, str] = {
     "image": "image|vision",
@@ -68,7 +68,7 @@ def _foreign(conversation: Conversation, part: Part) -> Hit:
 
 
 def readable(part: Part) -> str:
-    """An opaque block as text. It is empty only if the block holds nothing at all."""
+    """Convert an opaque block to text. It is empty only if the block holds nothing at all."""
     block = part.content
     if not isinstance(block, dict):
         return part.text.strip()

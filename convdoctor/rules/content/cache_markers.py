@@ -11,7 +11,7 @@ from convdoctor.model.records import Json, dig
 from convdoctor.rules.rule import Hit, Rule, Verdicts
 
 MAX_MARKERS = 4
-"""From Anthropic's error text. Markers on the system prompt and the tools count too."""
+"""The limit in Anthropic's error text. Markers on the system prompt and the tools count too."""
 
 
 def _in_settings(settings: dict[str, Json]) -> int:

@@ -14,7 +14,7 @@ from convdoctor.rules.fixes import stored_as_sent
 from convdoctor.rules.rule import NEVER, Hit, Rule, Verdicts
 
 PLACEHOLDER = "[empty message]"
-"""Visible words: padding with a space only swaps one rejection for another."""
+"""It has visible words, because padding with a space only swaps one rejection for another."""
 
 _STRICT = ("anthropic", "bedrock")
 _BLANK_STRING = Verdicts(
@@ -93,12 +93,12 @@ def _is_bare_result(conversation: Conversation, message: Message) -> bool:
 
 
 def _is_content(key: str) -> bool:
-    """Whether a key holds content, however a host spells it. Reasoning alone does not satisfy a provider."""
+    """Tell whether a key holds content, however a host spells it. Reasoning alone does not satisfy a provider."""
     return re.search(_CONTENT_KEYS, key.lower()) is not None and "reasoning" not in key.lower()
 
 
 def _removal_breaks_order(messages: list[Message], index: int, dialect: str) -> bool:
-    """Whether the message opens the conversation, separates two replies, or keeps Bedrock's roles alternating."""
+    """Tell whether the message opens the conversation, separates two replies, or keeps Bedrock's roles alternating."""
     before = messages[index - 1].role if index else None
     after = messages[index + 1].role if index + 1 < len(messages) else None
     if messages[index].role == "user":

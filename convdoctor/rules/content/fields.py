@@ -89,7 +89,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _inside_blocks(conversation: Conversation, error: str, key: str) -> Iterator[Hit]:
-    """A key one level down, as in `content[1].file.data`."""
+    """Find a key that is one level down, as in `content[1].file.data`."""
     outer = re.search(rf"[\d\]]\.([a-z_]+)\.{re.escape(key.lower())}", error) if key else None
     if not outer:
         return

@@ -26,7 +26,7 @@ def extra_keys(conversation: Conversation, subject: Part | Message) -> Mapping[s
 
 
 def keys_with_content(keys: Mapping[str, Json]) -> list[str]:
-    """The keys that may hold content. An unknown key does, unless it is null."""
+    """Return the keys that may hold content. An unknown key does, unless it is null."""
     return [
         key
         for key, value in keys.items()

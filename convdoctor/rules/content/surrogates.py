@@ -21,7 +21,7 @@ _REPLACE = "replace it with U+FFFD"
 
 
 def _has_surrogate(value: Json) -> bool:
-    """Encoding fails on a surrogate, and is much faster than searching for one."""
+    """Test by encoding, which fails on a surrogate and is much faster than searching for one."""
     if value is None or (type(value) is str and value.isascii()):
         return False
     try:

@@ -67,7 +67,7 @@ def find_refused(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _identical(calls: Sequence[Part], results: dict[Part, Part]) -> Iterator[list[Part]]:
-    """Groups with the same arguments and the same result. Sizes are compared first, since content costs a parse."""
+    """Group calls that have the same arguments and result. Sizes are compared first, since content has to be parsed."""
     by_size: dict[tuple[str, int, int], list[Part]] = defaultdict(list)
     for call in calls:
         if call in results:
@@ -80,14 +80,14 @@ def _identical(calls: Sequence[Part], results: dict[Part, Part]) -> Iterator[lis
 
 
 def _is_polling(call: Part, result: Part | None) -> bool:
-    """Whether the call waits for a process or a job, so that repeating it is normal."""
+    """Tell whether the call waits for a process or a job, so that repeating it is normal."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", call.shown_name)
     waits = re.search(_POLLING, words) or re.search(_WAITING, call.text[:500])
     return bool(waits or (result and not has_failed(result) and re.search(_NOT_YET, result.text[:300])))
 
 
 def _new_calls_before(calls: Sequence[Part]) -> dict[Part, int]:
-    """For each call, how many different ones the turn has made up to it."""
+    """Count, for each call, how many different calls the turn has made up to it."""
     seen: set[tuple[str, str]] = set()
     counts = {}
     for call in calls:

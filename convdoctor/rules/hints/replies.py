@@ -33,7 +33,7 @@ _LONGEST_REPEAT = 20_000
 
 
 def _final_texts(conversation: Conversation) -> Iterator[tuple[Turn, Part]]:
-    """Each turn that ends on text, with that text."""
+    """Yield each turn that ends on text, with that text."""
     for turn in turns(conversation):
         last = turn.replies[-1]
         still_coming = last is conversation.messages[-1] and conversation.is_running()

@@ -17,7 +17,7 @@ from convdoctor.rules.size import estimate
 _FAR_TOO_MANY_PIXELS = 7_000_000
 _FEW = 5
 _WORTH_A_NOTE = 20_000
-"""Tokens."""
+"""The number of tokens from which a size is worth a note."""
 
 
 def find_oversized(conversation: Conversation) -> Iterator[Hit]:
@@ -43,7 +43,7 @@ def _by_source(conversation: Conversation) -> dict[str, list[Part]]:
 
 
 def shares(conversation: Conversation) -> list[tuple[str, int, list[Part]]]:
-    """What fills the context, most first: each source, its estimated tokens, and its parts."""
+    """Return what fills the context, the largest first: each source, its estimated tokens, and its parts."""
     sources = _by_source(conversation).items()
     weighed = [(source, estimate.tokens_of(conversation, parts), parts) for source, parts in sources]
     return sorted((share for share in weighed if share[1]), key=lambda share: -share[1])

@@ -25,7 +25,7 @@ class Turn(NamedTuple):
 
 
 def is_user_input(message: Message) -> bool:
-    """Whether the message is from a person or a notification, and not only tool results."""
+    """Tell whether the message is from a person or a notification, and not only tool results."""
     return message.role == "user" and any(part.kind != "result" and not part.blank for part in message.parts)
 
 
@@ -43,7 +43,10 @@ def turns(conversation: Conversation) -> Iterator[Turn]:
 
 
 def has_failed(result: Part) -> bool:
-    """Most formats have no flag for it, so a short result that opens as errors do counts too."""
+    """Tell whether a result reports a failure.
+
+    Most formats have no flag, so a short one that reads as an error counts.
+    """
     if result.failed:
         return True
     if result.size + sum(child.size for child in result.children if child.kind == "text") > _LONGEST_ERROR:

@@ -20,7 +20,7 @@ _INTERRUPTION = r"\s*(<turn_aborted>|\[Request interrupted)"
 
 
 def _user_texts(message: Message) -> list[Part]:
-    """The first text that the user wrote in each stored record that was merged into the message."""
+    """Return the first text that the user wrote in each stored record that was merged into the message."""
     texts = [part for part in message.of("text") if part.slot and not part.blank] if message.role == "user" else []
     said = [part for part in texts if not re.match(_HOST_GENERATED, part.text[:100])]
     return list({part.slot: part for part in reversed(said)}.values())[::-1]
@@ -49,7 +49,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _skipped(run: list[Message]) -> Iterator[Hit]:
-    """The first of these user messages that waited long, and got a reply only after a later one."""
+    """Yield the first of these user messages that waited long, and got a reply only after a later one."""
     last = moment(run[-1].time) if run[1:] else None
     for message in run[:-1] if last else ():
         sent = moment(message.time)

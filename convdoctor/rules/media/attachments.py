@@ -24,7 +24,7 @@ _MOST_GUESSES = 9
 
 
 def _data_of(part: Part) -> str | None:
-    """None where the bytes lie elsewhere: behind a link, or in a file that the host reads while sending."""
+    """Return the media's data, or None if it is behind a link or in a file that the host reads while sending."""
     held = not part.url and (part.size or "content" in part.fields or "data_url" in part.fields)
     return data if held and isinstance(data := part.content, str) else None
 
@@ -44,7 +44,7 @@ def pdfs(conversation: Conversation) -> dict[Part, PdfFacts]:
 
 
 def attachments(conversation: Conversation) -> list[Part]:
-    """All stored media, with those that are given by a file id or in some other form that is not decoded."""
+    """Return all stored media, with those that are given by a file id or in some other form that is not decoded."""
     return [
         part
         for part in every_part(conversation)
@@ -58,12 +58,12 @@ def file_id_of(part: Part) -> str:
 
 
 def address_of(part: Part) -> str:
-    """The media's URL or file id, if the history does not hold its bytes."""
+    """Return the media's URL or file id, if the history does not hold its bytes."""
     return file_id_of(part) if not part.url or part.url.startswith("data:") else part.url
 
 
 def note_for(part: Part, why: str) -> AsText:
-    """`why` completes "it …", for the model to read. An address is all that leads back to the media, so it stays."""
+    """Write the note that replaces media. `why` completes "it …". A URL or file id stays, so the media can be found."""
     what = {"image": "An image", "audio": "A recording", "video": "A video", "document": "A document"}
     name = f" ({part.name[:100]})" if part.name and part.kind in MEDIA else ""
     address = f" It was at {address} " if (address := address_of(part)) else ""
@@ -75,14 +75,14 @@ def as_note(part: Part, why: str) -> Fix:
 
 
 def shrinking(part: Part, edge: int = USEFUL_EDGE, max_length: int = SHRUNK_LENGTH) -> list[Edit]:
-    """Costly, and raises `Declined` for an image that cannot be decoded."""
+    """Shrink an image. This is slow, and raises `Declined` if the image cannot be decoded."""
     from convdoctor.media.pixels import shrunk
 
     return [Set(part, "media", shrunk(part.content or "", min(edge, USEFUL_EDGE), min(max_length, SHRUNK_LENGTH)))]
 
 
 def at_position(conversation: Conversation, clue: Clue, parts: Sequence[Part]) -> list[Part]:
-    """The `parts` at the error's position: in its block if any is, else in its message."""
+    """Return the `parts` at the error's position: in its block if any is, else in its message."""
     held = [part for part in parts if clue.position is not None and conversation.position(part) == clue.position]
     if not held or clue.block is None:
         return held
@@ -120,7 +120,7 @@ def by_message(conversation: Conversation, parts: Sequence[Part]) -> dict[Messag
 
 
 def in_whole_batches(excess: int, limit: int) -> int:
-    """How much to evict for a request that is `excess` over `limit`: the next multiple of a fifth of the limit.
+    """Return how much to evict from a request that is `excess` over `limit`: the next multiple of a fifth of the limit.
 
     The amount then stays the same for several turns, so early messages do not change and the prompt cache holds.
     """

@@ -44,7 +44,7 @@ def suspect_corrupt(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _more_pages_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
-    """The limit is on the whole request. A PDF that breaks it alone goes first, then the oldest."""
+    """Find the PDFs to remove for a limit on the whole request: one that breaks it alone, and otherwise the oldest."""
     pages = {part: facts.pages for part, facts in pdfs(conversation).items() if facts.pages}
     total, why = sum(pages.values()), "had too many pages"
     fixes = {part: as_note(part, why) for part in pages if pages[part] > limit}
@@ -59,7 +59,8 @@ def _more_pages_than(conversation: Conversation, limit: int, verdicts: Verdicts 
 
 
 def _oldest_over(pages: dict[Part, int], limit: int) -> tuple[list[Part], list[Part]]:
-    """The oldest PDFs that must go to meet the limit, and the short ones after them that fill up the batch."""
+    """Return the oldest PDFs that must be removed to meet the limit, and the short ones after them that fill the batch.
+    """
     excess, evicted = sum(pages.values()) - limit, 0
     needed: list[Part] = []
     spare: list[Part] = []

@@ -19,7 +19,7 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 
 def _evicting(parts: Sequence[Part], count: int, message: str, verdicts: Verdicts | None) -> Iterator[Hit]:
-    """A hit whose fix replaces the first `count` stored parts with notes."""
+    """Make a hit whose fix replaces the first `count` stored parts with notes."""
     if oldest := [part for part in parts if part.slot][: max(0, count)]:
         what = "a text note in place of the oldest" if count == 1 else f"text notes in place of the {count} oldest"
         notes = [note_for(part, "was one too many for a request") for part in oldest]

@@ -39,7 +39,7 @@ def find_mismatches(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _uncommon_type(part: Part, facts: ImageFacts) -> str | None:
-    """The image's type, if it is not a common one. For bytes of an unknown format, the declared type counts."""
+    """Return the image's type, if it is not a common one. For bytes of an unknown format, the declared type counts."""
     claimed = part.size and part.media_type.startswith("image/") and part.media_type != "image/jpg"
     media_type = facts.media_type or (part.media_type if claimed else None)
     return None if media_type in COMMON_TYPES else media_type
@@ -75,7 +75,7 @@ def find_corrupt(conversation: Conversation) -> Iterator[Hit]:
 
 
 def suspect_unreadable(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
-    """Header and trailer were sound, so it is now worth decoding the pixels between them."""
+    """Decode the pixels. That is slow, and worth it only now that an image with a sound header was rejected."""
     from convdoctor.media.pixels import is_broken
 
     every = conversation.parts("image")

@@ -13,7 +13,7 @@ from convdoctor.rules.rule import NEVER, Clue, Hit, Rule
 
 
 def _without_query(url: str) -> str:
-    """Errors cut or escape the query, and it may hold a credential."""
+    """Remove a URL's query, because errors cut or escape it, and it may hold a credential."""
     return url.partition("?")[0]
 
 
@@ -39,7 +39,7 @@ def suspect_dead(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _quoted_in(error: str, links: set[str]) -> set[str]:
-    """Longer links are taken out first, so that one which only begins another does not count."""
+    """Find the links that the error quotes. Longer ones are matched first, so that a prefix of one does not count."""
     found = set()
     for link in sorted(links, key=len, reverse=True):
         if link in error:

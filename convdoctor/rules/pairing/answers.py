@@ -10,7 +10,7 @@ from convdoctor.model.messages import Part
 from convdoctor.model.pairing import Exchange
 
 LENIENT_TEMPLATES = ("self-hosted+qwen", "self-hosted+gemma4", "self-hosted+llama3.1")
-"""Chat templates that render any sequence of calls and results. Seen by running them."""
+"""Chat templates that were run and seen to render any sequence of calls and results."""
 
 
 def answer(conversation: Conversation, exchange: Exchange, results: Sequence[tuple[Part, Part | str]]) -> Answer:

@@ -21,7 +21,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
-    """For a provider that is stricter about the order than the one that defined the dialect."""
+    """Find the fault for a provider that is stricter about the order than the one that defined the dialect."""
     if clue.ids and not any(call.id in clue.ids for call in conversation.parts("call")):
         return
     if conversation.dialect == "responses":
@@ -51,7 +51,9 @@ def _misplaced_results(conversation: Conversation, pairing: Pairing) -> Iterator
 
 
 def _behind_unknown_blocks(conversation: Conversation, exchange: Exchange, unknown_blocks: UnknownBlocks) -> set[Part]:
-    """The results that are separated from their turn only by blocks of an unknown type, which may be results too."""
+    """Return the results that are separated from their turn only by blocks of an unknown type, which may be results
+    too.
+    """
     messages, found = conversation.messages, set[Part]()
     unknown_seen = False
     for index in range(exchange.end + 1, len(messages)):
@@ -68,7 +70,7 @@ def _behind_unknown_blocks(conversation: Conversation, exchange: Exchange, unkno
 
 
 def _items_between(conversation: Conversation) -> Iterator[Hit]:
-    """For a provider that wants a run of calls, then their outputs, with no other item among them."""
+    """Find other items among a run of calls and their outputs, which some providers reject."""
     messages, pairing = conversation.messages, conversation.pairing
     for exchange in pairing.exchanges:
         end = conversation.position(exchange.calls[-1]) or 0

@@ -58,12 +58,12 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _is_async(conversation: Conversation, call: Part) -> bool:
-    """The Responses API lets the conversation go on while such a call runs."""
+    """Tell whether a call is asynchronous. The Responses API lets the conversation go on while such a call runs."""
     return conversation.dialect == "responses" and (conversation.message_of(call).extra or {}).get("async") is True
 
 
 def _last_reference_to_an_output(conversation: Conversation) -> int:
-    """The index of the last item that may stand for an output which the provider keeps, or -1."""
+    """Return the index of the last item that may stand for an output which the provider keeps, or -1."""
     references = (
         index
         for index, message in enumerate(conversation.messages if conversation.dialect == "responses" else ())
@@ -73,12 +73,15 @@ def _last_reference_to_an_output(conversation: Conversation) -> int:
 
 
 def _takes_a_stub(call: Part) -> bool:
-    """Whether an error result can be written for the call. Two built-in tools of the Responses API allow none."""
+    """Tell whether an error result can be written for the call. Two built-in tools of the Responses API allow none."""
     return bool(call.path) or "name" in call.fields or call.name not in ("computer_call", "local_shell_call")
 
 
 def _stubs(conversation: Conversation, exchange: Exchange, calls: list[Part]) -> list[Edit]:
-    """A call that has lost its id gets one first: hosts drop a result that names no call."""
+    """Add stand-in results.
+
+    A call that has lost its id gets one first, because hosts drop a result that names no call.
+    """
     nameless = [call for call in calls if not call.id and "json_text" in call.fields and "id" in call.fields]
     taken = {call.id for call in conversation.parts("call")} if nameless else set()
     ids = {call: unused_id(call, taken) for call in nameless}
@@ -94,7 +97,9 @@ def _fix_description(conversation: Conversation, calls: list[Part]) -> str:
 
 
 def open_call_severity(conversation: Conversation, call: Part) -> tuple[Severity | None, str]:
-    """A lower severity and its reason, for a call that ends the history. None if the host will send it unanswered."""
+    """Return a lower severity and its reason for a call that ends the history, or None if the host will send it as it
+    is.
+    """
     if conversation.behaviour.open_call == "pending":
         return "note", " yet: it awaits approval"
     if running := conversation.is_running():

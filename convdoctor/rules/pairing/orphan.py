@@ -40,7 +40,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _turn_starts(conversation: Conversation) -> list[int]:
-    """For each message, the index of the last one before it that holds no result: where its call would be."""
+    """Return, for each message, the index of the last earlier one that holds no result. Its call would be there."""
     starts, latest = [], -1
     for index, message in enumerate(conversation.messages):
         starts.append(latest)
@@ -63,7 +63,7 @@ def _lacks_call_id(conversation: Conversation, result: Part) -> bool:
 
 
 def outputs_without_call_id(conversation: Conversation) -> Iterator[Hit]:
-    """Responses outputs with no `call_id`, including those that a host passes on as opaque parts."""
+    """Yield responses outputs with no `call_id`, including those that a host passes on as opaque parts."""
     unread = conversation.parts("opaque") if conversation.dialect == "responses" else ()
     for part in (*conversation.pairing.orphans, *(part for part in unread if part.name == "function_call_output")):
         if part.slot and _lacks_call_id(conversation, part):

@@ -16,7 +16,7 @@ _FIXED_UPSTREAM = Verdicts(otherwise="warning")
 
 
 def cut_off_results(conversation: Conversation) -> set[Part]:
-    """The results that are orphans only because of the window."""
+    """Return the results that are orphans only because of the window."""
     if not conversation.window or not conversation.pairing.orphans:
         return set()
     return set(conversation.pairing.orphans) & conversation.uncut.pairing.call_of.keys()
@@ -41,7 +41,7 @@ def window_hits(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _calls_to_flatten(whole: Conversation, window: int) -> list[Part]:
-    """The calls that must become text for the next few turns to pass, if each adds a question and a reply."""
+    """Return the calls that must become text for the next few turns to pass, if each adds a question and a reply."""
     kept_counts = {window - 1 - 2 * turn for turn in range(_TURNS_AHEAD)}
     # Calls of one turn are flattened together: text among their results would separate the others from their calls.
     exchange_of = {call: exchange for exchange in whole.pairing.exchanges for call in exchange.calls}
@@ -52,7 +52,10 @@ def _calls_to_flatten(whole: Conversation, window: int) -> list[Part]:
 
 
 def _latest_split(whole: Conversation, kept_counts: set[int], flattened: set[Part]) -> Part | None:
-    """The latest call that a window would split. Flattening it may save a message, which moves every earlier cut."""
+    """Find the latest call that a window would split.
+
+    Flattening it may save a message, which moves every earlier cut.
+    """
     pairing, count, most = whole.pairing, 0, max(kept_counts)
     awaited: dict[Part, None] = {}
     seen: set[Part] = set()
@@ -71,7 +74,7 @@ def _latest_split(whole: Conversation, kept_counts: set[int], flattened: set[Par
 
 
 def _share_record(call: Part, result: Part) -> bool:
-    """Whether both are in one record, so that they become one message when they turn into text."""
+    """Tell whether both are in one record, so that they become one message when they turn into text."""
     if call.slot is None or result.slot is None:
         return False
     return call.slot.record is result.slot.record and not call.slot.in_list

@@ -31,7 +31,10 @@ def _patterns() -> list[tuple[str, re.Pattern[str]]]:
 
 @lru_cache(maxsize=16)
 def read_error(text: str) -> Clue:
-    """Errors about tools or options are often worded like those about history, so the path's root decides first."""
+    """Parse an error.
+
+    Errors about tools or options often read like those about history, so a JSON path decides first.
+    """
     error = squashed(text)
     rule, match = next(((name, m) for name, pattern in _patterns() if (m := pattern.search(error))), (None, None))
     found = position_in(error, match.end() if match else 0)

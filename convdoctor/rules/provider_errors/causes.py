@@ -116,7 +116,7 @@ def _first(among: Iterable[Cause], error: str) -> Cause | None:
 
 
 def by_request_path(error: str) -> Cause | None:
-    """The cause that a JSON path in a squashed error points to, if the path is not into the history."""
+    """Return the cause that a JSON path in a squashed error points to, if the path is not into the history."""
     if cause := next((cause for cause in CAUSES if _matches(cause.root, error)), None):
         return cause
     stray_key = (
@@ -136,7 +136,7 @@ def by_account_limit(error: str) -> Cause | None:
 
 
 def is_timeout(error: str) -> bool:
-    """Whether a download timed out. The word `timeout` in a link or a traceback's arguments does not count."""
+    """Tell whether a download timed out. The word `timeout` in a link or a traceback's arguments does not count."""
     return _matches(r"timed? out (while|when|downloading|fetching)|(download|fetch)[a-z:]{0,40}timed? out", error)
 
 

@@ -16,7 +16,9 @@ _SAYS_MISSING = r"missing|required|mustnotbenull"
 
 
 def guess(conversation: Conversation, clue: Clue) -> list[Hit]:
-    """At most one hit: by an id that the error quotes, else by its position, else by the field that it names."""
+    """Yield at most one hit, by an id that the error quotes, or else by its position, or else by the field that it
+    names.
+    """
     if clue.history is False:
         return []
     found = _by_id(conversation, clue) or _by_position(conversation, clue) or _by_field(conversation, clue)
@@ -59,7 +61,7 @@ def _by_field(conversation: Conversation, clue: Clue) -> tuple[Message, str] | N
 
 
 def _values_under(value: Json, key: str) -> list[Json]:
-    """At any depth."""
+    """Collect the values of this key at any depth."""
     found, pending = [], [value]
     for item in pending:
         if isinstance(item, dict):

@@ -13,11 +13,14 @@ _FORMS = (
 )
 _MENTIONS_OUTPUT = r"max_(completion_|output_|new_)?tokens|(in|for)the(completion|output)|outputtokens"
 _LEAST_ROOM = 16_000
-"""Tokens. With less than this, or than a tenth of a small context, a lower limit on output would not help for long."""
+"""The fewest tokens to leave for output.
+
+With less, or under a tenth of a small context, a lower limit would not last.
+"""
 
 
 def blames_output_limit(error: str) -> bool:
-    """`error` is squashed."""
+    """Tell whether the limit on output causes the overflow. `error` must be squashed."""
     error = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", error)
     found = next(filter(None, (re.search(form, error) for form in _FORMS)), None)
     if not found or not re.search(_MENTIONS_OUTPUT, error):

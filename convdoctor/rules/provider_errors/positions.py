@@ -47,9 +47,10 @@ class Position(NamedTuple):
 
 
 def position_in(error: str, near: int) -> Position | None:
-    """The last path ahead of the offset `near`, else the first behind it. A traceback may hold others.
+    """Return the position in the last path before the offset `near`, or else in the first after it.
 
-    `error` is squashed. `line 1 column N` is an offset into the body, not a position.
+    A traceback may hold other paths. `error` must be squashed. `line 1 column N` is an offset into the body, and not a
+    position.
     """
     found = sorted(
         ((match.start(), match, base) for form, base in _FORMS for match in re.finditer(form, error)),
@@ -62,7 +63,7 @@ def position_in(error: str, near: int) -> Position | None:
 
 
 def field_in(text: str) -> str:
-    """The key at the end of a path into the history. The path need not have an index."""
+    """Return the key at the end of a path into the history. The path need not have an index."""
     found = _FIELD.search(unwrapped(text))
     return found[1] if found and found[1] not in _NOT_KEYS else ""
 

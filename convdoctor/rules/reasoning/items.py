@@ -97,7 +97,7 @@ def suspect_unverifiable(conversation: Conversation, clue: Clue) -> Iterator[Hit
 
 
 def _references(conversation: Conversation) -> list[Message]:
-    """The items that are only references to something which the provider has stored."""
+    """Return the items that are only references to something which the provider has stored."""
     return [
         item
         for item in items_of(conversation)

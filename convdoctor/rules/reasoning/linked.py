@@ -36,7 +36,7 @@ def reasoning_items(conversation: Conversation) -> list[Message]:
 
 
 def output_after(conversation: Conversation, item: Message) -> Iterator[Message]:
-    """The model's items that follow, up to its next reasoning or the next input."""
+    """Yield the model's items that follow, up to its next reasoning or the next input."""
     messages = conversation.messages
     for index in range((conversation.position(item) or 0) + 1, len(messages)):
         if messages[index].role not in ("assistant", "other") or is_reasoning(messages[index]):
@@ -57,13 +57,13 @@ def id_removal(conversation: Conversation, item: Message) -> list[Edit]:
 
 
 def without_ids(conversation: Conversation, items: Iterable[Message]) -> list[Edit]:
-    """Edits that remove the items' ids, except from items of the provider's own tools, which need them."""
+    """Return edits that remove the items' ids, except from items of the provider's own tools, which need them."""
     named = [item for item in items if item.role != "other" and key_of(item, "id") is not None]
     return [edit for item in named for edit in id_removal(conversation, item)]
 
 
 def removals(conversation: Conversation, items: list[Message]) -> list[Fix]:
-    """Fixes that remove the items, and where the store allows it the ids of outputs that depend on them."""
+    """Return fixes that remove the items, and where the store allows it the ids of outputs that depend on them."""
     what = "remove the item" if len(items) == 1 else f"remove all {len(items)} such items"
     drops: list[Edit] = [Drop(as_stored(conversation, item)) for item in items]
     reasoning = filter(is_reasoning, items)

@@ -29,7 +29,7 @@ TURN_ENDED = "[This turn was interrupted here.]"
 
 
 def _mode(conversation: Conversation) -> Json:
-    """enabled, adaptive or disabled, if the store says."""
+    """Return the thinking mode (`enabled`, `adaptive` or `disabled`), if the store says."""
     settings = conversation.settings
     return dig(settings, ("thinking", "type")) or dig(settings, ("additionalModelRequestFields", "thinking", "type"))
 

@@ -29,7 +29,7 @@ def find_unsigned(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _from_named_block(conversation: Conversation, clue: Clue) -> list[Part]:
-    """The thinking blocks from the error's position on, or all of them if none is at that position."""
+    """Return the thinking blocks from the error's position on, or all of them if none is at that position."""
     blocks = thinking_blocks(conversation)
     start = next((i for i, block in enumerate(blocks) if conversation.position(block) == clue.position), 0)
     return blocks[start:]

@@ -12,7 +12,7 @@ NO_REASONING = "[The reasoning for this step was removed.]"
 
 
 def is_thinking(part: Part) -> bool:
-    """Whether Claude is sent this part as thinking. Reasoning in a format without signatures is not sent."""
+    """Tell whether Claude is sent this part as thinking. Reasoning in a format without signatures is not sent."""
     if part.kind != "reasoning":
         return False
     return part.name == "redacted_thinking" or ("content" in part.fields and "signature" in part.fields)
@@ -35,7 +35,7 @@ def thinking_in(message: Message) -> list[Part]:
 
 
 def removals(conversation: Conversation, blocks: Sequence[Part], which: str = "") -> list[Fix]:
-    """Fixes that remove the blocks. A reply left empty is removed too, or gets a note if it cannot be."""
+    """Return fixes that remove the blocks. A reply left empty is removed too, or gets a note if it cannot be."""
     what = "the thinking block" if len(blocks) == 1 else f"the {len(blocks)} thinking blocks"
     description, stored = f"remove {what} {which}".rstrip(), [block for block in blocks if block.slot]
     gone = set(stored)
@@ -49,13 +49,13 @@ def removals(conversation: Conversation, blocks: Sequence[Part], which: str = ""
 
 
 def is_not_claude(conversation: Conversation) -> bool:
-    """Whether another model is served in Anthropic's dialect. Such servers have their own rules about thinking."""
+    """Tell whether another model is served in Anthropic's dialect. Such servers have their own rules about thinking."""
     target = conversation.target
     return not target.is_any("anthropic", "claude") and bool(target.model or target.provider)
 
 
 def final_turn(conversation: Conversation) -> list[Message]:
-    """The assistant's messages since the user last spoke. Tool results do not end a turn."""
+    """Return the assistant's messages since the user last spoke. Tool results do not end a turn."""
     turn = []
     for message in reversed(conversation.messages):
         if message.role == "user" and not message.of("result"):

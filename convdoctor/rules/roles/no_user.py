@@ -26,7 +26,7 @@ def opening_turn(conversation: Conversation) -> list[Fix]:
 
 
 def openings(conversation: Conversation) -> list[Fix]:
-    """Where no record can be added, a first reply that is only text is quoted in a user turn instead."""
+    """Yield fixes that add a user turn. If no record can be added, a first reply that is only text is quoted in one."""
     fixes, messages = opening_turn(conversation), conversation.messages
     first = next(iter(messages[preamble_length(messages) :]), None)
     if not fixes or not first or first.role != "assistant" or not first.parts:

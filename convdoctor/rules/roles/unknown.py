@@ -20,7 +20,7 @@ _MAY_BE_TRANSLATED = Verdicts()
 
 
 def _role_of(conversation: Conversation, message: Message) -> str:
-    """The role as it is stored. The Gemini dialect decodes every unknown role as `user`."""
+    """Return the role as it is stored. The Gemini dialect decodes every unknown role as `user`."""
     if conversation.dialect == "gemini" and stored_as_sent(conversation, message):
         return str(dig(message.slots[0].value, ("role",)) or "")
     return message.role
@@ -41,7 +41,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
-    """For a provider that rejects a role which other servers of the dialect accept."""
+    """Find a role that this provider rejects, although other servers of the dialect accept it."""
     named = message_at(conversation, clue.position)
     for message in conversation.messages if named and named.role in ("system", "developer", "function") else ():
         if named and message.role == named.role and message.slots:

@@ -9,7 +9,7 @@ from convdoctor.model.messages import MEDIA, Kind, Part
 from convdoctor.rules.media.attachments import images
 
 CHARACTERS_PER_TOKEN = 4
-"""True of English prose. Code, JSON and other scripts take more tokens, so the estimate errs low."""
+"""This holds for English prose. Code, JSON and other scripts take more tokens, so the estimate is on the low side."""
 _MEDIA_TOKENS = 1500
 """About what one image at full useful size, or one page, costs."""
 _PIXELS_PER_TOKEN = 750
@@ -25,7 +25,7 @@ def size_of(parts: Sequence[Part]) -> int:
 
 
 def characters(conversation: Conversation) -> int:
-    """Reasoning is left out: providers drop most of it before counting."""
+    """Count the characters, without reasoning, since providers drop most of that before they count."""
     return sum(size_of(conversation.parts(kind)) for kind in _WRITTEN)
 
 

@@ -24,7 +24,7 @@ _BATCHES = 10
 
 
 def _shrink_or_replace(media: list[Part], saving: int) -> list[Edit]:
-    """Large images are shrunk, and only if that is not enough does the largest of what remains become a note."""
+    """Shrink large images. If that is not enough, replace the largest of what remains with a note."""
     edits: dict[Part, Edit] = {}
     sizes = {part: part.size for part in media}
     for part in media:
@@ -49,7 +49,7 @@ def _notes_for_largest(sizes: dict[Part, int], saving: int) -> dict[Part, Edit]:
 
 
 def _recent(conversation: Conversation, size: int) -> set[Part]:
-    """The parts that lie wholly within the last `size` bytes of the request."""
+    """Return the parts that lie wholly within the last `size` bytes of the request."""
     recent = set()
     for part in reversed([part for part in every_part(conversation) if part.kind in estimate.IN_REQUEST]):
         if (size := size - part.size) < 0:
@@ -59,7 +59,7 @@ def _recent(conversation: Conversation, size: int) -> set[Part]:
 
 
 def _too_large(conversation: Conversation, saving: int, message: str, batch: int = 1) -> Hit:
-    """Media is reduced by whole batches of bytes, chosen from the history as it was when the last batch fell due.
+    """Reduce media in whole batches of bytes, chosen from the history as it was when the last batch was needed.
 
     So the cure stays the same until the request has grown by another batch.
     """

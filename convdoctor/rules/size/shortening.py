@@ -17,7 +17,7 @@ _MARK = "\n\n[… {:,} characters were cut here by convdoctor, because the reque
 
 
 def shortened(text: str, length: int) -> str:
-    """The text without its middle. The end is kept because a command's outcome is usually in its last lines."""
+    """Return the text without its middle. The end is kept because a command's outcome is usually in its last lines."""
     if len(text) <= length:
         return text
     kept = max(0, length - len(_MARK.format(len(text))))
@@ -26,7 +26,10 @@ def shortened(text: str, length: int) -> str:
 
 
 def shortening(part: Part, length: int) -> Edit:
-    """Arguments and structured results stay objects, with their keys wherever cutting long values is enough."""
+    """Make the edit that shortens a part.
+
+    Arguments and structured results stay objects, and keep their keys if possible.
+    """
     content = part.content
     if "json_text" in part.fields:
         content = try_loads(content, default=None)
@@ -51,14 +54,16 @@ def _with_short_strings(value: Json, length: int, depth: int = 20) -> Json:
 
 
 def long_outputs(conversation: Conversation) -> list[Part]:
-    """The stored tool outputs that could be cut, largest first."""
+    """Return the stored tool outputs that could be cut, largest first."""
     pieces = (piece for result in conversation.parts("result") for piece in result.children or (result,))
     long = [piece for piece in pieces if piece.size > SHORTEST and piece.slot and piece.kind in ("text", "result")]
     return sorted(long, key=lambda piece: -piece.size)
 
 
 def common_length(outputs: Sequence[Part], saving: int) -> int | None:
-    """The greatest length such that cutting all longer `outputs` to it saves that many characters, if there is one."""
+    """Return the greatest length such that cutting all longer `outputs` to it saves that many characters, if there is
+    one.
+    """
     total = 0
     for count, output in enumerate(outputs, 1):
         total += output.size

@@ -14,7 +14,7 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 from convdoctor.rules.size.shortening import shortening
 
 KEPT = 100_000
-"""Characters. A string cut only to the schema's limit would still overflow every model's context."""
+"""The number of characters to keep. A string cut only to the schema's limit would still overflow every context."""
 
 _NAMES = {"call": "this call's arguments have", "result": "this tool output has", "text": "this text has"}
 

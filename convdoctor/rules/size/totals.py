@@ -36,9 +36,9 @@ def _shortening_fix(outputs: list[Part], saving: int, noun: str) -> Fix | None:
 
 
 def latest_parts(conversation: Conversation) -> list[Part]:
-    """The parts from the third last reply on.
+    """Return the parts from the third last reply on.
 
-    If the rest alone is over a limit, replies came all the same: the host trims, or the limit is not what we think.
+    If the rest alone is over a limit and replies still came, then the host trims, or the limit is not what we think.
     """
     parts: list[Part] = []
     replies = 0

@@ -34,7 +34,10 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _data_hit(conversation: Conversation, message: Message, part: Part) -> Iterator[Hit]:
-    """Content that is an object but no block. It counts only in a request: a host may turn a stored one into text."""
+    """Report content that is an object but no block.
+
+    That counts only in a request, since a host may convert it to text.
+    """
     if part.altered or not stored_as_sent(conversation, part):
         return
     edit = Set(part, "content", part.text) if "content" in part.fields else SetKey(message, "content", part.text)

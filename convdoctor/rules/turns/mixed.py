@@ -29,7 +29,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _mixed(conversation: Conversation, merged: bool) -> Iterator[Hit]:
-    """With `merged`, a gateway makes one turn of tool messages and the user message behind them."""
+    """Find mixed turns. `merged` says that a gateway joins tool messages and the next user message into one turn."""
     messages = conversation.messages
     for exchange in conversation.pairing.exchanges:
         if not (result := exchange.last_result):

@@ -57,7 +57,8 @@ def find_missing(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _is_paused(conversation: Conversation, call: Part) -> bool:
-    """A request that ends on the call, or on the results that the call waits for, is how a turn is continued."""
+    """Tell whether the request continues a paused turn: it ends on the call, or on the results that the call waits for.
+    """
     last = conversation.messages[-1]
     if last.role == "user":
         return conversation.messages[-2] is conversation.message_of(call)

@@ -18,7 +18,7 @@ class Arguments:
         return [value for _, value in self._occurrences(names)]
 
     def value(self, *names: str) -> str | None:
-        """The last value of the option with one of these names."""
+        """Return the last value of the option with one of these names."""
         return next(reversed(self.values(*names)), None)
 
     def remove(self, *names: str) -> None:
@@ -37,7 +37,7 @@ class Arguments:
         return self.words.index("--") if "--" in self.words else len(self.words)
 
     def _occurrences(self, names: tuple[str, ...]) -> Iterator[tuple[slice, str]]:
-        """Each `--name VALUE`, `--name=VALUE` and `-nVALUE`."""
+        """Yield each `--name VALUE`, `--name=VALUE` and `-nVALUE`."""
         end = self._end
         for index, word in enumerate(self.words[:end]):
             name, equals, value = word.partition("=")

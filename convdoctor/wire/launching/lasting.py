@@ -35,7 +35,7 @@ class Offer(NamedTuple):
 
 
 def repair_offers(run: Finished, provider: str | None) -> list[Offer]:
-    """Empty if the agent's store is not known, or was not written."""
+    """Return the commands to offer. There are none if the agent's store is not known, or was not written."""
     conversations = _conversations_of(run, provider)
     # The run has left its rejections as evidence, so whatever a rule cured on the wire is an error here.
     wedged = [conversation for conversation in conversations if conversation.wedged]
@@ -56,7 +56,7 @@ def _repair(conversation: ConversationReport, provider: str | None, *options: st
 
 
 def _conversations_of(run: Finished, provider: str | None) -> list[ConversationReport]:
-    """The one that the arguments name, or else all of the host's that were updated during the run."""
+    """Return the one that the arguments name, or else all of the host's that were updated during the run."""
     host = run.agent.host
     locations = [places for _, places in default_locations(host)] if host else []
     if not locations:
@@ -74,7 +74,7 @@ def _conversations_of(run: Finished, provider: str | None) -> list[ConversationR
 
 
 def _written_since(place: Path, since: float) -> Iterator[str]:
-    """Reading every old conversation would keep the user waiting. SQLite may have written only its log."""
+    """Find the stores that were written since then, including SQLite's log. Reading all would keep the user waiting."""
     inside = (os.path.join(folder, name) for folder, _, names in os.walk(place) for name in names)
     for file in inside if place.is_dir() else (str(place), f"{place}-wal"):
         with suppress(OSError):

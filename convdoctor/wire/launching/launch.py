@@ -51,7 +51,7 @@ class Launch:
         return Copies(self.scratch)
 
     def proxied(self, base_url: str) -> str:
-        """The address to give to the program. It keeps the path, from which some programs tell the dialect."""
+        """Return the address to give to the program. It keeps the path, from which some programs tell the dialect."""
         if not is_address(base_url):
             raise self.cannot_tell(_NOT_PLAIN)
         self.base_urls.append(base_url)
@@ -100,13 +100,13 @@ class Launch:
         self.is_in_doubt = True
 
     def is_upstream(self, address: object) -> bool:
-        """Whether `--upstream` is this address, or the start of it."""
+        """Tell whether `--upstream` is this address, or the start of it."""
         if self.upstream is None or not is_address(address):
             return False
         return is_same_address(self.upstream, str(address)) or str(address).startswith(self.upstream.rstrip("/") + "/")
 
     def given(self, usual_path: str = "") -> str | None:
-        """`--upstream` in the form that the program's setting takes, which is with or without `/v1`."""
+        """Return `--upstream` in the form that the program's setting takes, which is with or without `/v1`."""
         if self.upstream is None:
             return None
         address = self.upstream.rstrip("/")
@@ -131,14 +131,14 @@ class Launch:
 
 
 def is_address(text: object) -> bool:
-    """Whether it is an HTTP address with no password and no placeholder left in it."""
+    """Tell whether it is an HTTP address with no password and no placeholder left in it."""
     return isinstance(text, str) and bool(
         re.fullmatch(r"(?i)https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?([/?][^\s${}]*)?", text)
     )
 
 
 def is_same_address(first: str, second: str) -> bool:
-    """Whether they differ at most in a final `/v1` or `/v1beta`, which some programs add by themselves."""
+    """Tell whether they differ at most in a final `/v1` or `/v1beta`, which some programs add by themselves."""
     return _without_version(first).lower() == _without_version(second).lower()
 
 
@@ -152,7 +152,7 @@ def origin_of(address: str) -> str:
 
 
 def path_of(address: object) -> str:
-    """The path of a configured base URL. Where there is no usable one, the commonest."""
+    """Return the path of a configured base URL, or the commonest path if there is no usable one."""
     return urlsplit(str(address)).path.rstrip("/") if is_address(address) else "/v1"
 
 
@@ -162,7 +162,10 @@ def share_network_settings(variables: Mapping[str, str]) -> None:
 
 
 def without_proxy_for_loopback() -> dict[str, str]:
-    """The variables that keep an HTTP proxy from being asked for our address. Programs differ in the case they read."""
+    """Return the variables that keep an HTTP proxy away from our address.
+
+    They come in both cases, as programs differ.
+    """
     variables = {}
     for name in ("NO_PROXY", "no_proxy"):
         hosts = os.environ.get(name) or os.environ.get(name.swapcase()) or ""

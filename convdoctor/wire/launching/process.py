@@ -24,7 +24,7 @@ from convdoctor.wire.launching.launch import NOT_STARTED
 
 
 def _signals(*names: str) -> set[int]:
-    """Those that this system has."""
+    """Return those that this system has."""
     return {number for name, number in signal.Signals.__members__.items() if name in names}
 
 
@@ -35,7 +35,10 @@ _ENDING_WITHOUT_CORE = _signals("SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE")
 
 
 class Child:
-    """It shares our terminal and process group. While this is entered, signals are its to act on."""
+    """The running command.
+
+    It shares our terminal and process group, and gets the signals while this context is entered.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -53,7 +56,7 @@ class Child:
             signal.signal(number, handler)
 
     def run(self, words: list[str], variables: Mapping[str, str]) -> int:
-        """The exit status, or the negative number of the signal that ended it."""
+        """Return the exit status, or the negative number of the signal that ended it."""
         program = shutil.which(words[0]) or words[0]  # Windows finds `codex.cmd` only by its whole name
         try:
             arguments = process_arguments([program, *words[1:]])

@@ -18,7 +18,7 @@ class Proxies(ExitStack):
         self._serving: dict[str, tuple[Proxy, str]] = {}
 
     def serve(self, origin: str) -> str:
-        """The address of the proxy in front of this upstream. It is started if there is none yet."""
+        """Return the address of the proxy in front of this upstream. It is started if there is none yet."""
         if origin not in self._serving:
             proxy = Proxy(origin, self._healer, self._wants_responses_over_http)
             self._serving[origin] = proxy, self.enter_context(self._portal.wrap_async_context_manager(proxy.serving()))

@@ -24,9 +24,9 @@ class Finished:
     arguments: Arguments
     started: datetime
     status: int
-    """Negative for a signal."""
+    """The exit status, which is negative for a signal."""
     base_urls: list[str]
-    """Those whose upstream got a request."""
+    """The base URLs whose upstream got a request."""
     settings: list[SavedSettings]
     """What became of the settings that the agent saved."""
 

@@ -17,7 +17,7 @@ Settings: TypeAlias = dict[str, Any]
 
 
 def read_settings(path: Path) -> Settings:
-    """A TOML, YAML or JSON file, by its suffix. One that is not there is empty."""
+    """Read a TOML, YAML or JSON file, by its suffix. A missing file counts as empty."""
     return parse_settings(_text_of(path), str(path), path.suffix)
 
 
@@ -40,7 +40,7 @@ def read_dotenv(path: Path) -> dict[str, str]:
 
 
 def merged(layers: Iterable[Settings]) -> Settings:
-    """Later layers win, key by key at every depth."""
+    """Merge settings. Later layers win, key by key at every depth."""
     result: Settings = {}
     for layer in layers:
         for key, value in layer.items():
@@ -49,7 +49,7 @@ def merged(layers: Iterable[Settings]) -> Settings:
 
 
 def section(settings: Settings, *keys: str) -> Settings:
-    """The table under these keys. It is empty if there is none."""
+    """Return the table under these keys. It is empty if there is none."""
     for key in keys:
         value = settings.get(key)
         settings = value if isinstance(value, dict) else {}
@@ -70,12 +70,12 @@ def repository_root(folder: Path) -> Path | None:
 
 
 def down_from(root: Path, folder: Path) -> list[Path]:
-    """The folders from `root` to `folder`, both included."""
+    """Return the folders from `root` to `folder`, both included."""
     return [each for each in reversed(upwards(folder)) if each.is_relative_to(root)]
 
 
 def system_folders(*places: str) -> Iterator[Path]:
-    """Those of an agent's machine-wide folders, given for every operating system, that exist here."""
+    """Yield those of an agent's machine-wide folders, given for every operating system, that exist here."""
     return (path for path in map(Path, places) if path.is_absolute() and path.is_dir())
 
 

@@ -196,7 +196,8 @@ def _no_address(launch: Launch) -> UsageError:
 
 
 def _dotenv_files(launch: Launch) -> Iterator[Path]:
-    """Loaders look upwards from the current folder or from the script, or are given a file."""
+    """List the `.env` files that may be loaded: upwards from the current folder or the script, or named in the command.
+    """
     words = [word.rpartition("=")[2] for word in (*launch.program, *launch.arguments.words)]
     named = [Path(word).absolute() for word in words if os.path.isfile(word)]
     yield from (path for path in named if "env" in path.name.split("."))

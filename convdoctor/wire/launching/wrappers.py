@@ -20,7 +20,10 @@ _RUNNER_OPTIONS_WITH_VALUE = frozenset(
 
 
 def program_name(word: str) -> str:
-    """`codex` for `C:\\npm\\Codex.cmd`, and `@openai/codex` for `@openai/codex@latest`."""
+    """Normalise a command's name.
+
+    `C:\\npm\\Codex.cmd` gives `codex`, and `@openai/codex@latest` gives `@openai/codex`.
+    """
     if found := re.fullmatch(r"(@[\w.-]+/[\w.-]+|[\w.-]+)(@|==)[^/\\]+|(@[\w.-]+/[\w.-]+)", word):
         return (found[1] or found[3]).lower()
     if found := re.search(r"node_modules/(@[\w.-]+/[\w.-]+)/(?:\w+/)*(?:cli|index)\.m?js$", word.replace("\\", "/")):
@@ -29,7 +32,7 @@ def program_name(word: str) -> str:
 
 
 def program_index(words: list[str]) -> int:
-    """The position of the program that the runners at the start of the command lead to."""
+    """Return the position of the program that the runners at the start of the command lead to."""
     for runner in map(str.split, _RUNNERS):
         if [program_name(words[0]), *words[1 : len(runner)]] == runner:
             index = len(runner)

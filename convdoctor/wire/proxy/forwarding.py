@@ -89,7 +89,8 @@ class Forwarder:
                 yield own_part
 
     def unreachable(self, error: Exception) -> Parts:
-        """The error's own text may quote the address, and a query can hold a key."""
+        """Respond that the upstream is unreachable, without the error's own text, which may quote a key in the address.
+        """
         return own_error(502, f"{self._upstream.url.origin()} gave no response ({type(error).__name__}).")
 
     async def _forward(self, request: Incoming) -> AsyncGenerator[Head | bytes, None]:

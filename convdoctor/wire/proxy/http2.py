@@ -25,7 +25,10 @@ _MOST_STREAMS = 1000
 
 
 class _GracefulConnection(H2Connection):
-    """h2 takes any GOAWAY for the end. AWS's client sends one as soon as a reply begins, and still wants that reply."""
+    """Carries on after a GOAWAY, which h2 takes for the end.
+
+    AWS's client sends one early, and still wants the reply.
+    """
 
     def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[events.Event]]:
         return ([], []) if frame.error_code == ErrorCodes.NO_ERROR else super()._receive_goaway_frame(frame)

@@ -22,7 +22,7 @@ from convdoctor.wire.proxy.upstream import LONGEST_HEADER, Upstream, is_loopback
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0"
 _SILENT = logging.Logger("aiohttp", logging.CRITICAL + 1)
-"""aiohttp logs a malformed request with its text."""
+"""A logger that prints nothing, because aiohttp would log the text of a malformed request."""
 
 
 class Proxy:

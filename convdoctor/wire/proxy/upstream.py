@@ -100,7 +100,10 @@ def opened_from(response: aiohttp.ClientResponse) -> Opened:
 
 
 def _in_pieces(body: bytes | None) -> bytes | AsyncIterator[bytes] | None:
-    """A large body that is written at once is copied into the socket's buffer, and stays with the response."""
+    """Yield a body in pieces.
+
+    One large write would be copied into the socket's buffer, and stay there with the response.
+    """
 
     async def pieces(whole: bytes) -> AsyncIterator[bytes]:
         for start in range(0, len(whole), _WRITE_SIZE):
@@ -149,7 +152,10 @@ def _checked(address: str) -> URL:
 
 
 def _outer_proxy(upstream: URL) -> str | None:
-    """The proxy that the usual variables name. It would carry local traffic away, so that goes direct."""
+    """Return the proxy that the usual variables name.
+
+    Local traffic goes direct, since that proxy could not reach it.
+    """
     if is_loopback(upstream.host or "") or proxy_bypass(upstream.host_port_subcomponent or ""):
         return None
     address = getproxies().get(upstream.scheme) or getproxies().get("all")
@@ -159,7 +165,7 @@ def _outer_proxy(upstream: URL) -> str | None:
 
 
 def _trust() -> ssl.SSLContext:
-    """The system's authorities, and those that the agent's own runtime would have been told of."""
+    """Trust the system's authorities, and those that the agent's own runtime would have been told of."""
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
     for variable in (variable for variable in _CA_FILES if os.environ.get(variable)):

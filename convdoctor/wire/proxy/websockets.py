@@ -43,7 +43,7 @@ async def tunnel(upstream: Upstream, incoming: Incoming, request: web.BaseReques
     accepted_headers: CIMultiDict[str] = CIMultiDict()
 
     async def watch(handshake: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-        """aiohttp would follow a redirect, and would drop the body of an error."""
+        """Note the handshake's response, because aiohttp would follow a redirect and drop the body of an error."""
         response = await send(handshake)
         if response.status != 101:
             head = ResponseHead(response.status, response.reason, end_to_end(response.headers.items()))
