@@ -14,7 +14,10 @@ class ConvdoctorError(Exception):
 
     def __init__(self, place: str, cause: str, next_step: str = "", written: str = "Nothing was written.") -> None:
         super().__init__(place, cause, next_step, written)
-        self.place, self.cause, self.next_step, self.written = place, cause, next_step, written
+        self.place = place
+        self.cause = cause
+        self.next_step = next_step
+        self.written = written
 
     def __str__(self) -> str:
         where = f"{self.place}: " if self.place else ""

@@ -157,7 +157,10 @@ class _GivenLangChain(_Given):
     def __init__(self, given: Sequence[Any]) -> None:
         from convdoctor.formats.langchain.objects import MessageObjects
 
-        self.request, self.key, self.path, self.stored = {}, None, (), given
+        self.request = {}
+        self.key = None
+        self.path = ()
+        self.stored = given
         self.objects = MessageObjects(given)
         self.history = self.turns = self.value = self.objects.fields
 

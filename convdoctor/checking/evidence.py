@@ -59,7 +59,8 @@ class EvidenceFinder:
 
         None means that there is only one conversation that the error can be about.
         """
-        self._error, self.fitting = error, fitting
+        self._error = error
+        self.fitting = fitting
         self._clues: dict[str, Clue] = {}
         """Parsed errors by their text, because many conversations share a pasted error or an outage."""
 

@@ -52,8 +52,9 @@ class Examination:
 
     def run(self, evidence: Evidence | None = None, hints: bool = False, suspects: bool = True) -> list[Diagnosis]:
         found = self._diagnoses(evidence, hints, suspects)
-        for witness in evidence.witnesses if evidence else ():
-            found = self._with_witness(found, witness, suspects)
+        if evidence:
+            for witness in evidence.witnesses:
+                found = self._with_witness(found, witness, suspects)
         return sorted(found, key=lambda diagnosis: RANK[diagnosis.finding.severity])
 
     def _with_witness(self, found: list[Diagnosis], witness: Witness, suspects: bool) -> list[Diagnosis]:
@@ -155,7 +156,9 @@ class Examination:
             for p in (part, *part.children)
             if (p.slot, p.path) not in sent and p.kind != "reasoning" and not (p.blank and p.kind == "text")
         }
-        for diagnosis in self._judged([rule for rule in rules if not rule.hint], unhealed, None) if lost else ():
+        if not (lost):
+            return
+        for diagnosis in self._judged([rule for rule in rules if not rule.hint], unhealed, None):
             if not lost.isdisjoint(_involved(unhealed, diagnosis.subject)):
                 message = f"{diagnosis.finding.message}, so the host leaves content out"
                 finding = replace(diagnosis.finding, severity="warning", message=message, why_warning=_CARRIES_ON)
@@ -163,8 +166,11 @@ class Examination:
 
     def _singled_out(self, evidence: Evidence) -> Iterator[Diagnosis]:
         rule = BY_NAME[evidence.clue.rule or ""]
-        for hit in rule.suspect(self.conversation, evidence.clue) if rule.suspect else ():
-            yield self.diagnosis(rule, hit, _milder("error", hit.max_severity))._replace(named=True, singled_out=True)
+        if rule.suspect:
+            for hit in rule.suspect(self.conversation, evidence.clue):
+                yield self.diagnosis(rule, hit, _milder("error", hit.max_severity))._replace(
+                    named=True, singled_out=True
+                )
 
     def _unexplained(self, evidence: Evidence) -> list[Diagnosis]:
         clue, said = evidence.clue, quoted(masked(" ".join(evidence.clue.text.split())), 300)

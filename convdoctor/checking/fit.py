@@ -52,7 +52,8 @@ class Shortlist:
     """
 
     def __init__(self, host: Host, clue: Clue) -> None:
-        self._host, self._clue = host, clue
+        self._host = host
+        self._clue = clue
         self._seen: Counter[bool] = Counter()
 
     def candidate(self, conversation: Conversation) -> Candidate | None:

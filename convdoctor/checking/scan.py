@@ -118,7 +118,8 @@ def _joined(shares: list[Report]) -> Report:
     whole = Report()
     for share in shares:
         whole.absorb(share)
-    whole.stores, whole.passed_over = int(all(share.stores for share in shares)), min(whole.passed_over, 1)
+    whole.stores = int(all(share.stores for share in shares))
+    whole.passed_over = min(whole.passed_over, 1)
     partial_refusals = [failure for failure in whole.failures if isinstance(failure, ConversationsNotChecked)]
     others = {str(failure): failure for failure in whole.failures if failure not in partial_refusals}
     whole.failures = list(others.values())
@@ -137,7 +138,9 @@ def _scan_store(
     prompts: bool,
     view: View,
 ) -> tuple[Report, list[_Contender]]:
-    host, report, contenders = store.host, Report(), []
+    host = store.host
+    report = Report()
+    contenders = []
     repaired = repairs.get(address_of(host.store), {}) if repairs else {}
     shortlist = Shortlist(host, evidence_finder.clue(pasted)) if (pasted := host.options.error) else None
 

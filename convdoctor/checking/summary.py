@@ -67,9 +67,10 @@ def summarise(
 
 def _prompt_in(messages: Sequence[Message], order: Callable[[Sequence[Any]], Iterable[Any]]) -> str | None:
     for message in order(messages):
-        for part in order(message.parts) if message.role == "user" else ():
-            if part.kind == "text" and part.slot and not part.blank and not is_boilerplate(text := part.text):
-                return str(text[:_PROMPT_LENGTH])
+        if message.role == "user":
+            for part in order(message.parts):
+                if part.kind == "text" and part.slot and not part.blank and not is_boilerplate(text := part.text):
+                    return str(text[:_PROMPT_LENGTH])
     return None
 
 

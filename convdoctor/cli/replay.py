@@ -152,7 +152,9 @@ def _next_step(verdict: Verdict, located: bool, words: list[str]) -> Iterator[Li
 def _as_value(
     verdict: Verdict, trial: Trial, pointers: list[_Pointer], said: list[str], address: str
 ) -> dict[str, Any]:
-    found, reply, last = verdict.bisection, verdict.reply, verdict.other_reply
+    found = verdict.bisection
+    reply = verdict.reply
+    last = verdict.other_reply
     ends = ends_of(found.span, trial.conversation) if found and found.span else None
     return {
         "version": VERSION,

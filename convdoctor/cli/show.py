@@ -13,7 +13,7 @@ from convdoctor.output.show.pager import page
 from convdoctor.output.show.summary import foot_lines, head_lines
 from convdoctor.output.text import as_argument
 from convdoctor.repairing.offers import Rehearsal
-from convdoctor.showing import read_transcript
+from convdoctor.showing import read_for_showing
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
 
@@ -55,7 +55,7 @@ def command(
     if last and around is not None:
         raise UsageError("--last", "cannot be combined with --around", "Give one of them.")
     options = replace(reading.options, unsent=show_all, error=error)
-    transcript = read_transcript(store, options, last, around, full or format == "json")
+    transcript = read_for_showing(store, options, last, around, full or format == "json")
     if format == "json":
         sys.stdout.write(transcript_json(transcript))
         return

@@ -13,7 +13,11 @@ from convdoctor.dialects.responses import Responses
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json
 
-ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK = Anthropic(), Chat(), Responses(), Gemini(), Bedrock()
+ANTHROPIC = Anthropic()
+CHAT = Chat()
+RESPONSES = Responses()
+GEMINI = Gemini()
+BEDROCK = Bedrock()
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK)}
 
 _ENOUGH_SIGNS = 7

@@ -62,9 +62,11 @@ class Anthropic(Dialect):
         elif content is None:
             message.form = "null" if "content" in value else "absent"
         elif isinstance(content, str):
-            message.form, message.parts = "string", [Part("text", slot, ("content",), WHOLE, content)]
+            message.form = "string"
+            message.parts = [Part("text", slot, ("content",), WHOLE, content)]
         elif is_typed_block(content):
-            message.form, message.parts = "object", [decode_block(content, slot, ("content",))]
+            message.form = "object"
+            message.parts = [decode_block(content, slot, ("content",))]
         else:
             message.parts = [opaque(slot, ("content",), content)]
         return message

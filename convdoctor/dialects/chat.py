@@ -60,7 +60,9 @@ class Chat(Dialect):
         return self.decode_any(value, slot)
 
     def decode_any(self, value: dict[str, Json], slot: Slot) -> Message:
-        role, content, calls = string(value["role"]), value.get("content"), value.get("tool_calls")
+        role = string(value["role"])
+        content = value.get("content")
+        calls = value.get("tool_calls")
         form: Form = "string"
         parts: list[Part] = []
         if type(content) is list:

@@ -32,8 +32,9 @@ def destination_of(method: str, url: str) -> Destination | None:
     """Work out a request's destination. Return None for a request that carries no history."""
     parts = urlsplit(url)
     path, host = unquote(parts.path).rstrip("/"), parts.hostname or ""
-    for pattern, dialect in _DIALECTS if method == "POST" else ():
-        if found := re.search(pattern + "$", path):
-            upstream = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path[: found.start()]}"
-            return Destination(dialect, upstream, provider_at(host), found[1] if found.re.groups else None)
+    if method == "POST":
+        for pattern, dialect in _DIALECTS:
+            if found := re.search(pattern + "$", path):
+                upstream = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path[: found.start()]}"
+                return Destination(dialect, upstream, provider_at(host), found[1] if found.re.groups else None)
     return None

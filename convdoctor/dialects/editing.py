@@ -200,7 +200,9 @@ def _insert(edit: Insert) -> list[Change]:
 
 def _answer(edit: Answer) -> list[Change]:
     slot = _slot(edit.after, last=True)
-    shape, values, changes = shape_of(slot), [], []
+    shape = shape_of(slot)
+    values = []
+    changes = []
     for call, result in edit.results:
         value, removal = (shape.new_result(call, result), []) if isinstance(result, str) else _extract(result, "user")
         values.append(value)

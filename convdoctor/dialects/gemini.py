@@ -18,7 +18,7 @@ from convdoctor.dialects.dialect import (
 )
 from convdoctor.model.changes import Change, Moved, Put
 from convdoctor.model.messages import Fields, Message, Part, Slot
-from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.model.records import Json, JsonPath, dig, members_of
 from convdoctor.model.tools import Tool
 
 _RESULT_KEYS = ("functionResponse", "function_response")
@@ -130,7 +130,7 @@ class Gemini(Dialect):
 
 def _references(value: Json, name: Json, path: JsonPath) -> Iterator[JsonPath]:
     """Find where a response refers to one of its parts. Such a reference must be removed with the part."""
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+    for key, item in members_of(value):
         if item == {"$ref": name}:
             yield (*path, key)
         else:

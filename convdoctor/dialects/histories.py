@@ -11,7 +11,7 @@ from convdoctor.model.changes import Moved
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix, Mend
 from convdoctor.model.messages import Message, Slot
-from convdoctor.model.records import Json, JsonPath, Record, dig
+from convdoctor.model.records import Json, JsonPath, Record, dig, members_of
 from convdoctor.model.tools import tools_of
 from convdoctor.options import Options
 
@@ -43,21 +43,23 @@ def history_path(value: Json) -> JsonPath | None:
         return () if any(map(is_message, value)) else None
     for envelope in _ENVELOPES:
         request = dig(value, envelope)
-        for key in HISTORY_KEYS if isinstance(request, dict) else ():
-            history = request.get(key)
-            if isinstance(history, list) and (any(map(is_message, history)) or (not history and "model" in request)):
-                return (*envelope, key)
+        if isinstance(request, dict):
+            for key in HISTORY_KEYS:
+                history = request.get(key)
+                if isinstance(history, list) and (
+                    any(map(is_message, history)) or (not history and "model" in request)
+                ):
+                    return (*envelope, key)
     return None
 
 
 def history_paths(value: Json, depth: int = 3) -> list[JsonPath]:
-    """Return every list of messages in an export: the usual one, and those under other keys that have a user's message.
-    """
+    """Return every list of messages in an export: the usual one, and any other that has a user's message."""
     usual = history_path(value)
     if usual == () or not depth:
         return [] if usual is None else [usual]
     paths = [] if usual is None else [usual]
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+    for key, item in members_of(value):
         if isinstance(item, dict | list) and not (usual and key == usual[0]):
             found = history_paths(item, depth - 1)
             paths += [(key, *path) for path in found if isinstance(key, int) or _has_user(dig(item, path))]
@@ -105,7 +107,8 @@ def conversation_at(id: str, record: Record, path: JsonPath, options: Options) -
     conversation = conversation_of(id, dialect, map(dialect.decode, history, slots))
     if request:
         model = request.get("model") or request.get("modelId")
-        conversation.model, conversation.tools = model if isinstance(model, str) else None, tools_of(request)
+        conversation.model = model if isinstance(model, str) else None
+        conversation.tools = tools_of(request)
         conversation.settings = {key: value for key, value in request.items() if key != path[-1]}
         conversation.settings_at = (record, path[:-1])
     return conversation

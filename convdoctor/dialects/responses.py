@@ -110,9 +110,10 @@ class Responses(Dialect):
             if all(slot.shape.name == self.name for slot in stored.slots) and len(stored.slots) == 1:
                 arranged.append(stored)
                 continue
-            for message in results_apart(without_extra(stored)) if stored.role != "other" else ():
-                parts = [part for part in message.parts if part.kind != "reasoning"]
-                arranged += [message.with_parts(group) for group in each_alone(parts, "call")]
+            if stored.role != "other":
+                for message in results_apart(without_extra(stored)):
+                    parts = [part for part in message.parts if part.kind != "reasoning"]
+                    arranged += [message.with_parts(group) for group in each_alone(parts, "call")]
         return arranged
 
     def render(self, message: Message) -> Json:
@@ -215,9 +216,11 @@ def _message(value: dict[str, Json], slot: Slot) -> Message:
     elif content is None:
         message.form = "null" if "content" in value else "absent"
     elif is_typed_block(content):
-        message.form, message.parts = "object", [decode_block(content, slot, ("content",))]
+        message.form = "object"
+        message.parts = [decode_block(content, slot, ("content",))]
     else:
-        message.form, message.parts = "string", [Part("text", slot, ("content",), WHOLE, content)]
+        message.form = "string"
+        message.parts = [Part("text", slot, ("content",), WHOLE, content)]
     return message
 
 

@@ -97,8 +97,7 @@ def readable_setting(key: str, value: Any) -> Json:
 
 
 def is_gemini_shorthand(item: Any) -> bool:
-    """Tell whether this is a string, part, file, picture or list of those, which google-genai takes in place of a turn.
-    """
+    """Tell whether this is a string, part, file, picture or list of those, which google-genai takes as a turn."""
     if not isinstance(item, dict):
         return isinstance(item, str | list) or _is_picture(item)
     if not item.keys().isdisjoint(("role", "parts", "type", "content")):

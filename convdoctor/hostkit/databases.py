@@ -32,7 +32,8 @@ class DatabaseHost(Host[State]):
         for schema in [""] if cls.owns_database else database.schemas:
             if cls.requires and database.has_tables(cls.requires, schema):
                 host = cls(database.name, options)
-                host.schema, host.tables = schema, [schema + name for name in cls.tables or cls.requires]
+                host.schema = schema
+                host.tables = [schema + name for name in cls.tables or cls.requires]
                 return host
         return None
 

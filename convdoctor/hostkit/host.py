@@ -143,8 +143,7 @@ class Host(ABC, Generic[State]):
         return [conversation.id for conversation in self.read(view) if conversation.id.startswith(prefix)]
 
     def split(self, view: View, count: int) -> Sequence[Self]:
-        """Return at most `count` copies of this host, in order, each of which reads its own share of the conversations.
-        """
+        """Return at most `count` copies of this host, in order, each reading its own share of the conversations."""
         return [self]
 
     def state_of(self, conversation: Conversation) -> State:
@@ -177,8 +176,7 @@ class Host(ABC, Generic[State]):
         return None
 
     def is_stopped(self, conversation: str) -> bool:
-        """Tell whether this host's own lock or marker proves that the conversation is not running, however young it is.
-        """
+        """Tell whether the host's own lock or marker proves that the conversation is not running, however recent."""
         return False
 
     def lock(self, conversation: str) -> AbstractContextManager[bool]:
@@ -200,7 +198,8 @@ class Unchecked:
     """
 
     def __init__(self, store: str) -> None:
-        self._store, self._next_step = store, ""
+        self._store = store
+        self._next_step = ""
         self._causes: dict[str, str] = {}
 
     def add(self, conversation: str, cause: str, next_step: str = "") -> None:

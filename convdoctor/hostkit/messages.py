@@ -64,8 +64,7 @@ class MessageHost(Host[State]):
         return message
 
     def in_records(self, changes: Sequence[Change]) -> list[Change]:
-        """Return the changes with each new message wrapped in a record, and each moved message in the one that it has.
-        """
+        """Wrap each new message of the changes in a record. A moved message keeps the record that it has."""
         if self.read_only:
             raise self.only_read()
         return [self._wrapped(change) if isinstance(change, Spawn) else change for change in changes]

@@ -56,7 +56,8 @@ def pass_reasoning_back(conversation: Conversation, reasoning_of: Callable[[Mess
     if conversation.dialect != "chat":
         return
     thoughts = {m.slots: reasoning_of(m) for m in conversation.messages if m.role == "assistant"}
-    conversation.messages, conversation.grouped_as_dialect = CHAT.arrange(conversation.messages), "chat"
+    conversation.messages = CHAT.arrange(conversation.messages)
+    conversation.grouped_as_dialect = "chat"
     conversation.unhealed = conversation.unhealed and CHAT.arrange(conversation.unhealed)
     for message in conversation.messages:
         if message.role == "assistant" and (thought := thoughts.get(message.slots)):

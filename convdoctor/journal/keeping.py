@@ -32,9 +32,10 @@ def bytes_kept(run: Run) -> int:
 def discard_backups(run: Run) -> None:
     """Delete the backups of a run that touched no store, so that half a backup is not taken for a whole one."""
     for target in run.targets:
-        for suffix in ("", "-journal", "-wal", "-shm") if target.backup else ():
-            with suppress(OSError):
-                disk.remove(Path(f"{target.backup}{suffix}"))
+        if target.backup:
+            for suffix in ("", "-journal", "-wal", "-shm"):
+                with suppress(OSError):
+                    disk.remove(Path(f"{target.backup}{suffix}"))
         target.backup = None
 
 

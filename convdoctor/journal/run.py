@@ -151,7 +151,8 @@ class Run:
         return [copy, self.folder] if copy and copy.is_dir() else [self.folder]
 
     def save(self, state: State) -> None:
-        self.state, self.format = state, FORMAT
+        self.state = state
+        self.format = FORMAT
         for folder in self._folders():
             disk.rewrite(folder / "journal.json", json.dumps(asdict(self), indent=1).encode())
 

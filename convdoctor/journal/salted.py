@@ -18,7 +18,9 @@ class SaltedFile:
     """Its entries only save work or add evidence, so a file that cannot be read or written is no error."""
 
     def __init__(self, name: str, entries_key: str, most_entries: int) -> None:
-        self._path, self._entries_key, self._most_entries = state_folder() / name, entries_key, most_entries
+        self._path = state_folder() / name
+        self._entries_key = entries_key
+        self._most_entries = most_entries
         self._lock = threading.Lock()
         self._salt = os.urandom(16).hex()
         self.entries: dict[str, Json] = {}

@@ -18,7 +18,8 @@ class Moved:
     __slots__ = ("path", "record")
 
     def __init__(self, record: Record, path: JsonPath) -> None:
-        self.record, self.path = record, path
+        self.record = record
+        self.path = path
 
 
 class Put(NamedTuple):
@@ -128,7 +129,8 @@ class ChangeTree:
             self.at(change.path).cut = True
         else:
             node = self.at(change.path)
-            node.replaced, node.value = True, change.value
+            node.replaced = True
+            node.value = change.value
 
     @property
     def edited(self) -> bool:

@@ -109,7 +109,9 @@ class Fix:
     def __init__(
         self, description: str, edits: Sequence[Edit] | Callable[[], Sequence[Edit]], *, keeps_content: bool = False
     ) -> None:
-        self.description, self._edits, self.keeps_content = description, edits, keeps_content
+        self.description = description
+        self._edits = edits
+        self.keeps_content = keeps_content
 
     @property
     def edits(self) -> Sequence[Edit]:

@@ -74,12 +74,13 @@ def _part_with_field(messages: list[Message], record: str, pointer: str) -> list
 def _message_on_line(messages: list[Message], record: str) -> list[Part | Message]:
     """Return the message of a JSON document that includes this line."""
     where, _, line = record.rpartition(":")
-    for message in messages if line.isdecimal() else ():
-        for slot in message.slots:
-            first = slot.record.locate(slot.path)
-            last = (first.line or 0) + (slot.record.verbatim(slot.path) or b"").count(b"\n")
-            if first.line and first.line <= int(line) <= last and _is_record(first, f"{where}:{first.line}"):
-                return [message]
+    if line.isdecimal():
+        for message in messages:
+            for slot in message.slots:
+                first = slot.record.locate(slot.path)
+                last = (first.line or 0) + (slot.record.verbatim(slot.path) or b"").count(b"\n")
+                if first.line and first.line <= int(line) <= last and _is_record(first, f"{where}:{first.line}"):
+                    return [message]
     return []
 
 

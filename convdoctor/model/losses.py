@@ -63,7 +63,8 @@ class _Accounting:
     """Compares what the edits of one fix take away with what they put back."""
 
     def __init__(self, conversation: Conversation, edits: Sequence[Edit]) -> None:
-        self._conversation, self._edits = conversation, edits
+        self._conversation = conversation
+        self._edits = edits
 
     def losses(self) -> Iterator[Loss]:
         for edit in self._edits:
@@ -118,9 +119,10 @@ class _Accounting:
     def _of_message(self, message: Message) -> Iterator[Loss]:
         for part in message.parts:
             yield from self._of_part(part)
-        for key, value in (message.extra or {}).items() if message.role != "other" else ():
-            if _REASONING_NAME.search(key) and value:
-                yield Loss("reasoning", message)
+        if message.role != "other":
+            for key, value in (message.extra or {}).items():
+                if _REASONING_NAME.search(key) and value:
+                    yield Loss("reasoning", message)
 
     def _of_part(self, part: Part, replacement: str = "", is_in_result: bool = False) -> Iterator[Loss]:
         if part in self._moved:

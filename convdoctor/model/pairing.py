@@ -81,7 +81,8 @@ class _Matcher:
                 if self.by_item and role in ("assistant", "other") and current.last_result is None:
                     current.end = index
                 else:
-                    current.open, self.current = False, None
+                    current.open = False
+                    self.current = None
             leading, turn = role != "assistant", None
             if leading:
                 self.calling = None
@@ -102,7 +103,8 @@ class _Matcher:
     def _turn(self, index: int) -> Exchange:
         if self.calls_merge and self.calling is not None:
             self.current = self.calling
-            self.current.end, self.current.open = index, True
+            self.current.end = index
+            self.current.open = True
         elif self.current is None or self.current.end != index:
             if self.current is not None:
                 self.current.open = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -30,6 +31,13 @@ class Location:
 
 def pointer_to(path: JsonPath) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def members_of(value: Json) -> Iterable[tuple[str | int, Json]]:
+    """Return the keys or indexes of an object or a list with their values. Any other value has no members."""
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
 
 
 def dig(value: Json, path: JsonPath) -> Json:

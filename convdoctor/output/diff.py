@@ -18,7 +18,10 @@ from convdoctor.support.masking import masked
 from convdoctor.support.phrases import count, from_home, shortened, size
 from convdoctor.support.system import command_in_folder
 
-_CONTEXT, _MOST_CHARACTERS, _MOST_LINES, _MOST_DIFFERENCES = 60, 400, 10, 12
+_CONTEXT = 60
+_MOST_CHARACTERS = 400
+_MOST_LINES = 10
+_MOST_DIFFERENCES = 12
 
 
 def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) -> Iterator[Line]:
@@ -79,8 +82,9 @@ def _difference_lines(difference: Difference, unmasked: bool) -> Iterator[Line]:
         skip = max(alike - _CONTEXT, 0)
         before, after = (("…" if skip else "") + text[skip:] for text in (before, after))
     for sign, text, style in (("-", before, "red"), ("+", after, "green")):
-        for row in _folded(text) if text is not None else ():
-            yield [(f"    {sign} {row}", style)]
+        if text is not None:
+            for row in _folded(text):
+                yield [(f"    {sign} {row}", style)]
 
 
 def _without_envelope(record: Json) -> Json:

@@ -11,7 +11,8 @@ from functools import partial
 from convdoctor.support.parallel import CONVERSATIONS_READ
 from convdoctor.support.phrases import count
 
-_PATIENCE_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
+_PATIENCE_SECONDS = 1.0
+_REDRAW_SECONDS = 0.2
 
 
 @contextmanager

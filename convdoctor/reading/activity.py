@@ -22,7 +22,8 @@ class Activity:
     """Knows when the conversations of one store were last active. Nothing is looked up until a rule asks."""
 
     def __init__(self, view: View, host: Host) -> None:
-        self._view, self._host = view, host
+        self._view = view
+        self._host = host
 
     def test_for(self, conversation: Conversation) -> Callable[[], bool | None]:
         """Return the `is_running` test.

@@ -41,7 +41,9 @@ def conversations(view: View, host: Host, only: Collection[str] | None = None) -
 def prepare(conversation: Conversation, options: Options) -> None:
     """Apply the options, and bring the messages into the form in which they are sent."""
     if options.dialect and options.dialect != conversation.dialect:
-        conversation.dialect, conversation.settings, conversation.settings_at = options.dialect, {}, None
+        conversation.dialect = options.dialect
+        conversation.settings = {}
+        conversation.settings_at = None
     if conversation.grouped_as_dialect != conversation.dialect:
         _rearrange(conversation)
     conversation.model = options.model or conversation.model

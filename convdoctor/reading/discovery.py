@@ -76,7 +76,9 @@ def default_locations(name: str | None = None) -> Iterator[tuple[type[Host], lis
 
 class _Finder:
     def __init__(self, view: View, options: Options, workers: int) -> None:
-        self.view, self.options, self.workers = view, options, workers
+        self.view = view
+        self.options = options
+        self.workers = workers
         self.search = Search()
         self._configs = Configs(options)
         self._seen: set[tuple[str, str]] = set()

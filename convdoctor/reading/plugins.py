@@ -62,9 +62,10 @@ def load(name: str) -> Plugin:
 
 
 def plugin_hosts(medium: str | None = None, name: str | None = None) -> Iterator[type[Host]]:
-    for each in entry_points() if name not in PROGRAMS else ():
-        if name in (None, each) and (host := load(each).host) and medium in (None, host.medium):
-            yield host
+    if name not in PROGRAMS:
+        for each in entry_points():
+            if name in (None, each) and (host := load(each).host) and medium in (None, host.medium):
+                yield host
 
 
 def asked(host: type[Host], question: Callable[[type[Host]], Result]) -> Result | None:

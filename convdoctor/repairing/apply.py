@@ -188,5 +188,6 @@ def _entry(case: Case) -> Entry:
         len(case.fingerprints),
         case.damage_count,
     )
-    entry.errors_left, entry.rewritten = left, sorted(case.original.edited_texts)
+    entry.errors_left = left
+    entry.rewritten = sorted(case.original.edited_texts)
     return entry

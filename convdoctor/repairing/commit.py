@@ -61,7 +61,9 @@ def _staging_name(run: Run, address: str) -> str:
 
 class Commit:
     def __init__(self, view: View, run: Run, safeguards: Safeguards, exact: Mapping[str, Path] | None = None) -> None:
-        self.view, self.run, self.safeguards = view, run, safeguards
+        self.view = view
+        self.run = run
+        self.safeguards = safeguards
         self.writers = [writer_for(store, run, (exact or {}).get(store.address)) for store in view.patched()]
         self.first_addresses: Mapping[str, str] = {}
         """For an undo: the address that each store had when it was repaired."""

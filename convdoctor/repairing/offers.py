@@ -21,7 +21,9 @@ class Rehearsal:
 
         `is_error_placed` says that the reports show which conversations a pasted error is about.
         """
-        self._view, self._options, self._is_error_placed = view, options, is_error_placed
+        self._view = view
+        self._options = options
+        self._is_error_placed = is_error_placed
 
     def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None:
         """Return the reason why `repair` would change nothing in this conversation, or None if it would."""

@@ -59,8 +59,12 @@ class Plan:
         policy: Policy,
         selector: Selector | None = None,
     ) -> None:
-        self.view, self.options, self.policy, self._errors = view, options, policy, errors
-        self.stores, self.failures = search.stores, search.failures
+        self.view = view
+        self.options = options
+        self.policy = policy
+        self._errors = errors
+        self.stores = search.stores
+        self.failures = search.failures
         self.cases: list[Case] = []
         self.can_be_planned_again = selector is None
         """False if the user or the provider chose what to change, since a new plan would not know that."""

@@ -53,10 +53,11 @@ def recover_before_undo(
     runs_dir, meant = (name, None) if is_folder_of_runs else (backup_dir, name)
     interrupted = {run.id for run in History(runs_dir).unfinished() if run.undoes}
     notes = recover(view, store or name, runs_dir)
-    for run in History(runs_dir).runs if interrupted else ():
-        is_finished = run.id in interrupted and run.state == "done" and all(t.written for t in run.targets)
-        if is_finished and (meant == run.undoes or entries_for(run, run.entries, meant)):
-            return notes, UndoResult(run.id, run.undoes or "", [target.address for target in run.targets])
+    if interrupted:
+        for run in History(runs_dir).runs:
+            is_finished = run.id in interrupted and run.state == "done" and all(t.written for t in run.targets)
+            if is_finished and (meant == run.undoes or entries_for(run, run.entries, meant)):
+                return notes, UndoResult(run.id, run.undoes or "", [target.address for target in run.targets])
     return notes, None
 
 

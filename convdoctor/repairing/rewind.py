@@ -30,7 +30,8 @@ class Rewind:
     """A rewind, which the constructor plans. `prompts` are what the user wrote in the turns that are taken out."""
 
     def __init__(self, view: View, name: str, options: Options, to: str | None) -> None:
-        self._to, self.prompts = to, list[str]()
+        self._to = to
+        self.prompts = list[str]()
         options = replace(options, removal_asked=True)
         store, conversation = one_conversation(view, name, options)
         if conversation.behaviour.read_only:

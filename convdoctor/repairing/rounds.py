@@ -32,7 +32,10 @@ class Round:
 
 class RoundPlanner:
     def __init__(self, view: View, host: Host, conversation: Conversation, quarantine: bool) -> None:
-        self.view, self.host, self.conversation, self.quarantine = view, host, conversation, quarantine
+        self.view = view
+        self.host = host
+        self.conversation = conversation
+        self.quarantine = quarantine
 
     def plan(self, targets: Sequence[Diagnosis]) -> Round:
         """Plan the first stage that has fixes.
@@ -151,7 +154,9 @@ class _ChangedPaths:
         self._gaps: set[object] = set()
 
     def take(self, changes: Sequence[Change]) -> bool:
-        changed, holding, gaps = set[object](), set[object](), set[object]()
+        changed = set[object]()
+        holding = set[object]()
+        gaps = set[object]()
         for change in changes:
             record, path = change.record, change.path
             if isinstance(change, Spawn):

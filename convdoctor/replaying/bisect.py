@@ -119,7 +119,8 @@ class Search:
         pieces = [piece for piece in probes.pieces(start, end) if piece not in self._aside]
         if alone is None or not pieces:
             same = in_place.signature == self.rejection.signature
-            found.end, found.reply = "cumulative" if alone is None and same else "unexplained", in_place
+            found.end = "cumulative" if alone is None and same else "unexplained"
+            found.reply = in_place
             return None
         low, high = 0, len(pieces)
         while high - low > 1:

@@ -36,7 +36,8 @@ _GRACE_SECONDS = 0.5
 
 class Client:
     def __init__(self, access: Access, progress: Progress | None = None) -> None:
-        self.access, self.progress = access, progress or (lambda _: None)
+        self.access = access
+        self.progress = progress or (lambda _: None)
         self.tally = Tally(access.max_requests, self.progress)
         self._verdicts: dict[bytes, Reply] = {}
         self._answering: dict[tuple[str, ...], str] = {}
@@ -124,7 +125,11 @@ class Client:
         """Return the reply, and the seconds that the server asks us to wait."""
         import httpx
 
-        status, received, asked, failure, passing = None, bytearray(), None, "", True
+        status = None
+        received = bytearray()
+        asked = None
+        failure = ""
+        passing = True
         final = False
         deadline = time.monotonic() + self.access.timeout
         headers, secrets = endpoint.headers, endpoint.secrets

@@ -162,7 +162,9 @@ class Cure:
     def try_each(self, attempts: Iterable[Attempt]) -> Asking[Verdict | None]:
         """Plan and send each attempt until one helps. The others are taken back, since each may lose something."""
         for attempt in attempts:
-            mark, earlier_case, earlier_trial = self.plan.view.mark(), self.case.copy(), self.trial
+            mark = self.plan.view.mark()
+            earlier_case = self.case.copy()
+            earlier_trial = self.trial
             if not self.plan.extend(self.case, attempt.selector):
                 continue
             self.trial = self._read()
@@ -189,7 +191,8 @@ class Cure:
         examination = Examination(self.trial.conversation, self.plan.options, outcome.store, outcome.host)
         hit = Hit(subject, f"{why} The provider says: {said}")
         finding = examination.diagnosis(recorded.UNEXPLAINED, hit, "error").finding
-        outcome.found, outcome.remaining = [*outcome.found, finding], [*outcome.remaining, finding]
+        outcome.found = [*outcome.found, finding]
+        outcome.remaining = [*outcome.remaining, finding]
 
 
 def _is_other_fault(new: Reply, old: Reply) -> bool:

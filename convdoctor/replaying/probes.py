@@ -28,7 +28,8 @@ class Piece(NamedTuple):
 
 class Probes:
     def __init__(self, conversation: Conversation, prompt_is_stored: bool) -> None:
-        self.conversation, self.messages = conversation, conversation.messages
+        self.conversation = conversation
+        self.messages = conversation.messages
         self.caveats: list[str] = []
         self._by_item = conversation.dialect == "responses"
         self._partners: dict[Part, Part] = {**conversation.pairing.result_of, **conversation.pairing.call_of}
@@ -56,7 +57,9 @@ class Probes:
     @cached_property
     def cuts(self) -> list[int]:
         """The lengths at which the history can end, from none of it to all."""
-        cuts, reach, reasoned = [0], 0, False
+        cuts = [0]
+        reach = 0
+        reasoned = False
         for index, message in enumerate(self.messages):
             from_model = message.role in ("assistant", "other")
             if index and reach < index and not (reasoned and from_model):
@@ -152,9 +155,10 @@ class Probes:
         gone = {subject for subject, aspect in absent if aspect == "all"}
         gone |= {part for message in gone if isinstance(message, Message) for part in message.parts}
         gone |= {self._partners[part] for part in gone if isinstance(part, Part) and part in self._partners}
-        for follower, message in pairwise(reversed(messages)) if self._by_item else ():
-            if gone.issuperset(follower.parts) or Piece(follower, "keys") in absent:
-                gone.update(message.of("reasoning"))
+        if self._by_item:
+            for follower, message in pairwise(reversed(messages)):
+                if gone.issuperset(follower.parts) or Piece(follower, "keys") in absent:
+                    gone.update(message.of("reasoning"))
         return gone
 
 

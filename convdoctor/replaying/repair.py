@@ -21,7 +21,8 @@ class ReplayedRepair:
         if len(main) > client.access.max_requests:
             cause = f"{len(main)} conversations are more than {client.access.max_requests} requests can replay"
             raise UsageError("--replay", cause, "Choose one with --conversation, or raise --max-requests.")
-        self._client, self._heard = client, heard
+        self._client = client
+        self._heard = heard
         self.cures = [Cure(plan, case, client.tally, heard) for case in main]
         self.endpoints = [endpoint_for(c.trial.conversation, client.access, c.case.host.options) for c in self.cures]
         """The endpoints that were shown to the user.

@@ -54,7 +54,8 @@ class Verdict:
 
 class Trial:
     def __init__(self, conversation: Conversation, tally: Tally) -> None:
-        self.conversation, self.tally = conversation, tally
+        self.conversation = conversation
+        self.tally = tally
 
     @cached_property
     def settings(self) -> Settings:

@@ -16,7 +16,10 @@ _OPENINGS = {
     "image/heic": b"\0\0\0\x18ftypheic",
     "image/svg+xml": b"<svg/>",
 }
-_SMALL_EDGE, _LARGEST_EDGE, _MOST_PIXELS, _MOST_PAGES = 64, 16_000, 20_000_000, 5000
+_SMALL_EDGE = 64
+_LARGEST_EDGE = 16_000
+_MOST_PIXELS = 20_000_000
+_MOST_PAGES = 5000
 
 
 def blank_for(base64: str, measurements: bool, length: bool) -> str:

@@ -86,8 +86,7 @@ class Scrubber:
         return "text".ljust(len(text) - len(marks) if self._detail == Detail.LENGTHS else 0, "x") + marks
 
     def _shape(self, text: str) -> str:
-        """Keep a known prefix, the length and the separators, and replace the letters and digits with a serial number.
-        """
+        """Keep a known prefix, the length and the separators. Replace letters and digits with a serial number."""
         if text not in self.stand_ins:
             prefix = found[0] if (found := allowed.ID_PREFIX.match(text)) else ""
             pattern = re.sub(r"[^-_.:|/ #]", "?", re.sub("[A-Za-z0-9]", "#", text.replace("#", "?")[len(prefix) :]))

@@ -101,8 +101,7 @@ def every_part(conversation: Conversation) -> Iterator[Part]:
 
 
 def stored_as_sent(conversation: Conversation, subject: Part | Message) -> bool:
-    """Tell whether it is stored in the dialect that is sent, so that its keys and layout reach the provider unchanged.
-    """
+    """Tell whether it is stored in the dialect that is sent, so that it reaches the provider unchanged."""
     slots = subject.slots if isinstance(subject, Message) else [subject.slot]
     return bool(slots) and all(slot is not None and slot.shape.name == conversation.dialect for slot in slots)
 

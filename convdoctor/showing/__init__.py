@@ -9,7 +9,7 @@ from convdoctor.checking.evidence import EvidenceFinder
 from convdoctor.checking.examine import Examination
 from convdoctor.checking.summary import summarise
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.transcript import ToolUse, Transcript
+from convdoctor.model.shown import ShownConversation, ToolUse
 from convdoctor.options import Options
 from convdoctor.reading.conversations import one_conversation
 from convdoctor.rules.hints.sizes import shares
@@ -23,9 +23,9 @@ _SHOWN_WHOLE = 20
 """A wedged conversation of more messages opens around its first error."""
 
 
-def read_transcript(
+def read_for_showing(
     name: str, options: Options, last: int | None = None, around: str | None = None, full: bool = False
-) -> Transcript:
+) -> ShownConversation:
     """Read a conversation for `show`.
 
     `options.unsent` adds the records that are not sent, and `full` keeps texts whole.
@@ -45,7 +45,7 @@ def read_transcript(
             start, stop = timeline.span(None, timeline.first_with(errors))
         maker = EntryMaker(timeline, diagnoses, full)
         entries = [maker.entry(timeline.rows[index], index == sought) for index in range(start, stop)]
-        return Transcript(
+        return ShownConversation(
             report=summarise(host, conversation, [diagnosis.finding for diagnosis in diagnoses]),
             host_version=options.host_version or conversation.about.host_version,
             bytes=estimate.request_bytes(conversation),

@@ -10,8 +10,8 @@ from convdoctor.media.images import inspect_image
 from convdoctor.model.findings import Finding
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.prompts import is_boilerplate
+from convdoctor.model.shown import Entry, Item
 from convdoctor.model.times import moment
-from convdoctor.model.transcript import Entry, Item
 from convdoctor.rules.hints.turns import has_failed
 from convdoctor.rules.media.attachments import images
 from convdoctor.showing.timeline import Row, Timeline
@@ -23,7 +23,9 @@ _KEPT_CHARACTERS = 2000
 
 class EntryMaker:
     def __init__(self, timeline: Timeline, diagnoses: Sequence[Diagnosis], full: bool) -> None:
-        self._timeline, self._diagnoses, self._full = timeline, diagnoses, full
+        self._timeline = timeline
+        self._diagnoses = diagnoses
+        self._full = full
         self._waiting: dict[object, list[Finding]] = defaultdict(list)
         for diagnosis in diagnoses:
             self._waiting[_key(diagnosis.subject)].append(diagnosis.finding)
@@ -50,7 +52,8 @@ class EntryMaker:
             return self._with_media(item, part)
         text = part.text
         item.text = masked(text if self._full else text[:_KEPT_CHARACTERS])
-        item.characters, item.lines = len(text), text.rstrip().count("\n") + 1
+        item.characters = len(text)
+        item.lines = text.rstrip().count("\n") + 1
         item.boilerplate = part.kind == "text" and is_boilerplate(text)
         if part.kind == "result":
             item.failed = has_failed(part)
@@ -63,7 +66,8 @@ class EntryMaker:
         return item
 
     def _with_media(self, item: Item, part: Part) -> Item:
-        item.media_type, item.bytes = part.media_type, part.size * 3 // 4
+        item.media_type = part.media_type
+        item.bytes = part.size * 3 // 4
         item.url = masked(part.url).partition(",")[0] if part.url.startswith("data:") else masked(part.url)
         facts = images(self._timeline.conversation).get(part)
         if facts is None and part.kind == "image" and isinstance(data := part.content, str):

@@ -13,8 +13,8 @@ from convdoctor.model.lookup import at_place
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Location
+from convdoctor.model.shown import Cut, Fate, Shorthand
 from convdoctor.model.times import moment
-from convdoctor.model.transcript import Cut, Fate, Shorthand
 from convdoctor.model.window import cut_index, preamble_length
 
 NEIGHBOURS = 3
@@ -46,8 +46,7 @@ def shorthand(conversation: Conversation) -> Shorthand:
 
 
 def _row_with_message_list(locations: list[Location]) -> str | None:
-    """Return the row that holds the list of messages, if no other row has a pointer that could be taken for one of its.
-    """
+    """Return the row that holds the list of messages, if a pointer alone cannot mean another row."""
     pointed = [
         (location.place.removesuffix(location.pointer), location.pointer)
         for location in locations
@@ -66,7 +65,8 @@ class Timeline:
     """
 
     def __init__(self, conversation: Conversation, unsent: bool) -> None:
-        self.conversation, self._all = conversation, unsent
+        self.conversation = conversation
+        self._all = unsent
         pairing, outside = conversation.pairing, outside_window(conversation)
         self.result_of = {call: result for call, result in pairing.result_of.items() if result not in pairing.misplaced}
         rows = _sent_rows(conversation, bool(outside))

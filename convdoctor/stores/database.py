@@ -236,8 +236,9 @@ class Database(ABC):
         for start in range(0, len(keys), _NAMES_A_QUERY):
             stored = self._with_keys(schema, columns, by, keys[start : start + _NAMES_A_QUERY])
             yield from (row for row in stored if schema.key_of(row) not in overlay) if overlay else stored
-        for key in keys if overlay else ():
-            yield from self._changed(schema, dict(zip(by, key, strict=True)))
+        if overlay:
+            for key in keys:
+                yield from self._changed(schema, dict(zip(by, key, strict=True)))
 
     def sizes(self, table: str, by: Sequence[str], keys: Sequence[Key], column: str) -> dict[Key, int]:
         """Return the stored size in bytes of the binary `column` for each of `keys`, without fetching the cells."""
@@ -319,7 +320,8 @@ class Database(ABC):
             self.patches.append(patch)
 
     def lay(self, patches: Sequence[RowPatch]) -> None:
-        self.patches, self._overlay = [], {}
+        self.patches = []
+        self._overlay = {}
         self.patch(patches)
 
     def fresh_integer(self, table: str, column: str) -> int:
@@ -363,7 +365,11 @@ class RowRecord(Record):
     __slots__ = ("column", "database", "row", "table")
 
     def __init__(self, database: Database, table: str, row: Row, value: Json, column: str | None = None) -> None:
-        self.database, self.table, self.row, self._value, self.column = database, table, row, value, column
+        self.database = database
+        self.table = table
+        self.row = row
+        self._value = value
+        self.column = column
 
     def locate(self, path: JsonPath = ()) -> Location:
         key = self.database.tables[self.table].key_of(self.row)

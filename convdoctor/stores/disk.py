@@ -12,7 +12,8 @@ from pathlib import Path
 from convdoctor.support import system
 
 OWNER_ONLY = 0o600
-_RETRIES, _RETRY_SECONDS = 20, 0.05
+_RETRIES = 20
+_RETRY_SECONDS = 0.05
 
 
 def make_folder(path: Path) -> None:

@@ -49,8 +49,7 @@ def guard_of(source: Source, end: int) -> str:
 
 
 def link_beside(staged: Path) -> Path:
-    """Return the second name that the old file has during the rename, on a system that cannot rename over an open one.
-    """
+    """Return the old file's second name during the rename, on a system that cannot rename over an open one."""
     return staged.with_suffix(".old.tmp")
 
 
@@ -59,12 +58,16 @@ class FileWriter(Writer):
 
     def __init__(self, source: Source, run: str, exact: Path | None = None) -> None:
         """`exact` is a file to restore byte for byte. It is given if compressing again would give other bytes."""
-        self.source, self.exact = source, exact
-        self.name, self.address, self.patches = source.name, source.address, source.net_patches()
+        self.source = source
+        self.exact = exact
+        self.name = source.name
+        self.address = source.address
+        self.patches = source.net_patches()
         self.path = Path(source.address)
         # Hosts resume or delete files that look like their own, so the name ends in nothing they know.
         self.staged = self.path.with_name(f".convdoctor-{run}-{digest([os.fsencode(self.path.name)])[:8]}.tmp")
-        self._held, self._end = ExitStack(), b""
+        self._held = ExitStack()
+        self._end = b""
         self._keep_staged = self._in_place = self._sees_writers = False
         self._original: io.FileIO | None = None
 
@@ -87,7 +90,9 @@ class FileWriter(Writer):
         growth = sum(len(patch.after) - len(patch.before) for patch in self.patches)
         if growth or self.source.form != forms.PLAIN:
             return False
-        self.patches, self._in_place, self.may_fail_halfway = self._of_equal_length(), True, True
+        self.patches = self._of_equal_length()
+        self._in_place = True
+        self.may_fail_halfway = True
         return True
 
     def _of_equal_length(self) -> list[BytePatch]:

@@ -20,7 +20,9 @@ class NestedRecord(Record):
     def __init__(self, outer: Record, path: JsonPath) -> None:
         if not isinstance(text := dig(outer.value, path), str):
             raise ValueError("it is not text")
-        self.outer, self.path, self._value = outer, path, loads(text)
+        self.outer = outer
+        self.path = path
+        self._value = loads(text)
 
     @property
     def text(self) -> JsonText:

@@ -36,8 +36,11 @@ class Reordering:
         self, database: Database, table: str, column: str, owned: Sequence[str] = (), may_delete: bool = True
     ) -> None:
         """`column` gives the order. Rows of the `owned` tables that refer to a deleted row are deleted with it."""
-        self.database, self.table, self.column = database, table, column
-        self.owned, self.may_delete = owned, may_delete
+        self.database = database
+        self.table = table
+        self.column = column
+        self.owned = owned
+        self.may_delete = may_delete
 
     def patches(self, rows: Sequence[Row], wanted: Sequence[PlannedRow]) -> list[RowPatch]:
         key = self.database.tables[self.table].key
@@ -128,7 +131,9 @@ class Reordering:
         """Find columns such as `messageId` and `parent_id`, which home-made schemas use as undeclared foreign keys."""
         key = self.database.tables[self.table].key
         stem = re.escape(self.table.rpartition(".")[2].removesuffix("s"))
-        for other in self.database.tables.values() if len(key) == 1 else ():
+        if len(key) != 1:
+            return
+        for other in self.database.tables.values():
             words = "parent|prev(ious)?|reply_?to" if other.name == self.table else rf"\w*(message|msg|{stem})s?"
             for column, declared in other.columns.items():
                 same_type = ("INT" in declared) == (
@@ -143,10 +148,11 @@ class Reordering:
         patches = []
         for reference in self._references:
             value = row.get(reference.to_column)
-            for child in self.database.rows(reference.table, {reference.column: value}) if value is not None else ():
-                if reference.table not in self.owned:
-                    raise Declined(f"a row of {reference.table} refers to the row that would be deleted")
-                patches.append(self.database.delete(reference.table, child, "goes with the row that it describes"))
+            if value is not None:
+                for child in self.database.rows(reference.table, {reference.column: value}):
+                    if reference.table not in self.owned:
+                        raise Declined(f"a row of {reference.table} refers to the row that would be deleted")
+                    patches.append(self.database.delete(reference.table, child, "goes with the row that it describes"))
         return [*patches, self.database.delete(self.table, row)]
 
     def _new_row(self, values: Mapping[str, Any], position: Any) -> Row:

@@ -30,7 +30,8 @@ class Postgres(Database):
         """If a `connection` is given, this reads what its open transaction has written."""
         super().__init__(name, address)
         self._url = url
-        self._connection, self._borrowed = connection, connection is not None
+        self._connection = connection
+        self._borrowed = connection is not None
 
     def for_writing(self) -> tuple[Connection, Postgres]:
         """Return a new connection, and the database as seen through it."""

@@ -40,8 +40,7 @@ _DRIVER_OPTIONS = {
 
 
 def parameters_of(url: str) -> dict[str, str]:
-    """Return libpq's keywords for a URL, which may have a driver, the options of SQLAlchemy or Prisma, and no escapes.
-    """
+    """Convert a URL to libpq's keywords. It may have a driver, SQLAlchemy's or Prisma's options, and no escapes."""
     from psycopg.conninfo import conninfo_to_dict
 
     if is_keyword_string(url):
@@ -85,7 +84,8 @@ def connect(name: str, url: str, read_only: bool) -> Connection:
         connection = psycopg.connect(prepare_threshold=None, cursor_factory=psycopg.RawCursor, **keywords)
         connection.server_cursor_factory = psycopg.RawServerCursor
         if read_only:
-            connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+            connection.read_only = True
+            connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         settings = {**_SETTINGS, "lock_timeout": f"{LOCK_SECONDS}s"}
         if not read_only:
             settings["idle_in_transaction_session_timeout"] = f"{_IDLE_WRITER_SECONDS}s"

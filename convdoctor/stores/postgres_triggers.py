@@ -33,7 +33,8 @@ class ChangeCount:
     """
 
     def __init__(self, execute: Callable[..., list[tuple[Any, ...]]], database: Postgres) -> None:
-        self._execute, self._database = execute, database
+        self._execute = execute
+        self._database = database
         self._start = self._counts()
 
     def _counts(self) -> Counter[tuple[str, str]]:

@@ -112,7 +112,8 @@ class Source:
         self.pieces = self._unpatched if pieces is None else pieces
         self._starts = [0, *accumulate(map(len, self.pieces))]
         self.size = self._starts[-1]
-        self._line_marks, self._last_line = [(0, 1)], (0, 1)
+        self._line_marks = [(0, 1)]
+        self._last_line = (0, 1)
         self.start = len(codecs.BOM_UTF8) if self.read(0, 3) == codecs.BOM_UTF8 else 0
         """Where the content begins, behind a byte order mark."""
 
@@ -228,7 +229,8 @@ class Source:
 
 class _Stream(io.RawIOBase):
     def __init__(self, source: Source, offset: int) -> None:
-        self._source, self._offset = source, offset
+        self._source = source
+        self._offset = offset
 
     def readable(self) -> bool:
         return True

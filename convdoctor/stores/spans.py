@@ -20,7 +20,10 @@ class LineRecord(Record):
     __slots__ = ("length", "offset", "source")
 
     def __init__(self, source: Source, offset: int, length: int, value: Json = ON_DISK) -> None:
-        self.source, self.offset, self.length, self._value = source, offset, length, value
+        self.source = source
+        self.offset = offset
+        self.length = length
+        self._value = value
 
     @property
     def value(self) -> Json:
@@ -78,7 +81,10 @@ class DocumentRecord(Record):
     __slots__ = ("_text", "length", "offset", "source")
 
     def __init__(self, source: Source, offset: int, length: int, value: Json) -> None:
-        self.source, self.offset, self.length, self._value = source, offset, length, value
+        self.source = source
+        self.offset = offset
+        self.length = length
+        self._value = value
         self._text: JsonText | None = None
 
     @property

@@ -95,7 +95,8 @@ class Sqlite(Database):
     def __init__(self, name: str, address: str, connection: sqlite3.Connection | None = None) -> None:
         """Given a `connection`, this reads what that one's open transaction has written."""
         super().__init__(name, address)
-        self._connection, self._borrowed = connection, connection is not None
+        self._connection = connection
+        self._borrowed = connection is not None
         self._cleanup = ExitStack()
         self._unlocked_state: tuple[int, int] | None = None
 

@@ -17,7 +17,8 @@ class TriggerWatch:
     """Temporary triggers log every changed row. They belong to our connection alone, and leave the schema as it is."""
 
     def __init__(self, execute: Callable[[str], sqlite3.Cursor], tables: Sequence[Table]) -> None:
-        self._execute, self._tables = execute, tables
+        self._execute = execute
+        self._tables = tables
         self._width = max((len(table.key) for table in tables), default=1)
         execute(f"CREATE TEMP TABLE convdoctor_log (n, event, {', '.join(f'k{i}' for i in range(self._width))})")
         for number, table in enumerate(tables):

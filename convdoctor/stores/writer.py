@@ -94,8 +94,10 @@ class DatabaseWriter(Writer):
     may_fail_halfway = True
 
     def __init__(self, database: Database) -> None:
-        self.database, self.patches = database, database.patches
-        self.name, self.address = database.name, database.address
+        self.database = database
+        self.patches = database.patches
+        self.name = database.name
+        self.address = database.address
         self.conversations: Sequence[Sequence[int]] = ()
         """For each conversation, the indexes of its patches."""
         self._notes: list[str] = []

@@ -56,8 +56,7 @@ def without_password(address: str) -> str:
 
 
 def secrets_in(headers: Mapping[str, str]) -> list[str]:
-    """Return the header values that may be credentials: all that are not known to be public, unless they are too short.
-    """
+    """Return the header values that may be credentials: all but the public ones and the very short."""
     return [
         re.sub(r"(?i)^(bearer|basic|token) +", "", value)
         for name, value in headers.items()

@@ -32,7 +32,9 @@ O_BINARY: int = getattr(os, "O_BINARY", 0)
 STAT_CHANGE_FIELDS = ("st_ino", "st_size", "st_mtime_ns", *(() if IS_WINDOWS else ("st_ctime_ns",)))
 """What shows that a file has changed. On Windows, `stat` and `fstat` can disagree about what `st_ctime` means."""
 
-_COPYFILE_ACL, _COPYFILE_XATTR, _MACOS_PATH_MAX = 0x1, 0x4, 1024
+_COPYFILE_ACL = 0x1
+_COPYFILE_XATTR = 0x4
+_MACOS_PATH_MAX = 1024
 
 LockKind: TypeAlias = Literal["flock", "lockf"]
 """The two kinds do not see each other on Linux, so a host's lock must be taken as the host takes it."""

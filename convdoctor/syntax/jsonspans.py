@@ -51,7 +51,9 @@ class JsonText:
         return self._members[start]
 
     def _read_members(self, start: int) -> Iterator[Member]:
-        text, offset, index = self._text, self._past_space(start + 1), 0
+        text = self._text
+        offset = self._past_space(start + 1)
+        index = 0
         while text[offset] not in "]}":
             key: str | int = index
             value_start = offset

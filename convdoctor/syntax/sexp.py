@@ -45,7 +45,8 @@ class Node(NamedTuple):
 
 
 Value: TypeAlias = "str | int | Symbol | Other | list[Node]"
-NIL, DOT = Symbol("NIL"), Other(b".")
+NIL = Symbol("NIL")
+DOT = Other(b".")
 
 
 class Unreadable(ValueError):
@@ -107,7 +108,9 @@ def read(data: bytes, offset: int = 0, next_form: re.Pattern[bytes] | None = Non
         token = match(data, start)
         if token is None or token.lastgroup == "comment":
             raise _no_token(data, start)
-        kind, text, offset = token.lastgroup, token[0], token.end()
+        kind = token.lastgroup
+        text = token[0]
+        offset = token.end()
         if kind == "open" or kind == "prefix" or kind == "label":
             if unfinished and next_form and next_form.match(data, start):
                 raise Unfinished("is still open where the next one begins")

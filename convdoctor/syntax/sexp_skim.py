@@ -14,7 +14,8 @@ KEYWORD = rb":[A-Z0-9-]++"
 _ATOMS = (rb"[-+:0-9A-Za-z][-+./0-9A-Za-z_]*+", rb"#\\[0-9A-Za-z][-0-9A-Za-z_]*+")
 
 # Masks are bytes that UTF-8 never holds, and as long as what they stand for, so offsets stay true.
-_BACKSLASH, _QUOTE = b"\xff\xfe", b"\xff\xfd"
+_BACKSLASH = b"\xff\xfe"
+_QUOTE = b"\xff\xfd"
 _UNMASK = bytes.maketrans(b"\xfe\xfd", b'\\"')
 _BASE_STRING = re.compile(rb'#A\(\((\d++)\)\s++BASE-CHAR\s++\.\s++"([^"]*+)"')
 

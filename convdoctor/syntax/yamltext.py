@@ -78,7 +78,9 @@ class YamlText:
         return span
 
     def _read(self) -> Json:
-        stack, anchors, aliased = [_Open(None, [], [])], dict[str, _Node](), 0
+        stack = [_Open(None, [], [])]
+        anchors = dict[str, _Node]()
+        aliased = 0
         event: Any
         for event in iter(self._loader.get_event, None):
             kind, first = type(event), event

@@ -72,7 +72,9 @@ def is_accepted(reply: Reply, policy: LossPolicy) -> bool:
 
 class Attempts:
     def __init__(self, setting: Setting, first: Rejected, send: SendVersion, most_requests: int) -> None:
-        self.setting, self._first, self._send = setting, first, send
+        self.setting = setting
+        self._first = first
+        self._send = send
         self._requests_left = min(most_requests, MAX_ATTEMPTS) - 1
         self._pending: list[_Pending] = []
         self._numbers = count()
@@ -117,7 +119,9 @@ class Attempts:
     def _try(self, pending: _Pending) -> Steps[Response | None]:
         parent, action = pending.parent, pending.action
         if isinstance(action, Version):
-            version, is_guess, is_replacing_guess = action, action is self._original, False
+            version = action
+            is_guess = action is self._original
+            is_replacing_guess = False
         else:
             treated = yield from compute(
                 partial(treat, parent.version.raw, self.setting, action), len(parent.version.raw)

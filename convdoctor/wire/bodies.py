@@ -57,7 +57,10 @@ def _has_too_many_values(body: bytes) -> bool:
     marks = body.translate(None, _NOT_STRUCTURE)
     if len(marks) <= MAX_BODY_VALUES and len(marks) - marks.count(b",") <= MAX_BODY_CONTAINERS:
         return False
-    containers, commas, is_in_string, start = 0, 0, False, 0
+    containers = 0
+    commas = 0
+    is_in_string = False
+    start = 0
     while start < len(body):
         end = start + MIB
         chunk = body[start:end].replace(b"\\\\", b"")
@@ -108,14 +111,16 @@ class Body:
 
     def __init__(self, raw: bytes, dialect: str) -> None:
         """Raises ValueError if the text holds no list of messages."""
-        self.raw, self.dialect = raw, DIALECTS[dialect]
+        self.raw = raw
+        self.dialect = DIALECTS[dialect]
         history_key = self.dialect.history_key
         outline = _outline(raw, history_key)
         self.model = outline.model if isinstance(outline.model, str) else None
         self.path: JsonPath = (history_key,)
         self._request: bytes | Raw = raw
         if outline.history is None and outline.request:
-            self.path, self._request = (_ENVELOPE, history_key), outline.request
+            self.path = (_ENVELOPE, history_key)
+            self._request = outline.request
             outline = _outline(outline.request, history_key)
         if outline.history is None:
             raise ValueError("there is no list of messages")
@@ -183,8 +188,7 @@ def _members(text: bytes | Raw) -> dict[str, Raw]:
 
 
 def _split_leniently(raw: bytes | Raw, expected: type) -> list[tuple[str | int, Raw]]:
-    """Split the messages with our own parser. msgspec refuses a lone surrogate, which is a fault that the healer cures.
-    """
+    """Split the messages with our own parser. msgspec refuses a lone surrogate, which the healer cures."""
     text = bytes(raw)
     if not isinstance(loads(text), expected):
         raise ValueError(f"it is no {expected.__name__}")

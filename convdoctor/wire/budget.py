@@ -25,7 +25,8 @@ class Budget:
 
         def give_back() -> None:
             nonlocal share
-            self._free, share = self._free + share, 0
+            self._free = self._free + share
+            share = 0
             self._wake_first()
 
         return give_back

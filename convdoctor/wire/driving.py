@@ -74,7 +74,8 @@ class Workers:
     def __init__(self) -> None:
         self.budget = Budget(HEALING_BUDGET)
         # Python runs one thread at a time, so more of them would only take more memory.
-        self._for_large_bodies, self._for_the_rest = anyio.CapacityLimiter(1), anyio.CapacityLimiter(2)
+        self._for_large_bodies = anyio.CapacityLimiter(1)
+        self._for_the_rest = anyio.CapacityLimiter(2)
 
     async def compute(self, step: Compute) -> Any:
         if step.is_quick and step.size < _QUICK_ENOUGH:
@@ -88,7 +89,8 @@ class _AsyncRun:
     """The state of one request under the asynchronous driver."""
 
     def __init__(self, send: Callable[[bytes], Awaitable[Opened]], workers: Workers) -> None:
-        self._send, self._workers = send, workers
+        self._send = send
+        self._workers = workers
         self._responses: list[Opened] = []
         self._pending_read: asyncio.Future[bytes | None] | None = None
         self._end_turn: Callable[[], None] = lambda: None
@@ -116,7 +118,8 @@ class _AsyncRun:
         await asyncio.wait([self._pending_read], timeout=seconds)
         if not self._pending_read.done():
             return TIMED_OUT
-        finished, self._pending_read = self._pending_read, None
+        finished = self._pending_read
+        self._pending_read = None
         return finished.result()
 
     async def close(self, but: Opened | None = None) -> None:

@@ -59,7 +59,9 @@ class Healer:
             raise UsageError("--provider", f"{provider} is not known", f"Choose from {', '.join(PROVIDERS)}.")
         if max_requests < 1:
             raise UsageError("--max-requests", "must be at least 1")
-        self.provider, self.max_requests, self.observe = provider, max_requests, observe
+        self.provider = provider
+        self.max_requests = max_requests
+        self.observe = observe
         self.policy = LossPolicy(bisect)
         self._on_event = on_event
         self.witnessed = WitnessedRejections() if leaves_evidence else None
@@ -87,7 +89,9 @@ class _Exchange:
     """One request of a client, from the first send to the choice of the response that the client gets."""
 
     def __init__(self, healer: Healer, request: Request, relay: Relay) -> None:
-        self._healer, self._request, self._relay = healer, request, relay
+        self._healer = healer
+        self._request = request
+        self._relay = relay
         self._digests: HistoryDigests | None = None
         self._recalled: Recalled | None = None
         self._requests_sent = 0
@@ -269,7 +273,9 @@ class _Exchange:
             self._leave_evidence(rejected.reply, ())
 
     def _after_acceptance(self, response: Response, first: Reply) -> Steps[None]:
-        healer, recalled, version = self._healer, self._recalled, response.version
+        healer = self._healer
+        recalled = self._recalled
+        version = response.version
         if recalled and (version is None or not version.remembered):
             healer.memory.forget(recalled.cure)
         if version is None:

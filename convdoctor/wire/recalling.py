@@ -36,7 +36,9 @@ def treated_again(cure: Cure, digests: HistoryDigests, setting: Setting) -> Reca
         growth = sum(len(piece) if isinstance(piece, range) else 1 for piece in cure.splice.pieces)
         first_new_message = cure.history_length + growth - cure.splice.replaced_count
     else:
-        version, rules, first_new_message = Version(body.raw), [fault.rule for fault in cure.faults], 0
+        version = Version(body.raw)
+        rules = [fault.rule for fault in cure.faults]
+        first_new_message = 0
     treatments = [fault.treatment for fault in cure.faults if fault.treatment and fault.rule in rules]
     has_grown = False
     for index, treatment in enumerate(treatments):

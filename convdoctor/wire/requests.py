@@ -38,7 +38,9 @@ class Scope(NamedTuple):
 
 class Request:
     def __init__(self, destination: Destination, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> None:
-        self.destination, self.body, self._url = destination, body, url
+        self.destination = destination
+        self.body = body
+        self._url = url
         self._headers = {name.lower(): value for name, value in headers}
         self.encoding = self._headers.get("content-encoding", "").lower()
 

@@ -19,7 +19,9 @@ class Response:
     """An upstream response. It is fed raw chunks while it `wants_more`, and keeps them to be passed on unchanged."""
 
     def __init__(self, opened: Opened, version: Version | None) -> None:
-        self.opened, self.status, self.version = opened, opened.status, version
+        self.opened = opened
+        self.status = opened.status
+        self.version = version
         self.chunks: list[bytes] = []
         self.reader = AnswerReader()
         encodings = (value.lower() for name, value in opened.headers if name.lower() == "content-encoding")
@@ -37,7 +39,8 @@ class Response:
     def feed(self, chunk: bytes | None) -> None:
         """Take the next chunk, or None at the end of the body."""
         if chunk is None:
-            self.is_at_end, self.wants_more = True, False
+            self.is_at_end = True
+            self.wants_more = False
         else:
             self.chunks.append(chunk)
             try:
@@ -53,7 +56,9 @@ class Response:
 
     def give_up(self, failure: Exception | None = None) -> None:
         """Stop reading without a verdict."""
-        self.wants_more, self._is_unclear, self.failure = False, True, failure
+        self.wants_more = False
+        self._is_unclear = True
+        self.failure = failure
 
     @cached_property
     def reply(self) -> Reply:

@@ -47,7 +47,9 @@ SendProbe = Callable[[bytes, Version | None], Steps[Response | None]]
 class LiveTrial(Trial):
     def __init__(self, conversation: Conversation, search: LiveSearch) -> None:
         super().__init__(conversation, search.tally)
-        self._body, self._path, self._heard = planned_body(search.plan), search.path, search.heard_replies
+        self._body = planned_body(search.plan)
+        self._path = search.path
+        self._heard = search.heard_replies
 
     @cached_property
     def _request(self) -> Json:
@@ -144,7 +146,8 @@ class LiveSearch(Cure):
         return (yield from self.try_search(verdict))
 
     def _try_known_culprits(self, verdict: Verdict) -> Asking[Verdict | None]:
-        known, self._known = self._known, None
+        known = self._known
+        self._known = None
         if known is None:
             return None
         probes = self.trial.probes

@@ -57,7 +57,8 @@ class Splice:
             if change.new is None:
                 node.cut = True
             else:
-                node.replaced, node.value = True, loads(change.new)
+                node.replaced = True
+                node.value = loads(change.new)
         return JsonText(raw).rewritten(tree)
 
     def _with_messages(self, body: Body) -> bytes:

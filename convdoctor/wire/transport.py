@@ -43,7 +43,8 @@ class _Healing(_AnyTransport):  # type: ignore[misc]
         on_cure: Callable[[CureEvent], None] | None = None,
     ) -> None:
         """`inner` sends the requests. Without one, a plain client's own transports do, with its proxy variables."""
-        self._inner, self._on_cure = inner, on_cure
+        self._inner = inner
+        self._on_cure = on_cure
         self._clients: dict[ModuleType, Any] = {}
         self._healer = Healer(provider, bisect, max_requests, observe, self._report)
 

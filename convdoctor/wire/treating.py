@@ -68,7 +68,8 @@ def treat(raw: bytes, setting: Setting, treatment: Treatment, recurrence: Recurr
     plan = plan_for_body(raw, setting.path, setting.options, Evidence(treatment.clue), policy)
     treated, steps = chooser.treated, plan.cases[0].outcome.steps
     if steps:
-        treated.raw, treated.cured = planned_body(plan), cured_faults(plan, treatment)
+        treated.raw = planned_body(plan)
+        treated.cured = cured_faults(plan, treatment)
         treated.cures_named = any(finding in treated.named for step in steps for finding in step.findings)
     return treated
 
@@ -94,7 +95,9 @@ class _FixChooser:
     """Tells the planner which fixes to use for each finding, and notes what other choices there were."""
 
     def __init__(self, policy: LossPolicy, treatment: Treatment, recurrence: Recurrence | None) -> None:
-        self._policy, self._treatment, self._recurrence = policy, treatment, recurrence
+        self._policy = policy
+        self._treatment = treatment
+        self._recurrence = recurrence
         self.treated = Treated()
 
     def choose(self, conversation: Conversation, diagnosis: Diagnosis) -> Sequence[Fix]:

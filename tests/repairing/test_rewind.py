@@ -10,7 +10,7 @@ from convdoctor.options import Options
 from convdoctor.repairing.apply import write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.rewind import Rewind
-from convdoctor.showing import read_transcript
+from convdoctor.showing import read_for_showing
 from convdoctor.stores.view import View
 from tests.helpers import judge
 from tests.helpers.cases import case_names, copy_case, read_case, snapshot
@@ -41,13 +41,13 @@ def test_each_host_can_be_rewound_to_before_its_last_reply(name, tmp_path):
     main = (c for c in convdoctor.scan(store, **reading).conversations if not c.secondary)
     reading["conversation"] = max(main, key=lambda conversation: conversation.messages).id
     options, before = Options(**reading), snapshot(tmp_path)
-    transcript = read_transcript(str(store), options, full=True)
+    transcript = read_for_showing(str(store), options, full=True)
     last = next(entry for entry in reversed(transcript.entries) if entry.role == "assistant" and entry.location)
 
     rewind(store, options, transcript.shorthand.place(last.location))
 
     gone = {item.text for item in last.items if item.kind == "text" and item.text}
-    now = said(read_transcript(str(store), options, full=True))
+    now = said(read_for_showing(str(store), options, full=True))
     assert now and now == said(transcript)[: len(now)]
     assert all(now.count(text) < said(transcript).count(text) for text in gone)
     assert not convdoctor.scan(store, **reading).wedged

@@ -11,7 +11,7 @@ import pytest
 
 import convdoctor as library
 from convdoctor.options import Options
-from convdoctor.showing import read_transcript
+from convdoctor.showing import read_for_showing
 from tests.helpers.cases import FIXTURES, ROOT, case_names, copy_case, read_case
 from tests.helpers.command import convdoctor
 from tests.helpers.pictures import blank, image_block, with_output
@@ -41,9 +41,9 @@ def test_snapshot(name, tmp_path):
 def test_each_hosts_places_lead_back_to_their_messages(name, tmp_path):
     case, store = read_case(name), str(copy_case(name, tmp_path))
     options = Options(**{"conversation": case.get("conversation"), **case.get("options", {})})
-    transcript = read_transcript(store, options)
+    transcript = read_for_showing(store, options)
     for entry in [entry for entry in transcript.entries if entry.location][-3:]:
-        near = read_transcript(store, options, around=transcript.shorthand.place(entry.location))
+        near = read_for_showing(store, options, around=transcript.shorthand.place(entry.location))
         assert entry.location in [shown.location for shown in near.entries]
         assert sum(shown.sought for shown in near.entries) == 1
 

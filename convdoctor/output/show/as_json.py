@@ -7,11 +7,11 @@ from typing import Any
 
 from convdoctor.model.messages import MEDIA
 from convdoctor.model.records import Location
-from convdoctor.model.transcript import Entry, Item, Shorthand, Transcript
+from convdoctor.model.shown import Entry, Item, Shorthand, ShownConversation
 from convdoctor.output.json_format import VERSION, as_json, conversation_json
 
 
-def transcript_json(transcript: Transcript) -> str:
+def transcript_json(transcript: ShownConversation) -> str:
     facts = {
         "host_version": transcript.host_version,
         "estimated_bytes": transcript.bytes,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from convdoctor.model.findings import Finding
 from convdoctor.model.messages import MEDIA
 from convdoctor.model.records import Location
-from convdoctor.model.transcript import Cut, Entry, Item, Transcript
+from convdoctor.model.shown import Cut, Entry, Item, ShownConversation
 from convdoctor.output.lines import SEVERITY_STYLES, Line, Span
 from convdoctor.output.show.summary import finding_details, finding_title, place_of
 from convdoctor.support.phrases import count, shortened, size
@@ -22,7 +22,7 @@ _MESSAGE_FOLD, _TOOL_FOLD, _SHORT_FOLD, _LINE_FOLD = (16, 1200), (4, 280), (2, 1
 _ATTACHMENTS = 3
 
 
-def message_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
+def message_lines(transcript: ShownConversation, full: bool) -> Iterator[Line]:
     if transcript.earlier:
         yield from ([], _mark(f"{count(transcript.earlier, 'earlier message')} not shown (--full shows all)"))
     day: date | None = None
@@ -43,14 +43,14 @@ def _mark(words: str, style: str = "dim") -> Line:
     return [(f"── {words} ──", style)]
 
 
-def _cut_words(transcript: Transcript, cut: Cut) -> str:
+def _cut_words(transcript: ShownConversation, cut: Cut) -> str:
     if cut == "compaction":
         return "compacted: what came before is not sent (see --all)"
     return f"window of {transcript.window}: {count(transcript.outside_window, 'earlier message')} not sent (see --all)"
 
 
 class _Layout(NamedTuple):
-    transcript: Transcript
+    transcript: ShownConversation
     full: bool
 
     def entry(self, entry: Entry) -> Iterator[Line]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from convdoctor.errors import HEAL_ON_THE_WIRE
 from convdoctor.model.findings import ConversationReport, Finding
 from convdoctor.model.records import Location
-from convdoctor.model.transcript import ToolUse, Transcript
+from convdoctor.model.shown import ShownConversation, ToolUse
 from convdoctor.output.lines import COMMAND, PATH, SEVERITY_STYLES, Line, Span, command_line
 from convdoctor.output.scan import DRY_RUN_HEADING, MOST_MESSAGES_REHEARSED, Rehearsal
 from convdoctor.stores.addresses import is_stream
@@ -18,7 +18,7 @@ _LISTED_FINDINGS = 12
 _NAME_COLUMN = 36
 
 
-def head_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
+def head_lines(transcript: ShownConversation, full: bool) -> Iterator[Line]:
     report = transcript.report
     host = f"{report.host} {transcript.host_version or ''}".rstrip()
     yield [_verdict(report), "  ", (report.id, "bold"), f"  {host}" if host != report.id else ""]
@@ -44,7 +44,7 @@ def _verdict(report: ConversationReport) -> Span:
     return ("NO POISON FOUND", SEVERITY_STYLES["warning"]) if report.last_error else ("NOT WEDGED", "bold green")
 
 
-def _facts(transcript: Transcript) -> Iterator[tuple[str, str | None]]:
+def _facts(transcript: ShownConversation) -> Iterator[tuple[str, str | None]]:
     report, total = transcript.report, sum(tokens for _, tokens in transcript.shares)
     yield "Store", from_home(report.store)
     yield "Record", transcript.shorthand.record
@@ -65,7 +65,7 @@ def _facts(transcript: Transcript) -> Iterator[tuple[str, str | None]]:
     )
 
 
-def _tool_lines(transcript: Transcript, full: bool) -> Iterator[Line]:
+def _tool_lines(transcript: ShownConversation, full: bool) -> Iterator[Line]:
     tools = transcript.tools
     if transcript.tools_listed:
         yield [(f"Tools available ({sum(bool(tool.offered) for tool in tools)})", "bold")]
@@ -89,7 +89,7 @@ def _tally(tool: ToolUse) -> Iterator[Span]:
         yield from (", ", ("not available", "yellow"))
 
 
-def _index(transcript: Transcript, full: bool) -> Iterator[Line]:
+def _index(transcript: ShownConversation, full: bool) -> Iterator[Line]:
     """List the findings. One that is shown beside its message is only named here."""
     findings, elsewhere = transcript.report.findings, set(transcript.elsewhere)
     yield [(f"Findings ({len(findings):,})", "bold")]
@@ -103,7 +103,7 @@ def _index(transcript: Transcript, full: bool) -> Iterator[Line]:
         yield [(f"  … and {tally}; --full lists them", "dim")]
 
 
-def place_of(transcript: Transcript, location: Location | None) -> list[Span]:
+def place_of(transcript: ShownConversation, location: Location | None) -> list[Span]:
     if location is None:
         return [("  added by the host, not stored", "dim")]
     return [("  at ", "dim"), (place, "cyan")] if (place := transcript.shorthand.place(location)) else []
@@ -120,7 +120,7 @@ def finding_details(finding: Finding) -> Iterator[Span]:
 
 
 def foot_lines(
-    transcript: Transcript, arguments: Sequence[str], rehearsal: Rehearsal, error: str | None = None
+    transcript: ShownConversation, arguments: Sequence[str], rehearsal: Rehearsal, error: str | None = None
 ) -> Iterator[Line]:
     """Repeat the verdict, since without a pager the top has scrolled away. `arguments` are those that the user gave."""
     report = transcript.report

@@ -30,7 +30,9 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 def _violations(conversation: Conversation, limits: Sequence[Spelling]) -> Iterator[Hit]:
     taken: set[str] = set()
     broken = problems(limits, {call.id for call in conversation.parts("call")})
-    for call in conversation.parts("call") if broken else ():
+    if not (broken):
+        return
+    for call in conversation.parts("call"):
         if call.id not in broken or not call.slot:
             continue
         problem, severity = broken[call.id]

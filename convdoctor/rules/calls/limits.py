@@ -52,9 +52,10 @@ def problems(limits: Sequence[Spelling], texts: set[str]) -> dict[str, tuple[str
     """Return the first limit that each text breaks, for those that break one."""
     found: dict[str, tuple[str, Severity]] = {}
     for limit in limits:
-        for text in () if limit.allows_all(texts) else texts:
-            if problem := limit.problem(text):
-                found.setdefault(text, (problem, limit.severity))
+        if not (limit.allows_all(texts)):
+            for text in texts:
+                if problem := limit.problem(text):
+                    found.setdefault(text, (problem, limit.severity))
     return found
 
 

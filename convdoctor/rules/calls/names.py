@@ -24,7 +24,9 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     hits = list(_violations(conversation, [limit]))
     yield from hits
     # In Chat, the `name` of any message has the same limits.
-    for message in conversation.messages if conversation.dialect == "chat" and not hits else ():
+    if not (conversation.dialect == "chat" and not hits):
+        return
+    for message in conversation.messages:
         name = (message.extra or {}).get("name")
         if isinstance(name, str) and (problem := limit.problem(name)):
             fix = Fix(f"change it to {quoted(_sanitised(name))}", [SetKey(message, "name", _sanitised(name))])
@@ -38,7 +40,9 @@ def _sanitised(name: str) -> str:
 
 def _violations(conversation: Conversation, limits: Sequence[Spelling]) -> Iterator[Hit]:
     by_name = problems(limits, {call.name for call in conversation.parts("call")})
-    for call in conversation.parts("call") if by_name else ():
+    if not (by_name):
+        return
+    for call in conversation.parts("call"):
         if not (broken := by_name.get(call.name)) or not call.slot:
             continue
         result = conversation.pairing.result_of.get(call)
@@ -56,7 +60,9 @@ def find_unknown(conversation: Conversation) -> Iterator[Hit]:
     """Give one note for each unknown name, at its first call."""
     offered = (conversation.tools and offered_names(conversation)) or set()
     seen = set(offered)
-    for call in conversation.parts("call") if offered else ():
+    if not (offered):
+        return
+    for call in conversation.parts("call"):
         # Responses items such as local_shell_call have no name but their type.
         if call.name in seen or not call.name or call.name.removesuffix("_call") in offered:
             continue

@@ -32,11 +32,12 @@ def _name(reference: Json) -> str:
 def _references(conversation: Conversation, is_gone: Callable[[str], bool]) -> Iterator[Hit]:
     if conversation.dialect != "anthropic":
         return
-    for result in conversation.parts("result") if conversation.parts("opaque") else ():
-        references = [child for child in result.children if child.name == "tool_reference"]
-        if gone := [part for part in references if is_gone(_name(part.content))]:
-            fix = _removal_fix(gone, others_remain=len(gone) < len(references))
-            yield from (Hit(part, _message(_name(part.content)), [fix]) for part in gone)
+    if conversation.parts("opaque"):
+        for result in conversation.parts("result"):
+            references = [child for child in result.children if child.name == "tool_reference"]
+            if gone := [part for part in references if is_gone(_name(part.content))]:
+                fix = _removal_fix(gone, others_remain=len(gone) < len(references))
+                yield from (Hit(part, _message(_name(part.content)), [fix]) for part in gone)
     for call, result in server_pairs(conversation).result_of.items():
         listed = dig(result.content, ("tool_references",)) if result.name == "tool_search_tool_result" else None
         if isinstance(listed, list) and (name := next(filter(is_gone, map(_name, listed)), None)):

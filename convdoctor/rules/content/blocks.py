@@ -38,9 +38,10 @@ def _opaque_blocks(conversation: Conversation) -> list[Part]:
 
 
 def find_foreign(conversation: Conversation) -> Iterator[Hit]:
-    for part in _opaque_blocks(conversation) if conversation.dialect == "anthropic" else ():
-        if part.name in _OF_OTHER_DIALECTS or not isinstance(part.content, dict):
-            yield _foreign(conversation, part)
+    if conversation.dialect == "anthropic":
+        for part in _opaque_blocks(conversation):
+            if part.name in _OF_OTHER_DIALECTS or not isinstance(part.content, dict):
+                yield _foreign(conversation, part)
 
 
 def suspect_foreign(conversation: Conversation, clue: Clue) -> Iterator[Hit]:

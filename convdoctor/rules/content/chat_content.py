@@ -13,7 +13,9 @@ from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 
 def _without_content(conversation: Conversation, *forms: Form) -> Iterator[Message]:
-    for message in conversation.messages if conversation.dialect == "chat" else ():
+    if conversation.dialect != "chat":
+        return
+    for message in conversation.messages:
         if message.form in forms and message.parts:
             first = message.parts[0]
             bare_result = first.kind == "result" and first.blank and not first.children and first.content is None
@@ -39,7 +41,9 @@ def find_null(conversation: Conversation) -> Iterator[Hit]:
 def suspect_list(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     """Servers differ by role, so where the error names a message only those of its role are changed."""
     named = message_at(conversation, clue.position)
-    for message in conversation.messages if conversation.dialect == "chat" else ():
+    if conversation.dialect != "chat":
+        return
+    for message in conversation.messages:
         if message.form != "list" or (named and message.role != named.role):
             continue
         blocks = message.parts[0].children if message.role == "tool" else [p for p in message.parts if p.kind != "call"]

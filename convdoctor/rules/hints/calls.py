@@ -42,10 +42,11 @@ def find_breaches(conversation: Conversation) -> Iterator[Hit]:
 
 def _name_instead_of_id(call: Part) -> str:
     arguments = arguments_value(call)
-    for key, value in arguments.items() if isinstance(arguments, dict) else ():
-        is_id = re.search(r"(^|_)(id|ID)$|[a-z]I[dD]$", str(key))
-        if is_id and isinstance(value, str) and re.search(r"^[#@]|\s|^\D+$", value[:200]):
-            return f"; {quoted(str(key))} is {quoted(value)}, which looks like a name, not an id"
+    if isinstance(arguments, dict):
+        for key, value in arguments.items():
+            is_id = re.search(r"(^|_)(id|ID)$|[a-z]I[dD]$", str(key))
+            if is_id and isinstance(value, str) and re.search(r"^[#@]|\s|^\D+$", value[:200]):
+                return f"; {quoted(str(key))} is {quoted(value)}, which looks like a name, not an id"
     return ""
 
 
@@ -74,8 +75,9 @@ def _identical(calls: Sequence[Part], results: dict[Part, Part]) -> Iterator[lis
             by_size[call.name, call.size, results[call].size].append(call)
     for candidates in by_size.values():
         groups: dict[tuple[str, str], list[Part]] = defaultdict(list)
-        for call in candidates if len(candidates) >= _REPEATS else ():
-            groups[call.text, results[call].text].append(call)
+        if len(candidates) >= _REPEATS:
+            for call in candidates:
+                groups[call.text, results[call].text].append(call)
         yield from (group for group in groups.values() if len(group) >= _REPEATS)
 
 
@@ -97,7 +99,9 @@ def _new_calls_before(calls: Sequence[Part]) -> dict[Part, int]:
 
 
 def find_repeated(conversation: Conversation) -> Iterator[Hit]:
-    results, found, in_runs = conversation.pairing.result_of, dict[Part, str](), set[Part]()
+    results = conversation.pairing.result_of
+    found = dict[Part, str]()
+    in_runs = set[Part]()
     for turn in turns(conversation):
         calls = [call for reply in turn.replies for call in reply.of("call")]
         for _, alike in groupby(calls, lambda call: (call.name, call.size)):

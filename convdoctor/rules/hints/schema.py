@@ -47,7 +47,9 @@ def _wrong_type(value: Json, declared: Json) -> str | None:
 
 
 def _out_of_range(value: Json, schema: dict[str, Json]) -> str | None:
-    allowed, least, most = schema.get("enum"), schema.get("minimum"), schema.get("maximum")
+    allowed = schema.get("enum")
+    least = schema.get("minimum")
+    most = schema.get("maximum")
     if isinstance(allowed, list) and value not in allowed:
         return f"is not one of {json.dumps(allowed[:8], ensure_ascii=False, default=str)[:120]}"
     if isinstance(value, int | float) and isinstance(least, int | float) and value < least:
@@ -59,10 +61,13 @@ def _out_of_range(value: Json, schema: dict[str, Json]) -> str | None:
 
 def _of_object(value: dict[str, Json], schema: dict[str, Json], prefix: str, depth: int) -> Iterator[str]:
     required, properties = schema.get("required"), schema.get("properties")
-    for key in required if isinstance(required, list) else ():
-        if isinstance(key, str) and key not in value:
-            yield f"{quoted(prefix + key)} is missing"
-    for key, item in value.items() if isinstance(properties, dict) else ():
+    if isinstance(required, list):
+        for key in required:
+            if isinstance(key, str) and key not in value:
+                yield f"{quoted(prefix + key)} is missing"
+    if not (isinstance(properties, dict)):
+        return
+    for key, item in value.items():
         if isinstance(properties, dict) and key in properties:
             yield from breaches(item, properties[key], f"{prefix}{key}", depth + 1)
         elif schema.get("additionalProperties") is False and "patternProperties" not in schema:

@@ -51,7 +51,9 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 def _skipped(run: list[Message]) -> Iterator[Hit]:
     """Yield the first of these user messages that waited long, and got a reply only after a later one."""
     last = moment(run[-1].time) if run[1:] else None
-    for message in run[:-1] if last else ():
+    if not (last):
+        return
+    for message in run[:-1]:
         sent = moment(message.time)
         if sent and last and last - sent > _SKIPPED_AFTER and (asked := _user_texts(message)):
             hours = (last - sent) // timedelta(hours=1)

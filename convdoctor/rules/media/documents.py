@@ -59,8 +59,7 @@ def _more_pages_than(conversation: Conversation, limit: int, verdicts: Verdicts 
 
 
 def _oldest_over(pages: dict[Part, int], limit: int) -> tuple[list[Part], list[Part]]:
-    """Return the oldest PDFs that must be removed to meet the limit, and the short ones after them that fill the batch.
-    """
+    """Return the oldest PDFs to remove to meet the limit, and the short ones after them that fill the batch."""
     excess, evicted = sum(pages.values()) - limit, 0
     needed: list[Part] = []
     spare: list[Part] = []

@@ -34,7 +34,9 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 def _misplaced_results(conversation: Conversation, pairing: Pairing) -> Iterator[Hit]:
     unknown_blocks = UnknownBlocks(conversation)
-    for exchange in pairing.exchanges if pairing.misplaced else ():
+    if not (pairing.misplaced):
+        return
+    for exchange in pairing.exchanges:
         pairs = [(c, pairing.result_of[c]) for c in exchange.calls if pairing.result_of.get(c) in pairing.misplaced]
         if not pairs:
             continue

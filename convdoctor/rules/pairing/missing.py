@@ -51,7 +51,9 @@ def find(conversation: Conversation) -> Iterator[Hit]:
                 verdicts, caveat = NEVER, ""
             why_warning = None
             if age and verdicts is not NEVER:
-                verdicts, caveat, why_warning = _VERDICTS._replace(otherwise=age), why, MAY_BE_WAITING
+                verdicts = _VERDICTS._replace(otherwise=age)
+                caveat = why
+                why_warning = MAY_BE_WAITING
             elif "answered-calls" in conversation.behaviour.demands:
                 verdicts = ALWAYS  # not `Rule.demand`, which would outrank the call's age as well
             yield Hit(call, f"{call_named(call)} has no result{caveat}", fixes, verdicts, why_warning=why_warning)

@@ -23,8 +23,7 @@ class UnknownBlocks:
         self._conversation = conversation
 
     def verdicts_for(self, part: Part, first: int, last: int) -> tuple[Verdicts | None, str]:
-        """Return milder verdicts and a caveat, if an unknown block in messages `first` to `last` may pair with `part`.
-        """
+        """Lower the verdicts, with a caveat, if an unknown block in messages `first` to `last` may pair with `part`."""
         if part.id and part.id in self._ids:
             return NEVER, ""
         if self._unknown_at and not self._unknown_at.isdisjoint(range(first, last + 1)):

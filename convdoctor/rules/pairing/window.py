@@ -56,7 +56,9 @@ def _latest_split(whole: Conversation, kept_counts: set[int], flattened: set[Par
 
     Flattening it may save a message, which moves every earlier cut.
     """
-    pairing, count, most = whole.pairing, 0, max(kept_counts)
+    pairing = whole.pairing
+    count = 0
+    most = max(kept_counts)
     awaited: dict[Part, None] = {}
     seen: set[Part] = set()
     for message in reversed(whole.messages):

@@ -108,9 +108,10 @@ def _references(conversation: Conversation) -> list[Message]:
 
 
 def find_stale(conversation: Conversation) -> Iterator[Hit]:
-    for item in _references(conversation) if conversation.settings.get("store") is False else ():
-        message = "this item only refers to one on the provider's side, where nothing is kept with store: false"
-        yield Hit(item, message, removals(conversation, [item]))
+    if conversation.settings.get("store") is False:
+        for item in _references(conversation):
+            message = "this item only refers to one on the provider's side, where nothing is kept with store: false"
+            yield Hit(item, message, removals(conversation, [item]))
 
 
 def _of_earlier_connection(conversation: Conversation) -> Iterator[Hit]:

@@ -43,7 +43,9 @@ def signed_keys(conversation: Conversation, problem: str) -> Iterator[Hit]:
 
 
 def _unsigned_steps(conversation: Conversation, messages: Iterable[Message]) -> Iterator[Hit]:
-    for message in messages if conversation.dialect in ("gemini", "chat") else ():
+    if conversation.dialect not in ("gemini", "chat"):
+        return
+    for message in messages:
         calls = message.of("call")
         if calls and not signature_of(calls[0]):
             fix = Fix("sign it with Google's placeholder", [signed_with_placeholder(conversation, calls[0])])

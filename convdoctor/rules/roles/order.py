@@ -59,7 +59,9 @@ def _merging(run: list[Message]) -> list[Edit]:
 
 
 def _tool_turns(conversation: Conversation) -> Iterator[Hit]:
-    for exchange in conversation.pairing.exchanges if conversation.dialect == "chat" else ():
+    if conversation.dialect != "chat":
+        return
+    for exchange in conversation.pairing.exchanges:
         if exchange.last_result:
             edits = partial(exchanges_as_text, conversation, exchange.calls)
             fix = Fix("turn the calls and their results into text", edits)

@@ -20,7 +20,9 @@ _IN_SETTINGS = {"anthropic": "system", "bedrock": "system", "gemini": "systemIns
 
 
 def find(conversation: Conversation) -> Iterator[Hit]:
-    messages, target, dialect = conversation.messages, conversation.target, conversation.dialect
+    messages = conversation.messages
+    target = conversation.target
+    dialect = conversation.dialect
     if dialect in _IN_SETTINGS:
         # A log of no known provider may well be read by a host that lifts the prompt out.
         if target.provider or conversation.settings_at:

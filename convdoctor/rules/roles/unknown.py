@@ -43,7 +43,9 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     """Find a role that this provider rejects, although other servers of the dialect accept it."""
     named = message_at(conversation, clue.position)
-    for message in conversation.messages if named and named.role in ("system", "developer", "function") else ():
+    if not (named and named.role in ("system", "developer", "function")):
+        return
+    for message in conversation.messages:
         if named and message.role == named.role and message.slots:
             fix = Fix("make it a user message", [SetKey(message, "role", "user")])
             yield Hit(message, f"the provider takes no {message.role} message", [fix])

@@ -15,7 +15,9 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 
 def find_empty(conversation: Conversation) -> Iterator[Hit]:
-    for message in conversation.messages if conversation.dialect == "chat" else ():
+    if conversation.dialect != "chat":
+        return
+    for message in conversation.messages:
         if message.extra and message.extra.get("tool_calls") == []:
             fix = Fix("delete the key", [SetKey(message, "tool_calls", REMOVE)])
             yield Hit(message, "tool_calls is an empty list", [fix])
@@ -34,7 +36,9 @@ def suspect_too_many(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 
 def _more_calls_than(conversation: Conversation, most: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
-    for exchange in conversation.pairing.exchanges if conversation.dialect == "chat" else ():
+    if conversation.dialect != "chat":
+        return
+    for exchange in conversation.pairing.exchanges:
         if len(exchange.calls) > most:
             fixes = [
                 Fix(

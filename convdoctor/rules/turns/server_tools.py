@@ -24,7 +24,9 @@ def find_orphans(conversation: Conversation) -> Iterator[Hit]:
             message = f"a user message parts the server {call_named(call)} from its result"
             yield Hit(result, message, [rejoin, *server_parts_as_text(call, result)])
     unknown_blocks = UnknownBlocks(conversation)
-    for result in pairs.orphans if not held_by_provider(conversation) else ():
+    if held_by_provider(conversation):
+        return
+    for result in pairs.orphans:
         index = conversation.position(result) or 0
         verdicts, caveat = unknown_blocks.verdicts_for(result, index, index)
         message = f"the server result for {quoted(result.id)} answers no call{caveat}"
@@ -33,7 +35,9 @@ def find_orphans(conversation: Conversation) -> Iterator[Hit]:
 
 def find_missing(conversation: Conversation) -> Iterator[Hit]:
     pairs, unknown_blocks = server_pairs(conversation), UnknownBlocks(conversation)
-    for call in conversation.parts("server_call") if conversation.dialect == "anthropic" else ():
+    if conversation.dialect != "anthropic":
+        return
+    for call in conversation.parts("server_call"):
         if call in pairs.result_of:
             continue
         index = conversation.position(call) or 0
@@ -45,7 +49,9 @@ def find_missing(conversation: Conversation) -> Iterator[Hit]:
             if _is_paused(conversation, call):
                 max_severity, why = "note", " yet: the turn is paused"
             elif age:
-                verdicts, why, why_warning = Verdicts(otherwise=age), reason, MAY_BE_WAITING
+                verdicts = Verdicts(otherwise=age)
+                why = reason
+                why_warning = MAY_BE_WAITING
         yield Hit(
             call,
             f"the server {call_named(call)} has no result{why}",
@@ -57,8 +63,7 @@ def find_missing(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _is_paused(conversation: Conversation, call: Part) -> bool:
-    """Tell whether the request continues a paused turn: it ends on the call, or on the results that the call waits for.
-    """
+    """Tell whether the request continues a paused turn: it ends on the call, or on results that it waits for."""
     last = conversation.messages[-1]
     if last.role == "user":
         return conversation.messages[-2] is conversation.message_of(call)

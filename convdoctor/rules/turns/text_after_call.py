@@ -11,7 +11,9 @@ from convdoctor.rules.rule import Hit, Rule, Verdicts
 
 
 def find(conversation: Conversation) -> Iterator[Hit]:
-    for exchange in conversation.pairing.exchanges if conversation.dialect == "anthropic" else ():
+    if conversation.dialect != "anthropic":
+        return
+    for exchange in conversation.pairing.exchanges:
         message, last_call = conversation.messages[exchange.end], exchange.calls[-1]
         if message.parts[-1] is last_call:
             continue

@@ -85,7 +85,8 @@ def _record_changes(tree: ChangeTree, old: Json, new: Json) -> None:
         if added := new[len(old) :]:
             tree.added[len(old)] = added
     else:
-        tree.replaced, tree.value = True, new
+        tree.replaced = True
+        tree.value = new
 
 
 def _is_same(first: Json, second: Json) -> bool:

@@ -14,7 +14,8 @@ from convdoctor.wire.proxy.server import Proxy
 class Proxies(ExitStack):
     def __init__(self, healer: Healer, wants_responses_over_http: bool) -> None:
         super().__init__()
-        self._healer, self._wants_responses_over_http = healer, wants_responses_over_http
+        self._healer = healer
+        self._wants_responses_over_http = wants_responses_over_http
         self._serving: dict[str, tuple[Proxy, str]] = {}
 
     def serve(self, origin: str) -> str:

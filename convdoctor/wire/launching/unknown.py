@@ -196,8 +196,7 @@ def _no_address(launch: Launch) -> UsageError:
 
 
 def _dotenv_files(launch: Launch) -> Iterator[Path]:
-    """List the `.env` files that may be loaded: upwards from the current folder or the script, or named in the command.
-    """
+    """List the `.env` files that may be loaded: above the current folder or the script, or in the command."""
     words = [word.rpartition("=")[2] for word in (*launch.program, *launch.arguments.words)]
     named = [Path(word).absolute() for word in words if os.path.isfile(word)]
     yield from (path for path in named if "env" in path.name.split("."))

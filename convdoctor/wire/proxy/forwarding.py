@@ -54,8 +54,11 @@ Parts = AsyncGenerator[ResponseHead | bytes, None]
 class Forwarder:
     def __init__(self, upstream: Upstream, healer: Healer, is_local: bool) -> None:
         """`is_local` says that the proxy listens on loopback only."""
-        self._upstream, self._healer, self._is_local = upstream, healer, is_local
-        self._workers, self._held_bodies = Workers(), Budget(HELD_BODIES_BUDGET)
+        self._upstream = upstream
+        self._healer = healer
+        self._is_local = is_local
+        self._workers = Workers()
+        self._held_bodies = Budget(HELD_BODIES_BUDGET)
 
     def refusal(self, request: Incoming) -> Parts | None:
         """Return the response to a request that must not be forwarded."""
@@ -89,8 +92,7 @@ class Forwarder:
                 yield own_part
 
     def unreachable(self, error: Exception) -> Parts:
-        """Respond that the upstream is unreachable, without the error's own text, which may quote a key in the address.
-        """
+        """Respond that the upstream is unreachable, without the error's own text, which may quote a key."""
         return own_error(502, f"{self._upstream.url.origin()} gave no response ({type(error).__name__}).")
 
     async def _forward(self, request: Incoming) -> AsyncGenerator[Head | bytes, None]:

@@ -40,7 +40,8 @@ class Http2Connection(asyncio.Protocol):
         self._h2 = _GracefulConnection(H2Configuration(client_side=False, header_encoding="latin-1"))
         self._bodies: dict[int, asyncio.Queue[events.DataReceived | None]] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._window_opened, self._socket_has_room = asyncio.Event(), asyncio.Event()
+        self._window_opened = asyncio.Event()
+        self._socket_has_room = asyncio.Event()
         self._socket_has_room.set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

@@ -28,7 +28,8 @@ _SILENT = logging.Logger("aiohttp", logging.CRITICAL + 1)
 class Proxy:
     def __init__(self, upstream: str, healer: Healer, wants_responses_over_http: bool = False) -> None:
         """`wants_responses_over_http` is for an agent that has no setting for it, but falls back to HTTP on a 426."""
-        self._upstream, self._healer = Upstream(upstream), healer
+        self._upstream = Upstream(upstream)
+        self._healer = healer
         self._wants_responses_over_http = wants_responses_over_http
         self.requests = 0
         """How many have come through."""
@@ -146,7 +147,8 @@ class _VersionChooser(asyncio.Protocol):
     """Reads the first bytes of a connection, and hands it to the server for its version of HTTP."""
 
     def __init__(self, http1: web.Server, respond_over_http2: Callable[[Incoming], Parts]) -> None:
-        self._http1, self._respond_over_http2 = http1, respond_over_http2
+        self._http1 = http1
+        self._respond_over_http2 = respond_over_http2
         self._received = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

@@ -27,7 +27,8 @@ class HandshakeDeclined(Exception):
     """The upstream answered with an ordinary response, which the client must get as it is."""
 
     def __init__(self, head: ResponseHead, body: bytes) -> None:
-        self._head, self._body = head, body
+        self._head = head
+        self._body = body
 
     async def parts(self) -> Parts:
         yield self._head

@@ -248,7 +248,7 @@ def test_an_id_from_a_list_is_no_prefix_and_stops_no_other(tmp_path):
     store, ids = listed_table(tmp_path), save(tmp_path / "ids", "3\n5\n")
     done = command.convdoctor("repair", store, "--conversations-from", ids)
     assert done.returncode == 2 and "conversation 3 was not checked" in done.stderr
-    assert wedged(store) == wedged(store, conversation="3") == ["30"]
+    assert wedged(store) == ["30"]
 
 
 def test_the_command_printed_for_a_piped_list_matches_whole_ids(tmp_path):
@@ -257,7 +257,7 @@ def test_the_command_printed_for_a_piped_list_matches_whole_ids(tmp_path):
     assert "--match exact" in printed
     command.convdoctor("repair", store, "--match", "exact", "--conversation", "3", "--conversation", "5")
     assert wedged(store) == ["30"]
-    with pytest.raises(ConvdoctorError, match="begins with 7"):
+    with pytest.raises(ConvdoctorError, match="id or prefix 7"):
         convdoctor.scan(store, conversation="7")
 
 

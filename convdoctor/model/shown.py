@@ -81,7 +81,7 @@ class Shorthand(NamedTuple):
 
 
 @dataclass(slots=True, kw_only=True)
-class Transcript:
+class ShownConversation:
     report: ConversationReport
     host_version: str | None
     bytes: int
