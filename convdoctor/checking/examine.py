@@ -189,7 +189,7 @@ class Examination:
             for hit in guess(self.conversation, clue):
                 message = f"no rule explains the error {said}, and {hit.message}; {advice}"
                 return [self.diagnosis(recorded.UNEXPLAINED, hit._replace(message=message), "note")]
-            rule, message = recorded.UNEXPLAINED, f"the error {said} fits no record; {advice}"
+            rule, message = recorded.UNEXPLAINED, f"the error {said} does not match any record; {advice}"
         rejection = self.conversation.about.rejection
         where = rejection.location if rejection and rejection.text == clue.text else None
         return [self.diagnosis(rule, Hit(None, message), "note", where)]
@@ -245,7 +245,7 @@ def _why_warning(hit: Hit, target: Target) -> str:
     if hit.why_warning:
         return hit.why_warning
     if target.provider:
-        return f"some providers reject it, and {target.provider} is not known to"
+        return f"some providers reject it, but {target.provider} is not known to do so"
     return "only some providers reject it, and the store does not say which is used (--provider does)"
 
 

@@ -171,7 +171,9 @@ def _scan_store(
 
 def nothing_found(names: Sequence[str], passed_over: int) -> UnrecognisedStore:
     if not names:
-        return UnrecognisedStore("", "No conversation lies where known hosts keep theirs", "Name a file or folder.")
+        return UnrecognisedStore(
+            "", "No conversation was found in the folders where known hosts keep them", "Name a file or folder."
+        )
     files = f" ({count(passed_over, 'file')} passed over)" if passed_over else ""
     return UnrecognisedStore(", ".join(map(shown, names)), f"there is no conversation{files}", "Check the path.")
 

@@ -42,7 +42,10 @@ Timeout = Annotated[
     typer.Option(metavar="SECONDS", help="Wait this long for each reply (default: 120).", rich_help_panel=ASKING),
 ]
 MaxRequests = Annotated[
-    int | None, typer.Option(metavar="N", help="The most to send, retries too (default: 60).", rich_help_panel=ASKING)
+    int | None,
+    typer.Option(
+        metavar="N", help="The most requests to send, including retries (default: 60).", rich_help_panel=ASKING
+    ),
 ]
 
 

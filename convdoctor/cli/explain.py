@@ -15,7 +15,7 @@ from convdoctor.rules.rule import Clue, Rule
 from convdoctor.rules.size.filtered import is_refusal
 from convdoctor.support.masking import masked
 
-_FIND_IT = "To find the conversation and the record (add a file or database if it is no coding agent's):"
+_FIND_IT = "To find the conversation and the record (add a file or database if it is not from a coding agent):"
 _LONGEST_REPEATED = 2000
 """A longer error is not repeated in the command that is offered."""
 
@@ -108,7 +108,7 @@ def _place_lines(clue: Clue) -> Iterator[Line]:
     if clue.position is not None:
         block = "" if clue.block is None else f", block {clue.block}"
         yield [
-            f"  At message {clue.position}{block} of the request, counted from 0. The store may number it otherwise."
+            f"  At message {clue.position}{block} of the request, counted from 0. The store may number it differently."
         ]
     if clue.ids:
         yield [f"  It quotes {', '.join(clue.ids)}."]

@@ -19,13 +19,16 @@ from convdoctor.wire.events import CureEvent
 Provider = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help=f"Who judges the requests, if the address and model do not tell: {', '.join(PROVIDERS)}."
+        metavar="NAME",
+        help=f"The provider whose rules apply, if the address and model do not show it: {', '.join(PROVIDERS)}.",
     ),
 ]
 Bisect = Annotated[
     bool, typer.Option("--bisect", help="As a last resort, search for what is rejected and remove it. It costs tokens.")
 ]
-MaxRequests = Annotated[int, typer.Option(metavar="N", help="The most to send for one request of the client.")]
+MaxRequests = Annotated[
+    int, typer.Option(metavar="N", help="The most requests to send for each request of the client.")
+]
 Observe = Annotated[bool, typer.Option("--observe", help="Report what would be cured, and change nothing.")]
 Log = Annotated[
     str | None, typer.Option(metavar="FILE", help="Append a JSON line for each event. It holds no content.")

@@ -18,7 +18,8 @@ def command(
     upstream: Annotated[str, typer.Option(metavar="URL", help="Where requests go. Their path and query are appended.")],
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")] = 8400,
     listen: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Whoever reaches it can use the proxy.")
+        str,
+        typer.Option(metavar="ADDRESS", help="The address to listen on. Anyone who can reach it can use the proxy."),
     ] = "127.0.0.1",
     provider: Provider = None,
     bisect: Bisect = False,

@@ -59,7 +59,8 @@ def command(
     output: Output = None,
     force: Force = False,
     limit: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Only this many, as a trial.", rich_help_panel=CHOOSING)
+        int | None,
+        typer.Option(metavar="N", min=1, help="Repair only this many conversations.", rich_help_panel=CHOOSING),
     ] = None,
     replay: Annotated[
         bool,
@@ -169,7 +170,7 @@ def _offer(options: Options, flags: list[str]) -> tuple[str, Options]:
         print_lines([*heading, *error_lines(found, 64), []])
     if not is_interactive():
         raise UsageError("", "No conversation was named", "Run `convdoctor repair ID` with one of these ids.")
-    answer = typer.prompt("Which one (its number, or nothing to leave)", default="", show_default=False)
+    answer = typer.prompt("Which one? Type its number, or press Enter to quit", default="", show_default=False)
     if not answer.isdecimal() or not 1 <= int(answer) <= len(wedged):
         raise UsageError("", "No conversation was chosen")
     chosen = wedged[int(answer) - 1]

@@ -54,7 +54,9 @@ def command(
     api_key_env: ApiKeyEnv = None,
     header: Headers = None,
     timeout: Timeout = None,
-    bisect: Annotated[bool, typer.Option("--bisect", help="If it is rejected, find the guilty records.")] = False,
+    bisect: Annotated[
+        bool, typer.Option("--bisect", help="If it is rejected, find the records that cause that.")
+    ] = False,
     max_requests: MaxRequests = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before bisecting.")] = False,
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print the verdict.")] = "text",
@@ -134,7 +136,9 @@ def _verdict_lines(verdict: Verdict, trial: Trial, pointers: list[_Pointer], sai
         yield from (["    ", line] for line in pointer.lines)
     if verdict.cause == "history" and not pointers and not found:
         rule = verdict.reply.clue.rule
-        yield [f"The error means {rule}, but fits no record." if rule else "The error points to no record."]
+        yield [
+            f"The error means {rule}, but it does not match any record." if rule else "The error points to no record."
+        ]
     yield [(f"{count(trial.tally.requests, 'request')} sent. Nothing was written.", "dim")]
 
 

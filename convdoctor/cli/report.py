@@ -54,7 +54,7 @@ def _remarks(made: Reproduction) -> list[str]:
     remarks = [f"This request does not show: {', '.join(made.not_shown)}."] if made.not_shown else []
     if made.errors:
         return [*remarks, f"To see its errors: {scan}"]
-    return [*remarks, "No rule objects to it. It has the shape of the conversation's last messages."]
+    return [*remarks, "No rule finds a fault in it. It has the shape of the conversation's last messages."]
 
 
 def _markdown(made: Reproduction, request: str, host: str, conversation: Conversation) -> str:

@@ -30,14 +30,18 @@ def command(
         list[str] | None, typer.Option(metavar="RULES", help="Only these rules, separated by commas.")
     ] = None,
     ignore: Annotated[
-        list[str] | None, typer.Option(metavar="RULES", help="Not these rules. Unreadable data is always an error.")
+        list[str] | None,
+        typer.Option(metavar="RULES", help="Do not report these rules. Unreadable data is always an error."),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     error: ErrorText = None,
     show_all: Annotated[bool, typer.Option("--all", help="On a terminal, list every finding.")] = False,
     prompts: Prompts = False,
     pass_over: Annotated[
-        bool, typer.Option("--pass-over", help="Pass over named files that are excluded or no store, as hooks need.")
+        bool,
+        typer.Option(
+            "--pass-over", help="Skip named files that are excluded or are not stores. This is for commit hooks."
+        ),
     ] = False,
 ) -> None:
     """Report what would get the next request rejected. Changes nothing.

@@ -24,15 +24,19 @@ from convdoctor.syntax.jsontext import loads, why_invalid
 
 _SHARED: dict[str, tuple[Any, str, str]] = {
     "conversation": (list[str] | None, "ID", "A conversation, by its id or a unique prefix."),
-    "conversations_from": (str | None, "FILE", "Whole ids, one a line. With -, from standard input."),
+    "conversations_from": (str | None, "FILE", "A file with a whole id on each line, or - for standard input."),
     "match": (str | None, "HOW", "How --conversation matches an id: prefix (the default) or exact."),
     "since": (str | None, "AGE", "Only conversations that changed within this time, such as 24h or 7d."),
     "newest": (bool | None, "", "In place of a STORE: the newest conversation of the current folder's project."),
     "host": (str | None, "NAME", "The program that wrote the store. `convdoctor hosts` lists them."),
-    "host_version": (str | None, "VERSION", "The version of it that will resume the conversation."),
-    "provider": (str | None, "NAME", f"Who judges the request: {', '.join(PROVIDERS)}."),
+    "host_version": (str | None, "VERSION", "The version of the host that will resume the conversation."),
+    "provider": (str | None, "NAME", f"The provider whose rules apply: {', '.join(PROVIDERS)}."),
     "model": (str | None, "NAME", "The model that the request goes to."),
-    "dialect": (str | None, "NAME", f"What the host speaks, if not what it stores: {', '.join(DIALECTS)}."),
+    "dialect": (
+        str | None,
+        "NAME",
+        f"The API format that the host sends, if it stores another: {', '.join(DIALECTS)}.",
+    ),
     "window": (int | None, "N", "The host sends only the last N messages, the new user message among them."),
     "at_rest": (
         str | None,
@@ -101,7 +105,7 @@ def _with_latest(reading: Reading, arguments: dict[str, Any]) -> Reading:
     from convdoctor.reading.latest import latest_here
 
     if arguments.get("store") or arguments.get("stores") or reading.options.conversation:
-        raise UsageError("--last", "stands in place of a STORE and of --conversation", "Give one of them.")
+        raise UsageError("--last", "cannot be combined with a STORE or --conversation", "Give one of them.")
     store, id = latest_here(reading.options)
     arguments.update({"stores": [store]} if "stores" in arguments else {"store": store})
     return Reading(replace(reading.options, conversation=id), [*reading.flags, "--conversation", id])
@@ -152,7 +156,7 @@ def seconds_in(age: str, option: str) -> float:
     """Parse a number with the unit s, m, h, d or w. A bare number is minutes."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)?(?:ec|in|our|ay|eek)?(?:ond|ute)?s?", age.strip().lower())
     if not found:
-        raise UsageError(option, f"{age} is no age", "Give a number and a unit, such as 90s, 15m, 24h or 7d.")
+        raise UsageError(option, f"{age} is not an age", "Give a number and a unit, such as 90s, 15m, 24h or 7d.")
     return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}[found[2] or "m"]
 
 
@@ -204,4 +208,4 @@ Stores = Annotated[
     list[str] | None,
     typer.Argument(metavar="[STORE]...", help="Files, folders, URLs, conversation ids, or - for standard input."),
 ]
-Prompts = Annotated[bool, typer.Option("--prompts", help="Quote each conversation's prompts even off a terminal.")]
+Prompts = Annotated[bool, typer.Option("--prompts", help="Quote prompts even if the output is not a terminal.")]

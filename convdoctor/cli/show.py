@@ -34,7 +34,7 @@ def command(
         str | None, typer.Option(metavar="PLACE", help="Only the messages near this line, key, pointer or call id.")
     ] = None,
     full: Annotated[bool, typer.Option("--full", help="Every message, with no text folded.")] = False,
-    show_all: Annotated[bool, typer.Option("--all", help="Also the records that are not sent.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Also show the records that are not sent.")] = False,
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print it.")] = "text",
     error: ErrorText = None,
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Do not use $PAGER on a terminal.")] = False,

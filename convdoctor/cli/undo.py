@@ -31,7 +31,7 @@ def command(
         typer.Option(metavar="ID", help="Only this conversation, by its id or a prefix. Repeat it for each."),
     ] = None,
     conversations_from: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Whole ids, one a line. With -, from standard input.")
+        str | None, typer.Option(metavar="FILE", help="A file with a whole id on each line, or - for standard input.")
     ] = None,
     backup_dir: Annotated[
         str | None,

@@ -41,7 +41,9 @@ def plain(value: Any, may_consume: bool) -> Json:
     if isinstance(value, Mapping):
         return plain(dict(value), may_consume)
     if isinstance(value, Iterator) and not may_consume:
-        raise UsageError("messages", "holds an iterator, which checking would use up", "Make it a list first.")
+        raise UsageError(
+            "messages", "holds an iterator, which would be consumed by checking it", "Make it a list first."
+        )
     return plain(list(value), may_consume) if isinstance(value, Sequence | Set | ValuesView | Iterator) else value
 
 

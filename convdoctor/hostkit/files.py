@@ -71,7 +71,9 @@ class DocumentHost(FileHost[State]):
         for path in self.files():
             source = view.file(path)
             try:
-                records.append(read_document(source, "Mend it there or restore it from a backup, then scan it again."))
+                records.append(
+                    read_document(source, "Correct it there or restore it from a backup, then scan it again.")
+                )
             except UnreadableStore as error:
                 if self.history_path is not None:
                     raise

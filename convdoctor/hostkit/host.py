@@ -158,7 +158,7 @@ class Host(ABC, Generic[State]):
         raise self.only_read()
 
     def only_read(self) -> Declined:
-        return Declined(f"a store of {self.name} is only read; `convdoctor export` prints its request")
+        return Declined(f"a store of {self.name} is read-only; `convdoctor export` prints its request")
 
     def linked_ids(self, conversation: Conversation) -> Sequence[str]:
         """Return the ids on the live branch, oldest first, if the records of the log name their parents.

@@ -10,7 +10,7 @@ from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.output.conversations import after_repair
 from convdoctor.output.lines import PATH, Line
 
-_NO_RULE = "(no rule knows its error)"
+_NO_RULE = "(error not recognised)"
 
 
 def stuck_in(report: Report) -> list[ConversationReport]:

@@ -144,7 +144,7 @@ class ScanText:
         if warned := self._rehearsed(warned, strict=True)[0]:
             yield from self._offer("To repair the warnings too:", ["repair", "--backup", "--strict"], warned)
         if self._fits_none and not self.report.failures:
-            yield ["The error fits none of them. Find its conversation with `convdoctor list`, and name it."]
+            yield ["The error does not match any of them. Find its conversation with `convdoctor list`, and name it."]
         if self._others:
             yield [(f"{count(self._others, 'other conversation')} wedged by something else: convdoctor scan", "dim")]
 
@@ -205,7 +205,7 @@ class ScanText:
             ]
             return
         if conversation.read_only:
-            heading = f"A {conversation.host} is only read. To print its request, which can be repaired:"
+            heading = f"A {conversation.host} is read-only. To print its request, which can be repaired:"
             yield from self._commands(heading, ["export"], one, alone=True)
             return
         heading = "To read it:" if has_known_cause else "No cure is known. To read it:"

@@ -77,7 +77,7 @@ class _Claims:
     def set_aside_checkpoints(self) -> None:
         for saver in savers_in(self._database):
             if self._wanted_host == MessageTables.name and not set(saver.tables).isdisjoint(self._asked):
-                cause = f"holds LangGraph's checkpoints in {', '.join(saver.tables)}, which are no table of messages"
+                cause = f"holds LangGraph's checkpoints in {', '.join(saver.tables)}, which are not tables of messages"
                 advice = "Scan it without naming a host or columns."
                 self.failures.append(NotUnderstood(self._database.name, cause, advice))
             self._taken.update(saver.tables)

@@ -114,7 +114,7 @@ class _Finder:
             advice = "Check the name, or run `convdoctor scan` alone to look where hosts keep their stores."
             if "://" in name:
                 cause, advice = (
-                    "is no kind of URL that can be read",
+                    "is not a kind of URL that convdoctor can read",
                     "Give a path, or a sqlite:/// or postgresql:// URL.",
                 )
             self.search.failures.append(UnreadableStore(shown(name), cause, advice))
@@ -259,9 +259,11 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
         return found
     if head and not head.strip(b"\0") and name.endswith((".json", ".jsonl")):
         raise UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
-    cause = "is empty" if not head.strip() else f"is no {host_name or 'conversation'} store"
+    cause = "is empty" if not head.strip() else f"is not a {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
-        raise UnrecognisedStore(name, "begins with a code fence or a comment, which JSON has not", "Take that out.")
+        raise UnrecognisedStore(
+            name, "begins with a code fence or a comment, which JSON does not allow", "Take that out."
+        )
     raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
 
 

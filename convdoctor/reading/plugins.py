@@ -55,7 +55,7 @@ def load(name: str) -> Plugin:
             raise ValueError("a built-in host has that name")
         host = point.load()
         if not (isinstance(host, type) and issubclass(host, Host) and host.name == name):
-            raise TypeError(f"{point.value} is no Host whose name is {name}")
+            raise TypeError(f"{point.value} is not a Host with the name {name}")
     except (Exception, SystemExit) as error:
         return Plugin(name, package, None, _log_failure(name, "could not be loaded", error))
     return Plugin(name, package, host)

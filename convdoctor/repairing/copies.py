@@ -39,7 +39,7 @@ def _store_to_copy(plan: Plan) -> Source | Database:
     host = plan.stores[0].host
     name = repaired[0].address if repaired else host.store
     if len(repaired or plan.stores) > 1 or is_url(name) or os.path.isdir(name):
-        cause = "takes one file, and this repair is not of a single file"
+        cause = "takes one file, but this repair covers more than a single file"
         raise UsageError("--output", cause, "Name one file, or copy the store and repair the copy.")
     if repaired:
         return repaired[0]

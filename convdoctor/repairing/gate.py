@@ -173,7 +173,9 @@ def check_most_is_kept(before: ContentSize, after: ContentSize) -> None:
     """Refuse to take out most of a conversation, since it is likelier that we misread it. Merged parts are not lost."""
     lost = before.parts - after.parts
     if all(2 * new < old for old, new in zip(before, after, strict=True)) and (lost > _FEW or not after.parts):
-        raise GateRefusal(f"it would take out {lost} of its {before.parts} parts; name them with --record if so meant")
+        raise GateRefusal(
+            f"it would take out {lost} of its {before.parts} parts; if that is intended, name them with --record"
+        )
 
 
 def errors_by_rule(findings: Iterable[Finding]) -> Counter[str]:

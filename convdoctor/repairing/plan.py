@@ -239,8 +239,8 @@ class _PlaceSelector:
 
     def check(self, outcomes: Sequence[ConversationRepair]) -> None:
         if not self.matched:
-            advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` expected them."
-            raise UsageError(self.place, "no record that is sent lies there", advice)
+            advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` prints them."
+            raise UsageError(self.place, "there is no record there that is sent", advice)
         if len(self.matched) > 1:
             raise UsageError(self.place, f"is a place in {len(self.matched)} conversations", "Add --conversation ID.")
         for outcome in outcomes:

@@ -100,7 +100,7 @@ class StorePlanner:
             if not only:
                 return
             self._lay_patches()
-        self._refused |= dict.fromkeys(only or (), f"it did not settle in {MAX_ROUNDS} rounds")
+        self._refused |= dict.fromkeys(only or (), f"it still needed changes after {MAX_ROUNDS} rounds")
 
     def _run_round(self, only: Collection[str] | None) -> set[str]:
         """Return the ids of the conversations that need another round."""

@@ -72,7 +72,7 @@ class Rewind:
         ]
         if not positions:
             advice = "Give a line, a table:key, a JSON pointer or a call's id, as `convdoctor show` prints them."
-            raise UsageError(self._to, "no record that is sent lies there", advice)
+            raise UsageError(self._to, "there is no record there that is sent", advice)
         return min(positions)
 
 

@@ -62,7 +62,7 @@ class RoundPlanner:
             try:
                 tidied = tidying(chosen.edits, chosen.changes)
                 chosen.patches += self._write(chosen.changes + tidied)
-                chosen.notes = ["what this leaves empty goes too"] * len(tidied)
+                chosen.notes = ["a message that this leaves empty is removed too"] * len(tidied)
                 chosen.notes += [patch.note for patch in chosen.patches if patch.is_bookkeeping]
                 return chosen
             except Declined as reason:

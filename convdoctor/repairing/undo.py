@@ -228,7 +228,9 @@ class Undo:
         while True:
             attempts += 1
             if not self.view.patched():
-                error = StoreChanged(self.targets[0].address, "it only cut the end off, and turns now follow there")
+                error = StoreChanged(
+                    self.targets[0].address, "it only removed a cut-off end, and new turns have been added there"
+                )
                 raise self._refusal(error, f"run {self.run.id}", self.entries)
             run = Run.new()
             try:

@@ -66,7 +66,7 @@ def why_no_effect(entry: Entry, before: BeforeUndo, restored: Conversation) -> s
     if not before.has_continued:
         return None
     if before.request_digest == _request_digest(restored):
-        return f"conversation {entry.id} has gone on from a copy of the repaired history"
+        return f"conversation {entry.id} has continued from a copy of the repaired history"
     if not _has_texts(restored, entry.rewritten):
         return f"conversation {entry.id} has continued without the records that were repaired"
     return None

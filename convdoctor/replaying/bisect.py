@@ -167,7 +167,7 @@ class Search:
             yield from self._check_control()
             first, reply = reply, (yield from self._verdict(messages, f"{label}, again"))
             if reply.outcome == "rejected" and reply.signature not in {first.signature, *self._complaints}:
-                raise _NoVerdict(no_verdict(reply.status, reply.body, "one request drew different errors"))
+                raise _NoVerdict(no_verdict(reply.status, reply.body, "the same request got different errors"))
             if reply.outcome == "rejected":
                 self._complaints.add(reply.signature)
         return reply if reply.outcome == "rejected" else None

@@ -230,5 +230,5 @@ def _protocol_headers(conversation: Conversation) -> dict[str, str]:
 
 def _fit_to_send(name: str, value: str, place: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or not (value.isascii() and value.isprintable()):
-        raise UsageError(place, "holds a character that an HTTP header cannot", "Check what was pasted.")
+        raise UsageError(place, "holds a character that an HTTP header cannot contain", "Check what was pasted.")
     return value.strip()

@@ -30,7 +30,7 @@ def meaning(verdict: Verdict, trial: Trial, key_variable: str | None = None) -> 
     if verdict.cause == "settings":
         too = "A one-message request is rejected too" if control.outcome == "rejected" else "The error says so"
         about = (control if control.outcome == "rejected" else reply).clue.cause
-        fault = "the fault lies with the request's settings or the account, not with the history"
+        fault = "the fault is in the request's settings or the account, not in the history"
         unnamed = [] if trial.conversation.model else ["The store names no model; give one with --model."]
         return [f"{too}: {fault}{f' ({about})' if about else ''}.", *unnamed]
     if verdict.cause == "history" and reply.refusal:
@@ -70,7 +70,7 @@ def _of_search(found: Bisection, trial: Trial, key_variable: str | None) -> list
         ]
     if found.end == "unexplained":
         return [f"The history first fails at {where}, but no part of that turn could be shown to be the cause."]
-    so_far = [f"What is rejected lies in {where}."] if where else []
+    so_far = [f"The rejected content is in {where}."] if where else []
     if found.end == "budget" or found.reply is None:
         spent = count(trial.tally.requests, "request")
         return [f"The search stopped at its budget of {spent}.", *so_far, "Raise --max-requests to go on."]

@@ -145,7 +145,7 @@ def _failure(rejection: Reply, meant: int) -> Reply:
     if meant in (400, 413, 422) or (meant in (404, 500) and rejection.clue.history and not is_timeout):
         return rejection
     if meant in (404, 405):
-        return inconclusive("the server knows no such address or model")
+        return inconclusive("the server does not know that address or model")
     if meant in (408, 409, 424) or meant >= 500:
         doubtful = meant == 500 and bool(rejection.complaint.strip()) and not re.search(_OUTAGE, said)
         return inconclusive("the server is failing or overloaded", passing=True, doubtful=doubtful)

@@ -66,7 +66,7 @@ class Settings:
         self.as_stored = conversation.settings_at is not None and bool({"model", "modelId"} & stored.keys())
         """The store holds a whole request, and its system prompt and tools are sent as they are."""
         if conversation.dialect == "responses" and stored.get("conversation"):
-            cause = "it continues a conversation that the provider keeps, to which a replay would add"
+            cause = "it continues a conversation that the provider keeps, and a replay would add to that"
             raise UsageError(conversation.id, cause, "`convdoctor scan` checks it offline.", "Nothing was sent.")
         request = render_request(replace(conversation, messages=[])) | _mapping(stored.get("extra_body"))
         if conversation.dialect == "gemini":

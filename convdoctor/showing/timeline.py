@@ -100,7 +100,7 @@ class Timeline:
         if place.isascii() and place.isdigit() and (near := self._after_damage(int(place))) is not None:
             return near
         more = "" if self._all else ", and --all adds the records that are not sent"
-        raise UsageError("--around", f"no message lies at {place}", f"`convdoctor show` prints each place{more}.")
+        raise UsageError("--around", f"there is no message at {place}", f"`convdoctor show` prints each place{more}.")
 
     def first_with(self, subjects: Iterable[object]) -> int | None:
         """Return the index of the first row that shows one of these messages or parts."""

@@ -80,7 +80,7 @@ class FileWriter(Writer):
         if has_writer:
             return named or ["a process that has it open for writing (this one, another user's or a container's)"]
         if not named and system.others_may_write(self.path):
-            return ["a process of another user, for all that can be told here"]
+            return ["a process that may belong to another user"]
         return named
 
     def work_beside_holders(self) -> bool:

@@ -106,7 +106,7 @@ class Reordering:
                 return middle
         except (TypeError, ValueError):
             pass
-        raise Declined(f"no free value of {self.column} lies between those of the neighbouring rows")
+        raise Declined(f"no free value of {self.column} is between those of the neighbouring rows")
 
     def _unused_number(self, low: int, high: int) -> int | None:
         """Find a number that a deleted row has left.
@@ -152,7 +152,9 @@ class Reordering:
                 for child in self.database.rows(reference.table, {reference.column: value}):
                     if reference.table not in self.owned:
                         raise Declined(f"a row of {reference.table} refers to the row that would be deleted")
-                    patches.append(self.database.delete(reference.table, child, "goes with the row that it describes"))
+                    patches.append(
+                        self.database.delete(reference.table, child, "is removed with the row that it describes")
+                    )
         return [*patches, self.database.delete(self.table, row)]
 
     def _new_row(self, values: Mapping[str, Any], position: Any) -> Row:

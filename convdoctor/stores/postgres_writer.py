@@ -185,7 +185,7 @@ class PostgresWriter(DatabaseWriter):
     def _on_one_row(self, statement: str, table: str, key: Mapping[str, Any], parameters: list[Any]) -> None:
         condition = self._staged.condition(table, key, parameters)
         if (rows := len(self._execute(f"{statement} WHERE {condition} RETURNING 1", parameters))) != 1:
-            cause = f"a change to one row of {table} reached {rows}"
+            cause = f"a change to one row of {table} affected {rows} rows"
             raise RowsRefused(self.name, cause, "Check the table's key, triggers and row policies.")
 
     def _check_unreferenced(self, table: str, key: Mapping[str, Any], columns: Collection[str]) -> None:

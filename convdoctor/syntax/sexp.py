@@ -120,7 +120,7 @@ def read(data: bytes, offset: int = 0, next_form: re.Pattern[bytes] | None = Non
             continue
         if kind == "close":
             if not unfinished or unfinished[-1][0] != b"(":
-                raise Unreadable("has a closing bracket too many")
+                raise Unreadable("has an extra closing bracket")
             _, start, items = unfinished.pop()
             node = Node(_checked(items), start, offset)
         elif kind == "reference":

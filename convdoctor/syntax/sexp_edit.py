@@ -19,7 +19,7 @@ def literal(text: str) -> bytes:
     try:
         return written.encode()
     except UnicodeEncodeError:
-        raise Declined("the new string holds half a surrogate pair, which UTF-8 cannot") from None
+        raise Declined("the new string holds half a surrogate pair, which UTF-8 cannot encode") from None
 
 
 def replaced(raw: bytes, form: Form, node: Node, text: bytes) -> bytes:

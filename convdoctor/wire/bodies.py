@@ -39,7 +39,7 @@ def unpacked(body: bytes, encoding: str) -> bytes:
         if form != forms.FileForm(encoding):
             raise ValueError("the body is not in the encoding that it declares")
     elif encoding not in ("", "identity"):
-        raise ValueError("the body's encoding is not read")
+        raise ValueError("the body's encoding is not supported")
     if len(body) > MAX_BODY_BYTES or _has_too_many_values(body):
         raise ValueError("the body is past the limit")
     return body

@@ -149,6 +149,6 @@ def _document(source: Source) -> DocumentRecord | None:
     first, *more = [line for _, line in islice((item for item in source.lines() if item[1].strip()), 2)] or [b""]
     if first.strip() != b"{" and (more or b'"messages"' not in first):
         return None
-    advice = "Gemini CLI cannot load it either. Mend it there or restore it from a backup, then scan it again."
+    advice = "Gemini CLI cannot load it either. Correct it there or restore it from a backup, then scan it again."
     record = read_document(source, advice)
     return record if isinstance(record.value, dict) and "sessionId" in record.value else None

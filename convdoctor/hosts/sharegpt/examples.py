@@ -74,7 +74,7 @@ def _examples(source: Source, damage: list[Damage]) -> Iterator[tuple[Record, Js
                 damage.append(line_damage(record, salvage, "fatal"))
             yield from [(Record(None), ())] * len(salvage.records) if salvage else [(record, ())]
         return
-    document = read_document(source, "Mend it there or restore it from a backup, then scan it again.")
+    document = read_document(source, "Correct it there or restore it from a backup, then scan it again.")
     paths = [(index,) for index in range(len(document.value))] if isinstance(document.value, list) else [()]
     yield from ((document, path) for path in paths)
 

@@ -141,7 +141,7 @@ def foot_lines(
         yield ["To see the diff and repair, with a backup:"]
         yield ["  ", (command_line(["convdoctor", "repair", "--backup", *given, *arguments]), COMMAND)]
     elif report.read_only:
-        yield [f"A {report.host} is only read. To print its request, which can be repaired:"]
+        yield [f"A {report.host} is read-only. To print its request, which can be repaired:"]
         yield ["  ", (command_line(["convdoctor", "export", *arguments]), COMMAND)]
     elif not is_stream(report.store) and rehearsal.can_rewind(report):
         yield ["To take out the turns after the last reply, or with --to PLACE from there on, with a backup:"]

@@ -91,7 +91,7 @@ def bedrock_address(launch: Launch, variables: Mapping[str, str]) -> str:
     """Return Bedrock's address in the region that the variables name."""
     region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
     if not re.fullmatch(r"(?!cn-)[a-z]{2}(-gov)?-[a-z]+-\d+", region or ""):
-        raise launch.cannot_tell("AWS_REGION names no region of amazonaws.com")
+        raise launch.cannot_tell("AWS_REGION does not name a region of amazonaws.com")
     if any(name.startswith(("AWS_ENDPOINT_URL", "AWS_USE_FIPS")) for name in variables):
         raise launch.cannot_tell("an AWS variable changes the endpoint")
     return providers.bedrock_origin(str(region))

@@ -95,7 +95,7 @@ class _Command:
             require_aws_signing(launch, os.environ)
         if exported and (not launch.upstream or any(map(launch.is_upstream, exported.values()))):
             if not all(map(is_address, exported.values())):
-                raise launch.cannot_tell(f"{' or '.join(exported)} is no plain http:// or https:// address")
+                raise launch.cannot_tell(f"{' or '.join(exported)} is not a plain http:// or https:// address")
             self.point_exported(api)
             return
         address = self._upstream_for(api) if launch.upstream else self._default_of(api)

@@ -172,5 +172,7 @@ def _trust() -> ssl.SSLContext:
         try:
             context.load_verify_locations(os.environ[variable])
         except OSError as error:
-            raise UsageError(variable, f"names no file of certificates ({error})", "Correct or unset it.") from None
+            raise UsageError(
+                variable, f"does not name a file of certificates ({error})", "Correct or unset it."
+            ) from None
     return context

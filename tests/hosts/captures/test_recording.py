@@ -212,7 +212,7 @@ def test_a_recording_is_only_read(command, tmp_path):
     path = cassette(tmp_path, interaction(ORPHANED))
     before, done = path.read_bytes(), run(command, path)
     said = " ".join((done.stdout + done.stderr).split())
-    assert done.returncode and "only read" in said and "convdoctor export" in said
+    assert done.returncode and "read-only" in said and "convdoctor export" in said
     assert path.read_bytes() == before
     assert "Let me see." in run("show", path).stdout
 
@@ -276,7 +276,7 @@ def test_export_is_offered_and_repair_is_not(command, tmp_path):
 
 def test_no_copy_of_a_recording_is_written(tmp_path):
     done = run("repair", cassette(tmp_path, interaction(ORPHANED)), "--output", tmp_path / "copy")
-    assert done.returncode == 2 and "only read" in done.stderr and not (tmp_path / "copy").exists()
+    assert done.returncode == 2 and "read-only" in done.stderr and not (tmp_path / "copy").exists()
 
 
 def test_what_was_passed_over_is_counted_whatever_else_is_found(tmp_path):

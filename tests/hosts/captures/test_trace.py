@@ -147,7 +147,7 @@ def test_a_trace_is_only_read(command, tmp_path):
     path = saved(tmp_path, generation([ASKED, CALLED, ASKED]))
     before, done = path.read_bytes(), run(command, path)
     said = " ".join((done.stdout + done.stderr).split())
-    assert done.returncode and "only read" in said and "convdoctor export" in said
+    assert done.returncode and "read-only" in said and "convdoctor export" in said
     assert path.read_bytes() == before
 
 

@@ -137,4 +137,4 @@ def _is_well_inside(error: ValueError, text: str) -> bool:
 
 def _invalid(source: Source, offset: int, error: ValueError) -> UnreadableStore:
     cause = f"is not valid JSON: {why_invalid(error).partition(' at ')[0]} at line {source.line_at(offset)}"
-    return UnreadableStore(source.name, cause, "Mend it there or restore it from a backup, then scan it again.")
+    return UnreadableStore(source.name, cause, "Correct it there or restore it from a backup, then scan it again.")

@@ -129,7 +129,7 @@ def _records(host: Host, source: Source) -> list[DocumentRecord]:
             return records
         if not re.search(_LOOKS_LIKE_HISTORY, raw):
             raise no_history(host.store) from None
-        advice = "Mend it there or restore it from a backup, then scan it again."
+        advice = "Correct it there or restore it from a backup, then scan it again."
         raise UnreadableStore(host.store, f"is not valid JSON: {why_invalid(error)}", advice) from None
 
 
