@@ -1,4 +1,4 @@
-"""Whether a compaction still stands for the start of the history. Cline tells by a hash of those messages."""
+"""Checks whether a compaction still replaces the start of the history. Cline compares a hash of those messages."""
 
 from __future__ import annotations
 
@@ -9,60 +9,73 @@ from hashlib import sha256
 
 from convdoctor.model.records import Json, dig
 
-_HASHED = ("role", "content", "agent", "sessionId", "metadata", "modelInfo", "metrics")
+_HASHED_KEYS = ("role", "content", "agent", "sessionId", "metadata", "modelInfo", "metrics")
 _COMMAND = re.compile(r'<user_command\b[^>]*?slash="([^"]+)"[^>]*>.*</user_command>', re.DOTALL)
-_TEAM = "spawn a team of agents for the following task:"
+_TEAM_PREFIX = "spawn a team of agents for the following task:"
 
 
-def replaced_count(compaction: Json, history: list[Json], was_run: bool) -> int | None:
-    """How many messages the compaction's own stand for. None if Cline ignores it.
+def replaced_count(compaction: Json, history: list[Json], is_tested_version: bool) -> int | None:
+    """Return how many messages of the history the compaction replaces, or None if Cline ignores it.
 
-    A version that was never run may hash otherwise, and a repair of what it replaces would then lose the summary.
+    An untested version may compute another hash, so there the id of the last replaced message decides. If the
+    compaction were wrongly taken to be stale, a repair could edit the replaced messages and so lose the summary.
     """
-    count, digest = dig(compaction, ("source_message_count",)), dig(compaction, ("source_prefix_hash",))
+    count = dig(compaction, ("source_message_count",))
     if type(count) is not int or not 0 <= count <= len(history) or not isinstance(compaction.get("messages"), list):
         return None
-    if digest and digest == prefix_hash(history[:count]):
-        return count
-    if digest and was_run:
+    if stored_hash := compaction.get("source_prefix_hash"):
+        if stored_hash == prefix_hash(history[:count]):
+            return count
+        if is_tested_version:
+            return None
+    if count == 0:
         return None
-    last = count and f"id:{dig(history[count - 1], ('id',))}"
-    return count if count and compaction.get("source_last_message_key") == last else None
+    last_id = dig(history[count - 1], ("id",))
+    return count if compaction.get("source_last_message_key") == f"id:{last_id}" else None
 
 
 def prefix_hash(messages: list[Json]) -> str:
-    lines = (_stringified([[key, dig(shown, (key,))] for key in _HASHED]) for shown in map(_as_shown, messages))
-    text = "\n".join(["cline-session-compaction-source-v2", str(len(messages)), *lines, ""])
+    lines = ["cline-session-compaction-source-v2", str(len(messages))]
+    for message in map(_displayed_message, messages):
+        lines.append(_stringified([[key, dig(message, (key,))] for key in _HASHED_KEYS]))
+    text = "\n".join(lines) + "\n"
     return f"sha256:{sha256(text.encode('utf-8', 'backslashreplace')).hexdigest()}"
 
 
 def unwrapped(prompt: str) -> str:
-    """A prompt without the tags that Cline stores it in."""
+    """Remove the tags that Cline puts around a stored prompt."""
     return re.sub(r"<user_(input|command)[^>]*>|</user_(input|command)>", "", prompt).strip()
 
 
-def _as_shown(message: Json) -> Json:
+def _displayed_message(message: Json) -> Json:
+    """Return the message as Cline displays it, which is the form that it hashes."""
     if dig(message, ("role",)) != "user":
         return message
     content = message.get("content")
     if isinstance(content, list):
-        content = [{**b, "text": _shown(b.get("text"))} if dig(b, ("type",)) == "text" else b for b in content]
-    return {**message, "content": _shown(content)}
+        return {**message, "content": [_displayed_block(block) for block in content]}
+    return {**message, "content": _displayed_prompt(content)}
 
 
-def _shown(prompt: Json) -> Json:
+def _displayed_block(block: Json) -> Json:
+    if dig(block, ("type",)) != "text":
+        return block
+    return {**block, "text": _displayed_prompt(block.get("text"))}
+
+
+def _displayed_prompt(prompt: Json) -> Json:
     if not isinstance(prompt, str):
         return prompt
     text = re.sub(r"(?s)<mode_notice>.*?</mode_notice>", "", unwrapped(prompt)).strip()
     if not (command := _COMMAND.fullmatch(prompt.strip())):
         return text
-    if command[1] == "team" and text.lower().startswith(_TEAM):
-        text = text[len(_TEAM) :].strip()
+    if command[1] == "team" and text.lower().startswith(_TEAM_PREFIX):
+        text = text[len(_TEAM_PREFIX) :].strip()
     return f"/{command[1]} {text}".strip()
 
 
 def _stringified(value: Json) -> str:
-    """As JavaScript's `JSON.stringify`, which writes numbers differently."""
+    """Serialise like JavaScript's `JSON.stringify`, which writes numbers differently from Python."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{_stringified(key)}:{_stringified(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

@@ -1,36 +1,39 @@
-"""Reading one of Cline's JSON files, and saving what is whole in one that it cannot read."""
+"""Reads Cline's JSON files, and finds the fix for one that Cline cannot load."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from convdoctor.hostkit.broken_lines import with_escaped_breaks
 from convdoctor.hostkit.json_log import parsed_document
-from convdoctor.model.changes import BytePatch
+from convdoctor.model.changes import BytePatch, Change, Cut, Put
 from convdoctor.model.conversation import Damage, DamageKind, Effect
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.records import Location
+from convdoctor.model.numbers import to_text
+from convdoctor.model.records import Location, Record, dig
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord
 from convdoctor.support.phrases import count
 from convdoctor.syntax.jsonspans import end_of_value
 from convdoctor.syntax.jsontext import try_loads, why_invalid
 
-_LIST = re.compile(r'"messages"\s*:\s*\[')
+_MESSAGE_LIST = re.compile(r'"messages"\s*:\s*\[')
 _NEXT_MESSAGE = re.compile(r"\s*,?\s*(?=\{)")
 
 
 class _Rescue(NamedTuple):
     kind: DamageKind
     problem: str
-    cure: str
+    fix_description: str
     text: bytes
+    """The whole file after the fix."""
 
 
 def document_or_damage(source: Source, effect: Effect, consequence: str) -> DocumentRecord | Damage:
-    """`consequence` opens the message: what Cline does with such a file."""
+    """Parse the file, or else describe its damage. `consequence` says what Cline does with an unreadable file."""
     raw = source.whole()
     try:
         return parsed_document(source, raw)
@@ -39,12 +42,32 @@ def document_or_damage(source: Source, effect: Effect, consequence: str) -> Docu
     if not (rescue := _rescue(raw)):
         message = f"{consequence}. It {why}; copy it elsewhere, then mend it or restore it from a backup"
         return Damage("unreadable", effect, Location(source.name, 1), message)
-    fix = Fix(rescue.cure, lambda: [Mend([_patch(source, raw, rescue.text)])])
+    fix = Fix(rescue.fix_description, lambda: [Mend([_patch(source, raw, rescue.text)])])
     return Damage(rescue.kind, effect, Location(source.name, 1), f"{consequence}. It {rescue.problem}", fix)
 
 
+def malformed_messages(document: Record) -> Iterator[Damage]:
+    problem = "this message's content is neither text nor a list, so every turn fails before its request is sent"
+    for index, message in enumerate(document.value["messages"]):
+        content = dig(message, ("content",))
+        if isinstance(content, str | list):
+            continue
+        path = ("messages", index)
+        change: Change
+        if content is None:
+            description = "move the message to the quarantine"
+            change = Cut(document, path)
+        elif dig(content, ("type",)):
+            description = "put the content in a list"
+            change = Put(document, (*path, "content"), [content])
+        else:
+            description = "store the content as text"
+            change = Put(document, (*path, "content"), to_text(content))
+        yield Damage("malformed", "fatal", document.locate(path), problem, Fix(description, [Mend(changes=[change])]))
+
+
 def _patch(source: Source, before: bytes, after: bytes) -> BytePatch:
-    """Only from the first line that differs, so that the diff and the quarantine hold no more than what changes."""
+    """Start the patch at the first line that differs, which keeps the diff and the quarantine small."""
     same = 0
     for old, new in zip(before.splitlines(keepends=True), after.splitlines(keepends=True), strict=False):
         if old != new:
@@ -56,19 +79,19 @@ def _patch(source: Source, before: bytes, after: bytes) -> BytePatch:
 def _rescue(raw: bytes) -> _Rescue | None:
     body = raw.strip(b"\0")
     if body != raw and try_loads(body):
-        return _Rescue("encoding", "has NUL bytes beside its JSON", "take them out", body)
+        return _Rescue("encoding", "has NUL bytes before or after its JSON", "remove the NUL bytes", body)
     if try_loads(escaped := with_escaped_breaks(body)):
         return _Rescue("encoding", "has raw line breaks or tabs inside a string", "escape them", escaped)
     text = body.rstrip(b"\0 \r\n").decode("utf-8", "replace")
     if try_loads(text):
-        return _Rescue("encoding", "is not valid UTF-8", "put U+FFFD for what is no character", text.encode())
+        return _Rescue("encoding", "is not valid UTF-8", "replace the invalid bytes with U+FFFD", text.encode())
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
-            cure = "move those to the quarantine"
-            return _Rescue("joined", "has stray bytes behind its JSON", cure, text[: error.pos].encode())
-        # A cut inside `false` or an escape is reported where that began.
+            description = "move the stray bytes to the quarantine"
+            return _Rescue("joined", "has stray bytes after its JSON", description, text[: error.pos].encode())
+        # If the file ends inside `false` or an escape, the parser reports the position where that token began.
         if error.msg.startswith("Unterminated") or len(text) - error.pos < len(r"\ud83d"):
             return _closed(text)
     except (ValueError, RecursionError):
@@ -77,13 +100,21 @@ def _rescue(raw: bytes) -> _Rescue | None:
 
 
 def _closed(text: str) -> _Rescue | None:
-    """A file that was cut short, closed behind its last whole message."""
-    end, whole = opening.end() if (opening := _LIST.search(text)) else 0, 0
-    while end and (gap := _NEXT_MESSAGE.match(text, end)):
+    """Close a truncated file after its last complete message."""
+    opening = _MESSAGE_LIST.search(text)
+    if not opening:
+        return None
+    end = opening.end()
+    complete = 0
+    while gap := _NEXT_MESSAGE.match(text, end):
         try:
-            end, whole = end_of_value(text, gap.end()), whole + 1
+            end = end_of_value(text, gap.end())
         except ValueError:
             break
-    closed = (text[:end] + ("\n  ]\n}\n" if "\n" in text else "]}")).encode()
-    cure = f"keep its {count(whole, 'whole message')}, and move the rest to the quarantine"
-    return _Rescue("torn", "is cut off", cure, closed) if whole and try_loads(closed) else None
+        complete += 1
+    closing = "\n  ]\n}\n" if "\n" in text else "]}"
+    closed = (text[:end] + closing).encode()
+    if not complete or not try_loads(closed):
+        return None
+    description = f"keep its {count(complete, 'complete message')}, and move the rest to the quarantine"
+    return _Rescue("torn", "is cut off", description, closed)

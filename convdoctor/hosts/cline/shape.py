@@ -1,4 +1,4 @@
-"""Cline's messages: like Anthropic's whatever the provider, but with images and tool output of its own."""
+"""Cline's messages. For every provider they have Anthropic's layout, except for images and tool output."""
 
 from __future__ import annotations
 
@@ -20,15 +20,16 @@ class ClineShape(ReasoningInBlocks):
 
     def decode(self, value: Json, slot: Slot) -> Message:
         if not isinstance(value, dict):
-            return Message("other", [], (slot,))  # reported as malformed
-        role, content = string(value.get("role")), value.get("content")
+            return Message("other", [], (slot,))  # `malformed_messages` reports it.
+        role = string(value.get("role"))
+        content = value.get("content")
         if isinstance(content, str):
             parts = [Part("text", slot, ("content",), WHOLE, content)]
         else:
             blocks = content if isinstance(content, list) else []
             parts = [_part(block, slot, ("content", index)) for index, block in enumerate(blocks)]
         if role == "user":
-            parts = [p.sent_as(content=unwrapped(p.text)) if _is_wrapped(p) else p for p in parts]
+            parts = [_without_prompt_tags(part) for part in parts]
         return Message(role, parts, (slot,), time=value.get("ts"))
 
     def reasoning_block(self, text: str) -> Json:
@@ -38,8 +39,10 @@ class ClineShape(ReasoningInBlocks):
         return {"type": "tool_result", "tool_use_id": call.id, "name": call.name, "content": text, "is_error": True}
 
 
-def _is_wrapped(part: Part) -> bool:
-    return part.kind == "text" and part.text.startswith(("<user_input", "<user_command"))
+def _without_prompt_tags(part: Part) -> Part:
+    if part.kind == "text" and part.text.startswith(("<user_input", "<user_command")):
+        return part.sent_as(content=unwrapped(part.text))
+    return part
 
 
 def _is_image(block: Json) -> bool:
@@ -57,21 +60,35 @@ def _part(block: Json, slot: Slot, path: JsonPath) -> Part:
     if kind == "file":
         return Part("text", slot, path, {"content": ("content",)}, string(block.get("content")))
     if kind == "tool_result":
-        images: list[Part] = []
-        output = _without_images(block.get("content"), slot, (*path, "content"), images)
-        text = output if isinstance(output, str) else to_text(output, separators=(",", ":"))
-        id, name, failed = string(block.get("tool_use_id")), string(block.get("name")), block.get("is_error") is True
-        children = [Part("text", content=text), *images] if images else ()
-        return Part("result", slot, path, _RESULT, None if images else text, id, name, None, children, failed)
+        return _result(block, slot, path)
     part = decode_block(block, slot, path)
-    part.extra = None  # Cline builds each block anew, so no further key is sent
+    part.extra = None  # Cline rebuilds each block, so unknown keys are not sent.
     if kind == "tool_use":
-        part.signature, part.fields = string(block.get("signature")), {**part.fields, "signature": ("signature",)}
+        part.signature = string(block.get("signature"))
+        part.fields = {**part.fields, "signature": ("signature",)}
     return part
 
 
+def _result(block: Json, slot: Slot, path: JsonPath) -> Part:
+    """Decode a tool's result. Cline sends the output as JSON text, followed by the images that it contained."""
+    images: list[Part] = []
+    output = _without_images(block.get("content"), slot, (*path, "content"), images)
+    text = output if isinstance(output, str) else to_text(output, separators=(",", ":"))
+    return Part(
+        "result",
+        slot,
+        path,
+        _RESULT,
+        content=None if images else text,
+        id=string(block.get("tool_use_id")),
+        name=string(block.get("name")),
+        children=[Part("text", content=text), *images] if images else (),
+        failed=block.get("is_error") is True,
+    )
+
+
 def _without_images(output: Json, slot: Slot, path: JsonPath, images: list[Part]) -> Json:
-    """Output is sent as JSON text, and the images in its lists behind that. Those are added to `images`."""
+    """Return the output without the images in its lists, and add those to `images`."""
     if isinstance(output, dict):
         return {key: _without_images(item, slot, (*path, key), images) for key, item in output.items()}
     if not isinstance(output, list):

@@ -8,9 +8,9 @@ from pathlib import Path
 from convdoctor.hostkit.host import folder_from
 from convdoctor.model.providers import ANTHROPIC, GEMINI, OPENAI, OPENROUTER
 from convdoctor.wire.launching.launch import Launch
-from convdoctor.wire.launching.settings import merged, nested, read_settings, section
+from convdoctor.wire.launching.settings import Settings, merged, nested, read_settings, section
 
-_DEFAULTS = {
+_DEFAULT_URLS = {
     "anthropic": ANTHROPIC.versioned_url,
     "gemini": GEMINI.versioned_url,
     "openai-native": OPENAI.versioned_url,
@@ -22,27 +22,34 @@ def point(launch: Launch) -> None:
     if launch.arguments.has("-z", "--zen"):
         raise launch.cannot_point("with --zen, a background process makes the requests", "Drop --zen.")
     if launch.arguments.has("--data-dir"):
-        raise launch.cannot_point("--data-dir also fixes its settings file", "Set CLINE_DATA_DIR instead.")
+        raise launch.cannot_point("--data-dir also decides which settings file it reads", "Set CLINE_DATA_DIR instead.")
     file = _settings_file(launch)
     saved = read_settings(file)
-    name = launch.arguments.value("-P", "--provider") or saved.get("lastUsedProvider") or "cline"
-    providers = section(saved, "providers")
-    # Renewing a token in the copy would sign out every other Cline until the copy is carried back.
-    with_keys = {each: entry for each, entry in providers.items() if not section(providers, each, "settings", "auth")}
-    if name not in with_keys:
-        raise launch.cannot_point(f"the provider {name} is not set up with an API key")
+    chosen = launch.arguments.value("-P", "--provider") or saved.get("lastUsedProvider") or "cline"
+    providers = _providers_with_keys(saved)
+    if chosen not in providers:
+        raise launch.cannot_point(f"the provider {chosen} is not set up with an API key")
     configured = {
-        each: section(providers, each, "settings").get("baseUrl") or _DEFAULTS.get(each) for each in with_keys
+        name: section(providers, name, "settings").get("baseUrl") or _DEFAULT_URLS.get(name) for name in providers
     }
-    base_url = launch.addresses(configured, name).get(name)
+    base_url = launch.addresses(configured, chosen).get(chosen)
     if not base_url:
-        raise launch.cannot_tell(f"the baseUrl of the provider {name} is missing or is not a plain URL")
-    change = nested(["providers", name, "settings", "baseUrl"], launch.proxied(base_url))
-    copy = merged([{**saved, "providers": with_keys}, change])
-    launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(
-        launch.copies.make(file, copy, ["models.json"], ["updatedAt"])
-    )
-    launch.variables["CLINE_SESSION_BACKEND_MODE"] = "local"  # a running hub has the user's own settings
+        raise launch.cannot_tell(f"the baseUrl of the provider {chosen} is missing or is not a plain URL")
+    change = nested(["providers", chosen, "settings", "baseUrl"], launch.proxied(base_url))
+    content = merged([{**saved, "providers": providers}, change])
+    copy = launch.copies.make(file, content, ["models.json"], ["updatedAt"])
+    launch.variables["CLINE_PROVIDER_SETTINGS_PATH"] = str(copy)
+    # A Cline hub that is already running would use the original settings.
+    launch.variables["CLINE_SESSION_BACKEND_MODE"] = "local"
+
+
+def _providers_with_keys(saved: Settings) -> Settings:
+    """Return the providers that do not use a sign-in.
+
+    If Cline renewed a token in the copy, every other Cline would be signed out until the copy is written back.
+    """
+    providers = section(saved, "providers")
+    return {name: entry for name, entry in providers.items() if not section(providers, name, "settings", "auth")}
 
 
 def _settings_file(launch: Launch) -> Path:
