@@ -1,9 +1,10 @@
-"""Gemini CLI has one variable for each way of signing in."""
+"""Gemini CLI reads its base URL from a different variable for each way of signing in."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
@@ -19,7 +20,7 @@ from convdoctor.wire.launching.settings import (
     upwards,
 )
 
-_SYSTEM = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli", r"C:\ProgramData\gemini-cli")
+_SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli", r"C:\ProgramData\gemini-cli")
 _CODE_ASSIST = Api(("CODE_ASSIST_ENDPOINT",), "https://cloudcode-pa.googleapis.com")
 _VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
 
@@ -36,23 +37,35 @@ def point(launch: Launch) -> None:
     elif sign_in in ("gemini-api-key", "gateway"):
         api = GEMINI
     else:
-        # With only GEMINI_API_KEY, it would take our variable for a gateway's sign-in, and stop.
+        # If only GEMINI_API_KEY is set, Gemini CLI would take our variable to mean a gateway sign-in, and exit.
         advice = "Choose one with /auth, or set security.auth.selectedType, such as to gemini-api-key."
-        raise launch.cannot_point("its settings name no way of signing in", advice)
+        raise launch.cannot_point("its settings do not say how it signs in", advice)
     # Which of these files it loads depends on whether the folder is trusted.
     files = [folder / name for folder in (*upwards(Path.cwd()), home) for name in (".gemini/.env", ".env")]
     launch.point(api.variables[0], api.base_url(launch, files))
 
 
 def refuse_sandbox(launch: Launch, settings: Settings, variable: str) -> None:
-    sandbox = os.environ.get(variable) or launch.arguments.has("-s", "--sandbox")
-    if str(sandbox or section(settings, "tools").get("sandbox")).lower() not in ("none", "false", "0", "sandbox-exec"):
-        raise launch.cannot_point("a sandbox container does not reach our loopback", f"Set {variable}=false.")
+    sandbox = (
+        os.environ.get(variable) or launch.arguments.has("-s", "--sandbox") or section(settings, "tools").get("sandbox")
+    )
+    if str(sandbox).lower() not in ("none", "false", "0", "sandbox-exec"):
+        raise launch.cannot_point("a sandbox container cannot reach a proxy on loopback", f"Set {variable}=false.")
+
+
+def system_settings_files(variable_prefix: str, folders: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    """Return the files of system settings, which override the user's, and the files of system defaults."""
+    settings = named_by(f"{variable_prefix}_SYSTEM_SETTINGS_PATH")
+    if not settings:
+        settings = [folder / "settings.json" for folder in system_folders(*folders)]
+    defaults = named_by(f"{variable_prefix}_SYSTEM_DEFAULTS_PATH")
+    if not defaults:
+        defaults = [file.with_name("system-defaults.json") for file in settings]
+    return settings, defaults
 
 
 def _settings(home: Path) -> Settings:
-    system = named_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or [f / "settings.json" for f in system_folders(*_SYSTEM)]
-    defaults = named_by("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or [f.with_name("system-defaults.json") for f in system]
+    system, defaults = system_settings_files("GEMINI_CLI", _SYSTEM_FOLDERS)
     own = [folder / ".gemini/settings.json" for folder in (home, Path.cwd())]
     return merged(map(read_settings, [*defaults, *own, *system]))
 
@@ -66,8 +79,11 @@ def _sign_in_from_environment() -> str | None:
 
 
 def _vertex(launch: Launch) -> Api:
-    variable, region = "GOOGLE_VERTEX_BASE_URL", os.environ.get("GOOGLE_CLOUD_LOCATION", "")
-    is_told = re.fullmatch(r"[a-z\d-]+", region) and not os.environ.get("GOOGLE_API_KEY")
-    if not (is_told or launch.upstream or os.environ.get(variable)):
-        raise launch.cannot_tell("Vertex AI's address is known only from GOOGLE_CLOUD_LOCATION, with no API key")
+    variable = "GOOGLE_VERTEX_BASE_URL"
+    region = os.environ.get("GOOGLE_CLOUD_LOCATION", "")
+    is_region_known = re.fullmatch(r"[a-z\d-]+", region) and not os.environ.get("GOOGLE_API_KEY")
+    if not (is_region_known or launch.upstream or os.environ.get(variable)):
+        raise launch.cannot_tell(
+            "Vertex AI's address is known only if GOOGLE_CLOUD_LOCATION is set and GOOGLE_API_KEY is not"
+        )
     return Api((variable,), f"https://{_VERTEX_HOSTS.get(region, f'{region}-aiplatform')}.googleapis.com")
