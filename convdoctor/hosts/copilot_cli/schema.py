@@ -1,4 +1,4 @@
-"""What Copilot CLI's loader insists on. One event that breaks this stops the whole session from loading."""
+"""The schema that Copilot CLI's loader checks. One event that violates it stops the whole session from loading."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from uuid import NAMESPACE_OID, uuid5
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
-UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)")
 
-# A key that ends in "?" may be null or absent.
-REQUIRED: dict[str, dict[str, Json]] = {
+# The layout of `data` for each type of event. A key that ends in "?" may be null or absent.
+EVENT_LAYOUTS: dict[str, dict[str, Json]] = {
     "session.start": {"sessionId": str, "version": int, "producer": str, "copilotVersion": str, "startTime": str},
     "session.resume": {"resumeTime": str, "eventCount": int},
     "session.error": {"errorType": str, "message": str},
@@ -40,14 +40,14 @@ REQUIRED: dict[str, dict[str, Json]] = {
         "error?": {"message": str},
     },
 }
-_KINDS = {str: "text", int: "a number", bool: "true or false", dict: "an object", list: "a list"}
+_TYPE_NAMES = {str: "text", int: "a number", bool: "true or false", dict: "an object", list: "a list"}
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     path: JsonPath
     expected: str
     mended: Json
-    """The value that belongs there. It keeps whatever content was there."""
+    """A valid value that keeps the stored content, or None if there is no such value."""
 
 
 def new_id(*seed: object) -> str:
@@ -55,47 +55,62 @@ def new_id(*seed: object) -> str:
 
 
 def is_uuid(value: Json) -> bool:
-    return type(value) is str and UUID.fullmatch(value) is not None
+    return type(value) is str and _UUID.fullmatch(value) is not None
 
 
 def is_time(value: Json) -> bool:
     return type(value) is str and _TIME.fullmatch(value) is not None
 
 
-def breaches(event: dict[str, Json], parent: str | None, time: str) -> Iterator[Breach]:
-    """For an event of a type in `REQUIRED`. `parent` and `time` are those of its neighbour."""
+def violations(event: dict[str, Json], parent: str | None, time: str) -> Iterator[Violation]:
+    """Check an event whose type is in `EVENT_LAYOUTS`. `parent` and `time` come from the previous event."""
     if not is_uuid(event.get("id")):
-        yield Breach(("id",), "a UUID", new_id(parent, event.get("id"), event["type"], event.get("timestamp")))
+        yield Violation(("id",), "a UUID", new_id(parent, event.get("id"), event["type"], event.get("timestamp")))
     if event.get("parentId", "") is not None and not is_uuid(event.get("parentId")):
-        yield Breach(("parentId",), "a UUID or null", parent)
+        yield Violation(("parentId",), "a UUID or null", parent)
     if not is_time(event.get("timestamp")):
-        yield Breach(("timestamp",), "a time with its zone", time)
-    for breach in _breaches(event.get("data"), REQUIRED[event["type"]], ("data",)):
-        known = {"startTime": time, "resumeTime": time, "version": 1, "messageId": new_id(event.get("id"))}
-        known["success"] = not dig(event, ("data", "error"))
-        yield breach._replace(mended=known.get(str(breach.path[-1]), breach.mended))
+        yield Violation(("timestamp",), "a time with its zone", time)
+    for violation in _layout_violations(event.get("data"), EVENT_LAYOUTS[event["type"]], ("data",)):
+        known = {
+            "startTime": time,
+            "resumeTime": time,
+            "version": 1,
+            "messageId": new_id(event.get("id")),
+            "success": not dig(event, ("data", "error")),
+        }
+        yield violation._replace(mended=known.get(str(violation.path[-1]), violation.mended))
 
 
-def _breaches(value: Json, layout: Json, path: JsonPath) -> Iterator[Breach]:
+def _layout_violations(value: Json, layout: Json, path: JsonPath) -> Iterator[Violation]:
     kind: Json = layout if isinstance(layout, type) else type(layout)
     if value.__class__ is not kind:
-        yield Breach(path, _KINDS[kind], _conformed(value, layout))
+        yield Violation(path, _TYPE_NAMES[kind], _converted(value, layout))
     elif kind is list:
         for index, item in enumerate(value):
-            yield from _breaches(item, layout[0], (*path, index))
+            yield from _layout_violations(item, layout[0], (*path, index))
     elif kind is dict:
         for name, inner in layout.items():
-            if value.get(key := name.rstrip("?")) is not None or key == name:
-                yield from _breaches(value.get(key), inner, (*path, key))
+            key = name.removesuffix("?")
+            is_required = key == name
+            if is_required or value.get(key) is not None:
+                yield from _layout_violations(value.get(key), inner, (*path, key))
 
 
-def _conformed(value: Json, layout: Json) -> Json:
-    """None where nothing keeps the content."""
+def _converted(value: Json, layout: Json) -> Json:
+    """Convert a value to the layout. Return None if a list or an object in that layout cannot hold its content."""
     if layout is str:
         return "" if value is None else to_text(value)
     if isinstance(layout, list):
         return [value] if isinstance(value, dict) else None
     if isinstance(layout, dict):
-        text = value if isinstance(value, str) else to_text(value)
-        return dict.fromkeys(layout, text) if len(layout) == 1 and value is not None else None
-    return int(value) if isinstance(value, str) and value.isdecimal() and layout is int else layout()
+        return _as_object(value, layout)
+    if layout is int and isinstance(value, str) and value.isdecimal():
+        return int(value)
+    return layout()
+
+
+def _as_object(value: Json, layout: dict[str, Json]) -> Json:
+    """Put the value, as text, under the layout's only key."""
+    if value is None or len(layout) != 1:
+        return None
+    return dict.fromkeys(layout, value if isinstance(value, str) else to_text(value))

@@ -1,180 +1,133 @@
-"""Replaying the events as Copilot CLI does when it resumes."""
+"""Replays the events as Copilot CLI does when it resumes a session."""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from convdoctor.dialects.dialect import string
-from convdoctor.hostkit.healing import (
-    HealingStep,
-    answer_open_calls,
-    drop_blank_text,
-    drop_orphan_results,
-    drop_repeated_results,
-    each_part,
-    move_late_results,
-    replace_bad_arguments,
-    well_formed,
-    without,
-)
-from convdoctor.hostkit.outgoing import outgoing
-from convdoctor.hostkit.passed_reasoning import ItemKeys, as_items
-from convdoctor.hostkit.routes import mark_custom_provider
-from convdoctor.hostkit.turns import Turns
-from convdoctor.hosts.copilot_cli.log import Log
-from convdoctor.hosts.copilot_cli.shape import CALL, MESSAGES, RESPONSES_ITEM, Events
-from convdoctor.model.conversation import Conversation
+from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.transcript import Transcript
+from convdoctor.hosts.copilot_cli.shape import MESSAGE_EVENTS, EventShape
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json, Record, dig
-from convdoctor.options import Options
 
-_DIALECTS = {"completions": "chat", "messages": "anthropic", "responses": "responses"}
-_STEPS: tuple[HealingStep, ...] = (
-    drop_repeated_results,
-    drop_orphan_results,
-    move_late_results,
-    answer_open_calls("The execution of this tool, or a previous tool was interrupted.", failed=False),
-    each_part(well_formed),
-)
+_DIALECTS_BY_ENDPOINT = {"completions": "chat", "messages": "anthropic", "responses": "responses"}
+_SETTINGS_EVENTS = ("session.start", "session.resume", "session.model_change", "session.context_changed")
+_COMPACTION_EVENTS = ("session.compaction_start", "session.compaction_complete", "session.context_cleared")
 
 
 class Session:
-    def __init__(self, log: Log, options: Options) -> None:
-        self.log, self._options = log, options
+    def __init__(self) -> None:
         self.companions: dict[Part, list[Record]] = defaultdict(list)
-        """Events that repeat a part's id and are not sent: a call's start, and copies of a result."""
-        self._shape, self._turns = Events(), Turns()
+        """For a part, the events that repeat its id and are not sent: a call's start, or copies of a result."""
+        self.uses_own_provider = True
+        """The user has set up a provider, instead of using GitHub's service."""
+        self._shape = EventShape()
+        self._dialects_by_model: dict[str, str] = {}
         self._messages: list[Message] = []
         self._summary: list[Message] = []
-        self._live = 0
-        """How many of the messages a summary or a clearing has replaced."""
-        self._compacting: int | None = None
-        self._project: str | None = None
-        self._own_provider = True
-        self._dialects: dict[str | None, str] = {}
-        self._unstarted: dict[str, deque[Part]] = defaultdict(deque)
-        self._call_order: dict[str, int] = {}
-        self._results: dict[tuple[str, str], Part] = {}
-        for event in log.events:
+        self._replaced_count = 0
+        """How many of the messages were summarised or cleared."""
+        self._count_at_compaction_start: int | None = None
+        # These three are about the latest reply that has calls.
+        self._call_numbers: dict[str, int] = {}
+        self._unstarted_calls: dict[str, deque[Part]] = defaultdict(deque)
+        self._results_by_id_and_text: dict[tuple[str, str], Part] = {}
+
+    def replay(self, events: Sequence[Record], transcript: Transcript) -> None:
+        """Fill in the transcript from the events of the main agent."""
+        for event in events:
             data = event.value.get("data")
             if isinstance(data, dict) and not (data.get("parentToolCallId") or event.value.get("agentId")):
-                self._take(event, event.value["type"], data)
+                self._apply(event, data, transcript)
 
-    def _take(self, event: Record, kind: str, data: dict[str, Json]) -> None:
-        turns, time = self._turns, event.value.get("timestamp")
-        if kind in MESSAGES:
-            self._add(event, message := self._shape.read(event))
-            if kind == "assistant.message":
-                turns.use(data.get("model"))
-                turns.replied(message.slots[0], time)
-        elif kind == "tool.execution_start" and (calls := self._unstarted[string(data.get("toolCallId"))]):
-            self.companions[calls.popleft()].append(event)
-        elif kind in ("session.start", "session.resume", "session.model_change", "session.context_changed"):
-            turns.use(data.get("selectedModel") or data.get("newModel"), version=data.get("copilotVersion"))
-            self._project = string(dig(data, ("context", "cwd")) or data.get("cwd")) or self._project
+        model = transcript.model or ""
+        dialect = self._dialects_by_model.get(model, "anthropic" if "claude" in model else "chat")
+        # The store names neither GitHub's address nor that of the user's provider, so the server counts as custom.
+        transcript.goes_to(Route("copilot", model, dialect))
+        transcript.messages = self._summary + self._messages[self._replaced_count :]
+        transcript.left_out(self._messages[: self._replaced_count])
+        transcript.about.compacted = bool(self._summary)
+        transcript.about.first_prompt = self._messages[0].text if self._replaced_count else None
+        transcript.about.updated = events[-1].value.get("timestamp") if events else None
+
+    def _apply(self, event: Record, data: dict[str, Json], transcript: Transcript) -> None:
+        kind = event.value["type"]
+        if kind in MESSAGE_EVENTS:
+            self._add_message(event, transcript)
+        elif kind == "tool.execution_start":
+            if calls := self._unstarted_calls[string(data.get("toolCallId"))]:
+                self.companions[calls.popleft()].append(event)
+        elif kind in _SETTINGS_EVENTS:
+            _note_settings(data, transcript)
+        elif kind in _COMPACTION_EVENTS:
+            self._compact(kind, data)
         elif kind == "session.usage_record":
-            self._own_provider = bool(dig(data, ("usage", "isByok")))
-            if dialect := _DIALECTS.get(string(dig(data, ("usage", "apiEndpoint"))).rpartition("/")[2]):
-                self._dialects[string(dig(data, ("usage", "model")))] = dialect
+            self._note_usage(data.get("usage"))
         elif kind == "session.error":
-            turns.failed(data.get("message"), time, event)
-        elif kind == "session.binary_asset":
-            self._shape.assets[string(data.get("assetId"))] = (
-                image if isinstance(image := data.get("data"), str) else ""
-            )
-        elif kind == "session.compaction_start":
-            self._compacting = len(self._messages)  # it runs in the background, and what comes meanwhile is kept
-        elif kind == "session.compaction_complete":
-            if data.get("success"):
-                self._live = len(self._messages) if self._compacting is None else self._compacting
-                self._summary = [
-                    Message.made_up("user", f"<summary>\n{string(data.get('summaryContent'))}\n</summary>")
-                ]
-            self._compacting = None
-        elif kind == "session.context_cleared":
-            self._live, self._summary = len(self._messages), []
+            transcript.failed(data.get("message"), event.value.get("timestamp"), event)
+        elif kind == "session.binary_asset" and isinstance(data.get("data"), str):
+            self._shape.assets[string(data.get("assetId"))] = data["data"]
 
-    def _add(self, event: Record, message: Message) -> None:
+    def _add_message(self, event: Record, transcript: Transcript) -> None:
+        message = self._shape.read(event)
         if message.role == "tool":
-            # When a reply uses an id twice, the first call's output is stored for both. It is no result of the second.
-            (result,) = message.parts
-            if (first := self._results.setdefault((result.id, result.text), result)) is not result:
-                self.companions[first].append(event)
-            else:
-                self._messages.insert(self._place_for(result), message)
+            self._add_result(event, message)
             return
-        if calls := message.of("call"):
-            self._call_order = {call.id: number for number, call in enumerate(calls)}
-            self._results.clear()
-            self._unstarted.clear()
-            for call in calls:
-                self._unstarted[call.id].append(call)
         self._messages.append(message)
+        if message.role == "assistant":
+            transcript.uses(event.value["data"].get("model"))
+            transcript.replied(message.time, message.slots[0])
+        if calls := message.of("call"):
+            self._call_numbers = {call.id: number for number, call in enumerate(calls)}
+            self._results_by_id_and_text.clear()
+            self._unstarted_calls.clear()
+            for call in calls:
+                self._unstarted_calls[call.id].append(call)
 
-    def _place_for(self, result: Part) -> int:
-        """Find a result's index. Results are stored as the tools finish, and sent in the order of their calls."""
-        place, number = len(self._messages), self._call_order.get(result.id, len(self._call_order))
-        while place > self._live and self._messages[place - 1].role == "tool":
-            if self._call_order.get(self._messages[place - 1].parts[0].id, -1) <= number:
-                break
-            place -= 1
-        return place
-
-    def conversation(self) -> Conversation:
-        turns, messages = self._turns, [*self._summary, *self._messages[self._live :]]
-        turns.use(dialect=self._dialects.get(turns.model, "anthropic" if "claude" in (turns.model or "") else "chat"))
-        turns.follow(self._options)
-        steps: list[HealingStep] = [*_STEPS, _without_foreign_reasoning(turns.dialect)]
-        if turns.dialect == "anthropic":
-            steps += [drop_blank_text, replace_bad_arguments()]
+    def _add_result(self, event: Record, message: Message) -> None:
+        (result,) = message.parts
+        first = self._results_by_id_and_text.setdefault((result.id, result.text), result)
+        if first is result:
+            self._messages.insert(self._index_for(result), message)
         else:
-            steps += [each_part(_with_arguments_as_text)]
-        conversation = outgoing(self.log.id, messages, steps, turns.dialect)
-        was_run = turns.version == "1.0.102" and turns.dialect in ("chat", "anthropic") and self._own_provider
-        turns.describe(conversation, was_run)
-        about = conversation.about
-        # A session that is resumed with a provider of one's own was seen to send no reasoning but Claude's.
-        if not self._own_provider or about.rejection or self._options.error:
-            _replay_reasoning(conversation)
-        mark_custom_provider(conversation, "copilot")  # the store names neither GitHub's address nor the user's own
-        about.project, about.compacted = self._project, bool(self._summary)
-        about.updated = self.log.events[-1].value.get("timestamp") if self.log.events else None
-        about.unsent = self._messages[: self._live] if self._options.unsent else []
-        about.first_prompt = self._messages[0].text if self._live else None
-        conversation.behaviour.open_call = "sent"
-        conversation.damage, conversation.host_state = self.log.damage, self
-        return conversation
+            # When a reply uses an id twice, the first call's output is stored for both. The copy answers neither.
+            self.companions[first].append(event)
+
+    def _index_for(self, result: Part) -> int:
+        """Find a result's index. Results are stored as the tools finish, and sent in the order of their calls."""
+        number = self._call_numbers.get(result.id, len(self._call_numbers))
+        index = len(self._messages)
+        while index > self._replaced_count and self._messages[index - 1].role == "tool":
+            if self._call_numbers.get(self._messages[index - 1].parts[0].id, -1) <= number:
+                break
+            index -= 1
+        return index
+
+    def _note_usage(self, usage: Json) -> None:
+        self.uses_own_provider = bool(dig(usage, ("isByok",)))
+        endpoint = string(dig(usage, ("apiEndpoint",))).rpartition("/")[2]
+        if endpoint in _DIALECTS_BY_ENDPOINT:
+            self._dialects_by_model[string(usage.get("model"))] = _DIALECTS_BY_ENDPOINT[endpoint]
+
+    def _compact(self, kind: str, data: dict[str, Json]) -> None:
+        """A compaction runs in the background, so the messages that arrive after its start are kept."""
+        if kind == "session.context_cleared":
+            self._replaced_count = len(self._messages)
+            self._summary = []
+        elif kind == "session.compaction_start":
+            self._count_at_compaction_start = len(self._messages)
+        else:
+            if data.get("success"):
+                count = self._count_at_compaction_start
+                self._replaced_count = len(self._messages) if count is None else count
+                summary = string(data.get("summaryContent"))
+                self._summary = [Message.made_up("user", f"<summary>\n{summary}\n</summary>")]
+            self._count_at_compaction_start = None
 
 
-def _without_foreign_reasoning(sent_in: str) -> HealingStep:
-    def is_foreign(part: Part) -> bool:
-        return sent_in != ("responses" if part.name == RESPONSES_ITEM else "anthropic")
-
-    return lambda messages, _: without(messages, [p for m in messages for p in m.of("reasoning") if is_foreign(p)])
-
-
-def _replay_reasoning(conversation: Conversation) -> None:
-    if conversation.dialect == "responses":
-        conversation.messages, conversation.grouped_as_dialect = (
-            as_items(conversation.messages, _item_keys),
-            "responses",
-        )
-        conversation.unhealed = conversation.unhealed and as_items(conversation.unhealed, _item_keys)
-    for reply in conversation.messages if conversation.dialect == "chat" else ():
-        data = reply.slots[0].value["data"] if reply.role == "assistant" and reply.slots else {}
-        if data.get("reasoningOpaque") and data.get("model") == conversation.model:
-            reply.extra = {"reasoning_opaque": data["reasoningOpaque"]}
-            reply.extra |= {"reasoning_text": data["reasoningText"]} if data.get("reasoningText") else {}
-
-
-def _item_keys(part: Part) -> ItemKeys | None:
-    if part.kind != "reasoning":
-        return {}
-    return part.raw if part.name == RESPONSES_ITEM else None
-
-
-def _with_arguments_as_text(part: Part) -> Part:
-    """Arguments that are stored as a string are sent as they are, whether or not that is JSON."""
-    if part.kind != "call" or not isinstance(part.content, str) or part.raw.get("type") == "custom":
-        return part
-    return part.sent_as(fields={"id": CALL["id"], "name": CALL["name"], "json_text": CALL["content"]})
+def _note_settings(data: dict[str, Json], transcript: Transcript) -> None:
+    transcript.uses(data.get("selectedModel") or data.get("newModel"), data.get("copilotVersion"))
+    if project := dig(data, ("context", "cwd")) or data.get("cwd"):
+        transcript.about.project = string(project)

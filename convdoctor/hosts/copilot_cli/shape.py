@@ -16,15 +16,16 @@ from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
-MESSAGES = ("user.message", "system.notification", "assistant.message", "tool.execution_complete")
+MESSAGE_EVENTS = ("user.message", "system.notification", "assistant.message", "tool.execution_complete")
 CALL: Fields = {"id": ("toolCallId",), "name": ("name",), "content": ("arguments",)}
-_FILE_LINE = "taggedFilesEntry"
 RESPONSES_ITEM = "item"
-_THINKING_KEYS = ("reasoningBlocks", "reasoningOpaque", "reasoningText", "encryptedContent")
-_CLOCK = re.compile(r"<current_datetime>[^<]*</current_datetime>\s*(?=\S)")
+"""The name of a reasoning part that was received on Responses."""
+_FILE_LINE = "taggedFilesEntry"
+_REASONING_KEYS = ("reasoningBlocks", "reasoningOpaque", "reasoningText", "encryptedContent")
+_TIME_STAMP = re.compile(r"<current_datetime>[^<]*</current_datetime>\s*(?=\S)")
 
 
-class Events(Shape):
+class EventShape(Shape):
     name = "copilot-cli"
 
     def __init__(self) -> None:
@@ -32,30 +33,21 @@ class Events(Shape):
         """The base64 of each `session.binary_asset`, by its id."""
 
     def decode(self, value: Json, slot: Slot) -> Message:
-        kind, data = value["type"], value["data"]
-        if kind == "tool.execution_complete":
-            failed = not data["success"] if type(data.get("success")) is bool else bool(data.get("error"))
-            output = ("error", "message") if failed and data.get("error") else ("result", "content")
-            fields = {"id": ("data", "toolCallId"), "content": ("data", *output)}
-            held = data.get(output[0])
-            text, id = _text(held.get(output[1]) if isinstance(held, dict) else held), _text(data.get("toolCallId"))
-            return Message("tool", [Part("result", slot, (), fields, text, id, failed=failed)], (slot,))
+        if value["type"] == "tool.execution_complete":
+            return Message("tool", [_result(value["data"], slot)], (slot,))
+        time = value.get("timestamp")
         path = _text_path(value)
-        text = _text(dig(value, path))
-        said = Part("text", slot, path, WHOLE, text)
-        if kind != "assistant.message":
-            clock = _CLOCK.match(text)
-            parts = [said.sent_as(content=text[clock.end() :]) if clock else said, *self._attachments(value, slot)]
-            return Message("user", parts, (slot,), "list" if parts[1:] else "string", time=value.get("timestamp"))
-        calls = [
-            Part("call", slot, at, CALL, _arguments(call), _text(call.get("toolCallId")), _text(call.get("name")))
-            for at, call in _objects(value, ("data", "toolRequests"))
-        ]
-        parts = [*_reasoning(value, slot), *([said] if text else []), *calls]
-        return Message("assistant", parts, (slot,), time=value.get("timestamp"))
+        text = Part("text", slot, path, WHOLE, _text(dig(value, path)))
+        if value["type"] == "assistant.message":
+            texts = [text] if text.content else []
+            return Message("assistant", [*_reasoning(value, slot), *texts, *_calls(value, slot)], (slot,), time=time)
+        if time_stamp := _TIME_STAMP.match(text.content):
+            text = text.sent_as(content=text.content[time_stamp.end() :])
+        attachments = self._attachments(value, slot)
+        return Message("user", [text, *attachments], (slot,), "list" if attachments else "string", time=time)
 
     def _attachments(self, event: Json, slot: Slot) -> list[Part]:
-        """A file that the model takes is sent whole. Of any other it gets one line, which names it."""
+        """A file of a type that the model accepts is sent in full. For any other, only a line with its name is sent."""
         parts = []
         for path, item in _objects(event, ("data", "attachments")):
             if data := item.get("data") or self.assets.get(string(item.get("assetId"))):
@@ -74,12 +66,13 @@ class Events(Shape):
         return {"type": "assistant.message" if role == "assistant" else "user.message", "data": {"content": text}}
 
     def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
-        raise Declined("the parts of an event cannot move to another")
+        raise Declined("the parts of one event cannot be moved to another")
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
         if field != "media":
             return super().set(slot, part, field, value)
-        media_type, data = value  # the asset is named by its hash and may be shared, so the new image goes inline
+        # An asset is named by its hash and may be shared, so the new image is stored in the prompt instead.
+        media_type, data = value
         blob = {"type": "blob", "mimeType": media_type, "data": data, "byteLength": len(b64decode(data))}
         return [Put(slot.record, part.path, {**blob, "displayName": string(part.raw.get("displayName"))})]
 
@@ -96,7 +89,7 @@ class Events(Shape):
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if part.kind == "result":
             return [Put(slot.record, (key,), value) for key, value in self.text_message("user", text).items()]
-        if part.path[:2] == ("data", "attachments"):  # the note becomes the file's line, so the prompt is untouched
+        if part.path[:2] == ("data", "attachments"):  # The note replaces the file's line, and the prompt stays.
             name = string(part.raw.get("displayName"))
             file = {"type": "file", "path": part.raw.get("path") or name, "displayName": name, _FILE_LINE: text}
             return [Put(slot.record, part.path, file)]
@@ -107,8 +100,26 @@ class Events(Shape):
         return [Put(slot.record, path, joined), *self.drop(slot, part)]
 
 
+def _result(data: dict[str, Json], slot: Slot) -> Part:
+    success = data.get("success")
+    failed = not success if type(success) is bool else bool(data.get("error"))
+    key, inner_key = ("error", "message") if failed and data.get("error") else ("result", "content")
+    output = data.get(key)
+    if isinstance(output, dict):
+        output = output.get(inner_key)
+    fields = {"id": ("data", "toolCallId"), "content": ("data", key, inner_key)}
+    return Part("result", slot, (), fields, _text(output), _text(data.get("toolCallId")), failed=failed)
+
+
+def _calls(event: Json, slot: Slot) -> list[Part]:
+    return [
+        Part("call", slot, path, CALL, _arguments(call), _text(call.get("toolCallId")), _text(call.get("name")))
+        for path, call in _objects(event, ("data", "toolRequests"))
+    ]
+
+
 def _reasoning(event: Json, slot: Slot) -> list[Part]:
-    """A Responses item has no fields, so it is never taken for Claude's thinking."""
+    """Decode a reply's reasoning. A Responses item gets no fields, so that no rule takes it for Claude's thinking."""
     parts = []
     for at, block in _objects(event, ("data", "reasoningBlocks", "blocks")):
         if block.get("type") == "reasoning":
@@ -119,12 +130,14 @@ def _reasoning(event: Json, slot: Slot) -> list[Part]:
 
 
 def _without_reasoning(slot: Slot) -> list[Change]:
-    return [Cut(slot.record, ("data", key)) for key in _THINKING_KEYS if key in slot.value["data"]]
+    return [Cut(slot.record, ("data", key)) for key in _REASONING_KEYS if key in slot.value["data"]]
 
 
 def _text(value: Json) -> str:
-    """What breaks the schema is read as it will be once it is mended."""
-    return value if isinstance(value, str) else "" if value is None else to_text(value)
+    """Read a value that should be text. One that violates the schema is read as it will be after its repair."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else to_text(value)
 
 
 def _text_path(event: Json) -> JsonPath:
@@ -136,5 +149,8 @@ def _arguments(call: dict[str, Json]) -> Json:
 
 
 def _objects(event: Json, path: JsonPath) -> list[tuple[JsonPath, dict[str, Json]]]:
+    """Return the objects in the list at `path`, each with its own path."""
     items = dig(event, path)
-    return [((*path, i), x) for i, x in enumerate(items if isinstance(items, list) else ()) if isinstance(x, dict)]
+    if not isinstance(items, list):
+        return []
+    return [((*path, index), item) for index, item in enumerate(items) if isinstance(item, dict)]

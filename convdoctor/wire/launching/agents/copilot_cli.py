@@ -1,4 +1,4 @@
-"""GitHub Copilot CLI has a base URL only for a provider of the user's own."""
+"""GitHub Copilot CLI takes a base URL only when the user has set up their own provider."""
 
 from __future__ import annotations
 
@@ -11,6 +11,6 @@ _VARIABLE = "COPILOT_PROVIDER_BASE_URL"
 
 def point(launch: Launch) -> None:
     if not (configured := os.environ.get(_VARIABLE)):
-        raise launch.cannot_point(f"{_VARIABLE} is not set, and setting it would leave the Copilot subscription")
+        raise launch.cannot_point(f"{_VARIABLE} is not set, and setting it would bypass the Copilot subscription")
     usual_path = "/v1" if os.environ.get("COPILOT_PROVIDER_TYPE", "openai") == "openai" else ""
     launch.point(_VARIABLE, launch.address(configured, usual_path) or configured)
