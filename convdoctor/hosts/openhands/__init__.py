@@ -12,35 +12,52 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.dialects.dialect import string
-from convdoctor.errors import Declined, NotUnderstood
-from convdoctor.hostkit.host import Host, Sample, folder_from
-from convdoctor.hostkit.json_log import plain_patches, too_deep
-from convdoctor.hostkit.passed_reasoning import as_items, pass_reasoning_back
-from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.routes import mark_custom_provider
-from convdoctor.hostkit.wire_forms import media_behind_results
-from convdoctor.hosts.openhands.events import EVENTS, NO_NEW_EVENT, message_event, time_of, tombstone
-from convdoctor.hosts.openhands.sending import healed, item_keys, reasoning_of, stored_messages
-from convdoctor.model.changes import BytePatch, Change, Patch, Put, by_record
+from convdoctor.errors import Declined, not_understood
+from convdoctor.hostkit.healing import drop_blank_text, drop_orphan_results, drop_repeated_results
+from convdoctor.hostkit.host import Host, Sample, check_mostly_readable, folder_from
+from convdoctor.hostkit.json_log import parsed_document, plain_patches
+from convdoctor.hostkit.routes import Speaks
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript
+from convdoctor.hosts.openhands.sending import (
+    PROVIDERS,
+    drop_calls_with_repeated_id,
+    drop_unfinished_replies,
+    live_messages,
+    on_wire,
+    route_of,
+)
+from convdoctor.hosts.openhands.shape import NO_NEW_EVENT, SHAPE, message_event, pause_event, time_of
+from convdoctor.model.changes import BytePatch, Change, ChangeTree, Patch, Put, by_record
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
+from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, Location, Record, dig
 from convdoctor.options import Options
 from convdoctor.stores.locks import locked
 from convdoctor.stores.source import Source
-from convdoctor.stores.spans import DocumentRecord
+from convdoctor.stores.spans import DocumentRecord as DocumentRecord
 from convdoctor.stores.view import View
-from convdoctor.syntax.jsontext import TooDeep, dumps, loads, try_loads, why_invalid
+from convdoctor.syntax.jsontext import TooDeep as TooDeep
+from convdoctor.syntax.jsontext import dumps, try_loads, why_invalid
+from convdoctor.syntax.jsontext import loads as loads
 
-_EVENT_FILE = re.compile(r"event-(\d{5})-([0-9a-fA-F-]{8,})\.json")
+_EVENT_FILE = re.compile(r"event-(?P<number>\d{5})-(?P<id>[0-9a-fA-F-]{8,})\.json")
 _STATE_FILE = "base_state.json"
-_PROVIDERS = ("anthropic", "openai", "gemini", "bedrock", "mistral", "deepseek")
-_GET_REASONING_BACK = "deepseek|kimi|openrouter/minimax-m2"
-_CANNOT_LOAD = "so the conversation does not load"
+_REQUIRED_OBJECTS = {"ActionEvent": "tool_call", "MessageEvent": "llm_message", "ObservationEvent": "observation"}
+_PROVIDER_ERROR_CODES = ("LLM", "BadRequest", "API")
+_DOES_NOT_LOAD = "so the conversation does not load"
 
 
 class OpenHands(Host[None]):
     name = "openhands"
+    speaks = Speaks(providers=PROVIDERS)
+    sending = (
+        drop_orphan_results,
+        drop_repeated_results,
+        drop_unfinished_replies,
+        Step(drop_calls_with_repeated_id, only=("anthropic",)),
+        drop_blank_text,
+    )
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -50,7 +67,7 @@ class OpenHands(Host[None]):
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
-        """Any file of a conversation's folder stands for it, saved tool output too."""
+        """Accept any file in a conversation's folder or its subfolders, including saved tool output."""
         path = Path(sample.path)
         for folder in (path.parent, Path(os.path.normpath(path.parent / ".."))):
             is_event = path.parent != folder and _EVENT_FILE.fullmatch(path.name)
@@ -59,108 +76,71 @@ class OpenHands(Host[None]):
         return None
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
-        return [id for id in [os.path.basename(os.path.abspath(self.store))] if id.startswith(prefix)]
+        id = os.path.basename(os.path.abspath(self.store))
+        return [id] if id.startswith(prefix) else []
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         (id,) = self.ids(view)
         if only is not None and id not in only:
             return
-        events, damage = self._events(view)
-        state_file = os.path.join(self.store, _STATE_FILE)
-        state = try_loads(view.file(state_file).whole()) if os.path.exists(state_file) else {}
-        if not isinstance(state, dict):
-            damage.append(Damage("header", "fatal", Location(state_file), f"it is no JSON object, {_CANNOT_LOAD}"))
-            state = {}
-        conversation = self._as_sent(id, events, dig(state, ("agent", "llm")))
-        conversation.damage = damage
-        awaits_approval = state.get("execution_status") == "waiting_for_confirmation"
-        conversation.behaviour.open_call = "pending" if awaits_approval else "sent"
-        conversation.about.project = string(dig(state, ("workspace", "working_dir"))) or None
-        self._describe(conversation, events)
-        yield conversation
+        transcript = self.transcript(id)
+        events = self._read_events(view, transcript.damage)
+        state = self._read_state(view, transcript.damage)
+        transcript.goes_to(route_of(dig(state, ("agent", "llm"))))
+        transcript.messages = live_messages(events)
+        transcript.left_out(_forgotten(events, transcript.messages))
+        _note_events(transcript, events)
+        transcript.about.project = string(dig(state, ("workspace", "working_dir"))) or None
+        transcript.behaviour.demands = {"unique-call-ids"}  # It sends every call, but only one result for each id.
+        if state.get("execution_status") == "waiting_for_confirmation":
+            transcript.behaviour.open_call = "pending"
+        yield transcript.conversation()
 
-    def _events(self, view: View) -> tuple[list[Record], list[Damage]]:
+    def _read_state(self, view: View, damage: list[Damage]) -> dict[str, Json]:
+        path = os.path.join(self.store, _STATE_FILE)
+        state = try_loads(view.file(path).whole()) if os.path.exists(path) else {}
+        if isinstance(state, dict):
+            return state
+        damage.append(Damage("header", "fatal", Location(path), f"it is not a JSON object, {_DOES_NOT_LOAD}"))
+        return {}
+
+    def _read_events(self, view: View, damage: list[Damage]) -> list[Record]:
         folder = os.path.join(self.store, "events")
-        names = sorted(filter(None, map(_EVENT_FILE.fullmatch, os.listdir(folder))), key=lambda name: name[0])
-        events, damage, previous = list[Record](), list[Damage](), -1
-        for name in names:
-            source, number = view.file(os.path.join(folder, name[0])), int(name[1])
-            if number != previous + 1:
-                problem = "has the number of another" if number == previous else f"follows a gap at {previous + 1:05}"
-                cure = "renumber the files from 00000, keeping the rest of each name"
-                damage.append(
-                    Damage("sequence", "fatal", Location(source.name), f"this event {problem}, {_CANNOT_LOAD}: {cure}")
-                )
-            previous, (record, fault) = number, _event_in(source)
-            if not fault:
-                events.append(record)
+        events: list[Record] = []
+        previous_number = -1
+        for name in filter(None, map(_EVENT_FILE.fullmatch, sorted(os.listdir(folder)))):
+            source = view.file(os.path.join(folder, name.string))
+            number = int(name["number"])
+            if number != previous_number + 1:
+                damage.append(_out_of_sequence(source, number, previous_number))
+            previous_number = number
+            event = _event_or_problem(source)
+            if isinstance(event, str):
+                damage.append(_unloadable(source, event, name["id"], events))
             else:
-                stand_in = {"id": name[2], "timestamp": dig(events, (-1,)) and events[-1].value.get("timestamp")}
-                fix = Fix("move it to the quarantine, and leave a pause", partial(_replaced, source, stand_in))
-                message = f"this event {fault}, {_CANNOT_LOAD}"
-                # The first event is the system prompt, for which nothing can stand in.
-                damage.append(Damage("unreadable", "fatal", Location(source.name), message, fix if events else None))
-            source.close()  # a folder may hold more files than can be open at once
-        if len(damage) > max(len(events), 1):
-            raise NotUnderstood(self.store, "most of its events are not those of OpenHands", "Restore a backup.")
-        if any(b.value.get("parent_id") not in (None, a.value.get("id")) for a, b in pairwise(events)):
-            raise NotUnderstood(self.store, "its events form a tree, which is not read", "Scan a saved request.")
-        return events, damage
+                events.append(event)
+            source.close()  # A folder may hold more files than can be open at once.
+        # A new conversation whose only event is torn is still reported as damaged.
+        check_mostly_readable(self, unreadable=len(damage), readable=max(len(events), 1))
+        for previous, following in pairwise(events):
+            if following.value.get("parent_id") not in (None, previous.value.get("id")):
+                why = "its events form a tree, and convdoctor reads only a single branch"
+                raise not_understood(self.store, why, "Save a request that it sends, and scan that.")
+        return events
 
-    def _as_sent(self, id: str, events: Sequence[Record], llm: Json) -> Conversation:
-        route, _, model = string(dig(llm, ("model",))).rpartition("/")
-        provider = route if route in _PROVIDERS and not dig(llm, ("base_url",)) else None
-        dialect = self.options.dialect or _dialect(route.partition("/")[0], model)
-        stored = stored_messages(events)
-        sent = healed(stored, dialect)
-        on_the_wire = media_behind_results(sent, "Image from the tool:") if dialect == "gemini" else sent
-        conversation = Conversation(id, on_the_wire, dialect, model=model or None, provider=provider)
-        conversation.unhealed = stored if sent != stored else None
-        if dialect == "responses":
-            conversation.messages, conversation.grouped_as_dialect = as_items(sent, item_keys), dialect
-            conversation.unhealed = conversation.unhealed and as_items(stored, item_keys)
-        elif re.search(_GET_REASONING_BACK, self.options.model or f"{route}/{model}", re.IGNORECASE):
-            pass_reasoning_back(conversation, reasoning_of)
-        if not provider and (route or dig(llm, ("base_url",))):
-            mark_custom_provider(conversation, route)
-        conversation.behaviour.demands = {"unique-call-ids"}  # it sends one result for an id, but every call
-        if self.options.unsent:
-            live = {slot.record for message in stored for slot in message.slots}
-            forgotten = (EVENTS.read(event) for event in events if event not in live)
-            conversation.about.unsent = [message for message in forgotten if message.parts]
-        return conversation
-
-    def _describe(self, conversation: Conversation, events: Sequence[Record]) -> None:
-        about, failures = conversation.about, []
-        for record in events:
-            event, kind = record.value, record.value["kind"]
-            if kind == "ConversationErrorEvent" and string(event.get("code")).startswith(("LLM", "BadRequest", "API")):
-                failures.append((string(event.get("detail")), time_of(event), record))
-            elif kind in ("ActionEvent", "MessageEvent") and event.get("llm_response_id"):
-                failures, about.last_worked = [], time_of(event)
-            elif kind == "MessageEvent" and event.get("source") == "user":
-                about.first_prompt = about.first_prompt or EVENTS.read(record).text
-            about.compacted |= kind == "Condensation"
-        about.rejection, about.updated = rejection_among(failures), time_of(events[-1].value) if events else None
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return on_wire(messages, transcript)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        """Every file stays. An action that loses its call becomes a reply, and an event that goes becomes a pause."""
-        whole: dict[Record, Json] = {}
+        """Change events in place. No file is added or removed, because their numbers must have no gap."""
+        replacements: dict[Record, Json] = {}
         for record, (tree, before, after) in by_record(changes).items():
             if before or after:
                 raise Declined(NO_NEW_EVENT)
-            if record.value["kind"] in ("SystemPromptEvent", "Condensation") and any(
-                node.cut for node in (tree, *tree.below.values())
-            ):
-                raise Declined("OpenHands needs its system prompt and its summaries")
-            if tree.cut:
-                whole[record] = tombstone(record.value)
-            elif "tool_call" in tree.below and tree.below["tool_call"].cut:
-                left = tree.apply(record.value)
-                said = left.get("thought")
-                whole[record] = message_event(left, "assistant", said) if said else tombstone(left)
-        kept = [change for change in changes if change.record not in whole]
-        return plain_patches([*kept, *(Put(record, (), event) for record, event in whole.items())])
+            if replacement := _replacement(record.value, tree):
+                replacements[record] = replacement
+        others = [change for change in changes if change.record not in replacements]
+        return plain_patches([*others, *(Put(record, (), event) for record, event in replacements.items())])
 
     def lock(self, conversation: str) -> AbstractContextManager[bool]:
         return locked(Path(self.store, "events", ".eventlog.lock"), create=False)
@@ -169,32 +149,73 @@ class OpenHands(Host[None]):
         return ["openhands", "--resume", conversation.id]
 
 
-def _event_in(source: Source) -> tuple[Record, str | None]:
-    """With what keeps OpenHands from loading it, if anything does."""
-    raw = source.whole()
+def _event_or_problem(source: Source) -> Record | str:
+    """Return the file's event, or the reason why OpenHands cannot load it."""
     try:
-        event = loads(raw)
-    except TooDeep as error:
-        raise too_deep(source, 0, error) from None
+        event = parsed_document(source, source.whole())
     except ValueError as error:
-        return Record(None), f"is not valid JSON ({why_invalid(error)})"
-    kind = dig(event, ("kind",))
-    needed = {"ActionEvent": "tool_call", "MessageEvent": "llm_message", "ObservationEvent": "observation"}
+        return f"is not valid JSON ({why_invalid(error)})"
+    kind = dig(event.value, ("kind",))
     if not isinstance(kind, str):
-        return Record(None), "has no kind"
-    if kind in needed and not isinstance(event.get(needed[kind]), dict):
-        return Record(None), f"has no {needed[kind]}"
-    return DocumentRecord(source, source.start, len(raw), event), None
+        return "has no kind"
+    if (key := _REQUIRED_OBJECTS.get(kind)) and not isinstance(event.value.get(key), dict):
+        return f"has no {key}"
+    return event
 
 
-def _replaced(source: Source, event: Json) -> list[Mend]:
-    return [Mend([BytePatch(source.address, source.start, source.whole(), dumps(tombstone(event)))])]
+def _out_of_sequence(source: Source, number: int, previous_number: int) -> Damage:
+    if number == previous_number:
+        problem = "has the same number as another"
+    else:
+        problem = f"follows a gap at {previous_number + 1:05}"
+    advice = "renumber the files from 00000, keeping the rest of each name"
+    return Damage("sequence", "fatal", Location(source.name), f"this event {problem}, {_DOES_NOT_LOAD}: {advice}")
 
 
-def _dialect(route: str, model: str) -> str:
-    """`route` is LiteLLM's prefix of the model's name."""
-    if "gpt-5" in model or "codex-mini-latest" in model:
-        return "responses"
-    if route in ("", "vertex_ai") and model.startswith(("claude", "gemini")):
-        return "anthropic" if model.startswith("claude") else "gemini"
-    return route if route in ("anthropic", "gemini", "bedrock") else "chat"
+def _unloadable(source: Source, problem: str, id: str, earlier_events: Sequence[Record]) -> Damage:
+    fix = None
+    if earlier_events:  # The first event is the system prompt, which nothing can replace.
+        pause = pause_event({"id": id, "timestamp": earlier_events[-1].value.get("timestamp")})
+        fix = Fix("move it to the quarantine, and put a pause event in its place", partial(_overwrite, source, pause))
+    return Damage("unreadable", "fatal", Location(source.name), f"this event {problem}, {_DOES_NOT_LOAD}", fix)
+
+
+def _overwrite(source: Source, event: Json) -> list[Mend]:
+    return [Mend([BytePatch(source.address, source.start, source.whole(), dumps(event))])]
+
+
+def _forgotten(events: Sequence[Record], live: list[Message]) -> Iterator[Message]:
+    live_events = {slot.record for message in live for slot in message.slots}
+    for event in events:
+        if event not in live_events and (message := SHAPE.read(event)).parts:
+            yield message
+
+
+def _note_events(transcript: Transcript, events: Sequence[Record]) -> None:
+    """Note the replies, the provider's errors, the first prompt and the time of the last event."""
+    about = transcript.about
+    for record in events:
+        event = record.value
+        kind = event["kind"]
+        if kind == "ConversationErrorEvent" and string(event.get("code")).startswith(_PROVIDER_ERROR_CODES):
+            transcript.failed(string(event.get("detail")) or event["code"], time_of(event), record)
+        elif kind in ("ActionEvent", "MessageEvent") and event.get("llm_response_id"):
+            transcript.replied(time_of(event))
+        elif kind == "MessageEvent" and event.get("source") == "user" and not about.first_prompt:
+            about.first_prompt = SHAPE.read(record).text
+        elif kind == "Condensation":
+            about.compacted = True
+    about.updated = time_of(events[-1].value) if events else None
+
+
+def _replacement(event: Json, tree: ChangeTree) -> Json:
+    """Return the event that replaces a removed event or an action that loses its call. For other changes, None."""
+    loses_something = tree.cut or any(node.cut for node in tree.below.values())
+    if loses_something and event["kind"] in ("SystemPromptEvent", "Condensation"):
+        raise Declined("OpenHands needs its system prompt and its summaries")
+    if tree.cut:
+        return pause_event(event)
+    if not tree.at(("tool_call",)).cut:
+        return None
+    rest = tree.apply(event)
+    return message_event(rest, "assistant", rest["thought"]) if rest.get("thought") else pause_event(rest)

@@ -15,7 +15,7 @@ from convdoctor.model.records import Json, JsonPath, dig
 NO_NEW_EVENT = "OpenHands numbers its event files, so none can be put between two others"
 _CALL: Fields = {"id": ("id",), "name": ("name",), "json_text": ("arguments",)}
 _RESULT: Fields = {"id": ("tool_call_id",), "name": ("tool_name",)}
-_FAILURES = {"AgentErrorEvent": "error", "UserRejectObservation": "rejection_reason"}
+_FAILURE_TEXT_KEYS = {"AgentErrorEvent": "error", "UserRejectObservation": "rejection_reason"}
 _THINKING: Fields = {"content": ("thinking",), "signature": ("signature",)}
 REASONING_ITEM = "responses_reasoning_item"
 
@@ -33,7 +33,7 @@ class EventShape(Shape):
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
         changes = super().set(slot, part, field, value)
-        if part.kind == "call" and field in _RESULT:  # the event repeats them, and is paired by its own copy
+        if part.kind == "call" and field in _RESULT:  # The event has copies, which OpenHands uses for pairing.
             changes.append(Put(slot.record, _RESULT[field], value))
         return changes
 
@@ -41,12 +41,12 @@ class EventShape(Shape):
         holder = _reply_path(slot.value)
         if key == "reasoning_content":
             return put_key(slot, holder, key, value)
-        if key == "id" and value is REMOVE and REASONING_ITEM not in path:  # of the outputs, only a call stores one
+        if key == "id" and value is REMOVE and REASONING_ITEM not in path:  # Otherwise only a call stores an item id.
             is_stored = dig(slot.value, (*path, "responses_item_id"))
             return put_key(slot, path, "responses_item_id", REMOVE) if is_stored else []
         if key == "status" and dig(slot.value, (*holder, REASONING_ITEM, key)):
             return put_key(slot, (*holder, REASONING_ITEM), key, value)
-        if key == "id" and REASONING_ITEM in path:  # without its id the item is not sent, and cannot be loaded
+        if key == "id" and REASONING_ITEM in path:  # An item without an id can be neither loaded nor sent.
             return [Cut(slot.record, path)]
         return super().set_key(slot, path, key, value)
 
@@ -54,7 +54,8 @@ class EventShape(Shape):
         return [Cut(slot.record, part.path)]
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
-        record, block = slot.record, self.text_block(text, role)
+        record = slot.record
+        block = self.text_block(text, role)
         if part.kind == "result":
             return self.as_blocks(slot, part, [block])
         if part.kind in ("call", "reasoning"):
@@ -66,29 +67,26 @@ class EventShape(Shape):
         return [Put(record, part.path, block)]
 
     def as_blocks(self, slot: Slot, part: Part, blocks: list[Json]) -> list[Change]:
-        blocks = [
-            {"type": "image", "image_urls": [b]} if isinstance(b, Moved) and "image_urls" in b.path else b
-            for b in blocks
-        ]
-        return [Put(slot.record, (), message_event(slot.value, "user", blocks))]
+        content = [_with_image_block(block) for block in blocks]
+        return [Put(slot.record, (), message_event(slot.value, "user", content))]
 
     def tidy(self, slot: Slot, value: Json) -> list[Change]:
         return super().tidy(slot, value) if "tool_call" not in slot.value else []
 
 
-EVENTS = EventShape()
+SHAPE = EventShape()
 
 
 def time_of(event: Json) -> datetime | None:
-    """OpenHands writes local time, without a zone."""
+    """Read an event's time. OpenHands writes local time, without a zone."""
     try:
         return datetime.fromisoformat(event["timestamp"]).astimezone()
     except (LookupError, TypeError, ValueError, OverflowError, OSError):
         return None
 
 
-def tombstone(event: Json) -> Json:
-    """What holds the number of an event that was taken out. A pause is never sent."""
+def pause_event(event: Json) -> Json:
+    """Build the event that takes the place of a removed one. A pause is never sent."""
     return {**_identity(event), "source": "user", "kind": "PauseEvent"}
 
 
@@ -103,27 +101,42 @@ def _identity(event: Json) -> dict[str, Json]:
     return {key: event[key] for key in ("id", "timestamp", "parent_id") if key in event}
 
 
+def _with_image_block(block: Json) -> Json:
+    """Wrap a URL that was moved out of a list of images in a block of its own."""
+    if isinstance(block, Moved) and "image_urls" in block.path:
+        return {"type": "image", "image_urls": [block]}
+    return block
+
+
 def _role_and_parts(event: Json, slot: Slot) -> tuple[str, list[Part]]:
     kind = string(dig(event, ("kind",)))
     if kind == "SystemPromptEvent":
-        texts = [key for key in ("system_prompt", "dynamic_context") if event.get(key)]
-        return "system", [Part("text", slot, (key,), TEXT, string(dig(event, (key, "text")))) for key in texts]
+        keys = [key for key in ("system_prompt", "dynamic_context") if event.get(key)]
+        return "system", [Part("text", slot, (key,), TEXT, string(dig(event, (key, "text")))) for key in keys]
     if kind == "MessageEvent":
-        said = _blocks(event, slot, ("llm_message", "content")) + _blocks(event, slot, ("extended_content",))
-        return string(dig(event, ("llm_message", "role"))), _reasoning(event, slot) + said
+        content = _blocks(event, slot, ("llm_message", "content")) + _blocks(event, slot, ("extended_content",))
+        return string(dig(event, ("llm_message", "role"))), _reasoning(event, slot) + content
     if kind == "ActionEvent":
-        id, name, arguments = (string(dig(event, ("tool_call", key))) for key in ("id", "name", "arguments"))
-        call = Part("call", slot, ("tool_call",), _CALL, arguments, id, name)
-        return "assistant", [*_reasoning(event, slot), *_blocks(event, slot, ("thought",)), call]
+        return "assistant", [*_reasoning(event, slot), *_blocks(event, slot, ("thought",)), _call(event, slot)]
     if kind == "Condensation":
         return "user", [Part("text", slot, ("summary",), {"content": ()}, string(event.get("summary")))]
-    if kind != "ObservationEvent" and kind not in _FAILURES:
-        return "other", []
-    id, name = string(event.get("tool_call_id")), string(event.get("tool_name"))
-    if key := _FAILURES.get(kind):
-        return "tool", [Part("result", slot, (), {**_RESULT, "content": (key,)}, string(event.get(key)), id, name)]
+    if kind == "ObservationEvent" or kind in _FAILURE_TEXT_KEYS:
+        return "tool", [_result(event, slot)]
+    return "other", []
+
+
+def _call(event: Json, slot: Slot) -> Part:
+    id, name, arguments = (string(dig(event, ("tool_call", key))) for key in ("id", "name", "arguments"))
+    return Part("call", slot, ("tool_call",), _CALL, arguments, id, name)
+
+
+def _result(event: Json, slot: Slot) -> Part:
+    id = string(event.get("tool_call_id"))
+    name = string(event.get("tool_name"))
+    if key := _FAILURE_TEXT_KEYS.get(event["kind"]):
+        return Part("result", slot, (), {**_RESULT, "content": (key,)}, string(event.get(key)), id, name)
     children = _blocks(event, slot, ("observation", "content"))
-    return "tool", [Part("result", slot, (), _RESULT, None if children else "", id, name, children=children)]
+    return Part("result", slot, (), _RESULT, None if children else "", id, name, children=children)
 
 
 def _reply_path(event: Json) -> JsonPath:
@@ -140,20 +153,23 @@ def _reasoning(event: Json, slot: Slot) -> list[Part]:
 
 
 def _blocks(event: Json, slot: Slot, path: JsonPath) -> list[Part]:
-    parts, blocks = [], dig(event, path)
-    for index, block in enumerate(blocks if isinstance(blocks, list) else ()):
-        at, kind, urls = (*path, index), dig(block, ("type",)), dig(block, ("image_urls",))
-        if kind == "text":
-            parts.append(Part("text", slot, at, TEXT, string(block.get("text"))))
-        elif kind == "image" and isinstance(urls, list) and len(urls) == 1:
-            parts.append(media_at_url("image", slot, at, ("image_urls", 0), urls[0]))
-        elif kind == "image" and isinstance(urls, list):
-            parts += [media_at_url("image", slot, (*at, "image_urls", n), (), url) for n, url in enumerate(urls)]
-        elif kind == "redacted_thinking":
-            parts.append(Part("reasoning", slot, at, name=kind, signature=string(block.get("data"))))
-        elif kind == "thinking":
-            signature = string(block.get("signature"))
-            parts.append(Part("reasoning", slot, at, _THINKING, block.get("thinking"), name=kind, signature=signature))
-        else:
-            parts.append(opaque(slot, at, block))
-    return parts
+    blocks = dig(event, path)
+    if not isinstance(blocks, list):
+        return []
+    return [part for index, block in enumerate(blocks) for part in _parts_of(block, slot, (*path, index))]
+
+
+def _parts_of(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
+    kind = dig(block, ("type",))
+    if kind == "text":
+        return [Part("text", slot, path, TEXT, string(block.get("text")))]
+    if kind == "image" and isinstance(urls := block.get("image_urls"), list):
+        if len(urls) == 1:
+            return [media_at_url("image", slot, path, ("image_urls", 0), urls[0])]
+        return [media_at_url("image", slot, (*path, "image_urls", index), (), url) for index, url in enumerate(urls)]
+    if kind == "redacted_thinking":
+        return [Part("reasoning", slot, path, name=kind, signature=string(block.get("data")))]
+    if kind == "thinking":
+        signature = string(block.get("signature"))
+        return [Part("reasoning", slot, path, _THINKING, block.get("thinking"), name=kind, signature=signature)]
+    return [opaque(slot, path, block)]
