@@ -22,7 +22,7 @@ ROUTES = [
     (agents.Copilot, "anthropic"),
     (agents.Goose, "chat"),
 ]
-RECORD_NO_REASONING_ERRORS = (agents.Hermes, agents.Goose)
+RECORD_NO_ERRORS = (agents.Hermes, agents.Goose)
 
 
 def secrets_in(request, agent):
@@ -41,7 +41,7 @@ def test_refused_reasoning_is_found_repaired_and_resumed(kind, api, home):
         assert refused.error
         assert secrets_in(exported, agent) == secrets_in(refused.body, agent)
 
-        options = {"error": REASONING_ERRORS[api]} if kind in RECORD_NO_REASONING_ERRORS else {}
+        options = {"error": REASONING_ERRORS[api]} if kind in RECORD_NO_ERRORS else {}
         assert convdoctor.scan(agent.store, **options).exit_status() == 1
         assert convdoctor.repair(agent.store, **options).exit_status() == 0
         request = agent.turn("And the moon?")
