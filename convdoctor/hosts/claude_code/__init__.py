@@ -32,10 +32,10 @@ _BOOKKEEPING = {
     "file-history-snapshot": "snapshot",
     "queue-operation": "operation",
 }
-"""Records that a transcript may begin with, each with a key that it has."""
+"""The types of record that a transcript may begin with, each with a key that such a record has."""
 
 _OPENING = rb'\0*\{("parentUuid": ?(null|"[\w-]+"), ?"isSidechain"|"type": ?"queue-operation", ?"operation")'
-"""A record with a pasted image is longer than the sample, so it has to be known by how it begins."""
+"""A record with a pasted image is longer than the sample, so it has to be recognised by its first keys."""
 
 
 class ClaudeCode(Host[Chain]):
@@ -48,7 +48,12 @@ class ClaudeCode(Host[Chain]):
         # The host finds a conversation by its file's name; the records of a fork may still name the original.
         named = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|agent-[\w-]+", stem)
         is_subagent = agent and re.match(rb'[^\n]*?"isSidechain": ?true', head)
-        self._id = stem if named else f"agent-{agent}" if is_subagent else session or stem
+        if named:
+            self._id = stem
+        elif is_subagent:
+            self._id = f"agent-{agent}"
+        else:
+            self._id = session or stem
         self._session = session if self._id.startswith("agent-") else self._id
         self._unloads: bool | None = None
 
@@ -64,8 +69,8 @@ class ClaudeCode(Host[Chain]):
         # Qwen Code links its records in the same way, but keeps `parts` in its messages.
         is_foreign = any(dig(value, ("message", "parts")) is not None for value in sample.objects)
         known = not is_foreign and (opened or any(map(_is_own_record, sample.objects)))
-        insisted = options.host == cls.name and b'"parentUuid"' in head
-        return cls(sample.path, options, head) if known or insisted else None
+        is_requested = options.host == cls.name and b'"parentUuid"' in head
+        return cls(sample.path, options, head) if known or is_requested else None
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -80,7 +85,7 @@ class ClaudeCode(Host[Chain]):
 
     def _conversation(self, view: View) -> Conversation:
         source = view.file(self.store)
-        if self._unloads is None:  # decided once, since the gate compares parts from before and after a repair
+        if self._unloads is None:  # Decide only once, because the gate compares parts from before and after a repair.
             self._unloads = source.size >= LARGE_FILE
         version = Version.named(self.options.host_version or written_by(source))
         log = Log(source, self._unloads, reads_joined=version.does("reads-joined-lines"))
@@ -98,7 +103,7 @@ class ClaudeCode(Host[Chain]):
         return [entry.uuid for entry in self.state_of(conversation).linked]
 
     def writer(self, conversation: str) -> str | None:
-        """2.1 keeps `sessions/<pid>.json` while it runs. A copy of a transcript elsewhere has no writer."""
+        """Find the process in `sessions/<pid>.json`, which 2.1 keeps while it runs. A copy elsewhere has no writer."""
         above = Path(os.path.realpath(self.store)).parents
         for folder in (parent.parent / "sessions" for parent in above if parent.name == "projects"):
             for path, pid_file in _pid_files_in(folder):
@@ -133,7 +138,7 @@ def _pid_files_in(folder: Path) -> Iterator[tuple[Path, dict[str, Json]]]:
 
 
 def _process_of(path: Path, pid_file: dict[str, Json]) -> str | None:
-    """The live process that a pid file names. A crash leaves the file behind, and the pid may have been reused."""
+    """Return the live process that a pid file names. A crash leaves the file behind, and the pid may be reused."""
     from convdoctor.stores.locks import process_named
     from convdoctor.support.system import process_start_ticks
 

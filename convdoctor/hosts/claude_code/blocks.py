@@ -1,10 +1,11 @@
-"""What newer versions mend in single blocks before they send them."""
+"""How Claude Code mends single blocks before it sends them."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
+from convdoctor.hosts.claude_code.branch import Branch
 from convdoctor.hosts.claude_code.log import LONGEST_NAME, Entry
 from convdoctor.hosts.claude_code.versions import Version
 from convdoctor.model.messages import Part
@@ -14,31 +15,41 @@ from convdoctor.syntax.jsontext import SURROGATE
 NO_CONTENT = "(no content)"
 
 
-def mend_blocks(
-    entries: Sequence[Entry], with_surrogates: Collection[Part], model: str | None, version: Version
-) -> None:
-    for entry in entries:
-        parts = entry.parts
-        if not parts:
-            if parts is not None and entry.kind == "assistant":
-                entry.parts = [Part("text", content=NO_CONTENT)] if entry.value["message"]["content"] == [] else []
+def with_mended_blocks(
+    branch: Branch, with_surrogates: Collection[Part], model: str | None, version: Version
+) -> Branch:
+    """Mend or drop each faulty block. `model` is the one that the next request goes to."""
+    new_parts = {}
+    for entry in branch.entries_to_heal:
+        if entry.parts:
+            mended = _mended_parts(entry, with_surrogates, model, version)
+            if mended != entry.parts:
+                new_parts[entry] = mended
+        elif _is_stored_as_empty_reply(entry) and version.does("fills-empty-replies"):
+            new_parts[entry] = [Part("text", content=NO_CONTENT)]
+    return branch.with_parts(new_parts)
+
+
+def _is_stored_as_empty_reply(entry: Entry) -> bool:
+    return entry.kind == "assistant" and entry.parts is not None and entry.value["message"]["content"] == []
+
+
+def _mended_parts(entry: Entry, with_surrogates: Collection[Part], model: str | None, version: Version) -> list[Part]:
+    mended = []
+    for part in entry.parts or ():
+        kind = part.kind
+        if kind == "opaque" and not isinstance(part.content, dict) and version.does("skips-non-blocks"):
             continue
-        mended = []
-        for part in parts:
-            kind = part.kind
-            if kind == "opaque" and not isinstance(part.content, dict) and version.does("skips-non-blocks"):
-                continue
-            if kind == "reasoning" and entry.model and entry.model != model and version.does("drops-foreign-thinking"):
-                continue
-            if with_surrogates and part in with_surrogates and version.does("mends-surrogates"):
-                part = _well_formed_part(part)
-            if kind == "call":
-                part = _mended_call(part, version)
-            elif kind == "result":
-                part = _mended_result(part, version)
-            mended.append(part)
-        if mended != parts:
-            entry.parts = mended
+        if kind == "reasoning" and entry.model and entry.model != model and version.does("drops-foreign-thinking"):
+            continue
+        if part in with_surrogates and version.does("mends-surrogates"):
+            part = _well_formed_part(part)
+        if kind == "call":
+            part = _mended_call(part, version)
+        elif kind == "result":
+            part = _mended_result(part, version)
+        mended.append(part)
+    return mended
 
 
 def _mended_call(call: Part, version: Version) -> Part:

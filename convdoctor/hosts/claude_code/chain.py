@@ -1,8 +1,10 @@
-"""The branch that the host resumes: its leaf, the links back from it, and what is gathered beside them."""
+"""Finding the branch that Claude Code resumes: its leaf, the parent links, and the parallel results beside them."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal, NamedTuple
@@ -17,7 +19,7 @@ _LEAF_KINDS = ("user", "assistant", "error", "attachment", "system")
 
 
 class Break(NamedTuple):
-    """A link that leads nowhere or back into the chain, and the record that it should lead to."""
+    """A link that points at a missing record or forms a cycle. `parent` is the record that it should point at."""
 
     kind: Literal["dangling", "cycle"]
     entry: Entry
@@ -27,20 +29,21 @@ class Break(NamedTuple):
 
 class Chain:
     def __init__(self, log: Log, version: Version) -> None:
-        self.log, self.version = log, version
+        self.log = log
+        self.version = version
         self.breaks: list[Break] = []
         self.boundary: Entry | None = None
         """The last compaction."""
         self.preserved: list[Entry] = []
         self.stale: list[Json] = []
-        """What the last compaction says that it preserved, but is not there."""
+        """The uuids that the last compaction lists as preserved, but that no record has."""
         self.relinked: dict[str, str | None] = {}
         """The parents that the host substitutes in order to send the preserved records."""
         self.start = 0
-        """Where the history begins in the file, with any that a break cuts off."""
+        """The offset at which the history begins, including any part that a broken link cuts off."""
 
         self.secondary = not log.read_back() and len(log.sidechain) == len(log.entries)
-        self._aside = set() if self.secondary else log.sidechain
+        self._subagent_uuids = set() if self.secondary else log.sidechain
         recent = self._newest_first()
         self._recent_start = log.position
         if recent and _is_boundary(recent[-1]):
@@ -51,21 +54,25 @@ class Chain:
             recent = self._newest_first()
         self.leaf = self._leaf(recent)
         self.linked = self._walk()
-        """From the root to the leaf."""
+        """The entries that the parent links reach, from the root to the leaf."""
         self.sent = self._with_parallel_results() if version.does("gathers-results") else self.linked
-        self.unusual = [entry for entry in self.sent if not entry.plain]
+        self.entries_to_heal = [entry for entry in self.sent if not entry.needs_no_healing]
 
     @property
     def compacted(self) -> bool:
         return bool(self.linked) and (_is_boundary(self.linked[0]) or _is_summary(self.linked[0]))
 
     def _newest_first(self) -> list[Entry]:
-        """What has been read so far, less the subagents that 1.0 keeps in the same file."""
+        """List the entries read so far, without those of subagents, which 1.0 keeps in the same file."""
         entries = self.log.entries.values()
-        return [entry for entry in entries if entry.uuid not in self._aside] if self._aside else list(entries)
+        return (
+            [entry for entry in entries if entry.uuid not in self._subagent_uuids]
+            if self._subagent_uuids
+            else list(entries)
+        )
 
     def _restore_preserved(self, recent: list[Entry]) -> None:
-        """They are sent behind their anchor, the summary. If one of them is missing, none is."""
+        """Link the records that a compaction preserved after its summary. If one is missing, the host sends none."""
         metadata = dig(recent[-1].value, ("compactMetadata",))
         listed, segment = dig(metadata, ("preservedMessages",)), dig(metadata, ("preservedSegment",))
         uuids = dig(listed, ("uuids",))
@@ -94,26 +101,36 @@ class Chain:
         return []
 
     def _leaf(self, recent: list[Entry]) -> Entry | None:
+        """Find the entry from which the host resumes. `recent` is newest first."""
         candidates = [entry for entry in recent if entry.kind in _LEAF_KINDS]
         if not candidates:
             return None
         if not self.version.does("follows-pointer"):
-            return max(reversed(candidates), key=lambda entry: entry.time)  # of equals, the first in the file
-        since = self.boundary.offset if self.boundary else 0
-        pointers = (p.value for p in self.log.pointers if p.offset >= since and p.value.get("type") == "last-prompt")
-        pointer: dict[str, Json] = next(pointers, {})
+            # Among entries with the same time, the first in the file wins.
+            return max(reversed(candidates), key=lambda entry: entry.time)
+        pointer = self._last_prompt_pointer()
         named = self.log.find(pointer.get("leafUuid"))
         if named and pointer.get("explicit") is True:
             return named
         start = named or candidates[0]
         if start is candidates[0] and not self.preserved:
             return start
-        below = {start.uuid}
+        return self._newest_descendant(start, recent)
+
+    def _last_prompt_pointer(self) -> dict[str, Json]:
+        """Return the newest `last-prompt` record since the last compaction, or an empty dict."""
+        since = self.boundary.offset if self.boundary else 0
+        values = (pointer.value for pointer in self.log.pointers if pointer.offset >= since)
+        return next((value for value in values if value.get("type") == "last-prompt"), {})
+
+    def _newest_descendant(self, start: Entry, recent: list[Entry]) -> Entry:
+        descendants = {start.uuid}
         for entry in [*self.preserved, *reversed(recent)]:
-            if self.relinked.get(entry.uuid, entry.parent) in below:
-                below.add(entry.uuid)
-        leaf = next((entry for entry in candidates if entry.uuid in below), start)
-        return self.preserved[-1] if self.preserved and self.relinked[self.preserved[0].uuid] == leaf.uuid else leaf
+            if self.relinked.get(entry.uuid, entry.parent) in descendants:
+                descendants.add(entry.uuid)
+        leaf = next((entry for entry in recent if entry.kind in _LEAF_KINDS and entry.uuid in descendants), start)
+        is_anchor = self.preserved and self.relinked[self.preserved[0].uuid] == leaf.uuid
+        return self.preserved[-1] if is_anchor else leaf
 
     def _walk(self) -> list[Entry]:
         """Follow parent links from the leaf, past broken ones too, so that one repair mends them all."""
@@ -138,16 +155,16 @@ class Chain:
         self.start = min(map(attrgetter("offset"), walked), default=0)
         return list(walked)[:reached][::-1]
 
-    def _break(self, entry: Entry, ring: bool, walked: dict[Entry, None]) -> Break:
+    def _break(self, entry: Entry, is_cycle: bool, walked: dict[Entry, None]) -> Break:
         opens_history = _is_boundary(entry) or _is_summary(entry)
-        parent = None if opens_history else self._before(entry, walked)
+        parent = None if opens_history else self._previous_in_file(entry, walked)
         bridged = False
-        if parent and not ring and self.version.does("bridges-gaps"):
+        if parent and not is_cycle and self.version.does("bridges-gaps"):
             earlier, later = moment(parent.time), moment(entry.time)
             bridged = bool(earlier and later and 0 <= (later - earlier).total_seconds() <= BRIDGED_SECONDS)
-        return Break("cycle" if ring else "dangling", entry, parent, bridged)
+        return Break("cycle" if is_cycle else "dangling", entry, parent, bridged)
 
-    def _before(self, entry: Entry, walked: dict[Entry, None]) -> Entry | None:
+    def _previous_in_file(self, entry: Entry, walked: dict[Entry, None]) -> Entry | None:
         if entry.offset < self._recent_start and self.log.position:
             self.log.read_all()
             self.__dict__.pop("in_file_order", None)
@@ -163,42 +180,53 @@ class Chain:
 
     @cached_property
     def off_chain(self) -> list[Entry]:
-        """The messages beside the chain, in the order of the file."""
+        """List the messages that the parent links do not reach, in file order."""
         if len(self.linked) == len(self.log.entries):
             return []
         linked = set(self.linked)
         return [e for e in reversed(self.log.entries.values()) if e.kind in ("user", "assistant") and e not in linked]
 
     def _with_parallel_results(self) -> list[Entry]:
-        """Each result hangs off its own call, so the chain passes through only one of them, and may miss calls too."""
+        """Add the parallel calls and results that lie beside the chain, each after the last linked block of its reply.
+
+        Each result is the child of its own call, so the chain passes through only one of them and may miss calls too.
+        """
         if not self.off_chain:
             return self.linked
-        ends = {entry.reply: entry for entry in self.linked if isinstance(entry.reply, str)}
-        linked = [entry for entry in self.linked if isinstance(entry.reply, str)]
-        blocks = [e for e in self.off_chain if e.kind == "assistant" and isinstance(e.reply, str) and e.reply in ends]
-        blocks = _without_copies(blocks, linked)
-        replies = {entry.uuid: entry.reply for entry in (*linked, *blocks)}
-        beside: dict[Entry, list[Entry]] = {}
-        for entry in blocks:
-            beside.setdefault(ends[entry.reply], []).append(entry)
+        linked_blocks = [entry for entry in self.linked if isinstance(entry.reply, str)]
+        last_block_of = {entry.reply: entry for entry in linked_blocks}
+        missed_blocks = _without_copies(self._off_chain_blocks_of(last_block_of), linked_blocks)
+        reply_of = {entry.uuid: entry.reply for entry in (*linked_blocks, *missed_blocks)}
+        added_after: dict[Entry, list[Entry]] = defaultdict(list)
+        for entry in missed_blocks:
+            added_after[last_block_of[entry.reply]].append(entry)
+        for entry, reply in self._off_chain_results(reply_of):
+            added_after[last_block_of[reply]].append(entry)
+        return [item for entry in self.linked for item in (entry, *added_after.get(entry, ()))]
+
+    def _off_chain_blocks_of(self, replies: Collection[str]) -> list[Entry]:
+        blocks = (entry for entry in self.off_chain if entry.kind == "assistant")
+        return [entry for entry in blocks if isinstance(entry.reply, str) and entry.reply in replies]
+
+    def _off_chain_results(self, reply_of: dict[str, str]) -> Iterator[tuple[Entry, str]]:
+        """Yield each entry beside the chain that answers an open call of these blocks, with the id of their reply."""
         answered = {(entry.parent, part.id) for entry in self.linked if entry.kind == "user" for part in entry.results}
         for entry in self.off_chain:
             ids = {(entry.parent, part.id) for part in entry.results}
-            if entry.parent in replies and not ids <= answered:
+            if entry.parent in reply_of and not ids <= answered:
                 answered |= ids
-                beside.setdefault(ends[replies[entry.parent]], []).append(entry)
-        return [item for entry in self.linked for item in (entry, *beside.get(entry, ()))]
+                yield entry, reply_of[entry.parent]
 
 
 def _without_copies(blocks: list[Entry], linked: list[Entry]) -> list[Entry]:
-    """Older versions wrote blocks again under new uuids when they resumed. The originals are no parallel calls."""
+    """Leave out the blocks that older versions wrote again under new uuids when they resumed."""
 
-    def marks(entry: Entry) -> set[object]:
+    def block_keys(entry: Entry) -> set[object]:
         return {(entry.reply, part.kind, part.id, part.size) for part in entry.parts or ()}
 
     replies = {entry.reply for entry in blocks}
-    known = {mark for entry in linked if entry.reply in replies for mark in marks(entry)}
-    return [entry for entry in blocks if not marks(entry) <= known]
+    known = {key for entry in linked if entry.reply in replies for key in block_keys(entry)}
+    return [entry for entry in blocks if not block_keys(entry) <= known]
 
 
 def _is_boundary(entry: Entry) -> bool:

@@ -1,10 +1,11 @@
-"""Faults of the transcript itself: broken links, damaged lines and ill-shaped records."""
+"""Faults of the transcript file itself: broken links, damaged lines and malformed records."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from convdoctor.hostkit.json_log import line_damage
 from convdoctor.hosts.claude_code.chain import Break, Chain
@@ -21,27 +22,30 @@ _LINKED = b'"parentUuid"'
 
 
 def damage_of(chain: Chain, is_running: Callable[[], object]) -> list[Damage]:
-    lines = [bad for bad in reversed(chain.log.bad_lines) if _is_in_live_history(bad, chain)]
-    orphans = _by_missing_parent(chain) if lines else {}
-    damaged = []
-    hidden: dict[str, Fix | None] = {}  # a link to a record on a damaged line is cured with that line
-    for bad in lines:
-        found, uuids = _line(bad, chain, is_running), [str(value.get("uuid")) for value in bad.unread]
-        if not bad.found.records and (links := _links_of_garbled(bad, chain)) and links[0] in orphans:
-            found, uuids = found._replace(fix=_relink_around(bad, orphans.pop(links[0]), links[1], chain)), [links[0]]
-        damaged.append(found)
-        hidden |= dict.fromkeys(uuids, found.fix)
-    breaks = [_link(broken, chain, hidden.get(broken.entry.parent or "")) for broken in reversed(chain.breaks)]
-    return [*breaks, *damaged, *_stale_list(chain), *_ill_shaped(chain)]
+    bad_lines = [bad for bad in reversed(chain.log.bad_lines) if _is_in_live_history(bad, chain)]
+    orphans = _by_missing_parent(chain) if bad_lines else {}
+    in_lines = []
+    fix_by_uuid: dict[str, Fix | None] = {}  # A link to a record on a damaged line is repaired with that line.
+    for bad in bad_lines:
+        damage = _line_damage(bad, chain, is_running)
+        uuids = [str(value.get("uuid")) for value in bad.unread]
+        links = None if bad.found.records else _links_of_garbled(bad, chain)
+        if links and links.uuid in orphans:
+            damage = damage._replace(fix=_relink_around(bad, orphans.pop(links.uuid), links.parent, chain))
+            uuids = [links.uuid]
+        in_lines.append(damage)
+        fix_by_uuid |= dict.fromkeys(uuids, damage.fix)
+    in_links = [_link_damage(each, chain, fix_by_uuid.get(each.entry.parent or "")) for each in reversed(chain.breaks)]
+    return [*in_links, *in_lines, *_stale_list(chain), *_malformed_records(chain)]
 
 
 def _is_in_live_history(bad: BadLine, chain: Chain) -> bool:
-    """What lies before a compaction is dead, unless the compaction meant to preserve it."""
+    """Tell whether a damaged line matters. One before a compaction does not, unless the compaction preserves it."""
     since = chain.start if chain.compacted else 0
     return bad.record.offset >= since or any(value.get("uuid") in chain.stale for value in bad.unread)
 
 
-def _line(bad: BadLine, chain: Chain, is_running: Callable[[], object]) -> Damage:
+def _line_damage(bad: BadLine, chain: Chain, is_running: Callable[[], object]) -> Damage:
     if bad.found.kind == "torn":
         return line_damage(bad.record, bad.found, "harmless" if is_running() else "lossy")
     read = len(bad.found.records) - len(bad.unread)
@@ -60,14 +64,26 @@ def _by_missing_parent(chain: Chain) -> dict[str, list[Entry]]:
     return orphans
 
 
-def _links_of_garbled(bad: BadLine, chain: Chain) -> tuple[str, str] | None:
-    """The record's uuid and its parent's. Its own comes late in the line; if that is gone, the next record names it."""
-    raw, entries = bad.record.raw, chain.in_file_order
-    own, parent = (re.search(rb'"%s": ?"([\w-]+)"' % key, raw) for key in (b"uuid", b"parentUuid"))
-    index = bisect_right(entries, bad.record.offset, key=lambda entry: entry.offset)
-    uuid = own[1].decode() if own else entries[index].parent if index < len(entries) else None
+class _Links(NamedTuple):
+    uuid: str
+    parent: str
+
+
+def _links_of_garbled(bad: BadLine, chain: Chain) -> _Links | None:
+    """Recover the uuid of a garbled record and that of its parent.
+
+    Its own uuid comes late in the line. If that part is lost, the next record names it as its parent.
+    """
+    own, parent = (re.search(rb'"%s": ?"([\w-]+)"' % key, bad.record.raw) for key in (b"uuid", b"parentUuid"))
+    entries = chain.in_file_order
+    following = bisect_right(entries, bad.record.offset, key=lambda entry: entry.offset)
+    uuid = None
+    if own:
+        uuid = own[1].decode()
+    elif following < len(entries):
+        uuid = entries[following].parent
     earlier = chain.log.entries.get(parent[1].decode()) if parent else None
-    return (uuid, earlier.uuid) if uuid and earlier and earlier.offset < bad.record.offset else None
+    return _Links(uuid, earlier.uuid) if uuid and earlier and earlier.offset < bad.record.offset else None
 
 
 def _relink_around(bad: BadLine, children: list[Entry], parent: str, chain: Chain) -> Fix:
@@ -75,22 +91,24 @@ def _relink_around(bad: BadLine, children: list[Entry], parent: str, chain: Chai
 
     def edits() -> list[Mend]:
         relinks = patches_for(chain, [Put(child, ("parentUuid",), parent) for child in children])
-        noted = (patch._replace(note="the record after a garbled line is linked past it") for patch in relinks)
+        noted = (
+            patch._replace(note="the record after a garbled line is linked to that line's parent") for patch in relinks
+        )
         return [Mend([bad.record.replaced(b""), *noted])]
 
     return Fix("move the line to the quarantine, and link what followed it to its parent", edits)
 
 
-def _link(broken: Break, chain: Chain, mending: Fix | None) -> Damage:
+def _link_damage(broken: Break, chain: Chain, line_fix: Fix | None) -> Damage:
     entry, parent = broken.entry, broken.parent
     description = f"link it to the record on line {parent.locate().line}" if parent else "make it the first record"
-    fix = mending or _fix(description, Put(entry, ("parentUuid",), parent.uuid if parent else None))
+    fix = line_fix or _fix(description, Put(entry, ("parentUuid",), parent.uuid if parent else None))
     effect: Effect = "lossy"
     outcome = "the host sends nothing that comes before it"
     if broken.kind == "cycle" and not chain.version.does("survives-cycles"):
         effect, outcome = "fatal", "the host hangs when it resumes"
     elif broken.bridged or parent is None:
-        effect, outcome = "harmless", "this version of the host copes"
+        effect, outcome = "harmless", "this version of the host loses nothing by it"
     problem = "links back into its own chain" if broken.kind == "cycle" else "links to one that cannot be found"
     return Damage(broken.kind, effect, entry.locate(("parentUuid",)), f"this record {problem}; {outcome}", fix)
 
@@ -99,7 +117,8 @@ def _stale_list(chain: Chain) -> Iterator[Damage]:
     boundary = chain.boundary
     if not chain.stale or boundary is None:
         return
-    path, value = ("compactMetadata", "preservedMessages"), boundary.value
+    path = ("compactMetadata", "preservedMessages")
+    value = boundary.value
     cuts = [
         Cut(boundary, (*path, key, index))
         for key in ("uuids", "allUuids")
@@ -113,9 +132,9 @@ def _stale_list(chain: Chain) -> Iterator[Damage]:
     yield Damage("dangling", "lossy", boundary.locate(path), message, fix)
 
 
-def _ill_shaped(chain: Chain) -> Iterator[Damage]:
+def _malformed_records(chain: Chain) -> Iterator[Damage]:
     version = chain.version
-    for entry in chain.unusual:
+    for entry in chain.entries_to_heal:
         if entry.parts is None:
             if entry.slot and entry.kind != "error" and not version.is_newer_than_known:
                 yield _no_content(entry, version.does("skips-null-content"))
@@ -129,7 +148,8 @@ def _ill_shaped(chain: Chain) -> Iterator[Damage]:
             elif part.path is CONTENT and entry.kind == "assistant" and not version.does("reads-string-replies"):
                 block = {"type": "text", "text": Moved(entry, _CONTENT)}
                 fix = _fix("make it a text block", Put(entry, _CONTENT, [block]))
-                yield _malformed(entry, _CONTENT, "the reply is a string, not a list of blocks", fix, False, False)
+                problem = "the reply is a string, not a list of blocks"
+                yield _malformed(entry, _CONTENT, problem, fix, heals=False, loses=False)
 
 
 def _no_content(entry: Entry, heals: bool) -> Damage:
@@ -142,7 +162,8 @@ def _no_content(entry: Entry, heals: bool) -> Damage:
 
 
 def _no_block(entry: Entry, part: Part, heals: bool) -> Damage:
-    path, is_text = ("message", *part.path), isinstance(part.content, str) and not part.blank
+    path = ("message", *part.path)
+    is_text = isinstance(part.content, str) and not part.blank
     if is_text:
         fix = Fix("make it a text block", [AsText(part, part.text)])
     else:
@@ -155,14 +176,17 @@ def _no_output(entry: Entry, result: Part, heals: bool) -> Damage:
     fix = Fix(
         "store the same JSON as text", lambda: [Set(result, "content", entry.verbatim(path).decode("utf-8", "replace"))]
     )
-    outcome = "has to turn it into text each time" if heals else "cannot resume, or sends what is rejected"
+    outcome = "has to turn it into text each time" if heals else "cannot resume, or sends a request that is rejected"
     message = f"the tool's output is neither text nor a list, so the host {outcome}"
     return Damage("malformed", "lossy" if heals else "fatal", entry.locate(path), message, fix)
 
 
 def _malformed(entry: Entry, path: JsonPath, problem: str, fix: Fix, heals: bool, loses: bool) -> Damage:
-    effect: Effect = "fatal" if not heals else "lossy" if loses else "harmless"
-    outcome = "leaves it out" if heals else "cannot resume the conversation"
+    effect: Effect = "fatal"
+    outcome = "cannot resume the conversation"
+    if heals:
+        effect = "lossy" if loses else "harmless"
+        outcome = "leaves it out"
     return Damage("malformed", effect, entry.locate(path), f"{problem}, so the host {outcome}", fix)
 
 

@@ -1,8 +1,8 @@
-"""A transcript's records, read from its end and only as far back as they are asked for."""
+"""Reading a transcript's records from its end, and only as far back as they are needed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from sys import intern
 from typing import NamedTuple
 
@@ -25,11 +25,11 @@ MESSAGE: JsonPath = ("message",)
 CONTENT: JsonPath = ("content",)
 _FIRST_BLOCK: JsonPath = ("content", 0)
 LONGEST_NAME = 200
-"""Newer versions cut the name of a tool to this."""
+"""Newer versions cut the name of a tool to this many characters."""
 _PLAIN_KINDS = ("result", "call", "text")
 _OPENING = b'{"parentUuid":'
 _SEARCHES = 3
-"""So many absent records are looked for as raw bytes. After that, reading everything once is cheaper."""
+"""This many missing records are searched for as raw bytes. After that, decoding the whole file once is cheaper."""
 
 
 class _Message(Struct, gc=False):
@@ -39,7 +39,7 @@ class _Message(Struct, gc=False):
 
 
 class _Line(Struct, rename="camel", gc=False):
-    """The keys that are read of every record. The others, which are half of a transcript, are only checked."""
+    """The keys that are decoded in every record. The other keys, half of a transcript, are only checked as JSON."""
 
     uuid: Json = None
     type: Json = None
@@ -62,7 +62,7 @@ class Entry(LineRecord):
     `slot` and `parts` point back at the entry, so `Log.close` clears them.
     """
 
-    __slots__ = ("kind", "model", "parent", "parts", "plain", "reply", "slot", "time", "uuid")
+    __slots__ = ("kind", "model", "needs_no_healing", "parent", "parts", "reply", "slot", "time", "uuid")
 
     uuid: str
     parent: str | None
@@ -72,9 +72,9 @@ class Entry(LineRecord):
     model: str | None
     slot: Slot | None
     parts: list[Part] | None
-    """None unless it has a message whose content is text or a list."""
-    plain: bool
-    """It is one unloaded block of a kind that the host never alters, so the passes over odd blocks can skip it."""
+    """It is None unless the record has a message whose content is text or a list."""
+    needs_no_healing: bool
+    """It is one unloaded block of a kind that the host never alters, so most healing steps can skip it."""
 
     @property
     def value(self) -> Json:
@@ -84,19 +84,30 @@ class Entry(LineRecord):
     def results(self) -> list[Part]:
         return [part for part in self.parts or () if part.kind == "result"]
 
+    def with_parts(self, parts: list[Part] | None) -> Entry:
+        """Return a copy that has other parts. Its slot still points at the stored record."""
+        entry = Entry(self.source, self.offset, self.length, self._value)
+        entry.uuid, entry.parent, entry.kind, entry.time = self.uuid, self.parent, self.kind, self.time
+        entry.reply, entry.model, entry.slot = self.reply, self.model, self.slot
+        entry.parts = parts
+        entry.needs_no_healing = False
+        return entry
+
 
 class BadLine(NamedTuple):
     record: LineRecord
     found: Salvage
     unread: Sequence[dict[str, Json]]
-    """The whole records on it that the host does not see."""
+    """The complete records on the line that the host does not read."""
 
 
 class Log:
     def __init__(self, source: Source, unloads: bool, reads_joined: bool) -> None:
-        self.source, self.unloads, self.reads_joined = source, unloads, reads_joined
+        self.source = source
+        self.unloads = unloads
+        self.reads_joined = reads_joined
         self.entries: dict[str, Entry] = {}
-        """By uuid, the newest first. Of two records with one uuid the host keeps the later."""
+        """The entries by uuid, newest first. If two records have the same uuid, the host keeps the later one."""
         self.superseded: list[Entry] = []
         self.sidechain: set[str] = set()
         self.pointers: list[LineRecord] = []
@@ -104,13 +115,13 @@ class Log:
         self.bad_lines: list[BadLine] = []
         self.with_surrogates: set[Part] = set()
         self.position = source.size
-        """Everything from here on has been read."""
+        """The file has been read from this offset to its end."""
         self._lines = source.lines_backward()
         self._searches = 0
         self._last_parent = ""
 
     def read_back(self, wanted: str | None = None) -> bool:
-        """Read up to the record with this uuid, or else to the main chain's next root. False if there is none."""
+        """Read back to the record with this uuid, or else to the main chain's next root. Return False at the start."""
         sidechain = self.sidechain
         for offset, line in self._lines:
             try:
@@ -141,7 +152,8 @@ class Log:
         """Search the unread bytes for the uuid, which is cheaper than decoding a large file that lacks it."""
         if self._searches >= _SEARCHES or not (uuid.isascii() and uuid.replace("-", "").isalnum()):
             return True
-        wanted, step = uuid.encode(), 1 << 18
+        wanted = uuid.encode()
+        step = 1 << 18
         for end in range(self.position, 0, -step):
             start = max(end - step - len(wanted), 0)
             if wanted in self.source.read(start, end - start):
@@ -165,11 +177,14 @@ class Log:
         entry = Entry(self.source, offset, length, ON_DISK if self.unloads else value)
         # The record read just before is nearly always the child, and one string can serve them both.
         entry.uuid = uuid = self._last_parent if uuid == self._last_parent else uuid
-        self._last_parent = parent = parent if type(parent) is str else "" if parent is UNSET else string(parent)
-        entry.kind, entry.parent = intern(kind), parent or None
+        if type(parent) is not str:
+            parent = "" if parent is UNSET else string(parent)
+        self._last_parent = parent
+        entry.parent = parent or None
+        entry.kind = intern(kind)
         entry.time = keys.timestamp if type(keys.timestamp) is str else ""
         entry.slot = entry.parts = entry.reply = entry.model = None
-        entry.plain = False
+        entry.needs_no_healing = False
         if kind == "assistant" or kind == "user":
             _decode(entry, keys, unload)
         if self.entries.setdefault(uuid, entry) is not entry:
@@ -180,7 +195,7 @@ class Log:
         return entry
 
     def _add_unparsed_line(self, offset: int, line: bytes) -> Entry | None:
-        """A line that msgspec refused. The host reads lone surrogates, and bytes that are not UTF-8 as U+FFFD."""
+        """Add a line that msgspec refused. The host accepts lone surrogates, and reads invalid UTF-8 as U+FFFD."""
         try:
             return self._add_with_surrogates(offset, len(line), loads(line.decode("utf-8", "replace")))
         except TooDeep as error:
@@ -195,9 +210,11 @@ class Log:
         return self._add_with_surrogates(offset, len(found.records[0]), values[0]) if first_is_read else None
 
     def _add_with_surrogates(self, offset: int, length: int, value: Json) -> Entry | None:
-        """Only the blocks with a lone surrogate stay in memory, so that mending one does not affect the others."""
+        """Add a record, keeping only its blocks with a lone surrogate in memory, so that a fix affects no others."""
         entry = self._add_record(offset, length, value, _keys_of(value), unload=False)
-        for part in (entry and entry.parts) or ():
+        if entry is None:
+            return None
+        for part in entry.parts or ():
             if _holds_surrogate(part.raw):
                 self.with_surrogates.add(part)
             elif self.unloads:
@@ -205,14 +222,8 @@ class Log:
         return entry
 
 
-def drop_parts(entries: Iterable[Entry], unwanted: Callable[[Part], bool]) -> None:
-    for entry in entries:
-        if entry.parts and any(map(unwanted, entry.parts)):
-            entry.parts = [part for part in entry.parts if not unwanted(part)]
-
-
 def _keys_of(value: Json) -> _Line:
-    """Of a record that is parsed whole. `msgspec.convert` would refuse a key that holds a lone surrogate."""
+    """Take the keys from a fully parsed record. `msgspec.convert` would refuse a key with a lone surrogate."""
     if type(value) is not dict:
         return _Line()
     keys = _Line(*map(value.get, _Line.__struct_encode_fields__, _Line.__struct_defaults__))
@@ -228,7 +239,8 @@ def _decode(entry: Entry, keys: _Line, unload: bool) -> None:
     if type(message) is not _Message:
         return
     if entry.kind == "assistant":
-        entry.reply, entry.model = message.id, intern(message.model) if type(message.model) is str else None
+        entry.reply = message.id
+        entry.model = intern(message.model) if type(message.model) is str else None
         if keys.is_api_error_message:
             entry.kind = "error"
     content = message.content
@@ -241,17 +253,18 @@ def _decode(entry: Entry, keys: _Line, unload: bool) -> None:
         entry.parts = [part]
         if unload:
             part.unload()
-            ordinary = part.kind in _PLAIN_KINDS and len(part.name) <= LONGEST_NAME
-            entry.plain = ordinary and part.is_unloaded and entry.kind != "error"
+            is_ordinary = part.kind in _PLAIN_KINDS and len(part.name) <= LONGEST_NAME
+            entry.needs_no_healing = is_ordinary and part.is_unloaded and entry.kind != "error"
         return
     else:
         entry.parts = [decode_block(block, slot, ("content", index)) for index, block in enumerate(content)]
-    for part in entry.parts if unload else ():
-        part.unload()
+    if unload:
+        for part in entry.parts:
+            part.unload()
 
 
 def _salvage(line: bytes, error: ValueError) -> Salvage:
-    """After a crash the host appends its next record to the torn one."""
+    """Find the complete records on a damaged line. After a crash the host appends its next record to the torn one."""
     found = salvage(line, error)
     last = appended_record(line, _OPENING) if found.kind != "encoding" else None
     if last and last not in found.records:

@@ -1,4 +1,4 @@
-"""From records to messages: the blocks of one reply are joined, and so are neighbouring user records."""
+"""Turning records into messages. The blocks of one reply are joined, and so are consecutive user records."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from convdoctor.model.records import dig
 
 
 def messages_of(entries: Iterable[Entry], system_turns: bool = False) -> list[Message]:
-    """A record whose parts are gone adds nothing. With `system_turns`, attachments may be messages of that role."""
+    """Join entries into messages. With `system_turns`, an attachment may become a system message."""
     messages: list[Message] = []
     reply: list[Entry] = []
     user: list[Entry] = []
-    context: list[Entry] = []
+    attachments: list[Entry] = []
 
     def close_exchange() -> None:
         if reply:
@@ -26,13 +26,13 @@ def messages_of(entries: Iterable[Entry], system_turns: bool = False) -> list[Me
             message = _joined("user", user)
             messages.append(message)
             user.clear()
-            if context or len(message.parts) > 1:
-                _arrange(messages, message, context, system_turns)
+            if attachments or len(message.parts) > 1:
+                _arrange(messages, message, attachments, system_turns)
 
     for entry in entries:
         if not entry.parts:
             if entry.kind == "attachment":
-                context.append(entry)
+                attachments.append(entry)
         elif entry.kind == "user":
             user.append(entry)
         else:
@@ -56,17 +56,21 @@ def _joined(role: str, entries: list[Entry]) -> Message:
     return Message(role, parts, tuple(slots), "list", None, first.time)
 
 
-def _arrange(messages: list[Message], user: Message, context: list[Entry], system_turns: bool) -> None:
-    """Results go first, then the attachments since the last user turn, then what the user said."""
+def _arrange(messages: list[Message], user: Message, attachments: list[Entry], system_turns: bool) -> None:
+    """Order a user message: results first, then the attachments since the last turn, then what the user said."""
     reminders: list[Part] = []
     media: list[Part] = []
     system: list[Part] = []
-    for entry in context:
+    for entry in attachments:
         value = entry.value
         for part in _rendered(entry, value.get("rendered")):
-            is_system = system_turns and value.get("renderedRole") == "system"
-            (media if part.slot else system if is_system else reminders).append(part)
-    context.clear()
+            if part.slot:
+                media.append(part)
+            elif system_turns and value.get("renderedRole") == "system":
+                system.append(part)
+            else:
+                reminders.append(part)
+    attachments.clear()
     others = [part for part in user.parts if part.kind != "result"]
     user.parts = [*user.of("result"), *reminders, *others, *media]
     if system:
@@ -74,7 +78,10 @@ def _arrange(messages: list[Message], user: Message, context: list[Entry], syste
 
 
 def _rendered(entry: Entry, rendered: object) -> list[Part]:
-    """Text is the host's own wording, so it counts as made up. Other blocks can be poison, and keep their place."""
+    """Decode an attachment's blocks.
+
+    Text is the host's own wording, so it gets no slot. Other blocks may be rejected, and need one to be repaired.
+    """
     parts = []
     for number, item in enumerate(rendered if isinstance(rendered, list) else ()):
         content = dig(item, CONTENT)

@@ -1,137 +1,111 @@
-"""What the host mends in memory before it sends. The parts of the entries are replaced as it goes."""
+"""What Claude Code mends in memory before it sends a conversation, in order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from convdoctor.hosts.claude_code.blocks import NO_CONTENT, mend_blocks
+from convdoctor.hosts.claude_code.blocks import with_mended_blocks
+from convdoctor.hosts.claude_code.branch import Branch
 from convdoctor.hosts.claude_code.chain import Chain
-from convdoctor.hosts.claude_code.log import CONTENT, Entry, drop_parts
-from convdoctor.hosts.claude_code.marks import apply_removal_records
+from convdoctor.hosts.claude_code.log import CONTENT, Entry
 from convdoctor.hosts.claude_code.merging import messages_of
+from convdoctor.hosts.claude_code.pairing import (
+    calls_of_last_reply,
+    open_calls_in,
+    open_server_calls,
+    paired,
+    parts_dropped_with,
+    with_parts_or_placeholder,
+)
+from convdoctor.hosts.claude_code.removals import without_rejected_content
 from convdoctor.hosts.claude_code.versions import Version
 from convdoctor.model.messages import Message, Part
 
 NO_RESPONSE = "No response requested."
-_LOST_RESULT = "[Tool result missing due to internal error]"
-_INTERRUPTED = "[Tool call interrupted: the session ended before this call's result was recorded.]"
 
 
-def sent_messages(chain: Chain, model: str | None, system_turns: bool) -> tuple[list[Message], list[Message] | None]:
-    """What is sent, and what would be without healing, if that changed anything."""
-    entries, unusual, version = chain.sent, chain.unusual, chain.version
-    marks = [entry for entry in unusual if entry.kind == "error" or entry.kind == "attachment"]
-    apply_removal_records(entries, marks)
-    for entry in marks if version.does("omits-errors") else ():
-        entry.parts = None
+class Sent(NamedTuple):
+    messages: list[Message]
+    unhealed: list[Message] | None
+    """What would be sent without healing, or None if healing changed nothing."""
 
-    unanswered = _unanswered(entries)
-    if unanswered and not version.does("answers-last-calls"):
-        # Neither is a fault: the one may still be running, and the other has its result beside the chain.
-        last_calls = _calls_of_last_reply(entries)
-        aside = {part.id for entry in chain.off_chain for part in entry.results}
-        drop_parts(unanswered, lambda part: part in last_calls or (part.kind == "call" and part.id in aside))
 
-    at_risk = [*unusual, *unanswered]
-    before = [entry.parts for entry in at_risk]
-    mend_blocks(unusual, chain.log.with_surrogates, model, version)
-    unanswered = _unanswered(entries) if unanswered else {}
-    running = _calls_of_last_reply(entries) if unanswered else set()
-    lost = _dropped_with_open_calls(unanswered, running, version.does("drops-unanswered-records"))
-    if version.does("drops-unfinished-server-calls"):
-        lost |= _open_server_calls(unusual)
-    drop_parts(at_risk if lost else (), lost.__contains__)
-    for says_nothing in _emptiness_tests(version):
-        _drop_empty_replies(entries, unusual, says_nothing)
-    stored = {entry: parts for entry, parts in zip(at_risk, before, strict=True) if entry.parts is not parts}
+def sent_messages(chain: Chain, model: str | None, system_turns: bool) -> Sent:
+    version = chain.version
 
-    messages = merged = messages_of(entries, system_turns)
-    if version.does("drops-blank-replies") and any(part.blank for entry in unusual for part in entry.parts or ()):
-        messages = [_without_blanks(message, version) for message in messages]
+    # What is left out here is no fault, so it is not among the unhealed messages either.
+    stored = without_rejected_content(Branch(chain.sent, chain.entries_to_heal), version)
+    if version.does("omits-errors"):
+        stored = stored.with_parts({entry: None for entry in stored.entries_to_heal if entry.kind == "error"})
+    open_calls = open_calls_in(stored.entries)
+    if open_calls and not version.does("answers-last-calls"):
+        stored = _without_harmless_open_calls(stored, list(open_calls), chain)
+
+    healed = with_mended_blocks(stored, chain.log.with_surrogates, model, version)
+    if open_calls:
+        open_calls = open_calls_in(healed.entries)  # The steps since the first search may have replaced entries.
+    running = calls_of_last_reply(healed.entries) if open_calls else set()
+    healed = _without_open_calls(healed, open_calls, running, version)
+    healed = _without_empty_replies(healed, version)
+
+    merged = messages_of(healed.entries, system_turns)
+    messages = _without_blank_text(merged, healed, version)
     if version.does("answers-calls"):
-        messages = _paired(messages, running, version)
-    unhealed = _as_stored(entries, stored, system_turns) if stored else merged if messages != merged else None
-    last = next((entry for entry in reversed(entries) if entry.slot), None)
-    if last and last.kind != "error" and next((m.role for m in reversed(messages) if m.role != "system"), "") == "user":
-        messages.append(Message.made_up("assistant", NO_RESPONSE))
-    return messages, unhealed
+        messages = paired(messages, running, version)
+
+    unhealed = None
+    if healed is not stored:
+        unhealed = messages_of(stored.entries, system_turns)
+    elif messages != merged:
+        unhealed = merged
+    if _ends_without_reply(stored.entries, messages):
+        messages = [*messages, Message.made_up("assistant", NO_RESPONSE)]
+    return Sent(messages, unhealed)
 
 
-def _as_stored(entries: Sequence[Entry], stored: dict[Entry, list[Part] | None], system_turns: bool) -> list[Message]:
-    healed = {entry: entry.parts for entry in stored}
-    for entry, parts in stored.items():
-        entry.parts = parts
-    messages = messages_of(entries, system_turns)
-    for entry, parts in healed.items():
-        entry.parts = parts
-    return messages
+def _without_harmless_open_calls(branch: Branch, with_open_calls: list[Entry], chain: Chain) -> Branch:
+    """Drop the open calls that may still be running, and those whose result is stored beside the chain."""
+    last_calls = calls_of_last_reply(branch.entries)
+    answered_off_chain = {part.id for entry in chain.off_chain for part in entry.results}
+
+    def is_harmless(part: Part) -> bool:
+        return part in last_calls or (part.kind == "call" and part.id in answered_off_chain)
+
+    return branch.without_parts(with_open_calls, is_harmless)
 
 
-def _unanswered(entries: Sequence[Entry]) -> dict[Entry, list[Part]]:
-    """The calls whose id no result has, wherever it lies."""
-    ids: set[str] = set()
-    for entry in entries:
-        for part in entry.parts or ():
-            if part.kind == "call":
-                ids.add(part.id)
-            elif part.kind == "result":
-                ids.discard(part.id)
-    if ids:
-        ids -= {part.id for entry in entries for part in entry.parts or () if part.kind == "result"}
-    found = ((e, [p for p in e.parts or () if p.kind == "call" and p.id in ids]) for e in (entries if ids else ()))
-    return {entry: calls for entry, calls in found if calls}
+def _without_open_calls(
+    branch: Branch, open_calls: dict[Entry, list[Part]], running: set[Part], version: Version
+) -> Branch:
+    dropped: set[Part] = set()
+    if version.does("drops-open-calls"):
+        dropped |= parts_dropped_with(open_calls, running, version)
+    if version.does("drops-unfinished-server-calls"):
+        dropped |= open_server_calls(branch.entries_to_heal)
+    if not dropped:
+        return branch
+    return branch.without_parts([*branch.entries_to_heal, *open_calls], dropped.__contains__)
 
 
-def _calls_of_last_reply(entries: Sequence[Entry]) -> set[Part]:
-    """Empty once the user has spoken again."""
-    calls: set[Part] = set()
-    last: Entry | None = None
-    for entry in reversed(entries):
-        if entry.kind == "assistant" and entry.parts:
-            last = last or entry
-            if entry.reply != last.reply:
-                break
-            calls.update(part for part in entry.parts if part.kind == "call")
-        elif entry.parts and not entry.results:
-            break
-    return calls
-
-
-def _dropped_with_open_calls(unanswered: dict[Entry, list[Part]], running: set[Part], whole_records: bool) -> set[Part]:
-    """Newer versions drop a whole record if none of its calls has a result. Older ones drop each such call."""
-    lost: set[Part] = set()
-    for entry, calls in unanswered.items():
-        parts = entry.parts or []
-        if not whole_records:
-            lost.update(call for call in calls if call in parts)
-        elif len(calls) == sum(part.kind == "call" for part in parts) and running.isdisjoint(calls):
-            lost.update(parts)
-    return lost
-
-
-def _open_server_calls(entries: Sequence[Entry]) -> set[Part]:
-    """Calls of the provider's own tools that have no result in their reply."""
-    blocks = [(e.reply, p) for e in entries if e.parts for p in e.parts if p.kind in ("server_call", "server_result")]
-    answered = {(str(reply), part.id) for reply, part in blocks if part.kind == "server_result"}
-    return {part for reply, part in blocks if (str(reply), part.id) not in answered}
-
-
-def _emptiness_tests(version: Version) -> list[Callable[[Part], bool]]:
+def _without_empty_replies(branch: Branch, version: Version) -> Branch:
     if version.does("drops-blank-thinking-replies"):
-        return [lambda part: _is_thinking(part) or _is_blank(part)]
+        return _without_replies_of_only(branch, lambda part: _is_thinking(part) or _is_blank(part))
+    if version.does("drops-thinking-replies"):
+        branch = _without_replies_of_only(branch, _is_thinking)
     if version.does("drops-blank-replies"):
-        return [_is_thinking, _is_blank]
-    return [_is_thinking] if version.does("drops-thinking-replies") else []
+        branch = _without_replies_of_only(branch, _is_blank)
+    return branch
 
 
-def _drop_empty_replies(
-    entries: Sequence[Entry], unusual: Sequence[Entry], says_nothing: Callable[[Part], bool]
-) -> None:
-    """A reply is left out if none of its blocks says anything."""
-    hollow = {entry for entry in unusual if entry.kind == "assistant" and all(map(says_nothing, entry.parts or ()))}
-    if hollow:
-        solid = {e.reply for e in entries if type(e.reply) is str and e.parts and e not in hollow}
-        drop_parts([entry for entry in hollow if str(entry.reply) not in solid], says_nothing)
+def _without_replies_of_only(branch: Branch, is_empty: Callable[[Part], bool]) -> Branch:
+    """Drop each reply in which every block is empty. The blocks of one reply may be stored in several entries."""
+    replies = (entry for entry in branch.entries_to_heal if entry.kind == "assistant")
+    empty = {entry for entry in replies if all(map(is_empty, entry.parts or ()))}
+    if not empty:
+        return branch
+    with_content = {e.reply for e in branch.entries if type(e.reply) is str and e.parts and e not in empty}
+    return branch.without_parts([entry for entry in empty if str(entry.reply) not in with_content], is_empty)
 
 
 def _is_thinking(part: Part) -> bool:
@@ -142,60 +116,32 @@ def _is_blank(part: Part) -> bool:
     return part.kind == "text" and part.blank
 
 
-def _without_blanks(message: Message, version: Version) -> Message:
-    """A blank string that is a whole user turn goes out in every version."""
-    blanks = list(filter(_is_blank, message.parts))
-    if not blanks or (blanks[0].path is CONTENT and len(message.parts) == 1):
-        return message
-    if message.role != "assistant":
-        blanks = blanks if version.does("drops-blank-prompts") else []
-    elif version.does("sends-empty-text") and not version.does("drops-empty-text"):
-        blanks = [part for part in blanks if part.size]
-    gone = set(blanks)
-    return (
-        _with_parts_or_placeholder(message, [part for part in message.parts if part not in gone]) if gone else message
-    )
-
-
-def _with_parts_or_placeholder(message: Message, parts: list[Part]) -> Message:
-    return Message(message.role, parts or [Part("text", content=NO_CONTENT)], message.slots, time=message.time)
-
-
-def _paired(messages: list[Message], running: set[Part], version: Version) -> list[Message]:
-    """Open calls get an error result. By version, repeated calls and stray or repeated results go."""
-    paired: list[Message] = []
-    seen: set[str] = set()
-    owed: dict[str, Part] = {}
-    last_reply: list[Part] = []
-
-    def is_dropped(result: Part) -> bool:
-        is_second = any(part.kind == "call" and part.id == result.id for part in last_reply)
-        return version.does("drops-second-results" if is_second else "drops-stray-results")
-
-    def stubs() -> list[Part]:
-        texts = ((call.id, _INTERRUPTED if call in running else _LOST_RESULT) for call in owed.values())
-        made = [Part("result", content=text, id=call_id, failed=True) for call_id, text in texts]
-        owed.clear()
-        return made
-
+def _without_blank_text(messages: list[Message], branch: Branch, version: Version) -> list[Message]:
+    if not version.does("drops-blank-replies"):
+        return messages
+    if not any(part.blank for entry in branch.entries_to_heal for part in entry.parts or ()):
+        return messages
+    sent = []
     for message in messages:
-        if owed and message.role == "assistant":
-            paired.append(Message("user", stubs()))
-        kept = []
-        last_reply = message.parts if message.role == "assistant" else last_reply
-        for part in message.parts:
-            if part.kind == "call":
-                if part.id in seen and version.does("drops-second-calls"):
-                    continue
-                seen.add(part.id)
-                owed[part.id] = part
-            elif part.kind == "result" and owed.pop(part.id, None) is None and is_dropped(part):
-                continue
-            kept.append(part)
-        stray = len(kept) < len(message.parts)
-        if owed and message.role == "user":
-            message = _with_parts_or_placeholder(message, stubs() + kept)
-        elif stray:
-            message = _with_parts_or_placeholder(message, kept)
-        paired.append(message)
-    return [*paired, Message("user", stubs())] if owed else paired
+        if dropped := set(_dropped_blanks(message, version)):
+            message = with_parts_or_placeholder(message, [part for part in message.parts if part not in dropped])
+        sent.append(message)
+    return sent
+
+
+def _dropped_blanks(message: Message, version: Version) -> list[Part]:
+    blanks = list(filter(_is_blank, message.parts))
+    if blanks and blanks[0].path is CONTENT and len(message.parts) == 1:
+        return []  # Every version sends a blank string that is a whole turn.
+    if message.role != "assistant":
+        return blanks if version.does("drops-blank-prompts") else []
+    if version.does("sends-empty-text") and not version.does("drops-empty-text"):
+        return [part for part in blanks if part.size]
+    return blanks
+
+
+def _ends_without_reply(entries: Sequence[Entry], messages: list[Message]) -> bool:
+    """Tell whether the user spoke last and no error followed. The host then adds a reply of its own."""
+    last_entry = next((entry for entry in reversed(entries) if entry.slot), None)
+    last_role = next((message.role for message in reversed(messages) if message.role != "system"), None)
+    return last_entry is not None and last_entry.kind != "error" and last_role == "user"

@@ -1,4 +1,4 @@
-"""What each version of the host does on resuming. Healing is credited only from the version at which it was seen."""
+"""What each version of Claude Code does when it resumes. A step counts only from the version where it was seen."""
 
 from __future__ import annotations
 
@@ -11,19 +11,26 @@ from convdoctor.model.records import dig
 from convdoctor.stores.source import Source
 from convdoctor.syntax.jsontext import try_loads
 
-NEWEST_TRIED = (2, 1, 358)
-_TRIED_WITH_EVERY_FAULT = ((1, 0, 128), (2, 0, 77), NEWEST_TRIED)
+NEWEST_TESTED = (2, 1, 358)
+_TESTED_WITH_EVERY_FAULT = ((1, 0, 128), (2, 0, 77), NEWEST_TESTED)
+_EVERY_VERSION = (0,)
 
-Behaviour: TypeAlias = Literal[
+Feature: TypeAlias = Literal[
     "omits-errors", "drops-thinking-replies", "answers-calls", "drops-stray-results", "drops-unanswered-records",
     "drops-blank-replies", "drops-blank-thinking-replies", "drops-second-results", "drops-unfinished-server-calls",
     "gathers-results", "mends-failed-results", "drops-second-calls", "bridges-gaps", "sends-empty-text",
     "follows-pointer", "reads-joined-lines", "mends-surrogates", "drops-blank-prompts", "drops-foreign-thinking",
     "keeps-failed-media", "skips-null-content", "drops-empty-text", "cuts-names", "answers-last-calls", "wraps-input",
-    "reads-object-output", "reads-string-replies", "skips-non-blocks", "survives-cycles",
+    "reads-object-output", "reads-string-replies", "skips-non-blocks", "survives-cycles", "drops-open-calls",
+    "fills-empty-replies", "strips-rejected-thinking", "strips-rejected-media",
 ]  # fmt: skip
 
-_SINCE: dict[Behaviour, tuple[int, ...]] = {
+HEALING_STEPS: dict[Feature, tuple[int, ...]] = {
+    "drops-open-calls": _EVERY_VERSION,
+    "fills-empty-replies": _EVERY_VERSION,
+    # These two follow a record in the transcript, which only the versions that take the step write.
+    "strips-rejected-thinking": _EVERY_VERSION,
+    "strips-rejected-media": _EVERY_VERSION,
     "omits-errors": (2,),
     "drops-thinking-replies": (2, 1, 7),
     "answers-calls": (2, 1, 20),
@@ -54,7 +61,7 @@ _SINCE: dict[Behaviour, tuple[int, ...]] = {
     "wraps-input": (2, 1, 334),
     "keeps-failed-media": (2, 1, 339),
 }
-"""The first release that does each, found by bisection with the real host. The manual's page on hosts explains them."""
+"""The first release that has each feature, found by bisection with the real host. See docs/hosts/claude-code.md."""
 
 _RECOVERS_SINCE: dict[Kind, tuple[int, ...]] = {"image": (2, 1, 142), "reasoning": (2, 1, 169), "document": (2, 1, 142)}
 
@@ -65,28 +72,28 @@ class Version(NamedTuple):
 
     @classmethod
     def named(cls, text: str | None) -> Version:
-        return cls(text, version_of(text) or NEWEST_TRIED)
+        return cls(text, version_of(text) or NEWEST_TESTED)
 
-    def does(self, behaviour: Behaviour) -> bool:
-        return self.number >= _SINCE[behaviour]
+    def does(self, feature: Feature) -> bool:
+        return feature in HEALING_STEPS and self.number >= HEALING_STEPS[feature]
 
     @property
     def recovers(self) -> tuple[Kind, ...]:
-        """The kinds of part that it drops by itself once they are rejected."""
+        """List the kinds of part that this version drops by itself once the provider has rejected them."""
         return tuple(kind for kind, since in _RECOVERS_SINCE.items() if self.number >= since)
 
     @property
-    def fully_tried(self) -> bool:
-        return self.number in _TRIED_WITH_EVERY_FAULT
+    def is_fully_tested(self) -> bool:
+        return self.number in _TESTED_WITH_EVERY_FAULT
 
     @property
     def is_newer_than_known(self) -> bool:
-        """It may write records in shapes that we do not know."""
-        return self.number > NEWEST_TRIED
+        """Tell whether this version may write records in shapes that convdoctor does not know."""
+        return self.number > NEWEST_TESTED
 
 
 def written_by(source: Source) -> str | None:
-    """The version that wrote the last linked record: one file can hold several."""
+    """Return the version that wrote the last linked record. One file can hold records of several versions."""
     for _, line in source.lines_backward():
         if b'"version"' in line and b'"parentUuid"' in line:
             value = try_loads(line)

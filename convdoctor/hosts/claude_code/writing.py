@@ -1,4 +1,4 @@
-"""From changes to patches, with every link kept whole: parents, leaf pointers and a compaction's preserved list."""
+"""Turning changes into patches that keep every link valid: parents, leaf pointers and a compaction's list."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _patch(record: Record, planned: RecordChanges, note: str | None) -> BytePatc
     assert isinstance(record, LineRecord)
     shares_line = not record.raw.endswith(b"\n") and record.offset + record.length < record.source.size
     if shares_line and (planned.tree.cut or planned.before or planned.after):
-        raise Declined("the record shares its line with another; `repair --strict` parts them first")
+        raise Declined("the record shares its line with another; run `repair --strict` first to separate them")
     try:
         patch = record.replaced(JsonText(record.raw).rewritten(planned.tree)) if shares_line else record.patch(planned)
     except UnicodeDecodeError:
@@ -45,17 +45,19 @@ def _patch(record: Record, planned: RecordChanges, note: str | None) -> BytePatc
 
 
 class _Relinking:
-    """Turns the new messages of a batch into records, and finds every link that the batch would break."""
+    """This turns the new messages of a batch into records, and finds every link that the batch would break."""
 
     def __init__(self, chain: Chain, batch: dict[Record, RecordChanges]) -> None:
-        self.chain, self.log, self.batch = chain, chain.log, batch
+        self.chain = chain
+        self.log = chain.log
+        self.batch = batch
         self._position = {entry: index for index, entry in enumerate(chain.linked)}
         self._taken: set[str] = set()
         self._new_targets: dict[str, str | None] = {}
         self._markers: set[Entry] = set()
-        """Removed records whose uuid stays, on a record that is not sent."""
+        """The removed records that are replaced by a marker, which keeps their uuid and is not sent."""
         self.replacements: dict[str, list[str]] = {}
-        """For each record that goes or gets neighbours, the uuids that take its place, in order."""
+        """For each record that is removed or gets new neighbours, the uuids that take its place, in order."""
         moving = [r for r, c in batch.items() if isinstance(r, Entry) and (c.tree.cut or c.before or c.after)]
         new = {entry: self._plan(entry) for entry in moving}
         for entry in moving:
@@ -64,19 +66,19 @@ class _Relinking:
     def _plan(self, entry: Entry) -> list[str]:
         planned = self.batch[entry]
         if planned.tree.cut and entry.kind == "error":
-            raise Declined("the host's record of an error may be its own cure for it, so it is never removed")
+            raise Declined("the host may use this error record to drop rejected content, so it is never removed")
         if planned.tree.cut and entry in (self.chain.leaf, next(iter(self.log.entries.values()))):
             # A running host links its next record to its last one, and would lose the history without that uuid.
             planned = self.batch[entry] = RecordChanges(ChangeTree(), [*planned.before, *planned.after], [])
             self._markers.add(entry)
         if (planned.before or planned.after) and entry not in self._position:
-            raise Declined("the record lies beside the chain, where the host would not find a new neighbour")
+            raise Declined("the record is not on the main chain, so the host would not find a record added next to it")
         before, after = ([self._new_uuid(entry) for _ in side] for side in (planned.before, planned.after))
         self.replacements[entry.uuid] = [*before, *([] if planned.tree.cut else [entry.uuid]), *after]
         return [*before, *after]
 
     def _new_uuid(self, beside: Entry) -> str:
-        """Not random, so that a dry run shows the same records that the repair writes."""
+        """Derive a uuid from the neighbour's, so that a dry run shows the same records that the repair writes."""
         import hashlib
 
         seed = beside.uuid.encode("utf-8", "replace")
@@ -88,7 +90,7 @@ class _Relinking:
                 return uuid
 
     def _new_target(self, uuid: str | None) -> str | None:
-        """What a link to this record should now lead to."""
+        """Return the uuid that a link to this record should point at after the changes."""
         passed: set[str] = set()
         while uuid in self.replacements and uuid not in self._new_targets and uuid not in passed:
             if run := self.replacements[uuid]:
@@ -96,12 +98,13 @@ class _Relinking:
             else:
                 passed.add(uuid)
                 uuid = self.log.entries[uuid].parent
-        heir = None if uuid is None or uuid in passed else self._new_targets.get(uuid, uuid)
-        self._new_targets |= dict.fromkeys(passed, heir)
-        return heir
+        target = None if uuid is None or uuid in passed else self._new_targets.get(uuid, uuid)
+        self._new_targets |= dict.fromkeys(passed, target)
+        return target
 
     def _build_records(self, entry: Entry, new: list[str]) -> None:
-        planned, run = self.batch[entry], self.replacements[entry.uuid]
+        planned = self.batch[entry]
+        run = self.replacements[entry.uuid]
         parents = dict(zip(run, [self._new_target(entry.parent), *run], strict=False))
         records: list[Json] = []
         for uuid, message in zip(new, [*planned.before, *planned.after], strict=True):
@@ -119,14 +122,14 @@ class _Relinking:
                 yield from self._parent(entry)
         for entry in self.log.superseded:
             if entry.uuid not in self.replacements.get(entry.uuid, [entry.uuid]):
-                yield Cut(entry, ()), "an earlier copy of the removed record goes too"
+                yield Cut(entry, ()), "an earlier copy of the removed record is removed too"
         for pointer in self.log.pointers:
             old = pointer.value["leafUuid"]
-            if isinstance(old, str) and (heir := self._new_target(old)) != old:
-                change = Put(pointer, ("leafUuid",), heir) if heir else Cut(pointer, ())
-                yield change, "the leaf pointer follows the change"
+            if isinstance(old, str) and (target := self._new_target(old)) != old:
+                change = Put(pointer, ("leafUuid",), target) if target else Cut(pointer, ())
+                yield change, "the leaf pointer is updated"
         if boundary := self.chain.boundary:
-            yield from ((change, "the compaction's links follow the change") for change in self._compaction(boundary))
+            yield from ((change, "the compaction's links are updated") for change in self._compaction(boundary))
 
     def _parent(self, entry: Entry) -> Iterator[tuple[Put, str]]:
         run = self.replacements.get(entry.uuid, [entry.uuid])
@@ -144,6 +147,11 @@ class _Relinking:
         for path in (("logicalParentUuid",), (*_LISTED, "anchorUuid"), (*_SEGMENT, "anchorUuid")):
             if isinstance(old := dig(value, path), str) and self._new_target(old) != old:
                 yield Put(boundary, path, self._new_target(old))
+        yield from self._preserved_records(boundary)
+
+    def _preserved_records(self, boundary: Entry) -> Iterator[Put | Cut]:
+        """Update the two forms in which a compaction names the records that it preserves."""
+        value = boundary.value
         preserved = [entry.uuid for entry in self.chain.preserved]
         now = self._replaced(preserved)
         if now == preserved:
@@ -176,7 +184,8 @@ def _marker(removed: Entry, parent: str | None, milliseconds_later: int) -> Json
 
 
 def _linked(beside: Entry, uuid: str, parent: str | None, fields: dict[str, Json], milliseconds_later: int) -> Json:
-    value, time = beside.value, beside.time
+    value = beside.value
+    time = beside.time
     if milliseconds_later and (then := moment(time)):
         later = then + timedelta(milliseconds=milliseconds_later)
         time = later.isoformat(timespec="milliseconds").replace("+00:00", "Z")

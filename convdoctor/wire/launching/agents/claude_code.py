@@ -1,4 +1,4 @@
-"""Claude Code takes its base URL from a variable, but `env` in its settings files beats the environment."""
+"""Launching Claude Code. A variable sets its base URL, but `env` in its settings files overrides the environment."""
 
 from __future__ import annotations
 
@@ -38,7 +38,8 @@ _ROUTING = re.compile(r"ANTHROPIC_\w*BASE_URL|\w*REGION\w*|(?i:(https?|all)_prox
 
 
 def point(launch: Launch) -> None:
-    given, managed = _given_settings(launch), _managed_variables()
+    given = _given_settings(launch)
+    managed = _managed_variables()
     variables = {**os.environ, **_file_variables(launch), **_variables(given), **managed}
     variable = next((url for switch, url in _PLATFORMS.items() if _is_on(variables, switch)), "ANTHROPIC_BASE_URL")
     if variable in managed:
@@ -54,7 +55,7 @@ def point(launch: Launch) -> None:
     share_network_settings(variables)
     launch.point(variable, base_url)
     if base_url.rstrip("/") == ANTHROPIC.default:
-        # It would take the proxy for another provider, and leave fields out of its requests.
+        # Otherwise it would treat the proxy as another provider, and leave fields out of its requests.
         launch.variables["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"] = "1"
     overlay = merged([given, {"env": without_proxy_for_loopback() | launch.variables}])
     launch.arguments.remove("--settings")
@@ -82,7 +83,7 @@ def _default(launch: Launch, variable: str, variables: dict[str, str]) -> str:
 
 
 def _file_variables(launch: Launch) -> dict[str, str]:
-    """From its state file, then the user's, the project's and the local settings."""
+    """Read `env` from the state file, then from the user's, the project's and the local settings."""
     state = read_settings(folder_from("CLAUDE_CONFIG_DIR") / ".claude.json")
     chosen = launch.arguments.value("--setting-sources")
     sources = ["user", "project", "local"] if chosen is None else [name.strip() for name in chosen.split(",")]
@@ -97,8 +98,9 @@ def _file_variables(launch: Launch) -> dict[str, str]:
     # Version 2.1 reads this file from a subfolder too, and 2.0 does not.
     doubtful = read("local", root / ".claude/settings.local.json") if root != here else {}
     trusted = (section(state, "projects", each.as_posix()).get("hasTrustDialogAccepted") for each in (here, root))
-    if not (launch.arguments.has("-p", "--print") or any(trusted)):  # it would ask before it heeded the project
-        project, doubtful = {}, project | doubtful
+    if not (launch.arguments.has("-p", "--print") or any(trusted)):  # It asks before it applies the project's settings.
+        doubtful = project | doubtful
+        project = {}
     known = {**os.environ, **own, **project}
     changed = [name for name, value in doubtful.items() if _ROUTING.fullmatch(name) and known.get(name) != value]
     if changed:
