@@ -20,7 +20,7 @@ from convdoctor.hosts.codex.items import replies_like_openai
 from convdoctor.hosts.codex.lineage import FileRange, lineage_of
 from convdoctor.hosts.codex.offsets import with_offsets_kept, with_offsets_restored
 from convdoctor.hosts.codex.rollout import Rollout
-from convdoctor.hosts.codex.sending import healed, instructions_first
+from convdoctor.hosts.codex.sending import add_instructions, healed
 from convdoctor.hosts.codex.writing import line_patches
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import About, Conversation
@@ -94,19 +94,18 @@ class Codex(Host[Sequence[FileRange]]):
             )
         if rollout.replies_prove_acceptance(self.options.host_version) and not conversation.about.rejection:
             conversation.behaviour.last_accepted_reply = history.last_reply(messages, self.options.model)
-        instructions_first(conversation, rollout.text("base_instructions", "text"), release)
+        add_instructions(conversation, rollout.text("base_instructions", "text"), release)
         yield conversation
 
     def _is_secondary(self, rollout: Rollout) -> bool:
-        """A fork's parent is a conversation in its own right, unless it was copied out beside the fork."""
+        """Tell whether it is a subagent's thread, or a parent that was only copied here together with its fork."""
         if rollout.text("parent_thread_id") or dig(rollout.meta, ("source", "subagent")):
             return True
         return rollout.is_file and not home.home_of(self.store) and rollout.id in home.parents_beside(self.store)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        patches = with_offsets_kept(
-            view, self.state_of(conversation), line_patches(self.state_of(conversation), changes)
-        )
+        lineage = self.state_of(conversation)
+        patches = with_offsets_kept(view, lineage, line_patches(lineage, changes))
         files = {patch.address for patch in patches} & view.files.keys()
         self._relatives |= {Rollout(view.files[address]).id for address in files}
         return patches
@@ -119,7 +118,7 @@ class Codex(Host[Sequence[FileRange]]):
         return next(iter(locks.holders(held)), None) if held else None
 
     def is_stopped(self, conversation: str) -> bool:
-        """Whether the lock file exists and nobody has locked it. Only Linux tells who holds a lock."""
+        """Tell whether the lock file exists and is not locked. Only Linux shows who holds a lock."""
         path = home.lock_file(self.store, conversation)
         return SEES_LOCK_OWNERS and path is not None and path.exists() and not locks.byte_range_holder(path, 0)
 
@@ -141,7 +140,7 @@ _held: set[Path] = set()
 
 @contextmanager
 def _thread_lock(path: Path) -> Iterator[bool]:
-    """A parent and its fork may be repaired in one run, and a second `flock` would fail on our own first."""
+    """Lock a thread once per process. One run may repair a parent and its fork, and a second `flock` would fail."""
     if path in _held:
         yield True
         return

@@ -1,4 +1,4 @@
-"""The items that Codex holds after loading a thread: from the last compaction on, less the turns rolled back."""
+"""The items that Codex holds after loading a thread: those since the last compaction, without rolled-back turns."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Compaction(NamedTuple):
 
 
 class History:
-    """Reads from the end back to the last compaction that holds its own history, then replays that much."""
+    """This reads backwards to the last compaction that stores its own history, and then replays the records since."""
 
     def __init__(self, lineage: Sequence[FileRange], release: Release, unsent: bool) -> None:
         self.messages: list[Message] = []
@@ -43,16 +43,20 @@ class History:
         self.model: str | None = None
         self.compacted = False
         self.turns = LastTurns()
-        self._items, self._release, self._wants_unsent = Items(release), release, unsent
+        self._items = Items(release)
+        self._release = release
+        self._wants_unsent = unsent
         self._events: list[Message | Compaction | int] = []
-        """Newest first. A number is of turns rolled back."""
+        """Newest first. A number says how many turns were rolled back."""
         self._context: set[Message] = set()
-        self._complete = False
+        self._has_whole_history = False
         self._replying_model: str | None = None
-        """Of the last turn that got a reply."""
-        self._unnumbered: list[LineRecord] | None = [] if lineage[0].rollout.paginated and release.modern else None
-        for stretch in lineage:
-            self._read_back(stretch)
+        """The model of the last turn that got a reply."""
+        self._unnumbered: list[LineRecord] | None = (
+            [] if lineage[0].rollout.paginated and release.is_0_177_or_later else None
+        )
+        for file_range in lineage:
+            self._read_back(file_range)
         self.damage.reverse()
         self._replay()
         self.model = self.model or lineage[0].rollout.text("base_instructions", "provenance", "model")
@@ -64,7 +68,7 @@ class History:
         return next((text for text in texts if not text.startswith(("<image", "</image"))), None)
 
     def last_reply(self, sent: Sequence[Message], model: str | None) -> Message | None:
-        """The first item of the last response, if this model gave it. Its other items were in no request yet."""
+        """Return the first item of the last response, if this model gave it. No request has held its later items."""
         if self._replying_model != (model or self.model):
             return None
         first = None
@@ -75,32 +79,39 @@ class History:
                 break
         return first
 
-    def _read_back(self, stretch: FileRange) -> None:
-        source, unread = stretch.rollout.source, stretch.end
-        for offset, line in source.lines_backward() if self._needs_earlier_records else ():
-            if offset + len(line) > stretch.end:
+    def _read_back(self, file_range: FileRange) -> None:
+        unread_end = self._read_records(file_range) if self._needs_earlier_records else file_range.end
+        self.damage += reversed(undecodable_lines(file_range.rollout.source, unread_end))
+        self._unnumbered = None
+        if not self._release.is_0_177_or_later and file_range.rollout.in_home:
+            self._check_final_line_break(file_range)
+
+    def _read_records(self, file_range: FileRange) -> int:
+        """Read backwards for as long as earlier records are needed, and return the offset that was reached."""
+        source = file_range.rollout.source
+        reached = file_range.end
+        for offset, line in source.lines_backward():
+            if offset + len(line) > file_range.end:
                 continue
-            unread = offset
+            reached = offset
             try:
                 value = orjson.loads(line)
             except orjson.JSONDecodeError:
-                value = self._report_damaged_line(stretch, offset, line) if line.strip() else None
+                value = self._report_damaged_line(file_range, offset, line) if line.strip() else None
             if type(value) is dict:
                 self._add_record(LineRecord(source, offset, len(line), value), value)
                 if not self._needs_earlier_records:
                     break
-        self.damage += reversed(undecodable_lines(source, unread))
-        self._unnumbered = None
-        if not self._release.modern and stretch.rollout.in_home:
-            self._check_last_break(stretch)
+        return reached
 
     @property
     def _needs_earlier_records(self) -> bool:
-        return not self._complete or self._wants_unsent
+        return not self._has_whole_history or self._wants_unsent
 
-    def _report_damaged_line(self, stretch: FileRange, offset: int, line: bytes) -> Json:
-        """Returns the record if it is to be read although it is damaged."""
-        source, error = stretch.rollout.source, ValueError()
+    def _report_damaged_line(self, file_range: FileRange, offset: int, line: bytes) -> Json:
+        """Report a line that does not parse. Return its record if it must be replayed in spite of the damage."""
+        source = file_range.rollout.source
+        error = ValueError()
         try:
             loads(line)
         except TooDeep as deep:
@@ -108,14 +119,14 @@ class History:
         except ValueError as cause:
             error = cause
         effect: Effect | None = None
-        if offset == stretch.rollout.header.offset:
-            if not stretch.rollout.text("id"):
-                return None  # reported as a fault of the header
+        if offset == file_range.rollout.header.offset:
+            if not file_range.rollout.text("id"):
+                return None  # It is reported as a fault of the header.
             effect = "fatal"
-        elif not line.endswith(b"\n") and not self._release.modern:
+        elif not line.endswith(b"\n") and not self._release.is_0_177_or_later:
             effect = "lossy"
         blocks_loading = effect == "fatal" or not is_utf8(line)
-        if blocks_loading or not self._complete:
+        if blocks_loading or not self._has_whole_history:
             self.damage.append(line_damage(source, offset, line, error, effect))
         # Nothing is sent until this line is mended, and what it cuts off will not be sent then either.
         boundaries = list(filter(moves_boundary, whole_records(line))) if blocks_loading else []
@@ -126,7 +137,7 @@ class History:
         if self._unnumbered is not None and (kind in _NUMBERED or kind == "session_meta"):
             self._check_ordinal(record, self._unnumbered)
         if self.turns.last_worked is None:
-            self.turns.see(record, kind, payload)
+            self.turns.note(record, kind, payload)
         if kind == "response_item":
             if message := self._item(record, _PAYLOAD, payload):
                 for part in message.parts:
@@ -139,11 +150,15 @@ class History:
             if payload.get("type") == "thread_rolled_back" and type(turns := payload.get("num_turns")) is int:
                 self._events.append(turns)
         elif kind == "turn_context":
-            if self._replying_model is None and isinstance(payload.get("model"), str):
-                self.model = self.model or payload["model"]
-                self._replying_model = payload["model"] if self.turns.last_worked else None
+            self._note_model(payload.get("model"))
         elif kind == "compacted":
-            self._compaction(record, payload)
+            self._add_compaction(record, payload)
+
+    def _note_model(self, model: Json) -> None:
+        if self._replying_model is None and isinstance(model, str):
+            self.model = self.model or model
+            if self.turns.last_worked:
+                self._replying_model = model
 
     def _item(self, record: LineRecord, path: JsonPath, item: Json) -> Message | None:
         if not self._items.is_sent(item):
@@ -161,29 +176,30 @@ class History:
         return message
 
     def _report_skipped(self, record: LineRecord, path: JsonPath, problem: str, fix: Fix | None = None) -> None:
-        if not self._complete:
+        if not self._has_whole_history:
             self.damage.append(Damage("malformed", "lossy", record.locate(path), problem, fix))
 
-    def _compaction(self, record: LineRecord, payload: dict[str, Json]) -> None:
-        items, summary = payload.get("replacement_history"), payload.get("message")
+    def _add_compaction(self, record: LineRecord, payload: dict[str, Json]) -> None:
+        items = payload.get("replacement_history")
+        summary = payload.get("message")
         if not isinstance(items, list):
             if isinstance(summary, str):
                 self._events.append(Compaction(None, summary))
             return
         metadata = payload.get("replacement_history_metadata")
         flaws = [flaw.problem for item in items if self._items.is_sent(item) and (flaw := self._items.flaw(item))]
-        if self._release.modern and isinstance(metadata, list) and len(metadata) != len(items):
-            flaws.append("the list of metadata beside them has another length")
+        if self._release.is_0_177_or_later and isinstance(metadata, list) and len(metadata) != len(items):
+            flaws.append("their list of metadata has a different length")
         if flaws:
             problem = f"Codex skips this compaction and sends the history from before it; of its items, {flaws[0]}"
             self._report_skipped(record, _PAYLOAD, problem)
             return
         decoded = (self._item(record, (*_PAYLOAD, "replacement_history", i), item) for i, item in enumerate(items))
         self._events.append(Compaction([message for message in decoded if message], ""))
-        self._complete = True
+        self._has_whole_history = True
 
     def _check_ordinal(self, record: LineRecord, unnumbered: list[LineRecord]) -> None:
-        """Codex numbers new records from the last one's ordinal. A missing one further up does no harm."""
+        """Report missing ordinals at the end, from which Codex numbers new records. Earlier gaps do no harm."""
         ordinal = record.value.get("ordinal")
         if type(ordinal) is not int and record.value["type"] != "session_meta":
             unnumbered.append(record)
@@ -193,11 +209,11 @@ class History:
             numbered = enumerate(reversed(unnumbered), ordinal + 1 if type(ordinal) is int else 1)
             changes = [Put(other, ("ordinal",), number) for number, other in numbered]
             problem = "the last record has no ordinal, so Codex cannot resume the thread"
-            fix = Fix("number it on from the last record that has one", [Mend(changes=changes)])
+            fix = Fix("continue the numbering from the last record that has an ordinal", [Mend(changes=changes)])
             self.damage.append(Damage("sequence", "fatal", unnumbered[0].locate(), problem, fix))
 
-    def _check_last_break(self, stretch: FileRange) -> None:
-        source = stretch.rollout.source
+    def _check_final_line_break(self, file_range: FileRange) -> None:
+        source = file_range.rollout.source
         offset, line = next(source.lines_backward(), (0, b"\n"))
         record = LineRecord(source, offset, len(line), line)
         if not line.endswith(b"\n") and line.strip() and all(d.location != record.locate() for d in self.damage):
@@ -226,23 +242,26 @@ class History:
         self.messages[start:] = replacement
 
     def _start_of_last_turns(self, count: int) -> int:
-        """The context that Codex put ahead of a turn goes with it, except ahead of the first."""
-        messages, start = self.messages, len(self.messages)
+        """Find where the last turns begin. Each turn but the first includes the context that Codex put before it."""
+        messages = self.messages
+        start = len(messages)
         for index in range(len(messages) - 1, -1, -1):
             if self._begins_turn(messages[index]):
                 if not count:
                     while messages[start - 1] in self._context:
                         start -= 1
                     break
-                start, count = index, count - 1
+                start = index
+                count -= 1
         return start
 
     def _history_after_summary(self, summary: str) -> list[Message]:
-        """What follows a compaction that stored only its summary: the opening context, the prompts' text, and that."""
+        """Rebuild the history after a compaction that stored only a summary: opening context, prompts, summary."""
         opening = next((i + 1 for i, m in enumerate(self.messages[:4]) if m.role == "user" and m in self._context), 0)
         while opening < len(self.messages) and self.messages[opening] in self._context:
             opening += 1
-        prompts, room = [], _KEPT_PROMPT_CHARACTERS
+        prompts = []
+        room = _KEPT_PROMPT_CHARACTERS
         for message in reversed(self.messages[opening:]):
             if self._begins_turn(message) and message.slots and room > 0:
                 texts = message.of("text")

@@ -1,6 +1,6 @@
-"""The files around a rollout: its relatives, its lock and the display index.
+"""The files around a rollout: its parent and forks, its lock and the display index.
 
-They are found from where the rollout lies, so repairing a copy never touches the user's own Codex folder.
+They are found relative to the rollout, so repairing a copy never touches the user's own Codex folder.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def id_in_name(path: str) -> str | None:
 
 
 def home_of(path: str) -> Path | None:
-    """The Codex folder in which this rollout has its usual place."""
+    """Return the Codex folder that contains this rollout, if the rollout is in its usual place."""
     for form in (os.path.abspath, os.path.realpath):
         folder = Path(form(path)).parent
         if folder.name == "archived_sessions":
@@ -75,7 +75,7 @@ def _header(path: str) -> Json:
 
 
 def find_rollout(beside: str, thread: str) -> str | None:
-    """The file that Codex would take for this thread. Only copies, which may be renamed, are known by content."""
+    """Find the file that Codex would open for this thread. Copies may be renamed, so their headers are read too."""
     home = home_of(beside)
     for folder in _likely_folders(home, thread) if home else ():
         with suppress(OSError):
@@ -92,7 +92,7 @@ def _path_with_id(thread: str, paths: list[str]) -> str | None:
 
 
 def _likely_folders(home: Path, thread: str) -> list[Path]:
-    """An id begins with its time, and the folders go by local date. This spares a walk of the whole tree."""
+    """List the folders for the date in the id and the days around it, to avoid a walk of the whole tree."""
     try:
         created = datetime.fromtimestamp(int(thread[:8] + thread[9:13], 16) / 1000, UTC)
         return [home / "sessions" / f"{created + timedelta(days):%Y/%m/%d}" for days in (0, -1, 1)]
@@ -101,13 +101,13 @@ def _likely_folders(home: Path, thread: str) -> list[Path]:
 
 
 def forks_of(path: str, thread: str) -> list[str]:
-    """The rollouts whose history begins in this file."""
+    """List the rollouts whose history begins in this file."""
     names = [name for name in {thread, id_in_name(path)} if name and is_current(path, name)]
     return [other for other in _rollouts_around(path) if names and _parent_of(other) in names]
 
 
 def is_current(path: str, thread: str) -> bool:
-    """This file is the thread's rollout, and not a copy that lies beside it."""
+    """Tell whether this file is the thread's rollout, and not a copy next to it."""
     found = find_rollout(path, thread)
     return found is not None and os.path.realpath(found) == os.path.realpath(path)
 
@@ -118,18 +118,19 @@ def _parent_of(path: str) -> str | None:
 
 
 def parents_beside(path: str) -> frozenset[str | None]:
-    """The threads that have a fork in this file's folder."""
+    """Return the threads that have a fork in this file's folder."""
     folder = os.path.dirname(os.path.abspath(path))
     return _parents_in(folder, os.stat(folder).st_mtime_ns)
 
 
 @lru_cache(maxsize=1)
-def _parents_in(folder: str, changed: int) -> frozenset[str | None]:
+def _parents_in(folder: str, modified: int) -> frozenset[str | None]:
+    """Read the headers in a folder. `modified` is only there to invalidate the cache."""
     return frozenset(map(_parent_of, _rollouts_around(os.path.join(folder, "any"))))
 
 
 def lock_file(path: str, thread: str) -> Path | None:
-    """None for a copy, and for a version that takes no locks."""
+    """Return the thread's lock file. A copy has none, and neither has a version that takes no locks."""
     home = home_of(path)
     if home and is_thread_id(thread) and (home / "thread-writer-locks").is_dir():
         return home / "thread-writer-locks" / f"{thread}.lock"
@@ -137,7 +138,7 @@ def lock_file(path: str, thread: str) -> Path | None:
 
 
 def index_files(path: str) -> list[Path]:
-    """The display indexes of this rollout's Codex folder. The number in the name is a schema generation."""
+    """List the display indexes of this rollout's Codex folder. The number in a name is the schema's version."""
     home = home_of(path)
     if home is None:
         return []
@@ -148,7 +149,7 @@ def index_files(path: str) -> list[Path]:
 
 
 def _configured_index_folder(home: Path) -> Path | None:
-    """A copied Codex folder carries the original's setting, so it counts only for the folder that is in use."""
+    """Read `sqlite_home`, but only for the Codex folder in use. In a copy it points at the original's index."""
     import tomllib
 
     try:

@@ -1,4 +1,4 @@
-"""Responses items as Codex parses them, and sends them again."""
+"""How Codex parses stored Responses items, and which of their keys it sends."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TEXT_KEYS = {
 }
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _REBUILT = frozenset({*_TEXT_KEYS, *_OUTPUTS, "reasoning"})
-"""Kinds whose keys we know. Codex drops any other key of theirs."""
+"""The kinds of item whose keys are all known. Codex drops any other key from them."""
 _SENT_KEYS = frozenset({"type", "id", "status", "phase", "end_turn", "namespace", "name", "summary", "content"})
 _KNOWN = _REBUILT | {
     "additional_tools", "agent_message", "compaction", "compaction_summary", "compaction_trigger",
@@ -37,7 +37,7 @@ _CONTEXT = (
 
 
 class Flaw(NamedTuple):
-    """Why Codex cannot parse an item. With a `path`, putting `value` there cures it and loses nothing."""
+    """This says why Codex cannot parse an item. If it has a `path`, putting `value` there cures it without loss."""
 
     problem: str
     path: JsonPath = ()
@@ -52,7 +52,7 @@ class Items(Responses):
         kind = item.get("type") if type(item) is dict else None
         if type(kind) is not str or (kind == "message" and item.get("role") == "system"):
             return False
-        return kind in _KNOWN or (self.release.untried and kind != "ghost_snapshot")
+        return kind in _KNOWN or (self.release.is_newer_than_known and kind != "ghost_snapshot")
 
     def flaw(self, item: dict[str, Json]) -> Flaw | None:
         kind = item["type"]
@@ -75,14 +75,14 @@ class Items(Responses):
         message = super().decode(value, slot)
         if type(value) is not dict:
             return message
-        kind, extra = value.get("type"), message.extra or {}
+        kind = value.get("type")
+        extra = message.extra or {}
         rebuilt = type(kind) is str and kind in _REBUILT and message.role != "other"
         sent = {key: item for key, item in extra.items() if (key in _SENT_KEYS if rebuilt else key != BOOKKEEPING)}
         if "id" in sent and not self._sends_id(sent["id"]):
             del sent["id"]
-        if kind == "reasoning" and isinstance(content := sent.get("content"), list):  # noqa: SIM102
-            if not any(dig(block, ("type",)) == "reasoning_text" for block in content):
-                del sent["content"]
+        if kind == "reasoning" and _lacks_reasoning_text(sent.get("content")):
+            del sent["content"]
         message.extra = sent
         return message
 
@@ -90,7 +90,11 @@ class Items(Responses):
         if type(item_id) is not str or not self.release.sends_item_ids:
             return False
         prefix, _, rest = item_id.partition("_")
-        return bool(prefix and rest) or not self.release.modern
+        return bool(prefix and rest) or not self.release.is_0_177_or_later
+
+
+def _lacks_reasoning_text(content: Json) -> bool:
+    return isinstance(content, list) and not any(dig(block, ("type",)) == "reasoning_text" for block in content)
 
 
 def _as_text(value: Json) -> str:
@@ -98,7 +102,8 @@ def _as_text(value: Json) -> str:
 
 
 def _content_flaw(item: dict[str, Json]) -> Flaw | None:
-    content, own_type = item.get("content"), "output_text" if item["role"] == "assistant" else "input_text"
+    content = item.get("content")
+    own_type = "output_text" if item["role"] == "assistant" else "input_text"
     if type(content) is not list:
         if type(content) is not str:
             return Flaw("its content is not a list")
@@ -114,7 +119,7 @@ def _content_flaw(item: dict[str, Json]) -> Flaw | None:
 
 
 def replies_like_openai(items: Sequence[Message]) -> bool:
-    """Whether the server's latest reasoning and output are as OpenAI makes them: no plain reasoning, and its ids."""
+    """Tell whether the latest reply looks like OpenAI's: its reasoning is encrypted, and it has OpenAI's item ids."""
     reasoning = next((item for item in reversed(items) if item.of("reasoning")), None)
     if reasoning and (not reasoning.parts[0].signature or dig(reasoning.extra, ("content",))):
         return False
@@ -124,7 +129,7 @@ def replies_like_openai(items: Sequence[Message]) -> bool:
 
 
 def is_context(item: dict[str, Json]) -> bool:
-    """A message that Codex put in by itself, as opposed to one that begins a user's turn."""
+    """Tell whether Codex added this message itself, so that it does not begin a user's turn."""
     if item.get("type") != "message" or item.get("role") != "user":
         return item.get("role") == "developer" and item.get("type") == "message"
     kinds = dig(item, (BOOKKEEPING, "content_item_kinds"))

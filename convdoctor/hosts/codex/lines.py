@@ -1,4 +1,4 @@
-"""Lines that Codex cannot parse: what that does to it, and what can be brought back."""
+"""Lines that Codex cannot parse: how they affect it, and which records can be recovered from them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 
 import orjson
 
-from convdoctor.model.changes import Change, Cut, Put
+from convdoctor.model.changes import Cut, Put
 from convdoctor.model.conversation import Damage, DamageKind, Effect
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.stores.source import Source
@@ -33,7 +33,7 @@ def _without_lone_surrogates(line: bytes) -> bytes:
 
 
 def whole_records(line: bytes) -> list[bytes]:
-    """The records on a damaged line, each as Codex could parse it. Bytes that are no text go, so none grows."""
+    """Recover the records on a damaged line. Invalid UTF-8 is dropped, not replaced, so that no record grows."""
     line = _without_lone_surrogates(line.decode("utf-8", "ignore").encode())
     records = salvage(line, ValueError()).records
     last = appended_record(line, b'{"timestamp"')
@@ -51,13 +51,17 @@ def _parses(record: bytes) -> bool:
 
 
 def moves_boundary(line: bytes) -> bool:
-    """A compaction or a rollback. Bringing one back takes content out of the request."""
+    """Tell whether the line is a compaction or a rollback. Recovering one takes content out of the request."""
     return re.search(_BOUNDARY, line) is not None
 
 
 def line_damage(source: Source, offset: int, line: bytes, error: ValueError, effect: Effect | None = None) -> Damage:
-    """`effect` is given where the line's place decides it. The record's value is its bytes, as the diff shows them."""
-    record, records = LineRecord(source, offset, len(line), line), whole_records(line)
+    """Describe a damaged line. Give `effect` if the line's position decides it.
+
+    The record's value is the line's bytes, which is what the diff shows.
+    """
+    record = LineRecord(source, offset, len(line), line)
+    records = whole_records(line)
     kind, problem = _diagnosis(line, error, records)
     if not is_utf8(line):
         effect = "fatal"
@@ -67,14 +71,18 @@ def line_damage(source: Source, offset: int, line: bytes, error: ValueError, eff
     if kind == "torn" and effect == "lossy":
         outcome = "Codex skips it, and before 0.177 loses the next prompt with it"
 
-    change: Change = Put(record, (), record.ending.join(records)) if records else Cut(record, ())
-    description = "move the line to the quarantine"
-    if records:
-        joined = kind == "joined"
-        description = "give each whole record a line of its own" if joined else "mend the encoding and keep the record"
     shortens_history = effect != "fatal" and any(map(moves_boundary, records))
-    fix = None if shortens_history else Fix(description, [Mend(changes=[change])])
+    fix = None if shortens_history else _line_fix(record, kind, records)
     return Damage(kind, effect, record.locate(), f"the line {problem}, so {outcome}", fix)
+
+
+def _line_fix(line: LineRecord, kind: DamageKind, records: list[bytes]) -> Fix:
+    if not records:
+        return Fix("move the line to the quarantine", [Mend(changes=[Cut(line, ())])])
+    mend = Mend(changes=[Put(line, (), line.ending.join(records))])
+    if kind == "joined":
+        return Fix("give each whole record a line of its own", [mend])
+    return Fix("mend the encoding and keep the record", [mend])
 
 
 def _diagnosis(line: bytes, error: ValueError, records: list[bytes]) -> tuple[DamageKind, str]:
@@ -95,7 +103,7 @@ def _may_hold_history(line: bytes) -> bool:
 
 
 def undecodable_lines(source: Source, end: int) -> list[Damage]:
-    """Codex refuses a file with a byte that is not UTF-8 anywhere, so even what is never sent is checked for that."""
+    """Find lines that are not UTF-8 before `end`. Codex refuses the file for those, even if they are never sent."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
         for chunk in source.chunks(end):

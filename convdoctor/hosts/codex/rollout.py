@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from itertools import islice
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from convdoctor.hostkit.host import version_of
 from convdoctor.hosts.codex import home
@@ -15,30 +15,43 @@ from convdoctor.stores.source import Source
 from convdoctor.stores.spans import LineRecord
 from convdoctor.syntax.jsontext import try_loads
 
-_NEWEST_TRIED = (0, 177)
-_TRIED = ((0, 80, 0), (0, 177, 3))
-_NEW_HOSTS_MARKS = (b'"internal_chat_message_metadata_passthrough":{', b'"type":"token_usage_record"')
+_NEWEST_TESTED = (0, 177)
+_TESTED = ((0, 80, 0), (0, 177, 3))
+_SIGNS_OF_0_177 = (b'"internal_chat_message_metadata_passthrough":{', b'"type":"token_usage_record"')
+
+HealingStep: TypeAlias = Literal["cuts-long-outputs", "mends-images", "drops-orphan-outputs", "answers-open-calls"]
+
+HEALING_STEPS: dict[HealingStep, tuple[int, ...]] = {
+    "cuts-long-outputs": (0,),
+    "mends-images": (0, 177),
+    "drops-orphan-outputs": (0,),
+    "answers-open-calls": (0,),
+}
+"""What Codex mends in memory, with the first version that is credited with each step."""
 
 
 class Release(NamedTuple):
-    """What differs between versions."""
+    """The major and minor version of the Codex that will resume a thread."""
 
     number: tuple[int, ...]
 
+    def does(self, step: HealingStep) -> bool:
+        return step in HEALING_STEPS and self.number >= HEALING_STEPS[step]
+
     @property
-    def modern(self) -> bool:
-        """It mends images and a torn end, and sends its instructions as the first item."""
-        return self.number >= _NEWEST_TRIED
+    def is_0_177_or_later(self) -> bool:
+        """Tell whether it ends a torn last line itself, and sends its instructions as the first item."""
+        return self.number >= _NEWEST_TESTED
 
     @property
     def sends_item_ids(self) -> bool:
-        """Items are stored as they are sent, so a later version that stored an id also sends it."""
+        """Tell whether it sends stored item ids. Versions after 0.80 store items as they send them."""
         return self.number > (0, 80)
 
     @property
-    def untried(self) -> bool:
-        """It may know items that we do not."""
-        return self.number > _NEWEST_TRIED
+    def is_newer_than_known(self) -> bool:
+        """Tell whether it may send kinds of item that convdoctor does not know."""
+        return self.number > _NEWEST_TESTED
 
 
 class Rollout:
@@ -65,7 +78,7 @@ class Rollout:
 
     @property
     def in_home(self) -> bool:
-        """It lies where Codex itself will open it."""
+        """Tell whether the file is in the place where Codex itself will open it."""
         return self.is_file and home.home_of(self.source.name) is not None
 
     @property
@@ -74,22 +87,22 @@ class Rollout:
 
     @property
     def version(self) -> str | None:
-        """Of the Codex that created it."""
+        """Return the version of Codex that created the rollout."""
         return self.text("cli_version")
 
     def replies_prove_acceptance(self, given: str | None) -> bool:
-        """Whether the version that will resume it is an untested one, and the same that got its replies."""
+        """Tell whether an untested version will resume the thread, and that same version got its replies."""
         written = version_of(self.version)
-        return written is not None and written not in _TRIED and version_of(given or self.version) == written
+        return written is not None and written not in _TESTED and version_of(given or self.version) == written
 
     def release(self, given: str | None) -> Release:
         number = (version_of(given or self.version) or ())[:2]
-        if not any(number):  # a build from source calls itself 0.0.0
-            return Release(_NEWEST_TRIED)
-        if not given and number < _NEWEST_TRIED and self._continued_by_new_host():
-            return Release(_NEWEST_TRIED)
+        if not any(number):  # A build from source reports the version 0.0.0.
+            return Release(_NEWEST_TESTED)
+        if not given and number < _NEWEST_TESTED and self._was_continued_by_0_177():
+            return Release(_NEWEST_TESTED)
         return Release(number)
 
-    def _continued_by_new_host(self) -> bool:
+    def _was_continued_by_0_177(self) -> bool:
         last_lines = islice(self.source.lines_backward(), 30)
-        return any(mark in line for _, line in last_lines for mark in _NEW_HOSTS_MARKS)
+        return any(mark in line for _, line in last_lines for mark in _SIGNS_OF_0_177)

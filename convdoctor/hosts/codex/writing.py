@@ -1,4 +1,4 @@
-"""From changes to patches of lines. No line gets shorter: spaces pad it, and a filler stands in for a removed item."""
+"""Turning changes into patches. No line gets shorter: spaces pad it, and a filler replaces a removed item."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ def line_patches(lineage: Sequence[FileRange], changes: Sequence[Change]) -> lis
 
 
 def padded(record: LineRecord, lines: Sequence[bytes], note: str = "") -> BytePatch:
-    """The patch that puts these lines in the record's place, filled up to its length."""
+    """Make the patch that replaces the record with these lines, padded to its length."""
     ending = record.ending if record.raw.endswith(b"\n") else b""
     if not lines and not ending:
-        return record.replaced(b"", note)  # a torn end, which nothing can point into
+        return record.replaced(b"", note)  # No offset can point into a torn last line.
     return record.replaced(record.ending.join(lines).ljust(record.length - len(ending)) + ending, note)
 
 
 def _lines(record: LineRecord, entry: RecordChanges) -> list[bytes]:
     tree, value = entry.tree, record.value
-    if isinstance(value, bytes):  # a damaged line, whose cure is given as bytes
+    if isinstance(value, bytes):  # It is a damaged line, whose replacement is given as bytes.
         return [] if tree.cut else [tree.value]
     own = [] if tree.cut else [JsonText(record.raw).rewritten(tree).rstrip()]
     before, after = ([_item_line(value, item) for item in side] for side in (entry.before, entry.after))
@@ -48,7 +48,7 @@ def _lines(record: LineRecord, entry: RecordChanges) -> list[bytes]:
 
 
 def _time_and_ordinal(neighbour: dict[str, Json]) -> dict[str, Json]:
-    """Forks refer to ordinals, so none is renumbered. Codex takes a repeated one."""
+    """Copy the neighbour's time and ordinal. Codex accepts a repeated ordinal, and renumbering would break forks."""
     return {key: neighbour[key] for key in ("timestamp", "ordinal") if key in neighbour}
 
 
@@ -60,7 +60,7 @@ def _item_line(neighbour: dict[str, Json], item: Json) -> bytes:
 
 
 def _metadata_of(item: Json) -> Moved | None:
-    """What Codex keeps beside an item moves with it."""
+    """Return the metadata that Codex stores with an item that is being moved."""
     if not isinstance(item, Moved):
         return None
     path = ("metadata",) if item.path == ("payload",) else (*_METADATA, item.path[-1])
@@ -69,7 +69,7 @@ def _metadata_of(item: Json) -> Moved | None:
 
 
 def _in_parallel_lists(change: Change) -> Iterator[Change]:
-    """Codex skips a compaction whose list of metadata is not as long as its list of items."""
+    """Repeat a change in the lists of metadata. Codex skips a compaction if the lists differ in length."""
     record, path = change.record, change.path
     if not isinstance(change, Cut | Add) or not path or not isinstance(index := path[-1], int):
         return
@@ -85,9 +85,9 @@ def _in_parallel_lists(change: Change) -> Iterator[Change]:
 
 
 def _check_shared_calls(lineage: Sequence[FileRange], changes: Sequence[Change]) -> None:
-    """A fork made in mid-turn inherits a call without its output. Changing that call would lose that output."""
-    inherited = {stretch.rollout.source: stretch for stretch in lineage[1:]}
-    for change in changes if inherited else ():
+    """Decline to change an inherited call whose output is in the parent after the fork. That output would be lost."""
+    inherited = {file_range.rollout.source: file_range for file_range in lineage[1:]}
+    for change in changes:
         record = change.record
         if not isinstance(record, LineRecord) or record.source not in inherited:
             continue
@@ -97,4 +97,4 @@ def _check_shared_calls(lineage: Sequence[FileRange], changes: Sequence[Change])
             rollout, end = inherited[record.source]
             mention = b'"call_id":' + dumps(call_id)
             if any(mention in line for _, line in rollout.source.lines(end)):
-                raise Declined(f"thread {rollout.id} goes on with this call; repair {rollout.source.name} first")
+                raise Declined(f"thread {rollout.id} has this call's output; repair {rollout.source.name} first")

@@ -1,4 +1,4 @@
-"""Codex takes its provider from TOML files, which `-c` overrides. A project's own file cannot choose it."""
+"""Launching Codex. TOML files choose its provider, and `-c` overrides them. A project's own file has no say."""
 
 from __future__ import annotations
 
@@ -43,29 +43,39 @@ def point(launch: Launch) -> None:
         return
     if obstacle := _obstacle(name, config, managed):
         raise launch.cannot_point(obstacle)
-    # A resumed thread keeps its own provider, so every one whose address is known is pointed.
-    configured = {each: _base_url_in(config, each) for each in ("openai", *section(config, "model_providers"))}
-    exported = os.environ.get("OPENAI_BASE_URL", "")
-    if name == "openai" and launch.is_upstream(exported):
-        launch.point("OPENAI_BASE_URL", exported)  # version 0.80.0 takes the built-in provider's address only from here
-        configured[name] = configured[name] or exported
-    if name == "openai" and not configured[name]:
-        refuse_other_company(launch, OPENAI)
-    if not configured[name] and not launch.upstream:
-        configured[name] = _default(launch, config, home)
-    if name != "openai" and not configured["openai"]:
-        with suppress(UsageError):
-            configured["openai"] = _default(launch, config, home)
-    addresses = launch.addresses(configured, name)
+    addresses = launch.addresses(_base_urls(launch, name, config, home), name)
     if name not in addresses:
         raise launch.cannot_tell(f"the base_url of the provider {name} is missing or is not a plain URL")
-    for each, address in addresses.items():
-        if not _obstacle(each, config, managed):
-            # The last -c wins. A value that is no TOML is taken as text, and quotes would not get past a .cmd file.
-            launch.arguments.append("-c", f"{'.'.join(_key_of(each))}={launch.proxied(address)}")
-            # Only HTTP can be healed. The built-in provider has no such setting, and needs the proxy's 426.
-            if section(config, "model_providers", each).get("supports_websockets"):
-                launch.arguments.append("-c", f"model_providers.{each}.supports_websockets=false")
+    for provider, address in addresses.items():
+        if not _obstacle(provider, config, managed):
+            _point_provider(launch, provider, address, config)
+
+
+def _base_urls(launch: Launch, chosen: str, config: Settings, home: Path) -> dict[str, object]:
+    """Find the base URL of every provider, because a resumed thread keeps the provider that it began with."""
+    base_urls = {name: _base_url_in(config, name) for name in ("openai", *section(config, "model_providers"))}
+    if chosen == "openai":
+        exported = os.environ.get("OPENAI_BASE_URL", "")
+        if launch.is_upstream(exported):
+            # Version 0.80.0 takes the built-in provider's address only from this variable.
+            launch.point("OPENAI_BASE_URL", exported)
+            base_urls[chosen] = base_urls[chosen] or exported
+        if not base_urls[chosen]:
+            refuse_other_company(launch, OPENAI)
+    if not base_urls[chosen] and not launch.upstream:
+        base_urls[chosen] = _default(launch, config, home)
+    if chosen != "openai" and not base_urls["openai"]:
+        with suppress(UsageError):
+            base_urls["openai"] = _default(launch, config, home)
+    return base_urls
+
+
+def _point_provider(launch: Launch, name: str, address: str, config: Settings) -> None:
+    # The last -c wins. The value is not quoted: Codex reads invalid TOML as text, and a .cmd file would lose quotes.
+    launch.arguments.append("-c", f"{'.'.join(_key_of(name))}={launch.proxied(address)}")
+    # Only HTTP can be healed. The built-in provider has no such setting, and falls back on the proxy's status 426.
+    if section(config, "model_providers", name).get("supports_websockets"):
+        launch.arguments.append("-c", f"model_providers.{name}.supports_websockets=false")
 
 
 def _key_of(name: str) -> tuple[str, ...]:
@@ -116,16 +126,16 @@ def _local_base_url(launch: Launch, name: str) -> str:
 
 
 def _default(launch: Launch, config: Settings, home: Path) -> str:
-    """It depends on how the user is signed in."""
+    """Return the built-in provider's address, which depends on how the user is signed in."""
     variables = {**os.environ, **read_dotenv(home / ".env")}
     if variables.get("OPENAI_BASE_URL", OPENAI.default).rstrip("/") not in ("", OPENAI.default):
-        raise launch.cannot_tell("OPENAI_BASE_URL is set, which only some versions heed")
+        raise launch.cannot_tell("OPENAI_BASE_URL is set, which only some versions use")
     if config.get("cli_auth_credentials_store", "file") != "file" or variables.get("CODEX_ACCESS_TOKEN"):
         raise launch.cannot_tell("its sign-in is not kept in auth.json")
     if variables.get("CODEX_API_KEY") and launch.arguments.has("exec", "e"):
         return OPENAI.default
     auth = read_settings(home / "auth.json")
-    mode = auth.get("auth_mode") or ("apikey" if auth.get("OPENAI_API_KEY") else "chatgpt" if auth else None)
+    mode = _sign_in_mode(auth)
     if mode == "apikey":
         return OPENAI.default
     if mode != "chatgpt":
@@ -133,6 +143,14 @@ def _default(launch: Launch, config: Settings, home: Path) -> str:
     if "chatgpt_base_url" in config or _plan(auth) not in _PERSONAL_PLANS:
         raise launch.cannot_tell(f"a ChatGPT workspace may have another address than {_CHATGPT}")
     return _CHATGPT
+
+
+def _sign_in_mode(auth: Settings) -> object:
+    if auth.get("auth_mode"):
+        return auth["auth_mode"]
+    if auth.get("OPENAI_API_KEY"):
+        return "apikey"
+    return "chatgpt" if auth else None
 
 
 def _plan(auth: Settings) -> object:
