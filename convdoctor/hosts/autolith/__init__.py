@@ -1,7 +1,7 @@
 """Autolith, a Common Lisp agent. Mirrors the loader of 0.36.2, and the records that 0.59 adds.
 
 A conversation is a folder of s-expression segments, of which only the newest is replayed.
-Its records hold Responses items, which are sent as Chat Completions unless `--dialect` says otherwise.
+Its records hold Responses items, which are sent as Chat Completions unless the user names another route.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ from typing import Self
 
 from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.host import Host, Sample, folder_from
+from convdoctor.hosts.autolith.files import files_of, first_number, installed_id, segments_in
+from convdoctor.hosts.autolith.resuming import SPEAKS, resumed
+from convdoctor.hosts.autolith.writing import patches_for
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
 from convdoctor.options import Options
 from convdoctor.stores.view import View
 from convdoctor.support.system import SEES_LOCK_OWNERS, is_owned_by_user
-
-# Every file is offered to this host first, so its reader is imported only once a file may be its own.
 
 _OPENING = rb"(?i)(?>(?:\s+|;.*)*)\(:(?:CONVERSATION\s+:|(?:MESSAGE|PROVIDER[\w-]*|TOOL-RESULT|SUMMARY)\s+:SEQ\s)"
 _ID = rb'(?i)\(:CONVERSATION\s[^"]*?:ID\s+(?:#\d+=)?(?:#A\(\(\d+\)\s+BASE-CHAR\s+\.\s+)?"([^"\\]+)"'
@@ -34,27 +35,28 @@ def _id_in(head: bytes) -> str | None:
 
 class Autolith(Host[bool]):
     name = "autolith"
+    speaks = SPEAKS
     _has_later_records = False
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
         path = sample.path
-        by_content = b"(:" in sample.head[:4096] and re.match(_OPENING, sample.head)
-        if not by_content and not path.endswith(".sexp"):
+        has_records = b"(:" in sample.head[:4096] and re.match(_OPENING, sample.head)
+        if not has_records and not path.endswith(".sexp"):
             return None
-        from convdoctor.hosts.autolith.files import first_number, installed_id, segments_in
-
         folder = os.path.dirname(path) or os.curdir
         beside = segments_in(folder)
         is_own_folder = installed_id(folder) or os.path.basename(os.path.abspath(folder)) == _id_in(sample.head)
-        if first_number(path) is not None and (is_own_folder or (by_content and len(beside) > 1)):
+        if first_number(path) is not None and (is_own_folder or (has_records and len(beside) > 1)):
             return cls(folder, options)
-        if not by_content:
+        if not has_records:
             return None
-        if (beside and is_own_folder) or (Path(path).absolute().parent.name == "conversations" and ".sexp." in path):
+        is_backup = Path(path).absolute().parent.name == "conversations" and ".sexp." in path
+        if is_backup or (beside and is_own_folder):
             raise UnrecognisedStore(path, "is a file that Autolith ignores", "To examine it, copy it elsewhere.")
-        newer = path.removesuffix(".sexp")
-        return cls(newer if segments_in(newer) else path, options)
+        # A file in the old layout belongs to the folder of the same name, if later segments were written there.
+        segment_folder = path.removesuffix(".sexp")
+        return cls(segment_folder if segments_in(segment_folder) else path, options)
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -62,8 +64,6 @@ class Autolith(Host[bool]):
         return [data / "conversations", data / "tasks"]
 
     def _id(self, view: View) -> str:
-        from convdoctor.hosts.autolith.files import files_of, installed_id
-
         stated = (_id_in(view.file(path).read(0, 4096)) for path in reversed(files_of(self.store)))
         return installed_id(self.store) or next(filter(None, stated), None) or Path(self.store).absolute().stem
 
@@ -73,8 +73,6 @@ class Autolith(Host[bool]):
         return [name] if name.startswith(prefix) or as_displayed.startswith(prefix) else []
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        from convdoctor.hosts.autolith.resuming import resumed
-
         name = self._id(view)
         if only is None or name in only:
             conversation = resumed(name, view, self.store, self.options, self._has_later_records)
@@ -82,12 +80,10 @@ class Autolith(Host[bool]):
             yield conversation
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        from convdoctor.hosts.autolith.writing import patches_for
-
         return patches_for(changes)
 
     def _leases(self, conversation: str) -> set[Path]:
-        """In our own state folder, and in the one beside the store, which may be another user's."""
+        """List the possible lease files: in this user's state folder, and in the one next to the store."""
         states = {folder_from("XDG_STATE_HOME", ".local", "state")}
         above = Path(os.path.abspath(self.store)).parents
         states |= {folder.parent / "state" for folder in above if folder.parts[-2:] == (".local", "share")}
@@ -100,7 +96,7 @@ class Autolith(Host[bool]):
         return next(filter(None, (byte_range_holder(lease, 0) for lease in self._leases(conversation))), None)
 
     def is_stopped(self, conversation: str) -> bool:
-        """Whether a lease file exists and nobody has locked it. Only Linux tells who holds a lock."""
+        """Tell whether a lease file exists and is not locked. Only Linux shows who holds a lock."""
         return SEES_LOCK_OWNERS and any(map(Path.exists, self._leases(conversation))) and not self.writer(conversation)
 
     @contextmanager
@@ -109,8 +105,7 @@ class Autolith(Host[bool]):
 
         with ExitStack() as held:
             taken = [
-                held.enter_context(locked(path, "lockf", _is_owned_by_user(path)))
-                for path in self._leases(conversation)
+                held.enter_context(locked(path, "lockf", _may_create(path))) for path in self._leases(conversation)
             ]
             yield all(taken)
 
@@ -118,6 +113,6 @@ class Autolith(Host[bool]):
         return None if conversation.about.secondary else ["autolith", "resume", conversation.id]
 
 
-def _is_owned_by_user(lease: Path) -> bool:
-    """A lease file that another user created would lock the host out."""
+def _may_create(lease: Path) -> bool:
+    """Tell whether this user may create the lease file. One that another user created would lock the host out."""
     return lease.parent.is_dir() and is_owned_by_user(lease.parent)

@@ -20,7 +20,7 @@ def _text(text: str) -> Json:
 
 
 class ImageItem:
-    """The item that the host builds. An image that is not in `folder` is a line of text in it."""
+    """This builds the item that the host would send. An image that is not in `folder` becomes a line of text."""
 
     def __init__(self, record: Parsed, folder: Path | None) -> None:
         self.folder = folder

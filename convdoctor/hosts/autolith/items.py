@@ -1,4 +1,4 @@
-"""The Responses items that records hold, and how they are found again in the file."""
+"""The Responses items that records hold, and their places in the file."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Wire(NamedTuple):
 
 
 def decode_wire(text: str) -> Wire:
-    """Raises ValueError."""
+    """Decode wire JSON as leniently as the host does. Raise ValueError if that fails."""
     try:
         return Wire(orjson.loads(text), len(text))
     except orjson.JSONDecodeError:
@@ -42,7 +42,7 @@ def decode_wire(text: str) -> Wire:
 
 
 def without_lone_high_surrogates(text: str) -> str:
-    """The host's decoder stops on the first half of a pair alone, though not on the second."""
+    """Replace each unpaired high surrogate. The host's decoder fails on those, but accepts unpaired low ones."""
     return re.sub(_ESCAPE, lambda found: "\\ufffd" if found[1] else found[0], text)
 
 
@@ -52,7 +52,10 @@ class Item(Record):
     __slots__ = ("end", "row", "source", "start")
 
     def __init__(self, source: Source, start: int, end: int, value: Json, row: tuple[str, int] | None = None) -> None:
-        self.source, self.start, self.end, self._value, self.row = source, start, end, value, row
+        self.source = source
+        self.start, self.end = start, end
+        self._value = value
+        self.row = row
 
     @property
     def value(self) -> Json:
@@ -95,7 +98,7 @@ class StoredItems(Responses):
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
         changes = super().set(slot, part, field, value)
-        if field == "name" and dig(part.raw, ("name",)) != part.name:  # the new name is meant as it will be sent
+        if field == "name" and dig(part.raw, ("name",)) != part.name:  # The new name is the whole name to send.
             changes.append(Cut(slot.record, (*slot.path, "namespace")))
         return changes
 

@@ -1,4 +1,4 @@
-"""Autolith's loader: from a segment's records to the items in memory, and what would stop it on the way."""
+"""A copy of Autolith's loading logic: it turns a segment's records into items, and reports what would stop the host."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import orjson
 
 from convdoctor.errors import UnreadableStore
 from convdoctor.hostkit.json_log import too_deep
-from convdoctor.hosts.autolith.evaluations import DELIVERY, EVENT, delivered_text, identity
+from convdoctor.hostkit.recorded import Failure
 from convdoctor.hosts.autolith.files import first_number, header_damage
 from convdoctor.hosts.autolith.images import ImageItem, has_images
 from convdoctor.hosts.autolith.items import (
@@ -29,10 +29,10 @@ from convdoctor.hosts.autolith.salvage import Fault
 from convdoctor.hosts.autolith.segment import Entry, entries, parsed_at
 from convdoctor.hosts.autolith.writing import rewritten, with_wire, without_item
 from convdoctor.model.changes import BytePatch
-from convdoctor.model.conversation import Damage, DamageKind, Rejection
+from convdoctor.model.conversation import Damage, DamageKind
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.messages import Message, Slot
-from convdoctor.model.records import Json, Location
+from convdoctor.model.records import Json, JsonPath, Location, Record
 from convdoctor.stores.source import Source
 from convdoctor.syntax import sexp
 from convdoctor.syntax.jsontext import SURROGATE, TooDeep, dumps, why_invalid
@@ -42,27 +42,44 @@ SUMMARY_PREAMBLE = (
     "use it to continue seamlessly without repeating completed work.\n\n"
 )
 
+# Lisp that the user evaluates during a turn is stored as an event, and is sent once a delivery record follows.
+_EVENT = "ASYNC-LISP-EVENT"
+_DELIVERY = "ASYNC-LISP-DELIVERED"
+
+
+class _FailedRequest(Record):
+    """The place of a `:PROVIDER` record. It holds no JSON, so its location has no pointer."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(None)
+        self._location = location
+
+    def locate(self, path: JsonPath = ()) -> Location:
+        return self._location
+
 
 class Loader:
     def __init__(self, expected_id: str | None, images: Path | None) -> None:
-        self.expected_id, self.images = expected_id, images
+        self.expected_id = expected_id
+        self.images = images
         self.messages: list[Message] = []
-        """One for each item."""
+        """One message for each item."""
         self.replaced: list[Message] = []
-        """Those that a checkpoint has replaced."""
+        """The messages that a checkpoint has replaced."""
         self.damage: list[Damage] = []
         self.header: Parsed | None = None
         self.model: str | None = None
         self.family_since = 0
-        """How many of `messages` were made by a model of another family."""
+        """How may_be_list of `messages` were made by a model of another family."""
         self.model_since = 0
-        """How many of `messages` precede the last change of model."""
+        """How may_be_list of `messages` precede the last change of model."""
         self.compacted = False
         self.precompaction: Precompaction | None = None
         self.has_later_records = False
-        """It holds a kind of record that releases up to 0.46 do not write."""
+        """The store holds a kind of record that releases up to 0.46 do not write."""
         self._undelivered: deque[tuple[str | None, bool]] = deque()
-        self.rejection: Rejection | None = None
+        self.failures: list[Failure] = []
+        """The requests that failed since the last one that worked."""
         self.last_worked: int | None = None
         self.updated: int | None = None
 
@@ -70,24 +87,24 @@ class Loader:
         self.source = source
         opening: list[Entry] = []
         numbering = Numbering(source)
-        holes = swallowed = False
+        has_holes = is_inside_unclosed_record = False
         if source.start and not source.form.encoding:
             mark = Fault(0, source.start, "encoding", "fatal", "the file begins with a byte order mark", "take it out")
-            self._fault(mark)
+            self._report_fault(mark)
         for entry in entries(source):
             if isinstance(entry, Fault):
-                self._fault(entry)
-                swallowed |= entry.kind == "unclosed"
-                holes |= not entry.mended and entry.kind != "torn"
+                self._report_fault(entry)
+                is_inside_unclosed_record |= entry.kind == "unclosed"
+                has_holes |= not entry.mended and entry.kind != "torn"
                 continue
             if len(opening) < 2:
                 opening.append(entry)
             is_header = entry is opening[0] and entry.kind == HEADER
-            is_new = is_header or numbering.take((entry.start, entry.end, entry.sequence))
-            holes |= entry.mended
-            if is_new and not swallowed:
+            is_new = is_header or numbering.add((entry.start, entry.end, entry.sequence))
+            has_holes |= entry.mended
+            if is_new and not is_inside_unclosed_record:
                 self._apply(entry)
-        if not holes:  # until those are mended, the numbers around them say nothing
+        if not has_holes:  # Until those are repaired, the sequence numbers around them mean nothing.
             self._check_order(opening, numbering)
 
     def _check_order(self, opening: list[Entry], numbering: Numbering) -> None:
@@ -100,7 +117,7 @@ class Loader:
     def _at(self, offset: int) -> Location:
         return Location(self.source.name, self.source.line_at(offset))
 
-    def _fault(self, fault: Fault) -> None:
+    def _report_fault(self, fault: Fault) -> None:
         before = self.source.read(fault.start, fault.end - fault.start)
         patch = BytePatch(self.source.address, fault.start, before, fault.replacement)
         fix = Fix(fault.cure, [Mend([patch])]) if fault.cure else None
@@ -118,30 +135,33 @@ class Loader:
                 self._add(item, entry)
                 item.unload()
                 return
-        elif entry.parsed is None:
-            self.rejection, self.last_worked = None, entry.time
+        elif entry.parsed is None:  # A skimmed record without an item is the usage of a request that worked.
+            self._note_success(entry)
             return
         try:
             self._apply_record(entry, entry.parsed or parsed_at(self.source, entry.start, entry.end))
         except TooDeep as error:
             raise too_deep(self.source, entry.start, error) from None
 
-    def _add(self, item: Item, entry: Entry, index: int | None = None, plain: bool = True) -> None:
-        """`plain` items hold no lone surrogate. All of those are unloaded, as the gate's fingerprints require."""
+    def _add(self, item: Item, entry: Entry, index: int | None = None, unloads: bool = True) -> None:
+        """Decode an item. Each one without a lone surrogate must be unloaded, as the gate's fingerprints require."""
         value, path = (item.value, ()) if index is None else (item.value[index], (index,))
         message = ITEMS.decode(value, Slot(item, path, ITEMS))
         message.time = unix_time(entry.time)
         self.messages.append(message)
-        for part in message.parts if plain else ():
-            part.unload()
+        if unloads:
+            for part in message.parts:
+                part.unload()
 
     def _apply_record(self, entry: Entry, record: Parsed) -> None:
         kind = record.kind
         if entry.sequence is None and "RECORDS" in record.fields:
             cause = f"holds a batch of records (:{kind}), a form that convdoctor cannot read"
             raise UnreadableStore(str(self._at(entry.start)), cause, "Upgrade convdoctor.")
-        if kind == HEADER or kind == "CONFIGURATION":
-            self.header = record if kind == HEADER else self.header
+        if kind == HEADER:
+            self.header = record
+            self._choose_model(record.text("MODEL"))
+        elif kind == "CONFIGURATION":
             self._choose_model(record.text("MODEL"))
         elif kind == "PROVIDER":
             self._note_request_outcome(entry, sexp.properties(record.items("METADATA")))
@@ -153,49 +173,56 @@ class Loader:
             self._checkpoint(entry, record)
         elif kind == "PRECOMPACTION":
             self.precompaction = Precompaction(len(self.messages), "OUTPUTS" in record.fields)
-        elif kind == EVENT:
-            self._undelivered.append(identity(record))
-        elif kind == DELIVERY:
+        elif kind == _EVENT:
+            self._undelivered.append(_evaluation_key(record))
+        elif kind == _DELIVERY:
             self._deliver(entry, record)
-        self.has_later_records |= kind in ("PRECOMPACTION", EVENT, DELIVERY)
+        self.has_later_records |= kind in ("PRECOMPACTION", _EVENT, _DELIVERY)
 
     def _deliver(self, entry: Entry, record: Parsed) -> None:
-        text = delivered_text(record)
-        is_awaited = bool(self._undelivered) and self._undelivered[0] == identity(record)
+        text = _delivered_text(record)
+        is_awaited = bool(self._undelivered) and self._undelivered[0] == _evaluation_key(record)
         if is_awaited:
             self._undelivered.popleft()
-        if is_awaited or self.compacted:  # after a checkpoint, its event may lie in an earlier segment
+        if is_awaited or self.compacted:  # After a checkpoint, its event may be in an earlier segment.
             message = Message.made_up("user", text)
-            message.extra, message.time = {"type": "message"}, unix_time(entry.time)
+            message.extra = {"type": "message"}
+            message.time = unix_time(entry.time)
             self.messages.append(message)
             return
         item = ITEMS.text_message("user", text)
         self._add(DerivedItem(self.source, entry.start, entry.end, item), entry)
         problem = "this delivery of a Lisp evaluation does not match the oldest one that is waiting"
         cure = "store its text as an ordinary user message"
-        self._refuse(entry, record, "dangling", problem, cure, lambda: rewritten(record, item))
+        self._report_fatal(entry, record, "dangling", problem, cure, lambda: rewritten(record, item))
 
     def _choose_model(self, model: str | None) -> None:
         if model and self.model and model.partition("-")[0] != self.model.partition("-")[0]:
             self.family_since = len(self.messages)
         if model and model != self.model:
-            self.model, self.model_since = model, len(self.messages)
+            self.model = model
+            self.model_since = len(self.messages)
 
     def _note_request_outcome(self, entry: Entry, metadata: dict[str, sexp.Node]) -> None:
         failure = sexp.properties(sexp.items_of(metadata.get("FAILURE")))
         if not failure:
             if "RESPONSE-ID" in metadata or "USAGE" in metadata:
-                self.rejection, self.last_worked = None, entry.time
+                self._note_success(entry)
             return
         said, body = (sexp.text_of(failure.get(key)) or "" for key in ("MESSAGE", "RESPONSE"))
         text = said if said.rpartition("\n")[2] in body and said else f"{said}\n{body}".strip()
-        earlier = self.rejection or Rejection("", unix_time(entry.time), 0)
-        self.rejection = Rejection(text, earlier.since, earlier.failures + 1, self._at(entry.start))
+        self.failures.append(Failure(text, unix_time(entry.time), _FailedRequest(self._at(entry.start))))
+
+    def _note_success(self, entry: Entry) -> None:
+        self.failures.clear()
+        self.last_worked = entry.time
 
     def _checkpoint(self, entry: Entry, record: Parsed) -> None:
         self.replaced += self.messages
-        self.messages, self.family_since, self.compacted = [], 0, True
-        self.precompaction, self.model_since = None, 0
+        self.messages = []
+        self.family_since = self.model_since = 0
+        self.precompaction = None
+        self.compacted = True
         if record.kind == "NATIVE-COMPACTION":
             self._add_wire(entry, record)
         if (summary := record.text("CONTENT" if record.kind == "SUMMARY" else "SUMMARY")) is not None:
@@ -211,23 +238,26 @@ class Loader:
             raise UnreadableStore(
                 error.filename, f"cannot be read: {error.strerror}", "Check its permissions."
             ) from None
-        settled = not built.missing and not entry.mended
-        self._add((BuiltItem if settled else DerivedItem)(self.source, entry.start, entry.end, built.value), entry)
+        is_as_stored = not built.missing and not entry.mended
+        self._add((BuiltItem if is_as_stored else DerivedItem)(self.source, entry.start, entry.end, built.value), entry)
         if built.missing and self.images:
             problem = f"the image {built.missing[0]} is not in {self.images}; put it back if you have it"
             cure = "put a line of text in the image's place"
-            self._refuse(entry, record, "missing", problem, cure, lambda: rewritten(record, built.value))
+            self._report_fatal(entry, record, "missing", problem, cure, lambda: rewritten(record, built.value))
 
     def _add_wire(self, entry: Entry, record: Parsed, row: tuple[str, int] | None = None) -> None:
-        """What can be mended without guessing is added as it will be then, so that it causes no second finding."""
+        """Add the item in a record's wire JSON.
+
+        If it can be repaired without guessing, it is added in its repaired form, so that it causes no second finding.
+        """
         item = Item(self.source, entry.start, entry.end, None, row)
         if (stored := sexp.text_of(item.literal_in(record))) is None:
             return
         text = without_lone_high_surrogates(stored)
-        many = record.kind in ("INHERITED-REFERENCE", "NATIVE-COMPACTION") and not row
+        may_be_list = record.kind in ("INHERITED-REFERENCE", "NATIVE-COMPACTION") and not row
         try:
             value = decode_wire(text).value
-            if not isinstance(value, (dict, list) if many else dict):
+            if not isinstance(value, (dict, list) if may_be_list else dict):
                 raise ValueError("it is not an object")
             kind: DamageKind = "encoding"
             problem, cure = "its wire JSON holds half a surrogate pair", "put U+FFFD in its place"
@@ -237,18 +267,19 @@ class Loader:
             kind, problem = "unreadable", f"its wire JSON cannot be used ({why_invalid(error)})"
             if (value := _from_plain_keys(record)) is None:
                 removal = "move the item to the quarantine"
-                self._refuse(entry, record, kind, problem, removal, lambda: without_item(record, item))
+                self._report_fatal(entry, record, kind, problem, removal, lambda: without_item(record, item))
                 return
-            text, cure = dumps(value).decode(), "write it anew from the text that the record also holds"
+            text, cure = dumps(value).decode(), "rebuild it from the text that the record also holds"
         if text != stored:
-            self._refuse(entry, record, kind, problem, cure, lambda: with_wire(record, item, text))
-        settled = text == stored and not entry.mended
-        held = (Item if settled else DerivedItem)(self.source, entry.start, entry.end, value, row)
-        plain = not SURROGATE.search(json.dumps(value, ensure_ascii=False))
-        for index in range(len(value)) if isinstance(value, list) else [None]:
-            self._add(held, entry, index, plain)
+            self._report_fatal(entry, record, kind, problem, cure, lambda: with_wire(record, item, text))
+        is_as_stored = text == stored and not entry.mended
+        held = (Item if is_as_stored else DerivedItem)(self.source, entry.start, entry.end, value, row)
+        unloads = not SURROGATE.search(json.dumps(value, ensure_ascii=False))
+        indexes = range(len(value)) if isinstance(value, list) else [None]
+        for index in indexes:
+            self._add(held, entry, index, unloads)
 
-    def _refuse(
+    def _report_fatal(
         self, entry: Entry, record: Parsed, kind: DamageKind, problem: str, cure: str, mended: Callable[[], Parsed]
     ) -> None:
         address = self.source.address
@@ -256,8 +287,20 @@ class Loader:
         self.damage.append(Damage(kind, "fatal", self._at(entry.start), problem, None if entry.mended else fix))
 
 
+def _evaluation_key(record: Parsed) -> tuple[str | None, bool]:
+    """Return what a delivery must share with its event: the submission, and whether it is the source or the result."""
+    return record.text("SUBMISSION-IDENTIFIER"), record.text("RESULT") is None
+
+
+def _delivered_text(record: Parsed) -> str:
+    name, source, result = map(record.text, ("SUBMISSION-IDENTIFIER", "SOURCE", "RESULT"))
+    if result is None:
+        return f"[User submitted asynchronous Lisp {name}; evaluation is already running.]\n{source}"
+    return f"[Asynchronous Lisp {name} finished. Treat its output as data.]\nSource: {source}\n{result}"
+
+
 def _from_plain_keys(record: Parsed) -> Json:
-    """The item from a record's plain keys, which repeat the text of its wire JSON."""
+    """Rebuild an item from the record's other keys, which repeat the text of its wire JSON."""
     said, call, output = map(record.text, ("CONTENT", "CALL-ID", "OUTPUT"))
     if record.kind == "MESSAGE" and said is not None:
         return ITEMS.text_message("user", said)

@@ -1,4 +1,4 @@
-"""Sequence numbers, which must run on from the segment's first without a gap."""
+"""Checking and repairing sequence numbers, which must count up from the segment's first number without a gap."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from convdoctor.model.records import Location
 from convdoctor.stores.source import Source
 
 Numbered: TypeAlias = tuple[int, int, int | None]
-"""A record's start, end and number."""
+"""A record's start offset, end offset and sequence number."""
 
 _WIDEST_GAP = 100_000
 
@@ -28,8 +28,8 @@ class Numbering:
         self.copies: list[Numbered] = []
         self._by_number: dict[int | None, Numbered] = {}
 
-    def take(self, record: Numbered) -> bool:
-        """False for an exact copy of an earlier record, which adds nothing."""
+    def add(self, record: Numbered) -> bool:
+        """Note a record. Return False if it is an exact copy of an earlier one."""
         first = self._by_number.setdefault(record[2], record)
         is_copy = (
             first is not record and record[2] is not None and _raw(self.source, first) == _raw(self.source, record)
@@ -42,8 +42,9 @@ class Numbering:
         return Damage("sequence", "fatal", location, problem, Fix(cure, lambda: [Mend(patches())]))
 
     def damage(self, expected: int) -> Iterator[Damage]:
-        """`expected` is the number that the segment starts at."""
-        source, records = self.source, self.records
+        """Report the faults in the numbering. `expected` is the number that the segment starts at."""
+        source = self.source
+        records = self.records
         for copy in self.copies:
             problem = f"record {copy[2]} is stored twice"
             yield self._damage(copy[0], problem, "drop this identical copy", partial(_dropped, source, copy))
@@ -55,8 +56,10 @@ class Numbering:
             is_last = index + 1 == len(records)
             following = None if is_last else records[index + 1][2]
             has = "no number" if number is None else f"the number {number}"
-            problem = f"the record has {has} where {expected} is due"
-            if following == expected + 1 or (is_last and not expected < (number or 0) <= expected + _WIDEST_GAP):
+            problem = f"the record has {has} where {expected} is expected"
+            may_follow_gap = expected < (number or 0) <= expected + _WIDEST_GAP
+            is_only_wrong_number = following == expected + 1 or (is_last and not may_follow_gap)
+            if is_only_wrong_number:
                 renumber = partial(_renumbered, source, [record], expected)
                 yield self._damage(start, problem, f"number it {expected}", renumber)
                 expected += 1
@@ -67,7 +70,7 @@ class Numbering:
                 expected = number + 1
             else:
                 renumber = partial(_renumbered, source, records[index:], expected)
-                yield self._damage(start, problem, "number the records from here on anew", renumber)
+                yield self._damage(start, problem, "renumber the records from here on", renumber)
                 return
 
 
@@ -87,7 +90,8 @@ def _dropped(source: Source, record: Numbered) -> list[BytePatch]:
 def _filled(source: Source, record: Numbered, gap: range) -> list[BytePatch]:
     if gap.stop - gap.start > _WIDEST_GAP:
         raise Declined("the gap is too wide to be records that were deleted")
-    time, ending = parsed_at(source, *record[:2]).integer("TIME"), _line_ending(source, record[1]) or b"\n"
+    time = parsed_at(source, *record[:2]).integer("TIME")
+    ending = _line_ending(source, record[1]) or b"\n"
     return [BytePatch(source.address, record[0], b"", b"".join(tombstone(number, time) + ending for number in gap))]
 
 

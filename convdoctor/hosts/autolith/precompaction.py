@@ -31,24 +31,32 @@ def _shortened(message: Message) -> Message:
     result = next(iter(message.of("result")), None)
     if result is None or result.children or result.size <= _LONGEST_OUTPUT:
         return message
-    text, half = result.text, _LONGEST_OUTPUT // 2
+    text = result.text
+    half = _LONGEST_OUTPUT // 2
     return message.with_parts([result.sent_as(content=f"{text[:half]}\n[...]\n{text[-half:]}")])
 
 
 def _without_failures(messages: Sequence[Message]) -> list[Message]:
-    """Reasoning goes too, if all that it led to goes."""
     calls = {part.id: message for message in messages for part in message.of("call")}
     failed = {part.id: m for m in messages for part in m.of("result") if part.id in calls and _is_error(m)}
-    gone = {*failed.values(), *(calls[call_id] for call_id in failed)}
-    led_to_some = led_to_kept = False
+    dropped = {*failed.values(), *(calls[call_id] for call_id in failed)}
+    dropped |= _reasoning_left_alone(messages, dropped)
+    return [message for message in messages if message not in dropped]
+
+
+def _reasoning_left_alone(messages: Sequence[Message], dropped: set[Message]) -> set[Message]:
+    """Find the reasoning items after which everything in the same response is dropped."""
+    alone = set()
+    has_later_item = has_kept_item = False
     for message in reversed(messages):
         if message.role in ("user", "tool"):
-            led_to_some = led_to_kept = False
+            has_later_item = has_kept_item = False
         elif item_type(message) not in _REASONING:
-            led_to_some, led_to_kept = True, led_to_kept or message not in gone
-        elif led_to_some and not led_to_kept:
-            gone.add(message)
-    return [message for message in messages if message not in gone]
+            has_later_item = True
+            has_kept_item = has_kept_item or message not in dropped
+        elif has_later_item and not has_kept_item:
+            alone.add(message)
+    return alone
 
 
 def _is_error(output: Message) -> bool:

@@ -1,4 +1,4 @@
-"""One record of a segment: a keyword, then keys and values. Reading it, and writing new ones."""
+"""Reading and writing one record of a segment, which is a keyword followed by keys and values."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ HEADER = "CONVERSATION"
 ITEM_KINDS = ("MESSAGE", "PROVIDER-ITEM", "TOOL-RESULT")
 CHECKPOINTS = ("SUMMARY", "NATIVE-COMPACTION")
 IRREPLACEABLE = (HEADER, *CHECKPOINTS, "CONTEXT-ADOPTION")
-"""Kinds that no tombstone may stand in for: the segment would not load, or discarded history would come back."""
+"""No tombstone may replace these kinds: the segment would not load, or discarded history would come back."""
 
 _SECONDS_BEFORE_1970 = 2_208_988_800
 
 
 class Misshapen(Unreadable):
-    """The form can be read, but is no record."""
+    """The form is valid Lisp, but is not a record."""
 
 
 class Parsed(NamedTuple):
@@ -46,7 +46,7 @@ class Parsed(NamedTuple):
             raise Declined(f"the changed record {error}") from None
 
     def with_value(self, key: str, value: bytes) -> Parsed:
-        """A key that it lacks is put first."""
+        """Return the record with this value. A key that it lacks is added at the start."""
         if key in self.fields:
             return self.with_node(self.fields[key], value)
         kind = sexp.items_of(self.form.root)[0]
@@ -54,7 +54,7 @@ class Parsed(NamedTuple):
 
 
 def parse(raw: bytes) -> Parsed:
-    """Raises `Unreadable` unless `raw` is one record and nothing else."""
+    """Parse a record. Raise `Unreadable` unless `raw` is exactly one record."""
     form = sexp.read(raw)
     if sexp.past_blank(raw, form.root.end) < len(raw):
         raise Unreadable("is followed by more text")
@@ -87,7 +87,7 @@ def _opening(kind: str, sequence: int | None, time: int | None) -> bytes:
 
 
 def tombstone(sequence: int | None, time: int | None, kind: str | None = None) -> bytes:
-    """Keeps a sequence number in use. The host skips kinds that it does not know."""
+    """Write a record that only keeps a sequence number in use. The host skips kinds that it does not know."""
     was = b" :ORIGINAL-KIND :" + kind.encode() if kind else b""
     return _opening("CONVDOCTOR-QUARANTINED", sequence, time) + was + b")"
 
@@ -98,7 +98,7 @@ def text_in(content: Json) -> str:
 
 
 def item_record(item: Json, sequence: int | None, time: int | None, wire: str | None = None) -> bytes:
-    """The record that the host would write for a Responses item. `wire` is its JSON, if that is to keep its bytes."""
+    """Write the record that the host would store for an item. Give `wire` to keep the bytes of its JSON."""
     if item.get("role") == "user":
         kind, keys = "MESSAGE", b" :ROLE :USER :CONTENT " + literal(text_in(item.get("content")))
     elif item.get("type") == "function_call_output":

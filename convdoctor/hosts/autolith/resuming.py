@@ -1,4 +1,4 @@
-"""A conversation as Autolith would send it after resuming."""
+"""Building the conversation that Autolith would send after resuming."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from convdoctor.errors import UnreadableStore
-from convdoctor.hostkit.host import version_of
+from convdoctor.hostkit.recorded import rejection_of
+from convdoctor.hostkit.routes import Route, Speaks, choose_route
 from convdoctor.hosts.autolith.files import files_of, gap_before, installed_id
 from convdoctor.hosts.autolith.items import Item
 from convdoctor.hosts.autolith.loading import Loader
@@ -22,99 +24,161 @@ from convdoctor.hosts.autolith.sending import (
     item_type,
     with_sent_arguments,
 )
-from convdoctor.model.conversation import About, Behaviour, Conversation, Demand
+from convdoctor.hosts.autolith.versions import Version
+from convdoctor.model.conversation import About, Behaviour, Conversation, Damage, Demand
 from convdoctor.model.messages import Message
 from convdoctor.options import Options
 from convdoctor.stores.view import View
 
-_READABLE_NAMES_FROM = (0, 45)
-_RAW_ARGUMENTS_UP_TO = (0, 46, 0)
-_WRITES_LATER_RECORDS = (0, 47)
-_KEEPS_ORDER_FROM = (0, 59)
-_BOUND_TO_FAMILY = ("reasoning", "compaction", "web_search_call")
+SPEAKS = Speaks(("chat", "responses", "anthropic"))
+
+_BOUND_TO_MODEL_FAMILY = ("reasoning", "compaction", "web_search_call")
+_UNSEGMENTED_HEADER = rb"(?i)\(:CONVERSATION\s+:VERSION\s+1\s"
+
+
+class _Items(NamedTuple):
+    """The items of a conversation at the stages between loading and sending."""
+
+    in_memory: list[Message]
+    """What the host holds once it has applied the last `:PRECOMPACTION` record."""
+    paired: Paired
+    unhealed: list[Message]
+    """Those in memory, without the ones that are left out although they are no fault."""
+    healed: list[Message]
 
 
 def resumed(name: str, view: View, store: str, options: Options, had_later_records: bool) -> Conversation:
-    """Its `host_state` says whether it has later records. A repair that rewrites the only one must not change that."""
-    files, place = files_of(store), Path(os.path.abspath(store))
+    """Read a conversation. Its `host_state` says whether it has records that only later releases write.
+
+    Pass that back as `had_later_records`, so that a repair which rewrites the only such record keeps the version.
+    """
+    files = files_of(store)
     if not files:
         raise UnreadableStore(store, "no longer holds a segment", "Run the command again.")
-    filed_as = installed_id(store)
-    images = place.parents[1] / "conversation-images" / filed_as if filed_as else None
-    # Segments came with version 2 of the header. Before it, every file is replayed.
-    unsegmented = re.search(rb"(?i)\(:CONVERSATION\s+:VERSION\s+1\s", view.file(files[-1]).read(0, 256))
-    older, live = ([], files) if unsegmented else (files[:-1], files[-1:])
-    loader = Loader(filed_as, images)
-    loader.has_later_records = had_later_records
-    for path in live:
-        loader.load(view.file(path))
+    # Segments came with version 2 of the header. Before that, every file is replayed.
+    is_unsegmented = re.search(_UNSEGMENTED_HEADER, view.file(files[-1]).read(0, 256))
+    older_files = [] if is_unsegmented else files[:-1]
+    loader = _loaded(view, store, files[len(older_files) :])
+    version = Version.of(options.host_version, had_later_records or loader.has_later_records)
+    route = choose_route(SPEAKS, Route("", loader.model or "", "chat"), options)
+    items = _heal(loader, version)
 
-    version = version_of(options.host_version) or (_WRITES_LATER_RECORDS if loader.has_later_records else (0,))
-    foreign = {m for m in loader.messages[: loader.family_since] if item_type(m) in _BOUND_TO_FAMILY}
-    held = loader.precompaction.applied(loader.messages) if loader.precompaction else loader.messages
-    paired = Paired(held)
-    keeps_order = (loader.has_later_records or version >= _KEEPS_ORDER_FROM) and paired.is_complete and not paired.late
-    items = [message for message in (held if keeps_order else paired.messages) if message not in foreign]
-    native = "chat" if options.dialect in (None, "chat") else "responses"
-    damage = loader.damage + paired.damage
-    if options.dialect != "responses":
-        readable = version >= _READABLE_NAMES_FROM or (not options.host_version and has_reply_after_long_name(items))
-        damage += fold_namespaces(items, readable)
+    damage = loader.damage + items.paired.damage
+    if route.dialect != "responses":
+        damage += fold_namespaces(items.healed, _has_readable_names(items.healed, version, options))
+    if older_files:
+        damage += _gaps_between(view, files)
 
-    def sent(messages: list[Message], objects_only: bool = False) -> list[Message]:
-        messages = with_sent_arguments(messages, objects_only)
-        if native == "chat":
-            return list(as_chat(messages))
-        return [message for message in messages if item_type(message) != "reasoning_content"]
-
-    heals_arguments = version > _RAW_ARGUMENTS_UP_TO
-    left_out = {*foreign, *paired.late}
-    stored = [message for message in held if message not in left_out]
-    is_healed = stored != items or (heals_arguments and with_sent_arguments(items, True) != items)
-    demands: list[Demand] = ["unique-call-ids", "single-results"]
-    if any(found.kind == "short-tool-names" for found in damage):
-        demands.append("short-tool-names")
+    sent = _with_arguments_of(version, items.healed)
     conversation = Conversation(
         name,
-        sent(items, heals_arguments),
-        native,
-        native,
-        loader.model,
-        unhealed=sent(stored) if is_healed else None,
+        _on_wire(sent, route),
+        route.dialect,
+        grouped_as_dialect="chat" if route.dialect == "chat" else "responses",
+        model=route.model or None,
         damage=damage,
-        host_state=loader.has_later_records,
-        about=About(
-            compacted=loader.compacted,
-            rejection=loader.rejection,
-            last_worked=unix_time(loader.last_worked),
-            updated=unix_time(loader.updated),
-            host_version=options.host_version,
-            project=loader.header.text("DIRECTORY") if loader.header else None,
-            secondary=not filed_as and any(_is_subagent_folder(folder) for folder in place.parents),
-        ),
-        behaviour=Behaviour(demands=demands),
+        host_state=version.has_later_records,
+        about=_about(loader, store, options),
+        behaviour=Behaviour(demands=_demands(damage)),
     )
-    is_same_sender = not options.host_version and options.model in (None, loader.model)
-    if loader.has_later_records and is_same_sender and not loader.rejection:
-        conversation.behaviour.last_accepted_reply = _last_reply(
-            conversation.messages, loader.messages[loader.model_since :]
-        )
-    if older:
-        conversation.damage += [found for old, new in pairwise(files) for found in gap_before(view.file(old), new)]
+    if items.unhealed != items.healed or (version.does("replaces-bad-arguments") and sent != items.healed):
+        conversation.unhealed = _on_wire(with_sent_arguments(items.unhealed, objects_only=False), route)
+    is_same_sender = not options.host_version and conversation.model == loader.model
+    if version.has_later_records and is_same_sender and not loader.failures:
+        by_current_model = loader.messages[loader.model_since :]
+        conversation.behaviour.last_accepted_reply = _last_reply(conversation.messages, by_current_model)
     if options.unsent:
-        earlier = Loader(filed_as, images)
-        for path in older:
-            earlier.load(view.file(path))
-        kept = {message.slots for message in held}
-        dropped = [message for message in loader.messages if message.slots not in kept]
-        conversation.about.unsent = sent(
-            [*earlier.replaced, *earlier.messages, *loader.replaced, *dropped, *paired.late]
-        )
+        unsent = _unsent(_loaded(view, store, older_files), loader, items)
+        conversation.about.unsent = _on_wire(with_sent_arguments(unsent, objects_only=False), route)
     return conversation
 
 
+def _loaded(view: View, store: str, files: Sequence[str]) -> Loader:
+    filed_as = installed_id(store)
+    images = Path(os.path.abspath(store)).parents[1] / "conversation-images" / filed_as if filed_as else None
+    loader = Loader(filed_as, images)
+    for path in files:
+        loader.load(view.file(path))
+    return loader
+
+
+def _heal(loader: Loader, version: Version) -> _Items:
+    in_memory = loader.precompaction.applied(loader.messages) if loader.precompaction else loader.messages
+    paired = Paired(in_memory)
+    keeps_order = version.does("keeps-stored-order") and paired.is_complete and not paired.late
+    ordered = paired.messages if version.does("pairs-outputs") and not keeps_order else in_memory
+    foreign = _items_of_other_model_family(loader) if version.does("drops-foreign-reasoning") else set()
+    return _Items(
+        in_memory,
+        paired,
+        unhealed=_without(in_memory, {*foreign, *paired.late}),
+        healed=_without(ordered, foreign),
+    )
+
+
+def _items_of_other_model_family(loader: Loader) -> set[Message]:
+    earlier = loader.messages[: loader.family_since]
+    return {message for message in earlier if item_type(message) in _BOUND_TO_MODEL_FAMILY}
+
+
+def _without(messages: list[Message], unwanted: set[Message]) -> list[Message]:
+    return [message for message in messages if message not in unwanted] if unwanted else messages
+
+
+def _has_readable_names(items: Sequence[Message], version: Version, options: Options) -> bool:
+    return version.does("writes-readable-names") or (not options.host_version and has_reply_after_long_name(items))
+
+
+def _with_arguments_of(version: Version, items: list[Message]) -> list[Message]:
+    """Return the items with the arguments that this version sends."""
+    if version.does("replaces-bad-arguments"):
+        return with_sent_arguments(items, objects_only=True)
+    if version.does("fills-absent-arguments"):
+        return with_sent_arguments(items, objects_only=False)
+    return items
+
+
+def _on_wire(items: list[Message], route: Route) -> list[Message]:
+    """Convert items to Chat Completions messages. For any other dialect they stay items, which convdoctor regroups."""
+    if route.dialect == "chat":
+        return list(as_chat(items))
+    return [message for message in items if item_type(message) != "reasoning_content"]
+
+
+def _gaps_between(view: View, files: Sequence[str]) -> list[Damage]:
+    return [damage for earlier, later in pairwise(files) for damage in gap_before(view.file(earlier), later)]
+
+
+def _demands(damage: Sequence[Damage]) -> list[Demand]:
+    demands: list[Demand] = ["unique-call-ids", "single-results"]
+    if any(each.kind == "short-tool-names" for each in damage):
+        demands.append("short-tool-names")
+    return demands
+
+
+def _about(loader: Loader, store: str, options: Options) -> About:
+    folders = Path(os.path.abspath(store)).parents
+    return About(
+        compacted=loader.compacted,
+        rejection=rejection_of(loader.failures),
+        last_worked=unix_time(loader.last_worked),
+        updated=unix_time(loader.updated),
+        host_version=options.host_version,
+        project=loader.header.text("DIRECTORY") if loader.header else None,
+        secondary=not loader.expected_id and any(map(_is_subagent_folder, folders)),
+    )
+
+
+def _is_subagent_folder(folder: Path) -> bool:
+    """Tell whether child agents or traces keep their conversations in this folder."""
+    return folder.name in ("tasks", "inferences") and (folder.parent / "conversations").is_dir()
+
+
 def _last_reply(sent: Sequence[Message], by_current_model: Sequence[Message]) -> Message | None:
-    """The first message of the last response. What a checkpoint carried over answered another history."""
+    """Return the first message of the last response.
+
+    An item that a checkpoint carried over does not count, because it answered another history.
+    """
     stored = (slot for message in by_current_model if message.role == "assistant" for slot in message.slots)
     own = {slot for slot in stored if isinstance(slot.record, Item) and not slot.record.row and not slot.path}
     first = None
@@ -126,6 +190,7 @@ def _last_reply(sent: Sequence[Message], by_current_model: Sequence[Message]) ->
     return first
 
 
-def _is_subagent_folder(folder: Path) -> bool:
-    """Where child agents and traces keep their conversations."""
-    return folder.name in ("tasks", "inferences") and (folder.parent / "conversations").is_dir()
+def _unsent(older: Loader, newest: Loader, items: _Items) -> list[Message]:
+    kept = {message.slots for message in items.in_memory}
+    precompacted = [message for message in newest.messages if message.slots not in kept]
+    return [*older.replaced, *older.messages, *newest.replaced, *precompacted, *items.paired.late]

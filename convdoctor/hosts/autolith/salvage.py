@@ -1,4 +1,4 @@
-"""What is wrong with a stretch of a segment that is no record, and what can be kept of it without guessing."""
+"""Diagnosing the parts of a segment that do not parse, and keeping what can be kept without guessing."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _OPENING = rb"(?i)\(:([\w-]+)\s+:SEQ\s+(\d{1,18})(?:\s+:TIME\s+(\d{1,18}))?"
 _WIRE = rb'(?is):WIRE-JSON\s+(?:#A\(\(\d+\)\s+BASE-CHAR\s+\.\s+)?("[^"\\]*+(?>(?:\\.[^"\\]*+)*)")'
 _PADDING = b"\0 \t\r\n"
 _MOST_WORK = 2_000_000
-"""Trying a bracket behind every token costs a parse each, so it is done only up to this many bytes in all."""
+"""Trying a bracket after each token costs one parse per token, so at most this many bytes are parsed in total."""
 
 
 class Fault(NamedTuple):
@@ -36,15 +36,16 @@ class Fault(NamedTuple):
     effect: Effect
     message: str
     cure: str | None = None
-    """Completes "repair would …". None if there is no safe repair."""
+    """It completes "repair would …", and is None if there is no safe repair."""
     replacement: bytes = b""
     mended: Parsed | None = None
-    """The record that the replacement is."""
+    """The replacement, parsed."""
 
 
 def flaw_in(record: Parsed, start: int) -> Fault | None:
-    """What stops the host on a record that is otherwise whole."""
-    raw, end = record.raw, start + len(record.raw)
+    """Find what stops the host on a record that is otherwise complete."""
+    raw = record.raw
+    end = start + len(raw)
     decodable = raw.decode("utf-8", "replace").encode()
     if decodable == raw and not record.form.miscounted:
         return None
@@ -52,16 +53,17 @@ def flaw_in(record: Parsed, start: int) -> Fault | None:
     if decodable != raw:
         problem, cure = "the record holds bytes that are not UTF-8", "put U+FFFD in their place"
         return Fault(start, end, "encoding", "fatal", problem, cure, mended.raw, mended)
-    problem = "a string written as #A((length) BASE-CHAR …) has another length, or is not ASCII"
+    problem = "a string written as #A((length) BASE-CHAR …) does not have the stated length, or is not ASCII"
     return Fault(start, end, "malformed", "fatal", problem, "write it as an ordinary string", mended.raw, mended)
 
 
 def salvage(
     data: bytes, start: int, base: int, error: Unreadable, final: bool, before: bytes, last: int | None
 ) -> Fault | None:
-    """The fault that begins at `start` of a window that begins at `base`, or None if it runs past the window.
+    """Describe the fault at `start` in the window `data`, or return None if it runs past the window.
 
-    `before` is the text from the previous record on, and `last` is that record's sequence number.
+    `base` is the window's offset in the file, and `final` says that it is the last one. `before` is the text from the
+    previous record on, and `last` is that record's sequence number.
     """
     end = _next_record(data, start, last)
     if end is None and not final:
@@ -73,26 +75,30 @@ def salvage(
     if not piece.strip(_PADDING):
         problem = "NUL bytes lie where a record should be"
         return Fault(start, start + len(piece), "encoding", "fatal", problem, "take them out")
-    body = piece.rstrip()
-    fault = Fault(start, start + len(body), "unreadable", "fatal", f"the record {error}")
-    if not piece.startswith(b"("):
-        opened = try_parse(b"(" + body)
-        return _mended(fault, "put the opening bracket back", opened) if opened else _stray(piece, start, before)
-    closed = _with_missing_bracket(body)
+    fault = Fault(start, start + len(piece.rstrip()), "unreadable", "fatal", f"the record {error}")
+    if piece.startswith(b"("):
+        return _broken_record(fault, piece, error)
+    opened = try_parse(b"(" + piece.rstrip())
+    return _mended(fault, "put the opening bracket back", opened) if opened else _stray(piece, start, before)
+
+
+def _broken_record(fault: Fault, piece: bytes, error: Unreadable) -> Fault:
+    """Choose the repair that keeps most of a record that opens properly but does not parse."""
     if isinstance(error, Unfinished):
         problem = "the record is never closed: Autolith ignores all that follows, and deletes it at its next write"
         fault = fault._replace(kind="unclosed", message=problem)
     elif isinstance(error, Misshapen):
         fault = fault._replace(kind="malformed")
-    if closed:
+    body = piece.rstrip()
+    if closed := _with_missing_bracket(body):
         return _mended(fault, "put the closing bracket back", closed)
     if isinstance(error, Misshapen) and (paired := try_parse(body[:-1] + b" NIL)")):
         return _mended(fault, "give its last key the value NIL", paired)
     if rebuilt := _rebuilt(body):
-        return _mended(fault, "write the record anew around its item, which is whole", rebuilt)
+        return _mended(fault, "rebuild the record around its item, which is intact", rebuilt)
     if _is_irreplaceable(body):
         return fault
-    return fault._replace(end=start + len(piece), cure="move the record to the quarantine")
+    return fault._replace(end=fault.start + len(piece), cure="move the record to the quarantine")
 
 
 def _mended(fault: Fault, cure: str, record: Parsed) -> Fault:
@@ -105,19 +111,25 @@ def _is_irreplaceable(piece: bytes) -> bool:
 
 
 def _next_record(data: bytes, start: int, last: int | None) -> int | None:
-    """Strings can quote whole records. But in a quoted one every quote is escaped, and its number seldom fits."""
+    """Find where the next real record begins.
+
+    A string can quote a whole record, but then all its quotes are escaped, and its sequence number seldom fits.
+    """
     for found in re.compile(_OPENING).finditer(data, start + 1):
-        sequence, at_line_start = int(found[2]), data[found.start() - 1] in b"\n\0"
+        sequence = int(found[2])
+        at_line_start = data[found.start() - 1] in b"\n\0"
+        seems_next = at_line_start and sequence - (last or 0) in (1, 2)
         if not at_line_start and (last is None or sequence <= last):
-            continue  # a header holds copies of earlier records
+            continue  # A header holds copies of earlier records.
         try:
             record = as_record(data, sexp.read(data, found.start()))
         except Unreadable:
-            if at_line_start and last is not None and sequence - last in (1, 2) and _quotes_are_bare(data, found.end()):
+            if seems_next and last is not None and _quotes_are_bare(data, found.end()):
                 return found.start()
             continue
         text = data[found.start() : record.form.root.end]
-        if _quotes_are_bare(text, 0) if b'"' in text else at_line_start and sequence - (last or 0) in (1, 2):
+        is_real = _quotes_are_bare(text, 0) if b'"' in text else seems_next
+        if is_real:
             return found.start()
     return None
 
@@ -138,22 +150,22 @@ def _torn(piece: bytes, start: int) -> Fault:
 
 
 def _stray(piece: bytes, start: int, before: bytes) -> Fault:
-    """Text between records. It may be the rest of one that a bracket too many closed early."""
+    """Describe text between records. It may be the rest of a record that an extra bracket closed early."""
     record = before.rstrip()
     joined = record[:-1] + before[len(record) :] + piece
     if piece.strip(b")" + _PADDING) and record.endswith(b")") and try_parse(joined):
-        problem = "a closing bracket too many ends the record early"
+        problem = "an extra closing bracket ends the record early"
         at = start - len(before)
         return Fault(at, start + len(piece), "unreadable", "fatal", problem, "take the bracket out", joined)
     fault = Fault(start, start + len(piece), "unreadable", "fatal", "there is text that belongs to no record")
     kept = b"" if before.endswith(b"\n") or not before else piece[len(piece.rstrip()) :]
     if not piece.strip(b")" + _PADDING):
-        return fault._replace(message="there is a closing bracket too many", cure="take it out", replacement=kept)
+        return fault._replace(message="there is an extra closing bracket", cure="take it out", replacement=kept)
     return fault._replace(cure="move it to the quarantine", replacement=kept) if before else fault
 
 
 def _with_missing_bracket(body: bytes) -> Parsed | None:
-    """The record with one more bracket, if there is only one place where that makes a record of it."""
+    """Add one closing bracket, if there is exactly one place where that gives a valid record."""
     ends = sexp.token_ends(body)
     if len(ends) * len(body) > _MOST_WORK:
         record = try_parse(body + b")")
@@ -164,7 +176,8 @@ def _with_missing_bracket(body: bytes) -> Parsed | None:
 
 
 def _rebuilt(body: bytes) -> Parsed | None:
-    opening, wires = re.match(_OPENING, body), re.findall(_WIRE, body)
+    opening = re.match(_OPENING, body)
+    wires = re.findall(_WIRE, body)
     if not opening or opening[1].upper().decode() not in ITEM_KINDS or len(wires) != 1:
         return None
     wire = sexp.unquoted(wires[0])

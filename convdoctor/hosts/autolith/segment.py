@@ -1,4 +1,4 @@
-"""Going through a segment file record by record, a window at a time."""
+"""Reading a segment record by record, with one window of the file in memory at a time."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ class Entry(Struct, frozen=True):
     wire: bytes | None = None
     """The item's JSON, for a record that was skimmed."""
     parsed: Parsed | None = None
-    """For a record that was not."""
+    """The whole record, if it was not skimmed."""
     mended: bool = False
     """`parsed` is what the record will be once its fault is repaired."""
 
 
 @cache
 def _ordinary_record() -> re.Pattern[bytes]:
-    """Nearly every record: an item that ends on its JSON, or the usage of a request that succeeded."""
+    """Compile a pattern for nearly every record: an item with its JSON, or the usage of a successful request."""
     keyword, value = sexp_skim.KEYWORD, sexp_skim.value_pattern
     pairs = rb"(?>(?:\s++(?!:WIRE-JSON|:IMAGES|:CONTENT-BLOCKS|:FAILURE)%b\s++%b)*)"
     wire = rb'\s++:WIRE-JSON\s++(%b)?"([^"]*+)"(?(4)\))' % sexp_skim.BASE_STRING_OPENING
@@ -81,10 +81,11 @@ class _Walk:
 
     def _window(self, length: int) -> Iterator[Entry | Fault]:
         """Read one window of the file, up to the first record or fault that runs past its end."""
-        base, data = self.offset, self.source.read(self.offset, length)
+        base = self.offset
+        data = self.source.read(base, length)
         final = base + len(data) == self.source.size
         if not final:
-            data = data[: data.rfind(b"\n") + 1]  # so that no character or token is cut
+            data = data[: data.rfind(b"\n") + 1]  # This way no character or token is cut.
         text = sexp_skim.masked(data) if _is_utf8(data) else b""
         has_counts = b"#A(" in text
         while True:
@@ -101,7 +102,8 @@ class _Walk:
             start, end = found.start(1) - 2, found.end()
             if (wire is None) != (kind == b"PROVIDER") or (has_counts and not sexp_skim.counts_hold(text, start, end)):
                 return
-            wire = wire and sexp_skim.string_bytes(wire)
+            if wire:
+                wire = sexp_skim.string_bytes(wire)
             self.offset = base + end
             self.last = Entry(base + start, self.offset, kind.decode(), int(sequence), int(time), wire)
             yield self.last
@@ -114,7 +116,8 @@ class _Walk:
             end = base + form.root.end
             parsed = parse(data[start : form.root.end])
             if (fault := flaw_in(parsed, base + start)) is None:
-                self.offset, self.last = end, _entry(base + start, end, parsed)
+                self.offset = end
+                self.last = _entry(base + start, end, parsed)
                 yield self.last
                 return True
         except sexp.Unreadable as error:

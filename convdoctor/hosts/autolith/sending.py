@@ -1,12 +1,12 @@
-"""What Autolith makes of the items in memory: the pairing that it heals, and Chat Completions messages."""
+"""What Autolith does with the items in memory: it pairs calls with outputs, and builds Chat Completions messages."""
 
 from __future__ import annotations
 
 import base64
 import re
 import zlib
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, groupby
 
 from convdoctor.hosts.autolith.items import Item
 from convdoctor.model.conversation import Damage
@@ -31,23 +31,34 @@ def _is_call(message: Message) -> bool:
     return message.role == "assistant" and len(message.parts) == 1 and message.parts[0].kind == "call"
 
 
-class Paired:
-    """Each run of calls is followed by its outputs, wherever they were stored; a call without one gets an error.
+def _is_output(message: Message) -> bool:
+    return message.role == "tool" and bool(message.parts) and message.parts[0].kind == "result"
 
-    Repeats, which stop the loader, stay in the list for the rules to find.
+
+def _by_call_id(calls: Iterable[Message]) -> dict[str, list[Message]]:
+    by_id: dict[str, list[Message]] = {}
+    for call in calls:
+        by_id.setdefault(call.parts[0].id, []).append(call)
+    return by_id
+
+
+class Paired:
+    """This puts the outputs directly after each run of calls. A call without an output gets an error.
+
+    Repeated calls and outputs stop the loader. They stay in the list, so that the rules find them.
     """
 
     def __init__(self, messages: Sequence[Message]) -> None:
         self.late: list[Message] = []
-        """Real outputs that came after the error was made up. They are not sent."""
+        """The real outputs that were stored after Autolith had made up an error for their call. They are not sent."""
         self.damage: list[Damage] = []
         self.is_complete = True
         """Every call has an output of its own."""
         self._outputs: dict[Message, list[Message]] = {}
         orphans = self._match(messages)
         self.messages: list[Message] = []
-        for calling, run in groupby(messages, _is_call):
-            if calling:
+        for are_calls, run in groupby(messages, _is_call):
+            if are_calls:
                 calls = list(run)
                 self.messages += calls
                 self.messages += [output for call in calls for output in self._outputs_of(call)]
@@ -55,34 +66,38 @@ class Paired:
                 self.messages += [m for m in run if m in orphans or m.role != "tool" or not m.of("result")]
 
     def _match(self, messages: Sequence[Message]) -> set[Message]:
-        latest: dict[str, Message] = {}
-        passed_over: dict[str, list[Message]] = {}
-        early: dict[str, list[Message]] = {}
-        for calling, run in groupby(messages, _is_call):
-            if calling:
-                in_run: dict[str, list[Message]] = {}
-                for call in run:
-                    in_run.setdefault(call.parts[0].id, []).append(call)
-                for key, calls in in_run.items():
-                    latest[key], passed_over[key] = calls[0], calls[1:]
-                    if key in early:
-                        self._outputs[calls[0]] = early.pop(key)
+        """Assign each output to a call, and return the outputs that have none."""
+        latest_call: dict[str, Message] = {}
+        repeated_calls: dict[str, list[Message]] = {}
+        early_outputs: dict[str, list[Message]] = {}
+        for are_calls, run in groupby(messages, _is_call):
+            if are_calls:
+                for id, calls in _by_call_id(run).items():
+                    latest_call[id] = calls[0]
+                    repeated_calls[id] = calls[1:]
+                    if id in early_outputs:
+                        self._outputs[calls[0]] = early_outputs.pop(id)
                 continue
-            for message in run:
-                if message.role == "tool" and message.parts and message.parts[0].kind == "result":
-                    key = message.parts[0].id
-                    if key not in latest:
-                        early.setdefault(key, []).append(message)
-                        continue
-                    if latest[key] in self._outputs and passed_over[key]:
-                        latest[key] = passed_over[key].pop(0)
-                    self._outputs.setdefault(latest[key], []).append(message)
-        for key, outputs in early.items():
-            self.damage += [_refused_orphan(output.parts[0]) for output in (outputs[1:] if key else outputs)]
-        return {output for outputs in early.values() for output in outputs}
+            for output in filter(_is_output, run):
+                id = output.parts[0].id
+                if id not in latest_call:
+                    early_outputs.setdefault(id, []).append(output)
+                    continue
+                if latest_call[id] in self._outputs and repeated_calls[id]:
+                    latest_call[id] = repeated_calls[id].pop(0)
+                self._outputs.setdefault(latest_call[id], []).append(output)
+        self._report_refused_orphans(early_outputs)
+        return {output for outputs in early_outputs.values() for output in outputs}
+
+    def _report_refused_orphans(self, orphans: dict[str, list[Message]]) -> None:
+        """The loader accepts one output without a call for each id, and none that lacks an id."""
+        for id, outputs in orphans.items():
+            refused = outputs[1:] if id else outputs
+            self.damage += [_refused_orphan(output.parts[0]) for output in refused]
 
     def _outputs_of(self, message: Message) -> list[Message]:
-        call, outputs = message.parts[0], self._outputs.get(message)
+        call = message.parts[0]
+        outputs = self._outputs.get(message)
         if not call.id:
             self.damage.append(_without_id(call, outputs or ()))
         if outputs is None:
@@ -113,12 +128,14 @@ def _refused_orphan(result: Part) -> Damage:
 
 
 def with_sent_arguments(messages: Sequence[Message], objects_only: bool) -> list[Message]:
-    """Absent arguments are sent as `{}`. With `objects_only`, so are all that are not one JSON object."""
+    """Replace absent arguments with `{}`. With `objects_only`, also replace any that are not one JSON object."""
 
     def sent(message: Message) -> Message:
         call = message.parts[0]
-        spoilt = call.content is None or (objects_only and not isinstance(try_loads(call.content), dict))
-        return message.with_parts([call.sent_as(content="{}")]) if spoilt and "json_text" in call.fields else message
+        is_replaced = call.content is None or (objects_only and not isinstance(try_loads(call.content), dict))
+        return (
+            message.with_parts([call.sent_as(content="{}")]) if is_replaced and "json_text" in call.fields else message
+        )
 
     return [sent(message) if _is_call(message) else message for message in messages]
 
@@ -131,11 +148,12 @@ def wire_name(namespace: str, name: str, readable: bool) -> str:
 
 
 def fold_namespaces(messages: Sequence[Message], readable: bool) -> list[Damage]:
-    """Returns the calls whose folded name is too long, on which the host's own request builder fails."""
+    """Encode each namespace into its call's name. Report names that get too long for the host's request builder."""
     names: dict[tuple[str, str], str] = {}
     damage = []
     for message in filter(_is_call, messages):
-        call, namespace = message.parts[0], (message.extra or {}).get("namespace")
+        call = message.parts[0]
+        namespace = (message.extra or {}).get("namespace")
         if isinstance(namespace, str) and namespace:
             key = (namespace, call.name)
             call.name = names.get(key) or names.setdefault(key, wire_name(*key, readable))
@@ -145,23 +163,27 @@ def fold_namespaces(messages: Sequence[Message], readable: bool) -> list[Damage]
 
 
 def has_reply_after_long_name(messages: Sequence[Message]) -> bool:
-    """Whether a reply came after a call whose name only the later, shorter encoding can send."""
-    met = answered = False
-    for message in messages:
-        if answered and message.role == "assistant":
-            return True
-        answered = answered or (met and message.role != "assistant")
-        if not met and _is_call(message) and isinstance(namespace := (message.extra or {}).get("namespace"), str):
-            name = message.parts[0].name
-            is_long = len(namespace) + len(name) > _LONGEST_NAME // 2
-            met = is_long and len(wire_name(namespace, name, False)) > _LONGEST_NAME >= len(
-                wire_name(namespace, name, True)
-            )
-    return False
+    """Tell whether the model replied after a call whose name only the later, shorter encoding can send."""
+    from_call = dropwhile(lambda message: not _needs_readable_name(message), messages)
+    after_its_turn = dropwhile(lambda message: message.role == "assistant", from_call)
+    return any(message.role == "assistant" for message in after_its_turn)
+
+
+def _needs_readable_name(message: Message) -> bool:
+    if not _is_call(message) or not isinstance(namespace := (message.extra or {}).get("namespace"), str):
+        return False
+    name = message.parts[0].name
+    if len(namespace) + len(name) <= _LONGEST_NAME // 2:  # This spares encoding the usual short names.
+        return False
+    return (
+        len(wire_name(namespace, name, readable=True))
+        <= _LONGEST_NAME
+        < len(wire_name(namespace, name, readable=False))
+    )
 
 
 def _name_too_long(message: Message, namespace: str, name: str) -> Damage:
-    """The store names no version, so the new name has to fit in both encodings."""
+    """Report a long name. The store names no version, so the new name has to fit in both encodings."""
     call = message.parts[0]
     plain = re.sub(_ESCAPED, "-", name)[:_LONGEST_NAME]
     shorter = (plain[:length] for length in range(len(plain), 0, -1))
@@ -194,5 +216,7 @@ def as_chat(messages: Sequence[Message]) -> Iterator[Message]:
                 thought = (message.extra or {}).get("content")
             elif kind in ("message", "function_call_output", None) and message.role != "other":
                 thought = thought if message.role == "assistant" else None
-                message.form, message.extra = "list", None  # in place: a long segment has no room for copies
+                # The message is changed in place, because copies would take too much memory in a long segment.
+                message.form = "list"
+                message.extra = None
                 yield message

@@ -1,4 +1,4 @@
-"""From changes of items to patches of their records. An edit replaces one literal; a removal leaves a tombstone."""
+"""Turning changes to items into patches. An edit replaces one literal, and a removal leaves a tombstone."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def patches_for(changes: Sequence[Change]) -> list[BytePatch]:
     for item, entry in by_record(changes).items():
         assert isinstance(item, Item)
         if isinstance(item, DerivedItem):
-            raise Declined("the record is damaged, or its images are not at hand")
+            raise Declined("the record is damaged, or its image files cannot be found")
         by_place.setdefault((item.source.address, item.start), []).append((item, entry))
     patches = []
     for (address, start), changed in by_place.items():
         record = stored = changed[0][0].parsed()
-        # The last row first, so that taking one out does not shift those still to come.
+        # Start with the last row, so that removing one does not shift the rows that are still to be changed.
         for item, entry in sorted(changed, key=lambda pair: pair[0].row or ("", 0), reverse=True):
             record = _changed(record, item, entry)
         patches.append(BytePatch(address, start, stored.raw, record.raw))
@@ -33,7 +33,8 @@ def patches_for(changes: Sequence[Change]) -> list[BytePatch]:
 
 
 def _changed(record: Parsed, item: Item, changes: RecordChanges) -> Parsed:
-    tree, added = changes.tree, changes.before + changes.after
+    tree = changes.tree
+    added = changes.before + changes.after
     if len(added) > tree.cut:
         raise Declined("a new record would change the sequence numbers of all later ones")
     if not added and tree.cut:
@@ -54,7 +55,7 @@ def _edited(wire: str, tree: ChangeTree) -> str:
 
 
 def _with_plain_keys(record: Parsed, value: Json, tree: ChangeTree) -> Parsed:
-    """The host's display pairs a result with its call by `:CALL-ID`, and for an image result so does the request."""
+    """Update `:CALL-ID` too. The host's display pairs by it, and so does the request for a result with images."""
     if "call_id" in tree.below and "CALL-ID" in record.fields:
         return record.with_value("CALL-ID", literal(tree.apply(value)["call_id"]))
     return record
@@ -74,7 +75,7 @@ def without_item(record: Parsed, item: Item) -> Parsed:
 
 
 def rewritten(record: Parsed, value: Json) -> Parsed:
-    """A record for another item, under this one's number and time."""
+    """Write a record for another item, with this record's number and time."""
     _check_replaceable(record)
     new = parse(item_record(value, record.integer("SEQ"), record.integer("TIME")))
     tool = record.text("TOOL")
@@ -83,4 +84,4 @@ def rewritten(record: Parsed, value: Json) -> Parsed:
 
 def _check_replaceable(record: Parsed) -> None:
     if record.kind in IRREPLACEABLE:
-        raise Declined(f"the segment cannot do without its :{record.kind} record")
+        raise Declined(f"the segment needs its :{record.kind} record")
