@@ -10,13 +10,26 @@ from typing import Self
 from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.host import Sample, folder_from, matching
 from convdoctor.hostkit.overwriting import OverwritingHost
-from convdoctor.hosts.gemini.log import Session, Stored
+from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript
+from convdoctor.hosts.gemini.log import Session, StoredMessage
 from convdoctor.hosts.gemini.running import folder_of_project, gemini_using, project_root
-from convdoctor.hosts.gemini.sending import as_sent
+from convdoctor.hosts.gemini.sending import (
+    add_interrupted_replies,
+    answer_interrupted_calls,
+    context_message,
+    drop_empty_parts,
+    drop_replies_with_empty_block,
+    drop_results_with_repeated_id,
+    drop_thoughts,
+    joined_turns,
+)
 from convdoctor.hosts.gemini.turns import text_of, turns_of
 from convdoctor.hosts.gemini.writing import session_patches
 from convdoctor.model.changes import Change, Patch
-from convdoctor.model.conversation import About, Behaviour, Conversation, Rejection
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
+from convdoctor.model.records import Json
 from convdoctor.options import Options
 from convdoctor.stores.view import View
 
@@ -26,14 +39,19 @@ _QWEN_REPLY = rb'"type": ?"qwen"'
 
 class GeminiCli(OverwritingHost[Session]):
     name = "gemini"
+    sending = (
+        answer_interrupted_calls,
+        Step(drop_results_with_repeated_id, is_routine=True),
+        drop_replies_with_empty_block,
+        Step(drop_thoughts, is_routine=True),
+        drop_empty_parts,
+        Step(add_interrupted_replies, is_routine=True),
+    )
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
-        own = re.match(_HEADER, sample.head) or any(
-            {"sessionId", "projectHash"} <= record.keys() or (record.get("type") == "gemini" and "id" in record)
-            for record in sample.objects
-        )
-        return cls(sample.path, options) if own and not re.search(_QWEN_REPLY, sample.head) else None
+        has_layout = re.match(_HEADER, sample.head) or any(map(_is_header_or_reply, sample.objects))
+        return cls(sample.path, options) if has_layout and not re.search(_QWEN_REPLY, sample.head) else None
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -45,33 +63,25 @@ class GeminiCli(OverwritingHost[Session]):
             return
         stored = list(session.messages.values())
         self._refuse_forks(stored)
-        messages, unhealed = as_sent(stored, session.damage)
-        replies = [message.value for message in stored if message.type == "gemini"]
-        prompts = (
-            part.text for message in messages if message.role == "user" for part in message.of("text") if part.slot
-        )
-        yield Conversation(
-            session.id,
-            messages,
-            "gemini",
-            grouped_as_dialect="gemini",
-            model=next((reply["model"] for reply in reversed(replies) if isinstance(reply.get("model"), str)), None),
-            unhealed=unhealed,
-            damage=session.damage,
-            host_state=session,
-            about=About(
-                unsent=list(turns_of(session.removed, [])) if self.options.unsent else [],
-                rejection=_rejection(stored),
-                last_worked=replies[-1].get("timestamp") if replies else None,
-                updated=session.metadata.get("lastUpdated"),
-                project=project_root(folder_of_project(self.store)),
-                first_prompt=next(prompts, None),
-                secondary=session.metadata.get("kind") == "subagent",
-            ),
-            behaviour=Behaviour(open_call="sent"),
-        )
+        transcript = self.transcript(session.id)
+        transcript.state = session
+        transcript.damage = session.damage
+        turns = list(turns_of(stored, transcript.damage))
+        transcript.messages = [context_message(stored), *turns]
+        transcript.left_out(turn for turn in turns_of(session.removed, []) if turn.parts)
+        _note_replies_and_errors(transcript, stored)
+        transcript.goes_to(Route("", transcript.model or "", "gemini"))
 
-    def _refuse_forks(self, stored: Sequence[Stored]) -> None:
+        transcript.about.updated = session.metadata.get("lastUpdated")
+        transcript.about.project = project_root(folder_of_project(self.store))
+        transcript.about.first_prompt = _first_prompt(turns)
+        transcript.about.secondary = session.metadata.get("kind") == "subagent"
+        yield transcript.conversation()
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return OnWire(joined_turns(messages), is_grouped=transcript.route.dialect == "gemini")
+
+    def _refuse_forks(self, stored: Sequence[StoredMessage]) -> None:
         """Programs that were forked from Gemini CLI keep its layout, but give replies a type of their own."""
         for message in stored:
             if message.type not in ("gemini", "user") and message.value.keys() & {"toolCalls", "model"}:
@@ -85,20 +95,26 @@ class GeminiCli(OverwritingHost[Session]):
         return session_patches(self.state_of(conversation), changes)
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
-        known = re.fullmatch(r"\w[\w-]*", conversation.id) and not conversation.about.secondary
-        return ["gemini", "--resume", conversation.id] if known else None
+        if conversation.about.secondary or not re.fullmatch(r"\w[\w-]*", conversation.id):
+            return None
+        return ["gemini", "--resume", conversation.id]
 
 
-def _rejection(stored: Sequence[Stored]) -> Rejection | None:
-    errors: list[Stored] = []
-    for message in reversed(stored):
+def _is_header_or_reply(record: dict[str, Json]) -> bool:
+    return {"sessionId", "projectHash"} <= record.keys() or (record.get("type") == "gemini" and "id" in record)
+
+
+def _note_replies_and_errors(transcript: Transcript, stored: Sequence[StoredMessage]) -> None:
+    for message in stored:
+        value = message.value
         if message.type == "gemini":
-            break
-        if message.type == "error" and "API Error" in text_of(message.value.get("content")):
-            errors.append(message)
-    if not errors:
-        return None
-    record, path = errors[0].origin
-    return Rejection(
-        text_of(errors[0].value["content"]), errors[-1].value.get("timestamp"), len(errors), record.locate(path)
-    )
+            transcript.uses(value.get("model"))
+            transcript.replied(value.get("timestamp"))
+        elif message.type == "error" and "API Error" in (text := text_of(value.get("content"))):
+            record, path = message.origin
+            transcript.failed(text, value.get("timestamp"), record, path)
+
+
+def _first_prompt(turns: Sequence[Message]) -> str | None:
+    texts = (part.text for turn in turns if turn.role == "user" for part in turn.of("text"))
+    return next(filter(None, texts), None)

@@ -1,8 +1,7 @@
-"""Replaying a session file's operations into its list of messages."""
+"""Replays the operations in a session file to get its list of messages."""
 
 from __future__ import annotations
 
-from itertools import islice
 from pathlib import PurePath
 from typing import TypeAlias
 
@@ -11,12 +10,14 @@ from convdoctor.model.conversation import Damage
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord, LineRecord
+from convdoctor.syntax.jsonlines import Salvage
 from convdoctor.syntax.jsontext import try_loads
 
 Origin: TypeAlias = tuple[Record, JsonPath]
+"""The record that holds a value, and the path of the value in it."""
 
 
-class Stored:
+class StoredMessage:
     """A message with every later patch applied, and where each of its pieces was last written."""
 
     def __init__(self, record: Record, path: JsonPath) -> None:
@@ -35,7 +36,7 @@ class Stored:
 
     @property
     def calls(self) -> list[tuple[int, dict[str, Json]]]:
-        return objects_in(self.value.get("toolCalls")) if self.type == "gemini" else []
+        return _objects_in(self.value.get("toolCalls")) if self.type == "gemini" else []
 
     def result_origin(self, index: int) -> Origin:
         record, path = self.origin
@@ -44,8 +45,9 @@ class Stored:
     def update(self, record: Record, path: JsonPath) -> None:
         patch = dig(record.value, path)
         if "content" in patch:
-            self.value["content"], self.content_origin = patch["content"], (record, (*path, "content"))
-        for position, new in objects_in(patch.get("toolCalls")):
+            self.value["content"] = patch["content"]
+            self.content_origin = (record, (*path, "content"))
+        for position, new in _objects_in(patch.get("toolCalls")):
             index = next((index for index, call in self.calls if call.get("id") == new.get("id")), None)
             if index is not None and "result" in new:
                 calls = self.value["toolCalls"] = list(self.value["toolCalls"])
@@ -53,8 +55,11 @@ class Stored:
                 self._result_origins[index] = (record, (*path, "toolCalls", position, "result"))
 
 
-def objects_in(items: Json) -> list[tuple[int, dict[str, Json]]]:
-    return [(i, item) for i, item in enumerate(items) if isinstance(item, dict)] if isinstance(items, list) else []
+def _objects_in(items: Json) -> list[tuple[int, dict[str, Json]]]:
+    """Return the objects in a list, each with its index."""
+    if not isinstance(items, list):
+        return []
+    return [(index, item) for index, item in enumerate(items) if isinstance(item, dict)]
 
 
 def _ids_in(items: Json) -> list[str]:
@@ -65,13 +70,13 @@ class Session:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.metadata: dict[str, Json] = {}
-        self.messages: dict[str, Stored] = {}
-        self.removed: list[Stored] = []
+        self.messages: dict[str, StoredMessage] = {}
+        self.removed: list[StoredMessage] = []
         self.damage: list[Damage] = []
         self.document = _document(source)
         """The whole file, if it has the older form."""
         if self.document:
-            self._take_metadata(self.document, ())
+            self._read_metadata(self.document, ())
             return
         self._replay()
         if not (self.metadata.get("sessionId") and self.metadata.get("projectHash")):
@@ -81,10 +86,12 @@ class Session:
     @property
     def id(self) -> str:
         stored = self.metadata.get("sessionId")
-        return stored if stored and isinstance(stored, str) else self._salvaged_id() or PurePath(self.source.name).stem
+        if stored and isinstance(stored, str):
+            return stored
+        return self._salvaged_id() or PurePath(self.source.name).stem
 
     def _salvaged_id(self) -> str | None:
-        """A conversation keeps its id when its header is mended."""
+        """Read the id from a damaged header, so that the conversation has the same id after its repair."""
         _, found = next(read_lines(self.source), (None, None))
         stored = dig(try_loads(found.records[0]), ("sessionId",)) if found and found.records else None
         return stored if isinstance(stored, str) else None
@@ -92,15 +99,19 @@ class Session:
     def _replay(self) -> None:
         for record, found in read_lines(self.source):
             if found:
-                raw = record.raw
-                value = try_loads(raw.decode("utf-8", "replace"))  # Node reads stray bytes as U+FFFD
-                if value is None:
-                    timestamp_only = raw.startswith(b'{"$set":{"lastUpdated"') and raw.count(b"{") == 2
-                    harmless = timestamp_only and raw.endswith(b"\n")
-                    self.damage.append(line_damage(record, found, "harmless" if harmless else "lossy"))
-                record = LineRecord(self.source, record.offset, record.length, value)
+                record = self._read_damaged_line(record, found)
             if isinstance(record.value, dict):
                 self._apply(record, record.value)
+
+    def _read_damaged_line(self, line: LineRecord, found: Salvage) -> LineRecord:
+        """Read the line as Node does, with U+FFFD for invalid bytes. Report it if it is still not JSON."""
+        raw = line.raw
+        value = try_loads(raw.decode("utf-8", "replace"))
+        if value is None:
+            is_only_a_time = raw.startswith(b'{"$set":{"lastUpdated"') and raw.count(b"{") == 2
+            is_harmless = is_only_a_time and raw.endswith(b"\n")
+            self.damage.append(line_damage(line, found, "harmless" if is_harmless else "lossy"))
+        return LineRecord(self.source, line.offset, line.length, value)
 
     def _apply(self, record: Record, value: dict[str, Json]) -> None:
         if isinstance(target := value.get("$rewindTo"), str):
@@ -109,30 +120,33 @@ class Session:
         elif isinstance(value.get("$patch"), dict):
             self._patch(record, value["$patch"])
         elif isinstance(value.get("id"), str):
-            self.messages[value["id"]] = Stored(record, ())
+            self.messages[value["id"]] = StoredMessage(record, ())
         elif isinstance(value.get("$set"), dict):
-            before = self.messages
-            if isinstance(value["$set"].get("messages"), list):
-                self.messages = {}
-            self._take_metadata(record, ("$set",))
-            if self.messages is not before:
-                self.removed += [message for name, message in before.items() if name not in self.messages]
+            self._set(record)
         elif isinstance(value.get("sessionId"), str) and isinstance(value.get("projectHash"), str):
-            self._take_metadata(record, ())
+            self._read_metadata(record, ())
 
-    def _take_metadata(self, record: Record, path: JsonPath) -> None:
+    def _set(self, record: Record) -> None:
+        """Apply a `$set` line. If it has messages, they replace all the earlier ones."""
+        replaced = {}
+        if isinstance(record.value["$set"].get("messages"), list):
+            replaced = self.messages
+            self.messages = {}
+        self._read_metadata(record, ("$set",))
+        self.removed += [message for id, message in replaced.items() if id not in self.messages]
+
+    def _read_metadata(self, record: Record, path: JsonPath) -> None:
         metadata = dig(record.value, path)
         self.metadata |= {key: value for key, value in metadata.items() if key != "messages"}
-        for index, message in objects_in(metadata.get("messages")):
+        for index, message in _objects_in(metadata.get("messages")):
             if isinstance(message.get("id"), str):
                 # The older form is a plain list, in which an id may occur twice.
-                self.messages[str(index) if self.document else message["id"]] = Stored(
-                    record, (*path, "messages", index)
-                )
+                key = str(index) if self.document else message["id"]
+                self.messages[key] = StoredMessage(record, (*path, "messages", index))
 
     def _patch(self, record: Record, patch: dict[str, Json]) -> None:
         updates: list[tuple[JsonPath, dict[str, Json]]] = [(("$patch",), patch)]
-        updates += [(("$patch", "updates", index), update) for index, update in objects_in(patch.get("updates"))]
+        updates += [(("$patch", "updates", index), update) for index, update in _objects_in(patch.get("updates"))]
         for path, update in updates:
             if isinstance(name := update.get("id"), str) and name in self.messages:
                 self.messages[name].update(record, path)
@@ -146,8 +160,12 @@ class Session:
 
 
 def _document(source: Source) -> DocumentRecord | None:
-    first, *more = [line for _, line in islice((item for item in source.lines() if item[1].strip()), 2)] or [b""]
-    if first.strip() != b"{" and (more or b'"messages"' not in first):
+    """Read the file as one JSON object, if it has that older form."""
+    lines = (line for _, line in source.lines() if line.strip())
+    first = next(lines, b"")
+    is_indented = first.strip() == b"{"
+    is_on_one_line = b'"messages"' in first and next(lines, None) is None
+    if not (is_indented or is_on_one_line):
         return None
     advice = "Gemini CLI cannot load it either. Correct it there or restore it from a backup, then scan it again."
     record = read_document(source, advice)

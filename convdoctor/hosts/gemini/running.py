@@ -1,9 +1,10 @@
-"""Finding a running Gemini CLI. It keeps no lock and no open file, so only its process shows that it runs."""
+"""Finds a running Gemini CLI. It keeps no lock and no open file, so the list of processes is the only evidence."""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from convdoctor.stores.locks import process_named
@@ -14,7 +15,7 @@ _SCRIPT = re.compile(r"(^|[\\/])gemini(\.js|\.exe)?$|[\\/]gemini-cli[\\/]")
 
 
 def folder_of_project(store: str) -> Path | None:
-    """Find `.gemini/tmp/<project>` above a session. A copy that lies elsewhere has none."""
+    """Find `.gemini/tmp/<project>` above a session. A copy in another place has none."""
     return next((folder.parent for folder in Path(store).absolute().parents if folder.name == "chats"), None)
 
 
@@ -25,7 +26,7 @@ def project_root(folder: Path | None) -> str | None:
 
 
 def gemini_using(store: str) -> str | None:
-    """Name a Gemini CLI that runs in this session's project and home. Which session it has open cannot be seen."""
+    """Name a Gemini CLI that runs with this session's project and home. It may have another session open."""
     if folder := folder_of_project(real_path(store)):
         for program in running_programs(_is_gemini):
             if _keeps_sessions_in(folder, program) and process_named(program.pid):
@@ -34,7 +35,7 @@ def gemini_using(store: str) -> str | None:
 
 
 def _is_gemini(words: list[str]) -> bool:
-    """Whether the program, or the script that its runtime is given, is Gemini CLI. Other arguments say nothing."""
+    """Tell whether the program, or the script that its runtime runs, is Gemini CLI. Other arguments are ignored."""
     arguments = words[1:] if words and _RUNTIME.search(words[0]) else words
     return bool(_SCRIPT.search(next((word for word in arguments if not word.startswith("-")), "")))
 
@@ -45,6 +46,5 @@ def _keeps_sessions_in(folder: Path, program: Program) -> bool:
         return False
     if root := project_root(folder):
         return real_path(root) == real_path(program.folder)
-    from hashlib import sha256
-
-    return folder.name == sha256(program.folder.encode("utf-8", "replace")).hexdigest()  # as older releases name it
+    # Older releases name the folder by a hash of the project's path.
+    return folder.name == sha256(program.folder.encode("utf-8", "replace")).hexdigest()

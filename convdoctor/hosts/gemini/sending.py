@@ -1,77 +1,129 @@
-"""What Gemini CLI does to its turns in memory on the way to the provider."""
+"""Gemini CLI's healing steps, and the form in which it sends its turns.
+
+A step may leave a turn without parts, because `add_interrupted_replies` must see where a reply was dropped.
+`joined_turns` leaves such turns out.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from convdoctor.hosts.gemini.log import Stored
-from convdoctor.hosts.gemini.turns import text_of, turns_of
-from convdoctor.model.conversation import Damage
+from convdoctor.hosts.gemini.log import StoredMessage
+from convdoctor.hosts.gemini.turns import CONTEXT_TAG, DEFAULT_TOOL_NAME, text_of, turn_of, with_interrupted_results
 from convdoctor.model.messages import Message, Part, merged
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
 
-_NO_REPLY = "[The previous response was interrupted before it completed.]"
-_CONTEXT = "<session_context>"
+_INTERRUPTED_REPLY = "[The previous response was interrupted before it completed.]"
+_ROLE = attrgetter("role")
 
 
-def as_sent(stored: Sequence[Stored], damage: list[Damage]) -> tuple[list[Message], list[Message] | None]:
-    """What is sent, and the same with empty parts and without made-up results, if it has either.
-
-    What keeps a result from being sent is added to `damage`.
-    """
-    context, turns = _context(stored), list(turns_of(stored, damage))
-    sent = _healed(context, turns)
-    if all(part.slot and not _is_empty(part) for turn in turns for part in turn.parts):
-        return sent, None
-    unhealed = (
-        turn.with_parts([part for part in turn.parts if part.slot and part.kind != "reasoning"]) for turn in turns
-    )
-    return sent, _joined([context, *(turn for turn in unhealed if turn.parts)])
-
-
-def _healed(context: Message, stored: Sequence[Message]) -> list[Message]:
-    kept = [context]
-    for role, run in groupby(stored, attrgetter("role")):
-        turns = list(run)
-        if role == "assistant" and any(part.raw == {} for turn in turns for part in turn.parts):
-            turns = []  # one block with no key makes the host drop the whole reply
-        turns = [turn.with_parts(parts) for turn in turns if (parts := list(filter(_is_sent, turn.parts)))]
-        if role == "assistant" and not turns and kept[-1].of("result"):
-            turns = [Message.made_up("assistant", _NO_REPLY)]
-        kept += turns
-    if kept[-1].of("result"):
-        kept.append(Message.made_up("assistant", _NO_REPLY))
-    return _joined(kept)
-
-
-def _joined(turns: Sequence[Message]) -> list[Message]:
-    return [_with_wire_ids_and_signature(merged(list(run))) for _, run in groupby(turns, attrgetter("role"))]
-
-
-def _context(stored: Sequence[Stored]) -> Message:
-    """The host opens every request with a fresh description of the workspace. The stored one stands in for it."""
+def context_message(stored: Sequence[StoredMessage]) -> Message:
+    """Gemini CLI opens every request with a new description of the workspace. Use the stored one in its place."""
     text = text_of(stored[0].value.get("content")) if stored else ""
-    return Message.made_up("user", text if text.startswith(_CONTEXT) else f"{_CONTEXT}…</session_context>")
+    return Message.made_up("user", text if text.startswith(CONTEXT_TAG) else f"{CONTEXT_TAG}…</session_context>")
 
 
-def _is_sent(part: Part) -> bool:
-    return part.kind != "reasoning" and not _is_empty(part)
+def answer_interrupted_calls(messages: list[Message], dialect: str) -> list[Message]:
+    return list(map(with_interrupted_results, messages))
+
+
+def drop_results_with_repeated_id(messages: list[Message], dialect: str) -> list[Message]:
+    """Keep only the first result for each id among those that follow one reply."""
+    healed = []
+    reply = None
+    answered: set[str] = set()
+    for message in messages:
+        if message.role == "user" and (turn := turn_of(message)):
+            if turn.caller is not reply:
+                reply = turn.caller
+                answered = set()
+            message = _without_answered_results(message, answered)
+        healed.append(message)
+    return healed
+
+
+def _without_answered_results(message: Message, answered: set[str]) -> Message:
+    """Drop the results whose ids are in `answered`, and add the ids of the others to it."""
+    kept = []
+    for part in message.parts:
+        if part.kind == "result" and part.id:
+            if part.id in answered:
+                continue
+            answered.add(part.id)
+        kept.append(part)
+    return message if len(kept) == len(message.parts) else message.with_parts(kept)
+
+
+def drop_replies_with_empty_block(messages: list[Message], dialect: str) -> list[Message]:
+    """One block with no keys makes Gemini CLI drop the whole run of model turns that it is in."""
+    healed = []
+    for role, group in groupby(messages, _ROLE):
+        turns = list(group)
+        if role == "assistant" and any(_is_empty(part) and part.raw == {} for turn in turns for part in turn.parts):
+            turns = [turn.with_parts([]) for turn in turns]
+        healed += turns
+    return healed
+
+
+def drop_thoughts(messages: list[Message], dialect: str) -> list[Message]:
+    return _without(messages, lambda part: part.kind == "reasoning")
+
+
+def drop_empty_parts(messages: list[Message], dialect: str) -> list[Message]:
+    return _without(messages, _is_empty)
 
 
 def _is_empty(part: Part) -> bool:
     return (part.kind == "text" and not part.size) or (part.kind == "opaque" and not part.content)
 
 
-def _with_wire_ids_and_signature(message: Message) -> Message:
-    """Ids lose the tool's name that the host put before them, and a turn's first call is signed."""
-    parts, first_call = [], next(iter(message.of("call")), None)
-    for part in message.parts:
-        if part.kind in ("call", "result"):
-            sent_id = part.id.removeprefix(f"{part.name.strip() or 'generic_tool'}__")
-            signature = part.signature or (GEMINI_PLACEHOLDER_SIGNATURE if part is first_call else "")
-            if (sent_id, signature) != (part.id, part.signature):
-                part = part.sent_as(id=sent_id, signature=signature)
-        parts.append(part)
-    return message.with_parts(parts)
+def _without(messages: list[Message], is_dropped: Callable[[Part], bool]) -> list[Message]:
+    healed = []
+    for message in messages:
+        if any(map(is_dropped, message.parts)):
+            message = message.with_parts([part for part in message.parts if not is_dropped(part)])
+        healed.append(message)
+    return healed
+
+
+def add_interrupted_replies(messages: list[Message], dialect: str) -> list[Message]:
+    """Add a reply after results whose own reply was dropped, and after results that end the history."""
+    healed: list[Message] = []
+    for role, group in groupby(messages, _ROLE):
+        turns = [turn for turn in group if turn.parts]
+        if role == "assistant" and not turns and healed[-1].of("result"):
+            turns = [Message.made_up("assistant", _INTERRUPTED_REPLY)]
+        healed += turns
+    if healed[-1].of("result"):
+        healed.append(Message.made_up("assistant", _INTERRUPTED_REPLY))
+    return healed
+
+
+def joined_turns(messages: Sequence[Message]) -> list[Message]:
+    """Merge neighbouring turns of one role, and give calls and results the ids and signatures that are sent."""
+    joined = []
+    for _, group in groupby((message for message in messages if message.parts), _ROLE):
+        turn = merged(list(group))
+        joined.append(turn.with_parts(_with_first_call_signed(list(map(_with_sent_id, turn.parts)))))
+    return joined
+
+
+def _with_first_call_signed(parts: list[Part]) -> list[Part]:
+    """Give a turn's first call Google's placeholder signature, unless it has a signature.
+
+    This is not a healing step, because a missing signature is no fault of the store: none is read from `toolCalls`.
+    """
+    call = next((part for part in parts if part.kind == "call"), None)
+    if call is None or call.signature:
+        return parts
+    return [call.sent_as(signature=GEMINI_PLACEHOLDER_SIGNATURE) if part is call else part for part in parts]
+
+
+def _with_sent_id(part: Part) -> Part:
+    """Gemini CLI puts the tool's name before an id when it stores it, and removes the name when it sends it."""
+    if not part.id or part.kind not in ("call", "result"):
+        return part
+    id = part.id.removeprefix(f"{part.name.strip() or DEFAULT_TOOL_NAME}__")
+    return part if id == part.id else part.sent_as(id=id)

@@ -1,39 +1,49 @@
-"""Stored messages as the turns of a Gemini request. A call and its result may each be stored twice."""
+"""Converts stored messages to the turns of a Gemini request. A call and its result may each be stored twice."""
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from convdoctor.dialects import GEMINI
-from convdoctor.hosts.gemini.log import Origin, Stored
+from convdoctor.hosts.gemini.log import Origin, StoredMessage
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Set
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
 
-_IGNORED = ("/", "?", "<session_context>", "<hook_context>")
+CONTEXT_TAG = "<session_context>"
+DEFAULT_TOOL_NAME = "generic_tool"
+_UNSENT_PREFIXES = ("/", "?", CONTEXT_TAG, "<hook_context>")
 _INTERRUPTED = {"error": "Operation interrupted or cancelled."}
 
 
 class Turn(Record):
-    """A turn in the wire's own form, put together from wherever its blocks are stored."""
+    """A turn in Gemini's own layout, put together from the places where its blocks are stored."""
 
-    __slots__ = ("caller", "origins", "stored")
+    __slots__ = ("caller", "interrupted", "origins", "stored")
 
-    def __init__(self, role: str, blocks: Sequence[tuple[Json, Origin]], stored: Stored, caller: Stored | None) -> None:
+    def __init__(
+        self, role: str, blocks: Sequence[tuple[Json, Origin]], stored: StoredMessage, caller: StoredMessage | None
+    ) -> None:
         super().__init__({"role": role, "parts": [block for block, _ in blocks]})
-        self.origins, self.stored = [origin for _, origin in blocks], stored
+        self.origins = [origin for _, origin in blocks]
+        self.stored = stored
         self.caller = caller
         """For a user turn, the reply whose `toolCalls` hold copies of its results. It may be `stored` itself."""
+        self.interrupted: Sequence[tuple[int, Json]] = ()
+        """The entries of `toolCalls` that have no result, each with the index in this turn where that would be."""
 
     def locate(self, path: JsonPath = ()) -> Location:
-        record, home = self.stored.origin
         if len(path) < 2 or not isinstance(path[1], int) or path[1] >= len(self.origins):
-            return record.locate(home)
-        (record, home), inside = self.origins[path[1]], path[2:]
-        if home[-2:-1] == ("toolCalls",):
-            inside = inside[1:]  # the entry is the call itself, not a block around it
-        return record.locate(home + inside if isinstance(dig(record.value, home), dict) else home)
+            record, message_path = self.stored.origin
+            return record.locate(message_path)
+        record, block_path = self.origins[path[1]]
+        if not isinstance(dig(record.value, block_path), dict):
+            return record.locate(block_path)
+        if block_path[-2:-1] == ("toolCalls",):  # Such an entry is the call itself, with no `functionCall` around it.
+            return record.locate(block_path + path[3:])
+        return record.locate(block_path + path[2:])
 
     def message(self) -> Message:
         message = GEMINI.read(self)
@@ -41,8 +51,28 @@ class Turn(Record):
         return message
 
 
+def turn_of(message: Message) -> Turn | None:
+    """Return the turn that a message was read from, or None if Gemini CLI makes the message up."""
+    record = message.slots[0].record if message.slots else None
+    return record if isinstance(record, Turn) else None
+
+
+def with_interrupted_results(message: Message) -> Message:
+    """Add the results that Gemini CLI makes up for the turn's interrupted calls."""
+    turn = turn_of(message)
+    if not turn or not turn.interrupted:
+        return message
+    parts = list(message.parts)
+    for index, call in reversed(turn.interrupted):
+        name = str(call.get("name") or "").strip() or DEFAULT_TOOL_NAME
+        parts.insert(index, Part("result", content=_INTERRUPTED, id=str(call.get("id") or ""), name=name))
+    return message.with_parts(parts)
+
+
 def blocks_of(content: Json) -> list[Json]:
-    items = content if isinstance(content, list) else [content] if content else []
+    if not content:
+        return []
+    items = content if isinstance(content, list) else [content]
     return [{"text": item} if isinstance(item, str) else item for item in items]
 
 
@@ -57,8 +87,8 @@ def result_blocks(call: dict[str, Json]) -> list[Json]:
     return blocks_of(result)
 
 
-def content_is_whole(message: Stored) -> bool:
-    """Whether `content` is the whole reply, so that `toolCalls` adds no call to it."""
+def content_is_whole(message: StoredMessage) -> bool:
+    """Tell whether `content` is the whole reply, so that `toolCalls` adds no call to it."""
     blocks = blocks_of(message.value.get("content"))
     return any(dig(block, ("functionCall",)) or dig(block, ("thought",)) for block in blocks)
 
@@ -69,14 +99,14 @@ def _with_origins(blocks: list[Json], origin: Origin) -> list[tuple[Json, Origin
     return [(block, (record, (*path, index) if in_list else path)) for index, block in enumerate(blocks)]
 
 
-def _content(message: Stored) -> list[tuple[Json, Origin]]:
+def _content(message: StoredMessage) -> list[tuple[Json, Origin]]:
     return _with_origins(blocks_of(message.value.get("content")), message.content_origin)
 
 
-def turns_of(stored: Sequence[Stored], damage: list[Damage]) -> Iterator[Message]:
-    """Each reply, and the user messages up to the next one."""
-    reply: Stored | None = None
-    following: list[Stored] = []
+def turns_of(stored: Sequence[StoredMessage], damage: list[Damage]) -> Iterator[Message]:
+    """Yield the turns. Calls that share an id are reported in `damage`."""
+    reply: StoredMessage | None = None
+    following: list[StoredMessage] = []
     for message in stored:
         if message.type == "user":
             following.append(message)
@@ -86,75 +116,84 @@ def turns_of(stored: Sequence[Stored], damage: list[Damage]) -> Iterator[Message
     yield from _exchange(reply, following, damage)
 
 
-def _exchange(reply: Stored | None, following: list[Stored], damage: list[Damage]) -> Iterator[Message]:
-    calls: list[Part] = []
-    if reply:
-        blocks, (record, path) = _content(reply), reply.origin
-        for index, call in [] if content_is_whole(reply) else reply.calls:
+def _exchange(reply: StoredMessage | None, following: list[StoredMessage], damage: list[Damage]) -> list[Message]:
+    """Return the turn of a reply and the user turns up to the next reply."""
+    user_turns = [Turn("user", _content(each), each, reply).message() for each in following if _is_sent(each)]
+    if reply is None:
+        return user_turns
+    if reply.calls:
+        _add_results_from_calls(reply, user_turns)
+    blocks = _reply_blocks(reply)
+    if not blocks:
+        return user_turns
+    model_turn = Turn("model", blocks, reply, None).message()
+    calls = model_turn.of("call")
+    if len({call.id for call in calls}) < len(calls):
+        damage += _calls_with_shared_ids(calls, user_turns)
+    return [model_turn, *user_turns]
+
+
+def _reply_blocks(reply: StoredMessage) -> list[tuple[Json, Origin]]:
+    blocks = _content(reply)
+    if not content_is_whole(reply):
+        record, path = reply.origin
+        for index, call in reply.calls:
             sent = {key: call[key] for key in ("id", "name", "args") if key in call}
             blocks.append(({"functionCall": sent}, (record, (*path, "toolCalls", index))))
-        if blocks:
-            turn = Turn("model", blocks, reply, None).message()
-            calls = turn.of("call")
-            yield turn
-    users = [Turn("user", _content(message), message, reply).message() for message in following if _is_sent(message)]
-    if reply and reply.calls:
-        first = next((index for index, message in enumerate(users) if message.of("result")), -1)
-        recorded = {result.id for message in users for result in message.of("result")}
-        users.insert(first + 1, _other_results(reply, recorded))
-    damage += _shared_ids(calls, [result for message in users for result in message.of("result")])
-    answered: set[str] = set()
-    for message in users:
-        kept = []
-        for part in message.parts:
-            if part.kind != "result" or not part.id or part.id not in answered:
-                kept.append(part)
-            if part.kind == "result":
-                answered.add(part.id)
-        if kept:
-            yield message.with_parts(kept)
+    return blocks
 
 
-def _shared_ids(calls: list[Part], results: list[Part]) -> Iterator[Damage]:
-    """The host sends one result for each id, so a second call with that id goes unanswered whatever is stored."""
-    if len({call.id for call in calls}) == len(calls):
-        return
-    waiting: dict[str, list[Part]] = {}
-    for result in reversed(results):
-        waiting.setdefault(result.id, []).append(result)
-    seen: set[str] = set()
-    for position, call in enumerate(calls):
-        own = waiting[call.id].pop() if waiting.get(call.id) else None
-        if call.id and call.id in seen and (at := call.locate()):
-            stored = [part for part in (call, own) if part and part.slot]
-            fix = Fix("give it and its result a new id", [Set(part, "id", f"{call.id}_{position}") for part in stored])
-            problem = "this call has the id of another in its turn, so Gemini CLI sends it without its result"
-            yield Damage("malformed", "fatal", at, problem, fix)
-        seen.add(call.id)
+def _add_results_from_calls(reply: StoredMessage, user_turns: list[Message]) -> None:
+    """Add a turn for the calls that no user turn answers. It follows the first turn with results, or else is first."""
+    answered = {result.id for turn in user_turns for result in turn.of("result")}
+    if turn := _turn_from_calls(reply, answered):
+        first_with_results = next((index for index, each in enumerate(user_turns) if each.of("result")), -1)
+        user_turns.insert(first_with_results + 1, turn.message())
 
 
-def _is_sent(message: Stored) -> bool:
-    blocks = blocks_of(message.value.get("content"))
-    if blocks and dig(blocks[0], ("text",)) is None:
-        return True
-    text = text_of(blocks).strip()
-    return not text.startswith(_IGNORED) if text else any(dig(block, ("text",)) is None for block in blocks)
-
-
-def _other_results(reply: Stored, recorded: set[str]) -> Message:
-    """For each call that no user message answers: the result in `toolCalls`, else a made-up one."""
+def _turn_from_calls(reply: StoredMessage, answered: set[str]) -> Turn | None:
+    """Collect the results that are stored only in the reply's `toolCalls`, and the calls that have none."""
     blocks: list[tuple[Json, Origin]] = []
-    stubs: list[tuple[int, Part]] = []
+    interrupted = []
     for index, call in reply.calls:
-        call_id = str(call.get("id") or "")
-        if call_id in recorded:
+        if str(call.get("id") or "") in answered:
             continue
         if call.get("result"):
             blocks += _with_origins(result_blocks(call), reply.result_origin(index))
         else:
-            name = str(call.get("name") or "").strip() or "generic_tool"
-            stubs.append((len(blocks), Part("result", content=_INTERRUPTED, id=call_id, name=name)))
-    message = Turn("user", blocks, reply, reply).message()
-    for position, stub in reversed(stubs):
-        message.parts.insert(position, stub)
-    return message
+            interrupted.append((len(blocks), call))
+    if not blocks and not interrupted:
+        return None
+    turn = Turn("user", blocks, reply, reply)
+    turn.interrupted = interrupted
+    return turn
+
+
+def _calls_with_shared_ids(calls: list[Part], user_turns: list[Message]) -> Iterator[Damage]:
+    """Gemini CLI sends one result for each id, so a second call with that id is unanswered, whatever is stored."""
+    waiting: dict[str, deque[Part]] = defaultdict(deque)
+    for turn in user_turns:
+        for result in with_interrupted_results(turn).of("result"):
+            waiting[result.id].append(result)
+    used_ids: set[str] = set()
+    for position, call in enumerate(calls):
+        own_result = waiting[call.id].popleft() if waiting[call.id] else None
+        if call.id and call.id in used_ids and (location := call.locate()):
+            problem = "this call has the id of another in its turn, so Gemini CLI sends it without its result"
+            yield Damage("malformed", "fatal", location, problem, _new_id_fix(call, own_result, position))
+        used_ids.add(call.id)
+
+
+def _new_id_fix(call: Part, result: Part | None, position: int) -> Fix:
+    stored = [part for part in (call, result) if part and part.slot]
+    return Fix("give it and its result a new id", [Set(part, "id", f"{call.id}_{position}") for part in stored])
+
+
+def _is_sent(message: StoredMessage) -> bool:
+    """Tell whether a user message is sent. Commands, stored context and blank prompts are not."""
+    blocks = blocks_of(message.value.get("content"))
+    if blocks and dig(blocks[0], ("text",)) is None:
+        return True
+    if text := text_of(blocks).strip():
+        return not text.startswith(_UNSENT_PREFIXES)
+    return any(dig(block, ("text",)) is None for block in blocks)
