@@ -1,4 +1,4 @@
-"""For agents that keep a table of sessions, and a row for each message with its role and a JSON list of its parts."""
+"""The base for agents with a table of sessions and a row for each message, whose parts are a JSON list."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ from convdoctor.syntax.jsontext import Style, dumps
 
 
 class PartList(Shape):
-    """A message is the list of its parts. A new one is `{"role": …, "content": parts}`."""
+    """A stored message is a list of parts, and its role is a column. A new one is `{"role": …, "content": parts}`."""
 
-    results_are_blocks = media_joins_text = True
+    results_are_blocks = True
+    media_joins_text = True
 
     @abstractmethod
     def parts_of(self, block: dict[str, Json], slot: Slot, index: int) -> list[Part]: ...
@@ -39,12 +40,13 @@ class PartList(Shape):
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if part.kind != "result":
             return super().as_text(slot, part, role, text)
-        (stored,) = self.parts_of(part.raw, slot, int(part.path[0]))  # as sent, it may be without its media
+        # Decode the result again, because the one that is sent may have lost its media.
+        (stored,) = self.parts_of(part.raw, slot, int(part.path[0]))
         media = [Moved(slot.record, child.path) for child in stored.children if child.kind in MEDIA]
         return self.as_blocks(slot, part, [self.text_block(text, role), *media])
 
     def prepend(self, slot: Slot, role: str, blocks: list[Json]) -> list[Change]:
-        """Results never share a row with a prompt."""
+        """Add results before a message. They get a row of their own, unless that message holds only results."""
         if all(part.kind == "result" for part in self.decode(slot.value, slot).parts):
             return [Add(slot.record, (0,), block) for block in blocks]
         return [Spawn(slot.record, (), self.new_message(role, blocks), before=True)]
@@ -115,13 +117,15 @@ class PartRowsHost(RowsHost):
         return {"role": message["role"], self.layout.message: message["content"]}
 
     def _new_row(self, session: Session, spawn: Spawn) -> RowPatch:
-        """A new row gets the time of the row before it, and so sorts behind every row of that second."""
-        table, time, rows = session.layout.table, self.layout.order, session.rows
+        """A new row gets the time of the row before it, and so sorts after every row of that second."""
+        table = session.layout.table
+        time = self.layout.order
+        rows = session.rows
         neighbour = next(index for index, row in enumerate(rows) if row is row_of(spawn.record))
         previous = neighbour - 1 if spawn.before else neighbour
         is_last = previous + 1 == len(rows)
         if previous < 0 or (not is_last and rows[previous][time] == rows[previous + 1][time]):
-            raise Declined("no row can be put between two rows of the same second")
+            raise Declined("rows are sorted by their time, so none can be added between two rows of the same second")
         row = {**rows[previous], **self.new_cells(spawn.value), self.message_id: str(uuid.uuid4())}
         row[self.layout.message] = dumps(row[self.layout.message], Style.of(b"[]")).decode()
         for column in self.layout.ties:

@@ -36,14 +36,14 @@ from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.support.system import IS_WINDOWS
 from convdoctor.syntax.jsontext import try_loads
 
-_SCHEMA = 16
-_PART_TYPES = {
+_TESTED_SCHEMA = 16
+_REQUIRED_KEYS = {
     "text": ("text",), "image": ("data", "mimeType"), "document": ("data",),
     "toolRequest": ("id", "toolCall"), "toolResponse": ("id", "toolResult"),
     "thinking": ("thinking", "signature"), "redactedThinking": ("data",),
     "toolConfirmationRequest": (), "actionRequired": (), "systemNotification": (), "error": ("kind",),
 }  # fmt: skip
-"""The types that load under `_SCHEMA`, with keys that they need."""
+"""The types of part that goose loads under `_TESTED_SCHEMA`, each with the keys that it requires."""
 _PROVIDERS = {
     "anthropic": KnownProvider("anthropic", "anthropic"),
     "openai": KnownProvider("openai"),
@@ -61,22 +61,18 @@ class GooseParts(PartList, ReasoningInBlocks):
     blocks_at = ()
 
     def parts_of(self, block: dict[str, Json], slot: Slot, index: int) -> list[Part]:
-        kind, at, id = block.get("type"), (index,), string(block.get("id"))
-        if kind == "toolRequest" and isinstance(call := dig(block, ("toolCall", "value")), dict):
-            part = Part("call", slot, at, _CALL, call.get("arguments"), id, string(call.get("name")))
-            if signature := dig(block, _CHAT_SIGNATURE):
-                part.fields, part.signature = {**_CALL, "signature": _CHAT_SIGNATURE}, string(signature)
-            return [part]
+        kind = block.get("type")
+        path = (index,)
         if kind == "toolRequest":
-            return [Part("call", slot, at, {"id": ("id",), "content": ("toolCall",)}, {}, id, "unparseable_tool_call")]
+            return [_call(block, slot, path)]
         if kind == "toolResponse":
-            return [_result(block, slot, at)]
+            return [_result(block, slot, path)]
         if kind == "redactedThinking":
-            return [Part("reasoning", slot, at, name="redacted_thinking", signature=string(block.get("data")))]
+            return [Part("reasoning", slot, path, name="redacted_thinking", signature=string(block.get("data")))]
         if kind == "thinking":
             signature = string(block.get("signature"))
-            return [Part("reasoning", slot, at, _THINKING, block.get("thinking"), name=kind, signature=signature)]
-        return _content(block, slot, at)
+            return [Part("reasoning", slot, path, _THINKING, block.get("thinking"), name=kind, signature=signature)]
+        return _content(block, slot, path)
 
     def reasoning_block(self, text: str) -> Json:
         return {"type": "thinking", "thinking": text, "signature": ""}
@@ -85,34 +81,53 @@ class GooseParts(PartList, ReasoningInBlocks):
         return {"type": "toolResponse", "id": call.id, "toolResult": {"status": "error", "error": text}}
 
 
-def _result(block: dict[str, Json], slot: Slot, at: JsonPath) -> Part:
-    id, value = string(block.get("id")), dig(block, ("toolResult", "value"))
+def _call(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    id = string(block.get("id"))
+    call = dig(block, ("toolCall", "value"))
+    if not isinstance(call, dict):  # goose could not parse the model's call, and stored an error instead.
+        return Part("call", slot, path, {"id": ("id",), "content": ("toolCall",)}, {}, id, "unparseable_tool_call")
+    part = Part("call", slot, path, _CALL, call.get("arguments"), id, string(call.get("name")))
+    if signature := dig(block, _CHAT_SIGNATURE):
+        part.fields = {**_CALL, "signature": _CHAT_SIGNATURE}
+        part.signature = string(signature)
+    return part
+
+
+def _result(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    id = string(block.get("id"))
+    value = dig(block, ("toolResult", "value"))
     if value is None:
         error = string(dig(block, ("toolResult", "error")))
-        return Part("result", slot, at, {"id": ("id",), "content": ("toolResult", "error")}, error, id)
-    path = ("toolResult", "value") if isinstance(value, list) else ("toolResult", "value", "content")
-    items = found if isinstance(found := dig(block, path), list) else ()
-    children = [part for index, item in enumerate(items) for part in _content(item, slot, (*at, *path, index))]
-    return Part("result", slot, at, {"id": ("id",)}, None if children else "", id, children=children)
+        return Part("result", slot, path, {"id": ("id",), "content": ("toolResult", "error")}, error, id)
+    items_path = ("toolResult", "value") if isinstance(value, list) else ("toolResult", "value", "content")
+    children = []
+    if isinstance(items := dig(block, items_path), list):
+        for index, item in enumerate(items):
+            children += _content(item, slot, (*path, *items_path, index))
+    return Part("result", slot, path, {"id": ("id",)}, None if children else "", id, children=children)
 
 
-def _content(block: Json, slot: Slot, at: JsonPath) -> list[Part]:
-    kind, audience = dig(block, ("type",)), dig(block, ("annotations", "audience"))
+def _content(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
+    """Decode text or media. Other blocks, and those that are meant only for the user, are not sent."""
+    audience = dig(block, ("annotations", "audience"))
     if isinstance(audience, list) and "assistant" not in audience:
         return []
+    kind = dig(block, ("type",))
     if kind == "text":
-        return [Part("text", slot, at, TEXT, string(block.get("text")))]
+        return [Part("text", slot, path, TEXT, string(block.get("text")))]
     if kind == "resource" and isinstance(text := dig(block, ("resource", "text")), str):
-        return [Part("text", slot, at, {"content": ("resource", "text")}, text)]
+        return [Part("text", slot, path, {"content": ("resource", "text")}, text)]
     if kind in ("image", "document"):
-        mime = string(block.get("mimeType"))
-        medium = "image" if kind == "image" else media_kind(mime)
-        return [Part(medium, slot, at, _MEDIA, string(block.get("data")), media_type=mime)]
+        media_type = string(block.get("mimeType"))
+        part_kind = "image" if kind == "image" else media_kind(media_type)
+        return [Part(part_kind, slot, path, _MEDIA, string(block.get("data")), media_type=media_type)]
     return []
 
 
 def _with_plain_name(part: Part) -> Part:
-    name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.name) if part.kind == "call" else part.name
+    if part.kind != "call":
+        return part
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.name)
     return part if name == part.name else part.sent_as(name=name)
 
 
@@ -152,10 +167,7 @@ class Goose(PartRowsHost):
         return [data / "sessions" / "sessions.db"]
 
     def fill(self, transcript: Transcript, session: Row, records: Sequence[RowRecord]) -> None:
-        provider = string(session.get("provider_name"))
-        model = string(dig(try_loads(session.get("model_config_json")), ("model_name",)))
-        uses_responses = provider == "openai" and model.startswith("gpt-5")
-        transcript.goes_to(Route(provider, model, "responses" if uses_responses else self.speaks.dialect_for(provider)))
+        transcript.goes_to(self._route_of(session))
 
         hidden = set(filter(_is_hidden, records))
         transcript.messages = list(self.messages_in(record for record in records if record not in hidden))
@@ -168,6 +180,13 @@ class Goose(PartRowsHost):
         for record in records:  # goose loads the hidden rows too.
             transcript.damage += self._unloadable_parts(record)
 
+    def _route_of(self, session: Row) -> Route:
+        provider = string(session.get("provider_name"))
+        model = string(dig(try_loads(session.get("model_config_json")), ("model_name",)))
+        if provider == "openai" and model.startswith("gpt-5"):
+            return Route(provider, model, "responses")
+        return Route(provider, model, self.speaks.dialect_for(provider))
+
     def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
         dialect = transcript.route.dialect
         if dialect in ("chat", "gemini"):
@@ -179,15 +198,19 @@ class Goose(PartRowsHost):
     def _unloadable_parts(self, record: RowRecord) -> Iterator[Damage]:
         for index, block in enumerate(record.value):
             kind = string(dig(block, ("type",)))
-            if kind in _PART_TYPES and all(block.get(key) is not None for key in _PART_TYPES[kind]):
+            if kind in _REQUIRED_KEYS and all(block.get(key) is not None for key in _REQUIRED_KEYS[kind]):
                 continue
-            # The goose of another schema knows other types of part.
+            # Versions of goose with another schema know other types of part.
             schema = self._schema_version(record.database)
-            if schema > _SCHEMA:
-                raise not_understood(self.store, f'it has a part of type "{kind}" in a layout that is not known')
-            if schema == _SCHEMA:
+            if schema > _TESTED_SCHEMA:
+                raise not_understood(
+                    self.store, f'it has a part of type "{kind}" in a layout that convdoctor does not know'
+                )
+            if schema == _TESTED_SCHEMA:
                 as_text = Put(record, (index,), self.shape.text_block(to_text(block), "user"))
-                problem = "lacks a key that goose needs" if kind in _PART_TYPES else "is of no type that goose knows"
+                problem = (
+                    "lacks a key that goose needs" if kind in _REQUIRED_KEYS else "has a type that goose does not know"
+                )
                 message = f'this "{kind}" part {problem}, so the session does not load'
                 fix = Fix("keep the part as text", [Mend(changes=[as_text])])
                 yield Damage("malformed", "fatal", record.locate((index,)), message, fix)

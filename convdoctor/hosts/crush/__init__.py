@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -32,7 +33,6 @@ from convdoctor.hostkit.tables import Session
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
 from convdoctor.hosts.crush.parts import PART_TYPES, CrushParts, SendableRow, with_thought_signature
-from convdoctor.hosts.crush.triggers import without_time_stamps
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
 from convdoctor.model.conversation import About as About
 from convdoctor.model.conversation import Conversation, Damage
@@ -60,17 +60,17 @@ _PROVIDERS = {
 }
 
 
-def _with_signed_calls(messages: list[Message], dialect: str) -> list[Message]:
+def _sign_calls(messages: list[Message], dialect: str) -> list[Message]:
     return list(map(with_thought_signature, messages))
 
 
-def _is_bad_call(part: Part) -> bool:
+def _has_bad_arguments(part: Part) -> bool:
     return part.kind == "call" and not isinstance(try_loads(part.content), dict)
 
 
-def _without_bad_calls(messages: list[Message], dialect: str) -> list[Message]:
-    """For Anthropic, a call whose arguments are no JSON object is left out. Its result is not."""
-    return without(messages, [part for message in messages for part in message.parts if _is_bad_call(part)])
+def _drop_calls_with_bad_arguments(messages: list[Message], dialect: str) -> list[Message]:
+    """Drop each call whose arguments are not a JSON object. Crush still sends its result."""
+    return without(messages, [part for message in messages for part in message.parts if _has_bad_arguments(part)])
 
 
 def _mends_pairs(transcript: Transcript) -> bool:
@@ -83,6 +83,7 @@ class _Release(NamedTuple):
     is_later: bool
     """It is later than the version that was tested."""
     mends_pairs: bool
+    """It drops orphan results and answers open calls."""
 
 
 class Crush(PartRowsHost):
@@ -93,12 +94,12 @@ class Crush(PartRowsHost):
     message_id = "id"
     speaks = Speaks(("anthropic", "chat", "responses", "gemini"), _PROVIDERS)
     sending = (
-        Step(_with_signed_calls, only=("gemini",)),
+        Step(_sign_calls, only=("gemini",)),
         Step(drop_unsigned_reasoning, unless=("chat",)),
         drop_blank_text,
         Step(drop_orphan_results, when=_mends_pairs),
         Step(answer_open_calls("[The tool was interrupted.]"), when=_mends_pairs),
-        Step(_without_bad_calls, only=("anthropic",)),
+        Step(_drop_calls_with_bad_arguments, only=("anthropic",)),
     )
     _release: _Release
 
@@ -119,31 +120,37 @@ class Crush(PartRowsHost):
 
     def fill(self, transcript: Transcript, session: Row, records: Sequence[RowRecord]) -> None:
         latest = next((record.row for record in reversed(records) if record.row.get("model")), {})
-        provider, model = string(latest.get("provider")), string(latest.get("model"))
+        provider = string(latest.get("provider"))
+        model = string(latest.get("model"))
         route = transcript.goes_to(Route(provider, model, self.speaks.dialect_for(provider)))
 
-        ids = [record.row["id"] for record in records]
-        is_compacted = session.get("summary_message_id") in ids
-        start = ids.index(session["summary_message_id"]) if is_compacted else 0
-        messages = list(self.messages_in(records[start:]))
-        if is_compacted and messages and messages[0].slots[0].record is records[start]:
-            messages[0] = messages[0].with_parts(messages[0].of("text"), "user")  # The summary is sent as the user's.
-        transcript.messages = messages
-        transcript.left_out(self.messages_in(records[:start]))
-
+        self._note_messages(transcript, session, records)
         transcript.state = self._release
         transcript.is_tested_version = not self._release.is_later
         transcript.about.project = self._project
-        transcript.about.compacted = is_compacted
         if route.dialect == "anthropic":
-            transcript.behaviour.host_fixes = _restored_calls(messages)
+            transcript.behaviour.host_fixes = _fixes_for_dropped_calls(transcript.messages)
         for record in records:
             self._note_outcome(transcript, record, model)
             transcript.damage += self._unloadable_parts(record)
 
+    def _note_messages(self, transcript: Transcript, session: Row, records: Sequence[RowRecord]) -> None:
+        """Note the messages from the session's summary on, or all of them if it has none."""
+        ids = [record.row["id"] for record in records]
+        if session.get("summary_message_id") not in ids:
+            transcript.messages = list(self.messages_in(records))
+            return
+        start = ids.index(session["summary_message_id"])
+        summary = [message.with_parts(message.of("text"), "user") for message in self.messages_in([records[start]])]
+        transcript.messages = [*summary, *self.messages_in(records[start + 1 :])]
+        transcript.left_out(self.messages_in(records[:start]))
+        transcript.about.compacted = True
+
     def _note_outcome(self, transcript: Transcript, record: RowRecord, current_model: str) -> None:
+        """Note the reply or the error that a row's `finish` part records."""
         finish: Json = next((block.get("data") for block in record.value if dig(block, ("type",)) == "finish"), None)
-        reason, time = dig(finish, ("reason",)), record.row["created_at"]
+        reason = dig(finish, ("reason",))
+        time = record.row["created_at"]
         if reason in ("end_turn", "tool_use", "max_tokens"):
             transcript.uses(record.row.get("model"))
             transcript.replied(time, Slot(record, (), self.shape))
@@ -166,7 +173,7 @@ class Crush(PartRowsHost):
                 if kind in PART_TYPES or (is_later and record.row["role"] == "user"):
                     continue  # Later versions add kinds of text to a prompt.
                 if is_later:
-                    raise not_understood(self.store, f'it has a part of type "{kind}", which is not known')
+                    raise not_understood(self.store, f'it has a part of type "{kind}", which convdoctor does not know')
             message = "Crush does not know this kind of part, so the session does not load"
             fix = Fix("move the part to the quarantine", [Mend(changes=[Cut(record, (index,))])])
             yield Damage("malformed", "fatal", record.locate((index,)), message, fix)
@@ -179,14 +186,14 @@ class Crush(PartRowsHost):
         return {**super().new_cells(message), "role": message["role"] if is_text else "tool", "model": ""}
 
     def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
-        return without_time_stamps(session.database, super().patches(session, changes))
+        return _without_time_stamps(session.database, super().patches(session, changes))
 
     def undoing(self, view: View, inverse: Sequence[Patch]) -> Sequence[Patch]:
-        """A session's row is taken as it is now, since Crush changes it at every turn."""
+        """Undo only the changes to messages. Crush changes the session's row at every turn, so that stays as it is."""
         database = view.database(self.store)
         own = [patch for patch in inverse if isinstance(patch, RowPatch) and patch.address == database.address]
         others = [patch for patch in inverse if patch.address != database.address]
-        return [*others, *without_time_stamps(database, [patch for patch in own if patch.table == "messages"])]
+        return [*others, *_without_time_stamps(database, [patch for patch in own if patch.table == "messages"])]
 
     def advice(self, conversation: Conversation) -> str | None:
         return None if self._release.is_later else "In Crush, press Ctrl+S and choose the session."
@@ -196,7 +203,7 @@ class Crush(PartRowsHost):
 
 
 def _projects() -> dict[Path, str]:
-    """The projects that Crush has been started in, by their data folders."""
+    """Return the projects in which Crush has been started, by their data folders."""
     if os.environ.get("CRUSH_GLOBAL_DATA"):
         folder = folder_from("CRUSH_GLOBAL_DATA")
     elif IS_WINDOWS and not os.environ.get("XDG_DATA_HOME"):
@@ -218,11 +225,38 @@ def _release_of(database: Database, options: Options) -> _Release:
     return _Release(is_later, mends_pairs=database.has_tables({"messages": ["prism_model_id"]}))
 
 
-def _restored_calls(stored: list[Message]) -> dict[Slot, Fix]:
-    """By the slot of a result that is sent without its call: the fix that has the call sent again."""
+def _fixes_for_dropped_calls(stored: list[Message]) -> dict[Slot, Fix]:
+    """For the slot of each result whose call Crush drops, return the fix that makes Crush send the call."""
     fixes = {}
     for call, result in pair(stored, "chat").result_of.items():
-        if _is_bad_call(call) and result.slot:
+        if _has_bad_arguments(call) and result.slot:
             arguments = Set(call, "content", {"_invalid_arguments": call.text} if call.text.strip() else {})
             fixes[result.slot] = Fix("make its call's arguments a JSON object, so that Crush sends it", [arguments])
     return fixes
+
+
+def _without_time_stamps(database: Database, patches: Sequence[RowPatch]) -> list[RowPatch]:
+    """Rewrite patches of `messages` so that Crush's triggers stamp no row with the time of the repair.
+
+    Undo could not take such a stamp back. The triggers fire on every update of a message or a session, and update the
+    session when a message is inserted or deleted. So a changed message is deleted and inserted again under its own key,
+    and its session's row is taken out of the table meanwhile.
+    """
+    by_session: dict[str, list[RowPatch]] = defaultdict(list)
+    for patch in patches:
+        row = patch.before or patch.after or {}
+        if patch.before and patch.after:
+            by_session[row["session_id"]] += [patch._replace(after=None), patch._replace(before=None)]
+        else:
+            by_session[row["session_id"]].append(patch)
+    return [patch for id, own in by_session.items() for patch in _with_session_taken_out(database, id, own)]
+
+
+def _with_session_taken_out(database: Database, id: str, patches: list[RowPatch]) -> list[RowPatch]:
+    session = database.first("sessions", {"id": id})
+    if not session:
+        return patches
+    note = "its session keeps its time, and gets the new number of messages"
+    count = max(0, session["message_count"] + sum(1 if patch.after else -1 for patch in patches))
+    put_back = database.insert("sessions", {**session, "message_count": count}, note)
+    return [database.delete("sessions", session, note), *patches, put_back]

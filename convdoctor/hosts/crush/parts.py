@@ -1,4 +1,7 @@
-"""Crush's parts, each a `{"type": …, "data": …}`. It sends a row's first text only, and from a tool's row none."""
+"""Crush's parts, each of which is `{"type": …, "data": …}`.
+
+Crush sends only the first text of a row, and no text from a tool's row.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from convdoctor.hostkit.json_rows import JsonColumn, edited_cell
 from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
 from convdoctor.model.changes import Change, ChangeTree, Cut, Put
 from convdoctor.model.messages import Fields, Kind, Message, Part, Slot
-from convdoctor.model.records import Json, dig
+from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.stores.database import RowRecord
 
 PART_TYPES = ("text", "reasoning", "tool_call", "tool_result", "finish", "binary", "image_url", "shell_command")
@@ -23,11 +26,12 @@ _RESULT_MEDIA: Fields = {"content": ("data",), "media_type": ("mime_type",)}
 _BINARY: Fields = {"content": ("data", "Data"), "media_type": ("data", "MIMEType")}
 _REASONING: Fields = {"content": ("data", "thinking"), "signature": ("data", "signature")}
 _THOUGHT_SIGNATURE = ("data", "thought_signature")
-_SENT: dict[str, tuple[Kind, ...]] = {
+_SENT_KINDS: dict[str, tuple[Kind, ...]] = {
     "user": ("text", "image", "document"),
     "assistant": ("reasoning", "text", "call"),
     "tool": ("result",),
 }
+"""The kinds of part that are sent for each role, in the order in which they are sent."""
 
 
 class CrushParts(PartList, ReasoningInBlocks):
@@ -36,39 +40,29 @@ class CrushParts(PartList, ReasoningInBlocks):
 
     def decode(self, value: Json, slot: Slot) -> Message:
         message = super().decode(value, slot)
-        if text := next((part for part in message.parts if part.kind == "text" and part.slot), None):
-            message.parts = [part for part in message.parts if part.kind != "text" or part is text or not part.slot]
-            # It stands for the whole row, since any other part that becomes text joins it.
-            text.path, text.fields = (), {"content": (*text.path, "data", "text")}
+        message.parts = _with_first_text_only(message.parts)
         if message.role:
-            message.parts = [part for kind in _SENT.get(message.role, ()) for part in message.of(kind)]
+            message.parts = [part for kind in _SENT_KINDS.get(message.role, ()) for part in message.of(kind)]
         return message
 
     def parts_of(self, block: dict[str, Json], slot: Slot, index: int) -> list[Part]:
-        kind, data, at = block.get("type"), block.get("data"), (index,)
-
-        def field(key: str) -> str:
-            return string(dig(data, (key,)))
-
+        kind = block.get("type")
+        data = block.get("data")
+        path = (index,)
         if kind == "text":
-            return [Part("text", slot, at, _TEXT, field("text"))]
+            return [Part("text", slot, path, _TEXT, _field(data, "text"))]
         if kind == "shell_command":
-            return [Part("text", content=f"$ {field('command')}\n{field('output')}")]
-        if kind == "reasoning" and field("thinking"):
-            return [
-                Part("reasoning", slot, at, _REASONING, field("thinking"), "", "thinking", signature=field("signature"))
-            ]
+            return [Part("text", content=f"$ {_field(data, 'command')}\n{_field(data, 'output')}")]
+        if kind == "reasoning" and (thinking := _field(data, "thinking")):
+            signature = _field(data, "signature")
+            return [Part("reasoning", slot, path, _REASONING, thinking, name="thinking", signature=signature)]
         if kind == "tool_call":
-            return [Part("call", slot, at, _CALL, field("input"), field("id"), field("name"))]
-        if kind == "binary" and not (mime := field("MIMEType")).startswith("text/"):
-            return [Part(media_kind(mime), slot, at, _BINARY, field("Data"), media_type=mime)]
-        if kind != "tool_result":
-            return []
-        id, name, failed = field("tool_call_id"), field("name"), bool(dig(data, ("is_error",)))
-        if failed or not field("data"):
-            return [Part("result", slot, at, _RESULT, field("content"), id, name, failed=failed)]
-        media = Part("image", slot, (*at, "data"), _RESULT_MEDIA, field("data"), media_type=field("mime_type"))
-        return [Part("result", slot, at, _RESULT, None, id, name, children=[media])]
+            return [Part("call", slot, path, _CALL, _field(data, "input"), _field(data, "id"), _field(data, "name"))]
+        if kind == "tool_result":
+            return [_result(data, slot, path)]
+        if kind == "binary" and not (media_type := _field(data, "MIMEType")).startswith("text/"):
+            return [Part(media_kind(media_type), slot, path, _BINARY, _field(data, "Data"), media_type=media_type)]
+        return []
 
     def text_block(self, text: str, role: str) -> Json:
         return {"type": "text", "data": {"text": text}}
@@ -77,9 +71,8 @@ class CrushParts(PartList, ReasoningInBlocks):
         return {"type": "reasoning", "data": {"thinking": text}}
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
-        if part.kind == "call" and field == "signature":
-            for thought in self.decode(slot.value, slot).of("reasoning"):
-                return [Put(slot.record, (*thought.path, *_THOUGHT_SIGNATURE), value)]
+        if part.kind == "call" and field == "signature" and (thoughts := self.decode(slot.value, slot).of("reasoning")):
+            return [Put(slot.record, (*thoughts[0].path, *_THOUGHT_SIGNATURE), value)]
         return super().set(slot, part, field, value)
 
     def new_result(self, call: Part, text: str) -> Json:
@@ -99,12 +92,12 @@ class CrushParts(PartList, ReasoningInBlocks):
         if part.kind == "text":
             return self.set(slot, part, "content", text)
         if part.fields is _RESULT_MEDIA:
-            said = string(dig(part.raw, ("content",)))
-            return [*self.drop(slot, part), Put(record, (*part.path, "content"), f"{said}\n{text}".lstrip("\n"))]
+            output = _field(part.raw, "content")
+            return [*self.drop(slot, part), Put(record, (*part.path, "content"), f"{output}\n{text}".lstrip("\n"))]
         return super().as_text(slot, part, role, text)
 
     def as_blocks(self, slot: Slot, part: Part, blocks: list[Json]) -> list[Change]:
-        """A result's image becomes an attachment."""
+        """Turn a result into the text in `blocks`, and its image into an attachment."""
         image = {"MIMEType": dig(part.raw, ("data", "mime_type")), "Data": dig(part.raw, ("data", "data"))}
         return super().as_blocks(slot, part, [blocks[0], *({"type": "binary", "data": image} for _ in blocks[1:])])
 
@@ -113,28 +106,66 @@ class CrushParts(PartList, ReasoningInBlocks):
         return [Cut(slot.record, ())] if is_empty and not row_of(slot.record).get("is_summary_message") else []
 
 
+def _field(data: Json, key: str) -> str:
+    return string(dig(data, (key,)))
+
+
+def _result(data: Json, slot: Slot, path: JsonPath) -> Part:
+    id = _field(data, "tool_call_id")
+    name = _field(data, "name")
+    failed = bool(dig(data, ("is_error",)))
+    image = _field(data, "data")
+    if failed or not image:
+        return Part("result", slot, path, _RESULT, _field(data, "content"), id, name, failed=failed)
+    media = Part("image", slot, (*path, "data"), _RESULT_MEDIA, image, media_type=_field(data, "mime_type"))
+    return Part("result", slot, path, _RESULT, None, id, name, children=[media])
+
+
+def _with_first_text_only(parts: list[Part]) -> list[Part]:
+    """Drop every stored text but the first. Text that Crush makes up while sending stays."""
+    texts = [part for part in parts if part.kind == "text" and part.slot]
+    if not texts:
+        return parts
+    first, *others = texts
+    # Its path is that of the whole row, because any other part that a repair turns into text is joined to it.
+    first.fields = {"content": (*first.path, "data", "text")}
+    first.path = ()
+    return [part for part in parts if part not in others] if others else parts
+
+
 def with_thought_signature(reply: Message) -> Message:
-    """For Gemini, move the signature that is stored with a reply's reasoning to its first call."""
-    thoughts, calls = reply.of("reasoning"), reply.of("call")
+    """Move the Gemini signature that is stored with a reply's reasoning to its first call."""
+    thoughts = reply.of("reasoning")
+    calls = reply.of("call")
     if not (thoughts and calls and (signature := string(dig(thoughts[0].raw, _THOUGHT_SIGNATURE)))):
         return reply
     return reply.with_parts([part.sent_as(signature=signature) if part is calls[0] else part for part in reply.parts])
 
 
 class SendableRow(JsonColumn):
-    """Keeps all of an edited row's text where Crush sends it."""
+    """Edits a row so that Crush sends all of its text: the texts are joined, and a tool's row becomes the user's."""
 
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
-        cell, blocks = edited_cell(record.row[self.column], tree), tree.apply(record.value)
+        cells = {self.column: edited_cell(record.row[self.column], tree)}
+        blocks = tree.apply(record.value)
         kinds = [dig(block, ("type",)) for block in blocks]
-        texts = [index for index, kind in enumerate(kinds) if kind == "text"]
-        if texts[1:]:
-            joined = ChangeTree()
-            said = (string(dig(blocks[index], ("data", "text"))) for index in texts)
-            joined.take(Put(record, (texts[0], "data", "text"), "\n\n".join(filter(None, said))))
-            for index in texts[1:]:
-                joined.take(Cut(record, (index,)))
-            cell = edited_cell(cell, joined)
-        if texts and "tool_result" in kinds:
+        text_indexes = [index for index, kind in enumerate(kinds) if kind == "text"]
+        if not text_indexes:
+            return cells
+        if "tool_result" in kinds:
             raise Declined("Crush sends no text from a row that holds a result")
-        return {self.column: cell, **({"role": "user"} if texts and record.row["role"] == "tool" else {})}
+        if len(text_indexes) > 1:
+            cells[self.column] = edited_cell(cells[self.column], _joining_texts(record, blocks, text_indexes))
+        if record.row["role"] == "tool":
+            cells["role"] = "user"
+        return cells
+
+
+def _joining_texts(record: RowRecord, blocks: list[Json], indexes: list[int]) -> ChangeTree:
+    """Build the changes that join the text blocks at these indexes into the first of them."""
+    texts = [string(dig(blocks[index], ("data", "text"))) for index in indexes]
+    tree = ChangeTree()
+    tree.take(Put(record, (indexes[0], "data", "text"), "\n\n".join(filter(None, texts))))
+    for index in indexes[1:]:
+        tree.take(Cut(record, (index,)))
+    return tree

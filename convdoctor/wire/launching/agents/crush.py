@@ -1,4 +1,7 @@
-"""Crush has variables for three providers. A configured `base_url` beats them, and its saved state beats that."""
+"""Crush has a variable for the base URL of three providers.
+
+A `base_url` in its configuration overrides the variable, and one in its saved state overrides both.
+"""
 
 from __future__ import annotations
 
@@ -28,34 +31,60 @@ _BUILT_IN = {
 def point(launch: Launch) -> None:
     config_folder = _folder("CRUSH_GLOBAL_CONFIG", "XDG_CONFIG_HOME", ".config")
     data_folder = _folder("CRUSH_GLOBAL_DATA", "XDG_DATA_HOME", ".local/share")
-    state, project = read_settings(data_folder / "crush.json"), _project_config(launch)
+    state = read_settings(data_folder / "crush.json")
+    project = _project_config(launch)
     config = merged([read_settings(config_folder / "crush.json"), state, project])
-    model = launch.arguments.value("-m", "--model") or ""
-    chosen = model.partition("/")[0] if "/" in model else section(config, "models", "large").get("provider")
-    # Renewing a token in a copy of the state would sign out every other Crush. A script may set another address.
-    may_copy = not (config_folder / "crushrc").exists() and not any(
-        section(state, "providers", name, "oauth") for name in section(state, "providers")
-    )
-    names = {**_BUILT_IN, **section(config, "providers"), **({chosen: None} if chosen else {})}
+    chosen = _chosen_provider(launch, config)
+    names = dict.fromkeys([*_BUILT_IN, *section(config, "providers")])
+    if chosen:
+        names[chosen] = None
     addresses = launch.addresses({name: _base_url(config, name) for name in names}, chosen)
-    changes: Settings = {}
-    for name in names:
-        provider, base_url = section(config, "providers", name), addresses.get(name)
-        by_variable = name in _BUILT_IN and not provider.get("base_url")
-        is_free = by_variable or (may_copy and not section(project, "providers", name).get("base_url"))
-        if provider.get("oauth") or not is_free:
-            if name == chosen:
-                raise launch.cannot_point(f"a sign-in, a crushrc or a project's file fixes the address of {name}")
-        elif not base_url:
-            if name == chosen:
-                raise launch.cannot_tell(f"the base_url of the provider {name} is missing or is not a plain URL")
-        elif by_variable:
-            launch.point(_variable(name), base_url)
-        else:
-            changes[name] = {"base_url": launch.proxied(base_url)}
+
+    can_copy_state = _can_copy_state(state, config_folder)
+    pointable = [name for name in names if _can_point(name, config, project, can_copy_state)]
+    if chosen and chosen not in pointable:
+        raise launch.cannot_point(f"a sign-in, a crushrc or a project's file sets the address of {chosen}")
+    if chosen and chosen not in addresses:
+        raise launch.cannot_tell(f"the base_url of the provider {chosen} is missing or is not a plain URL")
+    changes = _point_providers(launch, config, {name: addresses[name] for name in pointable if name in addresses})
     if changes:
         copy = launch.copies.make(data_folder / "crush.json", merged([state, {"providers": changes}]), ["*.json"])
         launch.variables["CRUSH_GLOBAL_DATA"] = str(copy.parent)
+
+
+def _chosen_provider(launch: Launch, config: Settings) -> str | None:
+    model = launch.arguments.value("-m", "--model") or ""
+    return model.partition("/")[0] if "/" in model else section(config, "models", "large").get("provider")
+
+
+def _can_copy_state(state: Settings, config_folder: Path) -> bool:
+    if (config_folder / "crushrc").exists():  # That script may set another address.
+        return False
+    # If Crush renewed a token in the copy, every other Crush would be signed out.
+    return not any(section(state, "providers", name, "oauth") for name in section(state, "providers"))
+
+
+def _can_point(name: str, config: Settings, project: Settings, can_copy_state: bool) -> bool:
+    if section(config, "providers", name).get("oauth"):
+        return False
+    if _uses_variable(name, config):
+        return True
+    return can_copy_state and not section(project, "providers", name).get("base_url")
+
+
+def _uses_variable(name: str, config: Settings) -> bool:
+    return name in _BUILT_IN and not section(config, "providers", name).get("base_url")
+
+
+def _point_providers(launch: Launch, config: Settings, addresses: dict[str, str]) -> Settings:
+    """Set the variables of the providers that use one, and return the new settings of the others."""
+    changes = {}
+    for name, base_url in addresses.items():
+        if _uses_variable(name, config):
+            launch.point(_variable(name), base_url)
+        else:
+            changes[name] = {"base_url": launch.proxied(base_url)}
+    return changes
 
 
 def _variable(name: str) -> str:
@@ -64,8 +93,11 @@ def _variable(name: str) -> str:
 
 
 def _base_url(config: Settings, name: str) -> str:
-    built_in = (os.environ.get(_variable(name)) or _BUILT_IN[name][1]) if name in _BUILT_IN else ""
-    return os.path.expandvars(str(section(config, "providers", name).get("base_url") or built_in))
+    if _uses_variable(name, config):
+        base_url = os.environ.get(_variable(name)) or _BUILT_IN[name][1]
+    else:
+        base_url = section(config, "providers", name).get("base_url") or ""
+    return os.path.expandvars(str(base_url))
 
 
 def _folder(variable: str, xdg_variable: str, default: str) -> Path:

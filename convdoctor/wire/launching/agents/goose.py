@@ -1,4 +1,4 @@
-"""goose has a host variable for each provider, and the environment beats its config.yaml."""
+"""goose has a variable for each provider's address, and the environment overrides its config.yaml."""
 
 from __future__ import annotations
 
@@ -21,24 +21,30 @@ _HOSTS = {
 def point(launch: Launch) -> None:
     config = _config()
     values = {**config, **os.environ}
-    chosen = (
-        launch.arguments.value("--provider")
-        or os.environ.get("GOOSE_PROVIDER")
-        or config.get("active_provider")
-        or config.get("GOOSE_PROVIDER")
-    )
+    chosen = _chosen_provider(launch, config)
     if chosen and chosen not in _HOSTS:
-        raise launch.cannot_point(f"its provider is none of {', '.join(_HOSTS)}")
+        raise launch.cannot_point(f"its provider is not one of {', '.join(_HOSTS)}")
     variables = {name: variable for name, (variable, _) in _HOSTS.items()}
     if values.get("OPENAI_BASE_URL") and "OPENAI_HOST" not in os.environ:
         variables["openai"] = "OPENAI_BASE_URL"
     configured = {name: values.get(variables[name]) or default for name, (_, default) in _HOSTS.items()}
-    addresses = launch.addresses(configured, chosen, "/v1" if variables.get(chosen or "") == "OPENAI_BASE_URL" else "")
+    usual_path = "/v1" if variables.get(chosen) == "OPENAI_BASE_URL" else ""
+    addresses = launch.addresses(configured, chosen, usual_path)
     if chosen and chosen not in addresses:
         raise launch.cannot_tell(f"{variables[chosen]} is not an ordinary URL")
-    # A resumed session keeps its own provider, so all are pointed.
+    # A resumed session keeps its own provider, so every provider is pointed at the proxy.
     for name, address in addresses.items():
         launch.point(variables[name], address)
+
+
+def _chosen_provider(launch: Launch, config: Settings) -> str:
+    return (
+        launch.arguments.value("--provider")
+        or os.environ.get("GOOSE_PROVIDER")
+        or config.get("active_provider")
+        or config.get("GOOSE_PROVIDER")
+        or ""
+    )
 
 
 def _config() -> Settings:
@@ -47,5 +53,5 @@ def _config() -> Settings:
         *(folder / "Block/goose/config" for folder in named_by("APPDATA")),
     ]
     system = [folder / "config.yaml" for folder in system_folders("/etc/goose", r"C:\ProgramData\goose")]
-    more = filter(None, os.environ.get("GOOSE_ADDITIONAL_CONFIG_FILES", "").split(os.pathsep))
-    return merged(map(read_settings, [*system, *map(Path, more), *(folder / "config.yaml" for folder in own)]))
+    additional = filter(None, os.environ.get("GOOSE_ADDITIONAL_CONFIG_FILES", "").split(os.pathsep))
+    return merged(map(read_settings, [*system, *map(Path, additional), *(folder / "config.yaml" for folder in own)]))
