@@ -35,3 +35,10 @@ def repaired(store, **options):
     assert convdoctor.scan(store, **options).exit_status(strict=True) == 0
     assert judge.objections(convdoctor.export(store, **options)) == []
     return sent(store, **options)
+
+
+def assert_sends(store, present=(), absent=(), **options):
+    """Check for pieces of the exported request's JSON text."""
+    request = sent(store, **options)
+    assert [piece for piece in present if piece not in request] == [], request
+    assert [piece for piece in absent if piece in request] == [], request

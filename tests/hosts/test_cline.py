@@ -8,7 +8,7 @@ from convdoctor.hosts.cline.compaction import prefix_hash
 from tests.helpers.cases import copy_case
 from tests.helpers.command import convdoctor as command
 from tests.helpers.pictures import blank, encoded
-from tests.helpers.stored_sessions import found, repaired, sent
+from tests.helpers.stored_sessions import assert_sends, found, repaired, sent
 
 
 @pytest.fixture
@@ -128,3 +128,31 @@ def test_its_logs_are_passed_over(store, tmp_path):
     log.write_text(json.dumps({"messages": [{"role": "tool", "tool_call_id": "lost", "content": "x"}]}))
     report = convdoctor.scan(tmp_path)
     assert not report.failures and not report.findings and "Cline's logs" in command("scan", log).stderr
+
+
+def image(data, media_type):
+    return {"type": "image", "data": data, "mediaType": media_type}
+
+
+CALL = {"type": "tool_use", "id": "c9", "name": "read", "input": {}}
+HEALED = {
+    "open call": ("assistant", CALL, "interrupted before a result"),
+    "bad arguments": ("assistant", {**CALL, "input": "{cut"}, '{"rawInvalidInput": "{cut"}'),
+    "lone surrogate": ("user", {"type": "text", "text": "Half \ud83d"}, "Half \ufffd"),
+    "wrong image type": ("user", image("R0lGODlh", "image/jpeg"), "image/gif"),
+    "huge image": ("user", image("A" * (6 << 20), "image/png"), "[media omitted"),
+    "blank text": ("assistant", {"type": "text", "text": " "}, '"Before"}, {"type": "text", "text": "After"'),
+    "unsigned thinking": (
+        "assistant",
+        {"type": "thinking", "thinking": "Hm"},
+        '"Before"}, {"type": "text", "text": "After"',
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, store):
+    role, block, expected = HEALED[name]
+    content = [{"type": "text", "text": "Before"}, block, {"type": "text", "text": "After"}]
+    edit(store, lambda messages: messages.append({"role": role, "content": content}))
+    assert_sends(store, [expected], provider="anthropic")

@@ -9,7 +9,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import copy_case, make_database
 from tests.helpers.command import convdoctor as command
-from tests.helpers.stored_sessions import found, records_of, repaired, save, sent
+from tests.helpers.stored_sessions import assert_sends, found, records_of, repaired, save, sent
 
 
 @pytest.fixture
@@ -153,3 +153,46 @@ def test_for_a_version_that_was_never_run_a_reply_proves_acceptance(store):
     assert convdoctor.scan(store).exit_status() == 1
     store.write_bytes(store.read_bytes().replace(b"1.0.102", b"1.2.0"))
     assert convdoctor.scan(store).exit_status() == 0
+
+
+def reply(content="", **data):
+    return event("assistant.message", messageId="m", content=content, **data)
+
+
+def call(arguments=None):
+    return reply(toolRequests=[{"toolCallId": "c9", "name": "view", "arguments": arguments}])
+
+
+def result(content):
+    return event("tool.execution_complete", toolCallId="c9", success=True, result={"content": content})
+
+
+ITEM = {"type": "reasoning", "id": "rs_1", "encrypted_content": "secret"}
+HEALED = {
+    "repeated result": ([call(), result("First"), result("Second")], ["First"], ["Second"]),
+    "orphan result": ([result("Orphan")], [], ["Orphan"]),
+    "late result": (
+        [call(), event("user.message", content="Hurry"), result("Late")],
+        ['"Late"}, {"type": "text", "text": "Hurry"'],
+        [],
+    ),
+    "open call": ([call()], ["was interrupted"], []),
+    "lone surrogate": ([event("user.message", content="Half \ud83d")], ["Half \ufffd"], []),
+    "reasoning from Responses": ([reply("Yes", reasoningBlocks={"blocks": [ITEM]})], ["Yes"], ["thinking"]),
+    "blank text": ([reply("\t")], [], [r'"\t"']),
+    "bad arguments": ([call("{cut"), result("Done")], ['"input": {}'], ["{cut"]),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, store):
+    events, present, absent = HEALED[name]
+    save(store, records_of(store) + events)
+    assert_sends(store, present, absent, provider="anthropic")
+
+
+def test_claudes_thinking_is_not_sent_in_another_dialect(store):
+    thinking = {"type": "thinking", "thinking": "Pondering", "signature": "sig"}
+    save(store, [*records_of(store), reply("Yes", reasoningBlocks={"blocks": [thinking]})])
+    assert_sends(store, ["Pondering"], provider="anthropic")
+    assert_sends(store, ["Yes"], ["Pondering"], provider="openai")

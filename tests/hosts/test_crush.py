@@ -5,6 +5,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import copy_case, lost_from, query, snapshot
 from tests.helpers.command import convdoctor as command
+from tests.helpers.stored_sessions import assert_sends
 
 
 def errors(store, **options):
@@ -76,3 +77,26 @@ def test_undo_of_a_run_over_several_stores(tmp_path):
     assert all(content != before[path] for path, content in snapshot(tmp_path).items())
     convdoctor.undo(result.run)
     assert snapshot(tmp_path) == before
+
+
+TEXT = "text", {"text": "Yes"}
+CALL = "tool_call", {"id": "c9", "name": "view", "input": "{}"}
+THOUGHT = "reasoning", {"thinking": "Pondering", "thought_signature": "c2lnbmVk"}
+ORPHAN = "tool_result", {"tool_call_id": "lost", "name": "view", "content": "Orphan"}
+LATER = {"host_version": "0.59"}
+HEALED = {
+    "thought signature": ({"provider": "gemini"}, ["assistant", THOUGHT, CALL], ["c2lnbmVk"], []),
+    "unsigned thinking": ({}, ["assistant", THOUGHT, TEXT], ["Yes"], ["Pondering"]),
+    "blank text": ({}, ["user", ("text", {"text": "\t"})], [], [r'"\t"']),
+    "orphan result": (LATER, ["tool", ORPHAN], [], ["Orphan"]),
+    "open call": (LATER, ["assistant", CALL], ["was interrupted"], []),
+    "bad arguments": ({}, ["assistant", TEXT, ("tool_call", {**CALL[1], "input": "{cut"})], ["Yes"], ["c9"]),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, tmp_path):
+    store = copy_case("crush/healthy", tmp_path)
+    options, row, present, absent = HEALED[name]
+    add_row(store, *row)
+    assert_sends(store, present, absent, **options)

@@ -8,6 +8,7 @@ import convdoctor
 from convdoctor.errors import UnreadableStore
 from tests.helpers import judge
 from tests.helpers.cases import copy_case, lost_from, strings_in
+from tests.helpers.stored_sessions import assert_sends
 
 HEADER = {"sessionId": "1a27aa86-6e04-4a3c-9db0-c551f8bc9d27", "projectHash": "1afb", "kind": "main"}
 
@@ -206,3 +207,35 @@ def test_calls_that_share_an_id_each_get_their_own_result_back(recorded, tmp_pat
     sent = [(part["functionResponse"]["id"], part["functionResponse"]["response"]["output"]) for part in answered]
     assert sent == [("c1", "first output"), ("c1_1", "second output")]
     assert [part["functionCall"]["id"] for part in asked[1:]] == ["c1", "c1_1"]
+
+
+HEALED = {
+    "interrupted call": ([reply("b", toolCalls=[call()])], ["Operation interrupted"], []),
+    "repeated result": (
+        [reply("b", toolCalls=[call()]), user("c", [result(), result(output="second output")])],
+        ["first output"],
+        ["second output"],
+    ),
+    "empty block": ([reply("b", [{"text": "Dropped"}, {}])], [], ["Dropped"]),
+    "thought": ([reply("b", [{"text": "Pondering", "thought": True}, {"text": "Yes"}])], ["Yes"], ["Pondering"]),
+    "empty text": ([reply("b", [{"text": ""}, {"text": "Yes"}])], ["Yes"], ['"text": ""']),
+    "no reply to a result": ([reply("b", toolCalls=[call()]), user("c", [result()])], ["response was interrupted"], []),
+    "empty reply to a result": (
+        [reply("b", toolCalls=[call()]), user("c", [result()]), reply("d", [{"text": ""}]), user("e"), reply("f")],
+        ["response was interrupted"],
+        [],
+    ),
+    "unsigned call": ([reply("b", toolCalls=[call()]), user("c", [result()])], ["skip_thought_signature"], []),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, tmp_path):
+    records, present, absent = HEALED[name]
+    assert_sends(save(tmp_path, user("a"), *records), present, absent)
+
+
+@pytest.mark.parametrize(("error", "failed_turns"), [("400 Not like that", 1), ("The model is overloaded", 0)])
+def test_an_outage_is_not_taken_for_a_rejection(error, failed_turns, tmp_path):
+    path = save(tmp_path, user("a"), {**user("e"), "type": "error", "content": f"[API Error: {error}]"})
+    assert convdoctor.scan(path).conversations[0].failed_turns == failed_turns

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 import convdoctor
 from tests.helpers.cases import copy_case, query, snapshot
 from tests.helpers.command import convdoctor as command
+from tests.helpers.stored_sessions import assert_sends
 
 
 @pytest.mark.parametrize(("variable", "below"), [("XDG_DATA_HOME", "goose"), ("GOOSE_PATH_ROOT", "data")])
@@ -32,3 +35,35 @@ def test_an_unknown_part_of_a_later_schema_is_not_called_damage(tmp_path):
     query(store, "INSERT INTO schema_version VALUES (17)")
     before, done = snapshot(tmp_path), command("repair", store)
     assert done.returncode == 2 and "sketch" in done.stderr and snapshot(tmp_path) == before
+
+
+def call(name="shell", arguments=None):
+    value = {"name": name, "arguments": {} if arguments is None else arguments}
+    return "assistant", {"type": "toolRequest", "id": "c9", "toolCall": {"status": "success", "value": value}}
+
+
+def result(text):
+    value = {"content": [{"type": "text", "text": text}]}
+    return "user", {"type": "toolResponse", "id": "c9", "toolResult": {"status": "success", "value": value}}
+
+
+THINKING = "assistant", {"type": "thinking", "thinking": "Pondering", "signature": ""}
+HEALED = {
+    "blank text": ("anthropic", [("user", {"type": "text", "text": "\t"})], [], [r'"\t"']),
+    "orphan result": ("anthropic", [result("Orphan")], [], ["Orphan"]),
+    "repeated result": ("anthropic", [call(), result("First"), result("Second")], ["First"], ["Second"]),
+    "open call": ("anthropic", [call()], [], ["c9"]),
+    "bad arguments": ("anthropic", [call(arguments="{cut"), result("Done")], ['{"value": "{cut"}'], []),
+    "bad tool name": ("openai", [call("run.it"), result("Done")], ["run_it"], ["run.it"]),
+    "unsigned thinking": ("anthropic", [THINKING], [], ["Pondering"]),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, tmp_path):
+    store = copy_case("goose/healthy", tmp_path)
+    provider, rows, present, absent = HEALED[name]
+    for role, part in rows:
+        sql = "INSERT INTO messages VALUES (NULL, 'added', '20250301_1', ?, ?, 1740823300, '{}')"
+        query(store, sql, role, json.dumps([part]))
+    assert_sends(store, present, absent, provider=provider)

@@ -5,6 +5,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import copy_case, lost_from, snapshot
 from tests.helpers.command import convdoctor as command
+from tests.helpers.stored_sessions import assert_sends
 
 
 def event_file(store, number):
@@ -97,3 +98,33 @@ def test_each_file_cut_short_is_an_error(tmp_path):
             path.write_bytes(data[:length])
             assert convdoctor.scan(store).exit_status() == 1
         path.write_bytes(data)
+
+
+SAME_ID = {"tool_call": {"id": "call_1", "name": "terminal", "arguments": '{"command": "again"}'}}
+ORPHAN = {"kind": "AgentErrorEvent", "tool_call_id": "lost", "error": "Orphan"}
+HEALED = {
+    "orphan result": ({6: ORPHAN}, ["low 12:25"], ["Orphan"]),
+    "repeated result": ({6: {**ORPHAN, "tool_call_id": "call_2", "error": "Second"}}, ["low 12:25"], ["Second"]),
+    "open call that cannot run": (
+        {3: {"action": None}, 5: {"kind": "PauseEvent"}},
+        ["High water"],
+        ["Looking.", "call_"],
+    ),
+    "one id twice": ({3: SAME_ID, 5: {"tool_call_id": "call_1"}}, ["high 06:12"], ["again", "low 12:25"]),
+    "blank text": ({2: {"thought": [{"type": "text", "text": "\t"}]}}, ["high 06:12"], [r'"\t"']),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, tmp_path):
+    store = copy_case("openhands/healthy", tmp_path)
+    changes, present, absent = HEALED[name]
+    for number, keys in changes.items():
+        edit(event_file(store, number), **keys)
+    assert_sends(store, present, absent)
+
+
+@pytest.mark.parametrize(("provider", "dialect"), [(None, "anthropic"), ("openai", "chat"), ("gemini", "gemini")])
+def test_a_named_provider_is_judged_in_its_own_dialect(provider, dialect, tmp_path):
+    (report,) = convdoctor.scan(copy_case("openhands/healthy", tmp_path), provider=provider).conversations
+    assert (report.dialect, report.findings) == (dialect, [])

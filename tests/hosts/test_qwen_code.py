@@ -6,7 +6,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import copy_case
 from tests.helpers.command import convdoctor as command
-from tests.helpers.stored_sessions import found, records_of, repaired, save, sent
+from tests.helpers.stored_sessions import assert_sends, found, records_of, repaired, save, sent
 
 
 @pytest.fixture
@@ -99,3 +99,35 @@ def test_side_files_are_passed_over(path, store, tmp_path):
     done = command("repair", file)
     assert done.returncode == 2 and "Qwen Code" in done.stderr and file.read_text() == text
     assert not convdoctor.scan(tmp_path).failures
+
+
+def call(id, args=None):
+    return "assistant", {"functionCall": {"id": id, "name": "read", "args": {} if args is None else args}}
+
+
+def result(id, output):
+    return "tool_result", {"functionResponse": {"id": id, "name": "read", "response": {"output": output}}}
+
+
+HEALED = {
+    "reused id": ([call("c1", {"path": "again"}), result("c1", "Second")], [], ["again", "Second"]),
+    "repeated result": ([call("c9"), result("c9", "First"), result("c9", "Second")], ["First"], ["Second"]),
+    "orphan result": ([result("c9", "Orphan")], [], ["Orphan"]),
+    "late result": (
+        [call("c9"), ("user", {"text": "Hurry"}), result("c9", "Late")],
+        ['"Late"}, {"type": "text", "text": "Hurry"'],
+        [],
+    ),
+    "blank text": ([("user", {"text": "\t"})], [], [r'"\t"']),
+    "bad arguments": ([call("c9", "{cut"), result("c9", "Done")], ['"input": {}'], ["{cut"]),
+    "open call": ([call("c9")], ['was not recorded.", "is_error": true'], []),
+    "foreign id": ([call("read:9"), result("read:9", "Done")], ["read_9"], ["read:9"]),
+}
+
+
+@pytest.mark.parametrize("name", HEALED)
+def test_it_heals(name, store):
+    records, present, absent = HEALED[name]
+    for kind, part in records:
+        append(store, kind, message={"role": "model" if kind == "assistant" else "user", "parts": [part]})
+    assert_sends(store, present, absent, provider="anthropic")
