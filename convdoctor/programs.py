@@ -60,7 +60,7 @@ KNOWN_PROGRAMS = (
         "qwen-code",
         "Qwen Code",
         "qwen_code:QwenCode",
-        FileSign((b'"parentUuid"',), r"/\.qwen/|/openai-\d{4}-", may_be_bare=True),
+        FileSign((b'"provenance"', b'"systemPayload"', b'"parts"'), r"/\.qwen/|/openai-\d{4}-", may_be_bare=True),
         launcher=Launcher("qwen_code", ("qwen", "@qwen-code/qwen-code")),
         side_files=r"/\.qwen/",
     ),

@@ -118,7 +118,7 @@ class QwenCode(Host[Chain]):
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
-        if re.match(_RECORD_START, sample.head) or any(map(_is_qwen_record, sample.objects)):
+        if _has_qwen_record(sample):
             return cls(sample.path, options)
         if re.search(_SIDE_FILE, sample.full_path):
             cause = "is a log or a copy that Qwen Code keeps; a session does not resume from it"
@@ -180,6 +180,12 @@ class QwenCode(Host[Chain]):
         if conversation.about.secondary or conversation.id.startswith("-"):
             return None
         return ["qwen", "--resume", conversation.id]
+
+
+def _has_qwen_record(sample: Sample) -> bool:
+    if b'"parentUuid"' not in sample.head:
+        return False
+    return bool(re.match(_RECORD_START, sample.head)) or any(map(_is_qwen_record, sample.objects))
 
 
 def _is_qwen_record(record: dict[str, Json]) -> bool:
