@@ -28,9 +28,10 @@ def command(
     delete: Annotated[bool, typer.Option("--delete", help="Delete them. They can then no longer be undone.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """List the backups, journals and quarantines with their sizes, or delete them.
+    """List or delete the backups that repairs have made.
 
-    Nothing else ever deletes them.
+    Each repair also keeps a journal and the content that it removed (the quarantine), which `undo` needs. These are
+    listed and deleted with the backup. Nothing else ever deletes them.
 
     \b
     Examples:

@@ -26,9 +26,10 @@ def command(
     ],
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print the answer.")] = "text",
 ) -> None:
-    """Give the cause and cure of a provider's error, or explain a rule.
+    """Explain a provider's error or a rule.
 
-    The error may be wrapped, escaped or cut short. No store is read, and nothing is sent anywhere.
+    For an error, it prints the likely cause and how to cure it. The text may be wrapped, escaped or truncated. No
+    store is read, and nothing is sent anywhere.
 
     \b
     Examples:

@@ -14,9 +14,10 @@ def command(
     store: Store = None,
     error: ErrorText = None,
 ) -> None:
-    """Print the request body that the host would send, less the next user message.
+    """Print the request body that the agent would send.
 
-    Stores rarely hold the system prompt and the tools, so those may be missing from it.
+    The next user message is not included. Stores rarely hold the system prompt and the tool definitions, so those
+    may be missing too.
 
     \b
     Examples:

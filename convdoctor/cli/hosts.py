@@ -17,7 +17,9 @@ from convdoctor.support.phrases import from_home
 
 
 def command(format: Annotated[Literal["text", "json"], typer.Option(help="How to print the list.")] = "text") -> None:
-    """List the programs whose stores can be read, plug-ins too, with where each keeps its store.
+    """List the programs whose stores can be read.
+
+    These programs are called hosts. The list includes plug-ins, and shows where each host keeps its conversations.
 
     \b
     Examples:

@@ -20,10 +20,11 @@ def command(
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print the list.")] = "text",
     prompts: Prompts = False,
 ) -> None:
-    """List every conversation, sound ones too, newest first. Changes nothing.
+    """List all conversations, newest first.
 
-    Any command takes an id from this list in place of a STORE. With no STORE, looks where known agents keep
-    theirs. The exit status is 0 even if one is wedged.
+    Healthy conversations are listed too, and nothing is changed. Without a STORE, it searches the default folders of
+    known agents. You can give an id from the list to any command in place of a STORE. The exit status is 0 even if
+    a conversation has errors.
 
     \b
     Examples:

@@ -31,10 +31,11 @@ def command(
         float, typer.Option(metavar="SECONDS", min=0, help="How long open replies may go on after SIGTERM.")
     ] = 60,
 ) -> None:
-    """Stand between a service and its provider, and heal the requests that are rejected for their history.
+    """Start a proxy that fixes and retries rejected requests.
 
-    Prints its address, to be given to the service as its base URL. Everything else passes unchanged, the
-    service's own key too. No store is touched: `convdoctor repair` makes a cure last.
+    It prints its address. Set that as your service's base URL. It changes only requests whose history the provider
+    rejects, and forwards the service's own API key. It does not change stored conversations, so use `convdoctor
+    repair` to make a cure permanent.
 
     \b
     Examples:

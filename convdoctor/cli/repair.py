@@ -74,10 +74,11 @@ def command(
     timeout: Timeout = None,
     max_requests: MaxRequests = None,
 ) -> None:
-    """Show the diff, back up, rewrite and read back.
+    """Repair stored conversations, with a diff and a backup.
 
-    Whatever is taken out is kept (the quarantine), and undo puts it back. With no STORE, offers the
-    wedged conversations that it finds.
+    It shows the diff, makes a backup, writes the repair and reads it back to verify it. Anything that it removes is
+    saved (in the quarantine), and `undo` restores it. Without a STORE, it searches the default folders of known
+    agents, and offers to repair the conversations that have errors.
 
     \b
     Examples:

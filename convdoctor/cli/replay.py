@@ -61,10 +61,11 @@ def command(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before bisecting.")] = False,
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print the verdict.")] = "text",
 ) -> None:
-    """Send what the host would send, and print the provider's whole response. Changes nothing.
+    """Send a conversation to the provider and print the response.
 
-    Exits 0 if it is accepted, 1 if it is rejected, and 2 if there is no verdict. Without --base-url and
-    --api-key-env, the provider's usual environment variables are used.
+    It sends the request that the agent would send, and does not change the store. The exit status is 0 if the request
+    is accepted, 1 if it is rejected, and 2 if the result is inconclusive. Without --base-url and --api-key-env, it
+    uses the provider's usual environment variables.
 
     \b
     Examples:

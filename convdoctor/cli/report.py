@@ -25,10 +25,10 @@ def command(
     ] = "json",
     error: ErrorText = None,
 ) -> None:
-    """Print a small request with the same fault and none of the conversation's content, for a bug report.
+    """Print an anonymised request for a bug report.
 
-    Roles, block types and the shape of ids and of the fault stay. Text, names, arguments and media are replaced.
-    Nothing is sent anywhere.
+    The request is small, and has the same fault as the conversation. It keeps the roles, the block types and the form
+    of the ids. Text, names, arguments and media are replaced with placeholders. Nothing is sent anywhere.
 
     \b
     Examples:

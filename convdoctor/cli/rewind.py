@@ -29,9 +29,10 @@ def command(
     output: Output = None,
     force: Force = False,
 ) -> None:
-    """Take out the turns after the last one that got a real reply. The last resort, which needs no API key.
+    """Remove the turns after the last successful reply.
 
-    It shows the diff and backs up as repair does, and prints the prompts that it took out, to be sent again.
+    Use it as a last resort, when `repair` finds no fix. It needs no API key. Like `repair`, it shows the diff and
+    makes a backup. It prints the prompts that it removed, so that you can send them again.
 
     \b
     Examples:

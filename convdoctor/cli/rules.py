@@ -9,7 +9,7 @@ from convdoctor.rules import RULES
 
 
 def command(format: Annotated[Literal["text", "json"], typer.Option(help="How to print them.")] = "text") -> None:
-    """List the rules.
+    """List the rules that conversations are checked against.
 
     \b
     Examples:

@@ -32,13 +32,14 @@ def command(
     log: Log = None,
     save_rejected: SaveRejected = None,
 ) -> None:
-    """Run an agent behind a proxy that heals the requests that are rejected for their history.
+    """Run an agent behind a proxy that fixes rejected requests.
 
-    The command keeps its terminal, signals and exit status. Its requests go where they would have gone, and
-    convdoctor changes no store. At the end, lists the cures and the `repair` command that makes them last.
+    The command keeps its terminal, signals and exit status, and its requests go to the same provider as usual.
+    convdoctor does not change stored conversations. When the command ends, it lists the cures, and prints the `repair`
+    command that makes them permanent.
 
-    For a command that is not a known agent, only the APIs whose address is known go through the proxy: those whose
-    variable is exported, such as OPENAI_BASE_URL, and the one that --upstream or --provider names.
+    If the command is not a known agent, an API goes through the proxy only if its address is known. Export the API's
+    variable, such as OPENAI_BASE_URL, or give --upstream or --provider.
 
     \b
     Examples:

@@ -44,9 +44,11 @@ def command(
         ),
     ] = False,
 ) -> None:
-    """Report what would get the next request rejected. Changes nothing.
+    """Find the records that would get the next request rejected.
 
-    Folders are searched. With no STORE, looks where known hosts keep theirs.
+    A STORE is the file, folder or database in which a program keeps its conversations. Folders are searched
+    recursively. Without a STORE, it searches the default folders of known agents. It changes nothing. A conversation
+    with an error is reported as wedged, which means that every new turn will fail.
 
     \b
     Examples:

@@ -39,11 +39,14 @@ def command(
     error: ErrorText = None,
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Do not use $PAGER on a terminal.")] = False,
 ) -> None:
-    """Print a conversation as a person reads it, with its tools and with findings in place. Changes nothing.
+    """Print a readable transcript of a conversation.
 
-    A long one opens around its first error. Each message and call is followed by its place, which --around,
-    `repair --record` and `rewind --to` take. Notes point out failures that raise no 400. The exit status is 0
-    even if the conversation is wedged.
+    It shows the tools that were used, and each finding beside its message. Notes point out problems that do not cause
+    a 400. For a long conversation, it shows only the messages around the first error. It changes nothing, and the exit
+    status is 0 even if there are errors.
+
+    Each message and tool call is labelled with its place, which you can pass to --around, `repair --record` and
+    `rewind --to`.
 
     \b
     Examples:

@@ -50,7 +50,8 @@ def command(
 ) -> None:
     """Reverse the last repair, and keep the turns added since.
 
-    A conversation that no longer matches its repair is left as it is, and its backup is named.
+    If a conversation cannot be undone, for example because the repaired records have changed, it is left as it is and
+    its backup's path is printed. The other conversations are still undone, and the exit status is 2.
 
     \b
     Examples:
