@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from convdoctor.dialects.dialect import string
-from convdoctor.errors import Declined as Declined
 from convdoctor.errors import not_understood
 from convdoctor.formats.part_rows import PartRowsHost
-from convdoctor.hostkit.healing import HealingStep as HealingStep
 from convdoctor.hostkit.healing import (
     answer_open_calls,
     drop_blank_text,
@@ -25,23 +23,17 @@ from convdoctor.hostkit.healing import (
 from convdoctor.hostkit.host import folder_from, version_of
 from convdoctor.hostkit.json_rows import RowCodec
 from convdoctor.hostkit.layouts import Layout, SessionTable
-from convdoctor.hostkit.passed_reasoning import pass_reasoning_back as pass_reasoning_back
-from convdoctor.hostkit.recorded import rejection_among as rejection_among
 from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
-from convdoctor.hostkit.routes import mark_custom_provider as mark_custom_provider
 from convdoctor.hostkit.tables import Session
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
 from convdoctor.hosts.crush.parts import PART_TYPES, CrushParts, SendableRow, with_thought_signature
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
-from convdoctor.model.conversation import About as About
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend, Set
 from convdoctor.model.messages import Message, Part, Slot
-from convdoctor.model.messages import Moment as Moment
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json, dig
-from convdoctor.model.records import Record as Record
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.stores.view import View

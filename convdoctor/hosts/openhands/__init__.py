@@ -35,11 +35,8 @@ from convdoctor.model.records import Json, Location, Record, dig
 from convdoctor.options import Options
 from convdoctor.stores.locks import locked
 from convdoctor.stores.source import Source
-from convdoctor.stores.spans import DocumentRecord as DocumentRecord
 from convdoctor.stores.view import View
-from convdoctor.syntax.jsontext import TooDeep as TooDeep
 from convdoctor.syntax.jsontext import dumps, try_loads, why_invalid
-from convdoctor.syntax.jsontext import loads as loads
 
 _EVENT_FILE = re.compile(r"event-(?P<number>\d{5})-(?P<id>[0-9a-fA-F-]{8,})\.json")
 _STATE_FILE = "base_state.json"
