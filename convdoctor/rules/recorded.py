@@ -4,10 +4,11 @@ from convdoctor.rules.rule import NOTE, Rule
 
 UNEXPLAINED = Rule(
     "unexplained-rejection",
-    "A provider's error fits no record.",
-    "The host recorded a rejection, or one was given with --error, but it is unknown, too vague, not about the "
-    "history, or was mended by other means.",
-    "If the conversation still fails, `convdoctor replay --bisect` asks the provider which record it is.",
+    "convdoctor cannot match a provider's error to a record.",
+    "The host recorded a rejection, or you gave one with --error. The error is unknown, too vague or not about the "
+    "history, or its cause has already been fixed in some other way.",
+    "If the conversation still fails, `convdoctor replay --bisect` finds the record by sending test requests to the "
+    "provider.",
     verdicts=NOTE,
 )
 
@@ -21,9 +22,10 @@ NOT_RETRIED = Rule(
 
 SINGLED_OUT = Rule(
     "singled-out",
-    "The user or the provider picked out this record.",
-    "No rule objects to it, but it was named with --record, or replaying showed that the provider rejects it.",
-    "It moves to the quarantine, with its call or result.",
+    "This record was chosen with --record, or found by replaying.",
+    "No rule finds a fault in it. Either you named it with --record, or test requests showed that the provider "
+    "rejects it.",
+    "The record is moved to the quarantine, along with its tool call or result.",
 )
 
 RULES = (UNEXPLAINED, NOT_RETRIED, SINGLED_OUT)

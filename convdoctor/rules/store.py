@@ -31,86 +31,90 @@ RULES = (
     _rule(
         "unreadable",
         "unreadable-record",
-        "A line, row or form cannot be decoded.",
-        "Some hosts refuse to load the conversation. Others skip the record without a word, "
-        "which can leave a call or a result without its partner.",
-        "The record moves to the quarantine. Its content is never guessed at.",
+        "A line, row or S-expression cannot be decoded.",
+        "Some hosts refuse to load the conversation. Others silently skip the record, which can leave a tool call "
+        "without its result, or a result without its call.",
+        "The record is moved to the quarantine. convdoctor never guesses its content.",
         r"(session|conversation|history|transcript|rollout) (file |data )?(is )?corrupt",
     ),
     _rule(
         "torn",
         "torn-record",
-        "The file ends inside a record.",
-        "A crash or a full disk cut the last write short. A host that appends to the fragment loses the next "
-        "record too. While the host is running, this may only be a write in progress.",
-        "The fragment moves to the quarantine.",
+        "The file ends in the middle of a record.",
+        "A crash or a full disk interrupted the last write. If the host appends to the incomplete record, the next "
+        "record is lost too. While the host is running, this may only be a write in progress.",
+        "The incomplete record is moved to the quarantine.",
     ),
     _rule(
         "unclosed",
         "unclosed-record",
-        "A record lacks its closing bracket and swallows all that follow.",
-        "The host takes the rest of the file for a torn tail, and drops it for good at its next write.",
-        "The bracket is put back if there is only one place where it can go. Otherwise the repair declines.",
+        "A record has no closing bracket, so the records after it are read as part of it.",
+        "The host treats the rest of the file as one incomplete record, and permanently deletes it at its next write.",
+        "The bracket is restored if there is only one place where it can go. Otherwise the repair is declined.",
     ),
     _rule(
         "joined",
         "joined-records",
         "Several records share one line.",
-        "A lost line break makes both records unreadable to most hosts, and with them whatever links to them.",
-        "Each whole record gets a line of its own. A fragment moves to the quarantine.",
+        "A line break was lost. Most hosts then cannot read either record, and also lose the records that "
+        "link to them.",
+        "Each complete record is put on its own line. An incomplete one is moved to the quarantine.",
     ),
     _rule(
         "encoding",
         "invalid-encoding",
         "A record holds bytes or escapes that the host cannot decode.",
-        "NUL bytes after a crash, bytes that are not UTF-8, half a surrogate pair or a byte order mark make "
-        "the host skip the record or refuse the file.",
-        "Stray bytes are taken out, and what is no character becomes U+FFFD.",
+        "The record has NUL bytes from a crash, invalid UTF-8, half a surrogate pair or a byte order mark. The host "
+        "skips the record or refuses the file.",
+        "Stray bytes are removed, and invalid characters are replaced with U+FFFD.",
     ),
     _rule(
         "malformed",
         "malformed-record",
-        "A record parses, but is not shaped as the host expects.",
-        "The host stops on it or drops it.",
-        "The value is put in the expected shape where that loses nothing. Otherwise it moves to the quarantine.",
+        "A record parses, but does not have the structure that the host expects.",
+        "The host either fails when it reads the record, or drops it.",
+        "The value is converted to the expected structure if that loses nothing. Otherwise it is moved to the "
+        "quarantine.",
         r"got unexpected (message )?type:",
         r"messages (do not match the|must be an?) (model|core|ui)message",
     ),
     _rule(
         "header",
         "invalid-header",
-        "The file's header is missing, unreadable or at odds with the file.",
-        "The host will not open the conversation without it.",
-        "It is corrected where the right value is certain. Otherwise restore the file from a backup.",
+        "The file's header is missing, unreadable or does not match the file.",
+        "The host cannot open the conversation without a valid header.",
+        "The header is corrected if the right value is certain. Otherwise, restore the file from a backup.",
     ),
     _rule(
         "sequence",
         "broken-sequence",
         "Sequence numbers skip, repeat or are missing.",
-        "Hosts that number their records refuse a file in which the numbers do not run on, "
-        "as after a record was deleted by hand.",
-        "A gap is filled with tombstones, and a missing number is added.",
+        "Some hosts number their records, and refuse a file in which the numbers are not consecutive. "
+        "Deleting a record "
+        "by hand is one cause.",
+        "A gap is filled with placeholder records (tombstones), and a missing number is added.",
     ),
     _rule(
         "dangling",
         "dangling-parent",
-        "A record links to one that is not there.",
+        "A record links to a parent record that does not exist.",
         "The host follows links back from the newest record and stops at the gap, so everything earlier "
         "silently disappears from the request.",
-        "The record is linked to the one before the gap.",
+        "The record is linked to the last record before the gap.",
     ),
     _rule(
         "cycle",
         "parent-cycle",
-        "Records link to each other in a ring.",
+        "The records' parent links form a cycle.",
         "A host that follows the links never reaches the start, and may hang.",
-        "The ring is opened at its earliest record.",
+        "The cycle is broken at its earliest record.",
     ),
     _rule(
         "missing",
         "missing-file",
-        "A record needs a file that is not there.",
-        "An attached image or the conversation that this one was forked from is gone, and the host cannot load it.",
-        "Put the file back. Where the reference alone can be dropped, the repair does that.",
+        "A record refers to a file that does not exist.",
+        "An attached image is missing, or the conversation that this one was forked from. The host cannot load the "
+        "conversation without it.",
+        "Restore the file. If the reference to it can be removed on its own, the repair removes it.",
     ),
 )

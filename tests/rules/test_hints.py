@@ -102,7 +102,7 @@ SCHEMA = {
         ({"count": True}, ['"count" should be of type integer, not boolean']),
         ({"count": 0, "size": 1}, ['"count" is below 1', '"size" is not a parameter']),
         ({"count": 1, "tags": ["a", 2]}, ['"tags[1]" should be of type string, not integer']),
-        ({"count": 1, "note": 2}, ['"note" fits none of its allowed forms']),
+        ({"count": 1, "note": 2}, ['"note" matches none of its allowed forms']),
     ],
 )
 def test_schema(value, expected):

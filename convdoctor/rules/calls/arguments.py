@@ -102,11 +102,11 @@ def _decoded_again(value: Json) -> Json:
 INVALID = Rule(
     "invalid-tool-arguments",
     "A tool call's arguments are not valid JSON.",
-    "The model's output was cut off or spliced, and the host stored it as it came. llama.cpp (with a 500), older "
-    "vLLM, DashScope and strict relays parse the arguments of every past call and reject the request. OpenAI itself "
-    "is reported to accept them; it is an error all the same, since the repair loses nothing.",
-    'Only the arguments change: the original text is kept inside {"_invalid_arguments": …}. '
-    "What the model meant is never guessed.",
+    "The model's output was truncated or garbled, and the host stored it unchanged. llama.cpp (with a 500), older "
+    "vLLM, DashScope and strict relays parse the arguments of every past call, and reject the request. OpenAI itself "
+    "is reported to accept invalid arguments. They are still treated as an error, because the repair loses nothing.",
+    'Only the arguments change. The original text is kept inside {"_invalid_arguments": …}. convdoctor never guesses '
+    "what the model meant.",
     find_invalid,
     errors=(
         r"arguments\S{0,60} must be (a )?valid json",
@@ -127,8 +127,8 @@ INVALID = Rule(
 NOT_OBJECT = Rule(
     "tool-arguments-not-object",
     "A tool call's arguments are valid JSON, but not an object.",
-    "Anthropic, Bedrock and Gemini take only an object, and so does the Qwen3.5 template. "
-    "The Qwen3, Gemma 4 and Llama 3.1 templates accept any value.",
+    "Anthropic, Bedrock, Gemini and the Qwen3.5 template accept only an object. The Qwen3, Gemma 4 and Llama 3.1 "
+    "templates accept any value.",
     'Arguments that were encoded twice are decoded. Anything else is kept inside {"_invalid_arguments": …}.',
     find_not_object,
     Verdicts(

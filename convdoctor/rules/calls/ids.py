@@ -65,9 +65,10 @@ _ID = r"(tool_use\.id|tool_use_id|tool_?useid|tool_call_?id|call_id|tool_calls\[
 CALL_ID = Rule(
     "invalid-tool-call-id",
     "A tool call's id is empty, too long, or has characters that the provider refuses.",
-    "Another model or a gateway made the id, and the conversation has changed provider since. Anthropic takes "
-    "letters, digits, _ and -; OpenAI Chat 40 characters; the Responses API and Bedrock 64; Mistral exactly nine "
-    "letters and digits, but for its latest small models. Bedrock and Kimi take ids such as `name:0`.",
+    "Another model or a gateway generated the id, and the conversation has since moved to a different provider. "
+    "Anthropic allows letters, digits, _ and -. OpenAI's Chat Completions API allows 40 characters, and the "
+    "Responses API and Bedrock allow 64. Mistral requires exactly nine letters and digits, except on its latest "
+    "small models. Bedrock and Kimi accept ids such as `name:0`.",
     "The call and its result get the same new id of nine letters and digits, which every provider accepts.",
     find,
     Verdicts(rejects=tuple(limit.selector for limit in CALL_IDS), otherwise=None),
@@ -89,7 +90,7 @@ SERVER_ID = Rule(
     "A server tool's call has an id that Anthropic did not issue.",
     "A compatible provider ran its own search or image tool and stored it as `server_tool_use`. Anthropic is "
     "reported to reject every id that does not begin with `srvtoolu_`.",
-    "The call and its result become text.",
+    "The call and its result are converted to text.",
     find_server_ids,
     Verdicts(rejects=("anthropic",), otherwise=None),
     errors=(r"server_tool_use\.(id|name): (string|input) should", r"should match pattern \^srvtoolu_"),

@@ -28,7 +28,7 @@ class Spelling(NamedTuple):
             return "is empty"
         if self.longest and not self.shortest <= len(text) <= self.longest:
             allowed = f"exactly {self.longest}" if self.shortest == self.longest else f"at most {self.longest}"
-            return f"has {len(text)} characters, and may have {allowed}"
+            return f"has {len(text)} characters, but must have {allowed}"
         if self.characters and re.search(f"[^{self.characters}]", text):
             return f"has characters outside [{self.characters}]"
         return None

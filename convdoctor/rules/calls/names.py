@@ -71,8 +71,8 @@ def find_unknown(conversation: Conversation) -> Iterator[Hit]:
         seen.add(call.name)
         nearest = [name for name in sorted(offered) if name.lower() == call.name.lower()]
         nearest = nearest or get_close_matches(call.name[:200], offered, 1, 0.3)
-        advice = f"; the nearest is {quoted(nearest[0])}" if nearest else ""
-        yield Hit(call, f"the tool {quoted(call.name)} is not on offer{advice}")
+        advice = f"; the most similar name is {quoted(nearest[0])}" if nearest else ""
+        yield Hit(call, f"the tool {quoted(call.name)} is not in the list of tools{advice}")
 
 
 _NAME = r"((?<!server_)tool_?use\.name|function(_?call)?\.name|(input|messages)\.?\[?\d+\]?\.name)"
@@ -80,10 +80,12 @@ _NAME = r"((?<!server_)tool_?use\.name|function(_?call)?\.name|(input|messages)\
 INVALID = Rule(
     "invalid-tool-name",
     "A past call's tool name is empty, too long, or has characters that the provider refuses.",
-    "The model made up a name, or leaked markup into it, and the host stored the call. OpenAI, Bedrock and Mistral "
-    "take letters, digits, _ and -, the last two at most 64 of them. Anthropic takes 200 characters. Its rule on "
-    "characters, and Gemini's, are confirmed only for declarations, so breaking them is a warning.",
-    "Bad characters become _, and the name is cut to 64. The arguments and the result stay.",
+    "The model made up a name or included markup in it, and the host stored the call. OpenAI, Bedrock and Mistral "
+    "allow only letters, digits, _ and -. Bedrock and Mistral allow at most 64 characters, and Anthropic allows 200. "
+    "Anthropic's and Gemini's restrictions on characters are confirmed only for tool declarations, so breaking them "
+    "is a warning.",
+    "Invalid characters are replaced with _, and the name is shortened to 64 characters. The arguments and the "
+    "result are kept.",
     find,
     Verdicts(rejects=tuple(limit.selector for limit in TOOL_NAMES), otherwise=None),
     errors=(
@@ -98,11 +100,11 @@ INVALID = Rule(
 
 UNKNOWN = Rule(
     "unknown-tool-name",
-    "A past call names a tool that is not on offer.",
-    "The model made the name up, or the tool was renamed or removed. Anthropic, OpenAI and Gemini accept a "
-    "well-formed name in recorded traffic, but the model may copy it. It needs the list of tools: the request's own, "
-    "or --tools.",
-    "Nothing is changed. The note gives the nearest real name.",
+    "A past call names a tool that is not in the list of tools.",
+    "The model made up the name, or the tool was renamed or removed. Anthropic, OpenAI and Gemini accept any "
+    "well-formed name in recorded traffic, but the model may copy the wrong name. This check needs the list of "
+    "tools, from the request or from --tools.",
+    "Nothing is changed. The note gives the most similar real name.",
     find_unknown,
     NOTE,
     removable=False,

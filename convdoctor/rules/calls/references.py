@@ -45,7 +45,7 @@ def _references(conversation: Conversation, is_gone: Callable[[str], bool]) -> I
 
 
 def _message(name: str) -> str:
-    return f"this result refers to the tool {quoted(name)}, which is not on offer"
+    return f"this result refers to the tool {quoted(name)}, which is not in the list of tools"
 
 
 def _removal_fix(gone: list[Part], others_remain: bool) -> Fix:
@@ -58,10 +58,10 @@ def _removal_fix(gone: list[Part], others_remain: bool) -> Fix:
 
 RULE = Rule(
     "unknown-tool-reference",
-    "A tool search result refers to a tool that is no longer on offer.",
-    "The tool's server was removed, renamed or is down. Anthropic is reported to reject the reference. It can be "
-    "seen only with the list of tools, or with the provider's error. Offering the tool again cures it too.",
-    "The reference becomes a note which says that the tool is no longer available.",
+    "A tool search result refers to a tool that is no longer available.",
+    "The tool's server was removed or renamed, or is down. Anthropic is reported to reject the reference. This check "
+    "needs the list of tools or the provider's error. Making the tool available again also cures it.",
+    "The reference is replaced with a note, which says that the tool is no longer available.",
     find,
     Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), otherwise=None),
     errors=(r"tool reference\S{0,200} not found",),

@@ -65,7 +65,7 @@ def _foreign(conversation: Conversation, part: Part) -> Hit:
     if conversation.dialect == "anthropic" and isinstance(url, str):
         fixes.insert(0, _as_image(part, url))
     what = f"a block of the type {quoted(part.name)}" if part.name else "a block without a type"
-    return Hit(part, f"{what} does not belong in this dialect", fixes)
+    return Hit(part, f"{what} is not valid in this API format", fixes)
 
 
 def readable(part: Part) -> str:
@@ -132,15 +132,18 @@ def _outside_user_turns(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _unsupported(part: Part) -> Hit:
-    return Hit(part, f"the model takes no {part.kind} input", [as_note(part, "is a medium that the model cannot read")])
+    return Hit(
+        part, f"the model does not accept {part.kind} input", [as_note(part, "is a medium that the model cannot read")]
+    )
 
 
 FOREIGN = Rule(
     "foreign-content-block",
-    "A message holds a block of another dialect.",
-    "The conversation began with another provider, and the host sends its blocks, such as `reasoning`, as they are. "
-    "Anthropic is reported to reject them. A type that is merely unknown is a finding only once an error names it.",
-    "An image is rewritten in Anthropic's form. Anything else becomes text, or is removed if it holds nothing.",
+    "A message has a content block from another provider's API format.",
+    "The conversation began with another provider, and the host sends that provider's blocks, such as `reasoning`, "
+    "without converting them. Anthropic is reported to reject them. A block type that convdoctor does not know is "
+    "reported only if the provider's error names it.",
+    "An image is converted to Anthropic's format. Any other block is converted to text, or is removed if it is empty.",
     find_foreign,
     Verdicts(rejects=("anthropic+dialect:anthropic",), warns=("dialect:anthropic",), otherwise=None),
     errors=(
@@ -158,10 +161,10 @@ _MEDIUM = r"(image|vision|video|audio|document|file|pdf|multi-?modal)"
 UNSUPPORTED = Rule(
     "unsupported-content-type",
     "The history holds a kind of media that the model cannot read.",
-    "An attachment from an earlier model, or from a tool, is sent again with every request. DeepSeek rejects images, "
-    "files and audio in recorded traffic. For other models it takes the provider's error to know. "
-    "Changing to a model that reads the medium cures it too.",
-    "Each such part becomes a note. The original stays in the quarantine.",
+    "An attachment that an earlier model accepted, or that a tool returned, is sent again with every request. "
+    "DeepSeek rejects images, files and audio in recorded traffic. For other models, convdoctor needs the provider's "
+    "error to detect it. Switching to a model that can read the attachment also cures it.",
+    "Each such attachment is replaced with a note. The original is kept in the quarantine.",
     find_unsupported,
     _TEXT_ONLY,
     errors=(

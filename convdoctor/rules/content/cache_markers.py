@@ -48,8 +48,8 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 RULE = Rule(
     "too-many-cache-breakpoints",
     "The request has more than four cache markers.",
-    "The host marks the newest message for caching and stores the marker, so they add up. Anthropic is reported to "
-    "take four, counting those on the system prompt and the tools.",
+    "The host marks the newest message for caching and stores the marker, so the markers accumulate. Anthropic is "
+    "reported to allow four, including those on the system prompt and the tools.",
     "The oldest stored markers are deleted. No content changes.",
     find,
     Verdicts(rejects=("anthropic",), warns=("claude", "unknown-target"), otherwise=None),

@@ -56,8 +56,9 @@ def suspect_list(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 EMPTY_ARRAY = Rule(
     "empty-content-array",
-    "A message that makes or answers calls has an empty list as its content.",
-    "OpenAI Chat is reported to reject `content: []` even beside calls. Mistral accepts it in recorded traffic.",
+    "A message with tool calls or a tool result has an empty list as its content.",
+    "OpenAI's Chat Completions API is reported to reject `content: []`, even in a message with tool calls. Mistral "
+    "accepts it in recorded traffic.",
     'The content becomes "".',
     find_empty_array,
     Verdicts(rejects=("openai+dialect:chat",), accepts=("mistral",), warns=("unknown-target",), otherwise=None),
@@ -66,9 +67,9 @@ EMPTY_ARRAY = Rule(
 
 NULL = Rule(
     "null-content",
-    "A message that makes calls has null content.",
-    "This is how OpenAI itself writes a turn of calls, and OpenAI, DeepSeek and llama.cpp take it. Ollama, "
-    "DashScope and older LM Studio are reported to reject it, so it is a finding only once the server has complained.",
+    "A message with tool calls has null content.",
+    "OpenAI itself returns tool calls in this form, and OpenAI, DeepSeek and llama.cpp accept it. Ollama, DashScope "
+    "and older LM Studio are reported to reject it. convdoctor reports it only if the server's error names it.",
     'The content becomes "".',
     find_null,
     NEVER,
@@ -83,9 +84,9 @@ NULL = Rule(
 
 NOT_STRING = Rule(
     "content-not-string",
-    "A message's content is a list of blocks, and the server takes only a string.",
-    "OpenAI takes both forms. Groq and some other compatible servers are reported to want a string for some roles or "
-    "models, so it is a finding only once the server has complained.",
+    "A message's content is a list of blocks, but the server accepts only a string.",
+    "OpenAI accepts both forms. Groq and some other compatible servers are reported to require a string for some "
+    "roles or models. convdoctor reports it only if the server's error names it.",
     "Content that is all text is joined into one string. Nothing is lost.",
     verdicts=NEVER,
     errors=(r"content:? (value )?must be a string(?!,?or)",),

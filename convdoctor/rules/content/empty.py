@@ -143,10 +143,11 @@ def _block_fixes(part: Part, result: Part | None) -> list[Fix]:
 MESSAGE = Rule(
     "empty-message",
     "A message has no content, or only whitespace.",
-    "A reply was interrupted or came back empty, and was stored all the same. Anthropic and Bedrock reject empty and "
-    "blank messages, OpenAI Chat null content without calls, Gemini a turn without parts, and Mistral, DeepSeek and "
-    "Kimi an empty reply. The Responses API accepts them, OpenAI Chat an empty question and Gemini an empty text.",
-    f"The message moves to the quarantine. Where its turn is needed, it says {PLACEHOLDER} instead.",
+    "A reply was interrupted or came back empty, and the host stored it anyway. Anthropic and Bedrock reject empty "
+    "and blank messages. OpenAI's Chat Completions API rejects null content without tool calls, Gemini rejects a "
+    "turn without parts, and Mistral, DeepSeek and Kimi reject an empty reply. The Responses API accepts empty "
+    "messages, Chat Completions accepts an empty user message, and Gemini accepts an empty text.",
+    f"The message is moved to the quarantine. If the turn is needed, its content is set to {PLACEHOLDER} instead.",
     find_messages,
     Verdicts(accepts=("openai+dialect:responses",), otherwise="error"),
     errors=(
@@ -177,10 +178,11 @@ MESSAGE = Rule(
 TEXT_BLOCK = Rule(
     "empty-text-block",
     "A text block is empty.",
-    "Hosts store one after a turn that held only a tool call. Anthropic and Bedrock reject it for ever after, and "
-    "Gemini rejects a part with no data; only some of its endpoints reject an empty text. Whitespace beside real "
-    "content is accepted. A block with keys that convdoctor does not know is never taken for empty.",
-    "The block is removed. It held nothing.",
+    "Some hosts store an empty text block for a turn that had only a tool call. Anthropic and Bedrock then reject "
+    "every later request. Gemini rejects a part with no data, but only some of its endpoints reject an empty text. "
+    "Whitespace beside real content is accepted. A block with keys that convdoctor does not know is never treated as "
+    "empty.",
+    "The block is removed. Nothing is lost.",
     find_blocks,
     Verdicts(
         accepts=("dialect:responses",),

@@ -39,21 +39,21 @@ def find_media(conversation: Conversation) -> Iterator[Hit]:
         message = conversation.message_of(result)
         last = next(part for part in reversed(message.parts) if part.kind == "result" and part.slot)
         fixes = [
-            Fix("move the media behind the results", [Move(part, last, before=False) for part in media]),
-            Fix("move the media into a message behind the results", [Insert(message, "user", media)]),
+            Fix("move the media after the results", [Move(part, last, before=False) for part in media]),
+            Fix("move the media into a message after the results", [Insert(message, "user", media)]),
         ]
         if conversation.dialect == "anthropic":
             fixes.append(Fix("clear the result's error flag", [SetKey(result, "is_error", False)]))
-        fixes.append(Fix("swap the media for a note", [note_for(part, "was part of an error") for part in media]))
+        fixes.append(Fix("replace the media with a note", [note_for(part, "was part of an error") for part in media]))
         yield Hit(media[0], f"the error result for {quoted(result.id)} holds media", fixes)
 
 
 EMPTY = Rule(
     "empty-error-result",
     "A tool result is flagged as an error and has no content.",
-    "A command failed without printing anything. Anthropic and Bedrock are reported to reject the result; "
-    "an empty one that is not flagged passes.",
-    f'The result says "{NO_OUTPUT}"',
+    "A command failed without printing anything. Anthropic and Bedrock are reported to reject the result. They "
+    "accept an empty result that is not flagged as an error.",
+    f'The content is set to "{NO_OUTPUT}"',
     find_empty,
     Verdicts(usually=_DIALECTS_WITH_ERROR_FLAG, otherwise=None),
     errors=(r"cannot be empty if is_?error", r"(cannot|cant|must not) be empty when status( value)? is error"),
@@ -62,8 +62,10 @@ EMPTY = Rule(
 MEDIA_INSIDE = Rule(
     "media-in-error-result",
     "A tool result is flagged as an error and holds an image or a document.",
-    "A browser tool failed and attached a screenshot. Anthropic is reported to take only text in an error result.",
-    "The media moves behind the turn's results. Failing that, the flag is cleared, or the media becomes a note.",
+    "This happens when a browser tool fails and attaches a screenshot. Anthropic is reported to accept only text in "
+    "an error result.",
+    "The media is moved after the turn's results. If that is not possible, the error flag is cleared, or the media "
+    "is replaced with a note.",
     find_media,
     Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), otherwise=None),
     errors=(r"must be (of )?type text (if|when) is_?error",),

@@ -109,10 +109,10 @@ def _inside_blocks(conversation: Conversation, error: str, key: str) -> Iterator
 RULE = Rule(
     "unknown-field",
     "A message or block has a key that the provider does not define.",
-    "Another provider's reasoning field, or the host's own bookkeeping, is sent along. Anthropic, Mistral (with a "
-    "422) and some compatible servers are reported to reject it. Only keys that are known to be bad are looked for; "
-    "any other takes the provider's error.",
-    "The key is deleted wherever it occurs. Its value stays in the quarantine.",
+    "The host sends another provider's reasoning field, or a field of its own. Anthropic, Mistral (with a 422) and "
+    "some compatible servers are reported to reject it. A scan looks only for keys that are known to be rejected. To "
+    "find any other key, convdoctor needs the provider's error.",
+    "The key is deleted wherever it occurs. Its value is kept in the quarantine.",
     find,
     Verdicts(rejects=tuple(bad.selector for bad in _KNOWN_BAD), otherwise=None),
     errors=(

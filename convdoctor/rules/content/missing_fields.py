@@ -55,9 +55,9 @@ _MISSING = r"missing_? (required )?(parameter|field)?:? input(\[\d*\])?\."
 
 STATUS = Rule(
     "missing-item-status",
-    "An item that is sent back has no status.",
-    "Volcengine Ark wants a status on the model's items and on tool outputs (public reports). OpenAI needs none, and "
-    "some servers refuse the key, so only the error makes it a finding.",
+    "An item in the history has no status.",
+    "Volcengine Ark is reported to require a status on the model's items and on tool outputs. OpenAI does not need "
+    "one, and some servers reject the key. convdoctor therefore reports it only if the provider's error names it.",
     'Each such item gets the status "completed". Nothing is lost.',
     find_without_status,
     NEVER,
@@ -68,10 +68,10 @@ STATUS = Rule(
 FIELD = Rule(
     "missing-item-field",
     "An item lacks a key that the provider requires.",
-    "The host dropped it when it stored the item: a reasoning item's summary, a tool's output, or the id of a web "
-    "search. OpenAI's Responses API rejects that (public reports). The error says which key.",
-    "An empty summary or output is added. Otherwise reasoning is removed, and an item of the provider's own tools "
-    "becomes text.",
+    "The host dropped the key when it stored the item. It can be a reasoning item's summary, a tool's output, or the "
+    "id of a web search. OpenAI's Responses API is reported to reject such an item, and its error names the key.",
+    "An empty summary or output is added. If another key is missing, a reasoning item is removed, and an item from "
+    "one of the provider's own tools is converted to text.",
     verdicts=NEVER,
     errors=(rf"{_MISSING}(summary|output|id|encrypted_content|action)",),
     suspect=suspect_lacking,

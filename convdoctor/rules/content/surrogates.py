@@ -125,10 +125,11 @@ def _hit(conversation: Conversation, part: Part, edits: list[Edit]) -> Hit:
 RULE = Rule(
     "lone-surrogate",
     "A string holds half a UTF-16 surrogate pair.",
-    "The host cut a long output in the middle of an emoji, or the model wrote half an escape. The body is then not "
-    "valid JSON to Anthropic, to llama.cpp (which answers 500) and, by one report, to OpenAI. The column in the "
-    "error is an offset into the request, not a message's index.",
-    "The half character becomes U+FFFD. A signed thinking block cannot be edited, so it moves to the quarantine.",
+    "The host truncated a long output in the middle of an emoji, or the model wrote half an escape sequence. "
+    "Anthropic, llama.cpp (with a 500) and, according to one report, OpenAI then reject the body as invalid JSON. "
+    "The column in the error is an offset into the request, not the index of a message.",
+    "The half character is replaced with U+FFFD. A signed thinking block cannot be edited, so it is moved to the "
+    "quarantine.",
     find,
     errors=(
         r"no low surrogate",

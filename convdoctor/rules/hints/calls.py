@@ -59,12 +59,13 @@ def find_refused(conversation: Conversation) -> Iterator[Hit]:
             continue
         if re.search(_NOT_PERMITTED, said):
             yield Hit(
-                call, f"this call to {quoted(call.shown_name)} failed as not permitted{_name_instead_of_id(call)}"
+                call,
+                f"this call to {quoted(call.shown_name)} failed with a permission error{_name_instead_of_id(call)}",
             )
         elif re.search(_NOT_FOUND, said) and (
             (detail := _name_instead_of_id(call)) or not re.search(_FILE_SEARCH, said)
         ):
-            yield Hit(call, f"this call to {quoted(call.shown_name)} failed as not found{detail}")
+            yield Hit(call, f"this call to {quoted(call.shown_name)} failed with a not-found error{detail}")
 
 
 def _identical(calls: Sequence[Part], results: dict[Part, Part]) -> Iterator[list[Part]]:
@@ -118,16 +119,17 @@ def find_repeated(conversation: Conversation) -> Iterator[Hit]:
                 found[group[-1]] = f"{len(group)} times in this turn, with the same result"
     for group in _identical(conversation.parts("call"), results):
         if has_failed(results[group[-1]]) and in_runs.isdisjoint(group):
-            found[group[-1]] = f"{len(group)} times, and failed alike each time"
+            found[group[-1]] = f"{len(group)} times, and failed in the same way each time"
     return (Hit(call, f"this call to {quoted(call.shown_name)} was made {how}") for call, how in found.items())
 
 
 BREAKS_SCHEMA = Rule(
     "arguments-break-schema",
     "A call's arguments do not fit the tool's schema.",
-    "Providers accept such a call in the history, but the tool fails or does something else. Types, required and "
-    "unknown parameters, enums and ranges are checked, where the store or --tools gives the schema.",
-    "Nothing is repaired. Make the tool's description clearer, or have it return an error that says what it wants.",
+    "Providers accept such a call in the history, but the tool fails or does the wrong thing. If the store or "
+    "--tools supplies the schema, convdoctor checks types, required and unknown parameters, enums and ranges.",
+    "Nothing is repaired. Make the tool's description clearer, or have the tool return an error that says what it "
+    "expects.",
     find_breaches,
     NOTE,
     hint=True,
@@ -135,9 +137,9 @@ BREAKS_SCHEMA = Rule(
 
 REFUSED = Rule(
     "call-refused",
-    "A call failed as not found or not permitted.",
-    "The model often has only a name where the tool wants an id, or the agent lacks a permission, and the reply "
-    "glosses over it. A missing file does not count, nor does what a shell command printed.",
+    'A tool call failed with a "not found" or "not permitted" error.',
+    "Often the model passed a name where the tool expects an id, or the agent lacks a permission, and the reply does "
+    "not mention the failure. Missing files and the output of shell commands do not count.",
     "Nothing is repaired. Give the model the id or a way to look it up, or grant the permission.",
     find_refused,
     NOTE,
@@ -147,10 +149,11 @@ REFUSED = Rule(
 REPEATED = Rule(
     "repeated-call",
     "The same call is made again and again.",
-    f"The agent is in a loop: {_REPEATS} calls in a turn with the same arguments and result, {_REPEATS} that fail "
-    f"alike anywhere, or {_IN_A_ROW} in a row whatever they return. Polling a process or a job does not count, "
-    "nor does checking again after a new call.",
-    "Nothing is repaired. Read the result: it usually lacks what the model needs to move on.",
+    f"The agent is in a loop. It made {_REPEATS} calls in one turn with the same arguments and result, {_REPEATS} "
+    f"identical calls anywhere that failed in the same way, or {_IN_A_ROW} identical calls in a row. Polling a "
+    "process or a job does not count, and neither does checking again after a different call.",
+    "Nothing is repaired. Read the tool's result. It usually lacks something that the model needs in order to "
+    "continue.",
     find_repeated,
     NOTE,
     hint=True,

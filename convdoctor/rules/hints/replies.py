@@ -96,10 +96,10 @@ def _could_be_translation(first: str, second: str) -> bool:
 
 CUT_OFF = Rule(
     "reply-cut-off",
-    "A reply stops in mid-stream.",
-    "The output limit was reached or the connection dropped, and what had arrived was stored as the whole reply. It "
-    "is known from the stop reason where that is stored, else guessed from an open code block or an English sentence "
-    "that breaks off.",
+    "A reply was cut off before its end.",
+    "The output limit was reached or the connection dropped, and the host stored the partial reply as if it were "
+    "complete. convdoctor uses the stop reason if that is stored. Otherwise it guesses from an unclosed code block "
+    "or an unfinished English sentence.",
     "Nothing is repaired. Ask the model to continue, or raise the output limit.",
     find_cut_off,
     NOTE,
@@ -109,8 +109,9 @@ CUT_OFF = Rule(
 ANNOUNCED = Rule(
     "announced-not-done",
     "A reply announces an action in a turn with no tool call.",
-    "The model said what it was about to do and stopped, often because the tool is not on offer. The user waits for "
-    "something that never happens. It is guessed from the reply's last sentences, in English and Chinese.",
+    "The model said what it was about to do and then stopped, often because the tool is not available. The user "
+    "waits for something that never happens. convdoctor guesses this from the reply's last sentences, in English and "
+    "Chinese.",
     "Nothing is repaired. Compare the promise with the tools that `convdoctor show` lists.",
     find_announced,
     NOTE,
@@ -120,9 +121,9 @@ ANNOUNCED = Rule(
 SAID_TWICE = Rule(
     "reply-said-twice",
     "A reply says the same thing twice, often in two languages.",
-    "Instructions in one language and a user in another can make a model answer in both, around a separator. Once "
-    "that is in the history, it keeps doing so.",
-    "Nothing is repaired. Name one language in the system prompt; `repair --record` takes an example out.",
+    "If the instructions are in one language and the user writes in another, a model may answer in both, with a "
+    "separator between them. Once such a reply is in the history, the model keeps copying it.",
+    "Nothing is repaired. Name one language in the system prompt. You can remove such a reply with `repair --record`.",
     find_said_twice,
     NOTE,
     hint=True,

@@ -28,7 +28,7 @@ def breaches(value: Json, schema: Json, name: str = "", depth: int = 0) -> Itera
     what = quoted(name) if name else "the input"
     choices = schema.get("anyOf") or schema.get("oneOf")
     if isinstance(choices, list) and all(any(breaches(value, choice, name, depth + 1)) for choice in choices):
-        yield f"{what} fits none of its allowed forms"
+        yield f"{what} matches none of its allowed forms"
     elif problem := _wrong_type(value, schema.get("type")) or _out_of_range(value, schema):
         yield f"{what} {problem}"
     elif isinstance(value, dict):

@@ -65,9 +65,9 @@ def find_crowded(conversation: Conversation) -> Iterator[Hit]:
 OVERSIZED_IMAGE = Rule(
     "oversized-image",
     "An image is far larger than the model uses.",
-    "The provider scales it down, but it is uploaded whole with every request. That is slow, and brings the request "
-    "nearer to its limits. Images of more than seven million pixels count.",
-    f"Nothing is repaired while it breaks no limit. Have the host shrink images to {USEFUL_EDGE} px.",
+    "The image has more than seven million pixels. The provider scales it down, but it is uploaded at full size with "
+    "every request. That is slow, and brings the request closer to its size limits.",
+    f"Nothing is repaired unless the image exceeds a limit. Have the host shrink images to {USEFUL_EDGE} px.",
     find_oversized,
     NOTE,
     hint=True,
@@ -76,9 +76,10 @@ OVERSIZED_IMAGE = Rule(
 CROWDED = Rule(
     "crowded-context",
     "One source fills most of the context.",
-    f"A few outputs of one tool, the images or one message are over half of the history, and over {_WORTH_A_NOTE:,} "
-    "estimated tokens. It is paid for on every turn, and pushes the rest towards compaction.",
-    "Nothing is repaired. Cap that tool's output, or take the largest record out with `repair --record`.",
+    "A few outputs of one tool, the images or one message take up over half of the history, and over "
+    f"{_WORTH_A_NOTE:,} estimated tokens. You pay for them on every turn, and they make the host compact the history "
+    "sooner.",
+    "Nothing is repaired. Limit that tool's output, or remove the largest record with `repair --record`.",
     find_crowded,
     NOTE,
     hint=True,

@@ -64,9 +64,10 @@ def _skipped(run: list[Message]) -> Iterator[Hit]:
 UNANSWERED = Rule(
     "unanswered-message",
     "No reply followed a message or a notification.",
-    "The agent crashed, its requests fail without a trace, or the notification was stored but woke nobody. The last "
-    "message counts once it is ten minutes old; in a store without times, three in a row do.",
-    "Nothing is repaired. Check that the agent runs, and what its log says at that time.",
+    "The agent crashed, its requests fail without being recorded, or a notification was stored but did not start a "
+    "turn. The last message is reported once it is ten minutes old. If the store has no times, three unanswered "
+    "messages in a row are reported.",
+    "Nothing is repaired. Check that the agent is running, and read its log for that time.",
     find,
     NOTE,
     hint=True,

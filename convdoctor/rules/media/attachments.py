@@ -71,7 +71,7 @@ def note_for(part: Part, why: str) -> AsText:
 
 
 def as_note(part: Part, why: str) -> Fix:
-    return Fix("put a text note in its place", [note_for(part, why)])
+    return Fix("replace it with a text note", [note_for(part, why)])
 
 
 def shrinking(part: Part, edge: int = USEFUL_EDGE, max_length: int = SHRUNK_LENGTH) -> list[Edit]:
@@ -109,7 +109,7 @@ def _notes_for_guess(parts: Sequence[Part]) -> Fix:
     if len(parts) == 1:
         return as_note(parts[0], UNREADABLE)
     notes = [note_for(part, "or another attachment could not be read") for part in parts]
-    return Fix(f"put text notes in place of {len(parts)} attachments", notes)
+    return Fix(f"replace {len(parts)} attachments with text notes", notes)
 
 
 def by_message(conversation: Conversation, parts: Sequence[Part]) -> dict[Message, list[Part]]:

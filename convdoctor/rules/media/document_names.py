@@ -21,7 +21,7 @@ def _bedrock_documents(conversation: Conversation) -> list[Part]:
 
 
 def _renaming(part: Part, name: str) -> list[Fix]:
-    return [Fix(f"call it {quoted(name)}", [Set(part, "name", name)])]
+    return [Fix(f"rename it to {quoted(name)}", [Set(part, "name", name)])]
 
 
 def find_duplicate_names(conversation: Conversation) -> Iterator[Hit]:
@@ -50,7 +50,7 @@ def find_invalid_names(conversation: Conversation) -> Iterator[Hit]:
 DUPLICATE = Rule(
     "duplicate-document-name",
     "Two documents have the same name.",
-    "A file was attached twice. Bedrock wants every document name in a request to be unique (public reports).",
+    "A file was attached twice. Bedrock is reported to require a unique name for every document in a request.",
     "The later one gets a number after its name. Nothing is lost.",
     find_duplicate_names,
     _CONVERSE,
@@ -61,9 +61,9 @@ DUPLICATE = Rule(
 INVALID = Rule(
     "invalid-document-name",
     "A document's name has characters that Bedrock refuses.",
-    "A file name was used as it stood. Bedrock allows up to 200 letters, digits, single spaces and -()[], so no dot "
-    "(its API reference). Underscores are accepted in recorded traffic.",
-    "Other characters become spaces. The document is untouched.",
+    "A file name was used as the document's name. According to its API reference, Bedrock allows up to 200 letters, "
+    "digits, single spaces and -()[], so it does not allow a dot. Underscores are accepted in recorded traffic.",
+    "Other characters are replaced with spaces. The document's content is not changed.",
     find_invalid_names,
     _CONVERSE,
     errors=(

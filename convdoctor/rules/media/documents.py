@@ -37,10 +37,14 @@ def suspect_corrupt(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     locked = [part for part, facts in pdfs(conversation).items() if facts.encrypted]
     suspects = at_position(conversation, clue, documents) or locked
     if not suspects:
-        yield from guessing_hit(conversation, documents, "this document looks sound, but the provider cannot read one")
+        yield from guessing_hit(
+            conversation, documents, "this document looks valid, but the provider cannot read one of the documents"
+        )
     for part in suspects:
-        state = "is encrypted, and" if part in locked else "looks sound, but"
-        yield Hit(part, f"this document {state} the provider cannot read one", [as_note(part, UNREADABLE)])
+        state = "is encrypted, and" if part in locked else "looks valid, but"
+        yield Hit(
+            part, f"this document {state} the provider cannot read one of the documents", [as_note(part, UNREADABLE)]
+        )
 
 
 def _more_pages_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
@@ -52,7 +56,7 @@ def _more_pages_than(conversation: Conversation, limit: int, verdicts: Verdicts 
     fixes |= {part: as_note(part, why) for part in needed}
     if spare:
         notes = [note_for(part, why) for part in (*needed, *spare)]
-        fixes |= dict.fromkeys(needed, Fix(f"put text notes in place of the {len(notes)} oldest PDFs", notes))
+        fixes |= dict.fromkeys(needed, Fix(f"replace the {len(notes)} oldest PDFs with text notes", notes))
     for part, fix in fixes.items():
         among = f" of the request's {total}" if total > pages[part] else ""
         yield Hit(part, f"this PDF has {pages[part]}{among} pages, and the limit is {limit}", [fix], verdicts)
@@ -127,16 +131,19 @@ def suspect_over_limits(conversation: Conversation, clue: Clue) -> Iterator[Hit]
     elif uncounted and not size and not most:
         part = max(at_position(conversation, clue, uncounted) or uncounted, key=lambda document: document.size)
         yield Hit(
-            part, "the provider finds a document too long, and this is the largest", [as_note(part, "was too long")]
+            part,
+            "the provider says that a document is too long, and this is the largest",
+            [as_note(part, "was too long")],
         )
 
 
 CORRUPT = Rule(
     "corrupt-document",
-    "A PDF is empty, cut off, or no PDF at all.",
-    "A failed download or a text file was attached as a PDF; a %PDF- header proves nothing. Anthropic rejects it "
-    "(public reports). Deeper damage, or a password, shows only in the provider's error.",
-    "It becomes a text note, and the original is in the quarantine.",
+    "A PDF is empty, truncated or not really a PDF.",
+    "A failed download or a text file was attached as a PDF. Such a file can still begin with %PDF-. Anthropic is "
+    "reported to reject it. To detect damage inside the file, or password protection, convdoctor needs the "
+    "provider's error.",
+    "The PDF is replaced with a text note. The original is kept in the quarantine.",
     find_corrupt,
     Verdicts(rejects=("anthropic",), usually=("anthropic", "bedrock")),
     errors=(
@@ -151,13 +158,14 @@ CORRUPT = Rule(
 
 LIMITS = Rule(
     "document-limits",
-    "Documents have too many pages or bytes, or are too many.",
-    "Anthropic takes 100 PDF pages in a request, or 600 on models with a long context. Bedrock takes five documents "
-    "of 4.5 MB in a request, and wants a text block beside them (public reports). That size does not apply to PDFs "
-    "from Claude 4 on, nor to PDF and DOCX files for Nova (AWS's documentation). A limit that depends on the model is "
-    "only a warning if the model is not known.",
-    "A document that is over the limit by itself, or else the oldest, becomes a text note. Short PDFs go a fifth of "
-    "the page limit at a time, which leaves room for the next turns. The original is in the quarantine.",
+    "The request has too many documents, or they have too many pages or bytes.",
+    "Anthropic allows 100 PDF pages in a request, or 600 on models with a long context. Bedrock is reported to allow "
+    "five documents of 4.5 MB each in a request, and to require a text block in the same message. According to AWS's "
+    "documentation, that size limit does not apply to PDFs for Claude 4 and later, or to PDF and DOCX files for "
+    "Nova. If a limit depends on the model and the model is not known, exceeding it is only a warning.",
+    "A document that exceeds the limit on its own is replaced with a text note. Otherwise the oldest documents are "
+    "replaced. Short PDFs are replaced in batches of a fifth of the page limit, to leave room for the next turns. "
+    "The originals are kept in the quarantine.",
     find_over_limits,
     errors=(
         r"\d+ pdf pages",

@@ -32,7 +32,11 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
             return
         refused = refused or candidates
     for part in refused:
-        yield Hit(part, f"the provider takes no file {what}", [as_note(part, "is a file that the model does not take")])
+        yield Hit(
+            part,
+            f"the provider does not accept a file {what}",
+            [as_note(part, "is a file that the model does not take")],
+        )
 
 
 def _of_stated_type(error: str, among: list[Part]) -> list[Part]:
@@ -50,11 +54,12 @@ def _of_stated_type(error: str, among: list[Part]) -> list[Part]:
 
 UNSUPPORTED = Rule(
     "unsupported-file",
-    "An attached file is of a type, or comes from a source, that the provider does not take.",
-    "In recorded traffic OpenAI rejects audio or an image that is given as a file, Anthropic a file id where the "
-    "request does not enable its Files API, and some models on Bedrock an S3 location. Only the error shows it.",
-    "The file becomes a text note that keeps its address or id. If it could be any of several files, none is changed, "
-    "and `convdoctor repair --replay` finds it.",
+    "The provider does not accept an attached file's type or source.",
+    "In recorded traffic, OpenAI rejects audio or an image that is attached as a file. Anthropic rejects a file id "
+    "if the request does not enable its Files API. Some models on Bedrock reject an S3 location. convdoctor needs "
+    "the provider's error to detect this.",
+    "The file is replaced with a text note that keeps its address or id. If the error could be about any of several "
+    "files, none is changed. Use `convdoctor repair --replay` to find the right one.",
     verdicts=NEVER,
     errors=(
         _FROM_S3,

@@ -21,9 +21,9 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 def _evicting(parts: Sequence[Part], count: int, message: str, verdicts: Verdicts | None) -> Iterator[Hit]:
     """Make a hit whose fix replaces the first `count` stored parts with notes."""
     if oldest := [part for part in parts if part.slot][: max(0, count)]:
-        what = "a text note in place of the oldest" if count == 1 else f"text notes in place of the {count} oldest"
+        what = "the oldest with a text note" if count == 1 else f"the {count} oldest with text notes"
         notes = [note_for(part, "was one too many for a request") for part in oldest]
-        yield Hit(oldest[0], message, [Fix(f"put {what}", notes)], verdicts)
+        yield Hit(oldest[0], message, [Fix(f"replace {what}", notes)], verdicts)
 
 
 def _more_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
@@ -55,12 +55,12 @@ def suspect_many(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 COUNT = Rule(
     "too-many-images",
-    "The request has more images than the provider takes.",
-    "Screenshots and page images pile up, in tool results too. Anthropic takes 100 in a request, or 600 on models "
-    "with a long context, and Bedrock 20 in a message. Only the limit of 100 is known from public reports, so the "
-    "others give a warning.",
-    "The oldest become text notes, a fifth of the request's limit at a time, which leaves room for the next turns. "
-    "The originals are in the quarantine.",
+    "The request has more images than the provider allows.",
+    "Screenshots and page images accumulate, including those in tool results. Anthropic allows 100 in a request, or "
+    "600 on models with a long context. Bedrock allows 20 in a message. Only the limit of 100 is confirmed by public "
+    "reports, so exceeding the others is a warning.",
+    "The oldest images are replaced with text notes. They are replaced in batches of a fifth of the request's limit, "
+    "to leave room for the next turns. The originals are kept in the quarantine.",
     find_many,
     errors=(
         r"too (many|much) (images|media)",

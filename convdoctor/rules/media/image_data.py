@@ -81,11 +81,11 @@ def suspect_unreadable(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     every = conversation.parts("image")
     broken = [part for part in images(conversation) if is_broken(Blob(standardised(part.content)[0]).whole())]
     if broken:
-        suspects, message = broken, "this image is damaged inside"
+        suspects, message = broken, "this image's data is corrupt"
     elif named := at_position(conversation, clue, every):
-        suspects, message = named, "this image looks sound, but the provider cannot read it"
+        suspects, message = named, "this image looks valid, but the provider cannot read it"
     else:
-        message = "the provider cannot read an image and does not say which; all look sound, and this is the newest"
+        message = "the provider cannot read an image and does not say which; all look valid, and this is the newest"
         yield from guessing_hit(conversation, every, message)
         return
     for part in suspects:
@@ -94,9 +94,9 @@ def suspect_unreadable(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 TYPE_MISMATCH = Rule(
     "image-type-mismatch",
-    "An image's declared type is not what its bytes are.",
-    "The host went by a file name, or converted the image and kept the label. Anthropic rejects that, also on Bedrock "
-    "(public reports).",
+    "An image's declared media type does not match its data.",
+    "The host took the type from the file name, or converted the image and kept the old type. Anthropic is reported "
+    "to reject that, also on Bedrock.",
     "The declared type is corrected. The image is untouched.",
     find_mismatches,
     _CHECKS_TYPE,
@@ -111,10 +111,10 @@ TYPE_MISMATCH = Rule(
 UNSUPPORTED = Rule(
     "unsupported-image-format",
     "An image is not JPEG, PNG, GIF or WebP, or is not declared as one.",
-    "An SVG, BMP, TIFF or HEIC file was attached or read by a tool. Anthropic, OpenAI and Bedrock take only those "
-    "four formats (their errors, in public reports).",
-    "A wrong label is corrected, and a bitmap is converted. SVG and HEIC become a text note; the original is in the "
-    "quarantine.",
+    "An SVG, BMP, TIFF or HEIC file was attached, or was read by a tool. According to their error messages in public "
+    "reports, Anthropic, OpenAI and Bedrock accept only JPEG, PNG, GIF and WebP.",
+    "A wrong media type is corrected, and a bitmap is converted. An SVG or HEIC image is replaced with a text note. "
+    "The original is kept in the quarantine.",
     find_unsupported,
     _FOUR_FORMATS._replace(otherwise="warning"),
     errors=(
@@ -132,12 +132,12 @@ UNSUPPORTED = Rule(
 
 CORRUPT = Rule(
     "corrupt-image",
-    "An image is empty, cut off, or no image at all.",
-    "A download failed and its error page was saved, or a screenshot was read before it was written. Anthropic and "
-    "OpenAI reject it (public reports), and no model could read it. A scan checks the encoding, the header and the "
-    "trailer; damage between them is looked for once the provider has complained.",
-    "It becomes a text note, and the original is in the quarantine. Base64 that is only wrapped or unpadded is "
-    "rewritten with the same bytes.",
+    "An image is empty, truncated or not really an image.",
+    "A download failed and its error page was saved, or a screenshot was read before it was fully written. Anthropic "
+    "and OpenAI are reported to reject it, and no model could read it. A scan checks the encoding and the start and "
+    "end of the file. convdoctor checks the rest of the file only if the provider's error names this fault.",
+    "The image is replaced with a text note, and the original is kept in the quarantine. If the base64 only has line "
+    "breaks or lacks padding, it is re-encoded and nothing is lost.",
     find_corrupt,
     errors=(
         r"(could not|couldnt|cannot|unable to|failed to) (process|decode|read|load|parse|identify) (the |input )?image",

@@ -51,7 +51,7 @@ def suspect_wide(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     elif (inline := images(conversation)) and not any(find_wide(conversation)):
         part = max(at_position(conversation, clue, list(inline)) or inline, key=lambda image: inline[image].edge)
         if (facts := inline[part]).edge > USEFUL_EDGE:
-            message = f"the provider finds an image too wide, and this one is {facts.width}x{facts.height} px"
+            message = f"the provider says that an image is too wide, and this one is {facts.width}x{facts.height} px"
             yield Hit(part, message, _shrinking_fixes(part, facts))
 
 
@@ -67,7 +67,7 @@ def suspect_small(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 def _larger_than(conversation: Conversation, limit: int, verdicts: Verdicts | None = None) -> Iterator[Hit]:
     for part, facts in images(conversation).items():
         if part.size > limit:
-            message = f"this image takes {megabytes(part.size)} as base64, and the limit is {megabytes(limit)}"
+            message = f"this image is {megabytes(part.size)} as base64, and the limit is {megabytes(limit)}"
             yield Hit(part, message, _shrinking_fixes(part, facts, max_length=limit), verdicts)
 
 
@@ -82,17 +82,19 @@ def suspect_heavy(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
         yield from _larger_than(conversation, limit)
     elif (inline := images(conversation)) and not any(find_heavy(conversation)):
         part = max(at_position(conversation, clue, list(inline)) or inline, key=lambda image: image.size)
-        message = f"the provider finds an image too large, and this one takes {megabytes(part.size)}"
+        message = f"the provider says that an image is too large, and this one is {megabytes(part.size)}"
         yield Hit(part, message, _shrinking_fixes(part, inline[part], max_length=part.size // 2))
 
 
 DIMENSIONS = Rule(
     "image-dimensions",
-    "An image has too many pixels on a side.",
-    "Anthropic and Bedrock take 8000 px. Anthropic takes only 2000 px once a request has more than 20 images, so the "
-    "image at fault may be an old one that used to pass (Anthropic's documentation).",
-    f"It is turned upright and shrunk to {USEFUL_EDGE} px, beyond which the provider would scale it down anyway. One "
-    "that cannot be decoded, or has over 128 million pixels, becomes a text note. The original is in the quarantine.",
+    "An image is too wide or too tall.",
+    "Anthropic and Bedrock allow 8000 px on a side. According to Anthropic's documentation, its limit drops to 2000 "
+    "px when a request has more than 20 images. The rejected image may therefore be an old one that used to be "
+    "accepted.",
+    f"The image is rotated upright and shrunk to {USEFUL_EDGE} px. The provider would scale a larger one down anyway. "
+    "If it cannot be decoded, or has over 128 million pixels, it is replaced with a text note. The original is kept "
+    "in the quarantine.",
     find_wide,
     errors=(
         r"image\S{0,20}dimensions?\S{0,20}(exceed|too large)",
@@ -109,10 +111,10 @@ DIMENSIONS = Rule(
 
 TOO_SMALL = Rule(
     "image-too-small",
-    "An image has too few pixels on a side.",
-    "A tool read an icon or a one-pixel placeholder. DashScope wants more than 10 px (a public report). The error "
-    "gives the limit.",
-    "It becomes a text note, and the original is in the quarantine.",
+    "An image is too small.",
+    "A tool read an icon or a one-pixel placeholder. According to one public report, DashScope requires more than 10 "
+    "px on each side. convdoctor takes the limit from the provider's error.",
+    "The image is replaced with a text note. The original is kept in the quarantine.",
     verdicts=NEVER,
     errors=(r"(height|width):\S{0,30}must be (larger|greater) than", r"image\S{0,40}too small"),
     suspect=suspect_small,
@@ -121,12 +123,13 @@ TOO_SMALL = Rule(
 
 BYTES = Rule(
     "image-bytes",
-    "An image has too many bytes.",
-    "The limit is on the base64 text, which is a third larger than the file: 10 MB on Anthropic's own API (5 MB as "
-    "late as May 2026) and 5 MB on Bedrock and Google Cloud (Anthropic's documentation). A lower limit that an error "
-    "quotes is believed. OpenAI's is not confirmed, so it gives only a warning.",
-    f"It is turned upright, shrunk to {USEFUL_EDGE} px and compressed. One that cannot be decoded becomes a text note. "
-    "The original is in the quarantine.",
+    "An image's data is larger than the provider allows.",
+    "The limit applies to the base64 text, which is a third larger than the file. According to Anthropic's "
+    "documentation, it is 10 MB on Anthropic's own API (it was still 5 MB in May 2026), and 5 MB on Bedrock and "
+    "Google Cloud. If the provider's error gives a lower limit, convdoctor uses that. OpenAI's limit is not "
+    "confirmed, so exceeding it is only a warning.",
+    f"The image is rotated upright, shrunk to {USEFUL_EDGE} px and compressed. If it cannot be decoded, it is "
+    "replaced with a text note. The original is kept in the quarantine.",
     find_heavy,
     errors=(
         r"image\S{0,40}(exceeds?|larger than|over)\S{0,40}\d (mi?b|bytes)",

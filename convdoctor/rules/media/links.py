@@ -51,10 +51,11 @@ def _quoted_in(error: str, links: set[str]) -> set[str]:
 DEAD = Rule(
     "dead-media-url",
     "The provider cannot fetch an image or a file that the history links to.",
-    "Links are fetched anew for every request, and signed ones expire (public reports for OpenAI, Gemini and "
-    "compatible servers). Only the error shows it. A timeout is not the history's fault, and changes nothing.",
-    "The link that the error names becomes a text note that keeps the address. If it could be any of several links, "
-    "none is changed, and `convdoctor repair --replay` finds it.",
+    "The provider fetches each link again for every request, and signed links expire. This is reported for OpenAI, "
+    "Gemini and compatible servers. convdoctor needs the provider's error to detect it. A timeout is not treated as "
+    "a fault in the history.",
+    "The link that the error names is replaced with a text note that keeps the address. If the error could be about "
+    "any of several links, none is changed. Use `convdoctor repair --replay` to find the right one.",
     verdicts=NEVER,
     errors=(
         r"(error|timeout|timed out) (while|when) (downloading|fetching)",

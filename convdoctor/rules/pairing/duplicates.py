@@ -75,9 +75,9 @@ def find_results(conversation: Conversation) -> Iterator[Hit]:
 CALL_ID = Rule(
     "duplicate-tool-call-id",
     "Two tool calls share an id.",
-    "Within one turn Anthropic and Mistral reject it, and Gemini accepts it. Across turns Kimi and Mistral do it by "
-    "design; Anthropic accepts that in recorded traffic, so there it takes its error to make a finding. "
-    "Some hosts refuse to load either.",
+    "Within one turn, Anthropic and Mistral reject a repeated id, and Gemini accepts it. Kimi and Mistral reuse ids "
+    "in later turns by design. Anthropic accepts that in recorded traffic, so for Anthropic it is reported only if "
+    "the provider's error names it. Some hosts refuse to load a conversation with either kind of duplicate.",
     "An identical copy is dropped. Otherwise the later call and its result get a new id.",
     find_calls,
     Verdicts(rejects=("anthropic", "mistral"), accepts=("dialect:gemini",), usually=("anthropic", "bedrock")),
@@ -94,9 +94,9 @@ CALL_ID = Rule(
 RESULT = Rule(
     "duplicate-tool-result",
     "A tool call has more than one result.",
-    "A retry or a resumed run stored the result again. Anthropic and Mistral reject it, "
-    "and to other providers the second is a result without a call.",
-    "An identical copy is dropped. One that differs stays in the conversation as text.",
+    "A retry or a resumed run stored the result again. Anthropic and Mistral reject it. Other providers treat the "
+    "second one as a result without a call.",
+    "An identical copy is dropped. A result that differs is kept in the conversation as text.",
     find_results,
     Verdicts(accepts=LENIENT_TEMPLATES, otherwise="error", if_accepted="note"),
     errors=(

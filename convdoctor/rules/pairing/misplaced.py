@@ -41,7 +41,7 @@ def _misplaced_results(conversation: Conversation, pairing: Pairing) -> Iterator
         if not pairs:
             continue
         fixes = [
-            Fix("move the result directly behind its call", [answer(conversation, exchange, pairs)]),
+            Fix("move the result directly after its call", [answer(conversation, exchange, pairs)]),
             flattening(conversation, [call for call, _ in pairs]),
         ]
         unknown_ahead = _behind_unknown_blocks(conversation, exchange, unknown_blocks)
@@ -80,12 +80,12 @@ def _items_between(conversation: Conversation) -> Iterator[Hit]:
         if texts := [part for message in messages[exchange.first : end] for part in message.of("text") if part.slot]:
             move = Insert(messages[exchange.first], "assistant", texts, before=True)
             fixes = [Fix("move the message ahead of the calls", [move]), as_text]
-            yield Hit(texts[0], f"this message parts {call_named(exchange.calls[0])} from its result", fixes)
+            yield Hit(texts[0], f"this message separates {call_named(exchange.calls[0])} from its result", fixes)
         while end + 1 < len(messages) and messages[end + 1].role == "tool":
             end += 1
         answered = [(call, pairing.result_of[call]) for call in exchange.calls if call in pairing.result_of]
         late = [(call, result) for call, result in answered if (conversation.position(result) or 0) > end]
-        fixes = [Fix("move the result directly behind its call", [Answer(late, messages[end])]), as_text]
+        fixes = [Fix("move the result directly after its call", [Answer(late, messages[end])]), as_text]
         for call, result in late:
             yield Hit(result, f"the result of {call_named(call)} does not directly follow the call", fixes)
 
@@ -94,11 +94,11 @@ RULE = Rule(
     "misplaced-tool-result",
     "A tool result exists, but does not directly follow its call.",
     "A notification or a user's message was stored between a call and its result, or the records are out of order. "
-    "Providers report it as a missing result. Anthropic also needs results to lead their turn, though it "
-    "takes neighbouring messages of one role as one turn. OpenAI's Responses API takes a result anywhere after its "
-    "call; DeepSeek's rejects an assistant message between two calls in recorded traffic, and is reported to "
-    "reject any item between a call and its output.",
-    "The real result is moved directly behind its call. Where it cannot move, both become text. Nothing is lost.",
+    "Providers report this as a missing result. Anthropic also requires results to come first in their turn, and "
+    "treats consecutive messages of one role as one turn. OpenAI's Responses API accepts a result anywhere after its "
+    "call. DeepSeek's Responses API rejects an assistant message between two calls in recorded traffic, and is "
+    "reported to reject any item between a call and its output.",
+    "The result is moved directly after its call. If it cannot be moved, both are converted to text. Nothing is lost.",
     find,
     Verdicts(accepts=LENIENT_TEMPLATES, otherwise="error", if_accepted="note"),
     reported_as=("missing-tool-result", "orphan-tool-result", "mixed-tool-result-turn"),

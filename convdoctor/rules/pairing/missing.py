@@ -115,12 +115,12 @@ def open_call_severity(conversation: Conversation, call: Part) -> tuple[Severity
 RULE = Rule(
     "missing-tool-result",
     "A tool call has no result.",
-    "The host was killed or cancelled while a tool ran, or the result was pruned. Anthropic, OpenAI, Gemini, "
-    "Bedrock, Mistral and Kimi reject every request that holds the open call; self-hosted chat templates accept it. "
-    "A call at the very end may be a run in progress, and is an error only if the host will send it unanswered "
-    "and it is older than --at-rest. An async call of the Responses API may stay open.",
-    "An error result is added which says that the outcome is unknown. Where none can be added, the call becomes "
-    "text. Nothing is lost.",
+    "The host was killed or cancelled while a tool was running, or the result was pruned. Anthropic, OpenAI, Gemini, "
+    "Bedrock, Mistral and Kimi reject every request that contains the call. Self-hosted chat templates accept it. If "
+    "the call is at the very end, the tool may still be running. It is then an error only if it is older than "
+    "--at-rest and the host will send it without a result. An async call of the Responses API needs no result.",
+    "An error result is added, which says that the outcome is unknown. If a result cannot be added, the call is "
+    "converted to text. Nothing is lost.",
     find,
     _VERDICTS,
     errors=(

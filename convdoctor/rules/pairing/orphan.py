@@ -53,7 +53,7 @@ def _hit(conversation: Conversation, result: Part, caveat: str = "") -> Hit:
         Fix("keep its output as text", result_as_text(conversation, result, ", whose call is not on record")),
         Fix("move it to the quarantine", [Drop(result)]),
     ]
-    return Hit(result, f"the result for {quoted(result.id or result.name)} answers no call{caveat}", fixes)
+    return Hit(result, f"the result for {quoted(result.id or result.name)} has no matching call{caveat}", fixes)
 
 
 def _lacks_call_id(conversation: Conversation, result: Part) -> bool:
@@ -77,11 +77,12 @@ RULE = Rule(
     "orphan-tool-result",
     "A tool result has no call before it.",
     "Pruning, compaction or a message window removed the call and kept the result. Anthropic, OpenAI, Gemini, "
-    "Bedrock, Mistral and gpt-oss reject it; the Qwen, Gemma 4 and Llama 3.1 templates accept it. With a window the "
-    "store is sound and the host makes the orphan when it cuts, so the lasting cure is in the host. A Responses "
-    "output with no call_id at all is a note: OpenAI takes it, and DeepSeek and some relays are reported to reject it.",
-    "The output stays in the conversation as text. With a window, the exchanges that it would split in the next five "
-    "turns without tools become text.",
+    "Bedrock, Mistral and gpt-oss reject it. The Qwen, Gemma 4 and Llama 3.1 templates accept it. If the host sends "
+    "only the last N messages (a window), the store is valid and the host causes the fault when it trims the "
+    "history, so the permanent fix is in the host. A Responses output with no call_id at all is only a note, because "
+    "OpenAI accepts it. DeepSeek and some relays are reported to reject it.",
+    "The output is kept in the conversation as text. With a window, calls and results are converted to text if the "
+    "window would separate them during the next five turns, assuming that those turns use no tools.",
     find,
     Verdicts(accepts=LENIENT_TEMPLATES, otherwise="error", if_accepted="note"),
     errors=(

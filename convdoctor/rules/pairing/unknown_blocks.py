@@ -13,7 +13,7 @@ from convdoctor.rules.pairing.answers import LENIENT_TEMPLATES
 from convdoctor.rules.rule import NEVER, Verdicts
 
 UNSURE = Verdicts(accepts=LENIENT_TEMPLATES, otherwise="warning", if_accepted="note")
-BESIDE_UNKNOWN = ", unless the unknown type of block beside it accounts for that"
+BESIDE_UNKNOWN = ", unless the block of unknown type beside it is its other half"
 
 
 class UnknownBlocks:

@@ -35,7 +35,7 @@ def window_hits(conversation: Conversation) -> Iterator[Hit]:
         if result in cut_off:
             message = (
                 f"the window of {conversation.window} messages starts at the result of "
-                f"{call_named(whole.pairing.call_of[result])} and cuts off the call; the lasting cure is in the host"
+                f"{call_named(whole.pairing.call_of[result])} and cuts off the call; the permanent fix is in the host"
             )
             yield Hit(result, message, [fix], verdicts)
 

@@ -27,7 +27,7 @@ _IN_HISTORY = r"content[.\[,]\d|tool_calls|tool_use|tool_result|reasoning_(conte
 
 TOOLS = Cause(
     "the definitions of the tools",
-    "Mend or switch off the tool that it names. It often comes from an MCP server.",
+    "Fix or disable the tool that the error names. Such a tool often comes from an MCP server.",
     r"tool names must be unique|input_?schema|invalid (json )?schema|schema (is )?(too|invalid|conversion)"
     r"|too many (states|tools|(strict|optional) )|grammar|duplicate (function|tool) (declaration|name|definition)"
     r"|(does not|doesnt) support (tools|tool use|function calling)|tool (use|calling) is not supported"
@@ -38,13 +38,13 @@ TOOLS = Cause(
 )
 SYSTEM_PROMPT = Cause(
     "the system prompt",
-    "Mend it in the host's settings or instruction files.",
+    "Fix the system prompt in the host's settings or instruction files.",
     r"instructions (are|is) (required|not valid)",
     r"system(\.\d+[.:]|\[\d|: text content)|system_?instruction[.:]|invalid instructions:|system field cant be",
 )
 OPTIONS = Cause(
     "an option of the request",
-    "Change or remove that option, update the host, or choose a model that has it.",
+    "Change or remove that option, update the host, or choose a model that supports it.",
     rf"{_OPTIONS}|(thinking|reasoning|effort|streaming|caching)( mode)? is not (supported|enabled|available)"
     r"|(does not|doesnt) support (adaptive |extended )?(thinking|reasoning|effort|streaming|the effort|parameter)"
     r"|effort level|(unsupported|unknown|unrecognized|(?<!\.)invalid) (request )?(parameter:|argument supplied|beta)"
@@ -81,13 +81,13 @@ CREDENTIALS = Cause(
 )
 RATE_LIMIT = Cause(
     "a rate limit",
-    "Wait and try again. If one request alone is over the limit a minute, compact the conversation.",
+    "Wait and try again. If a single request exceeds the per-minute limit, compact the conversation.",
     r"rate[-_]?limit|too many requests|(tokens|requests) per (min|day)|resource_?(has been)? exhausted|throttl"
     r"|too many tokens, please wait|(error|status|code|http):? 429(?!\d)",
 )
 OUTAGE = Cause(
     "the provider or the network",
-    "Try again later. If only this conversation keeps failing, `convdoctor replay --bisect` asks the provider why.",
+    "Try again later. If only this conversation keeps failing, `convdoctor replay --bisect` looks for the cause.",
     r"overloaded|service (is )?(temporarily )?_?unavailable|bad gateway|gateway time-?out"
     r"|internal (server )?error(?!\.algo)"
     r"|server had an error|connection (error|refused|reset|closed)|econn(reset|refused)|etimedout|enotfound"
@@ -95,7 +95,7 @@ OUTAGE = Cause(
 )
 DOWNLOAD = Cause(
     "a download that timed out",
-    "Try again. If the link never answers, `convdoctor repair --record PLACE` takes it out.",
+    "Try again. If the link keeps timing out, remove it with `convdoctor repair --record PLACE`.",
     "",
 )
 OUTPUT_LIMIT = Cause(

@@ -53,7 +53,11 @@ def _by_field(conversation: Conversation, clue: Clue) -> tuple[Message, str] | N
         # A new conversation passes, so a plain question is the least likely to lack anything.
         lacking = [message for message in stored if not values[message]]
         first = next((message for message in lacking if message.role in ("assistant", "tool", "other")), None)
-        return (first, f"the error misses the field {name}, and this is the first reply without it") if first else None
+        return (
+            (first, f"the error says that the field {name} is missing, and this is the first reply without it")
+            if first
+            else None
+        )
     holders = [message for message in stored if values[message]]
     if holders and len(holders) < len(stored):
         return holders[0], f"the error names the field {name}, and this is the first record that has it"

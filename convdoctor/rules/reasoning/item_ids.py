@@ -82,9 +82,9 @@ def suspect_invalid(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 DUPLICATE = Rule(
     "duplicate-item-id",
     "Two items have the same id.",
-    "A turn was stored twice, or a gateway gave every item one id. OpenAI's Responses API rejects that (public "
-    "reports).",
-    "A true copy is removed. Otherwise the later item loses its id, which is optional.",
+    "A turn was stored twice, or a gateway gave every item the same id. OpenAI's Responses API is reported to reject "
+    "that.",
+    "An identical copy is removed. Otherwise the later item's id is removed, since ids are optional.",
     find_duplicates,
     Verdicts(rejects=("openai",), usually=("responses",), otherwise=None),
     errors=(r"duplicate items? (found|with|id)", r"remove duplicate items"),
@@ -93,9 +93,10 @@ DUPLICATE = Rule(
 INVALID = Rule(
     "invalid-item-id",
     "An item's id has the wrong prefix, length or characters.",
-    "Another server made it. OpenAI wants 1 to 64 letters, digits, _ and -, beginning with rs, msg, fc or ctc as the "
-    "item's type demands (public reports). An item with no id is accepted (recorded traffic).",
-    "The id is removed; the call id stays. A reasoning item that is nothing but an id is removed whole.",
+    "Another server generated the id. OpenAI is reported to require 1 to 64 letters, digits, _ and -. The id must "
+    "begin with rs, msg, fc or ctc, depending on the item's type. An item with no id is accepted in recorded "
+    "traffic.",
+    "The item's id is removed, and its call id is kept. A reasoning item that has nothing but an id is removed.",
     find_invalid,
     Verdicts(rejects=("openai",)),
     errors=(r"input\[\d+\]\.id(:|string|empty|expected)", r"expected an id that (begins|starts) with"),

@@ -57,7 +57,9 @@ def find_orphans(conversation: Conversation) -> Iterator[Hit]:
 def suspect_orphan(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     unfollowed = [item for item in reasoning_items(conversation) if not any(output_after(conversation, item))]
     for item in list(filter(is_reasoning, quoted_items(conversation, clue))) or unfollowed:
-        yield Hit(item, "the provider misses the output that followed this reasoning", removals(conversation, [item]))
+        yield Hit(
+            item, "the provider says that the output after this reasoning is missing", removals(conversation, [item])
+        )
 
 
 def suspect_missing(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
@@ -110,7 +112,7 @@ def _references(conversation: Conversation) -> list[Message]:
 def find_stale(conversation: Conversation) -> Iterator[Hit]:
     if conversation.settings.get("store") is False:
         for item in _references(conversation):
-            message = "this item only refers to one on the provider's side, where nothing is kept with store: false"
+            message = "this item refers to an item stored by the provider, which stores nothing with store: false"
             yield Hit(item, message, removals(conversation, [item]))
 
 
@@ -150,9 +152,9 @@ def suspect_stale(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 FOREIGN = Rule(
     "foreign-reasoning-item",
     "A reasoning item holds plain text from another model.",
-    "Open models return their reasoning in the item's content. After a switch to OpenAI that is replayed, and the "
-    "Codex backend allows no content there (public reports).",
-    "The item is removed, with the ids that link later output to it. Text and calls stay.",
+    "Open-weight models return their reasoning in the item's content. After a switch to OpenAI, the host sends that "
+    "item back. The Codex backend is reported to reject any content in a reasoning item.",
+    "The item is removed, along with the ids that link later output to it. Text and tool calls are kept.",
     find_foreign,
     _OPENAI,
     errors=(r"array (with|of) (a )?max(imum)? length (of )?0(?!\d)",),
@@ -161,9 +163,10 @@ FOREIGN = Rule(
 ORPHAN = Rule(
     "orphan-reasoning-item",
     "A reasoning item has lost the output that followed it.",
-    "The reply was interrupted, trimmed, or rebuilt without its id. OpenAI looks an rs_ id up and wants the item that "
-    "came next (public reports). Encrypted reasoning without ids is accepted (recorded traffic).",
-    "The item is removed, with the ids that link later output to it. Text and calls stay.",
+    "The reply was interrupted, trimmed, or rebuilt without its id. OpenAI looks up the reasoning item's rs_ id, and "
+    "is reported to require the item that originally followed it. Encrypted reasoning without ids is accepted in "
+    "recorded traffic.",
+    "The item is removed, along with the ids that link later output to it. Text and tool calls are kept.",
     find_orphans,
     Verdicts(
         rejects=("openai",), accepts=("gpt-oss", "self-hosted", "o3-mini"), usually=("responses",), otherwise=None
@@ -178,9 +181,10 @@ ORPHAN = Rule(
 MISSING = Rule(
     "missing-reasoning-item",
     "An item kept its id, but the reasoning before it was dropped.",
-    "OpenAI looks the id up and wants the reasoning item that led to it (public reports). That looks just like a "
-    "reply which had no reasoning, so only the error shows it. Items without an id are accepted (recorded traffic).",
-    "The id is removed from each output that has no reasoning before it. Call ids and all content stay.",
+    "OpenAI looks up the item's id, and is reported to require the reasoning item that originally came before it. "
+    "The history looks just like a reply that had no reasoning, so convdoctor needs the provider's error to detect "
+    "it. Items without an id are accepted in recorded traffic.",
+    "The id is removed from each output that has no reasoning before it. Call ids and all content are kept.",
     verdicts=NEVER,
     errors=(r"without (its|the|a) required reasoning item",),
     suspect=suspect_missing,
@@ -190,9 +194,11 @@ MISSING = Rule(
 UNVERIFIABLE = Rule(
     "invalid-encrypted-content",
     "The provider cannot decrypt stored reasoning.",
-    "Encrypted reasoning is tied to the organisation and service that made it, so it fails after a switch of account "
-    "or gateway (public reports). Only the error shows it. It has also been an outage at OpenAI: retry first.",
-    "All encrypted reasoning items are removed, with the ids that link later output to them. Text and calls stay.",
+    "Encrypted reasoning is tied to the organisation and service that made it, and is reported to fail after a "
+    "switch of account or gateway. convdoctor needs the provider's error to detect it. An outage at OpenAI has also "
+    "caused this error, so retry before you repair.",
+    "All encrypted reasoning items are removed, along with the ids that link later output to them. Text and tool "
+    "calls are kept.",
     verdicts=NEVER,
     errors=(
         r"invalid_encrypted_content",
@@ -208,12 +214,13 @@ UNVERIFIABLE = Rule(
 STALE = Rule(
     "stale-item-reference",
     "The history refers to an item or a response that the provider does not have.",
-    "With store: false OpenAI keeps nothing, so a reasoning item that has an id but no encrypted content, or an item "
-    "reference, earns a 404 (public reports). Stored responses also expire, and belong to one account. GitHub Copilot "
-    "ties ids and reasoning to the connection that issued them, and answers 400 or 401 once that has changed.",
-    "The bare items are removed, with the ids that link later output to them. They held no content but a summary. A "
+    "With store: false, OpenAI does not keep items. It is then reported to answer 404 to an item reference, or to a "
+    "reasoning item that has an id but no encrypted content. Stored responses also expire, and belong to one "
+    "account. GitHub Copilot ties ids and reasoning to the connection that issued them, and answers 400 or 401 after "
+    "the connection has changed.",
+    "Those items are removed, along with the ids that link later output to them. They hold at most a summary. A "
     "previous_response_id that is not found is removed from a stored request. After a change of connection, all "
-    "reasoning and every item id go; text, calls and call ids stay.",
+    "reasoning and all item ids are removed. Text, tool calls and call ids are kept.",
     find_stale,
     Verdicts(rejects=("openai",), accepts=("gpt-oss", "self-hosted")),
     errors=(

@@ -70,7 +70,9 @@ def _without_reasoning(messages: list[Message], empty_counts: bool, verdicts: Ve
     for message in messages:
         reasoning = dig(message.extra, ("reasoning_content",))
         if message.slots and (reasoning is None or (empty_counts and not reasoning)):
-            fix = Fix("add a stub that says it was not recorded", [SetKey(message, "reasoning_content", NOT_RECORDED)])
+            fix = Fix(
+                "add a placeholder that says it was not recorded", [SetKey(message, "reasoning_content", NOT_RECORDED)]
+            )
             yield Hit(message, "this reply has no reasoning_content to pass back", [fix], verdicts)
 
 
@@ -94,9 +96,9 @@ def suspect_no_reasoning(conversation: Conversation, clue: Clue) -> list[Hit]:
 THOUGHT_SIGNATURE = Rule(
     "missing-thought-signature",
     "A call in the current turn has no thought signature.",
-    "Gemini 3 wants the signature back on the first call of each step since the user last spoke. It is lost when the "
-    "model is switched or the host does not store it. Older turns (Google's documentation) and later parallel calls "
-    "(recorded traffic) need none.",
+    "Gemini 3 requires the signature on the first call of each step since the last user message. The signature is "
+    "lost if the model is switched or the host does not store it. Older turns need none, according to Google's "
+    "documentation. Nor do the later calls of a parallel group, in recorded traffic.",
     f"The call gets Google's documented placeholder, {GEMINI_PLACEHOLDER_SIGNATURE}. Nothing is lost.",
     find_unsigned,
     Verdicts(rejects=("gemini+gemini3",), otherwise=None),
@@ -110,10 +112,10 @@ THOUGHT_SIGNATURE = Rule(
 REASONING_CONTENT = Rule(
     "missing-reasoning-content",
     "A reply with tool calls has lost its reasoning_content.",
-    "In thinking mode DeepSeek and Kimi want it passed back on every turn that calls a tool (public reports). For "
-    "DeepSeek that is disputed since September 2026, so it is a warning there. DeepSeek accepts an empty string "
-    "(recorded traffic) and Kimi does not.",
-    "The reply gets a stub which says that the reasoning was not recorded. Nothing is lost.",
+    "In thinking mode, DeepSeek and Kimi are reported to require it on every turn that calls a tool. Reports about "
+    "DeepSeek have disagreed since September 2026, so for DeepSeek it is a warning. DeepSeek accepts an empty string "
+    "in recorded traffic, but Kimi does not.",
+    "The reply gets a placeholder, which says that the reasoning was not recorded. Nothing is lost.",
     find_no_reasoning,
     Verdicts(rejects=("deepseek+kimi",), warns=("deepseek",), otherwise=None),
     errors=(

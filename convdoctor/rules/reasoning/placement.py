@@ -128,7 +128,7 @@ def suspect_while_disabled(conversation: Conversation, clue: Clue) -> Iterator[H
 
 TRAILING = Rule(
     "trailing-thinking",
-    "A reply ends on a thinking block.",
+    "A reply ends with a thinking block.",
     "The reply was interrupted while the model was thinking, or its text was filtered out. Anthropic rejects an "
     "assistant message whose last block is thinking (public reports).",
     "That thinking is removed, and the message too if nothing else is in it.",
@@ -144,10 +144,11 @@ TRAILING = Rule(
 
 ORDER = Rule(
     "thinking-block-order",
-    "A reply has thinking, but something else comes first.",
+    "A reply has a thinking block, but does not begin with it.",
     "The host merged two replies or reordered the blocks of one. Anthropic rejected that in reports of January 2026. "
     "For models that choose when to think (Claude 4.6 and later) the evidence is unclear, so it is a warning.",
-    "The reply's thinking is removed, since moving a signed block is rejected too. Its text and calls stay.",
+    "The reply's thinking is removed, because moving a signed block would also be rejected. Its text and tool calls "
+    "are kept.",
     find_order,
     _CLAUDE,
     errors=(r"first (content )?block must be (an? )?(thinking|reasoning)", r"thinking blocks? must (come|be) first"),
@@ -157,12 +158,13 @@ ORDER = Rule(
 
 MISSING = Rule(
     "missing-thinking",
-    "Thinking is on, but the open tool loop did not begin with any.",
-    "Thinking was switched on, or its blocks were dropped, in the middle of a turn. Anthropic rejected that until "
-    "January 2026 and accepted it in a test of July 2026, so only the error makes it a finding.",
-    "Turn thinking off for one request. A repair does that in a stored request; elsewhere it closes the turn with a "
-    "short note from the assistant. Where DeepSeek misses the thinking of earlier turns, their calls and results "
-    "become text. Nothing is lost.",
+    "Thinking is on, but the unfinished tool loop did not begin with a thinking block.",
+    "Thinking was switched on in the middle of a turn, or the turn's thinking blocks were dropped. Anthropic "
+    "rejected that until January 2026, but accepted it in a test in July 2026. convdoctor therefore reports it only "
+    "if the provider's error names it.",
+    "Turn thinking off for one request. If the request's settings are stored, the repair does that. Otherwise it "
+    "ends the turn with a short note from the assistant. If DeepSeek requires the missing thinking of earlier turns, "
+    "their calls and results are converted to text. Nothing is lost.",
     verdicts=NEVER,
     errors=(
         r"expected thinking or redacted_thinking",
@@ -176,8 +178,8 @@ MISSING = Rule(
 WHILE_DISABLED = Rule(
     "thinking-while-disabled",
     "The final turn holds thinking, but the request has thinking off.",
-    "Anthropic rejects thinking in the final turn of such a request (public reports), and accepts it in finished "
-    "turns (recorded traffic). It can be seen only where the request's settings are stored.",
+    "Anthropic is reported to reject thinking in the final turn of such a request. It accepts thinking in finished "
+    "turns in recorded traffic. convdoctor can detect this only if the request's settings are stored.",
     "Turn thinking on again, or let a repair remove the final turn's thinking.",
     find_while_disabled,
     _CLAUDE,

@@ -49,7 +49,7 @@ def suspect_invalid(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
             part for part in parts if part.slot and signature_of(part) not in ("", GEMINI_PLACEHOLDER_SIGNATURE)
         ]:
             edits = [signed_with_placeholder(conversation, part) for part in signed]
-            fix = Fix(f"put Google's placeholder in place of each thought signature ({len(signed)})", edits)
+            fix = Fix(f"replace each thought signature ({len(signed)}) with Google's placeholder", edits)
             yield Hit(signed[0], "the provider cannot verify a thought signature, and does not say which", [fix])
 
 
@@ -64,7 +64,7 @@ def find_unbound(conversation: Conversation) -> Iterator[Hit]:
 
 def suspect_unbound(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     if blocks := _from_named_block(conversation, clue):
-        message = "this thinking is bound to what came before it, and the provider says that has changed"
+        message = "this thinking depends on the earlier messages, and the provider says that they have changed"
         yield Hit(blocks[0], message, removals(conversation, blocks, "from here on" if blocks[1:] else ""))
 
 
@@ -79,9 +79,10 @@ def suspect_modified(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 UNSIGNED = Rule(
     "unsigned-thinking",
     "A thinking block has no signature.",
-    "The stream broke before the signature arrived, or the block came from another model. Anthropic rejects it, also "
-    "on Bedrock (public reports). Compatible servers that never sign accept it. Empty text with a signature is normal.",
-    "The block is removed. The reply's text and calls stay.",
+    "The stream was interrupted before the signature arrived, or the block came from another model. Anthropic is "
+    "reported to reject it, also on Bedrock. Compatible servers that never sign thinking accept it. Empty text with "
+    "a signature is normal.",
+    "The block is removed. The reply's text and tool calls are kept.",
     find_unsigned,
     Verdicts(rejects=("anthropic",), usually=("anthropic",), otherwise=None),
     errors=(
@@ -96,11 +97,12 @@ UNSIGNED = Rule(
 PREFIX_CHANGED = Rule(
     "thinking-prefix-changed",
     "Something before a thinking block changed after it was signed.",
-    "Claude 5.1 and later tie each thinking block to everything before it, so any earlier edit, a repair among them, "
-    "invalidates it and all later ones. That is a 400 by default for accounts created since 31 August 2026 "
-    "(Anthropic's documentation). A changed system prompt or tool list has the same effect.",
-    "All thinking from the change onward is removed; every repair on these models does that by itself. Text and "
-    "calls stay.",
+    "In Claude 5.1 and later, a thinking block's signature covers everything before it. Any earlier edit, including "
+    "a repair, therefore invalidates that block and all later ones. According to Anthropic's documentation, this "
+    "gives a 400 by default for accounts created since 31 August 2026. Changing the system prompt or the list of "
+    "tools has the same effect.",
+    "All thinking after the change is removed. For these models, every repair does that automatically. Text and tool "
+    "calls are kept.",
     find_unbound,
     Verdicts(rejects=("binds-thinking",), otherwise=None),
     errors=(r"bound to (a different|another) (conversation|prefix)", r"prefix_mismatch_behaviou?r\S{0,10}drop_block"),
@@ -111,12 +113,13 @@ PREFIX_CHANGED = Rule(
 INVALID = Rule(
     "invalid-thinking-signature",
     "The provider cannot verify a signature on stored reasoning.",
-    "After a switch of provider, account or gateway the history holds signatures that somebody else made. They look "
-    "like any other, so only the error shows it. Anthropic and Gemini reject them (public reports). Signatures do not "
-    "expire.",
-    "For Claude, thinking is removed from the block that the error names onward, or all of it if it names none. For "
-    "Gemini, each signature becomes Google's documented placeholder. Behind a gateway, the reasoning items, "
-    "reasoning_details or thinking_blocks that carry the signatures are removed. Text and calls stay.",
+    "After a switch of provider, account or gateway, the history contains signatures that another service made. "
+    "Anthropic and Gemini are reported to reject them. They look like valid signatures, so convdoctor needs the "
+    "provider's error to detect them. Signatures do not expire.",
+    "For Claude, the thinking block that the error names and all later ones are removed. If the error names no "
+    "block, all thinking is removed. For Gemini, each signature is replaced with Google's documented placeholder. "
+    "Behind a gateway, the reasoning items, reasoning_details or thinking_blocks that carry the signatures are "
+    "removed. Text and tool calls are kept.",
     verdicts=NEVER,
     errors=(
         r"invalid (signature|data) in (an? |the )?(redacted_)?thinking",
@@ -131,10 +134,11 @@ INVALID = Rule(
 
 MODIFIED = Rule(
     "modified-thinking",
-    "The thinking in the latest reply is not as the provider sent it.",
-    "The host trimmed, merged or reordered the blocks of a reply. Anthropic checks the latest one and rejects it "
-    "(public reports). The original is not in the store, so only the error shows it.",
-    "All thinking in that reply is removed. Its text and calls stay.",
+    "The thinking in the latest reply differs from what the provider sent.",
+    "The host trimmed, merged or reordered the blocks of a reply. Anthropic checks the latest reply, and is reported "
+    "to reject a changed one. The original is not in the store, so convdoctor needs the provider's error to detect "
+    "it.",
+    "All thinking in that reply is removed. Its text and tool calls are kept.",
     verdicts=NEVER,
     errors=(
         r"thinking blocks?\S{0,60}(cannot|can not|cant|must not|may not) be (modified|changed|altered)",

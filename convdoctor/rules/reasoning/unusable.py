@@ -35,11 +35,11 @@ def find_without_text(conversation: Conversation) -> Iterator[Hit]:
 
 def suspect_without_text(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     for block in _blank_blocks(conversation):
-        yield Hit(block, "the provider wants text in this reasoning", removals(conversation, [block]))
+        yield Hit(block, "the provider requires text in this reasoning", removals(conversation, [block]))
 
 
 def suspect_unsupported(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
-    problem = "the model takes no reasoning as input"
+    problem = "the model does not accept reasoning as input"
     if items := linked.reasoning_items(conversation):
         yield Hit(items[0], problem, linked.removals(conversation, items))
         return
@@ -54,9 +54,10 @@ def suspect_unsupported(conversation: Conversation, clue: Clue) -> Iterator[Hit]
 WITHOUT_TEXT = Rule(
     "reasoning-without-text",
     "A reasoning block has no text.",
-    "Bedrock can return reasoning that is only a signature, and rejects it when it comes back with its text absent or "
-    "null (public reports). An empty text with a signature is accepted (recorded traffic), so that takes the error.",
-    "The block is removed. The reply's text and calls stay.",
+    "Bedrock can return reasoning that has only a signature. It is reported to reject that block when it is sent "
+    "back with missing or null text. An empty text with a signature is accepted in recorded traffic, so convdoctor "
+    "reports that case only if the provider's error names it.",
+    "The block is removed. The reply's text and tool calls are kept.",
     find_without_text,
     Verdicts(rejects=("anthropic", "bedrock")),
     errors=(
@@ -72,10 +73,10 @@ WITHOUT_TEXT = Rule(
 
 UNSUPPORTED = Rule(
     "unsupported-reasoning",
-    "The history holds reasoning, and the model takes none as input.",
-    "The conversation began with a model that reasons. Some models on Bedrock and at Mistral reject its reasoning when "
-    "it is sent back (public reports). Only the error shows it.",
-    "All reasoning is removed. Text and calls stay.",
+    "The history contains reasoning, but the model does not accept reasoning as input.",
+    "The conversation began with a reasoning model. Some models on Bedrock and at Mistral are reported to reject "
+    "that reasoning when it is sent back. convdoctor needs the provider's error to detect it.",
+    "All reasoning is removed. Text and tool calls are kept.",
     verdicts=NEVER,
     errors=(
         r"(cannot|cant|must not) contain reasoning",

@@ -54,10 +54,10 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 RULE = Rule(
     "no-user-message",
     "The history has no user message.",
-    "Pruning or compaction removed the last one. The templates of Qwen3.5 and later raise an error; OpenAI and Qwen3 "
-    "accept it. No provider takes an empty list. If the store does have a user message, the host is sending a stale "
-    "list from memory: restart it.",
-    "A short user turn is added behind the system prompt.",
+    "Pruning or compaction removed the last user message. The templates of Qwen3.5 and later raise an error, but "
+    "OpenAI and Qwen3 accept it. No provider accepts an empty list of messages. If you get this error although the "
+    "store has a user message, the host is sending an outdated history from memory, so restart it.",
+    "A short user turn is added after the system prompt.",
     find,
     errors=(
         r"no user query found",

@@ -44,7 +44,7 @@ def find_repeats(conversation: Conversation) -> Iterator[Hit]:
                 Fix("merge them into one message", partial(_merging, run)),
                 Fix(f"put a short {other} turn between them", [Insert(m, other, [words]) for m in run[:-1]]),
             ]
-            yield Hit(run[1], f"{len(run)} {role} messages follow each other", fixes)
+            yield Hit(run[1], f"there are {len(run)} {role} messages in a row", fixes)
 
 
 def _merging(run: list[Message]) -> list[Edit]:
@@ -65,7 +65,7 @@ def _tool_turns(conversation: Conversation) -> Iterator[Hit]:
         if exchange.last_result:
             edits = partial(exchanges_as_text, conversation, exchange.calls)
             fix = Fix("turn the calls and their results into text", edits)
-            yield Hit(exchange.last_result, "the model's template has no place for a tool message", [fix])
+            yield Hit(exchange.last_result, "the model's chat template does not support tool messages", [fix])
 
 
 def suspect_tool_turns(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
@@ -84,10 +84,10 @@ def find_trailing(conversation: Conversation) -> Iterator[Hit]:
 ASSISTANT_FIRST = Rule(
     "assistant-first",
     "The history starts with an assistant turn.",
-    "Trimming removed the first user message, or the host opens with a greeting. Most model families on Bedrock "
-    "reject it, and so do the Gemma 3 and Mistral Medium 3.5 templates when run. Anthropic, OpenAI, DeepSeek, "
+    "Trimming removed the first user message, or the host begins with a greeting. Most model families on Bedrock "
+    "reject it, and the Gemma 3 and Mistral Medium 3.5 templates rejected it in tests. Anthropic, OpenAI, DeepSeek, "
     "Mistral's own API and Claude on Bedrock accept it in recorded traffic.",
-    "A short user turn is put in front.",
+    "A short user turn is added at the start.",
     find_first,
     _BEHIND_A_PROMPT._replace(rejects=(*_BEHIND_A_PROMPT.rejects, "own-template+mistral-medium3.5")),
     errors=(
@@ -100,11 +100,12 @@ ASSISTANT_FIRST = Rule(
 
 NOT_ALTERNATING = Rule(
     "roles-not-alternating",
-    "Two messages of one role follow each other.",
-    "A failed request left a user message without a reply, and every retry adds another. The Gemma 3 template, when "
-    "run, rejects that and any tool message. So do old Mistral templates, and Perplexity counts a system "
-    "message in mid-history. Anthropic, OpenAI, Gemini, DeepSeek, Mistral and Bedrock accept it in recorded traffic.",
-    "The neighbours are merged into one message. For Gemma 3, calls and results become text.",
+    "Two consecutive messages have the same role.",
+    "A failed request left a user message without a reply, and every retry adds another. In a test, the Gemma 3 "
+    "template rejected that, and also any tool message. Old Mistral templates reject it too. For Perplexity, a "
+    "system message in the middle of the history also breaks the alternation. Anthropic, OpenAI, Gemini, DeepSeek, "
+    "Mistral and Bedrock accept it in recorded traffic.",
+    "The messages are merged into one. For Gemma 3, tool calls and results are converted to text.",
     find_repeats,
     Verdicts(
         rejects=("own-template+gemma3",),
@@ -123,11 +124,11 @@ NOT_ALTERNATING = Rule(
 
 TRAILING_ASSISTANT = Rule(
     "trailing-assistant",
-    "The request ends on an assistant turn.",
-    "A retry sent the history without a new user message. Claude 4.6 and later and Mistral reject that, and "
-    "llama.cpp two such turns in a row. A stored conversation normally ends this way, so it is a finding only once "
-    "the provider has complained.",
-    f"Usually none is needed: send a new message. The repair adds a user turn that says {CONTINUE}",
+    "The request ends with an assistant turn.",
+    "A retry sent the history without a new user message. Claude 4.6 and later and Mistral reject that. llama.cpp "
+    "rejects it if the last two turns are both the assistant's. A stored conversation normally ends with an "
+    "assistant turn, so convdoctor reports it only if the provider's error names it.",
+    f"Sending a new message is usually enough. The repair adds a user turn that says {CONTINUE}",
     find_trailing,
     NEVER,
     errors=(

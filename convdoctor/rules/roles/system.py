@@ -44,7 +44,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
         refused = "developer" if re.search("(support|variant)developer", error) else "system"
         for message in instructions:
             if message.role == refused:
-                yield Hit(message, f"the model takes no {refused} message", _as_user_turn(message))
+                yield Hit(message, f"the model does not accept {refused} messages", _as_user_turn(message))
     elif "mustprecede" in error:
         stray = [m for m, after in pairwise(conversation.messages) if after.role not in ("assistant", "system")]
         for message in _system(stray):
@@ -57,7 +57,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 def late_instructions(conversation: Conversation) -> Iterator[Hit]:
     messages = conversation.messages
     late = [message for message in messages[preamble_length(messages) :] if message.role in INSTRUCTION_ROLES]
-    return _hits(conversation, [message for message in late if message.slots], "stands between the turns")
+    return _hits(conversation, [message for message in late if message.slots], "is in the middle of the history")
 
 
 def _system(messages: Sequence[Message]) -> list[Message]:
@@ -111,12 +111,12 @@ def _as_user_turn(message: Message) -> list[Fix]:
 
 RULE = Rule(
     "misplaced-system-message",
-    "A system message stands where the provider takes none.",
-    "A summary or a reminder was stored with the system role. When run, the Qwen3.5 and Gemma 3 templates take one "
-    "only as the first message, and Mistral none behind an assistant turn. Anthropic is reported to reject one that "
-    "leads the list; Gemini has no such role. OpenAI, DeepSeek and newer Claude models accept one in mid-history, "
-    "and Bedrock's API defines the role.",
-    "Its text is added to the system prompt. Where that is not stored, it becomes a user message.",
+    "A system message is in a position where the provider does not allow one.",
+    "A summary or a reminder was stored with the system role. In tests, the Qwen3.5 and Gemma 3 templates allowed a "
+    "system message only at the start, and Mistral did not allow one after an assistant turn. Anthropic is reported "
+    "to reject one at the start of the messages, and Gemini has no system role. OpenAI, DeepSeek and newer Claude "
+    "models accept one in the middle of the history, and Bedrock's API defines the role.",
+    "Its text is added to the system prompt. If the system prompt is not stored, it becomes a user message.",
     find,
     Verdicts(
         rejects=(*_ONLY_FIRST, *_NOT_AFTER_A_REPLY),

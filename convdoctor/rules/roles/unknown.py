@@ -36,7 +36,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
         if (role := _role_of(conversation, message)) not in (_GEMINI_ROLES if gemini else KNOWN_ROLES):
             verdicts = None if message.slots[0].in_list else _MAY_BE_TRANSLATED
             yield Hit(
-                message, f"this dialect has no role {quoted(role)}", _fixes(conversation, message, role), verdicts
+                message, f"this API format has no role {quoted(role)}", _fixes(conversation, message, role), verdicts
             )
 
 
@@ -48,7 +48,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     for message in conversation.messages:
         if named and message.role == named.role and message.slots:
             fix = Fix("make it a user message", [SetKey(message, "role", "user")])
-            yield Hit(message, f"the provider takes no {message.role} message", [fix])
+            yield Hit(message, f"the provider does not accept {message.role} messages", [fix])
 
 
 def _fixes(conversation: Conversation, message: Message, role: str) -> list[Fix]:
@@ -64,11 +64,12 @@ def _fixes(conversation: Conversation, message: Message, role: str) -> list[Fix]
 
 RULE = Rule(
     "unknown-role",
-    "A message has a role that the dialect does not have.",
-    'The host sent its own name for a speaker, such as "bot", or one of its bookkeeping entries. OpenAI, Gemini and '
-    "compatible servers reject it (public reports). Some local templates have further roles, so there it is a warning.",
-    "A synonym or another spelling becomes the dialect's role. Any other message becomes the user's, and its text "
-    "begins with the old role.",
+    "A message has a role that the API does not define.",
+    'The host sent its own name for a speaker, such as "bot", or one of its internal entries. OpenAI, Gemini and '
+    "compatible servers are reported to reject it. Some local chat templates define more roles, so for those it is a "
+    "warning.",
+    "A synonym or another spelling is replaced with the API's role. Any other message becomes a user message whose "
+    "text begins with the old role.",
     find,
     _HOSTED,
     errors=(

@@ -22,7 +22,7 @@ def find_overflow(conversation: Conversation) -> Iterator[Hit]:
     if tokens - estimate.tokens_of(conversation, latest_parts(conversation)) <= limit.value:
         # The estimate errs low, by up to half for logs and JSON.
         saving = (tokens - limit.value // 2) * estimate.CHARACTERS_PER_TOKEN
-        message = f"the history is an estimated {tokens:,} tokens, and the model takes at most {limit.value:,}"
+        message = f"the history is an estimated {tokens:,} tokens, and the model allows at most {limit.value:,}"
         yield shortening_hit(conversation, saving, message)
 
 
@@ -41,7 +41,7 @@ def suspect_overflow(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     if tokens < (limit or 0) // 4 + _SMALL_CONTEXT and not long_outputs(conversation):
         return  # far too short to be what the error is about
     if used and limit and used > limit:
-        kept, message = FILL * limit / used, f"the provider counts {used:,} tokens and takes {limit:,}"
+        kept, message = FILL * limit / used, f"the provider counts {used:,} tokens and allows {limit:,}"
     else:
         known = ceiling(ceilings.CONTEXT_TOKENS, conversation.target)
         room = limit or (known.value if known else tokens)
@@ -52,11 +52,12 @@ def suspect_overflow(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 CONTEXT = Rule(
     "context-overflow",
-    "The history is longer than the model's context.",
-    "One huge tool output can push a conversation so far over that even compacting it is rejected (public reports). "
-    "Tokens are estimated at four characters each, so a scan only warns, and only for a model whose context is known.",
-    "The largest tool outputs lose their middles, with a visible mark, until the history fits. The whole outputs are "
-    "in the quarantine. What the user and the assistant said is never cut.",
+    "The history is longer than the model's context window.",
+    "According to public reports, one huge tool output can make a conversation so long that even the request to "
+    "compact it is rejected. convdoctor estimates four characters for each token, so a scan gives only a warning, "
+    "and only if it knows the model's context window.",
+    "The middle of each of the largest tool outputs is replaced with a visible marker, until the history fits. The "
+    "whole outputs are kept in the quarantine. User and assistant text is never shortened.",
     find_overflow,
     ESTIMATED,
     errors=(

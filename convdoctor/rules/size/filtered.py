@@ -22,9 +22,10 @@ def is_refusal(text: str) -> bool:
 
 FILTERED = Rule(
     "content-filter",
-    "The provider's filter refuses something in the history.",
-    "A web page or a file that a tool read trips the filter on every later request (public reports for DeepSeek). "
-    "The answer may be a 400, a 403, or a refusal with status 200. It does not say where, and no scan can tell.",
+    "The provider's content filter refuses something in the history.",
+    "A web page or a file that a tool read triggers the filter on every later request. This is reported for "
+    "DeepSeek. The response may be a 400, a 403, or a refusal with status 200. It does not say which record is "
+    "refused, and a scan cannot detect it.",
     "`convdoctor replay --bisect` finds the record, and `convdoctor repair --record PLACE` moves it to the quarantine.",
     verdicts=NEVER,
     errors=(

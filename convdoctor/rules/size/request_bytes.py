@@ -76,18 +76,18 @@ def _too_large(conversation: Conversation, saving: int, message: str, batch: int
         media, saving = older, rounded
     fixes = [
         Fix(
-            "shrink the largest images, then put notes in place of the largest media",
+            "shrink the largest images, then replace the largest media with notes",
             partial(_shrink_or_replace, media, saving),
         ),
         Fix(
-            "put notes in place of the largest media",
+            "replace the largest media with notes",
             lambda: [*_notes_for_largest({p: p.size for p in media}, saving).values()],
         ),
     ]
     if can_spare_new_media:
-        description = "put notes in place of the largest media that the model has already seen"
+        description = "replace the largest media that the model has already seen with notes"
         fixes.append(Fix(description, lambda: [*_notes_for_largest(answered, saving).values()]))
-    return Hit(largest, f"{message}; the largest {largest.kind} takes {megabytes(largest.size)}", fixes)
+    return Hit(largest, f"{message}; the largest {largest.kind} is {megabytes(largest.size)}", fixes)
 
 
 def find_too_large(conversation: Conversation) -> Iterator[Hit]:
@@ -113,11 +113,11 @@ def suspect_too_large(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 REQUEST = Rule(
     "request-too-large",
-    "The request has more bytes than the provider takes.",
-    "Images and documents add up. Anthropic answers 413 above 32 MB (its documentation), and gateways often below "
-    "that. The size is estimated, so a scan only warns.",
-    "The largest images are shrunk; if that is not enough, the largest media become text notes. Where text is the "
-    "bulk, the largest tool outputs are shortened. The originals are in the quarantine.",
+    "The request has more bytes than the provider allows.",
+    "Images and documents accumulate. According to its documentation, Anthropic answers 413 above 32 MB. Gateways "
+    "often have lower limits. The size is an estimate, so a scan gives only a warning.",
+    "The largest images are shrunk. If that is not enough, the largest attachments are replaced with text notes. If "
+    "the request is mostly text, the largest tool outputs are shortened. The originals are kept in the quarantine.",
     find_too_large,
     ESTIMATED,
     errors=(

@@ -27,7 +27,7 @@ def _longer_than(
 
 def _hit(conversation: Conversation, part: Part, limit: int, verdicts: Verdicts | None) -> Hit:
     length = min(limit, KEPT)
-    description = f"cut its middle out, leaving {length:,} characters at most and a mark"
+    description = f"replace its middle with a marker, leaving at most {length:,} characters"
     fixes = [Fix(description, lambda: [shortening(part, length)])]
     if part.kind == "call":  # text may be longer than arguments, so this can keep them whole
         fixes.append(flattening(conversation, [part]))
@@ -55,10 +55,10 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 TOO_LONG = Rule(
     "string-too-long",
     "One text, tool output or set of arguments is longer than the provider allows.",
-    "A tool printed a huge file or log. OpenAI takes 10,485,760 characters in one string, and its Responses API "
-    "1,048,576 in a call's arguments (its errors, in public reports).",
-    f"The middle is cut out, leaving {KEPT:,} characters and a visible mark. The record and its id stay, arguments "
-    "remain JSON, and the whole is in the quarantine.",
+    "A tool printed a huge file or log. According to its error messages in public reports, OpenAI allows 10,485,760 "
+    "characters in one string. Its Responses API allows 1,048,576 in a call's arguments.",
+    f"The middle of the text is replaced with a visible marker, leaving {KEPT:,} characters. The record keeps its id, "
+    "and arguments remain valid JSON. The whole text is kept in the quarantine.",
     find,
     errors=(
         r"(content|output|arguments|text)(\[\d+\])?:? string too long",

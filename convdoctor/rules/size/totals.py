@@ -32,7 +32,9 @@ def _shortening_fix(outputs: list[Part], saving: int, noun: str) -> Fix | None:
         return None
     cut = [output for output in outputs if output.size > length]
     which = f"this {noun}" if len(cut) == 1 else f"the {len(cut)} largest {noun}s"
-    return Fix(f"shorten {which} to {length:,} characters, with a mark", lambda: [shortening(o, length) for o in cut])
+    return Fix(
+        f"shorten {which} to {length:,} characters, and mark the cut", lambda: [shortening(o, length) for o in cut]
+    )
 
 
 def latest_parts(conversation: Conversation) -> list[Part]:

@@ -24,7 +24,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             fixes += [flattening(conversation, exchange.calls)] if fixes else []
             yield Hit(call, f"no user turn comes before {call_named(call)}", fixes)
         elif messages[index - 1].role == "assistant" and conversation.dialect != "responses":
-            fix = Fix("put a short user turn in front", [Insert(messages[index], "user", [CONTINUE], before=True)])
+            fix = Fix("add a short user turn at the start", [Insert(messages[index], "user", [CONTINUE], before=True)])
             fixes = [fix, flattening(conversation, exchange.calls)]
             yield Hit(call, f"{call_named(call)} follows another assistant turn", fixes, NEVER)
 
@@ -32,10 +32,10 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 RULE = Rule(
     "tool-call-first",
     "A tool call comes before any user turn.",
-    "Trimming or compaction cut the history just ahead of a call. Gemini is reported to reject it, and "
-    "mistral-common does when run. Anthropic, OpenAI, DeepSeek and Mistral's own API accept it in recorded traffic. "
-    "A call that follows another assistant turn is a finding only once Gemini has complained.",
-    "A short user turn is put in front.",
+    "Trimming or compaction cut the history just before a call. Gemini is reported to reject it, and mistral-common "
+    "rejected it in a test. Anthropic, OpenAI, DeepSeek and Mistral's own API accept it in recorded traffic. A call "
+    "that follows another assistant turn is reported only if Gemini's error names it.",
+    "A short user turn is added at the start.",
     find,
     Verdicts(rejects=("gemini",), warns=("self-hosted+mistral-model",), otherwise=None),
     errors=(r"function call turn comes immediately after", r"function call\S{0,20} must (come after|follow) a user"),

@@ -70,7 +70,7 @@ EMPTY = Rule(
     "A message has an empty list of tool calls.",
     "The host stored `tool_calls: []` on a plain reply. OpenAI is reported to reject it. Mistral accepts it in "
     "recorded traffic, and vLLM drops it.",
-    "The key is deleted. It held nothing.",
+    "The key is deleted. Nothing is lost.",
     find_empty,
     Verdicts(rejects=("openai+dialect:chat",), warns=("unknown-target", "deepseek"), otherwise=None),
     errors=(
@@ -84,9 +84,9 @@ EMPTY = Rule(
 
 TOO_MANY = Rule(
     "too-many-tool-calls",
-    "One turn makes more tool calls than the provider takes.",
-    "OpenAI Chat lets a model make more than 128 calls at once, and is reported to reject them as history. "
-    "The Llama 3.1 template, when run, takes one call a turn.",
+    "One turn makes more tool calls than the provider allows.",
+    "OpenAI's Chat Completions API lets a model make more than 128 calls at once, but is reported to reject them "
+    "when they are sent back. In a test, the Llama 3.1 template allowed only one call in each turn.",
     "The turn is split into several rounds of calls and results. Nothing is lost.",
     find_too_many,
     Verdicts(rejects=tuple(limit.selector for limit in CALLS_PER_TURN), otherwise=None),

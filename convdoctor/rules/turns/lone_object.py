@@ -55,9 +55,9 @@ def _data_hit(conversation: Conversation, message: Message, part: Part) -> Itera
 RULE = Rule(
     "content-not-a-list",
     "A message's content is one object, not a string or a list of blocks.",
-    "The host left out the list around a single block, or passed a tool's return value on as it was. Anthropic, "
-    "OpenAI, Bedrock, DeepSeek and Ollama reject a block without a list in recorded traffic. Gemini accepts one "
-    "object as `parts`.",
+    "The host left out the list around a single block, or stored a tool's return value without converting it. "
+    "Anthropic, OpenAI, Bedrock, DeepSeek and Ollama reject a block without a list in recorded traffic. Gemini "
+    "accepts one object as `parts`.",
     "A block is put in a list. Any other object is written as JSON text. Nothing is lost.",
     find,
     errors=(

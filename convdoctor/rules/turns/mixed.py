@@ -57,10 +57,10 @@ def _split(message: Message, result: Part, others: list[Part]) -> list[Edit]:
 RULE = Rule(
     "mixed-tool-result-turn",
     "A turn holds both tool results and other content.",
-    "The user spoke while a tool ran, and the host put both in one turn. Llama and Mistral models on Bedrock are "
-    "reported to reject it; Claude and Nova accept it in recorded traffic. MiniMax's Messages endpoint is reported "
-    "to reject it in the words that it also has for misplaced-tool-result.",
-    f"The turn is split in two, with an assistant turn between that says {BRIDGE} MiniMax needs no turn between.",
+    "The user sent a message while a tool was running, and the host put both in one turn. Llama and Mistral models "
+    "on Bedrock are reported to reject it. Claude and Nova accept it in recorded traffic. MiniMax's Messages "
+    "endpoint is reported to reject it with the same error as for misplaced-tool-result.",
+    f"The turn is split in two. Except for MiniMax, an assistant turn is added between them, which says {BRIDGE}",
     find,
     Verdicts(rejects=_REJECTS, otherwise=None),
     errors=(

@@ -35,9 +35,10 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 RULE = Rule(
     "tool-result-name-mismatch",
-    "A tool result does not bear the name of the function that was called.",
-    "Gemini pairs by name. It is reported to reject an empty one, and Gemini 3 a wrong one too, often with a bare "
-    "INVALID_ARGUMENT. Histories that were converted from another dialect lack the names.",
+    "A tool result does not have the name of the function that was called.",
+    "Gemini matches results to calls by name. It is reported to reject an empty name, and Gemini 3 also rejects a "
+    "wrong one, often with only INVALID_ARGUMENT as the error. Histories that were converted from another API format "
+    "often lack the names.",
     "The result gets the call's name.",
     find,
     Verdicts(usually=("gemini",), otherwise=None),

@@ -21,7 +21,7 @@ def find_orphans(conversation: Conversation) -> Iterator[Hit]:
     for call, result in pairs.result_of.items():
         if call in pairs.split:
             rejoin = Fix("move the call directly ahead of its result", [Move(call, result)])
-            message = f"a user message parts the server {call_named(call)} from its result"
+            message = f"a user message separates the server {call_named(call)} from its result"
             yield Hit(result, message, [rejoin, *server_parts_as_text(call, result)])
     unknown_blocks = UnknownBlocks(conversation)
     if held_by_provider(conversation):
@@ -29,7 +29,7 @@ def find_orphans(conversation: Conversation) -> Iterator[Hit]:
     for result in pairs.orphans:
         index = conversation.position(result) or 0
         verdicts, caveat = unknown_blocks.verdicts_for(result, index, index)
-        message = f"the server result for {quoted(result.id)} answers no call{caveat}"
+        message = f"the server result for {quoted(result.id)} has no matching call{caveat}"
         yield Hit(result, message, server_parts_as_text(result), verdicts)
 
 
@@ -75,9 +75,10 @@ _ANTHROPIC = Verdicts(rejects=("anthropic",), warns=("dialect:anthropic",), othe
 ORPHAN = Rule(
     "orphan-server-tool-result",
     "A server tool's result has no call before it in the same turn.",
-    "A record that was stored in mid-turn, such as a local command, split the call from its result, or the call was "
-    "pruned. Anthropic is reported to reject both.",
-    "The call moves directly ahead of its result. A result with no call at all becomes text, less what is encrypted.",
+    "A server tool is one that the provider runs, such as web search. Either its call was pruned, or a record such "
+    "as a local command was stored between the call and its result. Anthropic is reported to reject both cases.",
+    "The call is moved directly before its result. If there is no call, the result is converted to text, without its "
+    "encrypted parts.",
     find_orphans,
     _ANTHROPIC,
     errors=(
@@ -90,9 +91,9 @@ ORPHAN = Rule(
 MISSING = Rule(
     "missing-server-tool-result",
     "A server tool's call has no result, and its turn is over.",
-    "The stream broke off during a web search or another tool that runs on Anthropic's side, or the host stored only "
+    "The stream was interrupted during a web search or another tool that Anthropic runs, or the host stored only "
     "some kinds of block. Anthropic is reported to reject it. A paused turn at the very end is normal.",
-    "The call becomes text. A result cannot be made up, since the provider signs its own.",
+    "The call is converted to text. A placeholder result cannot be added, because the provider signs these results.",
     find_missing,
     _ANTHROPIC,
     errors=(

@@ -31,11 +31,11 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 
 RULE = Rule(
     "text-after-tool-call",
-    "An assistant turn has text behind its last tool call.",
-    "The host stored the turn's blocks in another order than they came. Anthropic then claims that the result is "
-    "missing although it is there. The evidence is one recorded request to Haiku 4.5. Text between calls, and text "
-    "behind a server tool's result, is no finding.",
-    "The text moves ahead of the call. Nothing is lost.",
+    "An assistant turn has text after its last tool call.",
+    "The host stored the turn's blocks in a different order from the one in which they arrived. Anthropic then "
+    "reports that the result is missing, although it is there. The evidence is one recorded request to Haiku 4.5. "
+    "Text between calls, and text after a server tool's result, is not reported.",
+    "The text is moved before the call. Nothing is lost.",
     find,
     Verdicts(rejects=("anthropic+dialect:anthropic",), warns=("unknown-target+dialect:anthropic",), otherwise=None),
     reported_as=("missing-tool-result",),
