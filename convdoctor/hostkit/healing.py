@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -83,6 +83,15 @@ def with_each_part(messages: Sequence[Message], alter: Callable[[Part], Part]) -
 
     altered = [(message, [visit(part) for part in message.parts]) for message in messages]
     return [message if parts == message.parts else message.with_parts(parts) for message, parts in altered]
+
+
+def map_parts(messages: Iterable[Message], alter: Callable[[Part], Part | None]) -> list[Message]:
+    """Apply `alter` to each top-level part, and drop the part if it returns None. An emptied message stays."""
+    mapped = []
+    for message in messages:
+        parts = [altered for part in message.parts if (altered := alter(part))]
+        mapped.append(message if parts == message.parts else message.with_parts(parts))
+    return mapped
 
 
 def with_stub_results(messages: Sequence[Message], dialect: str, text: str, failed: bool = True) -> list[Message]:
