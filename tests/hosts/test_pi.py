@@ -183,3 +183,25 @@ def test_an_error_disproves_the_result_that_pi_makes_up(tmp_path):
     path = session(tmp_path, user("first"), reply(call("a")), user("second"))
     error = "messages.1: `tool_use` ids were found without `tool_result` blocks immediately after: a"
     assert found(path) == [] and ("error", "missing-tool-result") in found(path, error=error)
+
+
+def test_missing_arguments_are_sent_as_an_empty_object(tmp_path):
+    path = session(tmp_path, user("one"), reply({**call("a"), "arguments": None}), result("a", "output"))
+    assert convdoctor.export(path)["messages"][1]["content"][0]["input"] == {}
+
+
+def test_blank_text_and_lone_surrogates_are_not_sent(tmp_path):
+    path = session(tmp_path, user("cut \ud83d"), reply(" ", "answer"))
+    texts = [[block["text"] for block in message["content"]] for message in convdoctor.export(path)["messages"]]
+    assert texts == [["cut "], ["answer"]]
+
+
+def test_an_error_disproves_the_removal_of_lone_surrogates(tmp_path):
+    path = session(tmp_path, user("cut \ud83d"))
+    assert not convdoctor.scan(path).wedged
+    assert convdoctor.scan(path, error="400 The request body is not valid JSON: no low surrogate in string").wedged
+
+
+@pytest.mark.parametrize(("provider", "key"), [("anthropic", "messages"), ("openai", "input"), ("gemini", "contents")])
+def test_a_named_provider_chooses_the_dialect(tmp_path, provider, key):
+    assert key in convdoctor.export(session(tmp_path, user("one"), reply("two")), provider=provider)

@@ -1,1 +1,1 @@
-"""The session entries of pi, which OpenClaw stores too: their tree, their messages, and how those are sent."""
+"""The session entries that pi and OpenClaw store: their tree, their messages, and how those messages are sent."""

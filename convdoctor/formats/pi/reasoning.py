@@ -1,8 +1,8 @@
-"""The reasoning and item ids that pi replays. It keeps them as text, often JSON, in the signatures of its blocks."""
+"""The reasoning and item ids that pi sends back. It stores them as text, often JSON, in its blocks' signatures."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import count
 
 from convdoctor.dialects.dialect import string
@@ -26,11 +26,11 @@ def _decoded(signature: Json) -> Json:
     return try_loads(signature) if isinstance(signature, str) and signature.startswith(("{", "[")) else None
 
 
-def _stored_blocks(message: Json, path: JsonPath) -> Iterator[tuple[JsonPath, dict[str, Json]]]:
+def _stored_blocks(message: Json, path: JsonPath) -> list[tuple[JsonPath, dict[str, Json]]]:
     blocks = dig(message, path)
-    for index, block in enumerate(blocks if isinstance(blocks, list) else ()):
-        if isinstance(block, dict):
-            yield (*path, index), block
+    if not isinstance(blocks, list):
+        return []
+    return [((*path, index), block) for index, block in enumerate(blocks) if isinstance(block, dict)]
 
 
 def _native_reasoning(message: Json) -> list[tuple[JsonPath, dict[str, Json]]]:
@@ -43,7 +43,7 @@ def _is_same_item(one: Json, other: Json) -> bool:
 
 
 def with_native_reasoning(reply: Message) -> Message:
-    """Add the reasoning that oh-my-pi keeps among a reply's items and in no thinking block."""
+    """Add the reasoning that oh-my-pi stores only among a reply's items, and not in a thinking block."""
     if not reply.slots or not (native := _native_reasoning(reply.slots[0].value)):
         return reply
     signed = [_decoded(part.signature) for part in reply.of("reasoning")]
@@ -75,7 +75,7 @@ def responses_items(messages: Iterable[Message], sends_ids: bool) -> list[Messag
 
 
 def _item_keys(part: Part, number: int) -> ItemKeys | None:
-    """Give the keys of a part's item. What another model wrote has lost its signature, and with it its id."""
+    """Return the keys of a part's item. Another model's part has no id, because that was in its signature."""
     if part.kind == "reasoning":
         item = part.raw if part.path[:-1] == _NATIVE_ITEMS else _decoded(part.signature)
         return item if isinstance(item, dict) else None
@@ -85,27 +85,39 @@ def _item_keys(part: Part, number: int) -> ItemKeys | None:
     signature = _decoded(part.signature)
     id = string(dig(signature, ("id",))) if signature else part.signature
     if not 0 < len(id) <= _LONGEST_ID:
-        id = f"msg_pi_{number}"  # pi makes one up too, in a way of its own
+        id = f"msg_pi_{number}"  # pi also makes up an id here, but a different one.
     return {"type": "message", "status": "completed", "id": id, "phase": dig(signature, ("phase",))}
 
 
 def chat_keys(reply: Message) -> dict[str, Json]:
-    """Give the keys in which a reply's reasoning is sent on Chat Completions. Its signatures say which."""
+    """Return the keys that carry a reply's reasoning on Chat Completions. Its signatures say which keys those are."""
     thinking = reply.of("reasoning")
     signatures = [_decoded(part.signature) for part in thinking]
-    on_calls = [detail for call in reply.of("call") if isinstance(detail := _decoded(call.signature), dict)]
-    if details := next((signature for signature in signatures if isinstance(signature, list)), on_calls):
+    if details := _reasoning_details(reply, signatures):
         return {"reasoning_details": details}
-    readable = [part for part in thinking if not part.blank]
     opaque: Json = next((found for found in reversed(signatures) if dig(found, ("reasoning_opaque",))), {})
-    key = opaque.get("field") or (readable[0].signature if readable else None)
-    keys = {key: "\n".join(part.text for part in readable)} if readable and key in _READABLE_KEYS else {}
-    return {**keys, "reasoning_opaque": opaque["reasoning_opaque"]} if opaque else keys
+    keys: dict[str, Json] = {}
+    if readable := [part for part in thinking if not part.blank]:
+        key = opaque.get("field") or readable[0].signature
+        if key in _READABLE_KEYS:
+            keys[key] = "\n".join(part.text for part in readable)
+    if opaque:
+        keys["reasoning_opaque"] = opaque["reasoning_opaque"]
+    return keys
+
+
+def _reasoning_details(reply: Message, thinking_signatures: list[Json]) -> list[Json]:
+    """Return the list that a thinking block's signature holds, or else the details that are stored on the calls."""
+    for signature in thinking_signatures:
+        if isinstance(signature, list):
+            return signature
+    call_signatures = (_decoded(call.signature) for call in reply.of("call"))
+    return [detail for detail in call_signatures if isinstance(detail, dict)]
 
 
 def set_chat_key(slot: Slot, key: str, value: Json) -> list[Change]:
-    """Thinking that has no signature is not sent, so its text can stay."""
-    blocks = list(_stored_blocks(slot.value, ("content",)))
+    """Set or remove a reasoning key. Removing it keeps the text, because thinking without a signature is not sent."""
+    blocks = _stored_blocks(slot.value, ("content",))
     if value is REMOVE:
         signed = [(*path, key) for path, block in blocks for key in (_SIGNATURE, "thoughtSignature") if key in block]
         return [Cut(slot.record, slot.path + path) for path in signed]
@@ -115,7 +127,7 @@ def set_chat_key(slot: Slot, key: str, value: Json) -> list[Change]:
 
 
 def set_item_key(slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
-    """Change a key of the reasoning item at `path`, or with no path of each one in the reply."""
+    """Change a key of the reasoning item at `path`, or of every such item in the reply if `path` is empty."""
     changes: list[Change] = []
     for at, block in _stored_blocks(slot.value, ("content",)):
         item = _decoded(block.get(_SIGNATURE))
@@ -127,8 +139,9 @@ def set_item_key(slot: Slot, path: JsonPath, key: str, value: Json) -> list[Chan
 
 
 def remove_output_id(slot: Slot, path: JsonPath) -> list[Change]:
-    """Remove the item id of a text, a call or a result. The last two keep it behind the call's id and a bar."""
-    block, where = dig(slot.value, path), slot.path + path
+    """Remove the item id of a text, a call or a result. Calls and results store it as `CALL_ID|ITEM_ID`."""
+    block = dig(slot.value, path)
+    where = slot.path + path
     if block.get("type") == "text":
         return [Cut(slot.record, (*where, "textSignature"))] if "textSignature" in block else []
     key = "id" if path else "toolCallId"

@@ -1,32 +1,30 @@
-"""From pi's messages to those of each API. Mirrors pi-ai 0.73.1 and 1.10.0."""
+"""How pi's library converts and mends messages for each API. Mirrors pi-ai 0.73.1 and 1.10.0."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
 
 from convdoctor.formats.pi.reasoning import chat_keys, responses_items, with_native_reasoning
 from convdoctor.formats.pi.tree import Author, Entry
-from convdoctor.hostkit.healing import well_formed, with_id
+from convdoctor.hostkit.healing import map_parts, well_formed, with_id, without
 from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
 from convdoctor.hostkit.wire_forms import as_string, chat_reply, media_behind_results
 from convdoctor.model.messages import Message, Part, merged
 
 NO_RESULT = "No result provided"
-
-
-class Habits(NamedTuple):
-    """Where the versions of pi, and the programs built on it, differ in what they send."""
-
-    keeps_blank_thinking: bool = True
-    """For Claude: thinking that has a signature but no text."""
-    sends_item_ids: bool = True
+CLAUDE_DIALECTS = ("anthropic", "bedrock")
 
 
 def for_model(entries: Iterable[tuple[Entry, Message]], route: Route, thinking_as_text: bool) -> list[Message]:
-    """Another model's turns lose their signatures, and their call ids are converted. Failed replies are left empty."""
+    """Return the messages as the route's model gets them, before any healing.
+
+    Another model's replies lose their signatures, and their call ids are converted. A failed reply is left without
+    parts: it is not sent, but it still ends the turn before it.
+    """
     messages: list[Message] = []
     new_ids: dict[str, str] = {}
     author = Author.of(route)
@@ -35,7 +33,7 @@ def for_model(entries: Iterable[tuple[Entry, Message]], route: Route, thinking_a
             message = message.with_parts([])
         elif entry.role == "assistant" and entry.author != author:
             parts = (_from_other_model(part, route, new_ids, thinking_as_text) for part in message.parts)
-            message = message.with_parts([part for part in parts if part])
+            message = message.with_parts(list(filter(None, parts)))
         elif entry.role == "assistant" and route.dialect == "responses":
             message = with_native_reasoning(message)
         elif new_ids and message.role == "tool":
@@ -48,91 +46,145 @@ def _from_other_model(part: Part, route: Route, new_ids: dict[str, str], thinkin
     if part.kind == "reasoning":
         return part.sent_as(kind="text", name="", signature="") if thinking_as_text and not part.blank else None
     if part.kind != "call":
-        return part.sent_as(signature="") if part.signature else part
-    new = new_ids[part.id] = _converted_id(part.id, route)
+        return _unsigned(part)
+    new_ids[part.id] = _converted_id(part.id, route)
     fields = {name: path for name, path in part.fields.items() if name != "signature"}
-    return part.sent_as(id=new, signature="", fields=fields)
+    return part.sent_as(id=new_ids[part.id], signature="", fields=fields)
+
+
+def _unsigned(part: Part) -> Part:
+    return part.sent_as(signature="") if part.signature else part
 
 
 def _converted_id(id: str, route: Route) -> str:
     if route.dialect == "chat" and "|" not in id:
         return id[:40] if route.provider == "openai" else id
-    id = id.partition("|")[0] if route.dialect in ("chat", "responses") else id
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", id)[: 40 if route.dialect == "chat" else 64]
+    if route.dialect in ("chat", "responses"):
+        id = id.partition("|")[0]
+    longest = 40 if route.dialect == "chat" else 64
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", id)[:longest]
 
 
-def with_stubs(messages: Sequence[Message], text: str = NO_RESULT) -> list[Message]:
-    """A call with no result before the next turn gets one. A result that comes later is sent all the same."""
+def answer_calls_left_open(messages: list[Message], dialect: str) -> list[Message]:
+    """Make up a result for each call that has none before the next turn. A later result is still sent as well."""
     sent: list[Message] = []
-    owed: list[Part] = []
-    for message in (*messages, None):
-        if message and message.role == "tool":
-            owed = [call for call in owed if call.id != message.parts[0].id]
+    open_calls: list[Part] = []
+    for message in messages:
+        if message.role == "tool":
+            open_calls = [call for call in open_calls if call.id != message.parts[0].id]
         else:
-            sent += [Message("tool", [Part("result", content=text, id=c.id, name=c.name, failed=True)]) for c in owed]
-            owed = message.of("call") if message and message.role == "assistant" else []
-        if message:
-            sent.append(message)
+            sent += map(_made_up_result, open_calls)
+            open_calls = message.of("call") if message.role == "assistant" else []
+        sent.append(message)
+    sent += map(_made_up_result, open_calls)
     return sent
 
 
-def on_the_wire(messages: Sequence[Message], route: Route, habits: Habits, keep_blanks: bool = False) -> list[Message]:
-    """The messages with the boundaries that they have in the request."""
-    dialect, sent = route.dialect, []
-    for message in messages:
-        each = (p if keep_blanks and is_blank_text(p) else _sent(p, message.role, route, habits) for p in message.parts)
-        parts = [part for part in each if part]
-        if dialect == "chat" and message.role == "assistant":
-            message = _chat_reply(message.with_parts(parts), route)
-            sent += [message] if message.parts else []
-        elif parts:
-            sent.append(message if parts == message.parts else message.with_parts(parts))
-    if dialect == "chat":
-        return media_behind_results(sent, "Attached image(s) from tool result:")
-    if dialect == "responses":
-        return responses_items(sent, habits.sends_item_ids)
-    # Results share one user message. No other neighbours are merged, which matters to the indexes in errors.
-    runs = [list(run) for _, run in groupby(sent, lambda message: message.role == "tool" or message)]
-    return [merged(run, "user" if run[0].role == "tool" else None) for run in runs]
+def _made_up_result(call: Part) -> Message:
+    return Message("tool", [Part("result", content=NO_RESULT, id=call.id, name=call.name, failed=True)])
+
+
+def _drop_blank_text(messages: list[Message], transcript: Transcript) -> list[Message]:
+    """Drop blank text from replies, and for Claude from all messages. Gemini gets it back if it is signed."""
+    dialect = transcript.route.dialect
+    blanks = {
+        part
+        for message in messages
+        for part in message.parts
+        if part.blank and part.kind == "text" and (message.role == "assistant" or dialect in CLAUDE_DIALECTS)
+    }
+    if dialect == "gemini":
+        blanks = {part for part in blanks if not part.signature}
+    return without(messages, blanks)
+
+
+def _fill_missing_arguments(messages: list[Message], dialect: str) -> list[Message]:
+    return map_parts(messages, _with_arguments)
+
+
+def _with_arguments(part: Part) -> Part:
+    return part.sent_as(content={}) if part.kind == "call" and part.content is None else part
+
+
+def remove_lone_surrogates(messages: list[Message], dialect: str) -> list[Message]:
+    return map_parts(messages, lambda part: part if part.kind == "call" else well_formed(part, ""))
+
+
+CONVERTER_STEPS = (
+    TranscriptStep(_drop_blank_text),
+    Step(_fill_missing_arguments, only=("anthropic", "gemini")),
+    remove_lone_surrogates,
+)
+"""What the library's converter for each API mends, in every program that is built on it."""
+
+
+def on_the_wire(
+    messages: Sequence[Message], route: Route, keeps_blank_thinking: bool = True, sends_item_ids: bool = True
+) -> OnWire:
+    """Lay the messages out as they are in the request.
+
+    With `keeps_blank_thinking`, Claude gets back thinking that has a signature but no text.
+    """
+    converted = map_parts(messages, partial(_wire_part, route, keeps_blank_thinking))
+    if route.dialect == "chat":
+        converted = [_chat_reply(message, route) if message.role == "assistant" else message for message in converted]
+    sent = [message for message in converted if message.parts]
+    if route.dialect == "chat":
+        sent = media_behind_results(sent, "Attached image(s) from tool result:")
+    elif route.dialect == "responses":
+        sent = responses_items(sent, sends_item_ids)
+    else:
+        sent = _with_results_merged(sent)
+    return OnWire(sent, is_grouped=True)
+
+
+def _with_results_merged(messages: Sequence[Message]) -> list[Message]:
+    """Put adjacent results into one user message. pi merges nothing else, which matters for the indexes in errors."""
+    sent: list[Message] = []
+    for is_tool, group in groupby(messages, lambda message: message.role == "tool"):
+        run = list(group)
+        sent += [merged(run, "user")] if is_tool else run
+    return sent
 
 
 def _chat_reply(reply: Message, route: Route) -> Message:
-    """Signatures are sent only as the reply's reasoning keys. DeepSeek always gets `reasoning_content`."""
+    """Lay out a reply for Chat Completions. Signatures become keys, and DeepSeek always gets `reasoning_content`."""
     sent = chat_reply(reply, keeps_reasoning=False)
     sent.extra = {"reasoning_content": ""} if "deepseek" in route.model.lower() else None
     if any(part.signature for part in reply.parts):
-        sent.parts = [part.sent_as(signature="") if part.signature else part for part in sent.parts]
+        sent.parts = [_unsigned(part) for part in sent.parts]
         sent.extra = {**(sent.extra or {}), **chat_keys(reply)}
     return sent
 
 
-def is_blank_text(part: Part) -> bool:
-    return part.kind == "text" and part.blank
+def _wire_part(route: Route, keeps_blank_thinking: bool, part: Part) -> Part | None:
+    if part.kind == "call":
+        return with_id(part, _wire_id(part.id, route))
+    if part.kind == "result":
+        return _wire_result(with_id(part, _wire_id(part.id, route)), route.dialect)
+    if part.kind == "reasoning":
+        return _wire_reasoning(part, route.dialect, keeps_blank_thinking)
+    return None if part.kind == "opaque" else part
 
 
-def _sent(part: Part, role: str, route: Route, habits: Habits) -> Part | None:
-    kind, dialect = part.kind, route.dialect
-    if kind == "opaque":
-        return None
-    if dialect == "gemini" and (kind == "reasoning" or (kind == "text" and part.signature)):
-        is_sent = part.signature or not part.blank
-        return well_formed(part.sent_as(name="thought") if kind == "reasoning" else part, "") if is_sent else None
-    if is_blank_text(part) and (dialect in ("anthropic", "bedrock") or role == "assistant"):
-        return None
-    if kind == "reasoning" and part.fields and dialect in ("anthropic", "bedrock"):
-        if part.blank and not (habits.keeps_blank_thinking and part.signature.strip()):
-            return None
-        if not part.signature.strip():
-            part = part.sent_as(kind="text", name="")
-    if kind == "call" or kind == "result":
-        part = with_id(part, _wire_id(part.id, route))
-    if kind == "call":
-        return part.sent_as(content={}) if part.content is None and dialect in ("anthropic", "gemini") else part
-    if kind == "result" and not any(child.kind == "image" for child in part.children):
-        part = as_string(part)
-        if not part.size and dialect in ("chat", "responses"):
-            part = part.sent_as(content="(see attached image)")  # pi's words, image or not
-    return well_formed(part, "")
+def _wire_result(result: Part, dialect: str) -> Part:
+    if result.children and any(child.kind == "image" for child in result.children):
+        return result
+    result = as_string(result)
+    if not result.size and dialect in ("chat", "responses"):
+        return result.sent_as(content="(see attached image)")  # pi says this even if there is no image.
+    return result
+
+
+def _wire_reasoning(part: Part, dialect: str, keeps_blank_thinking: bool) -> Part | None:
+    if dialect == "gemini":
+        return part.sent_as(name="thought") if part.signature or not part.blank else None
+    if dialect not in CLAUDE_DIALECTS or part.name == "redacted_thinking":
+        return part
+    is_signed = bool(part.signature.strip())
+    if part.blank:
+        return part if keeps_blank_thinking and is_signed else None
+    return part if is_signed else part.sent_as(kind="text", name="")
 
 
 def _wire_id(id: str, route: Route) -> str:
@@ -141,6 +193,6 @@ def _wire_id(id: str, route: Route) -> str:
     if route.provider == "mistral" and not (len(id) == 9 and id.isalnum()):
         import hashlib
 
-        # pi derives nine characters too, by a hash of its own.
+        # pi also derives nine characters from the id, but with a hash of its own.
         return hashlib.sha256(id.encode("utf-8", "replace")).hexdigest()[:9]
     return id

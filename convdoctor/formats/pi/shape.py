@@ -1,15 +1,19 @@
-"""pi's messages: blocks under `content`, and each tool result a message of its own."""
+"""The layout of pi's messages. Blocks are under `content`, and each tool result is a message of its own."""
 
 from __future__ import annotations
+
+import re
+from base64 import b64encode
+from contextlib import suppress
+from pathlib import Path
 
 from convdoctor.dialects.dialect import WHOLE, opaque, string, unknown_message
 from convdoctor.dialects.shape import Shape
 from convdoctor.formats.pi import reasoning
-from convdoctor.formats.pi.blobs import REFERENCE, blob_named
 from convdoctor.model.changes import Add, Change, Cut, Put
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Message, Part, Slot
-from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.model.records import Json, JsonPath, Record, dig
 
 _CALL: Fields = {"id": ("id",), "name": ("name",), "content": ("arguments",), "signature": ("thoughtSignature",)}
 _TEXT: Fields = {"content": ("text",), "signature": ("textSignature",)}
@@ -18,6 +22,8 @@ _IMAGE: Fields = {"content": ("data",), "media_type": ("mimeType",)}
 _RESULT: Fields = {"id": ("toolCallId",), "name": ("toolName",), "content": ("content",)}
 _TEXT_RESULT: Fields = {**_RESULT, "content": ("content", 0, "text")}
 _RESULT_KEYS = ("toolCallId", "toolName", "isError")
+_BLOB_PREFIX = "blob:sha256:"
+"""oh-my-pi, a fork of pi, keeps images outside the session. Their `data` is this prefix and the name of a file."""
 
 
 class PiShape(Shape):
@@ -26,7 +32,7 @@ class PiShape(Shape):
     def decode(self, value: Json, slot: Slot) -> Message:
         if not isinstance(value, dict):
             return unknown_message(slot, value)
-        role, content = value.get("role", value.get("type")), value.get("content")
+        role = value.get("role", value.get("type"))
         if role == "toolResult":
             return Message("tool", [_result(value, slot)], (slot,))
         if role == "bashExecution":
@@ -34,12 +40,13 @@ class PiShape(Shape):
         if role not in ("user", "assistant", "custom", "hookMessage", "custom_message"):
             return unknown_message(slot, value)
         role = "assistant" if role == "assistant" else "user"
+        content = value.get("content")
         if isinstance(content, str):
             return Message(role, [Part("text", slot, ("content",), WHOLE, content)], (slot,), "string")
         return Message(role, _blocks(content, slot), (slot,))
 
     def new_result(self, call: Part, text: str) -> Json:
-        call_id = dig(call.raw, ("id",)) or call.id  # as stored, not as it is respelt for the provider
+        call_id = dig(call.raw, ("id",)) or call.id  # The stored id, not the one converted for the provider.
         content = [self.text_block(text, "tool")]
         return {"role": "toolResult", "toolCallId": call_id, "toolName": call.name, "content": content, "isError": True}
 
@@ -66,8 +73,9 @@ class PiShape(Shape):
         return [Put(slot.record, (*slot.path, "role"), "user"), *gone, *self._replace_texts(slot, text)]
 
     def _replace_texts(self, slot: Slot, text: str) -> list[Change]:
-        """One text in place of a result's texts. Its images stay."""
-        record, path, block = slot.record, (*slot.path, "content"), self.text_block(text, "user")
+        """Replace a result's texts with one text, and keep its images."""
+        record, path = slot.record, (*slot.path, "content")
+        block = self.text_block(text, "user")
         content = dig(record.value, path)
         if not isinstance(content, list):
             return [Put(record, path, [block])]
@@ -104,22 +112,43 @@ def _block(block: Json, slot: Slot, path: JsonPath) -> Part:
 
 def _image(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
     stored = string(block.get("data"))
-    data = blob_named(stored, slot.record) if stored.startswith(REFERENCE) else stored
-    if data is None:  # a part without a slot cannot be changed, so nothing is removed that was not seen
+    data = _read_blob(stored, slot.record) if stored.startswith(_BLOB_PREFIX) else stored
+    if data is None:  # A part without a slot cannot be changed, so no repair removes an image that was not checked.
         return Part("text", content=f"[An image that is kept outside the session: {stored}]")
     return Part("image", slot, path, _IMAGE, data, media_type=string(block.get("mimeType")))
 
 
+def _read_blob(reference: str, record: Record) -> str | None:
+    """Read an image of oh-my-pi as base64. The folder `blobs` lies beside `sessions`, so a copied session has none."""
+    name = reference.removeprefix(_BLOB_PREFIX)
+    file = record.locate().file
+    if not file or not re.fullmatch("[0-9a-f]{64}", name):
+        return None
+    for folder in Path(file).absolute().parents:
+        if folder.name == "sessions":
+            with suppress(OSError):
+                return b64encode((folder.parent / "blobs" / name).read_bytes()).decode()
+    return None
+
+
 def _result(value: dict[str, Json], slot: Slot) -> Part:
-    content, children = value.get("content"), _blocks(value.get("content"), slot)
-    fields, output = _RESULT, None if children else content if isinstance(content, str) else ""
-    if len(children) == 1 and children[0].kind == "text" and children[0].slot:
-        fields, output, children = _TEXT_RESULT, children[0].content, []
+    content = value.get("content")
+    children = _blocks(content, slot)
     call_id, name = string(value.get("toolCallId")), string(value.get("toolName"))
-    return Part("result", slot, (), fields, output, call_id, name, None, children or (), value.get("isError") is True)
+    failed = value.get("isError") is True
+    if len(children) == 1 and children[0].kind == "text" and children[0].slot:
+        return Part("result", slot, (), _TEXT_RESULT, children[0].content, call_id, name, failed=failed)
+    if children:
+        return Part("result", slot, (), _RESULT, None, call_id, name, children=children, failed=failed)
+    return Part("result", slot, (), _RESULT, content if isinstance(content, str) else "", call_id, name, failed=failed)
 
 
 def _shell_text(value: dict[str, Json]) -> str:
+    """Describe a shell command that the user ran, as pi does for the model."""
     output = f"```\n{value['output']}\n```" if value.get("output") else "(no output)"
-    status = f"\n\nCommand exited with code {value['exitCode']}" if value.get("exitCode") else ""
-    return f"Ran `{value.get('command')}`\n{output}" + ("\n\n(command cancelled)" if value.get("cancelled") else status)
+    text = f"Ran `{value.get('command')}`\n{output}"
+    if value.get("cancelled"):
+        return f"{text}\n\n(command cancelled)"
+    if value.get("exitCode"):
+        return f"{text}\n\nCommand exited with code {value['exitCode']}"
+    return text

@@ -25,7 +25,7 @@ REFERENCES = {
     "leaf": "targetId",
     "context_edit": "targetId",
 }
-"""The key by which an entry of each type names another, besides its parent."""
+"""For each type of entry, the key that refers to another entry, apart from its parent."""
 
 
 class Author(NamedTuple):
@@ -47,16 +47,20 @@ class Entry:
 
     def __init__(self, record: Record) -> None:
         value = record.value if isinstance(record.value, dict) else {}
-        self.record, self.type, self.time = record, string(value.get("type")), value.get("timestamp")
-        self.id, self.parent = string(value.get("id")), string(value.get("parentId"))
+        self.record = record
+        self.type = string(value.get("type"))
+        self.time = value.get("timestamp")
+        self.id = string(value.get("id"))
+        self.parent = string(value.get("parentId"))
         self.target = string(value.get(REFERENCES[self.type])) if self.type in REFERENCES else ""
         self.message: Message | None = None
         self.author: Author | None = None
-        self.role = self.error = ""
+        self.role = ""
+        self.error = ""
         self.failed = False
-        """A reply that ended in an error or was aborted. It is not sent."""
+        """The entry is a reply that ended in an error or was aborted. Such a reply is not sent."""
         if self.type == "message" and isinstance(value.get("message"), dict):
-            self._take(value["message"])
+            self._read_message(value["message"])
         elif self.type == "custom_message":
             self.message = PI.decode(value, Slot(record, (), PI))
         elif self.type == "compaction" or (self.type == "branch_summary" and value.get("summary")):
@@ -66,7 +70,16 @@ class Entry:
         if self.message:
             self.message.time = self.time
 
-    def _take(self, stored: dict[str, Json]) -> None:
+    @property
+    def is_delivery_copy(self) -> bool:
+        """Whether this is OpenClaw's copy of what it delivered to a channel. No model wrote it."""
+        return self.author is not None and self.author.provider == "openclaw"
+
+    @property
+    def is_real_reply(self) -> bool:
+        return self.role == "assistant" and not self.failed and not self.is_delivery_copy
+
+    def _read_message(self, stored: dict[str, Json]) -> None:
         self.role = string(stored.get("role"))
         message = PI.decode(stored, Slot(self.record, ("message",), PI))
         if message.role != "other" and not stored.get("excludeFromContext"):
@@ -78,7 +91,10 @@ class Entry:
 
 
 def path_to(leaf: Entry, by_id: dict[str, Entry], seen: set[Entry]) -> list[Entry]:
-    """Oldest first. It ends at a parent that is unknown or in `seen`, to which the path is added."""
+    """Follow parent links until one is unknown or in `seen`.
+
+    Return the entries oldest first, and add them to `seen`.
+    """
     path: list[Entry] = []
     entry: Entry | None = leaf
     while entry is not None and entry not in seen:
@@ -93,11 +109,12 @@ def index_of(entries: Sequence[Entry]) -> dict[str, Entry]:
 
 
 def last_boundary(path: Sequence[Entry]) -> Entry | None:
+    """Find the last compaction or reset."""
     return next((entry for entry in reversed(path) if entry.type in ("compaction", "reset")), None)
 
 
 def in_context(path: list[Entry]) -> list[Entry]:
-    """The last compaction, then the entries that it keeps, then those that follow it."""
+    """Return the entries that are sent: the last compaction, the entries that it keeps, and those that follow it."""
     if (boundary := last_boundary(path)) is None:
         return path
     end = path.index(boundary)
@@ -106,7 +123,7 @@ def in_context(path: list[Entry]) -> list[Entry]:
 
 
 def message_entries(context: Sequence[Entry]) -> list[tuple[Entry, Message]]:
-    """The entries that are messages, each as the latest `context_edit` leaves it."""
+    """Pair each entry that holds a message with that message, as changed by its latest `context_edit`."""
     edits = {entry.target: entry for entry in context if entry.type == "context_edit"}
     found = []
     for entry in context:

@@ -1,4 +1,4 @@
-"""The pi coding agent: a tree of entries, one a line. Mirrors 0.73.1 and 1.10.0."""
+"""The pi coding agent: a tree of entries, with one entry on each line. Mirrors 0.73.1 and 1.10.0."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.dialects.dialect import string
-from convdoctor.formats.pi.cures import cut_by_compaction, failed_with_results
-from convdoctor.formats.pi.facts import empty_conversation, route_for, unsent_among
-from convdoctor.formats.pi.sending import Habits, for_model, is_blank_text, on_the_wire, with_stubs
+from convdoctor.formats.pi.cures import cut_by_compaction, failed_with_results, late_results
+from convdoctor.formats.pi.facts import SPEAKS, note_facts, unsent_messages
+from convdoctor.formats.pi.sending import CONVERTER_STEPS, answer_calls_left_open, for_model, on_the_wire
 from convdoctor.formats.pi.tree import Entry, message_entries
 from convdoctor.hostkit.host import Host, Sample, folder_from, version_of
+from convdoctor.hostkit.transcript import OnWire, Transcript
 from convdoctor.hosts.pi.log import Log, is_entry, is_header, session_id
 from convdoctor.hosts.pi.writing import patches_for
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Answer, Fix
+from convdoctor.model.edits import Answer as Answer
+from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Message, Slot
-from convdoctor.model.pairing import pair
+from convdoctor.model.pairing import pair as pair
 from convdoctor.model.records import dig
 from convdoctor.options import Options
 from convdoctor.stores.view import View
@@ -29,6 +31,8 @@ from convdoctor.syntax.jsontext import try_loads
 
 class Pi(Host[Log]):
     name = "pi"
+    speaks = SPEAKS
+    sending = (answer_calls_left_open, *CONVERTER_STEPS)
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
@@ -57,67 +61,54 @@ class Pi(Host[Log]):
         id = session_id(log.header, self.store)
         if only is not None and id not in only:
             return
-        route = route_for(log.path, self.options)
-        is_recent = self._is_recent(log)
-        habits = Habits(keeps_blank_thinking=is_recent)
-        messages = for_model(message_entries(log.context), route, thinking_as_text=not is_recent)
-        conversation = empty_conversation(id, log.path, route)
-        answered = with_stubs(messages)
-        conversation.messages = on_the_wire(answered, route, habits)
-        if len(answered) > len(messages) or any(is_blank_text(p) for message in messages for p in message.parts):
-            conversation.unhealed = on_the_wire(messages, route, habits, keep_blanks=True)
-        conversation.about.project = string(dig(log.header, ("cwd",))) or None
-        conversation.damage, conversation.behaviour.host_fixes, conversation.host_state = (
-            log.damage,
-            _cures(log, messages),
-            log,
-        )
-        if self.options.unsent:
-            conversation.about.unsent = [
-                entry.message for entry in unsent_among(log.entries, log.context) if entry.message
-            ]
-        yield conversation
+        transcript = self.transcript(id)
+        transcript.state = log
+        transcript.damage = log.damage
+        transcript.about.project = string(dig(log.header, ("cwd",))) or None
+        note_facts(transcript, log.path)
+        thinking_as_text = not self._is_recent_version(log)
+        transcript.messages = for_model(message_entries(log.context), transcript.route, thinking_as_text)
+        transcript.left_out(unsent_messages(log.entries, log.context))
+        transcript.behaviour.host_fixes = _fixes_for_results(log, transcript.messages)
+        yield transcript.conversation()
 
-    def _is_recent(self, log: Log) -> bool:
-        """The file names no version, but only the later ones store the system prompt."""
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return on_the_wire(messages, transcript.route, keeps_blank_thinking=self._is_recent_version(transcript.state))
+
+    def _is_recent_version(self, log: Log) -> bool:
+        """Tell whether pi is 1.10 or later. The file names no version, but only later ones store the system prompt."""
         version = version_of(self.options.host_version)
-        return version >= (1, 10) if version else any(entry.role == "system" for entry in log.entries)
+        return version >= (1, 10) if version else log.has_system_prompt
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return patches_for(self.state_of(conversation), changes)
 
     def linked_ids(self, conversation: Conversation) -> Sequence[str]:
         log = self.state_of(conversation)
-        return [entry.id for entry in log.path if entry.id] if log.linked else ()
+        return [entry.id for entry in log.path if entry.id] if log.is_linked else ()
 
     def advice(self, conversation: Conversation) -> str | None:
         if ".openclaw" in Path(self.store).absolute().parts:
-            return "OpenClaw has kept its transcripts in openclaw-agent.sqlite since 2026.7.2. If so, repair that file."
+            return "OpenClaw 2026.7.2 and later read openclaw-agent.sqlite instead. If you use one, repair that file."
         return None
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return None if self.store == "-" else ["pi", "--session", os.path.abspath(self.store)]
 
 
-def _cures(log: Log, messages: Sequence[Message]) -> dict[Slot, Fix]:
-    """Why a result is sent without its call decides how the two are best joined again."""
-    cures: dict[Slot, Fix] = {}
+def _fixes_for_results(log: Log, messages: Sequence[Message]) -> dict[Slot, Fix]:
+    """Choose a fix for each result that is sent without its call, according to what separated the two."""
+    fixes: dict[Slot, Fix] = {}
 
     def offer(results: Iterable[Entry], fix: Fix) -> None:
-        cures.update((entry.message.slots[0], fix) for entry in results if entry.message)
+        fixes.update((entry.message.slots[0], fix) for entry in results if entry.message)
 
-    if log.gap:
-        offer(takewhile(lambda entry: entry.role == "toolResult", (e for e in log.path if e.message)), log.gap)
+    if log.gap_fix:
+        with_messages = (entry for entry in log.path if entry.message)
+        offer(takewhile(lambda entry: entry.role == "toolResult", with_messages), log.gap_fix)
     for _, results, fix in failed_with_results(log.context):
         offer(results, fix)
-    for results, fix in cut_by_compaction(log.path, log.context) if log.linked else ():
-        offer(results, fix)
-    pairing = pair(messages, "chat")
-    for exchange in pairing.exchanges if pairing.misplaced else ():
-        late = [
-            (c, result) for c in exchange.calls if (result := pairing.result_of.get(c)) and result in pairing.misplaced
-        ]
-        answer = Answer(late, exchange.last_result or messages[exchange.end])
-        fix = Fix("move the result directly behind its call", [answer])
-        cures.update((result.slot, fix) for _, result in late if result.slot)
-    return cures
+    if log.is_linked:
+        for results, fix in cut_by_compaction(log.path, log.context):
+            offer(results, fix)
+    return fixes | late_results(messages)

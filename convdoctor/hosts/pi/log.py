@@ -34,55 +34,58 @@ class Log:
         self.header: dict[str, Json] | None = None
         self.entries: list[Entry] = []
         self.damage: list[Damage] = []
-        self.gap: Fix | None = None
-        """What brings back the history before the start of `path`."""
+        self.gap_fix: Fix | None = None
+        """The fix that brings back the history before the start of `path`."""
         self._salvageable: dict[str, Fix | None] = {}
+        """The ids of the entries on damaged lines, each with the fix for its line."""
         self._read()
-        self.linked = self.header is None or self.header.get("version") not in (None, 1)
-        """The first format had no ids: its entries simply follow each other."""
-        self.path = self._walk() if self.linked and self.entries else self._in_sequence()
+        self.is_linked = self.header is None or self.header.get("version") not in (None, 1)
+        """False for pi's first format, which had no ids. Its entries simply follow each other."""
+        self.path = self._live_branch() if self.is_linked and self.entries else self._numbered_entries()
         self.context = in_context(self.path)
-        for entry in self.path:
-            if entry.type == "message" and not entry.role:
-                fix = Fix("move the entry to the quarantine", [Mend(changes=[Cut(entry.record, ())])])
-                if not isinstance(entry.record.value.get("message"), dict):
-                    self.damage.append(Damage("malformed", "fatal", entry.record.locate(), "it holds no message", fix))
+        self.has_system_prompt = any(entry.role == "system" for entry in self.entries)
+        self._report_missing_messages()
 
     def _read(self) -> None:
-        for record, found in read_lines(self.source):
-            if found and found.kind == "encoding" and found.records and b"\0" not in record.raw:
-                # pi reads bytes that are not UTF-8 as U+FFFD, and so do we.
-                self.damage.append(line_damage(record, found, "harmless"))
-                record = LineRecord(self.source, record.offset, record.length, loads(found.records[0]))
-            elif found:
-                self._skipped(record, found)
-                continue
-            if dig(record.value, ("type",)) != "session":
-                self.entries.append(Entry(record))
-            elif self.header is None and is_header(record.value):
-                self.header = record.value
-                if self.entries:
-                    self.damage.append(self._late_header(record))
-            if not found:
+        for record, salvage in read_lines(self.source):
+            if not salvage:
+                self._add(record)
                 record.unload()
+            elif salvage.kind == "encoding" and salvage.records and b"\0" not in record.raw:
+                # pi reads bytes that are not UTF-8 as U+FFFD, and so do we.
+                self.damage.append(line_damage(record, salvage, "harmless"))
+                self._add(LineRecord(self.source, record.offset, record.length, loads(salvage.records[0])))
+            else:
+                self._report_skipped_line(record, _with_appended_entry(record, salvage))
         if self.header is None:
             problem = "the session header is missing or unreadable; pi 0.73 empties such a file when it opens it"
-            # What is left of the header may be the only record of the session's id and folder.
+            # No fix is offered, because a damaged header may be the only record of the session's id and folder.
             self.damage = [Damage("header", "fatal", Location(self.source.name, 1), problem)]
 
-    def _skipped(self, record: LineRecord, found: Salvage) -> None:
-        last = appended_record(record.raw, b'{"type":') if found.kind != "encoding" else None
-        if last and is_entry(loads(last)) and last not in found.records:
-            found = Salvage("joined", "holds a whole record that was appended to a torn one", [*found.records, last])
-        values = [try_loads(text) for text in found.records]
-        hides_header = self.header is None and not self.entries and any(map(is_header, values))
-        if hides_header:
+    def _add(self, record: LineRecord) -> None:
+        if dig(record.value, ("type",)) != "session":
+            self.entries.append(Entry(record))
+        elif self.header is None and is_header(record.value):
+            self.header = record.value
+            if self.entries:
+                self.damage.append(self._late_header(record))
+
+    def _report_skipped_line(self, record: LineRecord, salvage: Salvage) -> None:
+        values = [try_loads(text) for text in salvage.records]
+        holds_header = self.header is None and not self.entries and any(map(is_header, values))
+        if holds_header:
             self.header = next(filter(is_header, values))
-        damage = line_damage(record, found, "fatal" if hides_header else "lossy")
-        if found.kind == "torn":
+        damage = line_damage(record, salvage, "fatal" if holds_header else "lossy")
+        if salvage.kind == "torn":
             damage = damage._replace(message=f"{damage.message}; pi 0.73 appends to it and then loses the history")
         self._salvageable |= {str(value["id"]): damage.fix for value in values if is_entry(value)}
         self.damage.append(damage)
+
+    def _report_missing_messages(self) -> None:
+        for entry in self.path:
+            if entry.type == "message" and not entry.role and not isinstance(entry.record.value.get("message"), dict):
+                fix = Fix("move the entry to the quarantine", [Mend(changes=[Cut(entry.record, ())])])
+                self.damage.append(Damage("malformed", "fatal", entry.record.locate(), "it holds no message", fix))
 
     def _late_header(self, record: LineRecord) -> Damage:
         first = line_of(self.entries[0])
@@ -90,54 +93,73 @@ class Log:
         problem = "the session header is not the first record; pi 0.73 empties such a file when it opens it"
         return Damage("header", "fatal", record.locate(), problem, Fix("move the header to the top", [Mend(patches)]))
 
-    def _in_sequence(self) -> list[Entry]:
+    def _numbered_entries(self) -> list[Entry]:
         for number, entry in enumerate(self.entries, 1):
             entry.id = str(number)
             if entry.type == "compaction":
                 entry.target = str(entry.record.value.get("firstKeptEntryIndex"))
         return self.entries
 
-    def _walk(self) -> list[Entry]:
-        by_id, seen = index_of(self.entries), set[Entry]()
+    def _live_branch(self) -> list[Entry]:
+        """Return the entries that pi loads, and report the broken links that hide earlier ones."""
+        by_id = index_of(self.entries)
+        seen: set[Entry] = set()
         path = path_to(self.entries[-1], by_id, seen)
-        before = dict(zip(self.entries[1:], self.entries, strict=False))
-        first_message = next((line_of(entry).offset for entry in self.entries if entry.message), self.source.size)
-        boundary, stretch = last_boundary(path), path
-        # pi stops at the first break. We go on as the mended file would, to find every break in one pass.
+        previous = dict(zip(self.entries[1:], self.entries, strict=False))
+        first_message_at = next((line_of(entry).offset for entry in self.entries if entry.message), self.source.size)
+        boundary = last_boundary(path)
+        stretch = path
+        # pi stops at the first broken link. We continue as if it were repaired, to find them all in one pass.
         while stretch:
             start = stretch[0]
-            earlier = before.get(start)
-            while earlier and (earlier in seen or not earlier.id):
-                earlier = before.get(earlier)
-            summarised = boundary and (not boundary.target or by_id.get(boundary.target) in seen)
+            earlier = _nearest_unseen_entry(start, previous, seen)
+            is_summarised = boundary and (not boundary.target or by_id.get(boundary.target) in seen)
             if start.parent in by_id:
                 problem = "its parent is one of its own descendants, so pi never finishes loading"
                 self.damage.append(Damage("cycle", "fatal", start.record.locate(), problem, _relink(start, earlier)))
-            elif (
-                summarised or not earlier or line_of(earlier).offset < first_message or not self._break(start, earlier)
-            ):
+            elif is_summarised or not earlier or line_of(earlier).offset < first_message_at:
+                break  # No message is lost.
+            elif not self._report_break(start, earlier):
                 break
             stretch = path_to(earlier, by_id, seen) if earlier else []
             boundary = boundary or last_boundary(stretch)
         return path
 
-    def _break(self, start: Entry, earlier: Entry) -> bool:
-        """Report why the path ends at `start`. True if it goes on at `earlier` once that is mended."""
+    def _report_break(self, start: Entry, earlier: Entry) -> bool:
+        """Report why the branch ends at `start`. Return True if it continues at `earlier` once that is repaired."""
         where = start.record.locate()
         if not start.id and not start.parent:
             patch = line_of(start).replaced(b"")
-            problem = "the last record is no session entry, so pi finds no history behind it"
+            problem = "the last record is not a session entry, so pi finds no history before it"
             self.damage.append(
                 Damage("malformed", "lossy", where, problem, Fix("move it to the quarantine", [Mend([patch])]))
             )
             return False
         if not start.parent:
-            return False  # the user went back to the very beginning
+            return False  # The user went back to the very beginning.
         fix = self._salvageable.get(start.parent) or _relink(start, earlier)
         problem = "its parent entry cannot be found, so pi leaves out all that came before"
         self.damage.append(Damage("dangling", "lossy", where, problem, fix))
-        self.gap = self.gap or fix
+        self.gap_fix = self.gap_fix or fix
         return start.parent not in self._salvageable
+
+
+def _with_appended_entry(record: LineRecord, salvage: Salvage) -> Salvage:
+    """Add the entry that pi may have appended to a torn line."""
+    if salvage.kind == "encoding":
+        return salvage
+    last = appended_record(record.raw, b'{"type":')
+    if not last or not is_entry(loads(last)) or last in salvage.records:
+        return salvage
+    return Salvage("joined", "holds a whole record that was appended to a torn one", [*salvage.records, last])
+
+
+def _nearest_unseen_entry(start: Entry, previous: dict[Entry, Entry], seen: set[Entry]) -> Entry | None:
+    """Find the nearest entry above `start` in the file that has an id and is not on the branch yet."""
+    earlier = previous.get(start)
+    while earlier and (earlier in seen or not earlier.id):
+        earlier = previous.get(earlier)
+    return earlier
 
 
 def line_of(entry: Entry) -> LineRecord:

@@ -8,22 +8,20 @@ from pathlib import Path
 
 from convdoctor.hostkit.host import folder_from
 from convdoctor.wire.launching.launch import Launch
-from convdoctor.wire.launching.settings import merged, nested, read_settings, section
+from convdoctor.wire.launching.settings import Settings, merged, nested, read_settings, section
 
 
 def point(launch: Launch) -> None:
     if not launch.arguments.has("--local"):
         raise launch.cannot_point("its gateway makes the requests", "Add --local, or use `convdoctor proxy`.")
     if launch.arguments.has("--profile", "--dev") or os.environ.get("OPENCLAW_PROFILE"):
-        raise launch.cannot_point("a profile chooses its files", "Set OPENCLAW_STATE_DIR instead.")
+        raise launch.cannot_point("a profile decides which files it reads", "Set OPENCLAW_STATE_DIR instead.")
     state = folder_from("OPENCLAW_STATE_DIR", ".openclaw")
     file = Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state / "openclaw.json")
     config = read_settings(file)
     if '"$include"' in json.dumps(config):
         raise launch.cannot_point("its configuration uses $include, which a copy would not find")
-    default = section(config, "agents", "defaults").get("model")
-    model = launch.arguments.value("--model") or (default.get("primary") if isinstance(default, dict) else default)
-    name = str(model or "").partition("/")[0]
+    name = _chosen_provider(launch, config)
     providers = section(config, "models", "providers")
     if not section(providers, name):
         raise launch.cannot_point("the provider of its model is not in models.providers")
@@ -33,6 +31,14 @@ def point(launch: Launch) -> None:
     copy = merged([config, nested(["models", "providers", name, "baseUrl"], launch.proxied(base_url))])
     launch.variables |= {
         "OPENCLAW_CONFIG_PATH": str(launch.copies.make(file, copy)),
-        "OPENCLAW_CONFIG_READONLY": "1",  # the original may be JSON5, into which no change can be merged
+        "OPENCLAW_CONFIG_READONLY": "1",  # The original may be JSON5, so changes could not be merged back.
         "OPENCLAW_STATE_DIR": str(state),
     }
+
+
+def _chosen_provider(launch: Launch, config: Settings) -> str:
+    default = section(config, "agents", "defaults").get("model")
+    if isinstance(default, dict):
+        default = default.get("primary")
+    model = launch.arguments.value("--model") or default or ""
+    return str(model).partition("/")[0]

@@ -1,4 +1,4 @@
-"""pi has no variable for a base URL, but an extension can change a provider's."""
+"""pi has no variable for a base URL, but an extension can change the base URL of a provider."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BUILT_IN = {
     "openai-codex": "https://chatgpt.com/backend-api",
     "openrouter": OPENROUTER.versioned_url,
 }
-# It goes by the address that pi has resolved, since another extension may have changed what the files say.
+# The extension starts from the address that pi has resolved, because another extension may have changed it.
 _EXTENSION = """\
 const { proxies, given } = %s;
 
@@ -41,22 +41,28 @@ def point(launch: Launch) -> None:
     folder = folder_from("PI_CODING_AGENT_DIR", ".pi", "agent")
     providers = section(read_settings(folder / "models.json"), "providers")
     configured = {name: _base_url(name, section(providers, name)) for name in {**_BUILT_IN, **providers}}
-    settings = merged(map(read_settings, [folder / "settings.json", Path(".pi/settings.json")]))
-    model = launch.arguments.value("--model") or ""
-    chosen = launch.arguments.value("--provider") or (
-        model.partition("/")[0] if "/" in model else None if model else settings.get("defaultProvider")
-    )
+    chosen = _chosen_provider(launch, folder)
     addresses = launch.addresses(configured, chosen)
     if chosen and chosen not in addresses:
-        raise launch.cannot_tell(f"no one baseUrl is known for the provider {chosen}")
+        raise launch.cannot_tell(f"the provider {chosen} has no single known baseUrl")
     given = {name: launch.proxied(each) for name, each in addresses.items() if each != configured.get(name)}
     proxies = {origin_of(each): origin_of(launch.proxied(each)) for each in addresses.values()}
     extension = _EXTENSION % json.dumps({"proxies": proxies, "given": given})
     launch.arguments.append("--extension", launch.overlay("convdoctor.js", extension))
 
 
+def _chosen_provider(launch: Launch, folder: Path) -> str | None:
+    """Return the provider that pi starts with, if the command or the settings name it."""
+    settings = merged(map(read_settings, [folder / "settings.json", Path(".pi/settings.json")]))
+    if provider := launch.arguments.value("--provider"):
+        return provider
+    if model := launch.arguments.value("--model"):
+        return model.partition("/")[0] if "/" in model else None
+    return settings.get("defaultProvider")
+
+
 def _base_url(name: str, provider: Settings) -> str:
-    """Empty unless all its models share it."""
+    """Return the provider's base URL, or an empty string if its models have different ones."""
     own = provider.get("baseUrl") or _BUILT_IN.get(name, "")
     models = [model for model in provider.get("models") or () if isinstance(model, dict)]
     addresses = {str(model.get("baseUrl") or own) for model in models} or {str(own)}
