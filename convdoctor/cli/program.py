@@ -62,9 +62,9 @@ def _program(
 
     \b
     Examples:
-      convdoctor scan                     look where known agents keep their conversations
-      convdoctor scan --error 'TEXT'      find the conversation that an error is about
-      convdoctor scan chat.json           name the bad record
+      convdoctor scan                  check the conversations of known agents
+      convdoctor scan --error 'TEXT'   find the conversation that caused an error
+      convdoctor scan chat.json        find the bad record in a file
       convdoctor repair --backup chat.json
       convdoctor undo chat.json
 
@@ -72,7 +72,7 @@ def _program(
     Exit status:
       0  no error remains
       1  an error was found or remains
-      2  the job was not done
+      2  the command could not do its job
     """
 
 
