@@ -49,7 +49,7 @@ _SHARED: dict[str, tuple[Any, str, str]] = {
         list[str] | None,
         "FIELD=NAME",
         "The column for a field: role, content, tool_calls, tool_call_id, name, reasoning_content, message (a whole "
-        "JSON message), conversation, order, time, model or deleted. Repeat it for each.",
+        "JSON message), conversation, tenant, author, order, time, model or deleted. Repeat it for each.",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Whether stored messages are one list, as opposed to a tree or to several threads in one place.
+"""Telling whether stored messages are one list, and not a tree or several threads.
 
 The functions take the fields that are stored with each message: a row's columns, or an object's keys.
 """
@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from convdoctor.model.messages import Message
 
@@ -17,7 +17,7 @@ Fields: TypeAlias = Mapping[str, Any]
 
 TURN = r"(run|turn|request|invocation|step|exchange|round|trace|batch|response|completion)(_(id|no|number|index))?"
 TIME = r".*_(at|on|time|date|ts|timestamp)|(time|date)_.*|timestamp|ts|time|date|day|dt|created|updated"
-"""Names of what changes in the course of one conversation."""
+"""`TURN` and `TIME` match the names of fields that change in the course of one conversation."""
 _EXPLAINED = (
     rf"{TURN}|{TIME}|(.*_)?(model|provider|tokens?|cost|latency|duration|temperature|lang|language|version)(_.*)?"
 )
@@ -42,41 +42,56 @@ def is_named(pattern: str, name: str) -> bool:
 
 
 def parent_link(fields: Sequence[Fields]) -> str | None:
-    """The field by which a message names the one before it."""
+    """Find the field in which a message names its parent."""
     names = (name for name in names_in(fields) if is_named(_PARENT, name))
     return next((name for name in names if any(own.get(name) for own in fields)), None)
 
 
-def why_not_one_list(messages: Sequence[Message], fields: Sequence[Fields], explained: Collection[str]) -> str | None:
+class NotOneList(NamedTuple):
+    cause: str
+    thread_field: str | None = None
+    """The field that seems to divide the messages into threads, if that is the cause."""
+
+
+def why_not_one_list(
+    messages: Sequence[Message], fields: Sequence[Fields], explained: Collection[str]
+) -> NotOneList | None:
+    """Look for a tree, a field that selects messages, or several threads. The `explained` fields are passed over."""
     link = parent_link(fields)
-    if link and _branches(messages, [own.get(link) for own in fields]):
-        return f"its messages form a tree, linked by {link}, and which branch is sent is not known"
+    if link and _has_branches(messages, [own.get(link) for own in fields]):
+        return NotOneList(f"its messages form a tree, linked by {link}, and which branch is sent is not known")
     for name in names_in(fields):
         if name in explained or name in _WIRE_KEYS or name == link:
             continue
         values = [own.get(name) for own in fields]
-        is_flag = is_named(_SELECTS, name) and not any(isinstance(value, list) for value in values)
-        if is_flag and len({value in (None, 0, "", "0", "f", "false") for value in values}) > 1:
-            return f"{name} seems to decide which messages are sent, in a way that is not known"
+        if _selects_messages(name, values):
+            return NotOneList(f"{name} seems to decide which messages are sent, in a way that is not known")
         if not is_named(_EXPLAINED, name) and _splits_into_threads(name, messages, values):
-            return f"{name} seems to split the messages into separate threads"
+            return NotOneList(f"{name} seems to split the messages into separate threads", name)
     return None
+
+
+def _selects_messages(name: str, values: list[Any]) -> bool:
+    """Tell whether the field is a flag such as `hidden`, which is set on some messages and not on others."""
+    if not is_named(_SELECTS, name) or any(isinstance(value, list) for value in values):
+        return False
+    return len({value in (None, 0, "", "0", "f", "false") for value in values}) > 1
 
 
 def names_in(fields: Sequence[Fields]) -> list[str]:
     return list({name: None for own in fields for name in own})
 
 
-def _branches(messages: Sequence[Message], parents: list[Any]) -> bool:
+def _has_branches(messages: Sequence[Message], parents: list[Any]) -> bool:
     if any(children > 1 for children in Counter(str(parent) for parent in parents if parent).values()):
         return True
-    # An edited first question is a second root. Where no question has a parent, the link only ties reply to question.
+    # An edited first question is a second root. If no question has a parent, the link only ties replies to questions.
     questions = [bool(parent) for message, parent in zip(messages, parents, strict=True) if message.role == "user"]
     return any(questions) and questions.count(False) > 1
 
 
 def _splits_into_threads(name: str, messages: Sequence[Message], values: list[Any]) -> bool:
-    """Several of the values each have a user's message and a reply."""
+    """Tell whether several values of the field each have their own dialogue between a user and an assistant."""
     if any(isinstance(value, dict | list | float) for value in values):
         return False
     roles: dict[Any, set[str]] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import ROLES, THREAD_KEYS, history_path, is_message
 from convdoctor.errors import UsageError
@@ -14,7 +14,7 @@ from convdoctor.stores.database import Database, Row, Table
 
 AUTHOR = "(agent|user)_?id"
 
-# Each field with patterns for the column names that it goes by, the likeliest first.
+# Each field has patterns for its usual column names, the likeliest first. A field with none is never guessed by name.
 FIELDS: dict[str, tuple[str, ...]] = {
     "role": ("role", "(message|msg|chat|author|sender)_?role", "sender|author|speaker"),
     "content": ("content", "content_?(json|text)", "text|body|(message|msg)_?(content|text|body)", "message|msg"),
@@ -32,6 +32,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
     ),
     "model": ("model",),
     "deleted": ("(is_?)?deleted|deleted_?at",),
+    "tenant": (),
+    "author": (),
 }
 MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content")
 ROLE_NAMES = {
@@ -40,6 +42,33 @@ ROLE_NAMES = {
     **dict.fromkeys(("tool_result", "tool_response", "tool_output"), "tool"),
 }
 SAMPLE_ROWS = 50
+
+_ID_SUFFIX = "_?(id|uuid|key|slug|name|code)"
+_TENANT = f"(tenant|org|organi[sz]ation)({_ID_SUFFIX})?|(workspace|realm){_ID_SUFFIX}"
+_TENANT_OR_AUTHOR = (
+    "(account|company|customer|team|project|workspace|namespace|app|application|site|shop|store|merchant|business)"
+    f"({_ID_SUFFIX})?"
+)
+_MESSAGE_ID = "((message|msg)_?)?(id|uuid|uid)"
+
+
+class TenantColumns(NamedTuple):
+    """The columns that may say which tenant a row belongs to, by the kind of evidence. A column may be in several."""
+
+    given: tuple[str, ...]
+    by_name: tuple[str, ...]
+    by_key: tuple[str, ...]
+    """The primary key shows that a conversation id is unique only together with these."""
+    possible: tuple[str, ...]
+    """Their names fit a tenant, but also the author of a single message."""
+
+    @property
+    def certain(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.given, *self.by_name, *self.by_key)))
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.certain, *self.possible)))
 
 
 CellTest: TypeAlias = Callable[[str, Sequence[Row]], bool]
@@ -53,7 +82,7 @@ def guess_layout(database: Database, table: Table, given: Mapping[str, str]) -> 
     columns = _columns_by_name(table, given)
     if given.keys().isdisjoint({"message", "role", "content"}):
         columns |= _message_column(table, sample, lambda column, rows: holds_messages(row[column] for row in rows))
-    if "message" not in columns and not _has_fields(columns, sample, trusted="role" in given):
+    if "message" not in columns and not _has_fields(columns, sample, is_given="role" in given):
         return None
     return _completed(table, columns, sample, given)
 
@@ -90,11 +119,32 @@ def _completed(table: Table, columns: dict[str, str], sample: list[Row], given: 
     is_by_author = "conversation" not in given and re.fullmatch(AUTHOR, columns.get("conversation", "").lower())
     if is_by_author and any(row[columns["conversation"]] is None for row in sample):
         del columns["conversation"]  # The column names each message's author, and not its thread.
-    if len(table.key) == 2 and "INT" in table.columns[table.key[1]]:  # The key is a thread and a place in it.
-        thread, place = table.key
+    key = table.key
+    if len(key) > 2:
+        tenants = tenant_columns(table, columns).all
+        key = tuple(column for column in key if column not in tenants)
+    if len(key) == 2 and "INT" in table.columns[key[1]]:  # The key is a thread and a position in it.
+        thread, place = key
         if columns.setdefault("conversation", thread) == thread:
             columns.setdefault("order", place)
-    return Layout(table.name, columns, _order(table, columns, sample, trusted="order" in given))
+    return Layout(table.name, columns, _order(table, columns, sample, is_given="order" in given))
+
+
+def tenant_columns(table: Table, columns: Mapping[str, str]) -> TenantColumns:
+    """Find the columns that may name a tenant. `columns` holds the fields that are already known."""
+    free = [column for column in table.columns if column not in columns.values()]
+    possible = _named(_TENANT_OR_AUTHOR, free)
+    by_key = []
+    if (thread := columns.get("conversation", "")) in table.key:
+        leading = table.key[: table.key.index(thread)]
+        scoping = {*leading, *possible} - set(_named(_MESSAGE_ID, leading))
+        by_key = [column for column in table.key if column in free and column in scoping]
+    given = [column for column in table.columns if column == columns.get("tenant")]
+    return TenantColumns(tuple(given), _named(_TENANT, free), tuple(by_key), possible)
+
+
+def _named(pattern: str, columns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(column for column in columns if re.fullmatch(pattern, column.lower()))
 
 
 def column_like(patterns: Sequence[str], columns: Sequence[str]) -> str | None:
@@ -121,22 +171,29 @@ def role_of(cell: object) -> str:
     return ROLE_NAMES.get(name, name)
 
 
-def _has_fields(columns: Mapping[str, str], sample: list[Row], trusted: bool) -> bool:
+def _has_fields(columns: Mapping[str, str], sample: list[Row], is_given: bool) -> bool:
     if "role" not in columns or "content" not in columns:
         return False
     roles = [role_of(row[columns["role"]]) for row in sample]
-    if trusted or not roles:
-        return trusted or columns["role"].lower() == "role"
-    # A table of accounts has the role `user` too, but seldom `assistant`, and others beside.
+    if is_given or not roles:
+        return is_given or columns["role"].lower() == "role"
+    # A table of accounts also has the role `user`, but it has unknown roles too, and seldom `assistant`.
     known = sum(role in ROLES for role in roles)
     return known == len(roles) or (2 * known >= len(roles) and "assistant" in roles)
 
 
-def _order(table: Table, columns: Mapping[str, str], sample: list[Row], trusted: bool) -> tuple[str, ...]:
+def _order(table: Table, columns: Mapping[str, str], sample: list[Row], is_given: bool) -> tuple[str, ...]:
+    """Choose the columns that sort a conversation's rows. A repair sets the first of them in a new row."""
     integer_key = len(table.key) == 1 and "INT" in table.columns.get(table.key[0], "")
-    insertion = table.key if integer_key else table.hidden or table.key
-    if "order" in columns and (trusted or all(type(row[columns["order"]]) is int for row in sample)):
+    insertion = table.key if integer_key else table.hidden or _key_within_conversation(table, columns)
+    if "order" in columns and (is_given or all(type(row[columns["order"]]) is int for row in sample)):
         return tuple(dict.fromkeys((columns["order"], *insertion)))
     if "time" in columns and not integer_key and table.key != table.hidden:
         return (columns["time"], *insertion)
     return insertion
+
+
+def _key_within_conversation(table: Table, columns: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the key without the columns of the tenant and the conversation, which must never count as an order."""
+    fixed = {columns.get("conversation"), *tenant_columns(table, columns).all}
+    return tuple(column for column in table.key if column not in fixed) or table.key

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar, Self
 
@@ -14,6 +14,7 @@ from convdoctor.hostkit.json_rows import JsonColumn, RowCodec, json_records, row
 from convdoctor.hostkit.layouts import Layout, SessionTable
 from convdoctor.hostkit.messages import MessageHost
 from convdoctor.hostkit.recency import updated_since
+from convdoctor.hostkit.tenants import Tenants, by_stored_id
 from convdoctor.model.changes import Change, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message
@@ -33,6 +34,8 @@ class Session:
     database: Database
     layout: Layout
     rows: list[Row]
+    refusal: NotUnderstood | None = field(default=None, kw_only=True)
+    """Why the rows cannot be read as one conversation, if they cannot."""
 
 
 SessionReader = Callable[[Session], Conversation | None]
@@ -48,6 +51,8 @@ class TablesHost(DatabaseHost[State]):
     """Conversations in different tables may have the same id, so each id then begins with `TABLE/`."""
     has_reliable_times: ClassVar[bool] = False
     """Every row has a time in the same format, so that a query can apply `--since`."""
+    may_have_tenants: ClassVar[bool] = False
+    """Users design the table, so it may have a column for tenants, whose conversations must be kept apart."""
 
     @classmethod
     def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable | Layout]:
@@ -91,10 +96,32 @@ class TablesHost(DatabaseHost[State]):
         found = []
         for layout in self.layouts:
             if column := self.thread_column(database, layout):
-                found += ids_in_column(database, layout.table, column, self._id_prefix(layout), prefix)
+                stored = ids_in_column(database, layout.table, column, self._id_prefix(layout), prefix)
+                tenants = None if prefix in stored else self._tenants(database, layout, column)
+                found += self._ids_by_tenant(database, layout, tenants, stored, prefix) if tenants else stored
             elif layout.table.startswith(prefix):
                 found.append(layout.table)
         return found
+
+    def _tenants(self, database: Database, layout: Layout, thread_column: str | None) -> Tenants | None:
+        if not self.may_have_tenants:
+            return None
+        tenants = Tenants(database, layout, thread_column, self.options.columns, self.name)
+        return tenants if tenants.columns else None
+
+    def _ids_by_tenant(
+        self, database: Database, layout: Layout, tenants: Tenants, stored: list[str], prefix: str
+    ) -> list[str]:
+        """Replace each id that tenants share by their own ids. `stored` holds the stored ids that have the prefix."""
+        if "/" in prefix and any(self.sessions(database, layout, [prefix])):
+            return [prefix]
+        id_prefix = self._id_prefix(layout)
+        own_ids = {id: [id] for id in stored}
+        for thread, rows in self._rows_by_thread(database, layout, tenants.thread_column, tenants.may_be_shared()):
+            ids = [id_prefix + each.id for each in tenants.conversations(thread, rows)]
+            fits_stored_id = id_prefix + thread in own_ids
+            own_ids[id_prefix + thread] = [id for id in ids if fits_stored_id or id.startswith(prefix)]
+        return [id for ids in own_ids.values() for id in ids]
 
     def listing(self, database: Database) -> tuple[str, str] | None:
         if len(self.layouts) == 1 and (column := self.thread_column(database, self.layouts[0])):
@@ -111,6 +138,8 @@ class TablesHost(DatabaseHost[State]):
             read_session = self.reader_for(database, layout)
             for session in self.sessions(database, layout, only):
                 try:
+                    if session.refusal:
+                        raise session.refusal
                     conversation = read_session(session)
                 except NotUnderstood as refusal:
                     unchecked.refuse(session.id, refusal)
@@ -122,18 +151,31 @@ class TablesHost(DatabaseHost[State]):
 
     def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterable[Session]:
         """Yield the rows of each conversation in a table, or of those whose ids are in `only`."""
-        column, id_prefix = self.thread_column(database, layout), self._id_prefix(layout)
-        if column is None:
-            if (only is None or layout.table in only) and database.first(layout.table):
-                yield Session(layout.table, database, layout, list(database.rows(layout.table, order=layout.order)))
+        column = self.thread_column(database, layout)
+        id_prefix = self._id_prefix(layout) if column else ""
+        ids = None if only is None else without_prefix(only, id_prefix)
+        tenants = self._tenants(database, layout, column)
+        if tenants is None:
+            for thread, rows in self._rows_by_thread(database, layout, column, ids):
+                yield Session(id_prefix + thread, database, layout, rows)
             return
-        threads: Collection[str] | None = None
-        if only is not None:
-            threads = without_prefix(only, id_prefix)
-        elif self.has_reliable_times and layout.time:
+        wanted = None if ids is None else by_stored_id(ids)
+        for thread, rows in self._rows_by_thread(database, layout, column, wanted):
+            for each in tenants.conversations(thread, rows, wanted[thread] if wanted else None):
+                yield Session(id_prefix + each.id, database, layout, each.rows, refusal=each.refusal)
+
+    def _rows_by_thread(
+        self, database: Database, layout: Layout, column: str | None, threads: Collection[str] | None
+    ) -> Iterator[tuple[str, list[Row]]]:
+        """Yield each value of the thread column with its rows. Without that column, the table's name stands for it."""
+        if column is None:
+            if (threads is None or layout.table in threads) and database.first(layout.table):
+                yield layout.table, list(database.rows(layout.table, order=layout.order))
+            return
+        if threads is None and self.has_reliable_times and layout.time:
             threads = updated_since(database, layout.table, column, layout.time, self.options.since)
         for thread, rows in database.groups(layout.table, column, layout.order, threads, self.in_share(column)):
-            yield Session(f"{id_prefix}{thread}", database, layout, rows)
+            yield str(thread), rows
 
     def reader_for(self, database: Database, layout: Layout) -> SessionReader:
         """Override this instead of `read_session` if there is work to do once for each table."""

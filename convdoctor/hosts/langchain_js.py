@@ -56,6 +56,7 @@ def _cut_raw_output(slot: Slot) -> list[Change]:
 
 class LangChainJs(RowsHost):
     name = "langchain-js"
+    may_have_tenants = True
     has_reliable_times = True
 
     @classmethod

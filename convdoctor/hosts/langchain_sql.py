@@ -27,6 +27,7 @@ _SESSION_WORDS = ("session", "conversation", "thread", "chat", "user")
 
 class LangChainSql(RowsHost):
     name = "langchain-sql"
+    may_have_tenants = True
     message_path = ("data",)
 
     @classmethod

@@ -28,6 +28,7 @@ _OWNER = "(user|owner)_?id"
 
 class ChatTables(RowsHost):
     name = VercelAi.name
+    may_have_tenants = True
     has_reliable_times = True
 
     @classmethod

@@ -254,7 +254,7 @@ def test_a_table_that_is_not_understood_is_refused(name, tmp_path):
         ([{"blob": bytes([0x91, n])} for n in range(4)], {"message": "blob"}, "do not read as messages"),
         ([{"who": n, "what": "Hi"} for n in range(4)], {"role": "who", "content": "what"}, "role that is not known"),
         ([{"who": "tool", "what": "3"}], {"role": "who", "content": "what"}, "tool calls"),
-        (twice(app=lambda n: n % 2, room="r"), {"conversation": "room"}, "app seems to split"),
+        (twice(app=lambda n: n % 2, room="r"), {"conversation": "room"}, "differ in app"),
     ],
 )
 def test_naming_the_columns_lifts_no_check(rows, columns, cause, tmp_path):

@@ -87,8 +87,10 @@ def check_understood(
     fields = [slot.record.value for slot in slots] if wrapper else [v if isinstance(v, dict) else {} for v in values]
     explained = [key for key in (thread_key, wrapper) if key]
     check_results_are_stored(conversation, place)
-    if cause := why_guess_fails(conversation) or why_not_one_list(conversation.messages, fields, explained):
+    if cause := why_guess_fails(conversation):
         raise not_understood(place, cause)
+    if found := why_not_one_list(conversation.messages, fields, explained):
+        raise not_understood(place, found.cause)
     if cause := why_calls_are_unread(conversation.messages, fields):
         raise not_understood(place, cause)
     if is_marked_failed(around) and any(is_named(TURN, key) for key in around):

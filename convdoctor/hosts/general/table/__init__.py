@@ -18,7 +18,7 @@ from convdoctor.dialects.histories import (
 )
 from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, NotUnderstood
 from convdoctor.formats.understanding import is_ordinary
-from convdoctor.hostkit.column_guessing import guess_layout
+from convdoctor.hostkit.column_guessing import guess_layout, tenant_columns
 from convdoctor.hostkit.databases import DatabaseHost as DatabaseHost
 from convdoctor.hostkit.json_rows import json_in, unreadable_row
 from convdoctor.hostkit.layouts import Layout
@@ -57,6 +57,7 @@ class _State:
 
 class MessageTables(TablesHost[_State]):
     name = "table"
+    may_have_tenants = True
     guessed = True
 
     def __init__(self, store: str, options: Options, layouts: Sequence[Layout], several: bool = False) -> None:
@@ -98,7 +99,9 @@ class MessageTables(TablesHost[_State]):
                 value, path = histories[0]
                 if not (path and is_request_body(dig(value, path[:-1]))):  # a request holds all that was sent
                     TableChecks(database, layout).check_one_row_a_thread()
-                return next(iter(database.tables[layout.table].key), None)
+                table = database.tables[layout.table]
+                tenants = tenant_columns(table, layout.columns).certain
+                return next((column for column in table.key if column not in tenants), next(iter(table.key), None))
         return layout.columns.get("conversation")
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:

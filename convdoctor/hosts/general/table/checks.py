@@ -21,9 +21,10 @@ from convdoctor.formats.understanding import (
     why_half_lies_elsewhere,
     why_not_understood,
 )
-from convdoctor.hostkit.column_guessing import AUTHOR, SAMPLE_ROWS, holds_messages
+from convdoctor.hostkit.column_guessing import AUTHOR, SAMPLE_ROWS, holds_messages, tenant_columns
 from convdoctor.hostkit.json_rows import json_in
 from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.tenants import tenant_or_author_step
 from convdoctor.hosts.general.table.cells import text_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig
@@ -39,7 +40,9 @@ class TableChecks:
     def __init__(self, database: Database, layout: Layout) -> None:
         self.database, self.layout, self.columns = database, layout, layout.columns
         self.table = database.tables[layout.table]
-        self._unmapped = [name for name in self.table.columns if name not in {*self.columns.values(), *layout.order}]
+        self._tenants = tenant_columns(self.table, self.columns).certain
+        mapped = {*self.columns.values(), *layout.order, *(name for name in self._tenants if name in self.table.key)}
+        self._unmapped = [name for name in self.table.columns if name not in mapped]
         self._tables_of_calls = [n for n in database.tables if n != layout.table and is_named(_TABLE_OF_CALLS, n)]
         self.has_own_columns = any(not is_named(f"(.*_)?u*id|{TURN}|{TIME}", name) for name in self._unmapped)
         """Rows hold more than a message with its ids, run and time, so the program converts them to send them."""
@@ -88,7 +91,8 @@ class TableChecks:
         """For rows that each hold a list of messages. Several of one thread are its turns, or its snapshots."""
         column = self.columns.get("conversation")
         if column and not is_named(AUTHOR, column) and (column,) != self.table.key:
-            threads = [row[column] for row in self.database.rows(self.table.name, columns=[column]) if row[column]]
+            rows = self.database.rows(self.table.name, columns=[column, *self._tenants])
+            threads = [tuple(str(row[name]) for name in (column, *self._tenants)) for row in rows if row[column]]
             if len(set(threads)) < len(threads):
                 self.refuse(f"several rows of one {column} hold lists of messages, and how they join is not known")
 
@@ -127,10 +131,18 @@ class TableChecks:
                 self.refuse(why_fields_are_unknown(cells, True) if was_turned_into_text(message.text) else cause)
             decoded.append(cells)
         others = [{**own, **cells} for own, cells in zip(others, decoded, strict=True)]
-        if cause := why_not_one_list(conversation.messages, others, self.table.key if len(self.table.key) == 1 else ()):
-            can_be_named = "threads" in cause and "conversation" not in self.columns
-            self.refuse(cause, _NAME_THE_THREAD if can_be_named else "")
+        explained = self.table.key if len(self.table.key) == 1 else ()
+        if found := why_not_one_list(conversation.messages, others, explained):
+            self.refuse(found.cause, self._next_step_for(found.thread_field))
         return decoded
+
+    def _next_step_for(self, thread_column: str | None) -> str:
+        """Say what to do about a column that seems to divide a conversation's rows into threads."""
+        if not thread_column:
+            return ""
+        if "conversation" not in self.columns:
+            return _NAME_THE_THREAD
+        return tenant_or_author_step(thread_column, self.table.name, "table")
 
     def _check_tables_of_calls(self, conversation: Conversation) -> None:
         """Half of each exchange is missing here, and another table may hold it."""

@@ -44,7 +44,21 @@ class StoredRows:
         return parent_link(self.rows) or next(counters, None)
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
-        return row_patches(self._reordering, self._rows_around(changes), changes, self)
+        patches = row_patches(self._reordering, self._rows_around(changes), changes, self)
+        self._check_new_keys_are_free(patches)
+        return patches
+
+    def _check_new_keys_are_free(self, patches: Sequence[RowPatch]) -> None:
+        """A position that is free in this conversation may be taken by a row of another conversation or tenant."""
+        table = self.database.tables[self.layout.table]
+        if len(table.key) < 2:
+            return  # A key of one column gets a value that no row has.
+        freed = {table.key_of(patch.before) for patch in patches if patch.before and not patch.after}
+        for patch in patches:
+            if patch.after and not patch.before and table.key_of(patch.after) not in freed:
+                key = {column: patch.after[column] for column in table.key}
+                if self.database.first(table.name, key):
+                    raise Declined("the only free position for a new row would give it the key of another row")
 
     @cached_property
     def _reordering(self) -> Reordering:
@@ -93,6 +107,6 @@ class StoredRows:
         """Keys, unique values and the place in the order are made anew when the row is inserted."""
         table, columns = self.database.tables[self.layout.table], self.layout.columns
         fields = ("message", "role") if self.column else MESSAGE_FIELDS
-        known = {columns[field] for field in (*fields, "conversation", "time", "deleted") if field in columns}
+        known = {columns[field] for field in (*fields, "conversation", "tenant", "time", "deleted") if field in columns}
         made_anew = {*table.key, *table.hidden, *self.layout.order, *self.database.unique_columns(table.name)}
         return NewFields(self.rows, known | made_anew)
