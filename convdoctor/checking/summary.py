@@ -43,7 +43,7 @@ def summarise(
         project=about.project,
         owner=about.owner,
         secondary=about.secondary,
-        guessed=host.guessed,
+        guessed=about.guessed,
         read_only=conversation.behaviour.read_only,
         updated=moment(updated),
         last_worked=moment(about.last_worked or next(replies, None)),

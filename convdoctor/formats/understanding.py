@@ -1,6 +1,7 @@
-"""Whether the messages of an unknown program are in the dialect that they were read as.
+"""Telling whether the messages of an unknown program really are in the dialect that they were read as.
 
-Calls that are kept where the dialect does not look make a sound history seem broken, and a broken one sound.
+If a program keeps its calls where the dialect does not look, a sound history seems broken and a broken one sound. Each
+function named `why_…` returns the reason to refuse a conversation, or None.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ _WIRE_BLOCKS: dict[str, tuple[str, ...]] = {
     "image_url": ("image_url",),
     "file": ("file",),
 }
-"""Types that real dialects have, with the keys of which a block of theirs holds at least one."""
+"""The block types of real dialects. A real block has at least one of the keys that are listed for its type."""
 _ORDINARY_KEYS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 _WIRE_KEYS = _ORDINARY_KEYS | {"name", "function_call", "type", "id"}
 SENT_KEYS = _WIRE_KEYS | {
@@ -67,10 +68,11 @@ def check_results_are_stored(conversation: Conversation, place: str) -> None:
 
 
 def is_ordinary(value: Json) -> bool:
-    """A message with nothing but a role, text and plain calls. Most are, and no check here can object to one."""
+    """Tell whether a message has only a role, text and plain calls. Most do, and need none of the checks here."""
     if type(value) is not dict:
         return False
-    role, content = value.get("role"), value.get("content", 0)
+    role = value.get("role")
+    content = value.get("content", 0)  # The 0 makes a message without content unusual.
     if type(role) is not str or role not in ROLES or not (type(content) is str or content is None):
         return False
     if len(value) == 2:
@@ -80,15 +82,16 @@ def is_ordinary(value: Json) -> bool:
 
 
 def unusual_values(conversation: Conversation) -> list[Json]:
-    """The stored messages that are not ordinary. A record that is no longer in memory was ordinary."""
+    """List the stored messages that are not ordinary. Only ordinary records are ever unloaded from memory."""
     slots = [message.slots[0] for message in conversation.messages]
     values = [slot.value for slot in slots if not slot.record.is_unloaded]
     return list(filterfalse(is_ordinary, values))
 
 
 def why_not_understood(conversation: Conversation, unusual: Sequence[Json], is_request: bool) -> str | None:
-    """In a request body the messages are as sent, so what is odd in them is a fault."""
-    dialect, messages = conversation.dialect, conversation.messages
+    """Look for messages in an unknown layout. In a request body they are as sent, so most oddities are real faults."""
+    dialect = conversation.dialect
+    messages = conversation.messages
     if not is_request and (cause := _why_not_messages(unusual, len(messages), dialect)):
         return cause
     if dialect == "responses" and _is_chat([message.slots[0].value for message in messages]):
@@ -97,13 +100,17 @@ def why_not_understood(conversation: Conversation, unusual: Sequence[Json], is_r
     for value in objects:
         if cause := _why_not_read(value, dialect, is_request):
             return cause
-    if not any(value.get("role") == "tool" and "tool_call_id" not in value for value in objects):
-        return None
+    has_result_without_id = any(value.get("role") == "tool" and "tool_call_id" not in value for value in objects)
+    return CALLS_UNKNOWN if has_result_without_id and not _has_any_known_call(messages) else None
+
+
+def _has_any_known_call(messages: Sequence[Message]) -> bool:
+    """Tell whether any message has a call, or the id of one, in the place where its dialect keeps it."""
     parts = (part for message in messages for part in message.parts)
     if any(part.kind == "call" or (part.kind == "result" and part.id) for part in parts):
-        return None
+        return True
     values = (message.slots[0].value for message in messages)
-    return None if any(isinstance(value, dict) and "tool_call_id" in value for value in values) else CALLS_UNKNOWN
+    return any(isinstance(value, dict) and "tool_call_id" in value for value in values)
 
 
 def _why_not_messages(values: Sequence[Json], total: int, dialect: str) -> str | None:
@@ -115,7 +122,7 @@ def _why_not_messages(values: Sequence[Json], total: int, dialect: str) -> str |
 
 
 def _is_bare_item(value: Json, dialect: str) -> bool:
-    """An item that is no message and still valid: any type of Responses item, or a string or part of Gemini's."""
+    """Tell whether a value is valid without being a message: a Responses item, or a Gemini string or part."""
     return dialect == "gemini" or (dialect == "responses" and isinstance(value, dict) and "type" in value)
 
 
@@ -132,7 +139,7 @@ def _is_chat(values: Sequence[Json]) -> bool:
 def _why_not_read(message: dict[str, Json], dialect: str, is_request: bool) -> str | None:
     if "role" not in message:
         return None
-    content, calls = message.get("content"), message.get("tool_calls")
+    content = message.get("content")
     if isinstance(content, list) and (cause := why_blocks_are_unknown(content, is_request)):
         return cause
     if is_request:
@@ -141,14 +148,20 @@ def _why_not_read(message: dict[str, Json], dialect: str, is_request: bool) -> s
         return "it has parts without a type, in a layout that is not known"
     if isinstance(content, dict) and "type" not in content and message["role"] != "tool":
         return "the content of a message is an object in a layout that is not known"
+    return _why_keys_are_unknown(message)
+
+
+def _why_keys_are_unknown(message: dict[str, Json]) -> str | None:
+    calls = message.get("tool_calls")
     if calls and not (isinstance(calls, list) and all(map(_is_wire_call, calls))):
         return f"{CALLS_UNKNOWN} (tool_calls)"
     own = {key: value for key, value in message.items() if key not in _WIRE_KEYS}
     if "content" not in message:
-        own.pop("parts", None)
+        own.pop("parts", None)  # Gemini keeps its content there.
     if not own:
         return None
-    return why_fields_are_unknown(own, bool(calls or message.get("tool_call_id")) or was_turned_into_text(content))
+    has_calls = bool(calls or message.get("tool_call_id")) or was_turned_into_text(message.get("content"))
+    return why_fields_are_unknown(own, has_calls)
 
 
 def was_turned_into_text(content: Json) -> bool:
@@ -157,7 +170,7 @@ def was_turned_into_text(content: Json) -> bool:
 
 
 def _is_untyped(block: Json, dialect: str) -> bool:
-    """Bedrock's blocks have no type either: each has one key, in lower camel case."""
+    """Tell whether a block lacks a type and is not one of Bedrock's, which have one key in lower camel case."""
     if not isinstance(block, dict) or not block or "type" in block:
         return False
     name = next(iter(block))
@@ -167,7 +180,7 @@ def _is_untyped(block: Json, dialect: str) -> bool:
 
 
 def _is_wire_call(call: Json) -> bool:
-    """A call that holds its own result, a second id, or its arguments under another name, is the program's own."""
+    """Tell whether a call is in a provider's form: it has arguments, one id, and no result inside it."""
     if not isinstance(call, dict) or "result" in call or "output" in call:
         return False
     if "call_id" in call and call["call_id"] not in (None, call.get("id")):
@@ -176,14 +189,15 @@ def _is_wire_call(call: Json) -> bool:
 
 
 def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | None:
-    """For what is stored beside a message's role, content and calls. With `has_calls`, calls in it are copies."""
+    """Look for calls, media or content in a message's other fields. With `has_calls`, calls there are copies."""
     for name, value in fields.items():
-        if not (isinstance(value, dict) or _is_telling(name)) or value in _NOTHING or isinstance(value, int | float):
+        if (
+            not (isinstance(value, dict) or _may_hold_content(name))
+            or value in _NOTHING
+            or isinstance(value, int | float)
+        ):
             continue
-        inner = [key for key, item in value.items() if item not in _NOTHING] if isinstance(value, dict) else []
-        if not has_calls and any(is_named(_CALL_KEY, key) for key in (name, *inner)):
-            return f"{CALLS_UNKNOWN} ({name})"
-        if not has_calls and (says_it_is_a_call(name, value) or (name == "tools" and dig(value, (0, "id")))):
+        if not has_calls and _describes_calls(name, value):
             return f"{CALLS_UNKNOWN} ({name})"
         if is_named(_MEDIA_KEY, name):
             return f"{_MEDIA_UNKNOWN} ({name})"
@@ -192,18 +206,28 @@ def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | 
     return None
 
 
+def _describes_calls(name: str, value: Json) -> bool:
+    inner_keys = [key for key, item in value.items() if item not in _NOTHING] if isinstance(value, dict) else []
+    if any(is_named(_CALL_KEY, key) for key in (name, *inner_keys)):
+        return True
+    return says_it_is_a_call(name, value) or bool(name == "tools" and dig(value, (0, "id")))
+
+
 def says_it_is_a_call(name: str, value: object) -> bool:
     """Tell whether this field gives its message's kind as a call or a result."""
     return is_named(_KIND_KEY, name) and isinstance(value, str) and is_named(_CALL_TYPE, value[:40])
 
 
 @lru_cache(maxsize=4096)
-def _is_telling(name: str) -> bool:
+def _may_hold_content(name: str) -> bool:
     return name == "tools" or is_named("|".join((_CALL_KEY, _KIND_KEY, _MEDIA_KEY, _OTHER_CONTENT)), name)
 
 
 def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:
-    """A type that is merely new passes: providers name theirs in snake case, and more narrowly than `tool_call`."""
+    """Look for blocks in a program's own layout.
+
+    A type that is merely new passes. Providers name their types in snake case, and more specifically than `tool_call`.
+    """
     for block in blocks:
         if not isinstance(block, dict):
             continue
@@ -222,15 +246,15 @@ def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:
 
 
 def why_guess_fails(conversation: Conversation) -> str | None:
-    """Signs that a program's own layout leaves out what the program sends, or holds more than messages."""
+    """Look for signs that the layout leaves out what the program sends, or holds more than messages."""
     messages = conversation.messages
     others = [message.slots[0].value for message in messages if message.role == "other"]
     if conversation.dialect != "responses" and any(isinstance(value, dict) for value in others):
         return "it has records of other kinds among its messages"
     blank = [message.parts for message in messages if not message.parts or message.parts[0].blank]
-    silent = sum(all(part.blank and part.kind == "text" for part in parts) for parts in blank)
-    if silent > 1 and 2 * silent > len(messages):
-        return f"{silent} of its {len(messages)} messages read as empty, so their content must lie elsewhere"
+    empty = sum(all(part.blank and part.kind == "text" for part in parts) for parts in blank)
+    if empty > 1 and 2 * empty > len(messages):
+        return f"{empty} of its {len(messages)} messages read as empty, so their content must lie elsewhere"
     return _why_replies_contradict(conversation)
 
 
@@ -239,18 +263,23 @@ def _is_reply(message: Message) -> bool:
 
 
 def _why_replies_contradict(conversation: Conversation) -> str | None:
-    """No provider takes these shapes, so a reply after one shows that the program converts its messages."""
+    """Look for shapes that no provider accepts. A reply after one shows that the program converts its messages."""
     earlier = before_last_reply(conversation.messages)
     results = [(message.role, part.id) for message in earlier for part in message.parts if part.kind == "result"]
-    answers = [message for message in earlier if message.role == "tool"]
-    has_calls = any(message.extra and message.slots[0].value.get("tool_calls") for message in answers)
-    if has_calls or (answers and conversation.dialect == "anthropic") or "assistant" in dict(results):
+    if "assistant" in dict(results) or _has_impossible_tool_message(earlier, conversation.dialect):
         return f"{CALLS_UNKNOWN}: calls or results lie in messages of another role"
     if not results or conversation.dialect == "gemini" or any(id for _, id in results):
         return None
     if any(part.id for message in earlier for part in message.of("call")):
         return f"{CALLS_UNKNOWN}: no result names its call"
     return None
+
+
+def _has_impossible_tool_message(messages: Sequence[Message], dialect: str) -> bool:
+    tool_messages = [message for message in messages if message.role == "tool"]
+    if dialect == "anthropic":  # It has no such role.
+        return bool(tool_messages)
+    return any(message.extra and message.slots[0].value.get("tool_calls") for message in tool_messages)
 
 
 def before_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
@@ -261,22 +290,24 @@ def why_calls_are_unread(messages: Sequence[Message], fields: Sequence[Fields]) 
     """Find a message that is stored with the id of a call, although it reads as neither a call nor a result."""
     for name in (name for name in names_in(fields) if is_named(_CALL_ID_KEY, name)):
         marked = [message for message, own in zip(messages, fields, strict=True) if own.get(name)]
-        # An id that every message has is that of something else, such as a telephone call.
-        for message in marked if len(marked) < len(messages) else ():
+        # An id that every message has must be the id of something else, such as a telephone call.
+        if len(marked) == len(messages):
+            continue
+        for message in marked:
             if not (message.of("call") or message.of("result") or was_turned_into_text(message.text)):
                 return f"{CALLS_UNKNOWN}: a message of the role {message.role} has a {name}"
     return None
 
 
-def why_half_lies_elsewhere(messages: Sequence[Message], fields: Iterable[Json], around: Json = None) -> str | None:
-    """A call or result that has no partner, but whose id is stored with another message or beside the list."""
+def why_partner_is_elsewhere(messages: Sequence[Message], fields: Iterable[Json], around: Json = None) -> str | None:
+    """Look for an unpaired call or result whose id is also stored with another message, or next to the list."""
     parts = [part for message in messages for part in message.parts if part.id]
     calls, results = ({part.id for part in parts if part.kind == kind} for kind in ("call", "result"))
-    if not (single := calls ^ results):
+    if not (unpaired := calls ^ results):
         return None
     holders = {(index, part.id) for index, message in enumerate(messages) for part in message.parts}
     for index, value in enumerate([*fields, around]):
-        is_named_here = any(text in single and (index, text) not in holders for text in _strings(value))
+        is_named_here = any(text in unpaired and (index, text) not in holders for text in _strings(value))
         if is_named_here and not (index < len(messages) and was_turned_into_text(messages[index].text)):
             return f"{CALLS_UNKNOWN}: the id of an unpaired call or result is stored elsewhere too"
     return None

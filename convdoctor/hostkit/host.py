@@ -71,8 +71,6 @@ class Host(ABC, Generic[State]):
     """The program makes its own database, so messages in the JSON of its other tables are its logs and indexes."""
     worth_a_worker: ClassVar[int] = 1000
     """With fewer conversations than this, starting a process costs more than it saves."""
-    guessed: bool = False
-    """The layout was inferred from the store's contents, so a rescan cannot verify what its program will send."""
     tables: Collection[str] = ()
     """In a database, the tables that hold this host's messages."""
     speaks: ClassVar[Speaks] = Speaks(dialects=())

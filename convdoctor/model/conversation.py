@@ -78,6 +78,8 @@ class About:
     secondary: bool = False
     """It is a subagent's conversation, or some other one that a user who names the store does not mean."""
     compacted: bool = False
+    guessed: bool = False
+    """The layout was inferred from the store's contents, so a rescan cannot verify what its program will send."""
     has_stopped: bool = False
     """The store proves that the last turn is not running, however recent it is."""
     unsent: list[Message] = field(default_factory=list)

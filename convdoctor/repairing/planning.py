@@ -163,7 +163,7 @@ class StorePlanner:
     def _open(self, conversation: Conversation) -> Case:
         outcome = ConversationRepair(self.host.store, self.host.name, conversation.id, [], [])
         outcome.project = conversation.about.project
-        outcome.guessed = self.host.guessed
+        outcome.guessed = conversation.about.guessed
         outcome.config = self.host.options.config_file
         evidence = self.errors.evidence(self.host, conversation) if self.heed_errors else None
         return Case(self.host, outcome, evidence, len(conversation.damage))

@@ -65,7 +65,8 @@ def line_damage(source: Source, offset: int, line: bytes, error: ValueError, eff
     kind, problem = _diagnosis(line, error, records)
     if not is_utf8(line):
         effect = "fatal"
-        problem += "" if "UTF-8" in problem else ", and is not valid UTF-8"
+        has_other_fault = kind in ("torn", "joined")
+        problem = f"{problem}, and is not valid UTF-8" if has_other_fault else "is not valid UTF-8"
     effect = effect or ("lossy" if _may_hold_history(line) else "harmless")
     outcome = "Codex cannot resume the thread" if effect == "fatal" else "Codex skips it"
     if kind == "torn" and effect == "lossy":

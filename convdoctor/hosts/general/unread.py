@@ -28,7 +28,7 @@ class Files(NamedTuple):
 class Tables(NamedTuple):
     program: str
     columns: Mapping[str, str]
-    """Tables that are all present, with some of their columns."""
+    """The tables that must all be present, each with some of its columns."""
 
 
 class Messages(NamedTuple):
@@ -72,21 +72,17 @@ def unread(place: str, program: str, tables: Iterable[str] = ()) -> UnreadProgra
     return UnreadProgram(place, f"holds conversations of {program}{where}, which cannot be read yet", HEAL_ON_THE_WIRE)
 
 
-def _full_path(path: str) -> str:
-    return os.path.abspath(path).replace(os.sep, "/")
-
-
 def refuse_unread_file(sample: Sample) -> None:
-    opening, path = sample.head[:_OPENING_BYTES].lstrip(), _full_path(sample.path)
+    opening = sample.head[:_OPENING_BYTES].lstrip()
     for files in FILES:
         by_content = files.opening and opening.startswith(b"{") and all(re.search(p, opening) for p in files.opening)
-        if by_content or (files.path and re.search(files.path, path)):
+        if by_content or (files.path and re.search(files.path, sample.full_path)):
             raise unread(sample.path, files.program)
 
 
 def refuse_side_file(path: str) -> None:
-    """For a file in which a general host has found messages."""
-    full_path = _full_path(path)
+    """Refuse a file in which a general host found messages, if it is only a log or a copy of a known program."""
+    full_path = os.path.abspath(path).replace(os.sep, "/")
     for program in KNOWN_PROGRAMS:
         if program.side_files and re.search(program.side_files, full_path):
             cause = f"is a log or a copy that {program.title} keeps, and repairing that would cure nothing"
@@ -94,6 +90,6 @@ def refuse_side_file(path: str) -> None:
 
 
 def program_of(values: Iterable[Json]) -> str | None:
-    """The program that is not read yet, if one of these values is a message in its layout."""
+    """Name the program that cannot be read yet, if one of these values is a message in its layout."""
     objects = (value for value in values if isinstance(value, dict))
     return next((layout.program for value in objects for layout in MESSAGES if layout.fits(value)), None)

@@ -1,1 +1,1 @@
-"""Telling whether the store of an unknown program is understood. The hosts `request` and `table` share it."""
+"""The code that the hosts `request` and `table` share for reading and repairing a layout that they guessed."""

@@ -1,6 +1,7 @@
 """What an unknown program evidently does to its stored messages before it sends them.
 
-A provider would have rejected each of these, so a later reply shows that the program mends it. That is no fault.
+A provider would reject each of these things. If a reply follows one, the program must mend it, so it is no fault. In
+the functions here, `earlier` holds the messages before the last reply.
 """
 
 from __future__ import annotations
@@ -18,7 +19,10 @@ from convdoctor.model.window import preamble_length
 
 
 def apply_habits(conversation: Conversation, fields: Sequence[Fields], error: str | None) -> None:
-    """Mend the messages likewise. `fields` are stored with each one. A key that the provider's `error` names stays."""
+    """Mend the messages as the program does.
+
+    `fields` holds what is stored with each message. A key that the provider's `error` names is not dropped.
+    """
     stored = conversation.messages
     if not before_last_reply(stored):
         return
@@ -28,7 +32,7 @@ def apply_habits(conversation: Conversation, fields: Sequence[Fields], error: st
 
 
 def _may_need_mending(messages: Sequence[Message], fields: Sequence[Fields]) -> bool:
-    """Most histories have nothing that `_mend` looks at, and need not be copied."""
+    """Tell whether `_mend` could change anything. Most histories need not be copied."""
     for message, own in zip(messages, fields, strict=True):
         if message.extra or "status" in own or "error" in own:
             return True
@@ -40,37 +44,53 @@ def _may_need_mending(messages: Sequence[Message], fields: Sequence[Fields]) -> 
 
 def _mend(conversation: Conversation, fields: Sequence[Fields], error: str | None) -> None:
     stored = conversation.messages
-    messages = conversation.messages = [message.with_parts(list(message.parts)) for message in stored]
-    earlier = before_last_reply(messages)
+    copies = [message.with_parts(list(message.parts)) for message in stored]
+    earlier = before_last_reply(copies)
     if conversation.dialect != "responses":
-        _drop_own_keys(messages, earlier, set(re.findall(r"\w+", error or "")))
-    _serialise_arguments(messages, earlier)
-    _drop_unsigned_thinking(messages, earlier, conversation.dialect)
+        _drop_own_keys(copies, earlier, set(re.findall(r"\w+", error or "")))
+    _serialise_arguments(copies, earlier)
+    _drop_unsigned_thinking(copies, earlier, conversation.dialect)
+    sent = _without_failed_turns(copies, earlier, fields)
+    if _are_alike(sent, stored):
+        return
+    conversation.messages = sent
+    conversation.unhealed = conversation.unhealed or stored
+    if reply := conversation.behaviour.last_accepted_reply:
+        conversation.behaviour.last_accepted_reply = copies[stored.index(reply)]
+
+
+def _are_alike(sent: Sequence[Message], stored: Sequence[Message]) -> bool:
+    if len(sent) != len(stored):
+        return False
+    return all((a.parts, a.extra) == (b.parts, b.extra) for a, b in zip(sent, stored, strict=True))
+
+
+def _without_failed_turns(
+    messages: list[Message], earlier: Sequence[Message], fields: Sequence[Fields]
+) -> list[Message]:
     failed = {message for message, own in zip(messages, fields, strict=True) if _is_failed_turn(message, own)}
-    if not failed.isdisjoint(earlier):
-        conversation.messages = [message for message in messages if message not in failed]
-    sent = conversation.messages
-    if len(sent) < len(stored) or any(
-        (a.parts, a.extra) != (b.parts, b.extra) for a, b in zip(sent, stored, strict=True)
-    ):
-        conversation.unhealed = conversation.unhealed or stored
-        if reply := conversation.behaviour.last_accepted_reply:
-            conversation.behaviour.last_accepted_reply = messages[stored.index(reply)]
-    else:
-        conversation.messages = stored
+    if failed.isdisjoint(earlier):
+        return messages
+    return [message for message in messages if message not in failed]
 
 
-def _drop_own_keys(messages: Sequence[Message], earlier: Sequence[Message], named: set[str]) -> None:
-    """Also keys that a fixed schema gives every message, and that are empty."""
-    extras = [message.extra for message in earlier if message.extra]
-    own = {key for extra in extras for key in extra} - SENT_KEYS - named
-    empty = {key for extra in extras for key, value in extra.items() if value in (None, [])}
-    for message in messages if own or empty else ():
-        kept = {k: v for k, v in (message.extra or {}).items() if k not in own and (v or k not in empty)}
-        message.extra = kept or None
+def _drop_own_keys(messages: Sequence[Message], earlier: Sequence[Message], named_in_error: set[str]) -> None:
+    """Drop the keys that no provider takes, and the empty keys that a fixed schema gives every message."""
+    accepted = [item for message in earlier if message.extra for item in message.extra.items()]
+    own = {key for key, _ in accepted} - SENT_KEYS - named_in_error
+    empty = {key for key, value in accepted if value in (None, [])}
+    if not own and not empty:
+        return
+
+    def is_sent(key: str, value: object) -> bool:
+        return key not in own and bool(value or key not in empty)
+
+    for message in messages:
+        message.extra = {key: value for key, value in (message.extra or {}).items() if is_sent(key, value)} or None
 
 
 def _serialise_arguments(messages: Sequence[Message], earlier: Sequence[Message]) -> None:
+    """Treat arguments as JSON text if every call stores them as an object, and a reply has followed one."""
     calls = [(m, index) for m in messages for index, part in enumerate(m.parts) if "json_text" in part.fields]
     if calls and calls[0][0] in earlier and all(isinstance(m.parts[index].content, dict) for m, index in calls):
         for message, index in calls:
@@ -80,7 +100,7 @@ def _serialise_arguments(messages: Sequence[Message], earlier: Sequence[Message]
 
 
 def _drop_unsigned_thinking(messages: Sequence[Message], earlier: Sequence[Message], dialect: str) -> None:
-    """Only where none has a signature: the program keeps the thinking for display."""
+    """Drop the thinking if none of it has a signature. The program then keeps it only for display."""
     thinking: list[Part] = [part for message in messages for part in message.of("reasoning")]
     is_unsigned = dialect == "anthropic" and not any(part.signature for part in thinking)
     if is_unsigned and any(message.of("reasoning") for message in earlier):
@@ -94,10 +114,12 @@ def _is_failed_turn(message: Message, own: Fields) -> bool:
 
 
 def _lift_system_prompt(conversation: Conversation) -> None:
-    """For dialects that take it beside the messages."""
+    """Move the opening system messages to the settings, in a dialect that takes them outside the messages."""
     messages = conversation.messages
     if start := preamble_length(messages):
         text = "\n\n".join(message.text for message in messages[:start])
         if system := DIALECTS[conversation.dialect].system_settings(text):
-            conversation.settings, conversation.messages = {**system, **conversation.settings}, messages[start:]
-            conversation.unhealed = conversation.unhealed and conversation.unhealed[start:]
+            conversation.settings = {**system, **conversation.settings}
+            conversation.messages = messages[start:]
+            if conversation.unhealed:
+                conversation.unhealed = conversation.unhealed[start:]

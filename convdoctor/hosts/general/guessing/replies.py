@@ -34,20 +34,28 @@ def is_marked_failed(own: Fields) -> bool:
 
 def credit_last_reply(conversation: Conversation, fields: Sequence[Fields], options: Options) -> None:
     """Set `Behaviour.last_accepted_reply`. `fields` are stored with each message, so call this before any is mended."""
-    if options.window:  # each request was cut at another place than the next will be
+    if options.window:  # Each earlier request was cut at a different place than the next will be.
         return
     for message, own in zip(reversed(conversation.messages), reversed(fields), strict=True):
         if message.role in ("user", "tool"):
             continue
-        text = message.text[:_NOTICE_LENGTH]
-        if is_marked_failed(own) or (not message.of("call") and _NOTICE.match(text)):
-            if _REJECTION.search(" ".join([text, *(str(own.get(key)) for key in _ERROR_KEYS)])):
+        if _records_a_failure(message, own):
+            if _records_a_rejection(message, own):
                 return
         elif _is_from_a_model(message) and not was_turned_into_text(message.text):
             model = own.get("model") or conversation.model
-            if not (options.model and model) or options.model == model:
+            if not model or options.model in (None, model):
                 conversation.behaviour.last_accepted_reply = message
             return
+
+
+def _records_a_failure(message: Message, own: Fields) -> bool:
+    return is_marked_failed(own) or (not message.of("call") and bool(_NOTICE.match(message.text[:_NOTICE_LENGTH])))
+
+
+def _records_a_rejection(message: Message, own: Fields) -> bool:
+    texts = [message.text[:_NOTICE_LENGTH], *(str(own.get(key)) for key in _ERROR_KEYS)]
+    return bool(_REJECTION.search(" ".join(texts)))
 
 
 def _is_from_a_model(message: Message) -> bool:

@@ -1,4 +1,4 @@
-"""JSON and JSONL of no known host: a request body, a message list, a message a line, or a conversation a line."""
+"""JSON and JSONL of an unknown program: a request body, a list of messages, or a message or conversation per line."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import Self
 from convdoctor.errors import Declined, NotUnderstood
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hostkit.json_log import plain_patches
-from convdoctor.hosts.general.guessing.documents import Stored, within_layout
-from convdoctor.hosts.general.guessing.refusals import Refusals
+from convdoctor.hosts.general.guessing.checks import Refusals
+from convdoctor.hosts.general.guessing.writing import JsonLayout, within_layout
 from convdoctor.hosts.general.request.arrays import is_large_array, read_array
-from convdoctor.hosts.general.request.documents import Found, no_history, read_documents
+from convdoctor.hosts.general.request.documents import no_history, read_documents
+from convdoctor.hosts.general.request.found import Found, Share
 from convdoctor.hosts.general.request.logs import has_several, is_log, read_log
-from convdoctor.hosts.general.request.shares import Share
 from convdoctor.hosts.general.unread import refuse_side_file
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation, Damage
@@ -32,22 +32,23 @@ from convdoctor.syntax.jsontext import try_loads
 _OPENS_DOCUMENT = rb'\s*(\{\s*"|\[\s*([\[{"]|null))'
 
 
-class Request(Host[Stored | None]):
+class Request(Host[JsonLayout | None]):
     name = "request"
     _digest_holder: str | None = None
     _share = Share()
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
-        """All JSON is claimed, since a conversation may lie far from its start. `read` refuses a file without one."""
+        """Claim all JSON, since a conversation may be far from the start. `read` refuses a file that has none."""
         lines = [line for line in (raw.strip(b"\0 \t\r") for raw in sample.head.split(b"\n", 200)[:200]) if line]
-        # Prose or code that quotes a message is no log with damaged lines.
+        # Prose or code that quotes a message must not be read as a log with damaged lines.
         is_lines = 0 < len(lines) <= 2 * sum(line.startswith((b"{", b"[{", BOM_UTF8 + b"{")) for line in lines)
         is_json = is_lines or (re.match(_OPENS_DOCUMENT, sample.head) and not (lines[1:] and try_loads(lines[0])))
         return cls(sample.path, options) if is_json else None
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        source, refusals = view.file(self.store), Refusals(self.store)
+        source = view.file(self.store)
+        refusals = Refusals(self.store)
         for found in self._found_in(source):
             if only is not None and found.id not in only:
                 continue
@@ -57,7 +58,6 @@ class Request(Host[Stored | None]):
                 refusals.refuse(found.id, refusal)
                 continue
             refusals.accept(conversation)
-            self.guessed |= bool((stored := self.state_of(conversation)) and stored.guessed)
             conversation.damage = [self._with_digest_check(source, damage) for damage in conversation.damage]
             yield conversation
         refusals.raise_if_any()
@@ -83,7 +83,7 @@ class Request(Host[Stored | None]):
         return read_documents(self, source) if self._share.is_last else iter(())
 
     def split(self, view: View, count: int) -> Sequence[Self]:
-        """Each share parses the file, so that is only for a large plain one that begins with several conversations."""
+        """Split only a large, uncompressed file with several conversations, because each share parses all of it."""
         if os.path.getsize(self.store) < LARGE_FILE or (source := view.file(self.store)).form != PLAIN:
             return [self]
         if not (is_large_array(source) or has_several(source)):
@@ -94,7 +94,7 @@ class Request(Host[Stored | None]):
         return shares
 
     def _with_digest_check(self, source: Source, damage: Damage) -> Damage:
-        """The fix of a damaged line patches the file without `write`."""
+        """Add the digest check to the fix of a damaged line, which patches the file without calling `write`."""
         if not (fix := damage.fix):
             return damage
 
@@ -109,7 +109,7 @@ class Request(Host[Stored | None]):
         return plain_patches(within_layout(conversation, self.state_of(conversation), changes))
 
     def _check_digest(self, source: Source) -> None:
-        """A file that is known by its digest is never edited."""
+        """Decline to edit a file that its program finds by its digest."""
         from convdoctor.hosts.general.request.digests import digest_holder
 
         if self._digest_holder is None:

@@ -5,20 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 
 from convdoctor.dialects.histories import history_paths, is_message
 from convdoctor.errors import UnreadableStore, not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import too_deep
-from convdoctor.hosts.general.request.documents import (
-    Found,
-    Pattern,
-    conversation_in,
-    file_id,
-    pattern_of,
-    unread_beside,
-)
-from convdoctor.hosts.general.request.shares import Share
+from convdoctor.hosts.general.request.documents import Pattern, pattern_of, unread_beside
+from convdoctor.hosts.general.request.found import Found, Share, conversation_in, file_id
 from convdoctor.model.records import Json, JsonPath, Location, pointer_to
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord
@@ -45,7 +39,7 @@ class _Element(DocumentRecord):
 
 def is_large_array(source: Source) -> bool:
     if source.size >= LARGE_FILE and _OPENING.match(source.read(source.start, 4096).decode("latin-1")):
-        with suppress(UnreadableStore):  # it may be a log whose first line is damaged
+        with suppress(UnreadableStore):  # It may be a log whose first line is damaged.
             first = next(_elements(source)).value
             return not is_message(first) and bool(history_paths(first, _ELEMENT_DEPTH))
     return False
@@ -59,21 +53,20 @@ def read_array(host: Host, source: Source, share: Share) -> Iterator[Found]:
             return
         if element.offset >= start:
             yield conversation_in(host, name, element, path)
-    yield from unread if share.is_last else ()
+    if share.is_last:
+        yield from unread
 
 
 def _named_histories(
     found: Iterator[tuple[_Element, JsonPath]], sole_id: str
 ) -> Iterator[tuple[str, _Element, JsonPath]]:
-    """They are numbered, unless there is only one."""
-    number = 1
-    for first in found:
-        for number, (element, path) in enumerate(found, 2):
-            if number == 2:
-                yield ("1", *first)
-            yield str(number), element, path
-        if number == 1:
-            yield (sole_id, *first)
+    """Number the conversations from 1. If there is only one, it gets `sole_id`."""
+    first_two = list(islice(found, 2))
+    is_only_one = len(first_two) == 1
+    numbered = enumerate(chain(iter(first_two), found), 1)
+    del first_two  # This lets those elements be freed once they are read.
+    for number, (element, path) in numbered:
+        yield sole_id if is_only_one else str(number), element, path
 
 
 def _histories(host: Host, source: Source, unread: list[Found]) -> Iterator[tuple[_Element, JsonPath]]:
@@ -85,12 +78,13 @@ def _histories(host: Host, source: Source, unread: list[Found]) -> Iterator[tupl
             raise not_understood(place, "its list holds both conversations and single messages")
         paths = history_paths(element.value, _ELEMENT_DEPTH)
         patterns = patterns or set(map(pattern_of, paths))
-        unread += () if paths else unread_beside(host, element, patterns, ())
+        if not paths:
+            unread += unread_beside(host, element, patterns, ())
         yield from ((element, path) for path in paths)
 
 
 def _elements(source: Source) -> Iterator[_Element]:
-    """An element's length is only known once it is parsed, so memory may run out before the limit is reached."""
+    """Yield the array's elements. An element's length is known only after parsing, so memory may run out first."""
     try:
         yield from _parsed_elements(source)
     except MemoryError:
@@ -100,8 +94,10 @@ def _elements(source: Source) -> Iterator[_Element]:
 
 
 def _parsed_elements(source: Source) -> Iterator[_Element]:
-    """Text is decoded as Latin-1, so that its offsets are those of the bytes."""
-    base, window, index = source.start, MIB, 0
+    """Parse the elements through a moving window. It is decoded as Latin-1, so that its offsets are byte offsets."""
+    base = source.start
+    window = MIB
+    index = 0
     text = (raw := source.read(base, window)).decode("latin-1")
     at = opening.end() if (opening := _OPENING.match(text)) else 0
     while True:
@@ -117,21 +113,29 @@ def _parsed_elements(source: Source) -> Iterator[_Element]:
         except ValueError as error:
             if not has_rest or _is_well_inside(error, text):
                 raise _invalid(source, base + getattr(error, "pos", at), error) from None
-            if not at and window >= MAX_RECORD_BYTES:
-                raise source.too_large() from None
-            base, window, at = base + at, window if at else window * 2, 0
+            if at == 0:  # The element is longer than the window.
+                if window >= MAX_RECORD_BYTES:
+                    raise source.too_large() from None
+                window *= 2
+            base += at
+            at = 0
             text = (raw := source.read(base, window)).decode("latin-1")
             continue
         yield _Element(source, base + at, end - at, value, index)
-        at, index = between.end(), index + 1 if between[1] else 0
-        if not (between[1] or between[2]):
+        at = between.end()
+        comma, next_array = between.groups()
+        index = index + 1 if comma else 0
+        if not comma and not next_array:
             if at < len(text):
                 raise _invalid(source, base + at, ValueError("more follows the end of the list"))
             return
 
 
 def _is_well_inside(error: ValueError, text: str) -> bool:
-    """Then more text would not help. A cut string is reported where it begins."""
+    """Tell whether the error is far from the window's end, so that more text would not help.
+
+    A string that the window cuts off is reported where it begins, so its position tells nothing.
+    """
     return getattr(error, "pos", len(text)) < len(text) - 16 and "Unterminated" not in str(error)
 
 

@@ -1,4 +1,4 @@
-"""Finding out that a file is known by its digest, so that any edit would make its program lose it."""
+"""Detecting that a program finds a file by its digest, in which case any edit would make the program lose it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from convdoctor.syntax.jsontext import try_loads
 
 _ALGORITHMS = ("md5", "sha1", "sha256", "sha512", "blake2b", "blake2s", "sha3_256")
 _DIGITS = 12
-"""A digest is often shortened, and this much of one is no coincidence."""
+"""Digests are often shortened. A match of this many characters is no coincidence."""
 _COULD_BE_DIGEST = re.compile(rb"[\w+/-]{%d}" % _DIGITS)
 _INDEX_NAME = re.compile(r"manifest|sums?\b|index|meta|lock|sha\d|md5|digest|hash|integrity|state|head", re.IGNORECASE)
 _NEVER_OPENED = ("-wal", "-shm", "-journal")
@@ -26,13 +26,13 @@ _LARGEST_INDEX = 16 << 20
 
 
 def digest_holder(path: str) -> str | None:
-    """The file itself if its name is its digest, or a file beside it that holds its digest."""
+    """Name the file that holds this file's digest: the file itself if it is named after it, or one nearby."""
     file = Path(path).absolute()
-    marks: set[bytes] = set()
+    digests: set[bytes] = set()
     for name, text in _texts_around(file):
-        if _COULD_BE_DIGEST.search(text):  # hashing a large file in so many ways takes seconds
-            marks = marks or {mark for form in _hashable_forms(file) for mark in _digests(form)}
-            if any(mark in text for mark in marks):
+        if _COULD_BE_DIGEST.search(text):  # Hashing a large file in so many ways takes seconds, so it is put off.
+            digests = digests or {mark for form in _hashable_forms(file) for mark in _digests(form)}
+            if any(mark in text for mark in digests):
                 return name
     return None
 
@@ -46,7 +46,7 @@ def _texts_around(file: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def _hashable_forms(file: Path) -> Iterator[Iterable[bytes]]:
-    """What a program may have hashed, in chunks: the file, or the JSON that it was about to write."""
+    """Yield, in chunks, each thing that a program may have hashed: the file, or its JSON in compact form."""
     if (size := file.stat().st_size) >= LARGE_FILE:
         for opening in (b"", b"blob %d\0" % size):
             with file.open("rb") as opened:
@@ -74,7 +74,7 @@ def _digests(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _possible_holders(file: Path) -> Iterator[Path]:
-    """In a large folder, only indexes and files of the same stem, so that repairing all of it stays linear."""
+    """List the files nearby. In a large folder, list only indexes and files with the same stem, to stay fast."""
     for folder in dict.fromkeys((file.parent, file.parent.parent)):
         with suppress(OSError):
             by_stem, indexes = _listing(folder, folder.stat().st_mtime_ns)
@@ -87,7 +87,7 @@ def _possible_holders(file: Path) -> Iterator[Path]:
 
 @lru_cache(maxsize=4)
 def _listing(folder: Path, modified: int) -> tuple[dict[str, list[str]], list[str]]:
-    """The folder's names by stem, and those that sound like an index. `modified` keeps the cache fresh."""
+    """Return the folder's names by stem, and the names that suggest an index. `modified` invalidates the cache."""
     names = [name for name in os.listdir(folder) if not name.endswith(_NEVER_OPENED)]
     by_stem: dict[str, list[str]] = {}
     for name in names:

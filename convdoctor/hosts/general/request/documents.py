@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from pathlib import PurePath
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from convdoctor.dialects.histories import (
-    conversation_at,
     conversation_of,
     history_paths,
     is_message,
     stored_dialect,
 )
-from convdoctor.errors import NotUnderstood, UnreadableStore, UnrecognisedStore, not_understood
+from convdoctor.errors import UnreadableStore, UnrecognisedStore, not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import parsed_document
-from convdoctor.hosts.general.guessing.documents import (
-    check_understood,
+from convdoctor.hosts.general.guessing.checks import (
+    accept,
     refuse_lookalike,
 )
 from convdoctor.hosts.general.guessing.lookalikes import speaker_of
+from convdoctor.hosts.general.guessing.message_lists import MessageList
+from convdoctor.hosts.general.request.found import Found, conversation_in, file_id, refused
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.stores.source import Source
@@ -37,25 +37,6 @@ _LOOKS_LIKE_HISTORY = (
 
 Pattern: TypeAlias = tuple[str | None, ...]
 """A path in which None stands for any index."""
-
-
-class Found(NamedTuple):
-    """A conversation that has been located in a file, but not read yet."""
-
-    id: str
-    read: Callable[[], Conversation]
-    """Raises `NotUnderstood` if this conversation cannot be read with confidence."""
-
-
-def refused(name: str, refusal: NotUnderstood) -> Found:
-    def read() -> Conversation:
-        raise refusal
-
-    return Found(name, read)
-
-
-def file_id(store: str) -> str:
-    return "stdin" if store == "-" else PurePath(store).stem
 
 
 def no_history(store: str) -> UnrecognisedStore:
@@ -73,7 +54,8 @@ def read_documents(host: Host, source: Source) -> Iterator[Found]:
         refuse_lookalike(host.store, [record.value for record in records])
     for number, (record, path) in enumerate(found, 1):
         yield conversation_in(host, file_id(host.store) if len(found) == 1 else str(number), record, path)
-    patterns, known = {pattern_of(path) for _, path in found}, set(found)
+    patterns = {pattern_of(path) for _, path in found}
+    known = set(found)
     for record in records:
         yield from unread_beside(host, record, patterns, known)
 
@@ -85,7 +67,7 @@ def pattern_of(path: JsonPath) -> Pattern:
 def unread_beside(
     host: Host, record: Record, patterns: Collection[Pattern], known: Collection[tuple[Record, JsonPath]]
 ) -> Iterator[Found]:
-    """Refuse each list that lies where the export keeps its conversations and has a prompt, but was not recognised."""
+    """Refuse each unrecognised list that has a prompt and is at the same kind of path as the file's conversations."""
     for path in (path for pattern in patterns for path in _paths_like(record.value, pattern)):
         if (record, path) not in known and "user" in map(speaker_of, dig(record.value, path)):
             refusal = not_understood(host.store, "most of its records do not read as messages")
@@ -95,10 +77,14 @@ def unread_beside(
 def _paths_like(value: Json, pattern: Pattern) -> Iterator[JsonPath]:
     """Yield the path of each list that fits the pattern."""
     if not pattern:
-        yield from [()] if isinstance(value, list) else []
+        if isinstance(value, list):
+            yield ()
         return
-    first = pattern[0]
-    steps: Sequence[str | int] = [first] if first is not None else range(len(value) if type(value) is list else 0)
+    steps: Sequence[str | int] = ()
+    if pattern[0] is not None:
+        steps = [pattern[0]]
+    elif type(value) is list:
+        steps = range(len(value))
     for step in steps:
         yield from ((step, *rest) for rest in _paths_like(dig(value, (step,)), pattern[1:]))
 
@@ -108,19 +94,11 @@ def _conversation_of_messages(host: Host, records: list[DocumentRecord]) -> Conv
     if not all(is_message(r.value) or (dialect.name == "responses" and is_item(r.value)) for r in records):
         raise not_understood(host.store, "it has records of other kinds among its messages")
     conversation = conversation_of(file_id(host.store), dialect, map(dialect.read, records))
-    return check_understood(conversation, host.store, None, (), host.options)
-
-
-def conversation_in(host: Host, name: str, record: Record, path: JsonPath) -> Found:
-    def read() -> Conversation:
-        conversation = conversation_at(name, record, path, host.options)
-        return check_understood(conversation, host.store, record.value, path, host.options)
-
-    return Found(name, read)
+    return accept(MessageList(conversation, host.store), host.options)
 
 
 def _records(host: Host, source: Source) -> list[DocumentRecord]:
-    """One document, or several in a row, as `jq` prints a log."""
+    """Parse one document, or several in a row, which is how `jq` prints a log."""
     raw = source.whole()
     try:
         return [parsed_document(source, raw)]
@@ -134,16 +112,19 @@ def _records(host: Host, source: Source) -> list[DocumentRecord]:
 
 
 def is_item(value: Json) -> bool:
-    """A Responses item of a kind that we do not know."""
+    """Tell whether the value may be a Responses item of an unknown kind."""
     return isinstance(value, dict) and isinstance(value.get("type"), str) and "id" in value
 
 
 def _documents_in_a_row(source: Source, raw: bytes) -> list[DocumentRecord]:
-    text, records, offset = raw.decode("latin-1"), [], 0
+    text = raw.decode("latin-1")  # Its offsets are then those of the bytes.
+    records = []
+    offset = 0
     content = re.compile(r"\S")
     try:
         while found := content.search(text, offset):
-            start, offset = found.start(), end_of_value(text, found.start())
+            start = found.start()
+            offset = end_of_value(text, start)
             records.append(DocumentRecord(source, source.start + start, offset - start, loads(raw[start:offset])))
     except ValueError:
         return []

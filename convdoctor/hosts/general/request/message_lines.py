@@ -1,11 +1,11 @@
-"""Reading a file with a message on each line. One pass notes where each thread lies, and then one is read at a time."""
+"""Reading a file with a message on each line. One pass finds each thread's lines, and then each thread is read."""
 
 from __future__ import annotations
 
 import io
 import re
 from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice, starmap
 
@@ -16,10 +16,10 @@ from convdoctor.errors import NotUnderstood, not_understood
 from convdoctor.formats.understanding import CALLS_UNKNOWN, is_call_role, is_ordinary
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.json_log import line_damage, read_lines
-from convdoctor.hosts.general.guessing.documents import check_understood, refuse_other_layouts
-from convdoctor.hosts.general.request.documents import Found, file_id, is_item, refused
-from convdoctor.hosts.general.request.lines import UNREADABLE, check_damage, mixed_lines
-from convdoctor.hosts.general.request.shares import Share
+from convdoctor.hosts.general.guessing.checks import accept, refuse_other_layouts
+from convdoctor.hosts.general.guessing.message_lists import MessageList
+from convdoctor.hosts.general.request.documents import is_item
+from convdoctor.hosts.general.request.found import Found, Share, file_id, refused
 from convdoctor.model.conversation import About, Conversation, Damage
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, JsonPath, dig
@@ -29,10 +29,12 @@ from convdoctor.support.limits import LARGE_FILE, MIB
 from convdoctor.syntax.jsonlines import Salvage
 from convdoctor.syntax.jsontext import SURROGATE, loads
 
+UNREADABLE = "unreadable lines"
+"""The id of the conversation that holds the damage of lines which belong to no known conversation."""
 _WRAPPER = "message"
 """The key under which a log's line may hold its message, beside a time and the like."""
 _TIME_KEYS = ("timestamp", "created_at", "ts", "time")
-_LOOKED_AT = 50
+_LINES_SAMPLED = 50
 
 
 def message_path(line: Json) -> JsonPath | None:
@@ -43,12 +45,12 @@ def message_path(line: Json) -> JsonPath | None:
 
 
 def thread_keys(line: Json) -> Iterator[str]:
-    """The likeliest first."""
+    """Yield the keys of the line that may name its thread, the likeliest first."""
     return (key for pattern in THREAD_KEYS for key in line if re.fullmatch(pattern, key.lower()))
 
 
 class _Index:
-    """Lines are told apart by the likeliest key that every one of them has."""
+    """This finds the lines of each thread, by the likeliest thread key that is not ruled out."""
 
     def __init__(self, source: Source, name: str, ruled_out: Collection[str] = ()) -> None:
         self.threads: dict[str, array[int]] = {}
@@ -60,9 +62,11 @@ class _Index:
         self.is_complete = self._read(source, name, ruled_out)
 
     def _read(self, source: Source, name: str, ruled_out: Collection[str]) -> bool:
+        """Fill in the index. Return False if a line lacks the thread key, so that another key must be tried."""
         threads = self.threads
         for record, damage in read_lines(source):
-            self.total, value = self.total + 1, record.value
+            self.total += 1
+            value = record.value
             if damage:
                 self.damaged.append((record, damage))
                 continue
@@ -74,7 +78,8 @@ class _Index:
                 self.key = next((key for key in thread_keys(value) if key not in ruled_out), None)
             if (thread := value.get(self.key) if self.key else name) is None:
                 return False
-            runs, start = threads.get(str(thread)), record.offset
+            runs = threads.get(str(thread))
+            start = record.offset
             if runs is None:
                 threads[str(thread)] = array("Q", (start, start + record.length))
             elif runs[-1] == start and start - runs[-2] < MIB:
@@ -85,37 +90,37 @@ class _Index:
 
 
 def read_message_lines(host: Host, source: Source, share: Share) -> Iterator[Found]:
-    """One conversation, or several if every line names its thread."""
+    """Find one conversation, or several if every line names its thread."""
     ruled_out: set[str] = set()
     while not (index := _Index(source, file_id(host.store), ruled_out)).is_complete:
         ruled_out.add(index.key or "")
-    odd_threads = _check_lines(host, index)
+    refused_threads = _check_lines(host, index)
     damage = [line_damage(record, found, "fatal") for record, found in index.damaged]
-    stands_alone = bool(index.key and damage)
+    damage_has_no_thread = bool(index.key and damage)
     if other := next((record for record in index.others if dig(record.value, ("role",)) is not None), None):
-        problem = "lines of this and any other role that is not known were not checked"
+        problem = "this line has an unknown role, and lines with such a role were not checked"
         damage.append(Damage("malformed", "harmless", other.locate(("role",)), problem))
     threads = index.threads or {file_id(host.store): array("Q")}
-    last = None if stands_alone else next(reversed(threads))
+    last = None if damage_has_no_thread else next(reversed(threads))
     for name, runs in islice(threads.items(), *share.bounds(len(threads))):
-        if name not in odd_threads:
+        if name not in refused_threads:
             own_damage = damage if name == last else []
             yield Found(name, partial(_conversation, host, source, name, runs, index.key, own_damage))
     if share.is_last:
-        yield from starmap(refused, odd_threads.items())
-    if stands_alone and share.is_last:
+        yield from starmap(refused, refused_threads.items())
+    if damage_has_no_thread and share.is_last:
         yield Found(
             UNREADABLE, lambda: Conversation(UNREADABLE, [], "chat", damage=damage, about=About(secondary=True))
         )
 
 
 def _check_lines(host: Host, index: _Index) -> dict[str, NotUnderstood]:
-    """Return the threads that have a line of another kind. Such a line that names no thread may concern them all."""
+    """Return the refusal of each thread that has a line of another kind. Raise it if that line names no thread."""
     check_damage(host.store, index.damaged, index.total)
-    refuse_other_layouts(host.store, [record.value for record in index.others[:_LOOKED_AT]])
+    refuse_other_layouts(host.store, [record.value for record in index.others[:_LINES_SAMPLED]])
     if 2 * len(index.others) > index.total:
         raise mixed_lines(host.store, index.others[0], "a message")
-    odd_threads: dict[str, NotUnderstood] = {}
+    refused_threads: dict[str, NotUnderstood] = {}
     for record in index.others:
         role = dig(value := record.value, ("role",))
         if not isinstance(role, str) or "content" not in value:
@@ -126,8 +131,8 @@ def _check_lines(host: Host, index: _Index) -> dict[str, NotUnderstood]:
             continue
         if not index.key or (thread := dig(value, (index.key,))) is None:
             raise refusal
-        odd_threads.setdefault(str(thread), refusal)
-    return odd_threads
+        refused_threads.setdefault(str(thread), refusal)
+    return refused_threads
 
 
 def _records(source: Source, runs: array[int]) -> Iterator[LineRecord]:
@@ -147,22 +152,24 @@ def _conversation(
     messages = _messages(host, iter(held or _records(source, runs)), dialect, is_large)
     conversation = conversation_of(name, dialect, messages)
     conversation.damage += damage
-    return check_understood(conversation, host.store, None, (), host.options, thread_key)
+    return accept(MessageList(conversation, host.store, thread_key=thread_key), host.options)
 
 
 def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloads: bool) -> Iterator[Message]:
-    is_wrapped, shared = None, lru_cache(maxsize=256)(str)
+    is_wrapped = None
+    shared = lru_cache(maxsize=256)(str)  # It returns one string object for equal strings, to save memory.
     for record in records:
         value = record.value
         path = message_path(value)
-        is_wrapped = bool(path) if is_wrapped is None else is_wrapped
+        if is_wrapped is None:
+            is_wrapped = bool(path)
         if (path is None and dialect is not DIALECTS["responses"]) or bool(path) != is_wrapped:
             raise mixed_lines(host.store, record, "a message like the others")
         message = dialect.read(record, path or ())
         if unloads and is_ordinary(value):
             message.role = shared(message.role)
             for part in message.parts:
-                if part.id:  # a result is stored soon after its call, and can share its id
+                if part.id:  # A result is stored soon after its call, so the call's id is still in the cache.
                     part.id, part.name = shared(part.id), shared(part.name)
                 if type(part.content) is str and (part.content.isascii() or not SURROGATE.search(part.content)):
                     part.unload()
@@ -170,3 +177,23 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
         else:
             message.time = next((value[key] for key in _TIME_KEYS if key in value), None)
         yield message
+
+
+def check_damage(place: str, damaged: Sequence[tuple[LineRecord, Salvage]], total: int) -> None:
+    """Refuse a file whose lines are not meant to be JSON, so that they are not removed as damage."""
+    lost = [record for record, damage in damaged if not damage.records and damage.kind != "encoding"]
+    end = None
+    for record in lost:
+        adjoins = end is not None and record.offset - end < 8
+        if adjoins and not re.match(rb'\0*\{\s*"', record.raw):
+            line = record.source.line_at(record.offset)
+            advice = "Put each message on a line of its own, then scan it again."
+            raise not_understood(f"{place}:{line}", "a record seems to run over several lines", advice)
+        end = record.offset + record.length
+    if len(lost) > 1 and 2 * len(lost) > total:
+        raise not_understood(place, f"{len(lost)} of its {total} lines are not JSON", "Restore it from a backup.")
+
+
+def mixed_lines(place: str, record: LineRecord, expected: str) -> NotUnderstood:
+    line = record.source.line_at(record.offset)
+    return not_understood(place, f"the lines are of mixed kinds: line {line} is not {expected}")

@@ -20,7 +20,7 @@ def text_of(cell: object) -> object:
 
 
 def record_of(database: Database, table: str, row: Row, column: str) -> RowRecord:
-    """Raises ValueError or TypeError if the cell holds no JSON. NULL and an empty string give the value None."""
+    """Decode a cell. NULL and an empty string give None. Raise ValueError or TypeError if it holds no JSON."""
     try:
         return RowRecord(database, table, row, loads(row[column] or "null"), column)
     except ValueError:
@@ -42,14 +42,14 @@ class JsonbRecord(RowRecord):
 
 
 class JsonOrJsonbColumn(JsonColumn):
-    """An edited cell stays in its encoding, and a new one gets its neighbour's."""
+    """An edited cell keeps its encoding, and a new cell gets the encoding of its neighbour."""
 
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
         if not isinstance(record, JsonbRecord):
             return super().edited(record, tree)
         text = sqlite_jsonb.to_text(record.blob)
         if sqlite_jsonb.from_text(text, record.blob) != record.blob:
-            raise Declined(f"{self.column} holds JSONB that cannot be edited without encoding the rest of it anew")
+            raise Declined(f"{self.column} holds JSONB that cannot be edited without re-encoding the rest of it")
         return {self.column: sqlite_jsonb.from_text(JsonText(text).rewritten(tree), record.blob)}
 
     def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:

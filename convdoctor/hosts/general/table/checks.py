@@ -1,4 +1,4 @@
-"""Refusing tables whose layout is only partly understood, where a repair would take sound rows apart."""
+"""Refusing tables whose layout is only partly understood, where a repair could damage sound rows."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from convdoctor.formats.understanding import (
     why_calls_are_unread,
     why_fields_are_unknown,
     why_guess_fails,
-    why_half_lies_elsewhere,
     why_not_understood,
+    why_partner_is_elsewhere,
 )
 from convdoctor.hostkit.column_guessing import AUTHOR, SAMPLE_ROWS, holds_messages, tenant_columns
 from convdoctor.hostkit.json_rows import json_in
@@ -38,14 +38,16 @@ _NAME_THE_THREAD = f"If it does, name it: --column conversation=NAME. Otherwise,
 
 class TableChecks:
     def __init__(self, database: Database, layout: Layout) -> None:
-        self.database, self.layout, self.columns = database, layout, layout.columns
+        self.database = database
+        self.layout = layout
+        self.columns = layout.columns
         self.table = database.tables[layout.table]
         self._tenants = tenant_columns(self.table, self.columns).certain
         mapped = {*self.columns.values(), *layout.order, *(name for name in self._tenants if name in self.table.key)}
         self._unmapped = [name for name in self.table.columns if name not in mapped]
         self._tables_of_calls = [n for n in database.tables if n != layout.table and is_named(_TABLE_OF_CALLS, n)]
         self.has_own_columns = any(not is_named(f"(.*_)?u*id|{TURN}|{TIME}", name) for name in self._unmapped)
-        """Rows hold more than a message with its ids, run and time, so the program converts them to send them."""
+        """The rows hold more than a message with its ids, run and time, so the program converts them before sending."""
         self.update_column = next((n for n in self._unmapped if is_named("(updated|modified)(_(at|on))?", n)), None)
         """It tells when a conversation last changed, but not the order of its rows."""
 
@@ -54,7 +56,7 @@ class TableChecks:
             raise not_understood(self.database.name, f"in table {self.layout.table} {cause}", next_step)
 
     def check_unreadable(self, unreadable: Sequence[Row], total: int) -> None:
-        """A cell in another encoding is sound, and so is a column of which most cells are no JSON."""
+        """Refuse cells that are not damaged but in another encoding, and a column that mostly holds no JSON."""
         column = self.columns.get("message") or self.columns["tool_calls"]
         for cell in (row[column] for row in unreadable):
             if isinstance(cell, bytes) and not re.match(rb'\s*(\{\s*"|\[\s*\{)|\0*$', cell):
@@ -75,7 +77,7 @@ class TableChecks:
             self.refuse(f"most rows have a role that is not known ({', '.join(sorted(set(others))[:5])})")
 
     def check_message_column(self) -> None:
-        """Whatever column the user names, most of it must be messages."""
+        """Refuse a message column that mostly holds something else, even if the user named it."""
         if column := self.columns.get("message"):
             rows = self.database.rows(self.table.name, columns=[column], limit=SAMPLE_ROWS)
             cells = [row[column] for row in rows if row[column]]
@@ -83,12 +85,12 @@ class TableChecks:
                 self.refuse(f"most cells of {column} do not read as messages")
 
     def check_kinds(self, others: Sequence[Json], total: int) -> None:
-        """`others` are the cells that are no message. Only the Responses API has items of many types."""
+        """Refuse the cells that are no message, `others`, unless they have a type as Responses items do."""
         if any(not isinstance(dig(value, ("type",)), str) for value in others) or 0 < total == len(others):
             self.refuse(f"{len(others)} of a conversation's {total} rows do not read as messages")
 
-    def check_one_row_a_thread(self) -> None:
-        """For rows that each hold a list of messages. Several of one thread are its turns, or its snapshots."""
+    def check_one_row_per_thread(self) -> None:
+        """Refuse a table in which several rows of one thread each hold a list. They may be turns or snapshots."""
         column = self.columns.get("conversation")
         if column and not is_named(AUTHOR, column) and (column,) != self.table.key:
             rows = self.database.rows(self.table.name, columns=[column, *self._tenants])
@@ -97,7 +99,7 @@ class TableChecks:
                 self.refuse(f"several rows of one {column} hold lists of messages, and how they join is not known")
 
     def check_rows(self, conversation: Conversation, rows: list[Row], values: list[Json], unusual: list[Json]) -> None:
-        """`rows` and `values` are those of the conversation's messages, one each."""
+        """Run the checks of one conversation. `rows` and `values` have one item for each of its messages."""
         if "message" not in self.columns:
             self._check_call_columns(conversation)
             self.refuse(_why_content_is_unknown(values))
@@ -106,7 +108,7 @@ class TableChecks:
         check_results_are_stored(conversation, self.database.name)
         self.refuse(why_guess_fails(conversation))
         decoded = self._check_other_columns(conversation, rows) if self._unmapped else [{}] * len(rows)
-        self.refuse(why_half_lies_elsewhere(conversation.messages, map(list, zip(values, decoded, strict=True))))
+        self.refuse(why_partner_is_elsewhere(conversation.messages, map(list, zip(values, decoded, strict=True))))
         self._check_tables_of_calls(conversation)
         self._check_order(rows)
 
@@ -121,7 +123,7 @@ class TableChecks:
             self.refuse(CALLS_UNKNOWN, advice)
 
     def _check_other_columns(self, conversation: Conversation, rows: list[Row]) -> list[dict[str, Json]]:
-        """Returns each row's other text and JSON."""
+        """Check the columns that are no field of a message, and return their text and JSON for each row."""
         decoded = []
         others = [{name: row[name] for name in self._unmapped} for row in rows]
         for message, own in zip(conversation.messages, others, strict=True):
@@ -145,7 +147,7 @@ class TableChecks:
         return tenant_or_author_step(thread_column, self.table.name, "table")
 
     def _check_tables_of_calls(self, conversation: Conversation) -> None:
-        """Half of each exchange is missing here, and another table may hold it."""
+        """Refuse a conversation that has only calls or only results, if another table may hold the rest."""
         for name in self._tables_of_calls:
             kinds = {part.kind for message in conversation.messages for part in message.parts}
             if ("call" in kinds) != ("result" in kinds) and self.database.first(name):
@@ -153,23 +155,29 @@ class TableChecks:
 
     def _check_order(self, rows: Sequence[Row]) -> None:
         *leading, last = self.layout.order or ("",)
-        for first, second in pairwise(rows) if last and rows and _RANDOM_UUID.fullmatch(str(rows[0][last])) else ():
+        if not (last and rows and _RANDOM_UUID.fullmatch(str(rows[0][last]))):
+            return
+        for first, second in pairwise(rows):
             if all(first[name] == second[name] for name in leading):
                 self.refuse(f"nothing but the random {last} tells the order of some rows")
 
 
 def _why_content_is_unknown(values: Sequence[Json]) -> str | None:
-    """Text that happens to be JSON is text. A column that is mostly JSON, or a reply that holds calls, is not."""
+    """Object to a content column that is mostly JSON, or in which a reply holds calls. Other JSON is just text."""
     said = [(value["role"], value["content"]) for value in values if value["role"] != "tool" and value["content"]]
     parsed = [(role, value) for role, text in said if isinstance(text, str) and (value := json_in(text))]
-    for value in (value for role, value in parsed if role == "assistant"):
-        if isinstance(value, list):
-            cause = why_blocks_are_unknown(value, is_request=False)
-        else:
-            calls = {key: item for key, item in value.items() if key in ("tool_calls", "toolCalls", "parts")}
-            cause = why_fields_are_unknown(calls, has_calls=False)
-        if cause or dig(value, ("role",)) == "assistant":
-            return cause or "the content column holds whole messages"
+    for role, value in parsed:
+        if role == "assistant" and (cause := _why_reply_is_no_text(value)):
+            return cause
     if 2 * len(parsed) > len(said) and {"user", "assistant"} <= {role for role, _ in parsed}:
         return "the content column holds JSON in a layout that is not known"
     return None
+
+
+def _why_reply_is_no_text(content: Json) -> str | None:
+    if isinstance(content, list):
+        return why_blocks_are_unknown(content, is_request=False)
+    calls = {key: item for key, item in content.items() if key in ("tool_calls", "toolCalls", "parts")}
+    if cause := why_fields_are_unknown(calls, has_calls=False):
+        return cause
+    return "the content column holds whole messages" if content.get("role") == "assistant" else None

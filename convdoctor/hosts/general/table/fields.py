@@ -1,4 +1,4 @@
-"""A message that is spread over a row's columns, one field each."""
+"""Reading and writing a message that has a column for each of its fields."""
 
 from __future__ import annotations
 
@@ -22,40 +22,40 @@ _BLOCK_TYPES = (
 )  # fmt: skip
 
 
-class _Habits(NamedTuple):
+class _ColumnStyle(NamedTuple):
     """How a column's cells are written."""
 
-    nothing: Any
+    empty: Any
+    """What stands for no value."""
     example: Any
+    """A cell that is not empty, which shows whether the column holds text or bytes."""
 
 
 class FieldColumns:
-    """One conversation's rows. New cells are written as its other rows write them: NULL or '', `human` or `user`."""
+    """One conversation's rows. A new cell is written in the style of the others: NULL or '', `human` or `user`."""
 
     def __init__(self, columns: Mapping[str, str], rows: list[Row]) -> None:
-        self.columns, self.rows = columns, rows
+        self.columns = columns
+        self.rows = rows
         self._optional = [(field, columns[field]) for field in _OPTIONAL if field in columns]
-        self._habits: dict[str, _Habits] = {}
+        self._styles: dict[str, _ColumnStyle] = {}
 
     def message(self, row: Row) -> dict[str, Json]:
-        """Raises ValueError if the calls are not JSON."""
-        role, content = role_of(row[self.columns["role"]]), text_of(row[self.columns["content"]])
+        """Build the message of a row. Raise ValueError if its calls are not JSON."""
+        role = role_of(row[self.columns["role"]])
+        content = text_of(row[self.columns["content"]])
         message = {"role": role, "content": self._content(content) if role != "tool" else self._output(content)}
         for field, column in self._optional:
             if (cell := text_of(row[column])) not in (None, "") and (field != "name" or role == "tool"):
                 message[field] = cell
-        if "tool_calls" in message:
-            calls = loads(message.pop("tool_calls"))
-            if calls and not isinstance(calls, list | dict):
-                raise ValueError("it is not a list")
-            if calls:
-                message["tool_calls"] = calls if isinstance(calls, list) else [calls]
+        if "tool_calls" in message and (calls := loads(message.pop("tool_calls"))):
+            message["tool_calls"] = _as_list(calls)
         if role not in ROLES and ("tool_calls" in message or "tool_call_id" in message) and "call" not in role:
             message["role"] = "assistant" if "tool_calls" in message else "tool"
         return message
 
     def _content(self, cell: Any) -> Json:
-        """`[]` and `""` are text, unless the other rows show that this column holds JSON."""
+        """Decode a content cell. `[]` and `""` are text, unless the other rows show that the column holds JSON."""
         if isinstance(cell, str) and cell.startswith('"') and self._all_json:
             return loads(cell)
         return [] if cell == "[]" and self._holds_blocks else _blocks(cell)
@@ -73,13 +73,13 @@ class FieldColumns:
 
     @cached_property
     def _all_json(self) -> bool:
-        """Text is stored as a JSON string."""
+        """Tell whether the content column stores text as JSON strings."""
         is_json = all(isinstance(try_loads(cell), str | list) for cell in self._contents)
         return is_json and (self._holds_blocks or sum(cell.startswith('"') for cell in self._contents) > 1)
 
     @cached_property
     def _all_lists(self) -> bool:
-        """Text is stored as a list of blocks."""
+        """Tell whether the content column stores text as a list of blocks."""
         said = (row[self.columns["content"]] for row in self.rows if role_of(row[self.columns["role"]]) != "tool")
         return self._holds_blocks and all(isinstance(try_loads(cell), list) for cell in said if cell)
 
@@ -92,7 +92,7 @@ class FieldColumns:
             column = self._column(str(field))
             if node.cut or node.replaced:
                 values[column] = self._cell(str(field), None if node.cut else resolve(node.value), role)
-            elif isinstance(try_loads(record.row[column]), dict):  # a lone call, stored without its list
+            elif isinstance(try_loads(record.row[column]), dict):  # It is a single call, stored without a list.
                 values[column] = edited_cell(record.row[column], node.at((0,)))
             else:
                 values[column] = edited_cell(record.row[column], node)
@@ -113,18 +113,23 @@ class FieldColumns:
     def _cell(self, field: str, value: Json, role: str) -> Any:
         if field == "role":
             return self.role_cell(value)
-        if field not in self._habits:
-            self._habits[field] = _habits_of(field, [row[self.columns[field]] for row in self.rows])
-        habits = self._habits[field]
+        if field not in self._styles:
+            self._styles[field] = _style_of(field, [row[self.columns[field]] for row in self.rows])
+        style = self._styles[field]
         if value is None:
-            return habits.nothing
-        if field == "content" and not isinstance(value, str) and not (self._holds_blocks or self._all_json):
-            raise Declined(f"{self.columns[field]} holds plain text, and this fix would put JSON in it")
-        if field == "content" and isinstance(value, str) and role != "tool" and self._all_lists:
-            value = [{"type": "text", "text": value}]
+            return style.empty
+        if field == "content":
+            value = self._content_to_store(value, role)
         if isinstance(value, str) and not (field == "content" and self._all_json):
-            return cell_bytes(value) if isinstance(habits.example, bytes) else value
-        return like_cell(habits.example, dumps(value))
+            return cell_bytes(value) if isinstance(style.example, bytes) else value
+        return like_cell(style.example, dumps(value))
+
+    def _content_to_store(self, content: Json, role: str) -> Json:
+        if isinstance(content, str):
+            return [{"type": "text", "text": content}] if role != "tool" and self._all_lists else content
+        if not (self._holds_blocks or self._all_json):
+            raise Declined(f"{self.columns['content']} holds plain text, and this fix would put JSON in it")
+        return content
 
     @cached_property
     def _role_cells(self) -> dict[str, Any]:
@@ -138,13 +143,22 @@ class FieldColumns:
         return name.upper() if all(map(str.isupper, spellings)) else name
 
 
-def _habits_of(field: str, cells: list[Any]) -> _Habits:
+def _as_list(calls: Json) -> list[Json]:
+    if isinstance(calls, dict):
+        return [calls]
+    if not isinstance(calls, list):
+        raise ValueError("it is not a list")
+    return calls
+
+
+def _style_of(field: str, cells: list[Any]) -> _ColumnStyle:
     spellings = (None, "", "[]", "null") if field == "tool_calls" else (None, "")
-    return _Habits(next((nothing for nothing in spellings if nothing in cells), None), next(filter(None, cells), ""))
+    empty = next((spelling for spelling in spellings if spelling in cells), None)
+    return _ColumnStyle(empty, example=next(filter(None, cells), ""))
 
 
 def _blocks(content: Any) -> Json:
-    """Content that is a JSON list of blocks is that list. Any other text is text, JSON or not."""
+    """Decode content that is a JSON list of blocks. Any other text stays text, even if it is JSON."""
     if not isinstance(content, str) or not content.startswith("["):
         return content
     blocks = try_loads(content)

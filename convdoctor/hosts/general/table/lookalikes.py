@@ -13,7 +13,7 @@ from convdoctor.model.records import Json
 from convdoctor.stores.database import Database, Row, Table
 
 _SAMPLE_ROWS = 20
-_WORDS = r"(.*_)?(content|text|body|message|msg|parts|blocks|output|said|utterance)(_json)?|data|payload"
+_CONTENT = r"(.*_)?(content|text|body|message|msg|parts|blocks|output|said|utterance)(_json)?|data|payload"
 _QUESTION = r"(user_)?(prompt|query|question)|user_(message|input|text)"
 _ANSWER = r"((ai|bot|assistant|model|llm)_)?(response|answer|reply|completion)|(ai|bot|assistant)_(message|text)"
 _THREAD = r"(conversation|session|thread|chat)_id"
@@ -25,7 +25,7 @@ _OF_CONVERSATIONS = (
     rf"{_OF_MESSAGES}|(.*_)?(chats?|conversations?|transcripts?|checkpoints?)(_(history|histories|logs?))?"
 )
 _OF_A_MODEL = r"role|(tool|function)_calls?(_id)?|model(_id|_name)?|(\w+_)?tokens|token_count"
-_NO_MESSAGES = r"INT|BOOL|TIME|DATE|REAL|FLOAT|DOUBLE|UUID"
+_NON_TEXT_TYPE = r"INT|BOOL|TIME|DATE|REAL|FLOAT|DOUBLE|UUID"
 
 
 def _sample(database: Database, table: Table) -> list[Row]:
@@ -33,17 +33,20 @@ def _sample(database: Database, table: Table) -> list[Row]:
 
 
 def program_in(database: Database, table: Table) -> str | None:
-    """The program that is not read yet, if the first rows hold its messages."""
-    columns = [name for name in table.columns if re.fullmatch(f"{_WORDS}|{_HISTORY}|chat|history", snake_case(name))]
+    """Name the program that cannot be read yet, if the first rows hold its messages."""
+    columns = [name for name in table.columns if re.fullmatch(f"{_CONTENT}|{_HISTORY}|chat|history", snake_case(name))]
+    if not columns:
+        return None
     values: list[Json] = []
-    for row in database.rows(table.name, columns=columns, limit=_SAMPLE_ROWS) if columns else ():
+    for row in database.rows(table.name, columns=columns, limit=_SAMPLE_ROWS):
         for value in map(json_in, row.values()):
             values += value if isinstance(value, list) else [value]
-            values += [{"role": "", "parts": value}] if table.has("role") else []
+            if table.has("role"):  # The cell may hold only the parts of a message.
+                values.append({"role": "", "parts": value})
     return program_of(values)
 
 
-def _has(table: Table, pattern: str) -> bool:
+def _has_column(table: Table, pattern: str) -> bool:
     return any(is_named(pattern, name) for name in table.columns)
 
 
@@ -53,46 +56,66 @@ def _is_called(table: Table, pattern: str) -> bool:
 
 def may_hold_conversations(table: Table) -> bool:
     """Judge a table whose rows cannot be seen, by its name and its columns."""
-    texts = {name: kind for name, kind in table.columns.items() if not re.search(_NO_MESSAGES, kind)}
-    has_words = any(is_named(_WORDS, name) or re.search("JSON|BYTEA", kind) for name, kind in texts.items())
+    texts = {name: kind for name, kind in table.columns.items() if not re.search(_NON_TEXT_TYPE, kind)}
+    has_content = any(is_named(_CONTENT, name) or re.search("JSON|BYTEA", kind) for name, kind in texts.items())
     if any(is_named(f"{_HISTORY}|tool_calls|checkpoint", name) for name in texts):
         return True
-    if _has(table, _QUESTION) and _has(table, _ANSWER):
+    if _has_column(table, _QUESTION) and _has_column(table, _ANSWER):
         return True
-    has_speakers = _has(table, "role") and any(is_named("content|text|body|parts", name) for name in texts)
-    return has_speakers or (has_words and (_is_called(table, _OF_CONVERSATIONS) or _has(table, _THREAD)))
+    has_speakers = _has_column(table, "role") and any(is_named("content|text|body|parts", name) for name in texts)
+    return has_speakers or (has_content and (_is_called(table, _OF_CONVERSATIONS) or _has_column(table, _THREAD)))
 
 
 def looks_like_conversations(database: Database, table: Table, in_json: bool, is_alone: bool) -> bool:
-    """By a column of speakers, columns of questions and answers, or with `in_json` the messages in its cells.
+    """Tell whether a table that no host reads seems to hold conversations.
 
-    `is_alone` says that no host reads this database, so the table is no index of messages that were checked.
+    With `in_json`, weaker signs and the JSON in its cells count too. `is_alone` says that no host reads this database,
+    so the table cannot be a mere index of messages that were checked.
     """
-    if all(re.search(_NO_MESSAGES, kind) for kind in table.columns.values()) or not (rows := _sample(database, table)):
+    if all(re.search(_NON_TEXT_TYPE, kind) for kind in table.columns.values()):
         return False
-
-    has, is_of_messages = partial(_has, table), _is_called(table, _OF_MESSAGES)
+    rows = _sample(database, table)
+    if not rows:
+        return False
     cells = {name: [row[name] for row in rows] for name in table.columns}
-    has_speakers = any(map(_names_speakers, cells.values()))
-    if has(_WORDS) and (has(_FROM_USER) or has_speakers):
+    if any(map(_names_speakers, cells.values())) and _speakers_are_of_messages(table, is_alone):
         return True
-    # What was said may lie in another table, or in a column of any name.
-    is_linked = has(_THREAD) or (has(_PARENT) and not has("e?mail|(user_?)?name"))
-    if has_speakers and (is_of_messages or (is_alone and is_linked)):
+    if _has_columns_of_dialogue(table):
         return True
-    if has(_QUESTION) and has(_ANSWER) and (has(_THREAD) or has(_OF_A_MODEL)):
+    if not in_json:
+        return False
+    return _has_columns_of_model_messages(table) or any(_holds_history(table, *column) for column in cells.items())
+
+
+def _speakers_are_of_messages(table: Table, is_alone: bool) -> bool:
+    """Tell whether a table with a column of speakers holds messages. Their text may be in any column or table."""
+    if _has_column(table, _CONTENT) or _is_called(table, _OF_MESSAGES):
         return True
-    # The speakers may be numbers or names of the program's own. A chat between people has no model.
-    if in_json and is_of_messages and has(_WORDS) and has(_THREAD) and has(_OF_A_MODEL):
+    is_of_people = _has_column(table, "e?mail|(user_?)?name")
+    return is_alone and (_has_column(table, _THREAD) or (_has_column(table, _PARENT) and not is_of_people))
+
+
+def _has_columns_of_dialogue(table: Table) -> bool:
+    has = partial(_has_column, table)
+    if has(_CONTENT) and has(_FROM_USER):
         return True
-    for name, column in cells.items() if in_json else ():
-        values = [json_in(cell) for cell in column]
-        if is_dialogue(values) or any(dialogue_in(value) is not None for value in values):
-            return True
-        is_encoded = any(cell and isinstance(cell, bytes) for cell in column) and not any(values)
-        if is_encoded and (re.fullmatch(_HISTORY, snake_case(name)) or (has(_THREAD) and name == "message")):
-            return True
-    return False
+    return has(_QUESTION) and has(_ANSWER) and (has(_THREAD) or has(_OF_A_MODEL))
+
+
+def _has_columns_of_model_messages(table: Table) -> bool:
+    """Recognise messages whose speakers are numbers or the program's own names. A chat between people has no model."""
+    has_all = all(_has_column(table, pattern) for pattern in (_CONTENT, _THREAD, _OF_A_MODEL))
+    return has_all and _is_called(table, _OF_MESSAGES)
+
+
+def _holds_history(table: Table, column: str, cells: list[object]) -> bool:
+    """Tell whether the cells hold a dialogue as JSON, or are binary in a column that is named like a history."""
+    values = [json_in(cell) for cell in cells]
+    if is_dialogue(values) or any(dialogue_in(value) is not None for value in values):
+        return True
+    is_binary = any(cell and isinstance(cell, bytes) for cell in cells) and not any(values)
+    is_named_like_history = is_named(_HISTORY, column) or (column == "message" and _has_column(table, _THREAD))
+    return is_binary and is_named_like_history
 
 
 def _names_speakers(cells: list[object]) -> bool:

@@ -10,7 +10,7 @@ from convdoctor.dialects.shape import add_message, shape_of
 from convdoctor.errors import HEAL_ON_THE_WIRE, Declined
 from convdoctor.model.changes import Add, Change, Cut, Moved, Put, Spawn, by_record
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.messages import Part, Slot
+from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
 
 Place: TypeAlias = tuple[Record, JsonPath]
@@ -37,7 +37,7 @@ class ToolOutput:
             return list(changes)
         self._check_nothing_moves_to_the_user(changes)
         self._check_no_orphan_is_removed(changes)
-        depth = len(next(iter(self._slots))[1])  # all messages lie equally deep in their records
+        depth = len(next(iter(self._slots))[1])  # All messages are at the same depth in their records.
         others: list[Change] = []
         by_slot: dict[Slot, list[Change]] = defaultdict(list)
         for change in changes:
@@ -77,23 +77,32 @@ def _moved_by(change: Change) -> Iterator[Place]:
 def _given_to_assistant(slot: Slot, changes: list[Change]) -> list[Change]:
     """Rewrite the changes inside one message, if they turn one of its results into a user's text."""
     changed = by_record(changes)[slot.record].tree.at(slot.path).apply(slot.value)
-    before, after = (
-        slot.shape.decode(slot.value, slot),
-        slot.shape.decode(changed, Slot(Record(changed), (), slot.shape)),
-    )
-    held = [(part.kind, part.content) for part in before.parts]
-    new = [part for part in after.parts if part.kind != "result" and (part.kind, part.content) not in held]
-    paths, role = {slot.path + result.path for result in before.of("result")}, (*slot.path, "role")
-    is_replaced = any(isinstance(c, Put) and (c.path in paths or c.path == role) for c in changes)
-    if not (is_replaced and new and after.role == "user"):
+    before = slot.shape.decode(slot.value, slot)
+    after = slot.shape.decode(changed, Slot(Record(changed), (), slot.shape))
+    new_parts = _added_parts(before, after)
+    result_paths = {slot.path + result.path for result in before.of("result")}
+    replaced_paths = {change.path for change in changes if isinstance(change, Put)}
+    replaces_result = not replaced_paths.isdisjoint({*result_paths, (*slot.path, "role")})
+    if not (replaces_result and new_parts and after.role == "user"):
         return changes
-    if any(part.kind != "text" for part in new):
-        raise Declined(_BECOMES_THE_USERS)  # an assistant's message cannot hold media
-    reply = shape_of(slot).text_message("assistant", "\n\n".join(part.text for part in new))
-    if len(new) == len(after.parts):
-        if any(change.path == slot.path for change in changes):
-            return [Put(slot.record, slot.path, reply)]
-        return [*(change for change in changes if change.path != role), Put(slot.record, role, reply["role"])]
+    if any(part.kind != "text" for part in new_parts):
+        raise Declined(_BECOMES_THE_USERS)  # An assistant's message cannot hold media.
+    reply = shape_of(slot).text_message("assistant", "\n\n".join(part.text for part in new_parts))
+    if len(new_parts) == len(after.parts):
+        return _as_reply(slot, changes, reply)
     # The message holds other parts too, so the text needs a message of its own. Results must follow their calls.
-    kept = [Cut(c.record, c.path) if isinstance(c, Put) and c.path in paths else c for c in changes]
+    kept = [Cut(c.record, c.path) if isinstance(c, Put) and c.path in result_paths else c for c in changes]
     return [*kept, add_message(slot, reply, before=not after.of("result"))]
+
+
+def _added_parts(before: Message, after: Message) -> list[Part]:
+    held = [(part.kind, part.content) for part in before.parts]
+    return [part for part in after.parts if part.kind != "result" and (part.kind, part.content) not in held]
+
+
+def _as_reply(slot: Slot, changes: list[Change], reply: Json) -> list[Change]:
+    """Make the whole message the assistant's."""
+    if any(change.path == slot.path for change in changes):
+        return [Put(slot.record, slot.path, reply)]
+    role_path = (*slot.path, "role")
+    return [*(change for change in changes if change.path != role_path), Put(slot.record, role_path, reply["role"])]

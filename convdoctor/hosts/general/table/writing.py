@@ -26,10 +26,13 @@ _COUNTER = r"(num|n|total)_(messages|msgs)|(messages?|msg)_(count|index|offset)"
 
 
 class StoredRows:
-    """One conversation's rows, and how a message lies in each."""
+    """One conversation's rows, and how a message is stored in each."""
 
     def __init__(self, database: Database, layout: Layout, rows: list[Row], may_delete: bool) -> None:
-        self.database, self.layout, self.rows, self.may_delete = database, layout, rows, may_delete
+        self.database = database
+        self.layout = layout
+        self.rows = rows
+        self.may_delete = may_delete
         self.column = layout.columns.get("message")
         self.fields = FieldColumns(layout.columns, rows)
         self._codec: RowCodec = JsonOrJsonbColumn(self.column) if self.column else self.fields
@@ -70,7 +73,10 @@ class StoredRows:
         return {id(row): index for index, row in enumerate(self.rows)}
 
     def _rows_around(self, changes: Sequence[Change]) -> list[Row]:
-        """The changed rows and their neighbours, since each fix is tried by itself. A move needs all that it passes."""
+        """Select the changed rows and their neighbours, to keep each trial of a fix cheap.
+
+        A move also needs all the rows that it passes.
+        """
         moved = [c.value.record for c in changes if isinstance(c, Spawn) and isinstance(c.value, Moved)]
         records = [*(change.record for change in changes), *moved]
         touched = {self._indexes[id(record.row)] for record in records if isinstance(record, RowRecord)}
@@ -94,7 +100,7 @@ class StoredRows:
         return {**self._codec.created(neighbour, message), **self._new_fields.beside(neighbour.row), **role}
 
     def _role_beside(self, message: Json, stored: RowRecord | None) -> dict[str, Any]:
-        """A column that repeats the role of the JSON message goes on doing so."""
+        """Update the column that repeats the role of the JSON message, if the table has one."""
         role = dig(message, ("role",))
         if "role" not in self.layout.columns or (stored and role == dig(stored.value, ("role",))):
             return {}
@@ -104,9 +110,10 @@ class StoredRows:
 
     @cached_property
     def _new_fields(self) -> NewFields:
-        """Keys, unique values and the place in the order are made anew when the row is inserted."""
-        table, columns = self.database.tables[self.layout.table], self.layout.columns
+        """Prepare the other cells of a new row. Its key, unique values and position are generated on insertion."""
+        table = self.database.tables[self.layout.table]
+        columns = self.layout.columns
         fields = ("message", "role") if self.column else MESSAGE_FIELDS
         known = {columns[field] for field in (*fields, "conversation", "tenant", "time", "deleted") if field in columns}
-        made_anew = {*table.key, *table.hidden, *self.layout.order, *self.database.unique_columns(table.name)}
-        return NewFields(self.rows, known | made_anew)
+        generated = {*table.key, *table.hidden, *self.layout.order, *self.database.unique_columns(table.name)}
+        return NewFields(self.rows, known | generated)
