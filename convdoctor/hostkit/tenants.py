@@ -116,23 +116,23 @@ class Tenants:
         yield [], rows
 
     def _meaning(self, column: str, groups: RowsByTenant) -> _Meaning:
-        if column in self._found.given:
+        """Decide by the column's name, the table's key, and who speaks in the rows of each value."""
+        is_named_tenant = column in self._found.by_name
+        is_in_key = column in self._found.by_key
+        if column in self._found.given or (is_named_tenant and is_in_key):
             return _Meaning.TENANTS
         roles = [set(map(self._role, rows)) for rows in groups.values()]
-        has_one_prompter = sum("user" in own for own in roles) < 2
-        replying = [own for own in roles if "assistant" in own]
-        follows_speaker = bool(replying) and not any("user" in own for own in replying)
-        is_named_tenant = column in self._found.by_name
-
-        if None in groups and len(groups) == 2 and has_one_prompter:
+        prompts_share_one_value = sum("user" in own for own in roles) < 2
+        if None in groups and len(groups) == 2 and prompts_share_one_value:
             return _Meaning.AUTHORS  # There is a single value, which the program stores with only some rows.
-        if follows_speaker:
+        if _replies_never_match_prompts(roles):
             return _Meaning.UNCLEAR if is_named_tenant else _Meaning.AUTHORS
-        if None not in groups and (is_named_tenant or column in self._found.by_key or self._each_starts_anew(groups)):
+        if None not in groups and (is_named_tenant or is_in_key or self._each_starts_again(groups)):
             return _Meaning.TENANTS
-        return _Meaning.AUTHORS if has_one_prompter and not is_named_tenant else _Meaning.UNCLEAR
+        # Each value may have a dialogue of its own. So does each member of a group chat, if a reply names who asked.
+        return _Meaning.AUTHORS if prompts_share_one_value and not is_named_tenant else _Meaning.UNCLEAR
 
-    def _each_starts_anew(self, groups: RowsByTenant) -> bool:
+    def _each_starts_again(self, groups: RowsByTenant) -> bool:
         """Tell whether every group begins with the same sequence number, or with a system prompt of its own."""
         first_rows = [rows[0] for rows in groups.values()]
         position = self._layout.columns.get("order")
@@ -194,6 +194,12 @@ def by_stored_id(ids: Collection[str]) -> dict[str, list[str]]:
         for start in range(len(pieces)):
             grouped.setdefault("/".join(pieces[start:]), []).append(id)
     return grouped
+
+
+def _replies_never_match_prompts(roles: list[set[str]]) -> bool:
+    """Tell whether there are replies, and none has the same value as a prompt. `roles` holds those of each value."""
+    with_replies = [own for own in roles if "assistant" in own]
+    return bool(with_replies) and not any("user" in own for own in with_replies)
 
 
 def _label(tenant: Any) -> str:

@@ -264,3 +264,11 @@ def test_the_command_printed_for_a_piped_list_matches_whole_ids(tmp_path):
 def test_scan_says_when_the_layout_is_a_guess(tmp_path):
     assert "is a guess" in command.convdoctor("scan", add_table(tmp_path / "a.db", SOUND)).stdout
     assert "is a guess" not in command.convdoctor("scan", save(tmp_path / "a.json", SOUND)).stdout
+
+
+def test_one_conversation_in_a_guessed_layout_does_not_mark_the_next_as_guessed(tmp_path):
+    messages = [{"role": "user", "content": "High tide?"}, {"role": "assistant", "content": "At noon."}]
+    lines = [{"session_id": "s", "messages": messages}, {"model": "gpt-4o", "messages": messages}]
+    path = tmp_path / "log.jsonl"
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert [each.guessed for each in convdoctor.scan(path).conversations] == [True, False]
