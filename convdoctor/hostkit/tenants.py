@@ -88,7 +88,7 @@ class Tenants:
             found = [TenantRows(self._id(labels, thread), own) for labels, own in self._split(rows, self.columns)]
         except _UnclearColumn as unclear:
             refusal = self._unclear(unclear.column)
-            return [TenantRows(id, rows, refusal) for id in ([thread] if wanted is None else wanted)]
+            return [TenantRows(id, rows, refusal) for id in wanted or [thread]]
         if len(found) > 1 and not self.thread_column:
             why = f"table {self._layout.table} holds the rows of several tenants, and has no known conversation column"
             step = "Give --column conversation=NAME. If each tenant has one conversation, name the tenant's column."

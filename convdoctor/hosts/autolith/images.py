@@ -47,7 +47,8 @@ class ImageItem:
 
     def _image(self, descriptor: sexp.Node | None) -> Json:
         fields = sexp.properties(sexp.items_of(descriptor))
-        name, media_type = sexp.text_of(fields.get("ARTIFACT")) or "", sexp.text_of(fields.get("MIME"))
+        name = sexp.text_of(fields.get("ARTIFACT")) or ""
+        media_type = sexp.text_of(fields.get("MIME"))
         # A stored name must not lead out of the folder.
         if not self.folder or name != os.path.basename(name) or not os.path.isfile(self.folder / name):
             self.missing.append(name)

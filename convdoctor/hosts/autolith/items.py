@@ -53,7 +53,8 @@ class Item(Record):
 
     def __init__(self, source: Source, start: int, end: int, value: Json, row: tuple[str, int] | None = None) -> None:
         self.source = source
-        self.start, self.end = start, end
+        self.start = start
+        self.end = end
         self._value = value
         self.row = row
 

@@ -260,16 +260,19 @@ class Loader:
             if not isinstance(value, (dict, list) if may_be_list else dict):
                 raise ValueError("it is not an object")
             kind: DamageKind = "encoding"
-            problem, cure = "its wire JSON holds half a surrogate pair", "put U+FFFD in its place"
+            problem = "its wire JSON holds half a surrogate pair"
+            cure = "put U+FFFD in its place"
         except TooDeep:
             raise
         except ValueError as error:
-            kind, problem = "unreadable", f"its wire JSON cannot be used ({why_invalid(error)})"
+            kind = "unreadable"
+            problem = f"its wire JSON cannot be used ({why_invalid(error)})"
             if (value := _from_plain_keys(record)) is None:
                 removal = "move the item to the quarantine"
                 self._report_fatal(entry, record, kind, problem, removal, lambda: without_item(record, item))
                 return
-            text, cure = dumps(value).decode(), "rebuild it from the text that the record also holds"
+            text = dumps(value).decode()
+            cure = "rebuild it from the text that the record also holds"
         if text != stored:
             self._report_fatal(entry, record, kind, problem, cure, lambda: with_wire(record, item, text))
         is_as_stored = text == stored and not entry.mended

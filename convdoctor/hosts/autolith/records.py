@@ -100,10 +100,14 @@ def text_in(content: Json) -> str:
 def item_record(item: Json, sequence: int | None, time: int | None, wire: str | None = None) -> bytes:
     """Write the record that the host would store for an item. Give `wire` to keep the bytes of its JSON."""
     if item.get("role") == "user":
-        kind, keys = "MESSAGE", b" :ROLE :USER :CONTENT " + literal(text_in(item.get("content")))
+        kind = "MESSAGE"
+        keys = b" :ROLE :USER :CONTENT " + literal(text_in(item.get("content")))
     elif item.get("type") == "function_call_output":
-        call, output = literal(str(item.get("call_id", ""))), literal(text_in(item.get("output")))
-        kind, keys = "TOOL-RESULT", b' :CALL-ID %b :TOOL "unknown" :STATUS :OK :OUTPUT %b' % (call, output)
+        call = literal(str(item.get("call_id", "")))
+        output = literal(text_in(item.get("output")))
+        kind = "TOOL-RESULT"
+        keys = b' :CALL-ID %b :TOOL "unknown" :STATUS :OK :OUTPUT %b' % (call, output)
     else:
-        kind, keys = "PROVIDER-ITEM", b""
+        kind = "PROVIDER-ITEM"
+        keys = b""
     return _opening(kind, sequence, time) + keys + b" :WIRE-JSON\n " + literal(wire or dumps(item).decode()) + b")"

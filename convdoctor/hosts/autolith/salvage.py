@@ -51,7 +51,8 @@ def flaw_in(record: Parsed, start: int) -> Fault | None:
         return None
     mended = parse(with_plain_strings(decodable))
     if decodable != raw:
-        problem, cure = "the record holds bytes that are not UTF-8", "put U+FFFD in their place"
+        problem = "the record holds bytes that are not UTF-8"
+        cure = "put U+FFFD in their place"
         return Fault(start, end, "encoding", "fatal", problem, cure, mended.raw, mended)
     problem = "a string written as #A((length) BASE-CHAR …) does not have the stated length, or is not ASCII"
     return Fault(start, end, "malformed", "fatal", problem, "write it as an ordinary string", mended.raw, mended)

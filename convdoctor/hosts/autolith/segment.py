@@ -38,7 +38,8 @@ class Entry(Struct, frozen=True):
 @cache
 def _ordinary_record() -> re.Pattern[bytes]:
     """Compile a pattern for nearly every record: an item with its JSON, or the usage of a successful request."""
-    keyword, value = sexp_skim.KEYWORD, sexp_skim.value_pattern
+    keyword = sexp_skim.KEYWORD
+    value = sexp_skim.value_pattern
     pairs = rb"(?>(?:\s++(?!:WIRE-JSON|:IMAGES|:CONTENT-BLOCKS|:FAILURE)%b\s++%b)*)"
     wire = rb'\s++:WIRE-JSON\s++(%b)?"([^"]*+)"(?(4)\))' % sexp_skim.BASE_STRING_OPENING
     item = pairs % (keyword, value(2)) + wire + pairs % (keyword, value(0))
@@ -99,7 +100,8 @@ class _Walk:
         match = _ordinary_record().match
         while found := match(text, self.offset - base):
             kind, sequence, time, _, wire = found.groups()
-            start, end = found.start(1) - 2, found.end()
+            start = found.start(1) - 2
+            end = found.end()
             if (wire is None) != (kind == b"PROVIDER") or (has_counts and not sexp_skim.counts_hold(text, start, end)):
                 return
             if wire:

@@ -142,7 +142,8 @@ def _process_of(path: Path, pid_file: dict[str, Json]) -> str | None:
     from convdoctor.stores.locks import process_named
     from convdoctor.support.system import process_start_ticks
 
-    pid, started = pid_file.get("pid"), str(pid_file.get("procStart"))
+    pid = pid_file.get("pid")
+    started = str(pid_file.get("procStart"))
     if type(pid) is not int or pid <= 0:
         return None
     ticks = process_start_ticks(pid)

@@ -74,7 +74,8 @@ class Chain:
     def _restore_preserved(self, recent: list[Entry]) -> None:
         """Link the records that a compaction preserved after its summary. If one is missing, the host sends none."""
         metadata = dig(recent[-1].value, ("compactMetadata",))
-        listed, segment = dig(metadata, ("preservedMessages",)), dig(metadata, ("preservedSegment",))
+        listed = dig(metadata, ("preservedMessages",))
+        segment = dig(metadata, ("preservedSegment",))
         uuids = dig(listed, ("uuids",))
         anchor = self.log.find(dig(listed if isinstance(uuids, list) else segment, ("anchorUuid",)))
         if anchor is None:
@@ -134,7 +135,8 @@ class Chain:
 
     def _walk(self) -> list[Entry]:
         """Follow parent links from the leaf, past broken ones too, so that one repair mends them all."""
-        entries, relinked = self.log.entries, self.relinked
+        entries = self.log.entries
+        relinked = self.relinked
         walked: dict[Entry, None] = {}
         reached: int | None = None
         entry = self.leaf
@@ -160,7 +162,8 @@ class Chain:
         parent = None if opens_history else self._previous_in_file(entry, walked)
         bridged = False
         if parent and not is_cycle and self.version.does("bridges-gaps"):
-            earlier, later = moment(parent.time), moment(entry.time)
+            earlier = moment(parent.time)
+            later = moment(entry.time)
             bridged = bool(earlier and later and 0 <= (later - earlier).total_seconds() <= BRIDGED_SECONDS)
         return Break("cycle" if is_cycle else "dangling", entry, parent, bridged)
 

@@ -100,15 +100,18 @@ def _relink_around(bad: BadLine, children: list[Entry], parent: str, chain: Chai
 
 
 def _link_damage(broken: Break, chain: Chain, line_fix: Fix | None) -> Damage:
-    entry, parent = broken.entry, broken.parent
+    entry = broken.entry
+    parent = broken.parent
     description = f"link it to the record on line {parent.locate().line}" if parent else "make it the first record"
     fix = line_fix or _fix(description, Put(entry, ("parentUuid",), parent.uuid if parent else None))
     effect: Effect = "lossy"
     outcome = "the host sends nothing that comes before it"
     if broken.kind == "cycle" and not chain.version.does("survives-cycles"):
-        effect, outcome = "fatal", "the host hangs when it resumes"
+        effect = "fatal"
+        outcome = "the host hangs when it resumes"
     elif broken.bridged or parent is None:
-        effect, outcome = "harmless", "this version of the host loses nothing by it"
+        effect = "harmless"
+        outcome = "this version of the host loses nothing by it"
     problem = "links back into its own chain" if broken.kind == "cycle" else "links to one that cannot be found"
     return Damage(broken.kind, effect, entry.locate(("parentUuid",)), f"this record {problem}; {outcome}", fix)
 

@@ -87,8 +87,13 @@ class Entry(LineRecord):
     def with_parts(self, parts: list[Part] | None) -> Entry:
         """Return a copy that has other parts. Its slot still points at the stored record."""
         entry = Entry(self.source, self.offset, self.length, self._value)
-        entry.uuid, entry.parent, entry.kind, entry.time = self.uuid, self.parent, self.kind, self.time
-        entry.reply, entry.model, entry.slot = self.reply, self.model, self.slot
+        entry.uuid = self.uuid
+        entry.parent = self.parent
+        entry.kind = self.kind
+        entry.time = self.time
+        entry.reply = self.reply
+        entry.model = self.model
+        entry.slot = self.slot
         entry.parts = parts
         entry.needs_no_healing = False
         return entry
@@ -169,7 +174,10 @@ class Log:
         self._lines = iter(())
 
     def _add_record(self, offset: int, length: int, value: Json, keys: _Line, unload: bool) -> Entry | None:
-        uuid, kind, parent, message = keys.uuid, keys.type, keys.parent_uuid, keys.message
+        uuid = keys.uuid
+        kind = keys.type
+        parent = keys.parent_uuid
+        message = keys.message
         if type(uuid) is not str or type(kind) is not str or (parent is UNSET and message is UNSET):
             if keys.leaf_uuid is not UNSET:
                 self.pointers.append(Entry(self.source, offset, length, value).loaded())

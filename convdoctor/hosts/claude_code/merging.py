@@ -48,7 +48,8 @@ def _joined(role: str, entries: list[Entry]) -> Message:
     first = entries[0]
     if len(entries) == 1 and first.slot and (parts := first.parts):
         return Message(role, parts, (first.slot,), "string" if parts[0].path is CONTENT else "list", None, first.time)
-    parts, slots = [], []
+    parts = []
+    slots = []
     for entry in entries:
         if entry.parts and entry.slot:
             parts += entry.parts

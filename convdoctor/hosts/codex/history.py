@@ -133,7 +133,8 @@ class History:
         return loads(boundaries[-1]) if boundaries else None
 
     def _add_record(self, record: LineRecord, value: dict[str, Json]) -> None:
-        kind, payload = value.get("type"), value.get("payload")
+        kind = value.get("type")
+        payload = value.get("payload")
         if self._unnumbered is not None and (kind in _NUMBERED or kind == "session_meta"):
             self._check_ordinal(record, self._unnumbered)
         if self.turns.last_worked is None:

@@ -77,7 +77,8 @@ def _header(path: str) -> Json:
 def find_rollout(beside: str, thread: str) -> str | None:
     """Find the file that Codex would open for this thread. Copies may be renamed, so their headers are read too."""
     home = home_of(beside)
-    for folder in _likely_folders(home, thread) if home else ():
+    likely_folders = _likely_folders(home, thread) if home else []
+    for folder in likely_folders:
         with suppress(OSError):
             if found := _path_with_id(thread, _rollouts_among(str(folder), os.listdir(folder))):
                 return found

@@ -37,7 +37,8 @@ def padded(record: LineRecord, lines: Sequence[bytes], note: str = "") -> BytePa
 
 
 def _lines(record: LineRecord, entry: RecordChanges) -> list[bytes]:
-    tree, value = entry.tree, record.value
+    tree = entry.tree
+    value = record.value
     if isinstance(value, bytes):  # It is a damaged line, whose replacement is given as bytes.
         return [] if tree.cut else [tree.value]
     own = [] if tree.cut else [JsonText(record.raw).rewritten(tree).rstrip()]
@@ -70,7 +71,8 @@ def _metadata_of(item: Json) -> Moved | None:
 
 def _in_parallel_lists(change: Change) -> Iterator[Change]:
     """Repeat a change in the lists of metadata. Codex skips a compaction if the lists differ in length."""
-    record, path = change.record, change.path
+    record = change.record
+    path = change.path
     if not isinstance(change, Cut | Add) or not path or not isinstance(index := path[-1], int):
         return
     value = record.value

@@ -170,7 +170,8 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
             message.role = shared(message.role)
             for part in message.parts:
                 if part.id:  # A result is stored soon after its call, so the call's id is still in the cache.
-                    part.id, part.name = shared(part.id), shared(part.name)
+                    part.id = shared(part.id)
+                    part.name = shared(part.name)
                 if type(part.content) is str and (part.content.isascii() or not SURROGATE.search(part.content)):
                     part.unload()
             record.unload()

@@ -182,7 +182,9 @@ def _guess_layouts(database: Database, tables: Sequence[Table], options: Options
 
 def _decode_rows(stored: StoredRows, checks: TableChecks) -> tuple[list[RowRecord], list[Damage]]:
     """Decode the rows that are neither deleted nor empty, and report those whose JSON is broken."""
-    database, table, column = stored.database, stored.layout.table, stored.column
+    database = stored.database
+    table = stored.layout.table
+    column = stored.column
     rows = stored.rows
     if deleted := stored.layout.columns.get("deleted"):
         rows = [row for row in rows if row[deleted] in _NOT_DELETED]
