@@ -14,13 +14,13 @@ from typing import ClassVar, Self, cast
 
 from convdoctor.dialects.bedrock import Bedrock
 from convdoctor.dialects.dialect import string
-from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood
+from convdoctor.errors import HEAL_ON_THE_WIRE, not_understood
 from convdoctor.hostkit.files import DocumentHost
 from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
 from convdoctor.hostkit.host import Sample
-from convdoctor.hostkit.likely_dialect import named_dialect
 from convdoctor.hostkit.opening_keys import opening_keys
-from convdoctor.hostkit.routes import dialect_by_call_ids
+from convdoctor.hostkit.routes import Route, Speaks, dialect_by_call_ids
+from convdoctor.hostkit.transcript import Sending, Step, Transcript, TranscriptStep
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text
@@ -29,14 +29,17 @@ from convdoctor.options import Options
 from convdoctor.syntax.jsontext import try_loads
 
 _MESSAGE_FILE = re.compile(r"message_(\d+)\.json")
-_NEXT_STEP = f"If the file is damaged, restore it from a backup. Otherwise {HEAL_ON_THE_WIRE}"
+_NEXT_STEP = f"If the file is damaged, restore it from a backup. Otherwise, {HEAL_ON_THE_WIRE}"
 _INTERRUPTED = "Tool was interrupted."
+_BLANK = "[blank text]"
+_VALID_TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_SUMMARY = ("conversation_manager_state", "summary_message")
 _CALL_SIGNATURE = ("toolUse", "reasoningSignature")
 _UNSENT_BLOCKS = ("SDK_UNKNOWN_MEMBER", "injected")
 
 
 class _StoredMessages(Bedrock):
-    """Bytes are wrapped in an object, and only the keys that Strands knows are sent."""
+    """Bedrock's layout, except that bytes are wrapped in an object and some blocks are never sent."""
 
     name = "strands"
 
@@ -46,11 +49,16 @@ class _StoredMessages(Bedrock):
 
 
 def _unwrapped(value: Json) -> Json:
+    """Replace Strands' wrappers for bytes and S3 locations with what it sends for them."""
+    if type(value) is list:
+        return [_unwrapped(item) for item in value]
     if type(value) is not dict:
-        return [_unwrapped(item) for item in value] if type(value) is list else value
+        return value
     if dig(value, ("location", "type")) == "s3" and len(value) == 1:
         return {"s3Location": value["location"]}
-    return value.get("data") if value.get("__bytes_encoded__") else {k: _unwrapped(v) for k, v in value.items()}
+    if value.get("__bytes_encoded__"):
+        return value.get("data")
+    return {key: _unwrapped(item) for key, item in value.items()}
 
 
 def _as_sent(part: Part) -> Part:
@@ -63,14 +71,79 @@ def _as_sent(part: Part) -> Part:
     return part
 
 
+def _is_blank_text(part: Part) -> bool:
+    return part.kind == "text" and part.blank
+
+
+def _replace_blank_text(messages: list[Message], dialect: str) -> list[Message]:
+    """Give a reply a placeholder for its blank text, or drop that text if the reply has calls."""
+    healed = []
+    for message in messages:
+        if message.role == "assistant" and (not message.parts or any(map(_is_blank_text, message.parts))):
+            if message.of("call"):
+                parts = [part for part in message.parts if not _is_blank_text(part)]
+            else:
+                parts = [part.sent_as(content=_BLANK) if _is_blank_text(part) else part for part in message.parts]
+            message = message.with_parts(parts or [Part("text", content=_BLANK)])
+        healed.append(message)
+    return healed
+
+
+def _has_invalid_name(part: Part) -> bool:
+    return part.kind == "call" and not _VALID_TOOL_NAME.fullmatch(part.name)
+
+
+def _replace_invalid_tool_names(messages: list[Message], dialect: str) -> list[Message]:
+    healed = []
+    for message in messages:
+        if message.role == "assistant" and any(map(_has_invalid_name, message.parts)):
+            parts = [p.sent_as(name="INVALID_TOOL_NAME") if _has_invalid_name(p) else p for p in message.parts]
+            message = message.with_parts(parts)
+        healed.append(message)
+    return healed
+
+
+def _drop_misplaced_results(messages: list[Message], dialect: str) -> list[Message]:
+    """Drop each result whose call is not in the message directly before it."""
+    misplaced: list[Part] = []
+    called: set[str] = set()
+    for message in messages:
+        misplaced += [result for result in message.of("result") if result.id not in called]
+        called = {call.id for call in message.of("call")}
+    return without(messages, misplaced)
+
+
+def _is_interrupted(transcript: Transcript) -> bool:
+    return transcript.behaviour.open_call == "pending"
+
+
+def _answer_open_calls(messages: list[Message], transcript: Transcript) -> list[Message]:
+    """Answer every open call, except those of the last message while the agent waits at an interrupt."""
+    end = len(messages) - 1 if _is_interrupted(transcript) else len(messages)
+    return with_stub_results(messages[:end], "bedrock", _INTERRUPTED) + messages[end:]
+
+
+def _answer_calls_of_last_message(messages: list[Message], dialect: str) -> list[Message]:
+    return messages[:-1] + with_stub_results(messages[-1:], "bedrock", _INTERRUPTED)
+
+
 class Strands(DocumentHost):
+    """An agent's folder, as `FileSessionManager` keeps it."""
+
     name = "strands"
     shape = _StoredMessages()
     history_path: ClassVar[JsonPath | None] = None
+    speaks = Speaks()
+    sending: ClassVar[Sending] = (
+        _replace_blank_text,
+        _replace_invalid_tool_names,
+        _drop_misplaced_results,
+        TranscriptStep(_answer_open_calls),
+    )
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        """A damaged message file is known by the `agent.json` above it."""
+        """Recognise a message file by the `agent.json` above it, so that a damaged one is found too."""
         folder, name = os.path.split(os.path.abspath(sample.path))
         if name == "agent.json":
             return b'"agent_id"' in sample.head and os.path.isdir(os.path.join(folder, "messages"))
@@ -83,7 +156,7 @@ class Strands(DocumentHost):
 
     @classmethod
     def for_file(cls, sample: Sample, options: Options) -> Self | None:
-        """Even when it is named: a session's folder has other files too."""
+        """Claim only recognised files, even under `--host strands`, because a session's folder has other files too."""
         if _is_snapshot(sample):
             return cast(Self, _Snapshot(sample.path, options))
         return super().for_file(sample, options) if cls.recognises(sample) else None
@@ -93,68 +166,73 @@ class Strands(DocumentHost):
         return f"{agent.parent.parent.name.removeprefix('session_')}/{agent.name.removeprefix('agent_')}"
 
     def files(self) -> Sequence[str]:
-        """`agent.json`, then the messages that its conversation manager has not trimmed."""
-        agent, folder = Path(self.store, "agent.json"), Path(self.store, "messages")
+        """Return `agent.json`, followed by the message files that the conversation manager has not trimmed."""
+        agent = Path(self.store, "agent.json")
         trimmed = dig(try_loads(agent.read_bytes()), ("conversation_manager_state", "removed_message_count"))
         if type(trimmed) is not int:
-            raise NotUnderstood(str(agent), "does not say how many messages are trimmed", _NEXT_STEP)
+            raise not_understood(str(agent), "it does not say how many messages were trimmed", _NEXT_STEP)
+        folder = Path(self.store, "messages")
         numbered = [(int(found[1]), name) for name in os.listdir(folder) if (found := _MESSAGE_FILE.fullmatch(name))]
         return [str(agent), *(str(folder / name) for _, name in sorted(numbered)[trimmed:])]
 
     def message_in(self, record: Record) -> Message:
         key = "redact_message" if dig(record.value, ("redact_message",)) is not None else "message"
         if not isinstance(dig(record.value, (key, "content")), list):
-            raise NotUnderstood(str(record.locate().file), "is not a Strands message", _NEXT_STEP)
+            raise not_understood(str(record.locate().file), "it is not a Strands message", _NEXT_STEP)
         message = self.shape.read(record, (key,))
         message.time = record.value.get("created_at")
         return message
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
-        agent, summary = records[0], ("conversation_manager_state", "summary_message")
-        messages = [self.shape.read(agent, summary)] if dig(agent.value, summary) else []
-        messages += map(self.message_in, records[1:])
-        conversation = self._normalised(id, messages)
-        messages = conversation.messages
-        if dig(agent.value, ("_internal_state", "interrupt_state", "activated")):
-            conversation.behaviour.open_call = "pending"
-            conversation.messages = _paired(messages[:-1]) + messages[-1:]
-        else:
-            conversation.messages = _paired(messages)
-        conversation.unhealed = messages if conversation.messages != messages else None
-        conversation.about.compacted = bool(dig(agent.value, summary))
-        conversation.about.updated = messages[-1].time if messages else agent.value.get("updated_at")
-        conversation.about.last_worked = next((m.time for m in reversed(messages) if m.role == "assistant"), None)
-        return conversation
+        agent, *message_files = records
+        summary = [self.shape.read(agent, _SUMMARY)] if dig(agent.value, _SUMMARY) else []
+        messages = [*summary, *map(self.message_in, message_files)]
+        transcript = self._transcript_of(id, messages, dig(agent.value, ("_internal_state", "interrupt_state")))
+        transcript.about.compacted = bool(summary)
+        transcript.about.updated = messages[-1].time if messages else agent.value.get("updated_at")
+        if reply := next((message for message in reversed(messages) if message.role == "assistant"), None):
+            transcript.replied(reply.time)
+        return transcript.conversation()
 
-    def _normalised(self, id: str, stored: list[Message]) -> Conversation:
-        dialect = named_dialect(self.options) or dialect_by_call_ids(stored) or "bedrock"
-        return self.as_sent(id, [_as_reply(m) if m.role == "assistant" else m for m in stored], dialect)
+    def _transcript_of(self, id: str, messages: list[Message], interrupt_state: Json) -> Transcript:
+        transcript = self.transcript(id)
+        transcript.messages = messages
+        transcript.goes_to(Route("", "", dialect_by_call_ids(messages) or "bedrock", dialect_is_guessed=True))
+        if dig(interrupt_state, ("activated",)):
+            transcript.behaviour.open_call = "pending"
+        return transcript
 
     def advice(self, conversation: Conversation) -> str:
-        return "A Strands Agent loads its session once, so create the Agent again."
+        return "A Strands Agent loads its session only once, so create the Agent again."
 
 
 def _is_snapshot(sample: Sample) -> bool:
     if b'"schema_version"' not in sample.head or b'"scope"' not in sample.head:
         return False
     keys = dict(opening_keys(sample.head))
-    is_agents = ("scope",) in keys and sample.head[keys["scope",] :].lstrip().startswith(b'"agent"')
-    return is_agents and ("schema_version",) in keys and ("data", "messages") in keys
+    has_agent_scope = ("scope",) in keys and sample.head[keys["scope",] :].lstrip().startswith(b'"agent"')
+    return has_agent_scope and ("schema_version",) in keys and ("data", "messages") in keys
 
 
 class _Snapshot(Strands):
-    """The history as the agent had it in memory. Only calls in the last message are answered when it is loaded."""
+    """A file of `SnapshotSessionManager`, which holds the history as the agent had it in memory."""
 
     history_path = ("data", "messages")
+    sending = (
+        _replace_blank_text,
+        _replace_invalid_tool_names,
+        Step(_answer_calls_of_last_message, when=lambda transcript: not _is_interrupted(transcript)),
+    )
 
     def conversation_id(self) -> str:
         path = Path(os.path.abspath(self.store))
         found = re.search(r"([^/]+)/scopes/agent/([^/]+)/snapshots/", path.as_posix())
         if not found:
             return DocumentHost.conversation_id(self)
-        return f"{found[1]}/{found[2]}" + (f"/{path.stem}" if self._is_earlier() else "")
+        id = f"{found[1]}/{found[2]}"
+        return f"{id}/{path.stem}" if self._is_earlier_snapshot() else id
 
-    def _is_earlier(self) -> bool:
+    def _is_earlier_snapshot(self) -> bool:
         return Path(os.path.abspath(self.store)).parent.name == "immutable_history"
 
     def files(self) -> Sequence[str]:
@@ -162,44 +240,17 @@ class _Snapshot(Strands):
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
         (snapshot,) = records
-        paths, data = self.message_paths(snapshot), snapshot.value["data"]
+        paths = self.message_paths(snapshot)
         if snapshot.value.get("schema_version") != "1.0":
-            raise NotUnderstood(self.store, "is a Strands snapshot of a version that is not known", HEAL_ON_THE_WIRE)
+            raise not_understood(self.store, "it is a Strands snapshot of an unknown version")
         if not all(isinstance(dig(snapshot.value, (*path, "content")), list) for path in paths):
-            raise NotUnderstood(self.store, "holds something that is not a Strands message", HEAL_ON_THE_WIRE)
-        conversation = self._normalised(id, [self.shape.read(snapshot, path) for path in paths])
-        messages = conversation.messages
-        if dig(data, ("interrupt_state", "activated")):
-            conversation.behaviour.open_call = "pending"
-        elif messages and messages[-1].of("call"):
-            conversation.messages = messages[:-1] + with_stub_results(messages[-1:], "bedrock", _INTERRUPTED)
-            conversation.grouped_as_dialect = None
-        if self._is_earlier():  # it is sent only if the application restores it
-            conversation.about.secondary, conversation.behaviour.max_severity = True, "note"
-        conversation.about.updated = snapshot.value.get("created_at")
-        conversation.about.compacted = bool(dig(data, ("conversation_manager_state", "summary_message")))
-        return conversation
-
-
-def _as_reply(reply: Message) -> Message:
-    """Strands sends no blank reply, and no tool name that a provider would reject."""
-    parts = []
-    for part in reply.parts:
-        if part.kind == "call" and not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", part.name):
-            parts.append(part.sent_as(name="INVALID_TOOL_NAME"))
-        elif part.kind != "text" or not part.blank:
-            parts.append(part)
-        elif not reply.of("call"):
-            parts.append(part.sent_as(content="[blank text]"))
-    return (
-        reply if parts and parts == reply.parts else reply.with_parts(parts or [Part("text", content="[blank text]")])
-    )
-
-
-def _paired(messages: list[Message]) -> list[Message]:
-    """Only the message right after a call can answer it. Other results are dropped, and open calls get a stub."""
-    kept: list[Message] = []
-    for message, before in zip(messages, [None, *messages], strict=False):
-        called = {call.id for call in before.of("call")} if before else set()
-        kept += without([message], [result for result in message.of("result") if result.id not in called])
-    return with_stub_results(kept, "bedrock", _INTERRUPTED)
+            raise not_understood(self.store, "it holds something that is not a Strands message")
+        data = snapshot.value["data"]
+        messages = [self.shape.read(snapshot, path) for path in paths]
+        transcript = self._transcript_of(id, messages, data.get("interrupt_state"))
+        if self._is_earlier_snapshot():  # It is sent only if the application restores it.
+            transcript.about.secondary = True
+            transcript.behaviour.max_severity = "note"
+        transcript.about.updated = snapshot.value.get("created_at")
+        transcript.about.compacted = bool(dig(data, _SUMMARY))
+        return transcript.conversation()

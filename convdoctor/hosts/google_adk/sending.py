@@ -1,37 +1,24 @@
-"""What ADK makes of a session's events for the next request."""
+"""How ADK turns a session's events into the messages of the next request."""
 
 from __future__ import annotations
 
 import re
 from base64 import urlsafe_b64decode
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
 from convdoctor.dialects.dialect import string
 from convdoctor.dialects.gemini import Gemini
-from convdoctor.hostkit.healing import with_each_part, with_stub_results, without
+from convdoctor.hostkit.healing import with_each_part, without
 from convdoctor.hostkit.host import version_of
-from convdoctor.hostkit.likely_dialect import named_dialect
-from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
-from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.routes import dialect_by_call_ids
-from convdoctor.hosts.google_adk.events import Content, after_rewinds, latest_agent, visible_contents
-from convdoctor.model.conversation import About, Conversation
+from convdoctor.hostkit.routes import Route, dialect_by_call_ids, dialect_by_model_name
+from convdoctor.hostkit.transcript import OnWire, Transcript
+from convdoctor.hostkit.wire_forms import with_reasoning_content
+from convdoctor.hosts.google_adk.events import Content, after_rewinds, last_agent_event, visible_contents
 from convdoctor.model.messages import MEDIA, Message, Part, merged
-from convdoctor.model.records import Json, JsonPath, Record, dig
-from convdoctor.options import Options
+from convdoctor.model.records import Json, Record, dig
 
-_DROPS_OPEN_CALLS = (2, 17, 1)
-_TYPES: dict[JsonPath, tuple[type, ...]] = {
-    ("content",): (dict,),
-    ("content", "parts"): (list,),
-    ("invocation_id",): (str,),
-    ("timestamp",): (int, float),
-    ("long_running_tool_ids",): (list,),
-    ("actions", "rewind_before_invocation_id"): (str,),
-    ("actions", "compaction", "start_timestamp"): (int, float),
-    ("actions", "compaction", "end_timestamp"): (int, float),
-}
+_DROPS_OPEN_CALLS_SINCE = (2, 17, 1)
 
 
 class _Contents(Gemini):
@@ -45,68 +32,134 @@ class _Contents(Gemini):
 _SHAPE = _Contents()
 
 
-def why_unread(events: Sequence[Record]) -> str | None:
-    for event in events:
-        value = event.value
-        if value.get("live_session_id") or value.get("input_transcription") or value.get("output_transcription"):
-            return "it is a live audio session, and those are not read"
-        if not _is_readable(value):
-            return f"event {value.get('id')} is not in ADK's layout"
-    return "it is in the middle of a delegated task" if latest_agent(events).get("isolation_scope") else None
+class _State(NamedTuple):
+    """What `drop_open_calls` needs to know."""
+
+    drops_open_calls: bool
+    long_running_ids: set[str]
 
 
-def _is_readable(event: dict[str, Json]) -> bool:
-    if any(type(dig(event, path)) not in (*kinds, type(None)) for path, kinds in _TYPES.items()):
-        return False
-    parts, ids = dig(event, ("content", "parts")) or (), event.get("long_running_tool_ids") or ()
-    return all(type(part) is dict for part in parts) and all(type(id) is str for id in ids)
-
-
-def conversation_of(id: str, stored: Sequence[Record], options: Options) -> Conversation:
+def fill(transcript: Transcript, stored: Sequence[Record]) -> None:
+    """Fill in the transcript from all the events of a session."""
     events = after_rewinds(stored)
-    agent = latest_agent(events)
+    agent = last_agent_event(events)
     contents = visible_contents(events, agent.get("branch"))
-    messages = _with_results_in_place([m for c in contents if (m := _message(c, agent.get("author"))).parts])
-    model = next((string(name) for e in reversed(events) if (name := e.value.get("model_version"))), None)
-    dialect = named_dialect(options, model) or dialect_by_call_ids(messages) or "gemini"
-    messages = with_each_part(messages, _with_standard_base64)
-    if dialect == "anthropic":
-        messages = with_each_part(without(messages, _empty_texts(messages)), _for_anthropic)
-    elif dialect == "gemini":
-        messages = with_each_part(messages, _for_gemini)
+    decoded = (_message(content, agent.get("author")) for content in contents)
+    transcript.messages = [message for message in decoded if message.parts]
+    transcript.about.compacted = any(content.is_summary for content in contents)
+    transcript.about.updated = events[-1].value.get("timestamp") if events else None
+    transcript.goes_to(_stored_route(events, transcript.messages))
+    _note_last_turns(transcript, events)
 
-    conversation = Conversation(id, messages, dialect, model=model, about=_about(events, options))
-    conversation.about.compacted = any(content.path != ("content",) for content in contents)
-    conversation.behaviour.open_call = "sent"
-    long_running = {call_id for event in events for call_id in event.value.get("long_running_tool_ids") or ()}
-    if open_calls := _open_calls(messages):
-        if _stored_id(open_calls[-1]) in long_running:
-            conversation.behaviour.open_call = "pending"
-        if _drops_open_calls(stored, options):
-            ordinary = [call for call in open_calls if _stored_id(call) and _stored_id(call) not in long_running]
-            conversation.messages = without(messages, ordinary)
-        if dialect == "chat":  # LiteLLM's adapter
-            conversation.messages = with_stub_results(conversation.messages, "chat", "Error: Missing tool result.")
-        conversation.unhealed = messages if conversation.messages != messages else None
-    if dialect == "chat" and any(message.of("reasoning") for message in messages):
-        _pass_back_through_litellm(conversation, "claude" in (options.model or model or "").lower())
-    return conversation
+    long_running = {id for event in events for id in event.value.get("long_running_tool_ids") or ()}
+    transcript.state = _State(_drops_open_calls(stored, transcript.version), long_running)
+    if long_running and (calls := _open_calls(transcript.messages)) and _stored_id(calls[-1]) in long_running:
+        transcript.behaviour.open_call = "pending"
 
 
-def _pass_back_through_litellm(conversation: Conversation, is_claude: bool) -> None:
-    """Claude gets its signed thinking as `thinking_blocks`, and any other reasoning goes as `reasoning_content`."""
-    thoughts = {message.slots: message.of("reasoning") for message in conversation.messages if is_claude}
-    pass_reasoning_back(conversation)
-    for reply in conversation.messages:
-        signed = [part for part in thoughts.get(reply.slots, ()) if part.signature and reply.role == "assistant"]
-        if blocks := [{"type": "thinking", "thinking": p.text, "signature": _standard(p.signature)} for p in signed]:
-            reply.extra = {"thinking_blocks": blocks}
+def _stored_route(events: Sequence[Record], messages: list[Message]) -> Route:
+    models = (event.value.get("model_version") for event in reversed(events))
+    model = string(next(filter(None, models), ""))
+    dialect = dialect_by_model_name(model) or dialect_by_call_ids(messages) or "gemini"
+    return Route("", model, dialect, dialect_is_guessed=True)
 
 
-def _drops_open_calls(events: Sequence[Record], options: Options) -> bool:
-    """The store names no version, but the one that sends open calls writes no `node_info`."""
-    given = version_of(options.host_version)
-    return given >= _DROPS_OPEN_CALLS if given else any("node_info" in event.value for event in events)
+def _note_last_turns(transcript: Transcript, events: Sequence[Record]) -> None:
+    """Note the last real reply, and the errors since."""
+    since_reply = []
+    for event in reversed(events):
+        if dig(event.value, ("content", "role")) == "model" and not event.value.get("error_code"):
+            transcript.replied(event.value.get("timestamp"))
+            break
+        since_reply.append(event)
+    for event in reversed(since_reply):
+        error = event.value.get("error_message") or event.value.get("error_code")
+        transcript.failed(error, event.value.get("timestamp"), event)
+
+
+def _drops_open_calls(events: Sequence[Record], version: str | None) -> bool:
+    """The store names no version, but the version that sends open calls writes no `node_info`."""
+    if given := version_of(version):
+        return given >= _DROPS_OPEN_CALLS_SINCE
+    return any("node_info" in event.value for event in events)
+
+
+def _message(content: Content, agent: str | None) -> Message:
+    event = content.event.value
+    message = _SHAPE.read(content.event, content.path)
+    message.time = event.get("timestamp")
+    if agent and event.get("author") not in (agent, "user") and not content.is_summary:
+        return _as_context(message, event.get("author"))
+    return message.with_parts(message.parts, "tool") if message.of("result") else message
+
+
+def _as_context(message: Message, author: str | None) -> Message:
+    """Turn another agent's message into a user message that describes it."""
+    parts = []
+    for part in message.parts:
+        if part.kind == "call":
+            parts.append(Part("text", content=f"[{author}] called tool `{part.name}` with parameters: {part.text}"))
+        elif part.kind == "result":
+            parts.append(Part("text", content=f"[{author}] `{part.name}` tool returned result: {part.text}"))
+        elif part.kind == "text" and not part.blank:
+            parts.append(part.sent_as(content=f"[{author}] said: {part.text}"))
+        elif part.kind not in ("text", "reasoning"):
+            parts.append(part)
+    return message.with_parts([Part("text", content="For context:"), *parts] if parts else [], "user")
+
+
+def put_results_behind_calls(messages: list[Message], dialect: str) -> list[Message]:
+    """Put the latest result of each call directly behind it, and drop every other result."""
+    callers: dict[str, Message] = {}
+    answers: dict[Message, dict[str, Message]] = {}
+    for message in messages:
+        for result in message.of("result"):
+            if result.id in callers:
+                answers.setdefault(callers[result.id], {})[result.id] = message
+        callers.update((call.id, message) for call in message.of("call"))
+    sent = []
+    for message in messages:
+        if message.role != "tool":
+            sent.append(message)
+        if message in answers:
+            sent.append(_merged_answers(answers[message]))
+    return sent
+
+
+def _merged_answers(latest_by_call_id: dict[str, Message]) -> Message:
+    sources = list(dict.fromkeys(latest_by_call_id.values()))
+    stale = [part for source in sources for part in source.of("result") if latest_by_call_id.get(part.id) is not source]
+    return merged(without(sources, stale))
+
+
+def drop_empty_text(messages: list[Message], dialect: str) -> list[Message]:
+    empty = [part for message in messages for part in message.parts if part.kind == "text" and not part.size]
+    return without(messages, empty)
+
+
+def replace_invalid_ids(messages: list[Message], dialect: str) -> list[Message]:
+    if not any(_has_invalid_id(part) for message in messages for part in message.parts):
+        return messages
+    return with_each_part(messages, _with_valid_id)
+
+
+def _has_invalid_id(part: Part) -> bool:
+    return part.kind in ("call", "result") and not re.fullmatch(r"[a-zA-Z0-9_-]*", part.id)
+
+
+def _with_valid_id(part: Part) -> Part:
+    if not _has_invalid_id(part):
+        return part
+    return part.sent_as(id="toolu_fallback_" + part.id.encode("utf-8", "replace").hex())
+
+
+def drop_open_calls(messages: list[Message], transcript: Transcript) -> list[Message]:
+    """Drop each open call, unless it is long-running or has no id."""
+    state: _State = transcript.state
+    if not state.drops_open_calls:
+        return messages
+    kept_ids = {"", *state.long_running_ids}
+    return without(messages, [call for call in _open_calls(messages) if _stored_id(call) not in kept_ids])
 
 
 def _stored_id(call: Part) -> str:
@@ -118,89 +171,62 @@ def _open_calls(messages: Sequence[Message]) -> list[Part]:
     return [call for message in messages for call in message.of("call") if call.id not in answered]
 
 
-def _message(content: Content, agent: str | None) -> Message:
-    event = content.event.value
-    message = _SHAPE.read(content.event, content.path)
-    message.time = event.get("timestamp")
-    if content.path == ("content",) and agent and event.get("author") not in (agent, "user"):
-        told = [_as_context(part, event.get("author")) for part in message.parts if part.kind != "reasoning"]
-        told = [part for part in told if not (part.kind == "text" and part.blank)]
-        return message.with_parts([Part("text", content="For context:"), *told] if told else [], "user")
-    return message.with_parts(message.parts, "tool") if message.of("result") else message
+def on_wire(messages: list[Message], route: Route) -> OnWire:
+    if route.dialect == "anthropic":
+        return OnWire(with_each_part(messages, _for_anthropic))
+    if route.dialect == "gemini":
+        return OnWire(with_each_part(messages, _for_gemini))
+    messages = with_each_part(messages, _with_standard_base64)
+    if route.dialect == "chat" and any(message.of("reasoning") for message in messages):
+        return OnWire(_for_litellm(messages, route), is_grouped=True)
+    return OnWire(messages)
 
 
-def _as_context(part: Part, author: str | None) -> Part:
-    """Another agent's turn is told as the user's text."""
-    if part.kind == "call":
-        return Part("text", content=f"[{author}] called tool `{part.name}` with parameters: {part.text}")
-    if part.kind == "result":
-        return Part("text", content=f"[{author}] `{part.name}` tool returned result: {part.text}")
-    return part.sent_as(content=f"[{author}] said: {part.text}") if part.kind == "text" and not part.blank else part
+def _for_litellm(messages: list[Message], route: Route) -> list[Message]:
+    """Give Claude its signed thinking as `thinking_blocks`, and send any other reasoning as `reasoning_content`."""
+    grouped = with_reasoning_content(messages)
+    if not route.model_matches("claude"):
+        return grouped
+    thoughts = {message.slots: message.of("reasoning") for message in messages if message.role == "assistant"}
+    for message in grouped:
+        signed = [part for part in thoughts.get(message.slots, ()) if part.signature]
+        if signed and message.role == "assistant":
+            message.extra = {"thinking_blocks": list(map(_thinking_block, signed))}
+    return grouped
 
 
-def _with_results_in_place(messages: list[Message]) -> list[Message]:
-    """The latest result of each call goes right behind it, wherever it is stored. One without a call is dropped."""
-    caller: dict[str, Message] = {}
-    answers: dict[Message, dict[str, Message]] = {}
-    for message in messages:
-        for result in message.of("result"):
-            if result.id in caller:
-                answers.setdefault(caller[result.id], {})[result.id] = message
-        caller.update((call.id, message) for call in message.of("call"))
-    sent = []
-    for message in messages:
-        if message.role != "tool":
-            sent.append(message)
-        if latest := answers.get(message):
-            sources = list(dict.fromkeys(latest.values()))
-            stale = [part for source in sources for part in source.of("result") if latest.get(part.id) is not source]
-            sent.append(merged(without(sources, stale)))
-    return sent
-
-
-def _empty_texts(messages: Sequence[Message]) -> list[Part]:
-    return [part for message in messages for part in message.parts if part.kind == "text" and not part.size]
+def _thinking_block(reasoning: Part) -> Json:
+    return {"type": "thinking", "thinking": reasoning.text, "signature": _standard_base64(reasoning.signature)}
 
 
 def _with_standard_base64(part: Part) -> Part:
     if part.kind in MEDIA and part.content and ("-" in part.content or "_" in part.content):
-        return part.sent_as(content=_standard(part.content))
+        return part.sent_as(content=_standard_base64(part.content))
     return part
 
 
-def _standard(stored: str) -> str:
-    """Convert to standard base64. Bytes are stored in the URL-safe alphabet."""
+def _standard_base64(stored: str) -> str:
+    """Convert from the URL-safe alphabet, in which ADK stores bytes."""
     return stored.replace("-", "+").replace("_", "/")
 
 
 def _for_gemini(part: Part) -> Part:
-    """Name the reasoning, which ADK sends back to Gemini."""
-    return part.sent_as(name="thought") if part.kind == "reasoning" else part
+    """Mark reasoning as a thought, which ADK sends back to Gemini."""
+    return part.sent_as(name="thought") if part.kind == "reasoning" else _with_standard_base64(part)
 
 
 def _for_anthropic(part: Part) -> Part:
     if part.kind == "reasoning":
-        if part.content is None and part.signature:
-            part = part.sent_as(name="redacted_thinking")
-        with suppress(ValueError):
-            return part.sent_as(signature=urlsafe_b64decode(part.signature).decode("ascii"))
-        return part.sent_as(signature=_standard(part.signature))  # LiteLLM's adapter stores the decoded bytes
-    if part.kind in ("call", "result") and not re.fullmatch(r"[a-zA-Z0-9_-]*", part.id):
-        part = part.sent_as(id="toolu_fallback_" + part.id.encode("utf-8", "replace").hex())
+        name = "redacted_thinking" if part.content is None and part.signature else part.name
+        return part.sent_as(name=name, signature=_anthropic_signature(part.signature))
     if part.kind == "result" and type(part.content) is dict and list(part.content) == ["result"]:
         return part.sent_as(content=part.content["result"]) if type(part.content["result"]) is str else part
-    return part
+    return _with_standard_base64(part)
 
 
-def _about(events: Sequence[Record], options: Options) -> About:
-    about = About(host_version=options.host_version, updated=events[-1].value.get("timestamp") if events else None)
-    failures = []
-    for record in reversed(events):
-        event = record.value
-        if dig(event, ("content", "role")) == "model" and not event.get("error_code"):
-            about.last_worked = event.get("timestamp")
-            break
-        if text := event.get("error_message") or event.get("error_code"):
-            failures.append((string(text), event.get("timestamp"), record))
-    about.rejection = rejection_among(reversed(failures))
-    return about
+def _anthropic_signature(stored: str) -> str:
+    """ADK's own adapter stores the text of a signature as bytes. LiteLLM's adapter stores the decoded signature."""
+    try:
+        return urlsafe_b64decode(stored).decode("ascii")
+    except ValueError:
+        return _standard_base64(stored)

@@ -1,4 +1,4 @@
-"""The JSON that pydantic-ai's `all_messages_json()` gives, as versions 2.82.0 and 1.0.10 load and send it."""
+"""The JSON that pydantic-ai's `all_messages_json()` returns. Mirrors versions 2.82.0 and 1.0.10."""
 
 from __future__ import annotations
 
@@ -8,37 +8,58 @@ from collections.abc import Sequence
 from convdoctor.dialects.dialect import string
 from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.files import DocumentHost
+from convdoctor.hostkit.healing import each_part
 from convdoctor.hostkit.host import Sample, version_of
-from convdoctor.hostkit.passed_reasoning import pass_reasoning_back
-from convdoctor.hostkit.routes import KnownProvider, Route
-from convdoctor.hostkit.wire_forms import media_behind_results
-from convdoctor.hosts.pydantic_ai.sending import arranged, heal, responses_items, since_compaction
+from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
+from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
+from convdoctor.hosts.pydantic_ai.sending import (
+    State,
+    answer_open_calls,
+    drop_empty_text,
+    drop_results_without_call,
+    one_role_each,
+    responses_items,
+    sign_first_calls,
+    since_compaction,
+    version_heals,
+    with_object_arguments,
+)
 from convdoctor.hosts.pydantic_ai.shape import ModelMessage
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, Record, dig
 
-_HEALS_FROM = (2, 82)
+_HEALS_SINCE = (2, 82)
 _OPENING = rb'(?s)\s*\[\s*\{.*?"(part_kind"\s*:|parts"\s*:\s*\[\s*\{\s*"content"\s*:)'
-_FILES = "Files that the tools returned:"
-"""Shorter than the tags that the library puts around each."""
-_NEXT_STEP = "Give what all_messages_json() gave."
+_FILES_LABEL = "Files that the tools returned:"
+"""It stands in for the tags that the library puts around each file."""
+_NEXT_STEP = "Give a file that holds what all_messages_json() returned."
 _PROVIDERS = {
     "anthropic": KnownProvider("anthropic", "anthropic"),
-    "bedrock": KnownProvider("bedrock", "bedrock"),
-    "google": KnownProvider("gemini", "gemini"),
+    **dict.fromkeys(("bedrock", "bedrock-mantle"), KnownProvider("bedrock", "bedrock")),
+    **dict.fromkeys(("google", "google-gla", "google-vertex", "google-cloud"), KnownProvider("gemini", "gemini")),
     "openai": KnownProvider("openai"),
     "mistral": KnownProvider("mistral"),
     "deepseek": KnownProvider("deepseek"),
     "ollama": KnownProvider("self-hosted"),
 }
-"""By the first word of a reply's `provider_name`."""
+"""By a reply's `provider_name`."""
 
 
 class PydanticAi(DocumentHost):
     name = "pydantic-ai"
     shape = ModelMessage()
+    open_call = "unclear"
+    speaks = Speaks(providers=_PROVIDERS)
+    sending = (
+        Step(drop_empty_text, unless=("chat", "responses"), is_routine=True),
+        Step(sign_first_calls, only=("gemini",), is_routine=True),
+        Step(each_part(with_object_arguments), when=version_heals),
+        Step(drop_results_without_call, when=version_heals),
+        TranscriptStep(answer_open_calls),
+    )
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -46,60 +67,76 @@ class PydanticAi(DocumentHost):
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
         [document] = records
-        if not isinstance(values := document.value, list):
-            raise UnrecognisedStore(self.store, "is not a list of messages", _NEXT_STEP)
-        stored = [self.shape.read(document, path) for path in self.message_paths(document)]
-        if stored and all(message.role == "other" for message in stored):
-            raise UnrecognisedStore(self.store, "holds no pydantic-ai message", _NEXT_STEP)
-        replies = [message.slots[0].value for message in stored if message.role == "assistant"]
-        reply: Json = next((reply for reply in reversed(replies) if reply.get("model_name")), {})
-        route, provider = _route_of(reply)
-        sent_in = self.options.dialect or route.dialect
-        live = since_compaction(stored, route.provider, sent_in)
-        conversation = route.conversation(id, arranged(live, sent_in), provider)
+        stored = self._messages_in(document)
+        transcript = self.transcript(id)
+        reply = _last_reply(stored)
+        stored_route = self._route_of(reply)
+        dialect = transcript.goes_to(stored_route).dialect
+        transcript.replied(reply.get("timestamp"))
+
+        has_changed_vendor = (dialect == "anthropic") != (stored_route.dialect == "anthropic")
+        live = stored if has_changed_vendor else since_compaction(stored, stored_route.provider, dialect)
+        transcript.messages = one_role_each(live, dialect)
         if live is not stored:
             sent = {message.slots for message in live}
-            conversation.about.compacted = True
-            conversation.about.unsent = [m for m in stored if m.slots not in sent] if self.options.unsent else []
-        conversation.grouped_as_dialect, conversation.behaviour.open_call = None, "unclear"
-        conversation.damage = list(filter(None, map(_damage, stored)))
-        conversation.about.last_worked = reply.get("timestamp")
-        conversation.about.updated = stored[-1].time if stored else None
-        conversation.about.host_version = self.options.host_version
-        last, version = values[-1] if stored else None, version_of(self.options.host_version)
-        # A version that heals writes `state` on every message that it saves, the older ones too.
-        if version >= _HEALS_FROM if version else any(dig(value, ("state",)) for value in values):
-            heal(conversation, dig(last, ("kind",)) == "response" and dig(last, ("state",)) != "interrupted")
-        if sent_in == "chat":
-            conversation.messages = media_behind_results(conversation.messages, _FILES)
-            conversation.unhealed = conversation.unhealed and media_behind_results(conversation.unhealed, _FILES)
-            if any(message.of("reasoning") for message in conversation.messages):
-                pass_reasoning_back(conversation)
-        elif sent_in == "responses":
-            conversation.messages, conversation.grouped_as_dialect = (
-                responses_items(conversation.messages, route),
-                sent_in,
-            )
-            conversation.unhealed = conversation.unhealed and responses_items(conversation.unhealed, route)
-        return conversation
+            transcript.left_out(message for message in stored if message.slots not in sent)
+            transcript.about.compacted = True
+        transcript.damage = list(filter(None, map(_damage, stored)))
+        transcript.about.updated = stored[-1].time if stored else None
+        transcript.state = _state_of(document.value, transcript.version)
+        return transcript.conversation()
+
+    def _messages_in(self, document: Record) -> list[Message]:
+        if not isinstance(document.value, list):
+            raise UnrecognisedStore(self.store, "is not a list of messages", _NEXT_STEP)
+        messages = [self.shape.read(document, path) for path in self.message_paths(document)]
+        if messages and all(message.role == "other" for message in messages):
+            raise UnrecognisedStore(self.store, "holds no pydantic-ai message", _NEXT_STEP)
+        return messages
+
+    def _route_of(self, reply: dict[str, Json]) -> Route:
+        provider = string(reply.get("provider_name"))
+        dialect = self.speaks.dialect_for(provider)
+        if dialect == "chat" and string(reply.get("provider_response_id")).startswith("resp_"):
+            dialect = "responses"
+        return Route(provider, string(reply.get("model_name")), dialect)
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        route = transcript.route
+        if route.dialect == "responses":
+            return OnWire(responses_items(messages, route), is_grouped=True)
+        if route.dialect == "chat":
+            messages = media_behind_results(messages, _FILES_LABEL)
+            if any(message.of("reasoning") for message in messages):
+                return OnWire(with_reasoning_content(messages), is_grouped=True)
+        return OnWire(messages)
 
     def advice(self, conversation: Conversation) -> str:
-        return "Have the application load the file again: a history that it holds in memory would overwrite the repair."
+        return "Make the application load the file again, or the history in its memory will overwrite the repair."
+
+
+def _last_reply(messages: list[Message]) -> dict[str, Json]:
+    """Return the last stored reply that names its model."""
+    replies = (message.slots[0].value for message in reversed(messages) if message.role == "assistant")
+    return next((reply for reply in replies if reply.get("model_name")), {})
+
+
+def _state_of(values: list[Json], version: str | None) -> State:
+    given = version_of(version)
+    # A version that heals writes `state` on every message that it saves, including the older ones.
+    heals = given >= _HEALS_SINCE if given else any(dig(value, ("state",)) for value in values)
+    last = values[-1] if values else None
+    return State(heals, ends_on_reply=dig(last, ("kind",)) == "response" and dig(last, ("state",)) != "interrupted")
 
 
 def _damage(message: Message) -> Damage | None:
-    """A kind of message that is new to us is no fault."""
-    value = message.slots[0].value
-    is_new_kind = isinstance(kind := dig(value, ("kind",)), str) and kind not in ("request", "response")
-    if message.role != "other" or is_new_kind:
+    """Report an item that is not a message. An unknown `kind` is no fault, since a later version may have added it."""
+    if message.role != "other":
+        return None
+    slot = message.slots[0]
+    kind = dig(slot.value, ("kind",))
+    if isinstance(kind, str) and kind not in ("request", "response"):
         return None
     fix = Fix("move it to the quarantine", [Drop(message)])
-    at = message.slots[0].record.locate(message.slots[0].path)
-    return Damage("malformed", "fatal", at, "this item is not a message, so the history does not load", fix)
-
-
-def _route_of(reply: dict[str, Json]) -> tuple[Route, KnownProvider]:
-    name = string(reply.get("provider_name"))
-    provider = _PROVIDERS.get(name.partition("-")[0], KnownProvider())
-    on_responses = provider.dialect == "chat" and string(reply.get("provider_response_id")).startswith("resp_")
-    return Route(name, string(reply.get("model_name")), "responses" if on_responses else provider.dialect), provider
+    problem = "this item is not a message, so the history does not load"
+    return Damage("malformed", "fatal", slot.record.locate(slot.path), problem, fix)

@@ -8,7 +8,7 @@ from convdoctor.dialects.dialect import WHOLE, media_kind, opaque, string, unkno
 from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.edits import REMOVE
-from convdoctor.model.messages import MEDIA, Fields, Message, Part, Slot
+from convdoctor.model.messages import MEDIA, Fields, Kind, Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
@@ -23,7 +23,7 @@ _BINARY: Fields = {"content": ("data",), "media_type": ("media_type",)}
 
 
 class ModelMessage(ReasoningInBlocks):
-    """A request or a response. One request holds what is sent as several messages."""
+    """A request or a response. One request may be sent as several messages."""
 
     name = "pydantic-ai"
     content_key = "parts"
@@ -88,45 +88,71 @@ def _is_inside_prompt(part: Part) -> bool:
 
 
 def _parts(block: Json, slot: Slot, path: JsonPath) -> list[Part]:
-    kind, content = dig(block, ("part_kind",)), dig(block, ("content",))
-    if kind == "user-prompt" and isinstance(content, list):
+    content = dig(block, ("content",))
+    if isinstance(content, list) and block.get("part_kind") == "user-prompt":
         return [_prompt_item(item, slot, (*path, "content", index)) for index, item in enumerate(content)]
-    if kind in ("tool-call", "tool-return") or (kind == "retry-prompt" and block.get("tool_name") is not None):
-        call_id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
-        if kind == "tool-call":
-            call = Part("call", slot, path, _CALL, json_text(block.get("args") or {}), call_id, name)
-            if signature := dig(block, _THOUGHT_SIGNATURE):
-                call.signature, call.fields = string(signature), {**_CALL, "signature": _THOUGHT_SIGNATURE}
-            return [call]
-        if kind == "tool-return" and (children := _returned_with_media(content, slot, (*path, "content"))):
-            return [Part("result", slot, path, _RESULT, None, call_id, name, children=children)]
-        output = "" if content is None else json_text(content)
-        return [Part("result", slot, path, _RESULT, output, call_id, name, failed=kind == "retry-prompt")]
+    return [_part(block, slot, path)]
+
+
+def _part(block: Json, slot: Slot, path: JsonPath) -> Part:
+    kind = dig(block, ("part_kind",))
+    if kind == "tool-call":
+        return _call("call", block, slot, path)
+    if kind == "tool-return" or (kind == "retry-prompt" and block.get("tool_name") is not None):
+        return _result(block, slot, path)
     if kind in ("user-prompt", "system-prompt", "text", "retry-prompt"):
-        return [Part("text", slot, path, _TEXT, json_text(content))]
+        return Part("text", slot, path, _TEXT, json_text(block.get("content")))
     if kind == "thinking":
         name = "redacted_thinking" if block.get("id") in _REDACTED_IDS else ""
         signature = string(block.get("signature"))
-        return [Part("reasoning", slot, path, _THINKING, string(content), name=name, signature=signature)]
-    if kind == "compaction":  # in a request it is the application's own summary, which is sent as the user's text
-        is_text = slot.value["kind"] == "request" and content
-        return [
-            Part("text", slot, path, _TEXT, json_text(content))
-            if is_text
-            else Part("opaque", slot, path, content=block, name=kind)
-        ]
+        return Part("reasoning", slot, path, _THINKING, string(block.get("content")), name=name, signature=signature)
+    if kind == "compaction":
+        return _compaction(block, slot, path)
     if kind in ("builtin-tool-call", "builtin-tool-return") and block.get("provider_name") == "anthropic":
-        call_id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
-        if name in _WEB_TOOLS and kind == "builtin-tool-call":
-            return [Part("server_call", slot, path, _CALL, json_text(block.get("args") or {}), call_id, name)]
-        if name.removesuffix("_tool_result") in _WEB_TOOLS:  # older versions stored the name with this ending
-            block_type = name.removesuffix("_tool_result") + "_tool_result"
-            return [Part("server_result", slot, path, _RESULT, content, call_id, block_type)]
-    return [opaque(slot, path, block)]
+        return _anthropic_tool(block, slot, path)
+    return opaque(slot, path, block)
 
 
-def _returned_with_media(content: Json, slot: Slot, path: JsonPath) -> list[Part]:
-    """The items of a tool's output if it is a file, or a list with one. Files nested deeper are sent as JSON."""
+def _call(kind: Kind, block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
+    call = Part(kind, slot, path, _CALL, json_text(block.get("args") or {}), id, name)
+    if signature := dig(block, _THOUGHT_SIGNATURE):
+        call.signature = string(signature)
+        call.fields = {**_CALL, "signature": _THOUGHT_SIGNATURE}
+    return call
+
+
+def _result(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    id, name = string(block.get("tool_call_id")), string(block.get("tool_name"))
+    content = block.get("content")
+    is_retry = block["part_kind"] == "retry-prompt"
+    if not is_retry and (children := _output_with_files(content, slot, (*path, "content"))):
+        return Part("result", slot, path, _RESULT, None, id, name, children=children)
+    output = "" if content is None else json_text(content)
+    return Part("result", slot, path, _RESULT, output, id, name, failed=is_retry)
+
+
+def _compaction(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    """In a request, a compaction is the application's own summary, which is sent as the user's text."""
+    if slot.value["kind"] == "request" and block.get("content"):
+        return Part("text", slot, path, _TEXT, json_text(block["content"]))
+    return Part("opaque", slot, path, content=block, name="compaction")
+
+
+def _anthropic_tool(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    """Read the call or the result of a tool that Anthropic runs. Only its web tools are known."""
+    name = string(block.get("tool_name"))
+    if name in _WEB_TOOLS and block["part_kind"] == "builtin-tool-call":
+        return _call("server_call", block, slot, path)
+    tool = name.removesuffix("_tool_result")  # Older versions stored the name with this ending.
+    if tool not in _WEB_TOOLS:
+        return opaque(slot, path, block)
+    id = string(block.get("tool_call_id"))
+    return Part("server_result", slot, path, _RESULT, block.get("content"), id, f"{tool}_tool_result")
+
+
+def _output_with_files(content: Json, slot: Slot, path: JsonPath) -> list[Part]:
+    """Return the parts of a tool's output if it is a file or a list with one. Files nested deeper are sent as JSON."""
     items = [((*path, i), item) for i, item in enumerate(content)] if isinstance(content, list) else [(path, content)]
     if not any(_is_file(item) for _, item in items):
         return []
@@ -137,7 +163,7 @@ def _returned_with_media(content: Json, slot: Slot, path: JsonPath) -> list[Part
 
 
 def _is_file(item: Json) -> bool:
-    """A tool's own object may have a `kind` too."""
+    """Check more than the `kind`, because a tool's own object may have that key too."""
     kind = dig(item, ("kind",))
     if kind == "binary":
         return "data" in item and "media_type" in item
@@ -153,15 +179,13 @@ def _prompt_item(item: Json, slot: Slot, path: JsonPath) -> Part:
         return Part("text", slot, path, WHOLE, item)
     kind, media_type = string(dig(item, ("kind",))), string(dig(item, ("media_type",)))
     if kind == "binary":
-        data = string(item.get("data")).replace("-", "+").replace("_", "/")  # stored in the URL-safe alphabet
+        data = string(item.get("data")).replace("-", "+").replace("_", "/")  # It is stored in the URL-safe alphabet.
         return Part(media_kind(media_type), slot, path, _BINARY, data, media_type=media_type)
     if kind == "uploaded-file":
         return Part("opaque", slot, path, content=item, name="file")
     medium = next((medium for medium in MEDIA if kind == f"{medium}-url"), None)
     if medium:
         return Part(medium, slot, path, media_type=media_type, url=string(item.get("url")))
-    return (
-        Part("text", slot, path, _TEXT, string(item.get("content")))
-        if kind == "text-content"
-        else opaque(slot, path, item)
-    )
+    if kind == "text-content":
+        return Part("text", slot, path, _TEXT, string(item.get("content")))
+    return opaque(slot, path, item)

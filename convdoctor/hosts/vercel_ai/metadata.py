@@ -16,7 +16,9 @@ def metadata_path(block: Json, *keys: str) -> JsonPath | None:
     """Find the first of these keys in a block's metadata, which is kept under the name of the provider's package."""
     for holder in METADATA_KEYS:
         packages = block.get(holder)
-        for package in packages if type(packages) is dict else ():
+        if type(packages) is not dict:
+            continue
+        for package in packages:
             if key := next((key for key in keys if dig(packages, (package, key))), None):
                 return holder, package, key
     return None
@@ -34,10 +36,15 @@ def is_item(block: Json) -> bool:
 
 def pieces_of(slot: Slot, reasoning: Part) -> list[JsonPath]:
     """Find the blocks of one reasoning item, which has a block for each paragraph of its summary."""
-    key, id = slot.shape.content_key, metadata_value(reasoning.raw, "itemId")
-    blocks = enumerate(slot.value[key]) if id else ()
-    same = [(key, i) for i, block in blocks if block["type"] == "reasoning" and metadata_value(block, "itemId") == id]
-    return list(same) or [reasoning.path]
+    id = metadata_value(reasoning.raw, "itemId")
+    if not id:
+        return [reasoning.path]
+    key = slot.shape.content_key
+    return [
+        (key, index)
+        for index, block in enumerate(slot.value[key])
+        if block["type"] == "reasoning" and metadata_value(block, "itemId") == id
+    ] or [reasoning.path]
 
 
 def responses_items(messages: Sequence[Message]) -> list[Message]:
@@ -54,8 +61,8 @@ def responses_items(messages: Sequence[Message]) -> list[Message]:
             return _reasoning_keys(part, is_stored)
         if part.kind == "opaque" and part.name in ("item_reference", "compaction"):
             return _provider_item_keys(part, is_stored)
-        is_named = part.kind == "text" and is_stored and type(part.raw) is dict
-        return {"id": metadata_value(part.raw, "itemId")} if is_named else {}
+        sends_id = part.kind == "text" and is_stored and type(part.raw) is dict
+        return {"id": metadata_value(part.raw, "itemId")} if sends_id else {}
 
     return as_items(messages, keys_of)
 
@@ -74,11 +81,12 @@ def _reasoning_keys(part: Part, is_stored: bool) -> ItemKeys | None:
     paths = pieces_of(part.slot, part)
     if part.path != paths[0] or not is_item(part.raw):
         return None
-    id, blocks = metadata_value(part.raw, "itemId"), [dig(part.slot.value, path) for path in paths]
+    id = metadata_value(part.raw, "itemId")
     if is_stored:
         return {"type": "item_reference", "id": id}
+    blocks = [dig(part.slot.value, path) for path in paths]
     encrypted = next(filter(None, (metadata_value(block, _ENCRYPTED) for block in reversed(blocks))), None)
-    if not encrypted:  # the SDK leaves it out, since OpenAI could not look it up
+    if not encrypted:  # The SDK leaves it out, since OpenAI could not look it up.
         return None
     summary = summary_of(filter(None, (block.get("text") for block in blocks)))
     return {"type": "reasoning", "id": id, "summary": summary, "encrypted_content": encrypted}

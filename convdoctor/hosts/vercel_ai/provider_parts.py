@@ -18,18 +18,27 @@ _ANTHROPIC_KEYS = {
 
 
 def for_provider(part: Part, dialect: str) -> Part | None:
-    """Convert a part of one provider's own, or return None if it is left out. Other parts are returned as they are."""
+    """Convert a provider's own part, or return None if it is not sent in this dialect. Any other part is unchanged."""
     if part.kind in ("server_call", "server_result"):
-        if dialect == "responses":  # one reference stands for the call and its result
-            return part.sent_as(kind="opaque", name="item_reference") if part.kind == "server_result" else None
-        return _anthropic_tool(part) if dialect == "anthropic" else None
+        return _server_tool(part, dialect)
     if part.kind == "opaque" and part.name == "compaction":
         return part if dialect == "responses" and metadata_value(part.raw, "itemId") else None
     if part.kind == "text" and dialect == "anthropic" and part.size and _is_compaction(part):
-        signature = metadata_value(part.raw, "signature")
-        block = {"type": "compaction", "content": part.text, **({"signature": signature} if signature else {})}
-        return part.sent_as(kind="opaque", name="compaction", content=block, fields={})
+        return _anthropic_compaction(part)
     return part
+
+
+def _server_tool(part: Part, dialect: str) -> Part | None:
+    if dialect == "responses" and part.kind == "server_result":  # One reference stands for the call and its result.
+        return part.sent_as(kind="opaque", name="item_reference")
+    return _anthropic_tool(part) if dialect == "anthropic" else None
+
+
+def _anthropic_compaction(text: Part) -> Part:
+    block = {"type": "compaction", "content": text.text}
+    if signature := metadata_value(text.raw, "signature"):
+        block["signature"] = signature
+    return text.sent_as(kind="opaque", name="compaction", content=block, fields={})
 
 
 def _is_compaction(text: Part) -> bool:
@@ -37,7 +46,7 @@ def _is_compaction(text: Part) -> bool:
 
 
 def _anthropic_tool(part: Part) -> Part | None:
-    """The application chooses a tool's name, so Anthropic's tools are known only under their usual ones."""
+    """Convert a web tool's call or result. The application names its tools, so only the usual names are recognised."""
     name = _ANTHROPIC_TOOLS.get(part.name.lower().replace("_", ""))
     if not name or metadata_value(part.raw, "type") == "mcp-tool-use":
         return None

@@ -24,24 +24,33 @@ def is_message(value: Json) -> bool:
 
 
 def are_own(values: Sequence[Json]) -> bool:
-    """Some message has what only this SDK writes, or they are all its plain text messages."""
+    """Tell whether some message has a part that only this SDK writes, or all are its plain `UIMessage`s."""
     messages = [value for value in values if is_message(value)]
     blocks = [block for message in messages for block in blocks_of(message)]
-    if any(block["type"] == "step-start" or _is_tool_block(block) for block in blocks):
+    if any(map(_is_peculiar_to_sdk, blocks)):
         return True
-    is_plain = all("text" in block or (block["type"] == "file" and "mediaType" in block) for block in blocks)
-    return bool(blocks) and is_plain and all("id" in m and "parts" in m and "content" not in m for m in messages)
+    return bool(blocks) and all(map(_is_text_or_file, blocks)) and all(map(_is_ui_message, messages))
 
 
-def _is_tool_block(block: dict[str, Json]) -> bool:
-    return "toolCallId" in block and block["type"].startswith(("tool-", "dynamic-tool"))
+def _is_peculiar_to_sdk(block: dict[str, Json]) -> bool:
+    kind: str = block["type"]
+    return kind == "step-start" or ("toolCallId" in block and kind.startswith(("tool-", "dynamic-tool")))
+
+
+def _is_text_or_file(block: dict[str, Json]) -> bool:
+    return "text" in block or (block["type"] == "file" and "mediaType" in block)
+
+
+def _is_ui_message(message: dict[str, Json]) -> bool:
+    return "id" in message and "parts" in message and "content" not in message
 
 
 def why_unread(values: Sequence[Json]) -> str | None:
+    """Return the reason why these messages cannot be checked, if there is one."""
     if not all(map(is_message, values)):
         return "it holds something that is neither a UIMessage nor a ModelMessage"
     for block in (block for value in values for block in blocks_of(value)):
         is_tool = block["type"] in ("tool-call", "tool-result", "tool-invocation")
         if is_tool and block.keys() & {"args", "result", "toolInvocation"}:
-            return "its tool calls are in the layout of AI SDK 4, which is not read"
+            return "its tool calls are in the layout of AI SDK 4, which convdoctor cannot read"
     return None

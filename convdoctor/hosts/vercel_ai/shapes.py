@@ -17,27 +17,38 @@ from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
 _REDACTED = ("redactedData", "redactedContent")
+_ID_AND_NAME: Fields = {"id": ("toolCallId",), "name": ("toolName",)}
+_MODEL_CALL: Fields = {**_ID_AND_NAME, "content": ("input",)}
+_MODEL_RESULT: Fields = {**_ID_AND_NAME, "content": ("output",)}
 _DENIED = "Tool call execution denied."
 
 
 class _Failure(NamedTuple):
-    """Stands for a new error result until `with_results_in_calls` writes it into the call's own part."""
+    """It stands for a new error result until `with_results_in_calls` writes it into the call's own part."""
 
     call: Part
     text: str
 
 
-def with_results_in_calls(changes: Sequence[Change]) -> Iterator[Change]:
+def with_results_in_calls(changes: Sequence[Change]) -> list[Change]:
+    """Replace each addition of a result to a `UIMessage` with changes to the part that holds its call."""
+    replaced: list[Change] = []
     for change in changes:
         if isinstance(change, Add | Spawn) and isinstance(change.value, _Failure):
-            call, text = change.value
-            assert call.slot
-            record, at = call.slot.record, call.slot.path + call.path
-            yield from (Put(record, (*at, "state"), "output-error"), Put(record, (*at, "errorText"), text))
-            if call.raw.get("approval") and not call.raw["approval"].get("approved"):
-                yield Cut(record, (*at, "approval"))  # a failed call is valid only with an approval that was given
+            replaced += _mark_as_failed(change.value.call, change.value.text)
         else:
-            yield change
+            replaced.append(change)
+    return replaced
+
+
+def _mark_as_failed(call: Part, text: str) -> Iterator[Change]:
+    assert call.slot
+    record = call.slot.record
+    path = call.slot.path + call.path
+    yield Put(record, (*path, "state"), "output-error")
+    yield Put(record, (*path, "errorText"), text)
+    if call.raw.get("approval") and not call.raw["approval"].get("approved"):
+        yield Cut(record, (*path, "approval"))  # The SDK accepts a failed call only if its approval was given.
 
 
 class _Blocks(ReasoningInBlocks):
@@ -73,9 +84,8 @@ class UiMessages(_Blocks):
             inner = enumerate(block.get("parts") or ())
             return [part for i, item in inner for part in self._parts(item, slot, (*path, "parts", i))]
         if kind.startswith("tool-") or kind == "dynamic-tool":
-            exchange = _exchange(block, slot, path) if block.get("state") != "input-streaming" else []
-            return [_on_server(part, block) for part in exchange] if block.get("providerExecuted") else exchange
-        if kind == "file" and block.get("providerReference"):  # the SDK sends the provider's id, and not the URL
+            return _ui_exchange(block, slot, path)
+        if kind == "file" and block.get("providerReference"):  # The SDK sends the provider's id, and not the URL.
             return [opaque(slot, path, block)]
         if kind == "file":
             return [media_at_url(media_kind(string(block.get("mediaType"))), slot, path, ("url",), block.get("url"))]
@@ -100,7 +110,7 @@ class UiMessages(_Blocks):
         return [Put(slot.record, (*at, "state"), "input-available"), *outcome]
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
-        if part.kind in ("result", "server_result"):  # the call's text takes the place of the part
+        if part.kind in ("result", "server_result"):  # The stored part itself is replaced by the call's text.
             return [Add(slot.record, (*slot.path, "parts", int(part.path[1]) + 1), self.text_block(text, role))]
         return super().as_text(slot, part, role, text)
 
@@ -111,10 +121,13 @@ def _with_running_results(parts: list[Part], blocks: list[Json]) -> list[Part]:
     if not lists:
         return parts
     running = {string(dig(result, ("toolCallId",))): result for results in lists for result in results}
-    answered, sent = {part.id for part in parts if part.kind == "result"}, []
+    for part in parts:
+        if part.kind == "result":
+            running.pop(part.id, None)
+    sent = []
     for part in parts:
         sent.append(part)
-        if part.kind == "call" and part.id in running and part.id not in answered:
+        if part.kind == "call" and part.id in running:
             text = string(dig(running[part.id], ("output", "value")))
             extra = _status_of(running[part.id])
             sent.append(Part("result", None, part.path, content=text, id=part.id, name=part.name, extra=extra))
@@ -122,39 +135,64 @@ def _with_running_results(parts: list[Part], blocks: list[Json]) -> list[Part]:
 
 
 def _status_of(result: dict[str, Json]) -> dict[str, Json] | None:
-    """An async tool's result has a status. After one that is `running`, the real result follows."""
+    """Return the status of an async tool's result. A `running` result is followed by the real one."""
     status = metadata_value(result, "status")
     return {"status": status} if status in ("running", "completed", "failed") else None
 
 
-def _exchange(block: dict[str, Json], slot: Slot, path: JsonPath) -> list[Part]:
-    state, id = block.get("state"), string(block.get("toolCallId"))
-    is_dynamic = block["type"] == "dynamic-tool"
-    name = string(block.get("toolName")) if is_dynamic else block["type"].removeprefix("tool-")
-    key = "rawInput" if state == "output-error" and block.get("input") is None and "rawInput" in block else "input"
-    fields: Fields = {"id": ("toolCallId",), "content": (key,), **({"name": ("toolName",)} if is_dynamic else {})}
-    call = _signed(Part("call", slot, path, fields, block.get(key), id, name), block, "thoughtSignature")
+def _ui_exchange(block: dict[str, Json], slot: Slot, path: JsonPath) -> list[Part]:
+    """Return the call in a tool part, followed by its result if it has one."""
+    if block.get("state") == "input-streaming":
+        return []
+    call = _ui_call(block, slot, path)
+    result = _ui_result(block, call)
+    exchange = [call, result] if result else [call]
+    return [_on_server(part, block) for part in exchange] if block.get("providerExecuted") else exchange
+
+
+def _ui_call(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    has_only_raw_input = block.get("state") == "output-error" and block.get("input") is None and "rawInput" in block
+    key = "rawInput" if has_only_raw_input else "input"
+    fields: dict[str, JsonPath] = {"id": ("toolCallId",), "content": (key,)}
+    name = block["type"].removeprefix("tool-")
+    if block["type"] == "dynamic-tool":
+        fields["name"] = ("toolName",)
+        name = string(block.get("toolName"))
+    call = Part("call", slot, path, fields, block.get(key), string(block.get("toolCallId")), name)
+    return _signed(call, block, "thoughtSignature")
+
+
+def _ui_result(block: dict[str, Json], call: Part) -> Part | None:
+    state = block.get("state")
+    place: JsonPath
     if state in ("output-available", "output-error"):
-        key = "output" if state == "output-available" else "errorText"
-        output = block.get(key) if type(block.get(key)) is str else to_text(block.get(key))
-        fields = {"id": ("toolCallId",), "content": (key,)}
-        return [call, Part("result", slot, path, fields, output, id, name, failed=key == "errorText")]
-    if state == "output-denied" or (state == "approval-responded" and dig(block, ("approval", "approved")) is False):
-        reason, fields = dig(block, ("approval", "reason")), {"id": ("toolCallId",), "content": ("approval", "reason")}
-        return [call, Part("result", slot, path, fields, _DENIED if reason is None else reason, id, name, failed=True)]
-    return [call]
+        place = ("output",) if state == "output-available" else ("errorText",)
+        output = dig(block, place)
+        if type(output) is not str:
+            output = to_text(output)
+    elif state == "output-denied" or (state == "approval-responded" and dig(block, ("approval", "approved")) is False):
+        place = ("approval", "reason")
+        output = dig(block, place)
+        if output is None:
+            output = _DENIED
+    else:
+        return None
+    fields: Fields = {"id": ("toolCallId",), "content": place}
+    return Part("result", call.slot, call.path, fields, output, call.id, call.name, failed=state != "output-available")
 
 
 def _signed(part: Part, block: dict[str, Json], *keys: str) -> Part:
     """Give the part the signature that its metadata has under one of these keys."""
     if path := metadata_path(block, *keys):
-        part.signature, part.fields = string(dig(block, path)), {**part.fields, "signature": path}
-        part.name = part.name if path[-1] not in _REDACTED else "redacted_thinking"
+        part.signature = string(dig(block, path))
+        part.fields = {**part.fields, "signature": path}
+        if path[-1] in _REDACTED:
+            part.name = "redacted_thinking"
     return part
 
 
 def _on_server(part: Part, block: dict[str, Json]) -> Part:
-    """Turn half of a `UIMessage`'s exchange into that of a tool which the provider runs."""
+    """Mark a `UIMessage`'s call or result as that of a tool which the provider runs."""
     if part.kind == "call":
         part.kind = "server_call"
         return part
@@ -188,25 +226,11 @@ class ModelMessages(_Blocks):
         return Message(role, parts, (slot,))
 
     def _parts(self, block: Json, slot: Slot, path: JsonPath, role: str) -> list[Part]:
-        kind, id, name = block["type"], string(block.get("toolCallId")), string(block.get("toolName"))
-        named = {"id": ("toolCallId",), "name": ("toolName",)}
+        kind = block["type"]
         if kind == "tool-call":
-            call = Part("call", slot, path, {**named, "content": ("input",)}, block.get("input"), id, name)
-            call.kind = "server_call" if block.get("providerExecuted") else "call"
-            return [_signed(call, block, "thoughtSignature")]
+            return [_model_call(block, slot, path)]
         if kind == "tool-result":
-            form, output = string(dig(block, ("output", "type"))), dig(block, ("output", "value"))
-            if role != "tool":
-                return [Part("server_result", slot, path, named, output, id, name, failed=form.startswith("error"))]
-            result = Part("result", slot, path, {**named, "content": ("output",)}, None, id, name)
-            result.extra = _status_of(block)
-            if form == "content" and type(output) is list:
-                inner = ((item, (*path, "output", "value", i)) for i, item in enumerate(output) if type(item) is dict)
-                return [result.sent_as(children=[_output_item(item, slot, at) for item, at in inner])]
-            if form == "execution-denied":
-                output = dig(block, ("output", "reason")) or _DENIED
-            text = output if type(output) is str and not form.endswith("json") else to_text(output)
-            return [result.sent_as(content=text, failed=form.startswith("error"))]
+            return [_model_result(block, slot, path, role)]
         if kind in ("image", "file"):
             return [_media(block, slot, path)]
         return _other_parts(block, slot, path)
@@ -232,12 +256,36 @@ class ModelMessages(_Blocks):
         return super().set(slot, part, field, value)
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
-        """A tool message holds only results."""
+        """Move the text of a result into a user message, since a tool message can hold only results."""
         if part.kind != "result":
             return super().as_text(slot, part, role, text)
         if len(slot.value["content"]) == 1:
             return [Put(slot.record, (*slot.path, "role"), "user"), *super().as_text(slot, part, "user", text)]
         return [*self.drop(slot, part), add_message(slot, self.text_message("user", text))]
+
+
+def _model_call(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
+    id, name = string(block.get("toolCallId")), string(block.get("toolName"))
+    call = Part("call", slot, path, _MODEL_CALL, block.get("input"), id, name)
+    if block.get("providerExecuted"):
+        call.kind = "server_call"
+    return _signed(call, block, "thoughtSignature")
+
+
+def _model_result(block: dict[str, Json], slot: Slot, path: JsonPath, role: str) -> Part:
+    id, name = string(block.get("toolCallId")), string(block.get("toolName"))
+    form = string(dig(block, ("output", "type")))
+    output = dig(block, ("output", "value"))
+    if role != "tool":
+        return Part("server_result", slot, path, _ID_AND_NAME, output, id, name, failed=form.startswith("error"))
+    result = Part("result", slot, path, _MODEL_RESULT, None, id, name, _status_of(block))
+    if form == "content" and type(output) is list:
+        items = ((item, (*path, "output", "value", i)) for i, item in enumerate(output) if type(item) is dict)
+        return result.sent_as(children=[_output_item(item, slot, at) for item, at in items])
+    if form == "execution-denied":
+        output = dig(block, ("output", "reason")) or _DENIED
+    text = output if type(output) is str and not form.endswith("json") else to_text(output)
+    return result.sent_as(content=text, failed=form.startswith("error"))
 
 
 def _are_results(blocks: list[Json]) -> bool:
@@ -249,12 +297,13 @@ def _output_item(item: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
 
 
 def _media(block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:
-    """Its data is base64 or a URL, by itself or in an object that says which."""
+    """Read an image or a file. Its data is base64 or a URL, by itself or in an object that says which."""
     places: list[JsonPath] = [("image",), ("data",), ("url",), ("data", "data"), ("data", "url")]
     place = next((place for place in places if type(dig(block, place)) is str), None)
     if place is None:
         return opaque(slot, path, block)
-    data, media_type = dig(block, place), string(block.get("mediaType"))
+    data = dig(block, place)
+    media_type = string(block.get("mediaType"))
     kind = "image" if string(block.get("type")).startswith("image") else media_kind(media_type)
     if ":" in data[:12]:
         return media_at_url(kind, slot, path, place, data)

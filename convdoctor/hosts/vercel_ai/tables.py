@@ -12,8 +12,9 @@ from convdoctor.hostkit.column_guessing import SAMPLE_ROWS, column_like, guess_j
 from convdoctor.hostkit.json_rows import JsonColumn, edited_cell, row_patches
 from convdoctor.hostkit.layouts import Layout
 from convdoctor.hostkit.tables import RowsHost, Session
-from convdoctor.hosts.vercel_ai import MESSAGE_COLUMNS, VercelAi
 from convdoctor.hosts.vercel_ai.recognising import are_own, why_unread
+from convdoctor.hosts.vercel_ai.sending import AiSdkHost, message_at
+from convdoctor.hosts.vercel_ai.shapes import with_results_in_calls
 from convdoctor.model.changes import Change, ChangeTree, RowPatch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath
@@ -22,12 +23,12 @@ from convdoctor.stores.database import Database, Row, RowRecord, Table
 from convdoctor.stores.ordering import Reordering
 from convdoctor.syntax.jsontext import try_loads
 
+_MESSAGE_COLUMNS = ("parts", "content", "message", "messages", "data")
 _CHAT = "(chat|conversation|thread|session)"
 _OWNER = "(user|owner)_?id"
 
 
-class ChatTables(RowsHost):
-    name = VercelAi.name
+class ChatTables(AiSdkHost[Session], RowsHost):
     may_have_tenants = True
     has_reliable_times = True
 
@@ -37,51 +38,46 @@ class ChatTables(RowsHost):
         return [layout for table in tables if (layout := _layout_of(database, table, options.host == cls.name))]
 
     def read_session(self, session: Session) -> Conversation:
-        from convdoctor.hosts.vercel_ai.sending import conversation_of, message_at
-
         layout = session.layout
         records = [_record(session.database, layout, row) for row in session.rows]
         places = [(record, path, value) for record in records for path, value in _messages_in(record.value)]
         if why := why_unread([value for _, _, value in places]):
             raise not_understood(self.store, why)
-        messages = [message_at(r, path, r.row[layout.time] if layout.time else None) for r, path, _ in places]
-        conversation = conversation_of(session.id, messages, self.options)
+        messages = [message_at(record, path, record.row.get(layout.time or "")) for record, path, _ in places]
+        conversation = self.conversation_from(session.id, messages)
         conversation.about.owner = _owner(session)
         conversation.host_state = session
         return conversation
 
     def patches(self, session: Session, changes: Sequence[Change]) -> list[RowPatch]:
-        from convdoctor.hosts.vercel_ai.shapes import with_results_in_calls
-
         layout = session.layout
         reordering = Reordering(session.database, layout.table, layout.order[0], may_delete=self.options.removal_asked)
-        return row_patches(reordering, session.rows, list(with_results_in_calls(changes)), _Cells(layout.message))
-
-    def advice(self, conversation: Conversation) -> str:
-        from convdoctor.hosts.vercel_ai.sending import ADVICE
-
-        return ADVICE
+        return row_patches(reordering, session.rows, with_results_in_calls(changes), _Cells(layout.message))
 
 
 class _Cells(JsonColumn):
     def edited(self, record: RowRecord, tree: ChangeTree) -> Mapping[str, Any]:
-        if record.column:
+        if record.column:  # The whole message is in one cell.
             return super().edited(record, tree)
         if tree.replaced or not tree.below.keys() <= {"role", self.column}:
-            raise Declined("only the role and the parts of this message can change")
+            raise Declined("only the role and the parts of this message can be changed")
         cells = {str(key): node.apply(record.value[key]) for key, node in tree.below.items()}
-        if self.column in cells and try_loads(cell := record.row[self.column]) == record.value[self.column]:
-            cells[self.column] = edited_cell(cell, tree.below[self.column])
-        elif type(cells.get(self.column, "")) is not str:
+        if self.column not in cells:
+            return cells
+        stored = record.row[self.column]
+        is_json = try_loads(stored) == record.value[self.column]
+        if is_json:
+            cells[self.column] = edited_cell(stored, tree.below[self.column])
+        elif type(cells[self.column]) is not str:
             raise Declined("this message is stored as plain text")
         return cells
 
     def created(self, neighbour: RowRecord, message: Json) -> Mapping[str, Any]:
-        raise Declined("no row is added to an application's own table")
+        raise Declined("convdoctor does not add rows to a table that the application designed")
 
 
 def _is_split(column: str, row: Row) -> bool:
-    """The column holds only one key of the message."""
+    """Tell whether the column holds only the content of a message, whose role is in another column."""
     return column in ("parts", "content") and "role" in row
 
 
@@ -102,29 +98,33 @@ def _messages_in(value: Json) -> list[tuple[JsonPath, Json]]:
     return [((index,), item) for index, item in enumerate(value)] if type(value) is list else [((), value)]
 
 
-def _holds_own_messages(column: str, sample: Sequence[Row], is_named: bool) -> bool:
-    if column not in MESSAGE_COLUMNS:
+def _holds_own_messages(column: str, sample: Sequence[Row], host_is_named: bool) -> bool:
+    if column not in _MESSAGE_COLUMNS:
         return False
     values = (_value(column, row) for row in sample)
     messages = [message for value in values for _, message in _messages_in(value) if type(message) is dict]
-    if column == "parts":  # The id has a column too.
+    if column == "parts":  # The message's id is in another column.
         messages = [{"id": None, **message} for message in messages]
-    return are_own(messages) or (is_named and bool(messages) and not why_unread(messages))
+    return are_own(messages) or (host_is_named and bool(messages) and not why_unread(messages))
 
 
-def _layout_of(database: Database, table: Table, is_named: bool) -> Layout | None:
-    if not table.key or not any(map(table.has, MESSAGE_COLUMNS)):
+def _layout_of(database: Database, table: Table, host_is_named: bool) -> Layout | None:
+    if not table.key or not any(map(table.has, _MESSAGE_COLUMNS)):
         return None
-    guess = guess_json_layout(database, table, partial(_holds_own_messages, is_named=is_named))
+    guess = guess_json_layout(database, table, partial(_holds_own_messages, host_is_named=host_is_named))
     if not guess:
         return None
     sample = database.rows(table.name, limit=SAMPLE_ROWS)
-    if not any(type(_value(guess.message, row)) is list for row in sample):
-        has_order = "order" in guess.columns or guess.time or "INT" in table.columns.get(table.key[-1], "")
-        return guess if guess.thread and has_order else None
+    if any(type(_value(guess.message, row)) is list for row in sample):
+        return _layout_of_whole_chats(table, guess.message)
+    has_order = "order" in guess.columns or guess.time or "INT" in table.columns.get(table.key[-1], "")
+    return guess if guess.thread and has_order else None
+
+
+def _layout_of_whole_chats(table: Table, message_column: str) -> Layout | None:
     if len(table.key) > 1:
         return None
-    columns = {"conversation": table.key[0], "message": guess.message}  # Each row is a whole chat.
+    columns = {"conversation": table.key[0], "message": message_column}
     if time := column_like(["updated_?at"], list(table.columns)):
         columns["time"] = time
     return Layout(table.name, columns, table.key)
