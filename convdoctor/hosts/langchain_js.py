@@ -11,13 +11,14 @@ from convdoctor.dialects import ANTHROPIC
 from convdoctor.errors import not_understood
 from convdoctor.formats.langchain.messages import LangChainMessages, role_by_keys, role_of
 from convdoctor.formats.langchain.reasoning import RAW_OUTPUT
-from convdoctor.formats.langchain.sending import route_of, unhealed_conversation
+from convdoctor.formats.langchain.sending import SPEAKS, on_wire, stored_route
 from convdoctor.hostkit.layouts import SessionTable
 from convdoctor.hostkit.tables import RowsHost, Session
+from convdoctor.hostkit.transcript import OnWire, Transcript
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.messages import Part, Slot
+from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, RowRecord, Table
@@ -58,6 +59,7 @@ class LangChainJs(RowsHost):
     name = "langchain-js"
     may_have_tenants = True
     has_reliable_times = True
+    speaks = SPEAKS
 
     @classmethod
     def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable]:
@@ -68,24 +70,26 @@ class LangChainJs(RowsHost):
             if table.has("id", "session_id", "message") and _holds_flat_messages(database, table)
         ]
 
-    def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
-        damage = [_unloadable(record) for record in records if not _loads(record.value)]
-        route = route_of([record.value for record in records], self.options)
+    def conversation_in(self, session: Session, records: Sequence[RowRecord]) -> Conversation:
+        transcript = self.transcript(session.id)
+        transcript.damage = [_unloadable(record) for record in records if not _loads(record.value)]
+        route = transcript.goes_to(stored_route([record.value for record in records]))
         shape = _FlatMessages(route.dialect)
-        messages = [shape.read(record) for record in records]
-        for message, record in zip(messages, records, strict=True):
-            message.time = record.row.get("created_at") if isinstance(record, RowRecord) else None
-        conversation = unhealed_conversation(route, id, messages)
-        if self.options.window and route.dialect == "anthropic" and all(m.role != "system" for m in messages):
-            # The window counts rows, so neighbours stay apart. Anthropic takes them as one turn anyway.
-            conversation.messages = [sent for message in messages for sent in ANTHROPIC.arrange([message])]
-            conversation.grouped_as_dialect = route.dialect
-        conversation.behaviour.open_call = "sent"
-        conversation.damage += damage
+        for record in records:
+            message = shape.read(record)
+            message.time = record.row.get("created_at")
+            transcript.messages.append(message)
         last = records[-1].value if records else {}
         # Calls that could not be parsed are never run.
-        conversation.about.has_stopped = bool(last.get("invalid_tool_calls")) and not last.get("tool_calls")
-        return conversation
+        transcript.about.has_stopped = bool(last.get("invalid_tool_calls")) and not last.get("tool_calls")
+        return transcript.conversation()
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        dialect = transcript.route.dialect
+        if self.options.window and dialect == "anthropic" and all(message.role != "system" for message in messages):
+            # The window counts rows, so neighbours are not merged. Anthropic takes them as one turn anyway.
+            return OnWire([sent for message in messages for sent in ANTHROPIC.arrange([message])], is_grouped=True)
+        return on_wire(messages, dialect)
 
     def is_record(self, value: Json) -> bool:
         return type(value) is dict and not _is_nested(value)
@@ -97,10 +101,10 @@ class LangChainJs(RowsHost):
         super().check_undecoded_rows(session, count)
 
     def advice(self, conversation: Conversation) -> str:
-        lasting = " A window can cut another call from its result later; the lasting cure is to trim whole exchanges."
-        return "The history is read again for every turn, so nothing needs a restart." + (
-            lasting if conversation.window else ""
-        )
+        advice = "The history is read again for every turn, so nothing needs a restart."
+        if conversation.window:
+            advice += " The window may later split another exchange. The lasting cure is to trim only whole exchanges."
+        return advice
 
 
 def _is_nested(value: Json) -> bool:
@@ -120,8 +124,9 @@ def _loads(message: dict[str, Json]) -> bool:
 
 
 def _unloadable(record: Record) -> Damage:
-    """The record is read from then on with the type that it is to get, so that its neighbours are judged right."""
-    message, kind = record.value, record.value.get("type")
+    """Report a row that does not load. Its value gets the corrected type, so that its neighbours are judged right."""
+    message = record.value
+    kind = message.get("type")
     if type(kind) is str and kind in _REQUIRED_KEY:
         problem = f"this {kind} message has no {_REQUIRED_KEY[kind]}"
     else:
@@ -130,8 +135,10 @@ def _unloadable(record: Record) -> Damage:
     changes: list[Change] = [Cut(record, ())]
     description = "move the row to the quarantine"
     if meant and "content" in message:
-        meant = meant if _loads({**message, "type": meant}) else "human"  # a result that names no call
-        changes, description = [Put(record, ("type",), meant)], f'set its type to "{meant}"'
+        if not _loads({**message, "type": meant}):  # It is a result that names no call.
+            meant = "human"
+        changes = [Put(record, ("type",), meant)]
+        description = f'set its type to "{meant}"'
         message["type"] = meant
     fix = Fix(description, [Mend(changes=changes)])
     return Damage("malformed", "fatal", record.locate(), f"{problem}, so the conversation does not load", fix)

@@ -1,6 +1,6 @@
 """LangChain's `SQLChatMessageHistory`. Mirrors langchain-community 0.4.2.
 
-Every row of a session is loaded in the order of its id and sent. Nothing is healed, and one bad row stops the load.
+Every row of a session is loaded in the order of its id and sent. One bad row stops the whole session from loading.
 """
 
 from __future__ import annotations
@@ -10,13 +10,15 @@ from typing import Any
 
 from convdoctor.errors import not_understood
 from convdoctor.formats.langchain.messages import ROLES, LangChainMessages
-from convdoctor.formats.langchain.sending import conversation_on, route_of
+from convdoctor.formats.langchain.sending import INTEGRATION_STEPS, SPEAKS, on_wire, stored_route
 from convdoctor.hostkit.column_guessing import column_like, guess_json_layout
 from convdoctor.hostkit.json_rows import JsonColumn, RowCodec
 from convdoctor.hostkit.layouts import Layout
 from convdoctor.hostkit.tables import RowsHost, Session
+from convdoctor.hostkit.transcript import OnWire, Transcript
 from convdoctor.model.changes import ChangeTree, Put
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, Record
 from convdoctor.options import Options
 from convdoctor.stores.database import Database, Row, RowRecord, Table
@@ -29,6 +31,8 @@ class LangChainSql(RowsHost):
     name = "langchain-sql"
     may_have_tenants = True
     message_path = ("data",)
+    speaks = SPEAKS
+    sending = INTEGRATION_STEPS
 
     @classmethod
     def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
@@ -47,13 +51,16 @@ class LangChainSql(RowsHost):
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
         for record in records:
-            if record.value["type"] in ROLES:  # the loader goes by the outer type, and old rows have no other
+            if record.value["type"] in ROLES:  # The loader uses the outer type, and old rows have no inner one.
                 record.value["data"]["type"] = record.value["type"]
-        route = route_of([record.value["data"] for record in records], self.options)
+        transcript = self.transcript(id)
+        route = transcript.goes_to(stored_route([record.value["data"] for record in records]))
         shape = LangChainMessages(route.dialect)
-        conversation = conversation_on(route, id, [shape.read(record, self.message_path) for record in records])
-        conversation.behaviour.open_call = "sent"
-        return conversation
+        transcript.messages = [shape.read(record, self.message_path) for record in records]
+        return transcript.conversation()
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return on_wire(messages, transcript.route.dialect)
 
     def record_for(self, neighbour: Record, message: Json) -> Json:
         return {"type": message["type"], "data": message}
@@ -89,12 +96,16 @@ def _layout_of(database: Database, table: Table) -> Layout | None:
         guess = guess_json_layout(database, table, _is_unused_stock_column)
     if not guess:
         return None
-    # `session_id_field_name` can be any name, so a column that no usual name fits may still be the session's.
     others = [column for column in table.columns if column not in (guess.message, *order)]
-    thread = guess.thread or column_like([f".*{word}.*" for word in _SESSION_WORDS], others)
-    if not thread and len(others) == 1:
-        thread = others[0]
+    thread = guess.thread or _session_column(others)
     return Layout(table.name, {**guess.columns, "conversation": thread}, order) if thread else None
+
+
+def _session_column(columns: list[str]) -> str | None:
+    """Guess the session's column when it has no usual name. `session_id_field_name` can be any name."""
+    if len(columns) == 1:
+        return columns[0]
+    return column_like([f".*{word}.*" for word in _SESSION_WORDS], columns)
 
 
 class _Envelopes(JsonColumn):

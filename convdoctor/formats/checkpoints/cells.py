@@ -18,26 +18,27 @@ _TYPES["RemoveMessage"] = "remove"
 
 
 class BrokenCell(Exception):
-    """The cell cannot be decoded, by LangGraph either."""
+    """Neither convdoctor nor LangGraph can decode the cell."""
 
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
 
 
 class UnreadThread(UnreadableStore):
-    """LangGraph can read the thread, but we cannot or must not."""
+    """LangGraph can read the thread, but convdoctor cannot, or cannot do so safely."""
 
 
 class Cell(RowRecord):
-    """Raises `BrokenCell` or `UnreadThread`."""
+    """A decoded cell. Creating one may raise `BrokenCell` or `UnreadThread`."""
 
-    __slots__ = ("data", "encoding", "lone")
+    __slots__ = ("data", "encoding", "is_single_message")
 
     def __init__(self, database: Database, table: str, row: Row, column: str, encoding: str | None = None) -> None:
         super().__init__(database, table, row, None, column)
-        self.encoding, stored = encoding or str(row["type"]), row[column]
+        self.encoding = encoding or str(row["type"])
+        stored = row[column]
         self.data = cell_bytes(stored) if isinstance(stored, str | bytes) else b""
-        self.lone = False
+        self.is_single_message = False
         """The value is one message, which is read as a list of one and written back as a list."""
         if self.encoding in ("msgpack", "json"):
             try:
@@ -51,7 +52,8 @@ class Cell(RowRecord):
         return UnreadThread(self.database.name, cause, HEAL_ON_THE_WIRE)
 
     def as_list(self) -> None:
-        self._value, self.lone = [self._value], True
+        self._value = [self._value]
+        self.is_single_message = True
 
     def opened(self, extension: Extension) -> Json:
         try:
@@ -61,10 +63,10 @@ class Cell(RowRecord):
 
     def patch(self, tree: ChangeTree, note: str = "") -> RowPatch:
         if self.encoding == "json":
-            data = JsonText(b"[%b]" % self.data if self.lone else self.data).rewritten(tree)
+            data = JsonText(b"[%b]" % self.data if self.is_single_message else self.data).rewritten(tree)
         else:
             value = packing.unpack_exactly(self.data)
-            data = packing.pack(packing.changed([value] if self.lone else value, tree))
+            data = packing.pack(packing.changed([value] if self.is_single_message else value, tree))
         column = str(self.column)
         return self.database.update(self.table, self.row, {column: like_cell(self.row[column], data)}, note)
 
@@ -92,11 +94,11 @@ class StoredMessage(Record):
         return bool(self.inner)
 
     def locate(self, path: JsonPath = ()) -> Location:
-        own = () if self.cell.lone else (*(step for step in self.within if step != INSIDE), self.index)
+        own = () if self.cell.is_single_message else (*(step for step in self.within if step != INSIDE), self.index)
         return self.cell.locate(own + path)
 
     def stored_alike(self, message: Json) -> Json:
-        """A new or moved message as it is stored beside this one."""
+        """Encode a new or moved message in the same way as this one."""
         source = message.record if isinstance(message, Moved) and not message.path else None
         if isinstance(source, StoredMessage) and source.cell.encoding == self.cell.encoding:
             return source.item
@@ -111,10 +113,10 @@ class StoredMessage(Record):
 
 
 def fields_of(item: Json) -> tuple[JsonPath | None, Json]:
-    """The path to a message's fields, and those. The path is None for shorthand, which has no fields as stored."""
+    """Return the path to a message's fields, and the fields. The path is None for a bare string or a pair."""
     if type(item) is Extension:
         if item.code not in (packing.PYDANTIC_2, packing.PYDANTIC_1):
-            return (INSIDE,), {}  # an object of the application's own, which passes through
+            return (INSIDE,), {}  # It is an object of the application's own, and is left as it is.
         try:
             fields = packing.unpack(item.data)[2]
         except (ValueError, LookupError, TypeError):
@@ -133,6 +135,6 @@ def fields_of(item: Json) -> tuple[JsonPath | None, Json]:
 
 
 def is_message(item: Json) -> bool:
-    """Shorthand does not count: a list of strings could be anything."""
+    """Tell whether an item is clearly a message. A bare string or a pair could be anything."""
     inner, fields = fields_of(item)
     return inner is not None and role_of(fields) is not None and ("content" in fields or "tool_calls" in fields)

@@ -71,7 +71,7 @@ class Checkpoint:
         return values if type(values) is dict else {}
 
     def place_of(self, channel: str) -> tuple[Cell, JsonPath] | None:
-        """Where the channel's value is stored, if it is."""
+        """Return the cell and the path at which the channel's value is stored, if it has one."""
         if channel in self.blobs:
             if channel not in self._blob_cells:
                 self._blob_cells[channel] = Cell(self.database, self.saver.blobs, self.blobs[channel], "blob")
@@ -79,7 +79,7 @@ class Checkpoint:
         return (self.cell, ("channel_values", channel)) if channel in self.inline_values else None
 
     def errors(self) -> Iterator[tuple[str, Cell]]:
-        """The text of each exception that a task of this step raised."""
+        """Yield the text of each exception that a task of this step raised."""
         for row in self.writes:
             if row["channel"] == ERROR:
                 with suppress(BrokenCell, UnreadThread):
@@ -93,23 +93,31 @@ class Checkpoint:
 def load_checkpoints(
     database: Database, saver: Saver, keys: Sequence[Key], blobs_of: Callable[[Checkpoint], Iterable[str]]
 ) -> Iterator[list[Checkpoint]]:
-    """Batches, in the order of `keys`, with their writes and the blobs of the channels that `blobs_of` names."""
+    """Yield batches in the order of `keys`, with their writes and the blobs of the channels that `blobs_of` names."""
     sizes = {} if saver.has_blobs else database.sizes(saver.checkpoints, CHECKPOINT_KEY, keys, "checkpoint")
     for some in _batches(keys, sizes):
         rows = {key_of(row): row for row in database.with_keys(saver.checkpoints, CHECKPOINT_KEY, some)}
         found = {key: Checkpoint(database, saver, rows[key]) for key in some if key in rows}
         wanted = {key: _blob_keys(checkpoint, blobs_of) for key, checkpoint in found.items()}
-        blob_keys = list(dict.fromkeys(blob for blobs in wanted.values() for blob in blobs))
-        blob_sizes = database.sizes(saver.blobs, BLOB_KEY, blob_keys, "blob") if blob_keys else {}
-        totals = {key: sum(blob_sizes.get(blob, 0) for blob in blobs) for key, blobs in wanted.items()}
-        for part in _batches(list(found), totals):
+        for part in _batches(list(found), _blob_sizes(database, saver, wanted)):
             batch = {key: found.pop(key) for key in part}
-            _fill(database, saver, batch, wanted)
+            _add_blobs(database, saver, batch, wanted)
+            _add_writes(database, saver, batch)
             yield list(batch.values())
 
 
+def _blob_sizes(database: Database, saver: Saver, wanted: Mapping[Key, list[Key]]) -> dict[Key, int]:
+    """Return the total size of the wanted blobs of each checkpoint."""
+    blob_keys = list(dict.fromkeys(blob for blobs in wanted.values() for blob in blobs))
+    if not blob_keys:
+        return {}
+    sizes = database.sizes(saver.blobs, BLOB_KEY, blob_keys, "blob")
+    return {key: sum(sizes.get(blob, 0) for blob in blobs) for key, blobs in wanted.items()}
+
+
 def _batches(keys: Sequence[Key], sizes: Mapping[Key, int]) -> Iterator[list[Key]]:
-    batch, total = list[Key](), 0
+    batch: list[Key] = []
+    total = 0
     for key in keys:
         if batch and total + sizes.get(key, 0) > BATCH_BYTES:
             yield batch
@@ -123,18 +131,25 @@ def _batches(keys: Sequence[Key], sizes: Mapping[Key, int]) -> Iterator[list[Key
 def _blob_keys(checkpoint: Checkpoint, blobs_of: Callable[[Checkpoint], Iterable[str]]) -> list[Key]:
     if not checkpoint.saver.has_blobs or not checkpoint.is_readable:
         return []
-    thread, versions = key_of(checkpoint.row)[:2], checkpoint.versions
+    thread = key_of(checkpoint.row)[:2]
+    versions = checkpoint.versions
     return [(*thread, channel, versions[channel]) for channel in blobs_of(checkpoint) if channel in versions]
 
 
-def _fill(database: Database, saver: Saver, batch: dict[Key, Checkpoint], wanted: dict[Key, list[Key]]) -> None:
-    users: dict[Key, list[Checkpoint]] = defaultdict(list)  # several checkpoints can share one version
+def _add_blobs(database: Database, saver: Saver, batch: dict[Key, Checkpoint], wanted: dict[Key, list[Key]]) -> None:
+    users: dict[Key, list[Checkpoint]] = defaultdict(list)  # Several checkpoints can share one version of a blob.
     for key, checkpoint in batch.items():
         for blob in wanted[key]:
             users[blob].append(checkpoint)
-    for row in database.with_keys(saver.blobs, BLOB_KEY, list(users)) if users else ():
-        for checkpoint in users[tuple(row[column] for column in BLOB_KEY)] if row["type"] != "empty" else ():
-            checkpoint.blobs[row["channel"]] = row
+    if not users:
+        return
+    for row in database.with_keys(saver.blobs, BLOB_KEY, list(users)):
+        if row["type"] != "empty":
+            for checkpoint in users[tuple(row[column] for column in BLOB_KEY)]:
+                checkpoint.blobs[row["channel"]] = row
+
+
+def _add_writes(database: Database, saver: Saver, batch: dict[Key, Checkpoint]) -> None:
     for row in sorted(database.with_keys(saver.writes, CHECKPOINT_KEY, list(batch)), key=_order_of_write):
         batch[key_of(row)].writes.append(row)
 

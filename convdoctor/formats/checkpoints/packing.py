@@ -25,7 +25,7 @@ class Extension:
 
 
 def unpack(data: bytes) -> Json:
-    """Raises ValueError."""
+    """Decode msgpack, or raise ValueError."""
     import ormsgpack
 
     return ormsgpack.unpackb(data, ext_hook=Extension, option=ormsgpack.OPT_NON_STR_KEYS)
@@ -43,7 +43,7 @@ def pack(value: Json) -> bytes:
 
 
 def unpack_exactly(data: bytes) -> Json:
-    """For data that is to be packed again."""
+    """Decode data that will be packed again. Decline if packing would not give the same bytes."""
     value = unpack(data)
     if pack(value) != data:
         raise Declined("packing the checkpoint again would alter bytes that the repair does not mean to change")
@@ -51,7 +51,7 @@ def unpack_exactly(data: bytes) -> Json:
 
 
 def changed(value: Json, tree: ChangeTree) -> Json:
-    """A copy with the changes made. Extension values that hold no change keep their bytes."""
+    """Return a copy with the changes made. Extension values that hold no change keep their bytes."""
     if isinstance(value, Extension) and not tree.replaced:
         return Extension(value.code, pack(changed(unpack_exactly(value.data), tree.below[INSIDE])))
     if tree.replaced:

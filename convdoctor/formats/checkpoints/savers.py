@@ -45,7 +45,7 @@ class Saver(NamedTuple):
 
 
 def savers_in(database: Database) -> Iterator[Saver]:
-    """At most one in each schema."""
+    """Yield the saver of each schema that has one."""
     for schema in database.schemas:
         if saver := _saver(database, schema):
             yield saver
@@ -77,7 +77,9 @@ def is_written_by_clawith(database: Database, saver: Saver) -> bool:
     """Clawith does not send a thread as it is stored, so its savers are not plain LangGraph's."""
     if saver.schema == "langgraph_checkpoint." and "agent_run_commands" in database.tables:
         return True
-    rows = () if saver.unread_layout else database.rows(saver.checkpoints, columns=["metadata"], limit=1)
+    if saver.unread_layout:
+        return False
+    rows = database.rows(saver.checkpoints, columns=["metadata"], limit=1)
     return any(CLAWITH_RUN in metadata_of(row) for row in rows)
 
 

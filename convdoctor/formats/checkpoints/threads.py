@@ -32,7 +32,9 @@ class History(NamedTuple):
 
 class Thread:
     def __init__(self, newest: Checkpoint) -> None:
-        self.newest, self.database, self.saver = newest, newest.database, newest.saver
+        self.newest = newest
+        self.database = newest.database
+        self.saver = newest.saver
         self._key = key_of(newest.row)[:2]
         self.namespace = str(self._key[1] or "")
 
@@ -43,33 +45,37 @@ class Thread:
         columns = ["checkpoint_id", "parent_checkpoint_id", "metadata"]
         return {row["checkpoint_id"]: row for row in self.database.rows(self.saver.checkpoints, where, columns=columns)}
 
-    def line_before(self, checkpoint: Checkpoint) -> Iterator[Row]:
-        """The id, parent and metadata of each ancestor, newest first."""
-        row, seen = checkpoint.row, {checkpoint.row["checkpoint_id"]}
+    def ancestor_rows(self, checkpoint: Checkpoint) -> Iterator[Row]:
+        """Yield the id, parent and metadata of each ancestor, newest first."""
+        row = checkpoint.row
+        seen = {row["checkpoint_id"]}
         while (parent := row["parent_checkpoint_id"]) and parent not in seen and parent in self._links:
             seen.add(parent)
-            yield (row := self._links[parent])
+            row = self._links[parent]
+            yield row
 
     def load(self, ids: Iterable[str], *channels: str) -> Iterator[Checkpoint]:
-        """In pages that grow, since most callers stop after a few."""
-        keys, size = ((*self._key, id) for id in ids), _FIRST_PAGE
+        """Load checkpoints in pages that grow, since most callers stop after a few."""
+        keys = ((*self._key, id) for id in ids)
+        size = _FIRST_PAGE
         while page := list(islice(keys, size)):
             for batch in load_checkpoints(self.database, self.saver, page, lambda _: channels):
                 yield from batch
             size = min(size * 2, _LARGEST_PAGE)
 
     def ancestors(self, checkpoint: Checkpoint, channel: str) -> Iterator[Checkpoint]:
-        return self.load((row["checkpoint_id"] for row in self.line_before(checkpoint)), channel)
+        return self.load((row["checkpoint_id"] for row in self.ancestor_rows(checkpoint)), channel)
 
     def unfinished(self) -> list[str]:
-        """The checkpoints whose step never ended: the newest, and those that new input cut short."""
+        """Return the ids of the checkpoints whose step never ended: the newest, and those that new input cut short."""
         inputs = (row for row in self._links.values() if metadata_of(row).get("source") == "input")
         cut_short = {row["parent_checkpoint_id"] for row in inputs}
         return sorted(filter(None, {*cut_short, self.newest.row["checkpoint_id"]}))
 
     def histories(self) -> dict[str, History]:
-        """The channels that hold messages. `messages` comes first."""
-        newest, counted = self.newest, self.newest.metadata.get("counters_since_delta_snapshot")
+        """Return the history of each channel that holds messages. `messages` comes first."""
+        newest = self.newest
+        counted = newest.metadata.get("counters_since_delta_snapshot")
         names = {*newest.inline_values, *newest.blobs, *(counted if type(counted) is dict else ())}
         if "messages" in newest.versions:
             names.add("messages")
@@ -89,9 +95,11 @@ class Thread:
         return History([], {})
 
     def _replayed(self, checkpoint: Checkpoint, channel: str) -> History:
-        """The writes of the ancestors since the last snapshot, reduced as the stock reducer does it."""
+        """Rebuild a delta channel from its last snapshot and the writes since, as LangGraph's own reducer does."""
         steps: list[list[Cell]] = []
-        merger, oldest, broken_at = _Merger(), checkpoint, None
+        merger = _Merger()
+        oldest = checkpoint
+        broken_at = None
         for oldest in self.ancestors(checkpoint, channel):
             steps.append([oldest.write_cell(row) for row in oldest.writes if row["channel"] == channel])
             if stored := _stored_value(oldest, channel):
@@ -103,7 +111,8 @@ class Thread:
                 broken_at = oldest.cell
         for cell in chain.from_iterable(reversed(steps)):
             overwrites, messages = written(cell)
-            merger = _Merger() if overwrites else merger
+            if overwrites:
+                merger = _Merger()
             merger.take(messages)
         return merger.history(broken_at)
 
@@ -113,12 +122,12 @@ def thread_id(key: Key) -> str:
 
 
 def is_state_channel(name: object) -> bool:
-    """Whether it is the application's, and not one with which LangGraph schedules its steps."""
+    """Tell whether a channel is the application's, and not one with which LangGraph schedules its steps."""
     return type(name) is str and (name == "__root__" or not name.startswith(("__", "branch:")))
 
 
 def last_stored_message(checkpoint: Checkpoint, channel: str) -> Json:
-    """None also where a delta channel has no snapshot."""
+    """Return the fields of the channel's last message. A delta channel has none unless there is a snapshot here."""
     stored = _stored_value(checkpoint, channel)
     return fields_of(stored[2][-1])[1] if stored and type(stored[2]) is list and stored[2] else None
 
@@ -144,7 +153,7 @@ def _listed(cell: Cell, path: JsonPath, items: list[Json]) -> list[StoredMessage
 
 
 def written(cell: Cell) -> tuple[bool, list[StoredMessage]]:
-    """Whether a write replaces the whole channel, and its messages."""
+    """Return whether a write replaces the whole channel, and its messages."""
     for path, items in _overwriting(cell):
         return True, _listed(cell, path, items if type(items) is list else [])
     if cell.value is not None and type(cell.value) is not list:

@@ -1,4 +1,4 @@
-"""From changes of messages to patches of the cells that hold them. Ids, versions and parents stay as they are."""
+"""Turning changes to messages into patches of their cells. Checkpoint ids, versions and parents are kept."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from convdoctor.dialects.shape import Shape
 from convdoctor.formats.checkpoints.cells import Cell, StoredMessage
+from convdoctor.formats.checkpoints.checkpoint import Checkpoint
 from convdoctor.formats.checkpoints.threads import History
 from convdoctor.formats.langchain.calls import invalid_calls, stored_id
 from convdoctor.model.changes import Add, Change, ChangeTree, Cut, Put, RecordChanges, RowPatch, by_record, resolve
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json, Record
 
-CALLED_OFF = "the unfinished step is called off, so that no tool runs again"
+CANCELLED = "the unfinished step is cancelled, so that no tool runs again"
 
 
-class CallOff(NamedTuple):
+class Cancellation(NamedTuple):
     """What keeps the unfinished step from running calls that the repair has answered."""
 
     changes: Sequence[Put | Cut] = ()
@@ -25,10 +26,13 @@ class CallOff(NamedTuple):
 
 
 class Channel(NamedTuple):
+    """The stored form of one conversation, as it is needed for writing."""
+
+    checkpoint: Checkpoint
     history: History
     shape: Shape
-    call_off: Callable[[], CallOff]
-    """Asked when a repair closes the calls at the very end. Raises `Declined` if the run can still answer them."""
+    cancel_step: Callable[[], Cancellation]
+    """It is called when a repair closes the final calls, and raises `Declined` if the run can still answer them."""
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
         by_message = by_record(changes)
@@ -37,12 +41,12 @@ class Channel(NamedTuple):
             assert isinstance(message, StoredMessage)
             self._change(trees, message, what)
         notes: dict[Cell, str] = {}
-        call_off = self.call_off() if self._settles_last_turn(by_message) else CallOff()
-        for change in call_off.changes:
+        cancellation = self.cancel_step() if self._closes_final_calls(by_message) else Cancellation()
+        for change in cancellation.changes:
             assert isinstance(change.record, Cell)
             trees[change.record].take(change)
-            notes[change.record] = CALLED_OFF
-        return [*(cell.patch(tree, notes.get(cell, "")) for cell, tree in trees.items()), *call_off.patches]
+            notes[change.record] = CANCELLED
+        return [*(cell.patch(tree, notes.get(cell, "")) for cell, tree in trees.items()), *cancellation.patches]
 
     def _change(self, trees: dict[Cell, ChangeTree], message: StoredMessage, what: RecordChanges) -> None:
         versions = [*self.history.earlier.get(message, ()), message]
@@ -52,9 +56,11 @@ class Channel(NamedTuple):
                 trees[first.cell].take(
                     Add(first.cell, (*first.within, first.index + offset), first.stored_alike(value))
                 )
-        tree, cell, at = what.tree, message.cell, (*message.within, message.index)
+        tree = what.tree
+        cell = message.cell
+        at = (*message.within, message.index)
         if tree.cut:
-            for version in versions:  # an earlier one would otherwise come back
+            for version in versions:  # An earlier version would otherwise come back.
                 trees[version.cell].take(Cut(version.cell, (*version.within, version.index)))
         elif tree.replaced or (tree.edited and message.inner is None):
             trees[cell].take(Put(cell, at, message.stored_alike(tree.apply(message.value))))
@@ -62,8 +68,8 @@ class Channel(NamedTuple):
             path = at + message.inner
             trees[cell].at(path[:-1]).below[path[-1]] = tree
 
-    def _settles_last_turn(self, changed: Mapping[Record, RecordChanges]) -> bool:
-        """Whether the history ends on open calls, and no longer will."""
+    def _closes_final_calls(self, changed: Mapping[Record, RecordChanges]) -> bool:
+        """Tell whether the history ends on open calls, and the changes close them."""
         turn: list[StoredMessage] = []
         for message in reversed(self.history.messages):
             turn.insert(0, message)

@@ -1,7 +1,7 @@
 """The copies of a tool call in one LangChain message.
 
 A call is parsed into `tool_calls` or `invalid_tool_calls`, and may be repeated raw in `additional_kwargs`, in
-`tool_call_chunks` and as a content block. Each integration sends another of these, so all must change together.
+`tool_call_chunks` and as a content block. Integrations differ in which they send, so all must change together.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Copy(NamedTuple):
         return string(dig(self.value, self.fields[name]))
 
     def part(self, slot: Slot) -> Part:
-        if self.fields is PARSED:  # nearly every call, so it is spared the general walk
+        if self.fields is PARSED:  # Nearly every call is of this kind, so it has a fast path.
             get = self.value.get
             return Part("call", slot, self.path, PARSED, get("args"), string(get("id")), string(get("name")))
         arguments = dig(self.value, self.fields.get("content") or self.fields.get("json_text") or ("input",))
@@ -86,12 +86,12 @@ def block_calls(message: Json) -> list[Copy]:
 
 
 def stored_id(call: Part) -> str:
-    """An integration may send another."""
+    """Return the id with which a call is stored. An integration may send a different one."""
     return string(dig(call.raw, call.fields["id"])) if call.altered else call.id
 
 
 def _copies(message: Json, call: Part) -> Iterator[Copy]:
-    """Where an id is repeated within the message, the nth call with it matches the nth copy with it."""
+    """Yield every copy of a call. If the message repeats an id, the nth call with it matches the nth copy."""
     places = (
         parsed_calls(message) + invalid_calls(message),
         raw_calls(message),
@@ -102,30 +102,41 @@ def _copies(message: Json, call: Part) -> Iterator[Copy]:
     alike = [[copy for copy in place if copy.field("id") == id] for place in places]
     rank = next((i for place in alike for i, copy in enumerate(place) if copy.path == call.path), 0)
     yield from (place[rank] for place in alike if rank < len(place))
-    # Gemini repeats the last call here, without its id.
-    legacy, is_last = dig(message, _LEGACY_PATH), any(place[-1].path == call.path for place in places if place)
-    if is_last and isinstance(legacy, dict) and legacy.get("name") == call.name:
+    is_last_call = any(place[-1].path == call.path for place in places if place)
+    if is_last_call:
+        yield from _legacy_copy(message, call)
+
+
+def _legacy_copy(message: Json, call: Part) -> Iterator[Copy]:
+    """Gemini's integration repeats the last call as `function_call`, without its id."""
+    legacy = dig(message, _LEGACY_PATH)
+    if isinstance(legacy, dict) and legacy.get("name") == call.name:
         yield Copy(_LEGACY_PATH, _LEGACY, legacy)
 
 
 def set_in_all(slot: Slot, call: Part, field: str, value: Json) -> list[Change]:
-    """An invalid call stays in `invalid_tool_calls`: among the parsed ones a tool loop could go on to run it."""
-    message, record = slot.value, slot.record
+    """Change a field in every copy. An invalid call stays in `invalid_tool_calls`, so that no tool loop runs it."""
     changes: list[Change] = []
-    for copy in _copies(message, call):
+    for copy in _copies(slot.value, call):
         at = slot.path + copy.path
         if field in copy.fields:
-            changes.append(Put(record, at + copy.fields[field], value))
+            changes.append(Put(slot.record, at + copy.fields[field], value))
         elif field == "content" and "json_text" in copy.fields:
-            changes.append(Put(record, at + copy.fields["json_text"], to_text(value)))
+            changes.append(Put(slot.record, at + copy.fields["json_text"], to_text(value)))
         if field == "content" and "partial_json" in copy.value:
-            changes.append(Put(record, (*at, "partial_json"), to_text(value)))
+            changes.append(Put(slot.record, (*at, "partial_json"), to_text(value)))
     if not changes:
         raise Declined(f"this call has no {field} that could be changed")
-    for key in _KEYED_BY_ID if field == "id" else ():
-        if kept := dig(message, ("additional_kwargs", key, stored_id(call))):
-            changes.append(Put(record, (*slot.path, "additional_kwargs", key, value), kept))
+    if field == "id":
+        changes += _entries_under_new_id(slot, stored_id(call), value)
     return changes
+
+
+def _entries_under_new_id(slot: Slot, old_id: str, new_id: str) -> Iterator[Change]:
+    """Copy the call's item id and signature, which are kept in tables by the call's id."""
+    for key in _KEYED_BY_ID:
+        if entry := dig(slot.value, ("additional_kwargs", key, old_id)):
+            yield Put(slot.record, (*slot.path, "additional_kwargs", key, new_id), entry)
 
 
 def drop_all(slot: Slot, call: Part) -> list[Change]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from convdoctor.dialects import anthropic
 from convdoctor.dialects.dialect import string
+from convdoctor.hostkit.passed_reasoning import summary_of
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.messages import Part, Slot
 from convdoctor.model.records import Json, JsonPath, dig
@@ -20,7 +21,7 @@ _INTEGRATIONS = {"anthropic": ("anthropic",), "bedrock": ("bedrock", "bedrock_co
 
 def sent_part(block: dict[str, Json], slot: Slot, path: JsonPath, dialect: str) -> Part | None:
     """Read a reasoning block. It goes back only to the kind of provider that wrote it."""
-    kind, writer = block["type"], dig(slot.value, ("response_metadata", "model_provider"))
+    kind = block["type"]
     if dialect == "anthropic" and kind.endswith("thinking"):
         part = anthropic.decode_block(block, slot, path)
         part.extra = None
@@ -29,6 +30,7 @@ def sent_part(block: dict[str, Json], slot: Slot, path: JsonPath, dialect: str) 
         return _signed(block, slot, path, ("reasoning_content", "text"), ("reasoning_content", "signature"))
     if kind != "reasoning":
         return None
+    writer = dig(slot.value, ("response_metadata", "model_provider"))
     if writer in _INTEGRATIONS.get(dialect, ()) and dig(block, ("extras", "signature")):
         return _signed(block, slot, path, ("reasoning",), ("extras", "signature"))
     is_item = "summary" in block or string(block.get("id")).startswith("rs_")
@@ -68,7 +70,7 @@ def pieces_of(message: Json, path: JsonPath) -> list[JsonPath]:
 
 
 def _id_path(message: Json, path: JsonPath) -> JsonPath | None:
-    """Find where the id is kept of the item that the part at `path` is sent as."""
+    """Find the stored id of the Responses item that is made from the part at `path`."""
     block = dig(message, path)
     if not isinstance(block, dict):
         return None
@@ -77,14 +79,16 @@ def _id_path(message: Json, path: JsonPath) -> JsonPath | None:
         return next((place for place in candidates if string(dig(message, place)).startswith("msg_")), None)
     if path[0] == "content" or path == _OLD_REASONING:
         candidates = [(*path, "id")]
-    else:  # a parsed call
-        blocks = enumerate(message["content"]) if isinstance(message.get("content"), list) else ()
-        same = [index for index, other in blocks if dig(other, ("id",)) == block.get("id")]
-        candidates = [
-            *(("content", index, "extras", "item_id") for index in same),
-            (*_OLD_CALL_IDS, string(block.get("id"))),
-        ]
+    else:
+        candidates = _item_ids_of_call(message, block.get("id"))
     return next((place for place in candidates if dig(message, place)), None)
+
+
+def _item_ids_of_call(message: Json, call_id: Json) -> list[JsonPath]:
+    """List the places that may hold the item id of a parsed call."""
+    blocks = message["content"] if isinstance(message.get("content"), list) else []
+    indexes = [index for index, block in enumerate(blocks) if dig(block, ("id",)) == call_id]
+    return [*(("content", index, "extras", "item_id") for index in indexes), (*_OLD_CALL_IDS, string(call_id))]
 
 
 def _raw_message_ids(message: Json, text: JsonPath) -> list[JsonPath]:
@@ -100,7 +104,7 @@ def _raw_message_ids(message: Json, text: JsonPath) -> list[JsonPath]:
 def id_removal(slot: Slot, path: JsonPath) -> list[Change]:
     if (stored := _id_path(slot.value, path)) is None:
         return []
-    if stored == ("id",):  # reducers need a message to have an id
+    if stored == ("id",):  # Reducers need every message to have an id.
         return [Put(slot.record, (*slot.path, "id"), f"lc_{slot.value['id']}")]
     if dig(slot.value, (*path, "type")) == "reasoning":
         return [Cut(slot.record, (*slot.path, *piece, "id")) for piece in pieces_of(slot.value, path)]
@@ -120,11 +124,14 @@ def item_keys(part: Part) -> dict[str, Json] | None:
         return {"type": "message", **named} if named else None
     if part.kind != "reasoning":
         return {"type": block["type"] if part.path[0] == "content" else "function_call", **named}
-    texts = (dig(part.slot.value, (*path, "reasoning")) for path in pieces_of(part.slot.value, part.path))
-    summary = block.get("summary") or [{"type": "summary_text", "text": text} for text in texts if text]
-    return {
-        "type": "reasoning",
-        **named,
-        "summary": summary,
-        **({"content": block["content"]} if block.get("content") else {}),
-    }
+    return {"type": "reasoning", **named, **_reasoning_text(part.slot.value, part.path)}
+
+
+def _reasoning_text(message: Json, path: JsonPath) -> dict[str, Json]:
+    """Return the `summary` of a reasoning item, and its `content` if it has any."""
+    block = dig(message, path)
+    texts = (dig(message, (*piece, "reasoning")) for piece in pieces_of(message, path))
+    keys = {"summary": block.get("summary") or summary_of(filter(None, texts))}
+    if block.get("content"):
+        keys["content"] = block["content"]
+    return keys

@@ -13,21 +13,23 @@ from convdoctor.formats.checkpoints.checkpoint import Checkpoint
 from convdoctor.formats.checkpoints.host import CheckpointHost, damage_in
 from convdoctor.formats.checkpoints.savers import CLAWITH_RUN, is_written_by_clawith, savers_in
 from convdoctor.formats.checkpoints.threads import Thread
-from convdoctor.formats.checkpoints.writing import CallOff, Channel
+from convdoctor.formats.checkpoints.writing import Cancellation, Channel
 from convdoctor.hostkit.host import version_of
-from convdoctor.hosts.clawith import sending
+from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.transcript import OnWire, Transcript
 from convdoctor.hosts.clawith.chat_messages import CHECKPOINTS_SINCE, ChatMessages
 from convdoctor.hosts.clawith.runs import (
     LIFECYCLE,
     RUNS,
     Lifecycle,
     RunRecords,
-    failures_since_last_reply,
     is_uuid,
     lifecycle_at,
+    note_last_runs,
 )
+from convdoctor.hosts.clawith.sending import ThreadMessages, demands_of, unsent_messages, with_provider_ids
 from convdoctor.model.conversation import Conversation, OpenCall
-from convdoctor.model.messages import Slot
+from convdoctor.model.messages import Message, Slot
 from convdoctor.options import Options
 from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
@@ -37,16 +39,19 @@ class Clawith(CheckpointHost):
     name = "clawith"
     owns_database = True
     _owners: Mapping[str, str] = {}
-    """By run, for the batch of threads that is being read."""
+    """The owner of each run, for the batch of threads that is being read."""
 
     @classmethod
     def for_database(cls, database: Database, options: Options) -> Self | None:
         savers = [saver for saver in savers_in(database) if is_written_by_clawith(database, saver)]
-        host, table = cls(database.name, options, savers), ChatMessages.for_database(database, options)
-        if table and (not savers or (version_of(options.host_version) or CHECKPOINTS_SINCE) < CHECKPOINTS_SINCE):
+        host = cls(database.name, options, savers)
+        table = ChatMessages.for_database(database, options)
+        version = version_of(options.host_version)
+        if table and (not savers or (version and version < CHECKPOINTS_SINCE)):
             table.tables = [*table.tables, *host.tables]
             return cast(Self, table)
-        host.tables = [*host.tables, *(table.tables if table else ())]  # only displayed, so no other host judges it
+        if table:  # Clawith only displays this table, so no other host must judge it.
+            host.tables = [*host.tables, *table.tables]
         return host if savers else None
 
     def blobs_of(self, checkpoint: Checkpoint) -> Collection[str]:
@@ -63,34 +68,36 @@ class Clawith(CheckpointHost):
             self._owners = {row["id"]: row["origin_user_id"] for row in database.with_keys(RUNS, ["id"], runs)}
 
     def conversations_in(self, thread: Thread, name: str) -> list[Conversation]:
-        newest, records = thread.newest, RunRecords(thread.database)
-        run, lifecycle = str(newest.metadata.get(CLAWITH_RUN)), lifecycle_at(newest)
-        history, shape = thread.history(newest, "messages"), sending.ThreadMessages(records)
+        newest = thread.newest
+        records = RunRecords(thread.database)
+        run = str(newest.metadata.get(CLAWITH_RUN))
+        lifecycle = lifecycle_at(newest)
+        history = thread.history(newest, "messages")
+        shape = ThreadMessages(records)
         stored = [shape.decode(m.value, Slot(m, (), shape)) for m in history.messages if m.value is not None]
-        unsent, has_open_call = {message for message in stored if not sending.is_sent_by_later_runs(message)}, False
-        for exchange, unanswered in sending.open_exchanges(stored):
-            # Without the tables, only a run that has got past an open call shows that the call's run was cancelled.
-            is_passed = not records.are_kept and not lifecycle.is_blocked and sending.run_of(exchange[0]) != run
-            if is_passed or sending.is_left_out(exchange, unanswered, records):
-                unsent.update(exchange)
-            else:
-                has_open_call = True
+        unsent, has_open_call = unsent_messages(stored, run, lifecycle, records)
         has_ended = lifecycle.has_ended or (has_open_call and records.is_cancelled(run))
-        self.note_stopped(name, has_open_call and has_ended)
 
-        sent = sending.with_provider_ids([message for message in stored if message not in unsent])
-        conversation = Conversation(name, sent, "chat", "chat", damage=damage_in(history))
-        conversation.host_state = Channel(history, shape, partial(_call_off, has_ended))
-        behaviour, about = conversation.behaviour, conversation.about
-        behaviour.demands, behaviour.has_kept_result = sending.demands_of(stored), shape.has_kept_result
-        behaviour.open_call = _open_call(lifecycle, has_ended)
-        about.updated, about.owner, about.host_version = newest.time, self._owners.get(run), self.options.host_version
-        about.unsent = [message for message in stored if message in unsent] if self.options.unsent else []
+        transcript = self.transcript(name)
+        transcript.goes_to(Route("", "", "chat"))
+        transcript.messages = [message for message in stored if message not in unsent]
+        transcript.left_out(message for message in stored if message in unsent)
+        transcript.damage = damage_in(history)
+        transcript.state = Channel(newest, history, shape, partial(_cancel_step, has_ended))
+        transcript.behaviour.demands = demands_of(stored)
+        transcript.behaviour.has_kept_result = shape.has_kept_result
+        transcript.behaviour.open_call = _open_call(lifecycle, has_ended)
+        transcript.about.has_stopped = has_open_call and has_ended
+        transcript.about.updated = newest.time
+        transcript.about.owner = self._owners.get(run)
         if lifecycle.status == "completed":
-            about.last_worked = newest.time
-        elif lifecycle.rejection or has_open_call:
-            about.rejection, about.last_worked = failures_since_last_reply(thread)
-        return [conversation]
+            transcript.replied(newest.time)
+        elif lifecycle.failure or has_open_call:
+            note_last_runs(transcript, thread)
+        return [transcript.conversation()]
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return OnWire(with_provider_ids(messages), is_grouped=transcript.route.dialect == "chat")
 
     def advice(self, conversation: Conversation) -> str:
         return (
@@ -100,18 +107,20 @@ class Clawith(CheckpointHost):
 
 
 def _open_call(lifecycle: Lifecycle, has_ended: bool) -> OpenCall:
-    """A worker takes up a run again that was killed, and then answers its calls."""
-    return "sent" if has_ended else "pending" if lifecycle.status.startswith("waiting") else "unclear"
+    if has_ended:
+        return "sent"
+    # A worker resumes a run that was killed, and then answers its calls.
+    return "pending" if lifecycle.status.startswith("waiting") else "unclear"
 
 
-def _call_off(has_ended: bool) -> CallOff:
+def _cancel_step(has_ended: bool) -> Cancellation:
     if not has_ended:
         raise Declined("the run can still answer this call, and would then answer it twice; stop it in Clawith first")
-    return CallOff()
+    return Cancellation()
 
 
 def _lock_number(row: Mapping[str, Any]) -> int:
-    """The advisory lock that a worker holds while it runs the row's thread."""
+    """Return the number of the advisory lock that a worker holds while it runs the row's thread."""
     try:
         identity = uuid.UUID(row["thread_id"]).bytes
     except ValueError:

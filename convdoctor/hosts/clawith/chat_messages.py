@@ -1,4 +1,4 @@
-"""Clawith's `chat_messages` table. Mirrors the web chat of v1.8.3-beta.2, and the cut that v1.9.0 mends.
+"""Clawith's `chat_messages` table. Mirrors the web chat of v1.8.3-beta.2, and the window's fault that v1.9.0 fixes.
 
 Every row is valid. The host expands a `tool_call` row into a call and a result, then keeps the last N messages,
 which can cut between the two.
@@ -9,16 +9,21 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any
 
 from convdoctor.dialects.chat import Chat
 from convdoctor.errors import Declined, NotUnderstood
-from convdoctor.hostkit.host import Host, version_of
+from convdoctor.hostkit.host import version_of
 from convdoctor.hostkit.json_rows import edited_cell
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.tables import Session, SessionReader, TablesHost
+from convdoctor.hostkit.transcript import Transcript
 from convdoctor.hosts.clawith.runs import COMMANDS
 from convdoctor.model.changes import Change, ChangeTree, Patch, Put, RecordChanges, by_record, resolve
-from convdoctor.model.conversation import Conversation, Damage, Rejection
+from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import exact_float, to_text
 from convdoctor.model.records import Json, JsonPath, dig
@@ -48,7 +53,8 @@ class _Expanded(Chat):
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if part.kind == "result" and isinstance(slot.record, RowRecord) and part.size == RESULT_LENGTH:
             output = _output(try_loads(slot.record.row["content"]))
-            text = text.removesuffix(part.text.rstrip("\n")) + output if len(output) > RESULT_LENGTH else text
+            if len(output) > RESULT_LENGTH:  # Keep the whole output, and not only the part that was sent.
+                text = text.removesuffix(part.text.rstrip("\n")) + output
         return super().as_text(slot, part, role, text)
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
@@ -58,92 +64,78 @@ class _Expanded(Chat):
 _SHAPE = _Expanded()
 
 
-class ChatMessages(Host[list[Row]]):
+class ChatMessages(TablesHost[Session]):
     name = "clawith"
-    medium = "database"
-
-    def __init__(self, store: str, options: Options, table: str) -> None:
-        super().__init__(store, options)
-        self.table, self.tables = table, (table,)
-        self._agents = table.removesuffix("chat_messages") + "agents"
+    open_call = "unknown"
 
     @classmethod
-    def for_database(cls, database: Database, options: Options) -> Self | None:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
         """Other programs have a `chat_messages` too, so the columns decide."""
         for name, table in database.tables.items():
-            schema, _, bare = name.rpartition(".")
-            if bare != "chat_messages" or not table.has(*_COLUMNS) or options.table not in (None, name):
+            if name.rpartition(".")[2] != "chat_messages" or not table.has(*_COLUMNS):
                 continue
-            agents = database.tables.get(f"{schema}.agents" if schema else "agents")
-            has_window = agents and agents.has("id", "context_window_size")
-            if has_window or table.has("participant_id", "thinking") or options.host == cls.name:
-                return cls(database.name, options, name)
-        return None
+            is_own = _table_of_windows(database, name) or table.has("participant_id", "thinking")
+            if (is_own or options.host == cls.name) and options.table in (None, name):
+                # Clawith has no tie-break. Rows of one time are taken in the order of insertion, where that is known.
+                order = ("created_at", *(table.hidden or ["id"]))
+                return [Layout(name, {"conversation": "conversation_id"}, order)]
+        return []
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
         agents_of: dict[str, list[Any]] = {}
-        for thread, agent in view.database(self.store).distinct(self.table, ["conversation_id", "agent_id"]):
+        for thread, agent in view.database(self.store).distinct(self.layouts[0].table, ["conversation_id", "agent_id"]):
             agents_of.setdefault(str(thread), []).append(agent)
         names = (_name(thread, agent, len(agents)) for thread, agents in agents_of.items() for agent in agents)
         return [name for name in names if name.startswith(prefix)]
 
-    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        database = view.database(self.store)
-        version = version_of(self.options.host_version)
-        if (version or ()) >= CHECKPOINTS_SINCE or (not version and COMMANDS in database.tables):
-            cause = f"Clawith 1.11 and later send checkpoints, not {self.table}, and this database has none"
-            raise NotUnderstood(self.store, cause, "Scan the database that LANGGRAPH_CHECKPOINT_DATABASE_URL names.")
-        windows = self._windows(database)
+    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[Session]:
+        """Split the rows of a conversation id by agent."""
         threads = None if only is None else {*only, *(name.rpartition("@")[0] for name in only if "@" in name)}
-        # The host has no tie-break. Rows of one time are taken in the order of insertion, where that is known.
-        order = ["created_at", *(database.tables[self.table].hidden or ["id"])]
-        for thread, rows in database.groups(self.table, "conversation_id", order, threads):
+        for thread in super().sessions(database, layout, threads):
             by_agent: dict[Any, list[Row]] = {}
-            for row in rows:
+            for row in thread.rows:
                 by_agent.setdefault(row["agent_id"], []).append(row)
-            for agent, own in by_agent.items():
-                name = _name(str(thread), agent, len(by_agent))
+            for agent, rows in by_agent.items():
+                name = _name(thread.id, agent, len(by_agent))
                 if only is None or name in only:
-                    yield self._conversation(name, database, own, windows.get(agent) or DEFAULT_WINDOW)
+                    yield Session(name, database, layout, rows)
 
-    def _windows(self, database: Database) -> dict[Any, int]:
-        agents = database.tables.get(self._agents)
-        if not agents or not agents.has("id", "context_window_size"):
-            return {}
-        sizes = database.distinct(self._agents, ["id", "context_window_size"])
-        return {agent: size for agent, size in sizes if isinstance(size, int) and size > 0}
-
-    def _conversation(self, name: str, database: Database, rows: list[Row], window: int) -> Conversation:
-        conversation = Conversation(name, [], "chat", "chat", window=window, host_state=rows)
-        first_loaded = len(rows) - (self.options.window or window)
-        for index, row in enumerate(rows):
-            record = RowRecord(database, self.table, row, _expand(row))
-            if record.value is None:
-                if index >= first_loaded:
-                    problem = "this tool_call row holds no JSON object, so the host skips it"
-                    conversation.damage.append(Damage("unreadable", "lossy", record.locate(), problem))
-                continue
-            for path in (_CALL, _RESULT) if row["role"] == "tool_call" else ((),):
-                conversation.messages.append(_SHAPE.read(record, path))
-                conversation.messages[-1].time = row["created_at"]
-        if conversation.damage:  # skipped rows take up places among those that are loaded
-            loaded = {id(row) for row in rows[max(first_loaded, 0) :]}
-            conversation.messages = [m for m in conversation.messages if id(_row_of(m)) in loaded]
-        _note_failures(conversation)
-        conversation.about.host_version = self.options.host_version
+    def reader_for(self, database: Database, layout: Layout) -> SessionReader:
         version = version_of(self.options.host_version)
-        conversation.behaviour.window_cut = (
-            "may-split" if not version else "splits" if version < _CUT_MENDED_IN else "mended"
-        )
+        sends_checkpoints = version >= CHECKPOINTS_SINCE if version else COMMANDS in database.tables
+        if sends_checkpoints:
+            cause = f"Clawith 1.11 and later send checkpoints, not {layout.table}, and this database has none"
+            raise NotUnderstood(self.store, cause, "Scan the database that LANGGRAPH_CHECKPOINT_DATABASE_URL names.")
+        return partial(self._conversation, _windows_by_agent(database, layout.table))
+
+    def _conversation(self, windows: dict[Any, int], session: Session) -> Conversation:
+        window = windows.get(session.rows[0]["agent_id"], DEFAULT_WINDOW)
+        transcript = self.transcript(session.id)
+        transcript.goes_to(Route("", "", "chat"))
+        transcript.grouped_as = "chat"
+        transcript.state = session
+        records = [RowRecord(session.database, session.layout.table, row, _expand(row)) for row in session.rows]
+        loaded = records[-(self.options.window or window) :]
+        transcript.damage = [_skipped_row(record) for record in loaded if record.value is None]
+        if transcript.damage:  # A skipped row still takes up a place among the rows that are loaded.
+            records = loaded
+        transcript.messages = [message for record in records for message in _messages_in(record)]
+        _note_last_turns(transcript)
+        if version := version_of(transcript.version):
+            transcript.behaviour.window_cut = "splits" if version < _CUT_MENDED_IN else "mended"
+        else:
+            transcript.behaviour.window_cut = "may-split"
+        conversation = transcript.conversation()
+        conversation.window = window
         return conversation
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         entries = {id(r.row): (r, entry) for r, entry in by_record(changes).items() if isinstance(r, RowRecord)}
         wanted: list[PlannedRow] = []
-        for row in self.state_of(conversation):
-            wanted += _placed(*entries[id(row)]) if id(row) in entries else [PlannedRow(row, {})]
-        reordering = Reordering(view.database(self.store), self.table, "created_at")
-        return reordering.patches(self.state_of(conversation), wanted)
+        session = self.state_of(conversation)
+        for row in session.rows:
+            wanted += _planned_rows(*entries[id(row)]) if id(row) in entries else [PlannedRow(row, {})]
+        return Reordering(view.database(self.store), session.layout.table, "created_at").patches(session.rows, wanted)
 
     def advice(self, conversation: Conversation) -> str:
         return (
@@ -162,10 +154,32 @@ def _hyphenated(key: Any) -> str:
     return re.sub(r"^(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})$", r"\1-\2-\3-\4-\5", str(key))
 
 
-def _row_of(message: Message) -> Row:
-    record = message.slots[0].record
-    assert isinstance(record, RowRecord)
-    return record.row
+def _table_of_windows(database: Database, messages_table: str) -> str | None:
+    name = messages_table.removesuffix("chat_messages") + "agents"
+    return name if name in database.tables and database.tables[name].has("id", "context_window_size") else None
+
+
+def _windows_by_agent(database: Database, messages_table: str) -> dict[Any, int]:
+    table = _table_of_windows(database, messages_table)
+    if not table:
+        return {}
+    sizes = database.distinct(table, ["id", "context_window_size"])
+    return {agent: size for agent, size in sizes if isinstance(size, int) and size > 0}
+
+
+def _skipped_row(record: RowRecord) -> Damage:
+    problem = "this tool_call row holds no JSON object, so the host skips it"
+    return Damage("unreadable", "lossy", record.locate(), problem)
+
+
+def _messages_in(record: RowRecord) -> Iterator[Message]:
+    if record.value is None:
+        return
+    paths = (_CALL, _RESULT) if record.row["role"] == "tool_call" else ((),)
+    for path in paths:
+        message = _SHAPE.read(record, path)
+        message.time = record.row["created_at"]
+        yield message
 
 
 def _output(stored: Json) -> str:
@@ -173,7 +187,7 @@ def _output(stored: Json) -> str:
 
 
 def _expand(row: Row) -> Json:
-    """A record's value: the row's message, or a call and its result. None for a row that the host skips."""
+    """Return the row's message, or its call and result. Return None for a row that the host skips."""
     content = row["content"]
     if row["role"] != "tool_call":
         text = content.decode("utf-8", "replace") if isinstance(content, bytes) else content
@@ -200,18 +214,17 @@ def _is_failure(message: Message) -> bool:
     return message.role == "assistant" and message.text.startswith(_FAILURE_MARKS)
 
 
-def _note_failures(conversation: Conversation) -> None:
-    """A failed turn is stored as a reply that holds the error."""
-    replies = [message for message in reversed(conversation.messages) if message.role == "assistant"]
+def _note_last_turns(transcript: Transcript) -> None:
+    """Note the last real reply and the failures since. A failed turn is stored as a reply that holds the error."""
+    replies = [message for message in reversed(transcript.messages) if message.role == "assistant"]
     failures = list(takewhile(_is_failure, replies))
     if len(replies) > len(failures):
-        conversation.about.last_worked = replies[len(failures)].time
-    if failures:
-        text = failures[0].text.partition("] ")[2]
-        conversation.about.rejection = Rejection(text, failures[-1].time, len(failures), failures[0].locate())
+        transcript.replied(replies[len(failures)].time)
+    for failure in reversed(failures):
+        transcript.failed(failure.text.partition("] ")[2], failure.time, failure.slots[0].record, is_rejection=True)
 
 
-def _placed(record: RowRecord, changes: RecordChanges) -> list[PlannedRow]:
+def _planned_rows(record: RowRecord, changes: RecordChanges) -> list[PlannedRow]:
     def new(message: Json) -> PlannedRow:
         return PlannedRow(None, {**record.row, **_text_cells(resolve(message)), **_cleared(record.row)})
 
@@ -233,7 +246,7 @@ def _text_cells(message: Json) -> Row:
 
 
 def _cells(record: RowRecord, changes: RecordChanges) -> Row | None:
-    """The row's new cells, or None if it goes."""
+    """Return the row's new cells, or None if it is removed."""
     if changes.tree.cut:
         return None
     if not changes.tree.edited:
@@ -251,13 +264,15 @@ def _cells(record: RowRecord, changes: RecordChanges) -> Row | None:
 
 
 def _edited_call(record: RowRecord, call: Json, result: Json) -> str | bytes:
-    old_call, old_result = dig(record.value, ("call", "tool_calls", 0)), record.value["result"]
+    old_call = dig(record.value, ("call", "tool_calls", 0))
+    old_result = record.value["result"]
     new_call = dig(call, ("tool_calls", 0))
     if not new_call or call["content"] or result.get("role") != "tool":
         raise Declined("one row holds both the call and its result, so they can only become text together")
     if {new_call["id"], result["tool_call_id"]} != {old_call["id"]}:
         raise Declined("the host makes the call's id from the row's")
-    old, new, tree = old_call["function"], new_call["function"], ChangeTree()
+    old, new = old_call["function"], new_call["function"]
+    tree = ChangeTree()
     if new["name"] != old["name"]:
         tree.take(Put(record, ("name",), new["name"]))
     if new["arguments"] != old["arguments"]:

@@ -13,7 +13,8 @@ from convdoctor.formats.checkpoints.cells import BrokenCell, UnreadThread
 from convdoctor.formats.checkpoints.checkpoint import Checkpoint
 from convdoctor.formats.checkpoints.savers import CLAWITH_RUN, metadata_of
 from convdoctor.formats.checkpoints.threads import Thread
-from convdoctor.model.conversation import Rejection
+from convdoctor.hostkit.recorded import Failure
+from convdoctor.hostkit.transcript import Transcript
 from convdoctor.model.records import dig
 from convdoctor.stores.database import Database, Row
 
@@ -28,8 +29,9 @@ class Lifecycle(NamedTuple):
 
     status: str
     is_blocked: bool
-    """It sent nothing, and waits for someone to say what became of a call."""
-    rejection: Rejection | None
+    """The run sent nothing, and waits for someone to report the outcome of a call."""
+    failure: Failure | None
+    """Its error, if the history caused that."""
 
     @property
     def has_ended(self) -> bool:
@@ -41,38 +43,40 @@ def lifecycle_at(checkpoint: Checkpoint) -> Lifecycle:
         return Lifecycle("", False, None)
     cell, path = place
     value = dig(cell.value, path)
-    status, error = str(dig(value, ("status",))), str(dig(value, ("error", "message")))
+    status = str(dig(value, ("status",)))
     waits_for = str(dig(value, ("waiting_request", "correlation_id")))
-    is_blocked = status == "waiting_external" and waits_for.startswith("tool-reconcile:")
-    if is_blocked:
-        return Lifecycle(status, True, Rejection(_BLOCKED, checkpoint.time, location=cell.locate(path)))
-    # The check of call ids raises, which leaves the status at `running`.
-    for text, source in [(error, cell)] if status == "failed" else checkpoint.errors():
+    if status == "waiting_external" and waits_for.startswith("tool-reconcile:"):
+        return Lifecycle(status, True, Failure(_BLOCKED, checkpoint.time, cell, path, is_rejection=True))
+    # Clawith's check of call ids raises an exception, which leaves the status at `running`.
+    errors = [(str(dig(value, ("error", "message"))), cell)] if status == "failed" else checkpoint.errors()
+    for text, source in errors:
         if re.search(_FAULT_OF_HISTORY, text):
-            return Lifecycle(status, False, Rejection(text, checkpoint.time, location=source.locate()))
+            return Lifecycle(status, False, Failure(text, checkpoint.time, source, is_rejection=True))
     return Lifecycle(status, False, None)
 
 
-def failures_since_last_reply(thread: Thread) -> tuple[Rejection | None, str | None]:
-    """The failures since the last run that completed, and that run's time. It reads older checkpoints."""
-    latest: Rejection | None = None
-    with suppress(BrokenCell, UnreadThread):  # an older checkpoint that cannot be read only ends the count
+def note_last_runs(transcript: Transcript, thread: Thread) -> None:
+    """Note the last run that completed, and the failures since. This reads older checkpoints."""
+    failures = []
+    with suppress(BrokenCell, UnreadThread):  # An older checkpoint that cannot be read only ends the count.
         for checkpoint in thread.load(_last_checkpoint_of_each_run(thread), LIFECYCLE):
             lifecycle = lifecycle_at(checkpoint)
             if lifecycle.status == "completed":
-                return latest, checkpoint.time
-            if found := lifecycle.rejection:
-                latest = latest._replace(since=found.since, failures=latest.failures + 1) if latest else found
-    return latest, None
+                transcript.replied(checkpoint.time)
+                break
+            if lifecycle.failure:
+                failures.append(lifecycle.failure)
+    for failure in reversed(failures):
+        transcript.failed(*failure)
 
 
 def _last_checkpoint_of_each_run(thread: Thread) -> Iterator[str]:
-    rows = chain([thread.newest.row], thread.line_before(thread.newest))
+    rows = chain([thread.newest.row], thread.ancestor_rows(thread.newest))
     return (next(own)["checkpoint_id"] for _, own in groupby(rows, lambda row: metadata_of(row).get(CLAWITH_RUN)))
 
 
 class RunRecords:
-    """Asked only about runs that left a call open. The checkpoints may lie in a database without these tables."""
+    """The tables of commands and tool executions. The checkpoints may be in a database that does not have them."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -95,7 +99,7 @@ class RunRecords:
         return self._cancelled[str(run)]
 
     def executions(self, run: object) -> dict[str, Row]:
-        """By the stored id of the call."""
+        """Return the run's tool executions, by the stored id of the call."""
         return {row["tool_call_id"]: row for row in self._rows(EXECUTIONS, run)}
 
 

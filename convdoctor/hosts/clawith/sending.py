@@ -6,23 +6,23 @@ from collections.abc import Iterator, Sequence
 
 from convdoctor.formats.langchain.calls import stored_id
 from convdoctor.formats.langchain.messages import LangChainMessages
-from convdoctor.hosts.clawith.runs import RunRecords
+from convdoctor.hosts.clawith.runs import Lifecycle, RunRecords
 from convdoctor.model.conversation import Demand
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Json, dig
 
 
-def field_of(value: Json, name: str) -> Json:
-    """One of Clawith's own keys of a stored message."""
+def _field_of(value: Json, name: str) -> Json:
+    """Return the value of one of Clawith's own keys in a stored message."""
     return dig(value, ("additional_kwargs", name)) or dig(value, (name,))
 
 
-def run_of(message: Message) -> Json:
-    return field_of(message.slots[0].value, "runtime_run_id")
+def _run_of(message: Message) -> Json:
+    return _field_of(message.slots[0].value, "runtime_run_id")
 
 
 class ThreadMessages(LangChainMessages):
-    """Answers a call with its real result where the table of executions has one."""
+    """These answer a call with its real result if the table of executions has one."""
 
     def __init__(self, records: RunRecords) -> None:
         super().__init__("chat")
@@ -31,12 +31,12 @@ class ThreadMessages(LangChainMessages):
     def decode(self, value: Json, slot: Slot) -> Message:
         """Add a reply's reasoning, which Clawith sends back to any provider."""
         message = super().decode(value, slot)
-        if thought := field_of(value, "reasoning_content"):
+        if thought := _field_of(value, "reasoning_content"):
             message.extra = {**(message.extra or {}), "reasoning_content": thought}
         return message
 
     def _kept_result(self, call: Part) -> str | None:
-        executions = self._records.executions(call.slot and field_of(call.slot.value, "runtime_run_id"))
+        executions = self._records.executions(call.slot and _field_of(call.slot.value, "runtime_run_id"))
         execution = executions.get(stored_id(call), {})
         return execution.get("result_summary") if execution.get("status") == "succeeded" else None
 
@@ -48,17 +48,33 @@ class ThreadMessages(LangChainMessages):
         return {**super().new_result(call, kept), "status": "success"} if kept else super().new_result(call, text)
 
 
-def is_sent_by_later_runs(message: Message) -> bool:
-    """Plain replies and the runtime's repair prompts belong to their own run."""
+def unsent_messages(
+    stored: Sequence[Message], run: str, lifecycle: Lifecycle, records: RunRecords
+) -> tuple[set[Message], bool]:
+    """Return the messages that a new run leaves out, and whether a call among the others is open."""
+    unsent = {message for message in stored if not _is_sent_by_later_runs(message)}
+    has_open_call = False
+    for exchange, unanswered in _open_exchanges(stored):
+        # Without the tables, only a run that has got past an open call shows that the call's run was cancelled.
+        was_passed = not records.are_kept and not lifecycle.is_blocked and _run_of(exchange[0]) != run
+        if was_passed or _is_left_out(exchange, unanswered, records):
+            unsent.update(exchange)
+        else:
+            has_open_call = True
+    return unsent, has_open_call
+
+
+def _is_sent_by_later_runs(message: Message) -> bool:
+    """Plain replies and the runtime's repair prompts are sent only by the run that wrote them."""
     if message.role == "assistant":
         return bool(message.of("call"))
     return message.role == "tool" or (
-        message.role == "user" and field_of(message.slots[0].value, "runtime_intent") != "repair"
+        message.role == "user" and _field_of(message.slots[0].value, "runtime_intent") != "repair"
     )
 
 
-def open_exchanges(messages: Sequence[Message]) -> Iterator[tuple[list[Message], list[Part]]]:
-    """Each reply that has unanswered calls: the reply with the results that follow it, and those calls."""
+def _open_exchanges(messages: Sequence[Message]) -> Iterator[tuple[list[Message], list[Part]]]:
+    """For each reply with unanswered calls, yield the reply with the results that follow it, and those calls."""
     answered = {part.id for message in messages for part in message.of("result")}
     for start, message in enumerate(messages):
         if unanswered := [call for call in message.of("call") if call.id not in answered]:
@@ -68,9 +84,9 @@ def open_exchanges(messages: Sequence[Message]) -> Iterator[tuple[list[Message],
             yield list(messages[start:end]), unanswered
 
 
-def is_left_out(exchange: list[Message], unanswered: list[Part], records: RunRecords) -> bool:
+def _is_left_out(exchange: list[Message], unanswered: list[Part], records: RunRecords) -> bool:
     """A cancelled run's exchange is left out, unless one of its tools is in a state that blocks the thread."""
-    run = run_of(exchange[0])
+    run = _run_of(exchange[0])
     if not records.is_cancelled(run):
         return False
     status = {call: row["status"] for call, row in records.executions(run).items()}
@@ -94,9 +110,10 @@ def demands_of(messages: Sequence[Message]) -> list[Demand]:
 
 def with_provider_ids(messages: Sequence[Message]) -> list[Message]:
     """v1.11.5 stores ids of its own, and sends those that the provider gave."""
-    sent, ids = [], dict[str, str]()
+    sent = []
+    ids: dict[str, str] = {}
     for message in messages:
-        given = field_of(message.slots[0].value, "provider_call_ids")
+        given = _field_of(message.slots[0].value, "provider_call_ids")
         if type(given) is dict:
             ids.update((own, id) for own, id in given.items() if type(id) is str)
         parts = [p.sent_as(id=ids[p.id]) if p.kind in ("call", "result") and p.id in ids else p for p in message.parts]

@@ -7,6 +7,7 @@ import pytest
 import convdoctor
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
 from tests.helpers import pictures
+from tests.hosts.frameworks.stores import Checkpoints, ai, human, objects, sql_history, tool
 from tests.hosts.frameworks.test_framework_stores import (
     CALL,
     RESULT,
@@ -182,3 +183,27 @@ def test_vercel_ai_drops_a_running_result_that_the_real_one_follows(first_status
         {"role": "tool", "content": [result("First.", first_status), result("Free.", "completed")]},
     ]
     assert ("First." in json.dumps(sent(chat_file(tmp_path, messages)))) == (first_status == "completed")
+
+
+# LangChain and LangGraph
+
+
+@pytest.mark.parametrize("host", ["langchain_sql", "langgraph"])
+def test_anthropics_integration_drops_blank_text_and_replaces_invalid_ids(host, tmp_path):
+    store = tmp_path / "app.db"
+    messages = [human("Go."), ai(" ", "a.1"), tool("a.1", "Free.")]
+    if host == "langgraph":
+        Checkpoints(store).add({"messages": objects(*messages)})
+    else:
+        sql_history(store, *messages)
+    _, reply, answer = sent(store, provider="anthropic")
+    (call,) = reply["content"]
+    assert call["id"].startswith("toolu_") and call["id"] == answer["content"][0]["tool_use_id"]
+    assert sent(store)[1]["tool_calls"][0]["id"] == "a.1"
+
+
+@pytest.mark.parametrize(("agent", "last_role"), [("langchain_create_agent", "tool"), ("another", "assistant")])
+def test_langgraph_create_agent_answers_a_call_that_it_could_not_parse(agent, last_role, tmp_path):
+    reply = ai("Looking.", invalid_tool_calls=[{"id": "a", "name": "read", "args": "{"}])
+    Checkpoints(tmp_path / "a.db").add({"messages": objects(human("Go."), reply)}, metadata={"ls_integration": agent})
+    assert sent(tmp_path / "a.db")[-1]["role"] == last_role
