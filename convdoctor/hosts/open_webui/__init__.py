@@ -6,63 +6,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
-from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.host import Unchecked, version_of
-from convdoctor.hostkit.recency import updated_since
-from convdoctor.hosts.open_webui.chat import Chat, UnknownLayout
+from convdoctor.hostkit.healing import drop_open_calls, drop_orphan_results
+from convdoctor.hostkit.host import version_of
+from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.tables import Session, TablesHost
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript
+from convdoctor.hostkit.wire_forms import media_behind_results
+from convdoctor.hosts.open_webui.chat import ROWS_TABLE, Chat
+from convdoctor.hosts.open_webui.sending import drop_blank_text, fill, within_each_reply
+from convdoctor.hosts.open_webui.tree import tree_damage
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import Message
 from convdoctor.options import Options
 from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
 
-_MENDS_THE_TREE = (0, 9, 6)
+_MENDS_TREE_SINCE = (0, 9, 6)
+_IMAGES_LABEL = "Here are the images from the tool results above. Please analyze them."
+_LAYOUT = Layout("chat", {"conversation": "id", "message": "chat", "time": "updated_at"}, order=())
 
 
-class OpenWebUi(DatabaseHost[Chat]):
+class OpenWebUi(TablesHost[Chat]):
     name = "open-webui"
     owns_database = True
-    requires = {"chat": ("id", "user_id", "title", "chat", "created_at", "updated_at")}  # noqa: RUF012
-    conversations_by = ("chat", "id")
+    requires: ClassVar = {"chat": ("id", "user_id", "title", "chat", "created_at", "updated_at")}
+    has_reliable_times = True
+    # A reply that failed or was stopped leaves these faults, so the steps are routine.
+    sending = (
+        Step(drop_blank_text, is_routine=True),
+        Step(within_each_reply(drop_orphan_results), is_routine=True),
+        Step(within_each_reply(drop_open_calls), is_routine=True),
+    )
 
     @classmethod
     def for_database(cls, database: Database, options: Options) -> Self | None:
-        """A shared chat is a copy that nobody continues."""
-        if host := super().for_database(database, options):
-            others = [host.table("chat_message"), host.table("shared_chat")]
-            host.tables = [*host.tables, *(name for name in others if name in database.tables)]
+        """Claim `shared_chat` too, so that no other host judges it. It holds copies that nobody continues."""
+        if not database.has_tables(cls.requires, ""):
+            return None
+        host = cls(database.name, options)
+        host.layouts = [_LAYOUT]
+        host.tables = [name for name in ("chat", ROWS_TABLE, "shared_chat") if name in database.tables]
         return host
 
-    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        from convdoctor.hosts.open_webui.sending import conversation_of
-        from convdoctor.hosts.open_webui.tree import tree_damage
+    def read_session(self, session: Session) -> Conversation | None:
+        (row,) = session.rows
+        if str(row["user_id"]).startswith("shared-"):
+            return None
+        chat = Chat(session.database, row)
+        transcript = self.transcript(session.id)
+        fill(transcript, chat)
+        version = version_of(transcript.version)
+        # The store names no version, but this column was added after the mending.
+        mends_tree = version >= _MENDS_TREE_SINCE if version else "current_message_id" in row
+        transcript.damage += tree_damage(chat, mends_tree)
+        transcript.about.owner = row["user_id"]
+        transcript.about.updated = row["updated_at"]
+        transcript.state = chat
+        return transcript.conversation()
 
-        database, table, unchecked = view.database(self.store), self.table("chat"), Unchecked(self.store)
-        if only is None:
-            only = updated_since(database, table, "id", "updated_at", self.options.since)
-        given = version_of(self.options.host_version)
-        # The store names no version, but this column is younger than the mending.
-        mends_tree = given >= _MENDS_THE_TREE if given else database.tables[table].has("current_message_id")
-        for id, (row,) in database.groups(table, "id", [], only, self.in_share("id")):
-            if str(row["user_id"]).startswith("shared-"):
-                continue
-            try:
-                chat = Chat(database, self.schema, row)
-            except UnknownLayout as error:
-                unchecked.add(id, str(error))
-                continue
-            conversation = conversation_of(chat)
-            conversation.damage += tree_damage(chat, mends_tree)
-            conversation.about.owner, conversation.about.updated = row["user_id"], row["updated_at"]
-            conversation.about.host_version, conversation.host_state = self.options.host_version, chat
-            yield conversation
-        unchecked.raise_if_any()
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return OnWire(media_behind_results(messages, _IMAGES_LABEL), is_grouped=transcript.route.dialect == "chat")
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return self.state_of(conversation).patches(changes)
 
     def advice(self, conversation: Conversation) -> str:
-        return "Reload the chat's page: a browser that still has the old messages can save them again."
+        return "Reload the chat's page, because a browser that still has the old messages can save them again."

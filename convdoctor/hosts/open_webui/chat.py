@@ -1,24 +1,21 @@
-"""One chat, with the up to three copies of each message: in the tree, in a flat list beside it, and as a row."""
+"""One chat, which has up to three copies of each message: in the tree, in a flat list beside it, and as a row."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from convdoctor.errors import Declined
+from convdoctor.errors import Declined, not_understood
 from convdoctor.hostkit.json_rows import edited_cell
 from convdoctor.model.changes import Change, ChangeTree, RowPatch, by_record
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
 from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.syntax.jsontext import try_loads
 
+ROWS_TABLE = "chat_message"
 NODES: JsonPath = ("history", "messages")
 CURRENT: JsonPath = ("history", "currentId")
 _JSON_COLUMNS = ("content", "output", "files", "error")
 _TEXT_COLUMNS = {"role": "role", "parentId": "parent_id", "model": "model_id", "contextSummary": "context_summary"}
-
-
-class UnknownLayout(ValueError):
-    """Its text says what is unknown."""
 
 
 class Node(Record):
@@ -27,7 +24,10 @@ class Node(Record):
     __slots__ = ("chat", "id", "row")
 
     def __init__(self, chat: Chat, id: str, row: Row | None) -> None:
-        self.chat, self.id, self.row, self._value = chat, id, row, dict(chat.tree.get(id) or {})
+        self.chat = chat
+        self.id = id
+        self.row = row
+        self._value = dict(chat.tree.get(id) or {})
         if row:
             # PostgreSQL's JSON strings come without their quotes.
             self._value.update({key: try_loads(row[key], default=row[key]) for key in _JSON_COLUMNS if key in row})
@@ -36,37 +36,47 @@ class Node(Record):
 
     def locate(self, path: JsonPath = ()) -> Location:
         if self.row:
-            return RowRecord(self.chat.database, self.chat.rows_table, self.row, None).locate(path)
+            return RowRecord(self.chat.database, ROWS_TABLE, self.row, None).locate(path)
         return self.chat.record.locate((*NODES, self.id, *path))
 
 
 class Chat:
-    def __init__(self, database: Database, schema: str, row: Row) -> None:
-        self.database, self.id, self.rows_table = database, row["id"], schema + "chat_message"
-        self.record = RowRecord(database, schema + "chat", row, try_loads(row["chat"]), "chat")
-        value = self.record.value
-        if type(value) is not dict or (not dig(value, NODES) and value.get("messages")):
-            raise UnknownLayout("it holds no tree of messages")
-        self.tree: dict[str, Json] = dig(value, NODES) or {}
-        if type(self.tree) is not dict or any(type(node) not in (dict, type(None)) for node in self.tree.values()):
-            raise UnknownLayout("its tree holds something that is not a message")
-        found = database.rows(self.rows_table, {"chat_id": self.id}) if self.rows_table in database.tables else ()
-        rows = {each["id"].removeprefix(f"{self.id}-"): each for each in found}
+    def __init__(self, database: Database, row: Row) -> None:
+        self.database = database
+        self.id = row["id"]
+        self.record = RowRecord(database, "chat", row, try_loads(row["chat"]), "chat")
+        self.tree = self._checked_tree()
+        rows = self._message_rows()
         self.nodes = {id: Node(self, id, rows.get(id)) for id in {**self.tree, **rows}}
         if not all(_is_readable(node.value) for node in self.nodes.values()):
-            raise UnknownLayout("one of its messages is not in Open WebUI's layout")
-        self.lister = {child: id for id, node in self.tree.items() for child in dig(node, ("childrenIds",)) or ()}
-        """The node that names each one among its children."""
+            raise not_understood(database.name, "one of its messages is not in Open WebUI's layout")
+        self.listed_by = {child: id for id, node in self.tree.items() for child in dig(node, ("childrenIds",)) or ()}
+        """For each node, the node that lists it among its children."""
+
+    def _checked_tree(self) -> dict[str, Json]:
+        value = self.record.value
+        if type(value) is not dict or (not dig(value, NODES) and value.get("messages")):
+            raise not_understood(self.database.name, "it holds no tree of messages")
+        tree = dig(value, NODES) or {}
+        if type(tree) is not dict or any(type(node) not in (dict, type(None)) for node in tree.values()):
+            raise not_understood(self.database.name, "its tree holds something that is not a message")
+        return tree
+
+    def _message_rows(self) -> dict[str, Row]:
+        if ROWS_TABLE not in self.database.tables:
+            return {}
+        rows = self.database.rows(ROWS_TABLE, {"chat_id": self.id})
+        return {row["id"].removeprefix(f"{self.id}-"): row for row in rows}
 
     def parent_of(self, id: str) -> str | None:
         node = self.nodes[id].value
-        return node["parentId"] if "parentId" in node else self.lister.get(id)
+        return node["parentId"] if "parentId" in node else self.listed_by.get(id)
 
     @property
     def current(self) -> str | None:
-        """Where the chat goes on: the node that it names, unless that is missing or a fragment with no place."""
+        """The node from which the chat continues. If the named one is missing or a stray fragment, the newest leaf."""
         named = dig(self.record.value, CURRENT)
-        if type(named) is str and self.tree.get(named) and (self.tree[named].get("role") or named in self.lister):
+        if type(named) is str and self.tree.get(named) and (self.tree[named].get("role") or named in self.listed_by):
             return named
         parents = set(map(self.parent_of, self.nodes))
         leaves = [id for id, node in self.tree.items() if node and node.get("role") and id not in parents]
@@ -81,32 +91,41 @@ class Chat:
         return list(branch.values())[::-1]
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
-        """A change to a message is made in each copy that has the same value there."""
-        entries, patches = by_record(changes), []
+        """Make each change in every copy of the message that has the same value at that place."""
+        entries = by_record(changes)
         if any(tree.cut or tree.replaced or before or after for tree, before, after in entries.values()):
-            raise Declined("no message is added to the tree or taken out of it")
+            raise Declined("convdoctor does not add messages to the chat's tree or remove them from it")
         whole = entries[self.record].tree if self.record in entries else ChangeTree()
+        patches = []
         for node, (tree, _, _) in entries.items():
             if isinstance(node, Node):
-                for path, key, change in self._in_copies(node, tree):
-                    whole.at(path).below[key] = change
+                self._change_copies(whole, node, tree)
                 if node.row and (cells := _changed_cells(node.row, tree)):
-                    patches.append(self.database.update(self.rows_table, node.row, cells))
+                    patches.append(self.database.update(ROWS_TABLE, node.row, cells))
         if whole.edited:
-            row = self.record.row
-            cells = {"chat": edited_cell(row["chat"], whole)}
-            if "current_message_id" in row and whole.at(CURRENT).replaced:
-                cells["current_message_id"] = whole.at(CURRENT).value
-            note = "the same change in the tree that the page loads" if patches else ""
-            patches.append(self.database.update(self.record.table, row, cells, note))
+            patches.append(
+                self._chat_patch(whole, "the same change in the tree that the page loads" if patches else "")
+            )
         return patches
 
-    def _in_copies(self, node: Node, tree: ChangeTree) -> Iterator[tuple[JsonPath, str | int, ChangeTree]]:
+    def _chat_patch(self, tree: ChangeTree, note: str) -> RowPatch:
+        row = self.record.row
+        cells = {"chat": edited_cell(row["chat"], tree)}
+        if "current_message_id" in row and tree.at(CURRENT).replaced:
+            cells["current_message_id"] = tree.at(CURRENT).value
+        return self.database.update(self.record.table, row, cells, note)
+
+    def _change_copies(self, whole: ChangeTree, node: Node, tree: ChangeTree) -> None:
+        """Add a node's changes to those of the chat's JSON, for its copies in the tree and in the flat list."""
         flat = enumerate(self.record.value.get("messages") or ())
-        for path in [(*NODES, node.id), *(("messages", i) for i, copy in flat if dig(copy, ("id",)) == node.id)]:
-            if type(copy := dig(self.record.value, path)) is dict:
-                same = (key for key in tree.below if copy.get(key) == node.value.get(key) or key == "parentId")
-                yield from ((path, key, tree.below[key]) for key in same)
+        paths: list[JsonPath] = [("messages", index) for index, copy in flat if dig(copy, ("id",)) == node.id]
+        for path in [(*NODES, node.id), *paths]:
+            copy = dig(self.record.value, path)
+            if type(copy) is not dict:
+                continue
+            for key, change in tree.below.items():
+                if copy.get(key) == node.value.get(key) or key == "parentId":
+                    whole.at(path).below[key] = change
 
 
 def _changed_cells(row: Row, tree: ChangeTree) -> Row:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import wraps
 from itertools import groupby
 
 from convdoctor.dialects import chat as chat_dialect
 from convdoctor.dialects.dialect import TEXT, WHOLE, media_at_url, string
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
-from convdoctor.hostkit.healing import drop_open_calls, drop_orphan_results
-from convdoctor.hostkit.recorded import rejection_among
-from convdoctor.hostkit.wire_forms import media_behind_results
+from convdoctor.hostkit.healing import HealingStep, without
+from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.transcript import Transcript
 from convdoctor.hosts.open_webui.chat import Chat, Node
 from convdoctor.hosts.open_webui.tree import role_of
 from convdoctor.model.changes import Change, Cut, Put
-from convdoctor.model.conversation import About, Conversation
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text
@@ -24,7 +24,6 @@ from convdoctor.model.records import Json, JsonPath, dig
 _FINISHED = ("completed", "failed", "rejected")
 _DETAILS = "reasoning_details"
 _SUMMARY = "[CONVERSATION SUMMARY]\n"
-_IMAGES_FOLLOW = "Here are the images from the tool results above. Please analyze them."
 
 
 class _Nodes(Shape):
@@ -33,17 +32,13 @@ class _Nodes(Shape):
     name = "open-webui"
 
     def decode(self, value: Json, slot: Slot) -> Message:
-        role, content = string(value.get("role")), value.get("content")
-        output = value.get("output") or () if role != "user" else ()
-        parts = [part for index, item in enumerate(output) for part in _output_parts(item, slot, ("output", index))]
-        if not parts and type(content) is list:
-            parts = [chat_dialect.decode_block(block, slot, ("content", i)) for i, block in enumerate(content)]
-        elif not parts:
-            parts = [Part("text", slot, ("content",), WHOLE, content or "")]
-        for index, file in enumerate(value.get("files") or () if role == "user" else ()):
-            if string(file.get("url")).startswith("data:image/"):
-                parts.append(media_at_url("image", slot, ("files", index), ("url",), file["url"]))
-        return Message(role, parts, (slot,), "list" if len(parts) > 1 and role == "user" else "string")
+        role = string(value.get("role"))
+        if role == "user":
+            parts = _content_parts(value.get("content"), slot) + _inline_images(value, slot)
+            return Message(role, parts, (slot,), "list" if len(parts) > 1 else "string")
+        items = enumerate(value.get("output") or ())
+        parts = [part for index, item in items for part in _output_parts(item, slot, ("output", index))]
+        return Message(role, parts or _content_parts(value.get("content"), slot), (slot,), "string")
 
     def new_result(self, call: Part, text: str) -> Json:
         raise Declined("Open WebUI leaves out a call that has no result")
@@ -71,81 +66,108 @@ class _Nodes(Shape):
         return [Put(slot.record, part.path, item if len(part.path) == 2 else block)]
 
     def tidy(self, slot: Slot, value: Json) -> list[Change]:
-        """A node stays in the tree. An empty reply is not sent."""
+        """Keep an emptied node in the tree. An empty reply is not sent anyway."""
         return []
 
 
 def _blocks(item: dict[str, Json], key: str) -> list[tuple[int, dict[str, Json]]]:
+    """Return each object in the item's list under this key, with its index."""
+    if type(item.get(key)) is not list:
+        return []
+    return [(index, block) for index, block in enumerate(item[key]) if type(block) is dict]
+
+
+def _content_parts(content: Json, slot: Slot) -> list[Part]:
+    if type(content) is list:
+        return [chat_dialect.decode_block(block, slot, ("content", index)) for index, block in enumerate(content)]
+    return [Part("text", slot, ("content",), WHOLE, content or "")]
+
+
+def _inline_images(message: dict[str, Json], slot: Slot) -> list[Part]:
     return [
-        (i, block) for i, block in enumerate(item[key] if type(item.get(key)) is list else ()) if type(block) is dict
+        media_at_url("image", slot, ("files", index), ("url",), file["url"])
+        for index, file in _blocks(message, "files")
+        if string(file.get("url")).startswith("data:image/")
     ]
 
 
 def _output_parts(item: dict[str, Json], slot: Slot, path: JsonPath) -> Iterator[Part]:
-    kind, id = item.get("type"), string(item.get("call_id"))
+    kind = item.get("type")
+    id = string(item.get("call_id"))
     if kind == "message":
         for index, block in _blocks(item, "content"):
             if block.get("type") == "output_text" and block.get("text"):
                 yield Part("text", slot, (*path, "content", index), TEXT, block["text"])
     elif kind == "function_call" and id and item.get("status") in _FINISHED:
-        at: JsonPath = ("provider_function",) if type(item.get("provider_function")) is dict else ()
-        function = dig(item, at)
-        arguments = function.get("arguments", "{}")
-        fields = {"id": ("call_id",), "name": (*at, "name"), "json_text": (*at, "arguments")}
-        text = arguments if type(arguments) is str else to_text(arguments)
-        yield Part("call", slot, path, fields, text, id, string(function.get("name")))
+        yield _call(item, id, slot, path)
     elif kind == "function_call_output" and id:
-        children = [
-            Part("text", slot, (*path, "output", index), TEXT, string(block.get("text")))
-            if block["type"] == "input_text"
-            else media_at_url("image", slot, (*path, "output", index), ("image_url",), block.get("image_url"))
-            for index, block in _blocks(item, "output")
-            if block.get("type") in ("input_text", "input_image")
-        ]
-        yield Part(
-            "result",
-            slot,
-            path,
-            {"id": ("call_id",), "content": ("output",)},
-            None if children else "",
-            id,
-            children=children,
-        )
+        yield _result(item, id, slot, path)
     elif kind == "reasoning" and item.get(_DETAILS):
         yield Part("reasoning", slot, path, content="")
     elif kind == "open_webui:code_interpreter" and item.get("code"):
         yield Part("text", content=f"<code_interpreter>\n{item['code']}\n</code_interpreter>")
 
 
+def _call(item: dict[str, Json], id: str, slot: Slot, path: JsonPath) -> Part:
+    at: JsonPath = ("provider_function",) if type(item.get("provider_function")) is dict else ()
+    function = dig(item, at)
+    arguments = function.get("arguments", "{}")
+    fields = {"id": ("call_id",), "name": (*at, "name"), "json_text": (*at, "arguments")}
+    text = arguments if type(arguments) is str else to_text(arguments)
+    return Part("call", slot, path, fields, text, id, string(function.get("name")))
+
+
+def _result(item: dict[str, Json], id: str, slot: Slot, path: JsonPath) -> Part:
+    children = []
+    for index, block in _blocks(item, "output"):
+        at = (*path, "output", index)
+        if block.get("type") == "input_text":
+            children.append(Part("text", slot, at, TEXT, string(block.get("text"))))
+        elif block.get("type") == "input_image":
+            children.append(media_at_url("image", slot, at, ("image_url",), block.get("image_url")))
+    fields = {"id": ("call_id",), "content": ("output",)}
+    return Part("result", slot, path, fields, None if children else "", id, children=children)
+
+
 _SHAPE = _Nodes()
 
 
-def conversation_of(chat: Chat) -> Conversation:
+def fill(transcript: Transcript, chat: Chat) -> None:
     branch = chat.live_branch()
     sent, summary = _after_compaction(branch)
-    messages = [Message("system", [Part("text", content=_SUMMARY + summary)], form="string")] if summary else []
+    if summary:
+        transcript.messages.append(Message("system", [Part("text", content=_SUMMARY + summary)], form="string"))
+        transcript.about.compacted = True
     for node, first_item in sent:
         message = _SHAPE.read(node)
-        message.role, message.time = role_of(chat, node.id), node.value.get("timestamp")
-        message.parts = [p for p in message.parts if p.path[:1] != ("output",) or int(p.path[1]) >= first_item]
-        messages += _reply_steps(message) if message.role == "assistant" else [_without_blank_text(message)]
-    model = next((string(name) for node in reversed(branch) if (name := node.value.get("model"))), None)
-    conversation = Conversation(chat.id, messages, "chat", "chat", model, about=_about(branch))
-    conversation.about.compacted = bool(summary)
-    return conversation
+        message.role = role_of(chat, node.id)
+        message.time = node.value.get("timestamp")
+        if first_item:
+            message.parts = [p for p in message.parts if p.path[:1] != ("output",) or int(p.path[1]) >= first_item]
+        transcript.messages += _split_into_steps(message) if message.role == "assistant" else [message]
+    model = next(filter(None, (node.value.get("model") for node in reversed(branch))), "")
+    transcript.goes_to(Route("", string(model), "chat"))
+    _note_last_turns(transcript, branch)
 
 
 def _after_compaction(branch: Sequence[Node]) -> tuple[list[tuple[Node, int]], str | None]:
-    """The nodes that are sent, each with the index of the first item of its output that is, and the summary."""
+    """Return the nodes that are sent, each with the index of its first output item that is sent, and the summary."""
     for index in reversed(range(len(branch))):
         if summary := string(branch[index].value.get("contextSummary")).strip():
             return [(node, 0) for node in branch[index:]], summary
         markers = [item for item in _output(branch[index]) if item.get("type") == "open_webui:context_compaction"]
-        for cut in reversed(range(index + 1 if markers else 0)):
-            if (start := _start_of_step(_output(branch[cut]), markers[-1].get("call_id"))) is not None:
-                kept = [(node, start if node is branch[cut] else 0) for node in branch[max(cut - 1, 0) :]]
-                return kept, string(markers[-1].get("summary"))
+        if markers and (kept := _from_call_on(branch, index, markers[-1].get("call_id"))):
+            return kept, string(markers[-1].get("summary"))
     return [(node, 0) for node in branch], None
+
+
+def _from_call_on(branch: Sequence[Node], last: int, call_id: Json) -> list[tuple[Node, int]]:
+    """Cut the branch at the step with this call, keeping the prompt before its reply. Search back from `last`."""
+    for index in reversed(range(last + 1)):
+        start = _start_of_step(_output(branch[index]), call_id)
+        if start is not None:
+            return [(node, start if node is branch[index] else 0) for node in branch[max(index - 1, 0) :]]
+    return []
 
 
 def _output(node: Node) -> list[dict[str, Json]]:
@@ -153,7 +175,7 @@ def _output(node: Node) -> list[dict[str, Json]]:
 
 
 def _start_of_step(output: list[dict[str, Json]], call_id: Json) -> int | None:
-    """The index of the first item after the results that precede this call."""
+    """Return the index of the first item after the results that precede this call."""
     start = 0
     for index, item in enumerate(output):
         if item.get("type") == "function_call_output":
@@ -163,24 +185,18 @@ def _start_of_step(output: list[dict[str, Json]], call_id: Json) -> int | None:
     return None
 
 
-def _without_blank_text(message: Message) -> Message:
-    return message.with_parts(
-        [part for part in message.parts if part.kind != "text" or not part.blank] or message.parts
-    )
-
-
-def _reply_steps(reply: Message) -> list[Message]:
-    """Half an exchange is left out, and so is a reply with no text."""
+def _split_into_steps(reply: Message) -> list[Message]:
+    """Split a stored reply into assistant messages and tool messages."""
     steps = []
     for is_result, run in groupby(reply.parts, lambda part: part.kind == "result"):
-        parts = [part for part in run if part.kind != "text" or part.size]
+        parts = list(run)
         if is_result:
             steps += [reply.with_parts([part], "tool") for part in parts]
         elif said := [part for part in parts if part.kind != "reasoning"]:
             details = [detail for part in parts if part.kind == "reasoning" for detail in _sent_details(part)]
             steps.append(reply.with_parts(said))
             steps[-1].extra = {_DETAILS: details} if details else None
-    return media_behind_results(drop_open_calls(drop_orphan_results(steps, "chat"), "chat"), _IMAGES_FOLLOW)
+    return steps
 
 
 def _sent_details(reasoning: Part) -> list[Json]:
@@ -190,15 +206,43 @@ def _sent_details(reasoning: Part) -> list[Json]:
     return [detail for detail in details if detail.get("format") != "anthropic-claude-v1" or detail.get("signature")]
 
 
-def _about(branch: Sequence[Node]) -> About:
-    about, failures = About(), []
+def _note_last_turns(transcript: Transcript, branch: Sequence[Node]) -> None:
+    """Note the last real reply, and the errors since."""
+    failed = []
     for node in reversed(branch):
         value = node.value
-        if error := value.get("error"):
-            text = dig(error, ("content",)) or error
-            failures.append((text if type(text) is str else to_text(text), value.get("timestamp"), node))
+        if value.get("error"):
+            failed.append(node)
         elif value.get("role") == "assistant" and (value.get("content") or value.get("output")):
-            about.last_worked = value.get("timestamp")
+            transcript.replied(value.get("timestamp"))
             break
-    about.rejection = rejection_among(reversed(failures))
-    return about
+    for node in reversed(failed):
+        error = dig(node.value, ("error", "content")) or node.value["error"]
+        transcript.failed(error if type(error) is str else to_text(error), node.value.get("timestamp"), node)
+
+
+def drop_blank_text(messages: list[Message], dialect: str) -> list[Message]:
+    """Drop a reply's empty text, and any other message's blank text if that message has something else."""
+    dropped: list[Part] = []
+    for message in messages:
+        blanks = [part for part in message.parts if part.blank and part.kind == "text"]
+        if message.role == "assistant":
+            dropped += [part for part in blanks if not part.size]
+        elif len(blanks) < len(message.parts):
+            dropped += blanks
+    return without(messages, dropped)
+
+
+def within_each_reply(step: HealingStep) -> HealingStep:
+    """Apply a step to the messages of each stored reply separately, since calls are only paired within one."""
+
+    @wraps(step)
+    def heal(messages: list[Message], dialect: str) -> list[Message]:
+        healed = []
+        for _, run in groupby(messages, lambda message: message.slots):
+            own = list(run)
+            uses_tools = any(part.kind in ("call", "result") for message in own for part in message.parts)
+            healed += step(own, dialect) if uses_tools else own
+        return healed
+
+    return heal

@@ -6,31 +6,72 @@ Each row is a Responses input item, whichever API the model speaks. A branch oth
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from convdoctor.dialects import RESPONSES, detect_dialect
-from convdoctor.errors import not_understood as not_understood
-from convdoctor.hostkit.column_guessing import column_like as column_like
-from convdoctor.hostkit.column_guessing import guess_json_layout as guess_json_layout
-from convdoctor.hostkit.host import Unchecked as Unchecked
-from convdoctor.hostkit.host import check_mostly_readable
+from convdoctor.dialects.dialect import string
+from convdoctor.dialects.responses import Responses
+from convdoctor.hostkit.host import check_mostly_readable, version_of
 from convdoctor.hostkit.json_rows import decoded_row, unreadable_row
 from convdoctor.hostkit.layouts import Layout, SessionTable
+from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
 from convdoctor.hostkit.tables import Session, TablesHost
+from convdoctor.hostkit.transcript import OnWire, Sending, Step, Transcript
 from convdoctor.hosts.openai_agents.branches import Branch, History, histories_of
-from convdoctor.hosts.openai_agents.sending import ITEMS, conversation_of
+from convdoctor.hosts.openai_agents.chat_conversion import (
+    attach_gemini_signatures,
+    for_chat,
+    thinking_blocks,
+    with_reasoning_keys,
+)
+from convdoctor.hosts.openai_agents.healing import (
+    FAKE_ID,
+    drop_open_calls,
+    drop_open_calls_of_last_turn,
+    drop_private_keys,
+    merge_items_with_one_id,
+    reused_id_damage,
+)
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage, Effect
 from convdoctor.model.messages import Message, Slot
+from convdoctor.model.records import Json, dig
 from convdoctor.options import Options
 from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
 
+_HEALS_SINCE = (0, 28)
+"""The first version that was seen to heal. 0.3.3 sends what is stored."""
+_THROUGH_LITELLM = {name: KnownProvider(name, "chat") for name in ("anthropic", "gemini", "bedrock")}
 
-class OpenAiAgents(TablesHost[History]):
+
+class _Items(Responses):
+    def text_message(self, role: str, text: str) -> Json:
+        """Use the one form that the SDK's converter to Chat accepts for any role."""
+        return {"role": role, "content": text}
+
+
+_ITEMS = _Items()
+
+
+class _State(NamedTuple):
+    history: History
+    heals: bool
+    """The session was written by a version that takes the healing steps."""
+
+
+class OpenAiAgents(TablesHost[_State]):
     name = "openai-agents"
+    speaks = Speaks(("responses", "chat"), _THROUGH_LITELLM)
+    sending = (
+        Step(drop_private_keys, only=("responses",), is_routine=True),
+        Step(drop_open_calls_of_last_turn, is_routine=True),  # They may await approval, which is not stored.
+        drop_open_calls,
+        Step(merge_items_with_one_id, is_routine=True),  # `reused_id_damage` reports what this loses.
+    )
 
     @classmethod
     def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable]:
@@ -65,22 +106,55 @@ class OpenAiAgents(TablesHost[History]):
         items, damage = _items(session)
         readable = sum(map(_is_item, items))
         check_mostly_readable(self, unreadable=len(session.rows) - readable, readable=readable)
-        return self._conversation(session, items, damage)
+        transcript = self.transcript(session.id)
+        transcript.messages = items
+        reply = _last_reply_keys(items)
+        dialect = transcript.goes_to(self._stored_route(items, reply)).dialect
+        if dialect == "chat":
+            attach_gemini_signatures(items)
+        version = version_of(transcript.version)
+        # A version that heals writes `provider_data` on every reply that came over Chat.
+        heals = version >= _HEALS_SINCE if version else reply.get("id") != FAKE_ID or "provider_data" in reply
+        transcript.state = _State(session, heals)
+        if heals:
+            transcript.damage += reused_id_damage(items, dialect)
+            # An error may show that an older version sent a result without its call after all.
+            transcript.behaviour.window_cut = "may-split" if self.options.error and not version else "mended"
+        transcript.damage += damage
+        if isinstance(session, Branch):
+            transcript.damage += session.unlisted_item_damage(items)
+        transcript.about.secondary = session.id != session.session.id
+        return transcript.conversation()
 
-    def _conversation(self, history: History, items: list[Message], damage: list[Damage]) -> Conversation:
-        conversation = conversation_of(history.id, items, self.options)
-        conversation.damage += damage
-        if isinstance(history, Branch):
-            conversation.damage += history.unlisted_halves(items)
-        conversation.about.secondary = history.id != history.session.id
-        conversation.about.host_version, conversation.host_state = self.options.host_version, history
-        return conversation
+    def _stored_route(self, items: list[Message], reply: Mapping[str, Json]) -> Route:
+        dialect = "chat" if reply.get("id") == FAKE_ID else "responses"
+        if dialect == "chat" and self.options.error and any(map(thinking_blocks, items)):
+            dialect = "anthropic"  # The error is about the request that LiteLLM made for Claude.
+        return Route("", string(dig(reply, ("provider_data", "model"))), dialect)
+
+    def healing_steps(self, transcript: Transcript) -> Sending:
+        return self.sending if transcript.state.heals else ()
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        route = transcript.route
+        if route.dialect == "responses":
+            return OnWire(messages, is_grouped=True)
+        converted = for_chat(messages, keeps_thinking=route.dialect == "anthropic")
+        return (
+            with_reasoning_keys(converted, transcript.messages, route) if route.dialect == "chat" else OnWire(converted)
+        )
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        return self.state_of(conversation).patches(changes)
+        return self.state_of(conversation).history.patches(changes)
 
     def advice(self, conversation: Conversation) -> str:
         return "The Agents SDK reads the session again for every run, so the application needs no restart."
+
+
+def _last_reply_keys(items: list[Message]) -> Mapping[str, Json]:
+    """Return the other keys of the last item of a reply that has an id."""
+    replies = (item.extra for item in reversed(items) if item.role == "assistant" and item.extra)
+    return next((keys for keys in replies if "id" in keys), {})
 
 
 def _possible_sessions(ids: Collection[str]) -> set[str]:
@@ -89,7 +163,7 @@ def _possible_sessions(ids: Collection[str]) -> set[str]:
 
 
 def _holds_items(database: Database, table: str) -> bool:
-    """Others have copied the column names for Chat or Anthropic messages."""
+    """Check the rows too, because other programs use the same column names for Chat or Anthropic messages."""
     values = [try_loads(row["message_data"]) for row in database.rows(table, columns=["message_data"], limit=50)]
     return detect_dialect(values) in (None, RESPONSES)
 
@@ -104,7 +178,7 @@ def _items(history: History) -> tuple[list[Message], list[Damage]]:
     for row in history.rows:
         record, problem = decoded_row(database, table, "message_data", row)
         if type(record.value) is dict:
-            item = ITEMS.decode(record.value, Slot(record, (), ITEMS))
+            item = _ITEMS.decode(record.value, Slot(record, (), _ITEMS))
             item.time = row["created_at"]
             items.append(item)
             continue

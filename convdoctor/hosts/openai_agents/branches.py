@@ -9,7 +9,7 @@ from typing import Any
 
 from convdoctor.hostkit.json_rows import JsonColumn, row_patches
 from convdoctor.hostkit.tables import Session
-from convdoctor.model.changes import Change, Moved, RowPatch, by_record
+from convdoctor.model.changes import Change, ChangeTree, Moved, RecordChanges, RowPatch, by_record
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.messages import Message
@@ -46,48 +46,28 @@ class Branch(History):
         self.uses = uses
 
     def patches(self, changes: Sequence[Change]) -> list[RowPatch]:
-        database, table = self.database, self.session.layout.table
         changed = {r.row["id"]: (r, what) for r, what in by_record(changes).items() if isinstance(r, RowRecord)}
-        entry_of = {entry["message_id"]: entry for entry in self.entries}
-        written: list[RowPatch] = []
-        wanted: list[PlannedRow] = []
-
-        def stored(values: Mapping[str, Any]) -> dict[str, Any]:
-            row = {**values, "id": database.fresh_integer(table, "id")}
-            written.append(database.insert(table, row))
-            return _entry_for(row)
-
-        def spawned(neighbour: RowRecord, value: Json) -> PlannedRow:
-            if isinstance(value, Moved) and isinstance(value.record, RowRecord):
-                return PlannedRow(entry_of[value.record.row["id"]], {})
-            return PlannedRow(None, {**entry_of[neighbour.row["id"]], **stored(_CODEC.created(neighbour, value))})
-
+        plan = _BranchPlan(self)
         for entry, row in zip(self.entries, self.rows, strict=True):
-            if row["id"] not in changed:
-                wanted.append(PlannedRow(entry, {}))
-                continue
-            record, (tree, before, after) = changed[row["id"]]
-            wanted += [spawned(record, value) for value in before]
-            if not tree.cut:
-                values = _CODEC.edited(record, tree) if tree.edited else {}
-                if values and self.uses[row["id"]] > 1:
-                    wanted.append(PlannedRow(entry, stored({**row, **values})))
-                else:
-                    written += [database.update(table, row, values)] if values else []
-                    wanted.append(PlannedRow(entry, _entry_for({**row, **values}) if tree.replaced else {}))
-            wanted += [spawned(record, value) for value in after]
-        listed = {entry["message_id"] for entry, _ in wanted if entry}
-        gone = [row for row in self.rows if row["id"] not in listed and self.uses[row["id"]] == 1]
-        return [*written, *self._relisted(wanted), *(database.delete(table, row) for row in gone)]
+            if row["id"] in changed:
+                plan.add_changed(entry, *changed[row["id"]])
+            else:
+                plan.entries.append(PlannedRow(entry, {}))
+        listed = {entry["message_id"] for entry, _ in plan.entries if entry}
+        unused = [row for row in self.rows if row["id"] not in listed and self.uses[row["id"]] == 1]
+        relisted = self._relisted(plan.entries)
+        return [*plan.row_patches, *relisted, *(self.database.delete(self.layout.table, row) for row in unused)]
 
     def _relisted(self, wanted: Sequence[PlannedRow]) -> list[RowPatch]:
         patches = Reordering(self.database, _STRUCTURE, "sequence_number").patches(self.entries, wanted)
         return [patch._replace(note=_NOTE) for patch in patches]
 
-    def unlisted_halves(self, items: Sequence[Message]) -> Iterator[Damage]:
-        """Calls and outputs that are stored but in no branch, while their other half is in this one."""
+    def unlisted_item_damage(self, items: Sequence[Message]) -> Iterator[Damage]:
+        """Report a call or an output that no branch lists, although this branch lists its other half."""
         unlisted = [row for row in self.session.rows if row["id"] not in self.uses]
-        listed = {(part.kind, part.id) for item in items for part in item.parts} if unlisted else set()
+        if not unlisted:
+            return
+        listed = {(part.kind, part.id) for item in items for part in item.parts}
         for row in unlisted:
             value = try_loads(row["message_data"])
             kind, call_id = dig(value, ("type",)), dig(value, ("call_id",))
@@ -99,7 +79,7 @@ class Branch(History):
                 fix = Fix("list it in the branch again", partial(self._listing, row))
                 problem = f"this {own} has no row in {_STRUCTURE}, so the SDK leaves it out but loads its {other}"
                 yield Damage("dangling", "fatal" if own == "call" else "lossy", where, problem, fix)
-                return  # two listings could take the same free number, so the next waits for another round
+                return  # Two fixes could take the same free sequence number, so the next waits for another round.
 
     def _listing(self, row: Row) -> list[Mend]:
         wanted = [PlannedRow(entry, {}) for entry in self.entries]
@@ -108,8 +88,51 @@ class Branch(History):
         return [Mend(self._relisted(wanted))]
 
 
+class _BranchPlan:
+    """The structure entries that a branch is to have, and the patches to the rows of its messages."""
+
+    def __init__(self, branch: Branch) -> None:
+        self.entries: list[PlannedRow] = []
+        self.row_patches: list[RowPatch] = []
+        self._branch = branch
+        self._table = branch.layout.table
+        self._entry_of = {entry["message_id"]: entry for entry in branch.entries}
+
+    def add_changed(self, entry: Row, record: RowRecord, changes: RecordChanges) -> None:
+        for value in changes.before:
+            self._add_beside(record, value)
+        if not changes.tree.cut:
+            self._add_edited(entry, record, changes.tree)
+        for value in changes.after:
+            self._add_beside(record, value)
+
+    def _add_edited(self, entry: Row, record: RowRecord, tree: ChangeTree) -> None:
+        cells = _CODEC.edited(record, tree) if tree.edited else {}
+        new_row = {**record.row, **cells}
+        if cells and self._branch.uses[record.row["id"]] > 1:  # Another branch shares the row, so a copy is changed.
+            self.entries.append(PlannedRow(entry, self._insert(new_row)))
+            return
+        if cells:
+            self.row_patches.append(self._branch.database.update(self._table, record.row, cells))
+        self.entries.append(PlannedRow(entry, _entry_for(new_row) if tree.replaced else {}))
+
+    def _add_beside(self, neighbour: RowRecord, value: Json) -> None:
+        if isinstance(value, Moved) and isinstance(value.record, RowRecord):
+            self.entries.append(PlannedRow(self._entry_of[value.record.row["id"]], {}))
+        else:
+            own_columns = self._insert(_CODEC.created(neighbour, value))
+            self.entries.append(PlannedRow(None, {**self._entry_of[neighbour.row["id"]], **own_columns}))
+
+    def _insert(self, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """Add a row for a message, and return the columns of its structure entry."""
+        database = self._branch.database
+        row = {**cells, "id": database.fresh_integer(self._table, "id")}
+        self.row_patches.append(database.insert(self._table, row))
+        return _entry_for(row)
+
+
 def _entry_for(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns of a structure entry that describe its message."""
+    """Return the columns of a structure entry that describe its message."""
     item = try_loads(row["message_data"])
     role, kind, name = (dig(item, (key,)) for key in ("role", "type", "name"))
     message_type = role if role in ("user", "assistant") else str(kind or "other")
@@ -129,6 +152,6 @@ def histories_of(database: Database, session: Session) -> list[History]:
         if entry["message_id"] in ids:
             branches.setdefault(str(entry["branch_id"]), []).append(entry)
             uses[entry["message_id"]] += 1
-    return [Branch(database, session, name, own, uses) for name, own in branches.items()] or [
-        History(database, session)
-    ]
+    if not branches:
+        return [History(database, session)]
+    return [Branch(database, session, name, own, uses) for name, own in branches.items()]

@@ -7,7 +7,7 @@ import pytest
 import convdoctor
 from convdoctor.model.providers import GEMINI_PLACEHOLDER_SIGNATURE
 from tests.helpers import pictures
-from tests.hosts.frameworks.stores import Checkpoints, ai, human, objects, sql_history, tool
+from tests.hosts.frameworks.stores import Checkpoints, agent_session, ai, human, objects, sql_history, tool
 from tests.hosts.frameworks.test_framework_stores import (
     CALL,
     RESULT,
@@ -15,8 +15,10 @@ from tests.hosts.frameworks.test_framework_stores import (
     chat_file,
     event,
     found,
+    node,
     tool_part,
     ui,
+    webui,
 )
 
 
@@ -207,3 +209,43 @@ def test_langgraph_create_agent_answers_a_call_that_it_could_not_parse(agent, la
     reply = ai("Looking.", invalid_tool_calls=[{"id": "a", "name": "read", "args": "{"}])
     Checkpoints(tmp_path / "a.db").add({"messages": objects(human("Go."), reply)}, metadata={"ls_integration": agent})
     assert sent(tmp_path / "a.db")[-1]["role"] == last_role
+
+
+# The OpenAI Agents SDK
+
+PROMPT = {"role": "user", "content": "Go."}
+FUNCTION_CALL = {"type": "function_call", "call_id": "a", "name": "read", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "a", "output": "Free."}
+
+
+@pytest.mark.parametrize(("later", "findings"), [([], []), ([PROMPT], [("warning", "missing-tool-result")])])
+def test_openai_agents_drops_an_open_call_which_is_a_loss_only_before_a_prompt(later, findings, tmp_path):
+    agent_session(tmp_path / "a.db", PROMPT, FUNCTION_CALL, *later)
+    assert sent(tmp_path / "a.db") == [PROMPT, *later]
+    assert found(tmp_path / "a.db", at_rest=0) == findings
+
+
+def test_openai_agents_drops_its_private_keys_and_merges_repeated_items(tmp_path):
+    agent_session(tmp_path / "a.db", PROMPT, {**FUNCTION_CALL, "created_by": "sdk"}, OUTPUT, OUTPUT)
+    assert sent(tmp_path / "a.db") == [PROMPT, FUNCTION_CALL, OUTPUT]
+    assert found(tmp_path / "a.db") == []
+
+
+@pytest.mark.parametrize(("provider", "key"), [("openai", "input"), ("mistral", "messages"), ("anthropic", "messages")])
+def test_openai_agents_speaks_chat_to_a_provider_without_responses(provider, key, tmp_path):
+    agent_session(tmp_path / "a.db", PROMPT, FUNCTION_CALL, OUTPUT)
+    assert convdoctor.export(tmp_path / "a.db", provider=provider)[key][0] == PROMPT
+
+
+# Open WebUI
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [{"content": ""}, {"output": [{**FUNCTION_CALL, "status": "completed"}]}, {"output": [{**OUTPUT, "output": []}]}],
+)
+def test_open_webui_leaves_out_an_empty_reply_and_half_an_exchange(reply, tmp_path):
+    nodes = [node("a", None, "user", "b"), node("b", "a", "assistant", "c", **reply), node("c", "b", "user")]
+    store = webui(tmp_path, "c", *nodes)
+    assert [message["content"] for message in sent(store)] == ["Text a.", "Text c."]
+    assert found(store) == []
