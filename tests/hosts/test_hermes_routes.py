@@ -5,8 +5,6 @@ import json
 import pytest
 
 import convdoctor
-from convdoctor.hosts.hermes.routes import PROVIDERS, route_of
-from convdoctor.options import Options
 from tests.helpers import judge
 from tests.helpers.cases import copy_case, lost_from, query, snapshot
 
@@ -47,9 +45,14 @@ def said(id, text):
         ("bedrock", "amazon.nova-pro", None, "bedrock", None),
     ],
 )
-def test_the_billed_provider_gives_the_dialect(provider, model, url, dialect, company):
-    route = route_of({"billing_provider": provider, "model": model, "billing_base_url": url}, [], Options())
-    assert (route.dialect, route.conversation("s", [], PROVIDERS.get(route.provider)).provider) == (dialect, company)
+def test_the_billed_provider_gives_the_dialect(provider, model, url, dialect, company, tmp_path):
+    store = billed(tmp_path, provider, model)
+    if not query(store, "SELECT 1 FROM pragma_table_info('sessions') WHERE name = 'billing_base_url'"):
+        query(store, "ALTER TABLE sessions ADD billing_base_url TEXT")
+    query(store, "UPDATE sessions SET billing_base_url = ?", url)
+    (report,) = convdoctor.scan(store).conversations
+    assert report.dialect == dialect
+    assert report.provider == company if company else report.resold
 
 
 @pytest.mark.parametrize(("provider", "model"), [("anthropic", "claude-sonnet-4-5"), ("bedrock", "amazon.nova-pro")])
@@ -103,3 +106,57 @@ def test_an_error_or_an_older_version_outranks_its_healing(tmp_path):
     assert not convdoctor.scan(store).wedged
     assert convdoctor.scan(store, host_version="0.9.0").wedged
     assert convdoctor.scan(store, error="400 invalid function arguments json string").wedged
+
+
+def sent_after(store, assignment, value, row):
+    query(store, f"UPDATE messages SET {assignment} = ? WHERE id = ?", value, row)
+    return convdoctor.export(store)
+
+
+def blocks(*content):
+    return "\0json:" + json.dumps(content)
+
+
+def test_lone_surrogates_are_replaced(tmp_path):
+    request = sent_after(billed(tmp_path, "custom", "m"), "content", blocks({"type": "text", "text": "cut \ud83d"}), 1)
+    assert lost_from(request, ["cut \ufffd"]) == []
+
+
+@pytest.mark.parametrize(
+    ("provider", "expected"), [("custom", '"name": "invalid_tool_call"'), ("anthropic", '"id": "read_0"')]
+)
+def test_a_call_gets_a_name_and_for_anthropic_a_plain_id(provider, expected, tmp_path):
+    call = {"id": "read:0", "call_id": "read:0", "type": "function", "function": {"name": "", "arguments": "{}"}}
+    request = json.dumps(sent_after(billed(tmp_path, provider, "m"), "tool_calls", json.dumps([call]), 4))
+    assert expected in request and '"call_id"' not in request
+
+
+def test_the_replies_around_a_dropped_result_are_merged(tmp_path):
+    request = sent_after(billed(tmp_path, "custom", "m"), "tool_calls", None, 4)
+    assert [message["role"] for message in request["messages"]].count("assistant") == 4
+
+
+def test_only_three_screenshots_go_to_anthropic(tmp_path):
+    store = billed(tmp_path, "anthropic", "claude-sonnet-4-5")
+    calls = [{"id": f"c{n}", "type": "function", "function": {"name": "look", "arguments": "{}"}} for n in range(4)]
+    query(store, "UPDATE messages SET tool_calls = ? WHERE id = 11", json.dumps(calls))
+    image = blocks({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}})
+    columns = "session_id, role, content, tool_call_id, timestamp, active"
+    for call in calls:
+        query(store, f"INSERT INTO messages ({columns}) VALUES ('chat-1', 'tool', ?, ?, 0, 1)", image, call["id"])
+    assert json.dumps(convdoctor.export(store)).count("a.png") == 3
+
+
+def test_bedrock_gets_a_user_message_first_and_links_as_text(tmp_path):
+    store = billed(tmp_path, "bedrock", "amazon.nova-pro")
+    query(store, "DELETE FROM messages WHERE id = 1")
+    request = sent_after(store, "content", blocks({"type": "image_url", "image_url": {"url": "https://a.example"}}), 3)
+    assert request["messages"][0] == {"role": "user", "content": [{"text": "(empty)"}]}
+    assert request["messages"][2]["content"] == [{"text": "[Image: https://a.example]"}]
+
+
+def test_repeated_reasoning_is_sent_once(tmp_path):
+    store = billed(tmp_path, "openai-codex", "gpt-5.1")
+    for row in (4, 8):
+        keep(store, row, "codex_reasoning_items", reasoning("rs_1"))
+    assert json.dumps(convdoctor.export(store)).count("sealed-rs_1") == 1

@@ -11,14 +11,24 @@ from typing import ClassVar, NamedTuple
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.host import folder_from, version_of
-from convdoctor.hosts.hermes.cures import cures_for
-from convdoctor.hosts.hermes.routes import PROVIDERS, route_of
+from convdoctor.hostkit.host import folder_from
+from convdoctor.hostkit.host import version_of as version_of
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
+from convdoctor.hosts.hermes import converters, responses
+from convdoctor.hosts.hermes.cures import fixes_for
+from convdoctor.hosts.hermes.routes import SPEAKS, stored_route
 from convdoctor.hosts.hermes.rows import calls_of, is_active, message_of, patches_for
-from convdoctor.hosts.hermes.sending import each_mended, healed, in_turns, loaded
-from convdoctor.hosts.hermes.to_anthropic import for_anthropic
-from convdoctor.hosts.hermes.to_bedrock import for_bedrock
-from convdoctor.hosts.hermes.to_responses import for_responses, with_copied_content, with_unsent_copies
+from convdoctor.hosts.hermes.sending import (
+    answer_unanswered_ids,
+    drop_internal_keys,
+    drop_repeated_ids,
+    drop_results_outside_their_turn,
+    loaded,
+    merge_turns,
+    name_unnamed_calls,
+    replace_lone_surrogates,
+    reset_broken_arguments,
+)
 from convdoctor.model.changes import Change, Cut, Patch
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix, Mend
@@ -30,9 +40,8 @@ from convdoctor.stores.view import View
 from convdoctor.support.system import IS_WINDOWS
 from convdoctor.syntax.jsontext import try_loads
 
-_HEALS_SINCE = (0, 19)
 _RECOVERS: tuple[Kind, ...] = ("reasoning",)
-"""It retries without the thinking that Anthropic has rejected."""
+"""Hermes retries without the thinking that Anthropic has rejected."""
 _DEMANDS: tuple[Demand, ...] = ("unique-call-ids",)
 """Hermes drops a call that repeats an id. This makes that loss a warning, whatever the provider would accept."""
 
@@ -49,9 +58,30 @@ class Hermes(DatabaseHost[_Stored]):
         "sessions": ("id", "source", "parent_session_id", "started_at", "message_count"),
         "messages": ("id", "session_id", "role", "content", "tool_call_id", "tool_calls", "tool_name", "timestamp"),
     }
-    conversations_by = ("sessions", "started_at")  # not the id, so that the shares are in the order of the report
+    conversations_by = ("sessions", "started_at")  # Not the id, so that workers' shares are in the report's order.
     owns_database = True
     tables = ("messages",)
+    speaks = SPEAKS
+    heals_since = "0.19"
+    sending = (
+        replace_lone_surrogates,
+        reset_broken_arguments,
+        name_unnamed_calls,
+        TranscriptStep(drop_internal_keys),
+        drop_results_outside_their_turn,
+        merge_turns,
+        answer_unanswered_ids,
+        drop_repeated_ids,
+        Step(converters.make_ids_plain, only=("anthropic",)),
+        Step(converters.fill_empty_for_anthropic, only=("anthropic",)),
+        Step(converters.drop_old_screenshots, only=("anthropic",)),
+        Step(converters.flatten_for_bedrock, only=("bedrock",)),
+        Step(converters.fill_empty_for_bedrock, only=("bedrock",)),
+        Step(converters.start_with_user, only=("bedrock",)),
+        TranscriptStep(responses.drop_foreign_reasoning),
+        Step(responses.drop_repeated_reasoning, only=("responses",)),
+        TranscriptStep(responses.drop_item_ids),
+    )
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
@@ -61,7 +91,7 @@ class Hermes(DatabaseHost[_Stored]):
         return [path for home in homes for path in (home / "state.db", *sorted(home.glob("profiles/*/state.db")))]
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
-        """As in Hermes, the id of a session that was compressed stands for the one that continues it."""
+        """List the matching ids. As in Hermes, a compressed session's id stands for the session that continues it."""
         sessions = _sessions(view.database(self.store))
         latest = _continuations(sessions)
         named = [prefix] if prefix in sessions else [id for id in sessions if id.startswith(prefix)]
@@ -82,42 +112,40 @@ class Hermes(DatabaseHost[_Stored]):
                 yield conversation
 
     def _conversation(self, database: Database, session: Row, rows: list[Row]) -> Conversation:
-        route, prompt = route_of(session, rows, self.options), string(session.get("system_prompt"))
         records = [RowRecord(database, "messages", row, message_of(row)) for row in rows if is_active(row)]
-        stored = loaded(records, route)
-        mended = each_mended(stored, route)
-        sent, unhealed = healed(mended), in_turns(stored)
-        conversation = route.conversation(str(session["id"]), [], PROVIDERS.get(route.provider))
-        conversation.grouped_as_dialect = "chat"
-        conversation.behaviour.host_fixes, conversation.behaviour.demands = cures_for(in_turns(mended), sent), _DEMANDS
+        transcript = self.transcript(str(session["id"]))
+        transcript.state = _Stored(session, rows, records)
+        route = transcript.goes_to(stored_route(session, rows, self.options.model))
+        transcript.messages = loaded(records, route)
+        transcript.grouped_as = "chat"
+        transcript.left_out(_inactive_messages(database, rows))
+        transcript.damage = [_unreadable_calls(record) for record in records if calls_of(record.row) is None]
+        if last_reply := next((row for row in reversed(rows) if row["role"] == "assistant"), None):
+            transcript.replied(last_reply["timestamp"])
+
+        transcript.behaviour.host_fixes = fixes_for(transcript.messages)
+        if self.healing_steps(transcript):
+            transcript.behaviour.demands = _DEMANDS
         if route.dialect == "anthropic":
-            sent = for_anthropic(sent, route)
-            conversation.behaviour.recovers = _RECOVERS
-        elif route.dialect == "bedrock":
-            sent = for_bedrock(sent)
+            transcript.behaviour.recovers = _RECOVERS
+        transcript.about.compacted = any(row.get("compacted") for row in rows)
+        transcript.about.project = string(session.get("cwd")) or None
+        transcript.about.updated = rows[-1]["timestamp"] if rows else session["started_at"]
+        return transcript.conversation()
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        route = transcript.route
+        if route.dialect == "anthropic":
+            messages = converters.with_latest_thinking(messages, route)
         elif route.dialect == "responses":
-            sent, unhealed = for_responses(sent, route), for_responses(unhealed, route, mends=False)
-        system = [Message("system", [Part("text", content=prompt)], form="string")] if prompt else []
-        conversation.messages, conversation.unhealed = system + sent, system + unhealed
-        conversation.about.host_version = self.options.host_version
-        if (version_of(self.options.host_version) or _HEALS_SINCE) < _HEALS_SINCE:
-            conversation.messages, conversation.unhealed, conversation.behaviour.demands = system + unhealed, None, ()
-        conversation.damage = [_unreadable_calls(record) for record in records if calls_of(record.row) is None]
-        conversation.behaviour.open_call, conversation.host_state = "sent", _Stored(session, rows, records)
-        conversation.about.compacted = any(row.get("compacted") for row in rows)
-        conversation.about.project = string(session.get("cwd")) or None
-        conversation.about.updated = rows[-1]["timestamp"] if rows else session["started_at"]
-        replies = (row for row in reversed(rows) if row["role"] == "assistant")
-        conversation.about.last_worked = next((reply["timestamp"] for reply in replies), None)
-        if self.options.unsent:
-            for row in (row for row in rows if not is_active(row)):
-                conversation.about.unsent.append(CHAT.read(RowRecord(database, "messages", row, message_of(row))))
-                conversation.about.unsent[-1].time = row["timestamp"]
-        return conversation
+            messages = responses.with_items(messages)
+        if prompt := string(transcript.state.session.get("system_prompt")):
+            messages = [Message("system", [Part("text", content=prompt)], form="string"), *messages]
+        return OnWire(messages, is_grouped=route.dialect == "chat")
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         stored = self.state_of(conversation)
-        changes = with_copied_content(with_unsent_copies(changes, stored.active))
+        changes = responses.with_copied_content(responses.with_unsent_copies(changes, stored.active))
         return patches_for(view.database(self.store), stored.session, stored.rows, changes)
 
     def writer(self, conversation: str) -> str | None:
@@ -139,7 +167,7 @@ class Hermes(DatabaseHost[_Stored]):
         return None
 
     def is_stopped(self, conversation: str) -> bool:
-        """Hermes clears a session's end when it resumes it."""
+        """Tell whether the session has ended. Hermes clears `ended_at` when it resumes a session."""
         with View() as view:
             return bool(dig(view.database(self.store).first("sessions", {"id": conversation}), ("ended_at",)))
 
@@ -156,12 +184,20 @@ def _sessions(database: Database) -> dict[str, Row]:
     return {str(row["id"]): row for row in database.rows("sessions", order=["started_at", "id"])}
 
 
+def _inactive_messages(database: Database, rows: Sequence[Row]) -> Iterator[Message]:
+    for row in rows:
+        if not is_active(row):
+            message = CHAT.read(RowRecord(database, "messages", row, message_of(row)))
+            message.time = row["timestamp"]
+            yield message
+
+
 def _is_delegate(session: Row) -> bool:
     return session["source"] == "tool" or bool(dig(try_loads(session.get("model_config")), ("_delegate_from",)))
 
 
 def _continuations(sessions: dict[str, Row]) -> dict[str, str]:
-    """For each session that compression ended, the last of those that continue it. Only that one is resumed."""
+    """Map each compressed session to the last session that continues it. Hermes resumes only that one."""
     following: dict[str, str] = {}
     ranked = sorted(sessions.items(), key=lambda s: (s[1].get("end_reason") == "compression", not s[1].get("ended_at")))
     for id, session in ranked:
@@ -171,10 +207,12 @@ def _continuations(sessions: dict[str, Row]) -> dict[str, str]:
             following[parent] = id
     latest: dict[str, str] = {}
     for start in following:
-        chain, id = dict[str, None](), start
+        chain: set[str] = set()
+        id = start
         while id in following and id not in chain and id not in latest:
-            chain[id], id = None, following[id]
-        if id not in chain:  # a ring has no last one
+            chain.add(id)
+            id = following[id]
+        if id not in chain:  # A cycle has no last session.
             latest |= dict.fromkeys(chain, latest.get(id, id))
     return latest
 

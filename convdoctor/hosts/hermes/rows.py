@@ -14,13 +14,16 @@ from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.stores.ordering import Reordering
 from convdoctor.syntax.jsontext import Style, dumps, try_loads
 
-_JSON = "\0json:"
+_JSON_PREFIX = "\0json:"
 """The prefix of content that is a list of blocks."""
 _PYTHON_STYLE = Style(", ", ": ", ascii=True)
-THINKING, REASONING_ITEMS, MESSAGE_ITEMS = _KEPT = ("reasoning_details", "codex_reasoning_items", "codex_message_items")
+THINKING = "reasoning_details"
+REASONING_ITEMS = "codex_reasoning_items"
+MESSAGE_ITEMS = "codex_message_items"
+_LIST_COLUMNS = (THINKING, REASONING_ITEMS, MESSAGE_ITEMS)
 """Columns in which a reply keeps lists of the provider's own blocks or items."""
 _COLUMNS = {"name": "tool_name"} | {key: key for key in ("role", "tool_calls", "tool_call_id", "active")}
-_THOUGHT = ("reasoning_content", "reasoning")
+_THOUGHT_COLUMNS = ("reasoning_content", "reasoning")
 """The first of these that is filled is sent as `reasoning_content`."""
 
 
@@ -29,9 +32,11 @@ def is_active(row: Row) -> bool:
 
 
 def calls_of(row: Row) -> list[Json] | None:
-    """None if the cell cannot be read."""
+    """Return the row's calls, or None if the cell cannot be read."""
     calls = try_loads(row["tool_calls"], default=row["tool_calls"])
-    return calls if isinstance(calls, list) else None if calls else []
+    if isinstance(calls, list):
+        return calls
+    return None if calls else []
 
 
 def _is_overridden(row: Row) -> bool:
@@ -42,21 +47,22 @@ def message_of(row: Row) -> dict[str, Json]:
     content = row["api_content"] if _is_overridden(row) else row["content"]
     if isinstance(content, bytes):
         content = content.decode("utf-8", "surrogateescape")
-    if isinstance(content, str) and content.startswith(_JSON) and not _is_overridden(row):
-        content = try_loads(content[len(_JSON) :], default=content)
+    if isinstance(content, str) and content.startswith(_JSON_PREFIX) and not _is_overridden(row):
+        content = try_loads(content[len(_JSON_PREFIX) :], default=content)
     message = {"role": string(row["role"]), "content": content}
     if calls := calls_of(row):
         message["tool_calls"] = calls
     if row["role"] == "tool":
         message["tool_call_id"] = row["tool_call_id"]
-    for column in _KEPT if row["role"] == "assistant" else ():
-        if row.get(column) and isinstance(items := try_loads(row[column]), list):
-            message[column] = items
+    if row["role"] == "assistant":
+        for column in _LIST_COLUMNS:
+            if row.get(column) and isinstance(items := try_loads(row[column]), list):
+                message[column] = items
     return message
 
 
 def items_of(record: Record, column: str) -> list[tuple[int, dict[str, Json]]]:
-    """The objects in one of the `_KEPT` columns, with their indexes."""
+    """Return the objects in one of the `_LIST_COLUMNS` columns, with their indexes."""
     return [(index, item) for index, item in enumerate(record.value.get(column, ())) if isinstance(item, dict)]
 
 
@@ -67,22 +73,15 @@ class Columns:
             return _cells(row, resolve(tree.value))
         values: dict[str, Any] = {}
         for key, node in tree.below.items():
-            whole, new = node.cut or node.replaced, None if node.cut else resolve(node.value)
             if key == "content":
-                values |= _content_cells(row, _cell(new) if whole else _spliced(record, node))
-            elif key in _KEPT:
-                emptied = whole or not node.apply(record.value[key])
-                values.setdefault(key, None if emptied else edited_cell(row[key], node))
-            elif key == _THOUGHT[0] and key in row:
-                values |= dict.fromkeys(row.keys() & _THOUGHT) if node.cut else {key: new}
-            elif key not in _COLUMNS:
-                raise Declined(f"Hermes makes the {key} key itself; it is not stored")
-            elif whole:
-                values[_COLUMNS[key]] = _cell(new, "")
+                values |= _content_cells(row, _cell(_new_value(node)) if _is_whole(node) else _spliced(record, node))
+            elif key in _LIST_COLUMNS:
+                is_emptied = _is_whole(node) or not node.apply(record.value[key])
+                values[key] = None if is_emptied else edited_cell(row[key], node)
             else:
-                values[_COLUMNS[key]] = edited_cell(row[_COLUMNS[key]], _with_call_ids(record, node))
+                values |= _other_cells(record, str(key), node)
         if "content" in values and row.get(MESSAGE_ITEMS):
-            values[MESSAGE_ITEMS] = None  # a copy of the old content, which would be sent in its place
+            values[MESSAGE_ITEMS] = None  # It is a copy of the old content, and would be sent instead of the new.
         if values.get("role", "tool") != "tool":
             values["tool_name"] = None
         return values
@@ -93,7 +92,27 @@ class Columns:
         return {**row, **flags, **_cells(neighbour.row, resolve(message))}
 
 
-def _cell(value: Json, prefix: str = _JSON) -> Any:
+def _is_whole(change: ChangeTree) -> bool:
+    return change.cut or change.replaced
+
+
+def _new_value(change: ChangeTree) -> Json:
+    return None if change.cut else resolve(change.value)
+
+
+def _other_cells(record: RowRecord, key: str, change: ChangeTree) -> dict[str, Any]:
+    row = record.row
+    if key == "reasoning_content" and key in row:
+        return dict.fromkeys(row.keys() & _THOUGHT_COLUMNS) if change.cut else {key: _new_value(change)}
+    if key not in _COLUMNS:
+        raise Declined(f"Hermes makes the {key} key itself; it is not stored")
+    column = _COLUMNS[key]
+    if _is_whole(change):
+        return {column: _cell(_new_value(change), "")}
+    return {column: edited_cell(row[column], _with_call_ids(record, change))}
+
+
+def _cell(value: Json, prefix: str = _JSON_PREFIX) -> Any:
     return prefix + dumps(value, _PYTHON_STYLE).decode() if isinstance(value, list | dict) else value
 
 
@@ -110,18 +129,18 @@ def _spliced(record: RowRecord, tree: ChangeTree) -> str:
     cell = record.row["content"]
     if _is_overridden(record.row) or not isinstance(cell, str):
         raise Declined("the content of this row is not a list of blocks")
-    return _JSON + str(edited_cell(cell[len(_JSON) :], tree))
+    return _JSON_PREFIX + str(edited_cell(cell[len(_JSON_PREFIX) :], tree))
 
 
 def _content_cells(row: Row, cell: Any) -> dict[str, Any]:
     """Hermes sends `api_content` in place of `content`, but falls back on `content` when it merges messages."""
     if not _is_overridden(row):
         return {"content": cell}
-    return {"content": cell, "api_content": cell if cell and not str(cell).startswith(_JSON) else None}
+    return {"content": cell, "api_content": cell if cell and not str(cell).startswith(_JSON_PREFIX) else None}
 
 
 def _with_call_ids(record: RowRecord, calls: ChangeTree) -> ChangeTree:
-    """Hermes pairs by `call_id` where a call has one, so that changes with `id`."""
+    """Change `call_id` together with `id`, because Hermes pairs by `call_id` where a call has one."""
     for index, call in calls.below.items():
         if "id" in call.below and dig(record.value, ("tool_calls", index, "call_id")) is not None:
             call.below["call_id"] = call.below["id"]
@@ -129,7 +148,7 @@ def _with_call_ids(record: RowRecord, calls: ChangeTree) -> ChangeTree:
 
 
 def patches_for(database: Database, session: Row, rows: Sequence[Row], changes: Sequence[Change]) -> list[RowPatch]:
-    """A row that goes is switched off, as Hermes itself does. Its triggers keep the search indexes right."""
+    """Deactivate a removed row, as Hermes itself does. Its triggers keep the search indexes up to date."""
     moved = {change.value.record for change in changes if isinstance(change, Spawn) and isinstance(change.value, Moved)}
     if database.tables["messages"].has("active"):
         changes = [
@@ -147,7 +166,7 @@ def _counters(database: Database, session: Row, patches: Sequence[RowPatch]) -> 
             if patch.table == "messages" and row and is_active(dict(row)):
                 messages += sign
                 calls += sign * len(calls_of(dict(row)) or ())
-    # Hermes's clean-up deletes the sessions that count no message, and with them what is switched off.
+    # Hermes's clean-up deletes a session whose message count is 0, together with its inactive rows.
     counts = (("message_count", messages, 1), ("tool_call_count", calls, 0))
     values = {key: max(session[key] + by, least) for key, by, least in counts if by and type(session.get(key)) is int}
     if all(session[key] == value for key, value in values.items()):

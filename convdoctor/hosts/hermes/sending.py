@@ -1,4 +1,4 @@
-"""What Hermes mends in memory before each request. It keeps the request valid by dropping what does not fit."""
+"""How Hermes loads its rows, and what it mends before each request. It mostly drops whatever does not fit."""
 
 from __future__ import annotations
 
@@ -6,72 +6,74 @@ from collections.abc import Sequence
 
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import string
-from convdoctor.hostkit.healing import well_formed
+from convdoctor.hostkit.healing import map_parts, well_formed
 from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.transcript import Transcript
+from convdoctor.hosts.hermes.responses import item_placeholders
 from convdoctor.hosts.hermes.routes import needs_reasoning
 from convdoctor.hosts.hermes.rows import REASONING_ITEMS, THINKING
 from convdoctor.model.messages import Message, Part, merged
+from convdoctor.model.records import Json
 from convdoctor.stores.database import RowRecord
 from convdoctor.syntax.jsontext import try_loads
 
 _NO_RESULT = "[Result unavailable — see context summary above]"
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_OWN_KEYS = ("call_id", "response_item_id")
+_INTERNAL_KEYS = ("call_id", "response_item_id")
 _INVALID = object()
 
 
 def loaded(records: Sequence[RowRecord], route: Route) -> list[Message]:
-    """The rows as messages, less the replies that hold only reasoning."""
+    """Return the messages as Hermes loads them: merged into turns, and without replies that hold only reasoning."""
     messages: list[Message] = []
     for record in records:
-        message, row = CHAT.read(record), record.row
-        message.time = row.get("timestamp")
+        message = CHAT.read(record)
+        message.time = record.row.get("timestamp")
         if message.role == "assistant":
-            thought = string(row.get("reasoning_content") or row.get("reasoning"))
-            unusable_items = row.get(REASONING_ITEMS) and route.dialect != "responses"
-            has_reasoning = thought.strip() or row.get(THINKING) or unusable_items
-            if has_reasoning and _is_blank(message):
+            if _has_reasoning(record, route) and _is_blank(message):
                 continue
-            message.extra = {"reasoning_content": thought or " "} if needs_reasoning(route) else {}
-            if route.dialect == "chat" and (details := record.value.get(THINKING)):
-                message.extra = {**message.extra, THINKING: details}
+            message.extra = _reasoning_keys(record, route)
+            if route.dialect == "responses":
+                message.parts = [*item_placeholders(record), *message.parts]
         if message.role in _ROLES:
             messages.append(message)
-    return messages
+    return merge_turns(messages, "chat")
 
 
-def each_mended(messages: Sequence[Message], route: Route) -> list[Message]:
-    """Broken arguments become `{}`. The notice of that, which Hermes puts ahead of the result, is left out here."""
-    unsent = _OWN_KEYS if route.model_matches("gemini|gemma") else (*_OWN_KEYS, "extra_content")
-    return [message.with_parts([_mended(part, unsent) for part in message.parts]) for message in messages]
+def _thought(record: RowRecord) -> str:
+    return string(record.row.get("reasoning_content") or record.row.get("reasoning"))
+
+
+def _has_reasoning(record: RowRecord, route: Route) -> bool:
+    has_unusable_items = record.row.get(REASONING_ITEMS) and route.dialect != "responses"
+    return bool(_thought(record).strip() or record.row.get(THINKING) or has_unusable_items)
+
+
+def _reasoning_keys(record: RowRecord, route: Route) -> dict[str, Json]:
+    keys: dict[str, Json] = {}
+    if needs_reasoning(route):
+        keys["reasoning_content"] = _thought(record) or " "
+    if route.dialect == "chat" and (details := record.value.get(THINKING)):
+        keys[THINKING] = details
+    return keys
 
 
 def _is_blank(message: Message) -> bool:
     return all(part.kind == "text" and part.blank for part in message.parts)
 
 
-def _mended(part: Part, unsent_keys: Sequence[str]) -> Part:
-    part = well_formed(part)
-    if part.kind != "call":
-        return part
-    arguments = part.content
-    if not isinstance(arguments, str) or try_loads(arguments, _INVALID) is _INVALID:
-        arguments = "{}"
-    name = part.name if part.name.strip() else "invalid_tool_call"
-    extra = {key: value for key, value in (part.extra or {}).items() if key not in unsent_keys}
-    return part.sent_as(content=arguments, name=name, extra=extra)
-
-
-def _joined(messages: Sequence[Message], role: str) -> list[Message]:
+def _merge_adjacent(messages: Sequence[Message], role: str) -> list[Message]:
     runs: list[list[Message]] = []
     for message in messages:
-        previous = runs[-1][-1] if runs else None
-        joinable = previous and (role == "assistant" or previous.form == message.form == "string")
-        if previous and joinable and previous.role == message.role == role:
+        if message.role == role and runs and _can_merge(runs[-1][-1], message):
             runs[-1].append(message)
         else:
             runs.append([message])
     return [run[0] if len(run) == 1 else _merged_into_one(run) for run in runs]
+
+
+def _can_merge(previous: Message, message: Message) -> bool:
+    return previous.role == message.role and (message.role == "assistant" or previous.form == message.form == "string")
 
 
 def _merged_into_one(run: Sequence[Message]) -> Message:
@@ -81,21 +83,51 @@ def _merged_into_one(run: Sequence[Message]) -> Message:
     return message
 
 
-def in_turns(messages: Sequence[Message]) -> list[Message]:
-    """Neighbours of one role are merged. So is a last user message, with the next one: it may as well be empty."""
-    turns = _joined(_joined(messages, "assistant"), "user")
+def merge_turns(messages: list[Message], dialect: str) -> list[Message]:
+    """Merge adjacent messages of one role. A blank last user message is left out, as the next prompt merges with it."""
+    turns = _merge_adjacent(_merge_adjacent(messages, "assistant"), "user")
     return turns[:-1] if turns and turns[-1].role == "user" and _is_blank(turns[-1]) else turns
 
 
-def healed(messages: Sequence[Message]) -> list[Message]:
-    """Results with no call in their turn are dropped, missing ones made up, and a repeated id is sent only once."""
-    return _without_repeats(_with_stubs(in_turns(_without_orphans(messages))))
+def replace_lone_surrogates(messages: list[Message], dialect: str) -> list[Message]:
+    return map_parts(messages, well_formed)
 
 
-def _without_orphans(messages: Sequence[Message]) -> list[Message]:
+def reset_broken_arguments(messages: list[Message], dialect: str) -> list[Message]:
+    """Replace arguments that are not JSON with `{}`. Hermes also adds a notice to the result, which we leave out."""
+
+    def reset(part: Part) -> Part:
+        if part.kind != "call" or (isinstance(part.content, str) and try_loads(part.content, _INVALID) is not _INVALID):
+            return part
+        return part.sent_as(content="{}")
+
+    return map_parts(messages, reset)
+
+
+def name_unnamed_calls(messages: list[Message], dialect: str) -> list[Message]:
+    def named(part: Part) -> Part:
+        return part.sent_as(name="invalid_tool_call") if part.kind == "call" and not part.name.strip() else part
+
+    return map_parts(messages, named)
+
+
+def drop_internal_keys(messages: list[Message], transcript: Transcript) -> list[Message]:
+    """Drop Hermes's own keys from calls, and a thought signature unless the model is Gemini or Gemma."""
+    is_google = transcript.route.model_matches("gemini|gemma")
+    unsent = _INTERNAL_KEYS if is_google else (*_INTERNAL_KEYS, "extra_content")
+
+    def cleaned(part: Part) -> Part:
+        if part.kind != "call":
+            return part
+        return part.sent_as(extra={key: value for key, value in (part.extra or {}).items() if key not in unsent})
+
+    return map_parts(messages, cleaned)
+
+
+def drop_results_outside_their_turn(messages: list[Message], dialect: str) -> list[Message]:
     kept: list[Message] = []
     waiting: set[str] = set()
-    for message in _joined(messages, "assistant"):
+    for message in messages:
         if message.role in ("assistant", "user"):
             waiting = {call.id for call in message.of("call") if call.id}
         elif message.role == "tool":
@@ -106,7 +138,7 @@ def _without_orphans(messages: Sequence[Message]) -> list[Message]:
     return kept
 
 
-def _with_stubs(messages: Sequence[Message]) -> list[Message]:
+def answer_unanswered_ids(messages: list[Message], dialect: str) -> list[Message]:
     answered = {message.parts[0].id for message in messages if message.role == "tool"}
     sent = []
     for message in messages:
@@ -118,7 +150,8 @@ def _with_stubs(messages: Sequence[Message]) -> list[Message]:
     return sent
 
 
-def _without_repeats(messages: Sequence[Message]) -> list[Message]:
+def drop_repeated_ids(messages: list[Message], dialect: str) -> list[Message]:
+    """Keep only the first call and the first result with each id."""
     seen: set[tuple[str, str]] = set()
     sent = []
     for message in messages:
@@ -126,13 +159,13 @@ def _without_repeats(messages: Sequence[Message]) -> list[Message]:
         for part in message.parts:
             if (part.kind, part.id) not in seen:
                 kept.append(part)
-            if part.id:
+            if part.id and part.kind in ("call", "result"):
                 seen.add((part.kind, part.id))
         if len(kept) < len(message.parts):
             if message.role == "tool":
                 continue
             message = message.with_parts(kept)
-            if not message.of("call"):  # the list stays, empty
+            if not message.of("call"):  # Hermes still sends the list, although it is empty.
                 message.extra = {**(message.extra or {}), "tool_calls": []}
         sent.append(message)
     return sent
