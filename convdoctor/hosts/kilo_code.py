@@ -15,15 +15,16 @@ from convdoctor.stores.database import Database
 
 
 class KiloCode(OpencodeTables):
-    name, program = "kilo-code", "kilo"
-    seen_version = (7, 7, 9)
+    name = "kilo-code"
+    program = "kilo"
+    heals_since = "7.7.9"
 
     @classmethod
     def for_database(cls, database: Database, options: Options) -> Self | None:
         is_named = options.host == cls.name or re.fullmatch(r"kilo(-.+)?\.db", os.path.basename(database.name))
         host = super().for_database(database, options) if is_named or "kilo_board" in database.tables else None
         if host:
-            host.tables = list(database.tables)  # the messages of its board are never sent
+            host.tables = list(database.tables)  # Its board's messages are never sent, so no other host reads them.
         return host
 
     def is_sent(self, part: Json) -> bool:

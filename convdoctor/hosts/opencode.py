@@ -10,7 +10,7 @@ from convdoctor.model.conversation import Conversation
 
 class Opencode(OpencodeTables):
     name = program = "opencode"
-    seen_version = (1, 19, 5)
+    heals_since = "1.19.5"
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return ["opencode", *filter(None, [conversation.about.project]), "--session", conversation.id]

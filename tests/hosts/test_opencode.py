@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 import convdoctor
 from tests.helpers.cases import copy_case, lost_from, query, snapshot
 
@@ -111,3 +113,40 @@ def test_a_later_reply_shows_that_a_version_never_run_gets_by(tmp_path):
 
 def test_a_reply_with_a_new_type_of_part_is_not_empty(tmp_path):
     assert convdoctor.scan(with_empty_reply(tmp_path, {"type": "hologram"})).findings == []
+
+
+def exported_turn(tmp_path, provider, model, *parts):
+    """Return the messages that are sent for a reply of these parts and for the prompt after it."""
+    store = copy_case("opencode/healthy", tmp_path)
+    author = {"providerID": provider, "modelID": model}
+    query(store, "DELETE FROM part")
+    append(store, "reply", {"role": "assistant", "finish": "stop", **author}, *parts)
+    append(store, "ask", {"role": "user", "model": author}, text("Go on"))
+    return convdoctor.export(store)["messages"]
+
+
+def tool(id):
+    return {"type": "tool", "callID": id, "tool": "read", "state": {"status": "completed", "input": {}, "output": "ok"}}
+
+
+def test_claude_gets_no_empty_text_unsigned_thinking_or_lone_surrogate(tmp_path):
+    parts = [{"type": "reasoning", "text": "Hm."}, text(""), text("Cut \ud83d")]
+    reply, _ = exported_turn(tmp_path, "anthropic", "claude-sonnet-4-5", *parts)
+    assert reply["content"] == [text("Cut \ufffd")]
+
+
+def test_claude_gets_plain_ids(tmp_path):
+    reply, *_ = exported_turn(tmp_path, "anthropic", "claude-sonnet-4-5", tool("read:0"))
+    assert reply["content"][0]["id"] == "read_0"
+
+
+def test_mistral_gets_short_ids_and_a_reply_after_results(tmp_path):
+    _, result, added, _ = exported_turn(tmp_path, "mistral", "mistral-large", tool("read:0"))
+    assert (result["tool_call_id"], added["content"]) == ("read00000", "Done.")
+
+
+@pytest.mark.parametrize(("stored", "model"), [("my-gateway", "mock-1"), ("openai", None)])
+def test_a_named_provider_replaces_the_model_only_if_the_store_shows_another_api(tmp_path, stored, model):
+    store = copy_case("opencode/healthy", tmp_path)
+    append(store, "ask", {"role": "user", "model": {**MODEL, "providerID": stored}}, text("Go on"))
+    assert convdoctor.export(store, provider="bedrock", dialect="anthropic").get("model") == model

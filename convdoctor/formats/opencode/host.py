@@ -8,20 +8,33 @@ from pathlib import Path
 from typing import ClassVar
 
 from convdoctor.dialects.dialect import string
-from convdoctor.errors import Declined
-from convdoctor.formats.opencode.metadata import refused_metadata
+from convdoctor.errors import Declined, NotUnderstood, not_understood
 from convdoctor.formats.opencode.reasoning import dialect_shown_by
-from convdoctor.formats.opencode.sending import is_left_out, messages_of, on_the_wire
-from convdoctor.formats.opencode.session import Session, Turn, since_compaction
+from convdoctor.formats.opencode.sending import (
+    CLAUDE_DIALECTS,
+    add_reply_after_results,
+    drop_empty_text,
+    drop_unsigned_thinking,
+    is_claude,
+    is_mistral,
+    loaded_messages,
+    make_ids_for_claude,
+    make_ids_for_mistral,
+    messages_of,
+    on_the_wire,
+    pad_text_beside_signed_reasoning,
+    replace_lone_surrogates,
+)
+from convdoctor.formats.opencode.session import Session, Turn, refused_metadata, since_compaction
 from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.host import Unchecked, folder_from, matching, version_of
+from convdoctor.hostkit.host import Unchecked, check_mostly_readable, folder_from, matching, version_of
 from convdoctor.hostkit.json_rows import edited_cell
-from convdoctor.hostkit.recorded import last_reply_in, rejection_among
-from convdoctor.hostkit.routes import MODELS_DEV, KnownProvider, Route
+from convdoctor.hostkit.routes import MODELS_DEV, Route, Speaks
+from convdoctor.hostkit.transcript import OnWire, Sending, Step, Transcript, TranscriptStep
 from convdoctor.model.changes import Change, Patch, by_record
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.messages import Message, Moment
-from convdoctor.model.records import Json, Record, dig
+from convdoctor.model.messages import Message, Slot
+from convdoctor.model.records import Json, dig
 from convdoctor.stores.database import RowRecord, like_cell
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import dumps, try_loads
@@ -30,8 +43,6 @@ from convdoctor.syntax.jsontext import dumps, try_loads
 class OpencodeTables(DatabaseHost):
     program: ClassVar[str]
     """The name of its data folder, of its database and, in capitals, of its environment variables."""
-    seen_version: ClassVar[tuple[int, ...]]
-    """The version whose healing was seen."""
     requires: ClassVar = {
         "session": ("id", "project_id", "directory"),
         "message": ("id", "session_id", "time_created", "data"),
@@ -40,10 +51,20 @@ class OpencodeTables(DatabaseHost):
     conversations_by = ("session", "id")
     owns_database = True
     tables: Collection[str] = ("message", "part")
+    speaks = Speaks(providers=MODELS_DEV)
+    sending = (
+        TranscriptStep(pad_text_beside_signed_reasoning),
+        TranscriptStep(drop_empty_text),
+        Step(drop_unsigned_thinking, only=CLAUDE_DIALECTS),
+        Step(make_ids_for_mistral, when=is_mistral),
+        Step(make_ids_for_claude, when=is_claude),
+        replace_lone_surrogates,
+        Step(add_reply_after_results, only=("chat",), when=is_mistral),
+    )
 
     @classmethod
     def default_locations(cls) -> Iterable[Path]:
-        folder = folder_from("XDG_DATA_HOME", ".local", "share") / cls.program  # on macOS and Windows too
+        folder = folder_from("XDG_DATA_HOME", ".local", "share") / cls.program  # Also on macOS and Windows.
         if name := os.environ.get(f"{cls.program.upper()}_DB"):
             yield folder / name
         yield from matching(folder, f"{cls.program}*.db")
@@ -55,61 +76,69 @@ class OpencodeTables(DatabaseHost):
             if only is not None and str(row["id"]) not in only:
                 continue
             session = Session(database, row, self.is_sent)
-            if cause := _why_unread(session):
-                unchecked.add(str(row["id"]), cause)
-            else:
-                yield self._conversation(session)
+            try:
+                self._check_layout(session)
+            except NotUnderstood as refusal:
+                unchecked.refuse(str(row["id"]), refusal)
+                continue
+            yield self._conversation(session)
         unchecked.raise_if_any()
 
     def is_sent(self, part: Json) -> bool:
-        """False for a part that a fork stores only to show it."""
+        """Return False for a part that a fork stores only for display."""
         return True
 
-    def _conversation(self, session: Session) -> Conversation:
-        row, live = session.row, session.live()
-        turns, route = since_compaction(live), self._route(session, live)
-        named = self.options.host_version or string(row.get("version"))
-        seen = self.seen_version
-        version = found if any(found := version_of(named) or ()) else seen  # a build from source is 0.0.0 or "local"
-        messages = on_the_wire(turns, route._replace(heals=version >= seen))
-        conversation = route.conversation(str(row["id"]), messages, MODELS_DEV.get(route.provider))
-        conversation.behaviour.open_call = "sent"
-        conversation.about.compacted = bool(turns) and turns[0] is not live[0]
-        conversation.damage = [*session.damage, *refused_metadata(turns, route)]
-        conversation.about.updated, conversation.about.secondary = row.get("time_updated"), bool(row.get("parent_id"))
-        conversation.about.project = string(row["directory"]) or None
-        conversation.about.host_version = named or None
-        prompts = (m.text for turn in live if turn.get("role") == "user" for m in messages_of(turn, route))
-        conversation.about.first_prompt = next(prompts, None)
-        failures, conversation.about.last_worked = _failures(live, route)
-        conversation.about.rejection = rejection_among(failures)
-        if version >= seen and (self.options.error or conversation.about.rejection):  # only an error consults it
-            conversation.unhealed = on_the_wire(turns, route._replace(heals=False))
-        if version != seen and named == row.get("version") and not conversation.about.rejection:
-            conversation.behaviour.last_accepted_reply = _last_good_reply(messages, turns, route)
-        if self.options.unsent:
-            sent = {turn.id for turn in turns if not is_left_out(turn)}
-            conversation.about.unsent = [
-                m for turn in session.turns if turn.id not in sent for m in messages_of(turn, route)
-            ]
-        return conversation
+    def _check_layout(self, session: Session) -> None:
+        readable = sum(1 + len(turn.parts) for turn in session.turns)
+        check_mostly_readable(self, unreadable=len(session.damage), readable=readable)
+        table = session.database.tables.get("session_message")
+        if session.turns or not table or not table.has("session_id", "type"):
+            return
+        if session.database.first(table.name, {"session_id": session.row["id"], "type": "user"}):
+            why = "it keeps its messages in the table session_message, which convdoctor cannot read"
+            raise not_understood(self.store, why)
 
-    def _route(self, session: Session, turns: Sequence[Turn]) -> Route:
-        chosen = next((turn.get("model") for turn in reversed(turns) if turn.get("model", "modelID")), None)
-        chosen = chosen or try_loads(session.row.get("model"))
-        provider = string(dig(chosen, ("providerID",)))
-        model = string(dig(chosen, ("modelID",)) or dig(chosen, ("id",)))
-        dialect = self.options.dialect or _dialect(provider, model, turns)
-        return Route(provider, self.options.model or model, dialect)
+    def _conversation(self, session: Session) -> Conversation:
+        row = session.row
+        live = session.live()
+        turns = since_compaction(live)
+        transcript = self.transcript(str(row["id"]))
+        stored = _stored_route(session, live)
+        route = transcript.goes_to(stored)
+        if not route.model and stored.provider not in MODELS_DEV and stored.dialect == "chat":
+            # Chat was only assumed for the user's own provider, so the options describe it rather than replace it.
+            route = transcript.route = route._replace(model=stored.model)
+        transcript.uses(model=route.model, version=string(row.get("version")))
+        transcript.is_tested_version = _release_of(transcript) in (None, version_of(self.heals_since))
+        transcript.state = {turn.id: turn for turn in turns}
+        transcript.messages = loaded_messages(turns, route)
+        transcript.left_out(_unsent_messages(session, turns, route))
+        transcript.damage = [*session.damage, *refused_metadata(turns, route)]
+        _note_reply_and_failures(transcript, live, route.model or stored.model)
+
+        transcript.about.compacted = bool(turns) and turns[0] is not live[0]
+        transcript.about.updated = row.get("time_updated")
+        transcript.about.secondary = bool(row.get("parent_id"))
+        transcript.about.project = string(row["directory"]) or None
+        prompts = (message.text for turn in live if turn.get("role") == "user" for message in messages_of(turn, route))
+        transcript.about.first_prompt = next(prompts, None)
+        return transcript.conversation()
+
+    def healing_steps(self, transcript: Transcript) -> Sending:
+        return super().healing_steps(transcript) if _release_of(transcript) else self.sending
+
+    def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
+        return OnWire(on_the_wire(messages, transcript), is_grouped=True)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        """Only parts change. A message left without any is not sent, and others may refer to it, so it stays."""
-        database, patches = view.database(self.store), []
+        """Change only rows of `part`. A message without parts is not sent, and stays because others may refer to it."""
+        database = view.database(self.store)
+        patches = []
         for record, (tree, before, after) in by_record(changes).items():
             adds_message = any(dig(value, ("type",)) != "reasoning" for value in after)
             if before or adds_message or not isinstance(record, RowRecord):
                 raise Declined(f"messages are not added to the database of {self.name} or moved in it")
-            for value in after:  # parts are ordered by id, so this one follows its neighbour
+            for value in after:  # Parts are ordered by id, so this id puts it after its neighbour.
                 cells = {"id": f"{record.row['id']}r", "data": like_cell(record.row["data"], dumps(value))}
                 patches.append(database.insert("part", {**record.row, **cells}))
             if tree.cut:
@@ -119,43 +148,62 @@ class OpencodeTables(DatabaseHost):
         return patches
 
 
-def _dialect(provider: str, model: str, turns: Sequence[Turn]) -> str:
-    """The store does not name the API. For a provider of the user's own, the metadata of its replies shows it."""
-    known, dialect = MODELS_DEV.get(provider, KnownProvider())
-    if known or dialect != "chat":
-        return "anthropic" if dialect == "gemini" and "claude" in model else dialect
-    replies = (turn for turn in reversed(turns) if (turn.get("providerID"), turn.get("modelID")) == (provider, model))
-    described = (part.value for turn in replies for part in turn.parts if "metadata" in part.value)
-    if shown := next(filter(None, map(dialect_shown_by, described)), None):
-        return shown
-    return "anthropic" if provider == "opencode" and "claude" in model else "chat"
+def _release_of(transcript: Transcript) -> tuple[int, ...] | None:
+    """Return the program's version, or None for a build from source, which calls itself 0.0.0 or "local"."""
+    version = version_of(transcript.version)
+    return version if version and any(version) else None
 
 
-def _failures(turns: Sequence[Turn], route: Route) -> tuple[list[tuple[str, Moment, Record]], Moment]:
-    """The errors that this model gave since the last good turn, and the time of that turn."""
-    failures: list[tuple[str, Moment, Record]] = []
-    for turn in reversed(turns):
-        time = turn.record.row["time_created"]
-        if turn.get("role") == "assistant" and turn.get("finish") and not turn.get("error"):
-            return failures[::-1], time
+def _stored_route(session: Session, turns: Sequence[Turn]) -> Route:
+    chosen = next((turn.get("model") for turn in reversed(turns) if turn.get("model", "modelID")), None)
+    if not chosen:
+        chosen = try_loads(session.row.get("model"))
+    provider = string(dig(chosen, ("providerID",)))
+    model = string(dig(chosen, ("modelID",)) or dig(chosen, ("id",)))
+    route = Route(provider, model, "chat")
+    return route._replace(dialect=_dialect(route, turns))
+
+
+def _dialect(route: Route, turns: Sequence[Turn]) -> str:
+    """Infer the API, which the store does not name. For a user's own provider, the replies' metadata shows it."""
+    if known := MODELS_DEV.get(route.provider):
+        return "anthropic" if known.dialect == "gemini" and "claude" in route.model else known.dialect
+    own_parts = (part.value for turn in reversed(turns) if turn.is_from(route) for part in turn.parts)
+    for part in own_parts:
+        if "metadata" in part and (dialect := dialect_shown_by(part)):
+            return dialect
+    return "anthropic" if route.provider == "opencode" and "claude" in route.model else "chat"
+
+
+def _unsent_messages(session: Session, context: Sequence[Turn], route: Route) -> Iterator[Message]:
+    sent = {turn.id for turn in context if not turn.is_left_out}
+    for turn in session.turns:
+        if turn.id not in sent:
+            yield from messages_of(turn, route)
+
+
+def _note_reply_and_failures(transcript: Transcript, turns: Sequence[Turn], model: str) -> None:
+    """Note the last good reply, and the errors that this model has given since."""
+    last_good = next((index for index in reversed(range(len(turns))) if turns[index].is_good_reply), -1)
+    if last_good >= 0:
+        transcript.replied(turns[last_good].time, _last_accepted_slot(transcript))
+    for turn in turns[last_good + 1 :]:
         error = turn.get("error", "data")
-        if turn.get("error", "name") != "MessageAbortedError" and error and turn.get("modelID") == route.model:
-            said = string(dig(error, ("responseBody",)) or dig(error, ("message",)))
-            failures.append((f"{string(dig(error, ('statusCode',)))} {said}".strip(), time, turn.record))
-    return failures[::-1], None
+        if error and turn.get("error", "name") != "MessageAbortedError" and turn.get("modelID") == model:
+            status = string(dig(error, ("statusCode",)))
+            text = string(dig(error, ("responseBody",)) or dig(error, ("message",)))
+            transcript.failed(f"{status} {text}".strip(), turn.time, turn.record)
 
 
-def _last_good_reply(messages: Sequence[Message], turns: Sequence[Turn], route: Route) -> Message | None:
-    good = (turn for turn in reversed(turns) if turn.get("finish") and not turn.get("error"))
-    last = next((turn for turn in good if turn.get("modelID") == route.model and not turn.get("summary")), None)
-    return last_reply_in(messages, last.parts) if last else None
-
-
-def _why_unread(session: Session) -> str | None:
-    database, table = session.database, session.database.tables.get("session_message")
-    if len(session.damage) > sum(1 + len(turn.parts) for turn in session.turns):
-        return "most of its rows are not messages or parts"
-    if session.turns or not table or not table.has("session_id", "type"):
+def _last_accepted_slot(transcript: Transcript) -> Slot | None:
+    """Find the last text or call of the last good reply from the route's model. A summary answers another request."""
+    good = (turn for turn in reversed(transcript.state.values()) if turn.is_good_reply and not turn.get("summary"))
+    reply = next((turn for turn in good if turn.get("modelID") == transcript.route.model), None)
+    if reply is None:
         return None
-    row = database.first(table.name, {"session_id": session.row["id"], "type": "user"})
-    return "it keeps its messages in the table session_message, whose layout is not read" if row else None
+    for message in reversed(transcript.messages):
+        for part in reversed(message.parts):
+            is_said = part.kind == "call" or (part.kind == "text" and part.size)
+            if is_said and part.slot and part.slot.record in reply.parts:
+                return part.slot
+    return None

@@ -38,7 +38,7 @@ def dialect_shown_by(part: Json) -> str | None:
     return next((dialect for path, dialect in sdks.items() if dig(part, path) is not None), None)
 
 
-def proofs_of(reasoning: Json) -> list[JsonPath]:
+def signature_paths_of(reasoning: Json) -> list[JsonPath]:
     """Find the signature or the encrypted content without which a reasoning part is not sent."""
     paths = [("metadata", sdk, "reasoningEncryptedContent") for sdk in _RESPONSES_SDKS]
     paths += [("metadata", sdk, key) for sdk in ("anthropic", "bedrock") for key in ("signature", "redactedData")]
@@ -46,7 +46,7 @@ def proofs_of(reasoning: Json) -> list[JsonPath]:
 
 
 def has_lost_signature(reasoning: Json) -> bool:
-    """Whether a repair has taken it out. No version of the AI SDK sends such a part."""
+    """Tell whether a repair has removed the signature. No version of the AI SDK sends such a part."""
     return any(dig(reasoning, ("metadata", sdk)) == {} for sdk in ("anthropic", "bedrock"))
 
 
@@ -55,7 +55,7 @@ def _of_item(part: Json, key: str) -> Json:
 
 
 def item_keys(part: Part) -> ItemKeys | None:
-    """Give a part's keys on Responses. opencode strips the item ids, and skips reasoning that is not encrypted."""
+    """Return a part's keys on Responses. opencode strips the item ids, and skips reasoning that is not encrypted."""
     if part.kind != "reasoning":
         return {"phase": _of_item(part.raw, "phase")} if part.kind == "text" else {}
     if not (encrypted := _of_item(part.raw, "reasoningEncryptedContent")):
@@ -64,7 +64,7 @@ def item_keys(part: Part) -> ItemKeys | None:
 
 
 def signed_chat_keys(reply: Message) -> dict[str, Json] | None:
-    """Give the keys that OpenRouter's or GitHub Copilot's SDK sends in place of `reasoning_content`, if it has any."""
+    """Return any keys that OpenRouter's or GitHub Copilot's SDK sends in place of `reasoning_content`."""
     parts = [part for part in (*reply.of("call"), *reply.of("reasoning"), *reply.of("text")) if part.slot]
     thought = "".join(part.text for part in reply.of("reasoning"))
     if opaque := next(_stored(parts, "reasoning_opaque"), None):

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from convdoctor.dialects.dialect import string
 from convdoctor.errors import Declined
 from convdoctor.hostkit.json_rows import decoded_row
+from convdoctor.hostkit.routes import Route
+from convdoctor.model.changes import Cut
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.records import Json, dig
+from convdoctor.model.messages import Moment
+from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.stores.database import Database, Row, RowRecord, like_cell
 from convdoctor.syntax.jsontext import dumps, try_loads
 
-_COLUMNS = ("id", "sessionID", "messageID")
-"""What the event log keeps inside its copy of a row's data."""
+_EVENT_LOG_KEYS = ("id", "sessionID", "messageID")
+"""The keys that the event log adds to its copy of a row's data."""
 
 
 class Turn(NamedTuple):
@@ -29,6 +32,28 @@ class Turn(NamedTuple):
     def get(self, *path: str) -> Json:
         return dig(self.record.value, path)
 
+    def is_from(self, route: Route) -> bool:
+        """Tell whether the model of the next request wrote this turn."""
+        return (self.get("providerID"), self.get("modelID")) == (route.provider, route.model)
+
+    @property
+    def time(self) -> Moment:
+        time: Moment = self.record.row["time_created"]
+        return time
+
+    @property
+    def is_good_reply(self) -> bool:
+        return self.get("role") == "assistant" and bool(self.get("finish")) and not self.get("error")
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether it is not sent. A failed reply is sent only if it was aborted after it had said or done something."""
+        role = self.get("role")
+        if role != "assistant" or not self.get("error"):
+            return role not in ("user", "assistant")
+        has_content = any(part.value.get("type") not in ("step-start", "reasoning") for part in self.parts)
+        return not (self.get("error", "name") == "MessageAbortedError" and has_content)
+
     @property
     def compaction(self) -> Json:
         return next((part.value for part in self.parts if part.value.get("type") == "compaction"), None)
@@ -36,7 +61,8 @@ class Turn(NamedTuple):
 
 class Session:
     def __init__(self, database: Database, row: Row, is_sent: Callable[[Json], bool]) -> None:
-        self.database, self.row = database, row
+        self.database = database
+        self.row = row
         self.damage: list[Damage] = []
         where = {"session_id": row["id"]}
         parts: dict[str, list[RowRecord]] = {}
@@ -55,18 +81,19 @@ class Session:
             self._report(table, row, problem.replace("this row", "its data"), malformed=False)
             return None
         if not _is_sound(record.value):
-            self._report(table, row, f"its data is not that of a {table}", malformed=True)
+            self._report(table, row, f"its data is not a valid {table}", malformed=True)
             return None
         return record
 
     def _report(self, table: str, row: Row, problem: str, malformed: bool) -> None:
         if (copy := self._event_log_copies.get(row["id"])) is not None:
-            data = dumps({key: value for key, value in copy.items() if key not in _COLUMNS})
+            data = dumps({key: value for key, value in copy.items() if key not in _EVENT_LOG_KEYS})
             patch = self.database.update(table, row, {"data": like_cell(row["data"], data)})
             fix = Fix("restore it from the last copy in the event log", [Mend([patch])])
         else:
             fix = Fix("move the row to the quarantine", partial(self._removal, table, row))
-        where, message = RowRecord(self.database, table, row, None).locate(), f"{problem}, so the session does not load"
+        where = RowRecord(self.database, table, row, None).locate()
+        message = f"{problem}, so the session does not load"
         self.damage.append(Damage("malformed" if malformed else "unreadable", "fatal", where, message, fix))
 
     @cached_property
@@ -92,14 +119,17 @@ class Session:
         return [Mend([*(self.database.delete("part", part) for part in parts), self.database.delete(table, row)])]
 
     def live(self) -> list[Turn]:
-        """Less what the user has undone, which the next prompt deletes."""
+        """Return the turns without what the user has undone, which the next prompt deletes."""
         revert = try_loads(self.row.get("revert"))
         index = next((i for i, turn in enumerate(self.turns) if turn.id == dig(revert, ("messageID",))), None)
         if index is None:
             return self.turns
-        turn, part = self.turns[index], string(revert.get("partID"))
-        kept = [turn._replace(parts=[p for p in turn.parts if string(p.row["id"]) < part])] if part else []
-        return self.turns[:index] + kept
+        first_undone_part = string(revert.get("partID"))
+        if not first_undone_part:
+            return self.turns[:index]
+        turn = self.turns[index]
+        kept_parts = [part for part in turn.parts if string(part.row["id"]) < first_undone_part]
+        return [*self.turns[:index], turn._replace(parts=kept_parts)]
 
 
 def _is_sound(value: Json) -> bool:
@@ -107,16 +137,42 @@ def _is_sound(value: Json) -> bool:
 
 
 def since_compaction(turns: Sequence[Turn]) -> list[Turn]:
-    """The last finished compaction and its summary, then the tail that it keeps, then what follows."""
+    """Return the last finished compaction and its summary, then the turns that it keeps, then those that follow."""
     summaries: dict[str, int] = {}
     for index in reversed(range(len(turns))):
         turn = turns[index]
-        if turn.get("role") == "assistant" and turn.get("summary") and turn.get("finish") and not turn.get("error"):
+        if turn.get("summary") and turn.is_good_reply:
             summaries[string(turn.get("parentID"))] = index
         elif turn.id in summaries and (compaction := turn.compaction):
-            tail, end = compaction.get("tail_start_id"), summaries[turn.id] + 1
+            tail = compaction.get("tail_start_id")
+            end = summaries[turn.id] + 1
             start = next((i for i in range(index + 1) if turns[i].id == tail), None) if tail else index
             if start is None:
-                break  # opencode looks for the tail in vain, and so sends everything
+                break  # opencode does not find the first kept turn either, and then sends everything.
             return [*turns[index:end], *turns[start:index], *turns[end:]]
     return list(turns)
+
+
+def refused_metadata(turns: Sequence[Turn], route: Route) -> Iterator[Damage]:
+    """Report the metadata that the AI SDK refuses. It accepts only an object for each provider.
+
+    The metadata of another model's replies is not passed to it.
+    """
+    for turn in turns:
+        if turn.get("role") != "assistant" or turn.is_left_out or not turn.is_from(route):
+            continue
+        for part in turn.parts:
+            if paths := _refused_paths(part.value):
+                message = "this part's metadata has a value that is not an object, so the AI SDK refuses the request"
+                fix = Fix("move that value to the quarantine", [Mend(changes=[Cut(part, path) for path in paths])])
+                yield Damage("malformed", "fatal", part.locate(paths[0]), message, fix)
+
+
+def _refused_paths(part: Json) -> list[JsonPath]:
+    kind, metadata = part.get("type"), part.get("metadata")
+    if metadata is None or kind not in ("text", "reasoning", "tool") or part.get("ignored"):
+        return []
+    if not isinstance(metadata, dict):
+        return [("metadata",)]
+    own = "providerExecuted" if kind == "tool" else None
+    return [("metadata", key) for key, value in metadata.items() if key != own and not isinstance(value, dict)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from convdoctor.dialects.dialect import TEXT, WHOLE, media_at_url, media_kind, string
 from convdoctor.dialects.shape import Shape, remove_message
 from convdoctor.errors import Declined
-from convdoctor.formats.opencode.reasoning import CHAT_KEYS, proofs_of, signature_path
+from convdoctor.formats.opencode.reasoning import CHAT_KEYS, signature_path, signature_paths_of
 from convdoctor.model.changes import Change, Cut, Put, Spawn
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Message, Part, Slot
@@ -20,9 +20,9 @@ KNOWN_TYPES = frozenset({
 _CALL: Fields = {"id": ("callID",), "name": ("tool",), "content": ("state", "input")}
 _THINKING: Fields = {"content": ("text",), "signature": ("metadata", "anthropic", "signature")}
 _STATE = ("state",)
-_STAND_INS = {"compaction": "What did we do so far?", "subtask": "The following tool was executed by the user"}
+_FIXED_TEXTS = {"compaction": "What did we do so far?", "subtask": "The following tool was executed by the user"}
 _INLINED = ("text/plain", "application/x-directory")
-"""Files that a text part beside them already holds."""
+"""The types of file whose content is already in a text part beside them."""
 
 
 class PartShape(Shape):
@@ -42,15 +42,16 @@ class PartShape(Shape):
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
         if part.kind == "result" and field in ("id", "name"):
-            return []  # the call's are the result's too
+            return []  # A result shares its id and name with its call.
         if field == "media":
-            record, (media_type, data) = slot.record, value
+            record = slot.record
+            media_type, data = value
             url = f"data:{media_type};base64,{data}"
             return [Put(record, (*part.path, "mime"), media_type), Put(record, (*part.path, "url"), url)]
         return super().set(slot, part, field, value)
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
-        """Of the keys that are sent, only a reply's reasoning is stored. It is spread over the step's rows."""
+        """Change a reasoning key, whose value is spread over the step's rows. No other key that is sent is stored."""
         if key in CHAT_KEYS and value is REMOVE:
             return [Cut(row, CHAT_KEYS[key]) for row in self._step if dig(row.value, CHAT_KEYS[key]) is not None]
         if key in ("reasoning_content", "reasoning", "reasoning_text") and value is REMOVE:
@@ -60,9 +61,9 @@ class PartShape(Shape):
         return super().set_key(slot, path, key, value)
 
     def drop(self, slot: Slot, part: Part) -> list[Change]:
-        """Reasoning keeps its readable text, and with it the metadata that shows which API the provider speaks."""
-        if part.kind == "reasoning" and (proofs := proofs_of(slot.value)):
-            return [Cut(slot.record, path) for path in proofs]
+        """Drop a part. Reasoning loses only its signature, so its text and the metadata that shows the API remain."""
+        if part.kind == "reasoning" and (paths := signature_paths_of(slot.value)):
+            return [Cut(slot.record, path) for path in paths]
         return [remove_message(slot)] if part.kind == "result" else super().drop(slot, part)
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
@@ -89,7 +90,7 @@ def _parts(value: dict[str, Json], slot: Slot) -> list[Part]:
         return [_reasoning(value, slot)]
     if kind == "file" and value.get("mime") not in _INLINED:
         return [_file(value, slot, ())]
-    return [Part("text", content=_STAND_INS[kind])] if kind in _STAND_INS else []
+    return [Part("text", content=_FIXED_TEXTS[kind])] if kind in _FIXED_TEXTS else []
 
 
 def _file(value: Json, slot: Slot, path: JsonPath) -> Part:
@@ -114,29 +115,44 @@ def _signed(part: Part, value: dict[str, Json]) -> Part:
 
 
 def _exchange(value: dict[str, Json], slot: Slot) -> list[Part]:
-    call_id, name, state = string(value.get("callID")), string(value.get("tool")), value.get("state")
+    """Return the call and the result of a `tool` part."""
+    state = value.get("state")
     if not isinstance(state, dict) or dig(value, ("metadata", "providerExecuted")):
         return []
-    call = _signed(Part("call", slot, (), _CALL, state.get("input"), call_id, name), value)
+    call = Part("call", slot, (), _CALL, state.get("input"), string(value.get("callID")), string(value.get("tool")))
+    result = _result(call, state, slot)
+    return [_signed(call, value), result] if result else []
 
-    def result(field: JsonPath, made_up: str = "", failed: bool = False) -> Part:
-        fields, output = ({"content": field}, string(dig(state, field))) if field else ({}, made_up)
-        return Part("result", slot, _STATE, fields, output, call_id, name, failed=failed)
+
+def _result(call: Part, state: dict[str, Json], slot: Slot) -> Part | None:
+    def stored(path: JsonPath, failed: bool = False) -> Part:
+        output = string(dig(state, path))
+        return Part("result", slot, _STATE, {"content": path}, output, call.id, call.name, failed=failed)
+
+    def made_up(text: str, failed: bool = False) -> Part:
+        return Part("result", slot, _STATE, {}, text, call.id, call.name, failed=failed)
 
     status = state.get("status")
     if status in ("pending", "running"):
-        return [call, result((), "[Tool execution was interrupted]", failed=True)]
+        return made_up("[Tool execution was interrupted]", failed=True)
     if status == "error":
-        partial = dig(state, ("metadata", "interrupted")) and isinstance(dig(state, ("metadata", "output")), str)
-        return [call, result(("metadata", "output")) if partial else result(("error",), failed=True)]
+        has_output = dig(state, ("metadata", "interrupted")) and isinstance(dig(state, ("metadata", "output")), str)
+        return stored(("metadata", "output")) if has_output else stored(("error",), failed=True)
     if status != "completed":
-        return []
+        return None
     if dig(state, ("time", "compacted")):
-        return [call, result((), "[Old tool result content cleared]")]
-    if not (attached := state.get("attachments")) or not isinstance(attached, list):
-        return [call, result(("output",))]
+        return made_up("[Old tool result content cleared]")
+    if not state.get("attachments") or not isinstance(state["attachments"], list):
+        return stored(("output",))
+    children = _output_and_attachments(state, slot)
+    return Part("result", slot, _STATE, {"content": ("output",)}, None, call.id, call.name, children=children)
+
+
+def _output_and_attachments(state: dict[str, Json], slot: Slot) -> list[Part]:
     output = string(state.get("output"))
-    children = [Part("text", slot, (*_STATE, "output"), WHOLE, output)] if output else []
-    files = [_file(item, slot, (*_STATE, "attachments", index)) for index, item in enumerate(attached)]
-    children += [file for file in files if not file.url or file.url.startswith("data:")]  # a link is not sent
-    return [call, Part("result", slot, _STATE, {"content": ("output",)}, None, call_id, name, children=children)]
+    parts = [Part("text", slot, (*_STATE, "output"), WHOLE, output)] if output else []
+    for index, attachment in enumerate(state["attachments"]):
+        file = _file(attachment, slot, (*_STATE, "attachments", index))
+        if not file.url or file.url.startswith("data:"):  # A link is not sent.
+            parts.append(file)
+    return parts

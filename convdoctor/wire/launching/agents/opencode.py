@@ -31,7 +31,7 @@ _BUILT_IN = {
 
 
 class Layout(NamedTuple):
-    """What a fork of opencode renames."""
+    """The names of the files, folders and variables, which a fork of opencode changes."""
 
     name: str
     file_stems: tuple[str, ...]
@@ -45,54 +45,55 @@ class Setup:
     """The configuration that a launch would read."""
 
     def __init__(self, launch: Launch, layout: Layout) -> None:
-        self._launch, self._variable = launch, layout.variable("CONFIG_CONTENT")
+        self._launch = launch
+        self._variable = layout.variable("CONFIG_CONTENT")
         self._content = parse_settings(os.environ.get(self._variable, ""), self._variable)
         self._config = merged([*map(read_settings, _files(launch, layout)), self._content])
         self._auth = read_settings(folder_from("XDG_DATA_HOME", ".local", "share") / layout.name / "auth.json")
         self._catalogue = read_settings(folder_from("XDG_CACHE_HOME", ".cache") / layout.name / "models.json")
         model = launch.arguments.value("-m", "--model") or self._config.get("model") or ""
-        self.chosen = _substituted(str(model)).partition("/")[0]
-        """The provider that it starts with, where that is said."""
+        self.chosen = _with_variables_expanded(str(model)).partition("/")[0]
+        """The provider that it starts with, if the command or the configuration names one."""
 
     def point(self) -> None:
-        """A resumed session keeps its own provider, so all that are in use are pointed."""
+        """Point every provider that is in use at the proxy, because a resumed session keeps its own provider."""
         launch = self._launch
         if launch.arguments.has("attach", "--attach"):
             raise launch.cannot_point("the server that it attaches to makes the requests", "Run that server instead.")
         names = self._providers_in_use()
         chosen = self.chosen or (names[0] if len(names) == 1 else "")
-        if self._signed_in(chosen) == "oauth":
+        if self._sign_in_type(chosen) == "oauth":
             raise launch.cannot_point(f"the sign-in to {chosen} fixes its address")
-        configured = {name: self._base_url(name) for name in names if self._signed_in(name) != "oauth"}
+        configured = {name: self._base_url(name) for name in names if self._sign_in_type(name) != "oauth"}
         addresses = launch.addresses(configured, chosen)
         if chosen not in addresses and (chosen or not addresses):
-            raise launch.cannot_tell(f"no one baseURL is known for {chosen or 'any provider'}")
+            raise launch.cannot_tell(f"no single baseURL is known for {chosen or 'any provider'}")
         changes = {name: {"options": {"baseURL": launch.proxied(address)}} for name, address in addresses.items()}
         launch.variables[self._variable] = json.dumps(merged([self._content, {"provider": changes}]))
 
     def _providers_in_use(self) -> list[str]:
-        """To name any other in the configuration would switch it on."""
+        """List the providers that are set up. Naming any other in the configuration would switch it on."""
         keys = {name: section(self._catalogue, name).get("env") or [] for name in self._catalogue}
         keys |= {name: [*keys.get(name, ()), key] for name, (key, _, _) in _BUILT_IN.items()}
         with_keys = [name for name, variables in keys.items() if any(map(os.environ.get, variables))]
         names = [self.chosen, *section(self._config, "provider"), *self._auth, *with_keys]
         return list(dict.fromkeys(filter(None, names)))
 
-    def _signed_in(self, name: str) -> object:
+    def _sign_in_type(self, name: str) -> object:
         return section(self._auth, name).get("type")
 
     def _base_url(self, name: str) -> str:
         configured = section(self._config, "provider", name)
         if address := section(configured, "options").get("baseURL"):
-            return _substituted(str(address))
-        if "wellknown" in map(self._signed_in, self._auth):  # an organisation's server adds to the configuration
+            return _with_variables_expanded(str(address))
+        if "wellknown" in map(self._sign_in_type, self._auth):  # An organisation's server adds settings.
             return ""
         provider = merged([section(self._catalogue, name), configured])
         models = section(provider, "models")
         if any(section(models, model, "provider").get("api") not in (None, provider.get("api")) for model in models):
             return ""
         if provider.get("api") or "npm" in configured or name not in _BUILT_IN:
-            return _substituted(str(provider.get("api") or ""))
+            return _with_variables_expanded(str(provider.get("api") or ""))
         _, variable, default = _BUILT_IN[name]
         address = os.environ.get(variable) or default
         return default if f"{address.rstrip('/')}/v1" == default else address
@@ -103,7 +104,7 @@ def point(launch: Launch) -> None:
 
 
 def _files(launch: Launch, layout: Layout) -> Iterator[Path]:
-    """From the weakest to the strongest."""
+    """Yield the configuration files. Later ones override earlier ones."""
     names = [f"{stem}.{suffix}" for stem in layout.file_stems for suffix in ("json", "jsonc")]
     own = folder_from("XDG_CONFIG_HOME", ".config") / layout.name
     yield from (own / name for name in ("config.json", *names))
@@ -118,5 +119,5 @@ def _files(launch: Launch, layout: Layout) -> Iterator[Path]:
         yield from (folder / name for name in names)
 
 
-def _substituted(text: str) -> str:
+def _with_variables_expanded(text: str) -> str:
     return re.sub(r"\{env:([^}]+)\}", lambda found: os.environ.get(found[1], ""), text)
