@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from convdoctor.formats.captured.host import CaptureHost
+from convdoctor.formats.captured import CapturedRequest, CaptureHost
 from convdoctor.hostkit.host import Sample
 from convdoctor.hostkit.opening_keys import opening_keys
 from convdoctor.options import Options
 from convdoctor.stores.source import Source
-
-if TYPE_CHECKING:
-    from convdoctor.formats.captured.requests import CapturedRequest
 
 _YAML_ROOT = rb"""(?m)^["']?(?:(?:http_)?interactions|log)["']?:[ \t]*(?:[#&].*)?\r?$"""
 _YAML_MEMBER = rb"""(?m)^[ -]+["']?(?:request|response|entries)["']?:"""
@@ -33,13 +30,14 @@ class Recording(CaptureHost):
         return cls(sample.path, options) if options.host == cls.name or _is_recording(sample.head) else None
 
     def requests(self, source: Source) -> Iterator[CapturedRequest]:
+        # The registry's sign, "log", occurs in many files that are not recordings, so the readers are imported late.
         from convdoctor.hosts.recording.interactions import requests_in
 
         return requests_in(source, self.options)
 
 
 def _is_recording(head: bytes) -> bool:
-    """Other YAML is never parsed, so it costs little and may be invalid."""
+    """Recognise a recording without parsing it, so that other YAML costs little and may be invalid."""
     if b'"scope"' in head and head.lstrip().startswith(b"["):
         return _NOCK_KEYS.issubset(path for path, _ in opening_keys(head))
     if b"interactions" not in head and b"log" not in head:
@@ -48,7 +46,13 @@ def _is_recording(head: bytes) -> bool:
         return bool(re.search(rb'(interactions|"log)"\s*:', head)) and any(
             path in _JSON_PATHS for path, _ in opening_keys(head)
         )
+    return _is_yaml_recording(head)
+
+
+def _is_yaml_recording(head: bytes) -> bool:
     root = re.search(_YAML_ROOT, head)
+    if not root:
+        return False
     # Prose may quote a cassette. In a real one, only comments and other keys come first.
-    is_first = root and not re.search(rb"(?m)^(?![#%\s]|---|[\w\"']+:( |\r?$)|$)", head[: root.start()])
-    return bool(root and is_first and re.search(_YAML_MEMBER, head[root.end() :]))
+    has_prose_first = re.search(rb"(?m)^(?![#%\s]|---|[\w\"']+:( |\r?$)|$)", head[: root.start()])
+    return not has_prose_first and bool(re.search(_YAML_MEMBER, head[root.end() :]))

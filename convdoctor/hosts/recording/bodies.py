@@ -32,17 +32,17 @@ _HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2}){8,}+")
 _ZLIB = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 
 
-def body_path(record: Record, half: JsonPath) -> JsonPath | None:
-    """Where the body of the request or response at `half` lies. None if it is empty or was left out."""
+def body_path(record: Record, owner: JsonPath) -> JsonPath | None:
+    """Find the body of the request or response at `owner`. Return None if it is empty or was left out."""
     for path in _PATHS:
-        stored = dig(record.value, half + path)
+        stored = dig(record.value, owner + path)
         if stored and not (isinstance(stored, dict) and stored.keys() <= _WRAPPER_KEYS):
-            return half + path
+            return owner + path
     return None
 
 
 def json_body(record: Record, path: JsonPath) -> tuple[Record, JsonPath] | None:
-    """The record and the path in it of the body's JSON object. None if it is anything else."""
+    """Return the record and path of the body's JSON object, or None if the body is anything else."""
     stored = dig(record.value, path)
     if isinstance(stored, dict):
         return record, path
@@ -54,7 +54,7 @@ def json_body(record: Record, path: JsonPath) -> tuple[Record, JsonPath] | None:
 
 
 def body_bytes(record: Record, path: JsonPath) -> bytes:
-    """Give the body as it was on the wire, without compression. It is empty if it cannot be decoded."""
+    """Return the body as it was on the wire, without compression. It is empty if it cannot be decoded."""
     try:
         return _decoded(dig(record.value, path))
     except ValueError:
@@ -62,7 +62,7 @@ def body_bytes(record: Record, path: JsonPath) -> bytes:
 
 
 def _decoded(stored: Json) -> bytes:
-    """Told by content: recorders often keep the header of an encoding that they have undone. Raises ValueError."""
+    """Decode a body, or raise ValueError. Headers are ignored: recorders often keep one that no longer applies."""
     text = stored if isinstance(stored, str) else to_text(stored)
     if text.startswith('["') and (data := _joined_chunks(try_loads(text))):
         return _unpacked(data)

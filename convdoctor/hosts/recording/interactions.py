@@ -11,9 +11,9 @@ from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.answers import read_answer
 from convdoctor.dialects.destinations import Destination, destination_of
 from convdoctor.dialects.histories import history_path, stored_dialect
-from convdoctor.formats.captured.requests import CapturedRequest, request_at
+from convdoctor.formats.captured import CapturedRequest, request_at
 from convdoctor.formats.understanding import why_not_understood
-from convdoctor.hostkit.recorded import rejection_among
+from convdoctor.hostkit.recorded import Failure, rejection_among
 from convdoctor.hosts.recording.bodies import body_bytes, body_path, json_body
 from convdoctor.hosts.recording.records import read_recording
 from convdoctor.model.conversation import Conversation
@@ -28,7 +28,7 @@ _STATUS: tuple[JsonPath, ...] = (("status", "code"), ("status",), ("status_code"
 _ENVELOPES: tuple[JsonPath, ...] = ((), ("request",))
 _REJECTIONS = (400, 404, 413, 422)
 _TEMPLATE_FAILED = 500
-"""Local servers answer so when their chat template refuses a history. Elsewhere it is an outage."""
+"""Local servers return this status when their chat template refuses a history. Elsewhere it is an outage."""
 
 
 class _Interaction(NamedTuple):
@@ -49,15 +49,18 @@ def requests_in(source: Source, options: Options) -> Iterator[CapturedRequest]:
 
 
 def _interactions(record: Record) -> Iterator[_Interaction]:
-    if isinstance(record.value, list):  # nock keeps both halves in one flat object
+    if isinstance(record.value, list):  # nock keeps a request and its response in one flat object.
         for index, entry in enumerate(record.value):
             url = f"{dig(entry, ('scope',))}{dig(entry, ('path',))}"
             yield _Interaction((index,), url, (index,), (index, "response") if dig(entry, ("response",)) else None)
     for path in _LISTS:
         entries = dig(record.value, path)
-        for index, entry in enumerate(entries) if isinstance(entries, list) else ():
+        if not isinstance(entries, list):
+            continue
+        for index, entry in enumerate(entries):
             if isinstance(sent := dig(entry, ("request",)), dict):
-                url, response = str(sent.get("uri") or sent.get("url")), (*path, index, "response")
+                url = str(sent.get("uri") or sent.get("url"))
+                response = (*path, index, "response")
                 yield _Interaction((*path, index, "request"), url, response, body_path(record, response), _time(entry))
 
 
@@ -65,20 +68,24 @@ def _request(record: Record, interaction: _Interaction, options: Options) -> Cap
     sent = dig(record.value, interaction.request)
     if not isinstance(sent, dict) or str(sent.get("method", "POST")).upper() != "POST":
         return None
-    destination, path = _destination(interaction.url), body_path(record, interaction.request)
+    destination = _destination(interaction.url)
+    path = body_path(record, interaction.request)
     conversation = None
     if path and (body := json_body(record, path)):
         conversation = _on_destination(*body, destination) if destination else _on_unknown_destination(*body, options)
         if conversation is None:
             return None
-    elif not destination or (
-        destination.dialect == "anthropic" and not destination.provider and not destination.upstream.endswith("/v1")
-    ):
-        return None  # many other APIs have a path that ends in /messages
+    elif not destination or _may_be_another_api(destination):
+        return None
     request = CapturedRequest(conversation, (record, path or interaction.request), time=interaction.time)
     _add_answer(request, record, interaction)
     # Recorders may leave bodies out by design. That matters only where it hides the cause of an error.
     return request if path or request.error else None
+
+
+def _may_be_another_api(destination: Destination) -> bool:
+    """Tell whether the URL alone is too little evidence. Many other APIs have a path that ends in /messages."""
+    return destination.dialect == "anthropic" and not destination.provider and not destination.upstream.endswith("/v1")
 
 
 def _destination(url: str) -> Destination | None:
@@ -96,14 +103,15 @@ def _on_destination(record: Record, path: JsonPath, destination: Destination) ->
         if isinstance(dig(record.value, where), forms):
             conversation = request_at(record, where, dialect)
             model = destination.model or conversation.model or dig(record.value, (*path, "model"))
-            conversation.model, conversation.provider = model if isinstance(model, str) else None, destination.provider
+            conversation.model = model if isinstance(model, str) else None
+            conversation.provider = destination.provider
             is_other_api = not model and not destination.provider and history_path(dig(record.value, path)) is None
             return None if is_other_api else conversation
     return None
 
 
 def _on_unknown_destination(record: Record, path: JsonPath, options: Options) -> Conversation | None:
-    """A gateway may have any path, and a recorder may mask the whole URL. Then the body must speak for itself."""
+    """Recognise a request by its body alone. A gateway may have any path, and a recorder may mask the whole URL."""
     body = dig(record.value, path)
     found = history_path(body)
     if not found or len(found) > 1 or not body[found[0]] or not isinstance(body.get("model"), str):
@@ -123,7 +131,7 @@ def _add_answer(request: CapturedRequest, record: Record, interaction: _Interact
         return
     error = f"{answer.status or ''} {answer.error[:MAX_ERROR_BYTES]}".strip()
     # An error inside a 200 may have no code. Then only its words tell a rejection from an outage.
-    is_uncoded_rejection = answer.status is None and rejection_among([(error, None, record)]) is not None
+    is_uncoded_rejection = answer.status is None and rejection_among([Failure(error, None, record)]) is not None
     if answer.status in _REJECTIONS or is_uncoded_rejection:
         request.outcome = "rejected"
     elif answer.status != _TEMPLATE_FAILED:
@@ -132,7 +140,7 @@ def _add_answer(request: CapturedRequest, record: Record, interaction: _Interact
 
 
 def _time(interaction: dict[str, Json]) -> Moment:
-    """ISO 8601 in HAR, and the form of HTTP in Ruby's cassettes. vcrpy records none."""
+    """Read the time, which is ISO 8601 in HAR and an HTTP date in Ruby's cassettes. vcrpy records none."""
     stored = interaction.get("startedDateTime") or interaction.get("recorded_at")
     if not isinstance(stored, str):
         return None

@@ -31,7 +31,7 @@ class YamlRecord(Record):
         return Location(self.name, self.document.span(path).line + 1, pointer=pointer_to(path))
 
     def line_within(self, path: JsonPath, before: str) -> int:
-        """The line on which `before` ends, which is the start of the string at `path`."""
+        """Return the line on which `before` ends. `before` is a prefix of the string at `path`."""
         span, text = self.document.span(path), self.document.text
         marks = re.compile(f"[{re.escape(_LANDMARKS)}]").finditer(text, span.start, span.end)
         last = next(islice(marks, max(sum(map(before.count, _LANDMARKS)) - 1, 0), None), None)
@@ -62,7 +62,8 @@ class BodyRecord(Record):
 
 
 def read_recording(source: Source) -> Record:
-    raw, advice = source.whole(), "Mend it there, or record it again."
+    raw = source.whole()
+    advice = "Correct it there, or record it again."
     try:
         if raw.lstrip().startswith((b"{", b"[")):
             return read_document(source, advice)
@@ -76,5 +77,5 @@ def read_recording(source: Source) -> Record:
     except UnreadableStore as error:
         if re.search(_NAMES_A_MODEL, raw):
             raise
-        # A template, or a recording of other traffic, is no business of ours however broken it is.
+        # A template, or a recording of other traffic, is passed over however broken it is.
         raise UnrecognisedStore(error.place, error.cause, error.next_step) from None

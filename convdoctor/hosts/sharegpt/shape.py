@@ -48,7 +48,7 @@ class _Call(NamedTuple):
 
 
 def _calls_in(text: str) -> list[_Call]:
-    """One object or a list of them, alone, behind a thought, or between tags."""
+    """Find the calls in a `function_call` turn: an object or a list, alone, after a thought or between tags."""
     thought = _THOUGHT.match(text)
     begin = thought.end() if thought else 0
     is_json = try_loads(text[begin:]) is not None
@@ -72,7 +72,8 @@ def _broken_calls_in(reply: str) -> list[_Call]:
 
     Tags around anything but an object are another model's syntax, or only mentioned.
     """
-    thought, calls = _THOUGHT.match(reply), []
+    thought = _THOUGHT.match(reply)
+    calls = []
     for tag in _TAGGED_OBJECT.finditer(reply, thought.end() if thought else 0):
         if reply.count("```", 0, tag.start()) % 2:
             continue
@@ -95,7 +96,7 @@ def _object_at(reply: str, start: int) -> dict[str, Json] | None:
 
 
 def _is_python_literal(text: str) -> bool:
-    """Hermes's own prompt shows calls with single quotes, and much of its data has them."""
+    """Tell whether a call is a Python dict. Hermes's prompt shows single quotes, and much of its data has them."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return isinstance(ast.literal_eval(text), dict)
@@ -120,7 +121,8 @@ class Turns(Shape):
         speaker = dig(value, ("from",))
         if not isinstance(speaker, str):
             return unknown_message(slot, value)
-        role, said = ROLES.get(speaker.lower(), "user"), value.get("value")
+        role = ROLES.get(speaker.lower(), "user")
+        said = value.get("value")
         if role == "tool":
             parts = [Part("result", slot, (), {"content": _VALUE}, said)]
         elif speaker == "function_call":
@@ -128,20 +130,20 @@ class Turns(Shape):
         elif role == "assistant" and "<tool_call>" in string(said) and (broken := self._calls(speaker, said, slot)):
             parts = [Part("text", content=said), *broken]
         else:
-            parts = [
-                Part("text", slot, _VALUE, WHOLE, said if said is None or isinstance(said, str) else to_text(said))
-            ]
+            parts = [Part("text", slot, _VALUE, WHOLE, _as_text(said))]
         return Message(role, parts, (slot,), "string")
 
     def _calls(self, speaker: str, said: Json, slot: Slot) -> list[Part]:
-        text = said if isinstance(said, str) else to_text(said) if said is not None else ""
-        calls, parts = _stored_calls(speaker, text), []
+        text = _as_text(said) or ""
+        calls = _stored_calls(speaker, text)
+        parts = []
         for index, call in enumerate(calls):
             if call.value is None:
                 arguments = text[call.start : call.end]
                 name = found[1] if (found := _NAME.search(arguments)) else "unknown"
             else:
-                arguments, name = call.value.get(call.arguments_key, {}), string(call.value.get("name"))
+                arguments = call.value.get(call.arguments_key, {})
+                name = string(call.value.get("name"))
             fields: Fields = {"name": (), "json_text" if isinstance(arguments, str) else "content": ()}
             parts.append(Part("call", slot, (*_VALUE, index) if calls[1:] else _VALUE, fields, arguments, name=name))
         return parts
@@ -178,7 +180,7 @@ class Turns(Shape):
         elif field == "content" and _NAME.search(part.content):
             new = dumps({"name": part.name, "arguments": value}, Style.of(raw))
         else:
-            raise Declined("the call is not JSON, and what it was meant to be is not guessed")
+            raise Declined("the call is not JSON, and convdoctor does not guess what it was meant to be")
         changed = text[: call.start] + new.decode("utf-8", "surrogatepass") + text[call.end :]
         return [Put(slot.record, (*slot.path, *_VALUE), changed)]
 
@@ -195,6 +197,10 @@ class Turns(Shape):
         if any(parts):
             raise Declined("a turn is one string, so none of it can move to another")
         return self.new_message(role, blocks)
+
+
+def _as_text(value: Json) -> str | None:
+    return value if value is None or isinstance(value, str) else to_text(value)
 
 
 def _check_alone(part: Part) -> None:

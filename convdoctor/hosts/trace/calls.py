@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from convdoctor.dialects.dialect import string
-from convdoctor.formats.captured.requests import Place
+from convdoctor.formats.captured import Place
 from convdoctor.model.messages import Moment
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, Record, dig
@@ -45,10 +45,8 @@ def langfuse_call(record: Record, path: JsonPath) -> Call:
 
 def langsmith_call(record: Record, path: JsonPath) -> Call:
     value = dig(record.value, path)
-    metadata, settings = (
-        dig(value, ("extra", "metadata")) or value.get("metadata"),
-        dig(value, ("extra", "invocation_params")),
-    )
+    metadata = dig(value, ("extra", "metadata")) or value.get("metadata")
+    settings = dig(value, ("extra", "invocation_params"))
     return Call(
         (record, (*path, "inputs")),
         value.get("start_time"),
@@ -62,9 +60,11 @@ def langsmith_call(record: Record, path: JsonPath) -> Call:
 
 
 def _last_line(run: dict[str, Json]) -> str:
-    """Of an error that is nothing but a traceback."""
+    """Return the last line of an error, which is the message if the error is only a traceback."""
     return _text(run.get("error")).strip().rpartition("\n")[2]
 
 
 def _text(value: Json) -> str:
-    return value if isinstance(value, str) else to_text(value) if value else ""
+    if isinstance(value, str):
+        return value
+    return to_text(value) if value else ""

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 from convdoctor.dialects import DIALECTS, detect_dialect
 from convdoctor.dialects.histories import is_message, stored_dialect
-from convdoctor.formats.captured.requests import Place, request_at
+from convdoctor.formats.captured import Place, request_at
 from convdoctor.formats.understanding import SENT_KEYS, why_not_understood
 from convdoctor.hosts.trace.calls import Call
 from convdoctor.hosts.trace.shape import TracedMessages, is_tool_definition
 from convdoctor.hosts.trace.spans import AttributeRecord
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.messages import Message
+from convdoctor.model.messages import Message, Part
 from convdoctor.model.providers import provider_at
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.model.window import preamble_length
@@ -31,7 +31,7 @@ class Unreadable(Exception):
 
 
 def history_of(call: Call) -> Place | None:
-    """None where the input was not captured, or is a bare prompt. Raises `Unreadable`."""
+    """Find the history. Return None if the input was not captured or is a bare prompt. Raises `Unreadable`."""
     record, path = call.input
     while isinstance(text := dig(record.value, path), str):
         try:
@@ -50,7 +50,7 @@ def history_of(call: Call) -> Place | None:
 
 
 def conversation_of(call: Call, record: Record, path: JsonPath, options: Options) -> tuple[Conversation, bool]:
-    """With whether it is lossy: sound or not, it is not what was sent. Raises `Unreadable`."""
+    """Return the conversation, and whether it differs from what was sent. Raises `Unreadable`."""
     sent = _as_sent(call, record, path, options)
     conversation = sent or _as_rewritten(call, record, path)
     conversation.model = conversation.model or call.model or None
@@ -64,7 +64,7 @@ def conversation_of(call: Call, record: Record, path: JsonPath, options: Options
 
 
 def _as_sent(call: Call, record: Record, path: JsonPath, options: Options) -> Conversation | None:
-    """A wrapper around a provider's SDK keeps the messages in their wire format. None for any other form."""
+    """Read messages that a wrapper around a provider's SDK kept in their wire format. Return None for other forms."""
     history = dig(record.value, path)
     if isinstance(record, AttributeRecord) or not all(map(_is_wire_message, history)):
         return None
@@ -75,7 +75,9 @@ def _as_sent(call: Call, record: Record, path: JsonPath, options: Options) -> Co
         dialect = DIALECTS["chat"]
     conversation = request_at(record, path, dialect)
     if not is_request:
-        conversation.settings, conversation.settings_at, conversation.tools = {}, None, None
+        conversation.settings = {}
+        conversation.settings_at = None
+        conversation.tools = None
     if dialect.name in ("anthropic", "bedrock", "gemini") and preamble_length(conversation.messages):
         conversation.grouped_as_dialect = None  # the tracer has put the system prompt among the messages
     has_foreign_results = dialect.name == "anthropic" and any(m.role == "tool" for m in conversation.messages)
@@ -86,7 +88,7 @@ def _is_wire_message(value: Json) -> bool:
     if not isinstance(value, dict) or is_tool_definition(value):
         return False
     if "role" not in value:
-        return is_message(value) or _is_item(value)
+        return is_message(value) or _is_responses_item(value)
     has_typed_parts = isinstance(parts := value.get("parts"), list) and (
         not parts or any(dig(part, ("type",)) for part in parts)
     )
@@ -95,8 +97,7 @@ def _is_wire_message(value: Json) -> bool:
     return is_message(value) and has_content and not has_typed_parts and not own_keys
 
 
-def _is_item(value: dict[str, Json]) -> bool:
-    """Of the Responses API."""
+def _is_responses_item(value: dict[str, Json]) -> bool:
     return str(value.get("type")).endswith(("_call", "_output", "reasoning", "_reference"))
 
 
@@ -112,13 +113,14 @@ def _as_rewritten(call: Call, record: Record, path: JsonPath) -> Conversation:
 
 
 def _may_be_items(record: Record, messages: list[Message]) -> bool:
-    """Flat attributes give each item of the Responses API a message, so a turn's calls look like turns of their own."""
-    neighbours = pairwise(messages) if isinstance(record, AttributeRecord) else ()
-    return any(first.of("call") and second.role == "assistant" for first, second in neighbours)
+    """Tell whether flat attributes may have split a Responses turn, so that its calls look like separate turns."""
+    if not isinstance(record, AttributeRecord):
+        return False
+    return any(first.of("call") and second.role == "assistant" for first, second in pairwise(messages))
 
 
 def _is_partial(messages: list[Message]) -> bool:
-    """Many tracers keep only what is new: results, perhaps behind their calls or before a prompt."""
+    """Tell whether the tracer kept only the new messages: results, perhaps after their calls or before a prompt."""
     turns = messages[preamble_length(messages) :]
     if turns and turns[0].role == "user" and not turns[0].of("result"):
         return False
@@ -127,12 +129,19 @@ def _is_partial(messages: list[Message]) -> bool:
 
 
 def _lacks_ids(conversation: Conversation) -> bool:
-    """Some tracers drop the ids of results, or of calls, or the calls themselves."""
-    parts = [part for message in conversation.messages for part in message.parts]
-    calls, results = ([part for part in parts if part.kind == kind] for kind in ("call", "result"))
+    """Tell whether the tracer dropped the ids of all results or of all calls, or the calls themselves."""
     if conversation.dialect == "gemini" and conversation.grouped_as_dialect:
         return False
-    hollow = any(m.role == "assistant" and not any(part.slot for part in m.parts) for m in conversation.messages)
-    return any(own and not any(part.id for part in own) for own in (calls, results)) or bool(
-        results and hollow and not calls
-    )
+    calls = [call for message in conversation.messages for call in message.of("call")]
+    results = [result for message in conversation.messages for result in message.of("result")]
+    if _has_no_id(calls) or _has_no_id(results):
+        return True
+    return bool(results) and not calls and any(map(_is_untraced_reply, conversation.messages))
+
+
+def _has_no_id(parts: list[Part]) -> bool:
+    return bool(parts) and not any(part.id for part in parts)
+
+
+def _is_untraced_reply(message: Message) -> bool:
+    return message.role == "assistant" and not any(part.slot for part in message.parts)

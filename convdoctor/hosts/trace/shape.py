@@ -38,24 +38,24 @@ class TracedMessages(Shape):
         self._signature = GEMINI_PLACEHOLDER_SIGNATURE if dialect == "gemini" else ""
 
     def decode(self, value: Json, slot: Slot) -> Message:
-        at: JsonPath = next(((key,) for key in ("kwargs", "data") if isinstance(dig(value, (key,)), dict)), ())
+        at = _fields_path(value)
         fields = dig(value, at)
-        names = (dig(fields, ("role",)), dig(fields, ("type",)), dig(value, ("type",)), dig(value, ("id", -1)))
-        role = next((_ROLES[name] for name in names if isinstance(name, str) and name in _ROLES), None)
+        role = _role_of(value, fields)
         if role is None or not isinstance(fields, dict):
             return unknown_message(slot, value)
         key = "parts" if "parts" in fields else "content"
-        content = fields.get(key)
-        blocks = enumerate(content) if isinstance(content, list) else ()
-        parts = [part for index, block in blocks if (part := self._part(block, slot, (*at, key, index)))]
+        parts = self._content_parts(fields.get(key), slot, (*at, key))
         if role == "tool" and not any(part.kind == "result" for part in parts):
-            return Message(role, [_result(fields, slot, (), content)], (slot,))
-        if isinstance(content, str) and content:
-            parts = [Part("text", slot, (*at, key), content=content)]
+            return Message(role, [_result(fields, slot, (), fields.get(key))], (slot,))
         known = {part.id for part in parts if part.kind == "call"}
         parts += [call for call in self._listed_calls(fields, slot, at) if call.id not in known]
         # Tracers leave out what they cannot represent, so a message with nothing in it need not have been empty.
         return Message(role, parts or [Part("text", content=NOT_TRACED)], (slot,))
+
+    def _content_parts(self, content: Json, slot: Slot, path: JsonPath) -> list[Part]:
+        if isinstance(content, list):
+            return [part for index, block in enumerate(content) if (part := self._part(block, slot, (*path, index)))]
+        return [Part("text", slot, path, content=content)] if isinstance(content, str) and content else []
 
     def _part(self, block: Json, slot: Slot, path: JsonPath) -> Part | None:
         kind = dig(block, ("type",)) if isinstance(block, dict) else None
@@ -84,7 +84,17 @@ class TracedMessages(Shape):
         return Part("call", slot, path, fields, arguments, id, name, signature=self._signature)
 
     def new_result(self, call: Part, text: str) -> Json:
-        raise Declined("a trace is only read; `convdoctor export` prints its request, and that copy can be repaired")
+        raise Declined("a trace is read-only; `convdoctor export` prints its request, and that copy can be repaired")
+
+
+def _fields_path(message: Json) -> JsonPath:
+    """Find a message's fields. LangChain nests them under `kwargs` or `data`."""
+    return next(((key,) for key in ("kwargs", "data") if isinstance(dig(message, (key,)), dict)), ())
+
+
+def _role_of(message: Json, fields: Json) -> str | None:
+    names = (dig(fields, ("role",)), dig(fields, ("type",)), dig(message, ("type",)), dig(message, ("id", -1)))
+    return next((_ROLES[name] for name in names if isinstance(name, str) and name in _ROLES), None)
 
 
 def _result(holder: dict[str, Json], slot: Slot, path: JsonPath, output: Json) -> Part:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from convdoctor.dialects.dialect import string
-from convdoctor.formats.captured.requests import Place
+from convdoctor.formats.captured import Place
 from convdoctor.hosts.trace.calls import Call
 from convdoctor.model.records import Json, JsonPath, Location, Record, dig
 from convdoctor.syntax.jsontext import try_loads
@@ -39,50 +39,75 @@ class AttributeRecord(Record):
         return self._outer.locate(self._paths[int(path[0]) if path else 0])
 
 
+class _Attributes:
+    """The attributes of a span and of its events. The span's own take precedence."""
+
+    def __init__(self, record: Record, span: JsonPath) -> None:
+        self._record = record
+        self.places: dict[str, JsonPath] = {}
+        events = dig(record.value, (*span, "events"))
+        if isinstance(events, list):
+            for index in range(len(events)):
+                self.places |= _attribute_places(record, (*span, "events", index))
+        self.places |= _attribute_places(record, span)
+        has_flat_input = any(key.startswith(_FLAT_INPUT) for key in self.places)
+        self.is_openinference = has_flat_input or self.get("openinference.span.kind") == "LLM"
+
+    def get(self, key: str) -> Json:
+        return _plain(dig(self._record.value, self.places[key])) if key in self.places else None
+
+    def first(self, *keys: str) -> Json:
+        return next(filter(None, map(self.get, keys)), None)
+
+
 def span_call(record: Record, path: JsonPath) -> Call | None:
-    """None for a span that is no call to a model, or has none of its messages."""
+    """Read a span. Return None if it is not a call to a model, or has none of the call's messages."""
     span = dig(record.value, path)
-    events = range(len(span["events"])) if isinstance(span.get("events"), list) else ()
-    places: dict[str, JsonPath] = {}
-    for holder in (*((*path, "events", index) for index in events), path):
-        places |= _attributes(record, holder)
-
-    def value(key: str) -> Json:
-        return _plain(dig(record.value, places[key])) if key in places else None
-
-    is_openinference = value("openinference.span.kind") == "LLM" or any(key.startswith(_FLAT_INPUT) for key in places)
-    request = value("input.value") if is_openinference else None
-    if value("gen_ai.operation.name") not in _OPERATIONS:
+    attributes = _Attributes(record, path)
+    if attributes.get("gen_ai.operation.name") not in _OPERATIONS:
         return None
-    sent, history = try_loads(request), _history(record, places)
-    is_cut = str(span.get("droppedAttributesCount") or span.get("dropped_attributes_count") or 0) != "0"
-    if _holds_history(sent) and ("model" in sent or is_cut or not history):
-        history = record, _string_path(record, places["input.value"]) or ()
-    elif (
-        is_cut
-        and (is_openinference or any(map(_FLAT_KEY.fullmatch, places)))
-        and places.keys().isdisjoint(_HISTORY_KEYS)
-    ):
-        # The span had more attributes than OpenTelemetry keeps, so messages may be missing at either end.
-        history = AttributeRecord([None], record, [path]), ()
+    request_text = attributes.get("input.value") if attributes.is_openinference else None
+    request = try_loads(request_text)
+    history = _best_history(record, path, attributes, request)
     if not history:
         return None
-    failed = dig(span, ("status", "code")) in _FAILED or "error.type" in places
-    said = dig(span, ("status", "message")) or value("exception.message") or value("error.type")
-    started = string(span.get("startTimeUnixNano") or span.get("start_time_unix_nano"))
-    held = value("gen_ai.request.previous_response.id") or value("gen_ai.request.previous_response_id")
+    failed = dig(span, ("status", "code")) in _FAILED or "error.type" in attributes.places
+    error = dig(span, ("status", "message")) or attributes.first("exception.message", "error.type")
+    previous_response = attributes.first("gen_ai.request.previous_response.id", "gen_ai.request.previous_response_id")
     return Call(
         history,
-        int(started) if started.isdecimal() and len(started) < 21 else None,
-        answered=not failed and any(key.startswith(_ANSWER_KEYS) for key in places),
-        error=string(said) if failed else "",
+        _start_time(span),
+        answered=not failed and any(key.startswith(_ANSWER_KEYS) for key in attributes.places),
+        error=string(error) if failed else "",
         error_place=(record, (*path, "status")),
-        model=string(value("gen_ai.request.model") or value("llm.model_name")),
-        vendor=string(value("gen_ai.provider.name") or value("gen_ai.system") or value("llm.provider")),
-        server=string(value("server.address")),
-        settings={"previous_response_id": held},
-        lossy=sent is None and string(request).startswith("{"),  # a limit on length has cut this, and maybe others
+        model=string(attributes.first("gen_ai.request.model", "llm.model_name")),
+        vendor=string(attributes.first("gen_ai.provider.name", "gen_ai.system", "llm.provider")),
+        server=string(attributes.get("server.address")),
+        settings={"previous_response_id": previous_response},
+        # A length limit has cut the request's JSON, and may have cut other values too.
+        lossy=request is None and string(request_text).startswith("{"),
     )
+
+
+def _start_time(span: dict[str, Json]) -> int | None:
+    started = string(span.get("startTimeUnixNano") or span.get("start_time_unix_nano"))
+    return int(started) if started.isdecimal() and len(started) < 21 else None
+
+
+def _best_history(record: Record, path: JsonPath, attributes: _Attributes, request: Json) -> Place | None:
+    """Choose between OpenInference's copy of the request and the attributes that hold messages."""
+    span = dig(record.value, path)
+    places = attributes.places
+    history = _history(record, places)
+    is_cut = str(span.get("droppedAttributesCount") or span.get("dropped_attributes_count") or 0) != "0"
+    if _holds_history(request) and ("model" in request or is_cut or not history):
+        return record, _string_path(record, places["input.value"]) or ()
+    if not is_cut or not places.keys().isdisjoint(_HISTORY_KEYS):
+        return history
+    if attributes.is_openinference or any(map(_FLAT_KEY.fullmatch, places)):
+        # The span had more attributes than OpenTelemetry keeps, so messages may be missing at either end.
+        return AttributeRecord([None], record, [path]), ()
+    return history
 
 
 def _holds_history(request: Json) -> bool:
@@ -96,11 +121,12 @@ def _string_path(record: Record, path: JsonPath) -> JsonPath | None:
     return next(((*path, key) for key in ("stringValue", "string_value") if dig(record.value, (*path, key))), None)
 
 
-def _attributes(record: Record, holder: JsonPath) -> dict[str, JsonPath]:
-    """Where the value of each attribute lies."""
-    attributes = dig(record.value, (*holder, "attributes"))
-    pairs = enumerate(attributes) if isinstance(attributes, list) else ()
-    return {string(dig(pair, ("key",))): (*holder, "attributes", index, "value") for index, pair in pairs}
+def _attribute_places(record: Record, holder: JsonPath) -> dict[str, JsonPath]:
+    """Return the path of each attribute's value."""
+    pairs = dig(record.value, (*holder, "attributes"))
+    if not isinstance(pairs, list):
+        return {}
+    return {string(dig(pair, ("key",))): (*holder, "attributes", index, "value") for index, pair in enumerate(pairs)}
 
 
 def _history(record: Record, places: dict[str, JsonPath]) -> Place | None:
@@ -114,7 +140,7 @@ def _history(record: Record, places: dict[str, JsonPath]) -> Place | None:
 
 
 def _flattened_history(record: Record, places: dict[str, JsonPath]) -> Place | None:
-    """OpenLLMetry and OpenInference give each field of each message an attribute."""
+    """Rebuild the messages of OpenLLMetry and OpenInference, which give each field of each message an attribute."""
     messages: dict[int, dict[str, Json]] = {}
     paths: dict[int, JsonPath] = {}
     for key, path in places.items():
@@ -127,7 +153,7 @@ def _flattened_history(record: Record, places: dict[str, JsonPath]) -> Place | N
         message["tool_calls"] = [call for _, call in sorted(message.get("tool_calls", {}).items())]
     if not messages:
         return None
-    # The SDK drops attributes past its limit. A gap stays a gap, so that the history is not taken for whole.
+    # The SDK drops attributes past its limit. A history with a gap is made unreadable, not taken as complete.
     numbers = sorted(messages)
     is_whole = numbers[-1] - numbers[0] == len(numbers) - 1
     return AttributeRecord(
@@ -136,7 +162,7 @@ def _flattened_history(record: Record, places: dict[str, JsonPath]) -> Place | N
 
 
 def _plain(value: Json, depth: int = 0) -> Json:
-    """OTLP's AnyValue as plain JSON."""
+    """Convert OTLP's AnyValue to plain JSON."""
     if not isinstance(value, dict) or not value or depth > _DEEPEST:
         return None
     kind, inner = next(iter(value.items()))

@@ -1,1 +1,0 @@
-"""What recordings and traces share: they hold requests that were sent, and what became of each."""
