@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from convdoctor.model.messages import Message, Part
+from convdoctor.model.messages import Kind, Message, Part
 from convdoctor.model.numbers import to_text
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json
@@ -85,12 +85,26 @@ def with_each_part(messages: Sequence[Message], alter: Callable[[Part], Part]) -
     return [message if parts == message.parts else message.with_parts(parts) for message, parts in altered]
 
 
-def map_parts(messages: Iterable[Message], alter: Callable[[Part], Part | None]) -> list[Message]:
-    """Apply `alter` to each top-level part, and drop the part if it returns None. An emptied message stays."""
+def map_parts(
+    messages: Sequence[Message], alter: Callable[[Part], Part | None], kinds: tuple[Kind, ...] | None = None
+) -> list[Message]:
+    """Apply `alter` to each top-level part, or to those of these kinds.
+
+    A part is dropped if `alter` returns None. A message that is left empty stays.
+    """
+    changed = {
+        part: altered
+        for message in messages
+        for part in message.parts
+        if (kinds is None or part.kind in kinds) and (altered := alter(part)) is not part
+    }
+    if not changed:
+        return list(messages)
     mapped = []
     for message in messages:
-        parts = [altered for part in message.parts if (altered := alter(part))]
-        mapped.append(message if parts == message.parts else message.with_parts(parts))
+        if not changed.keys().isdisjoint(message.parts):
+            message = message.with_parts([kept for part in message.parts if (kept := changed.get(part, part))])
+        mapped.append(message)
     return mapped
 
 

@@ -23,7 +23,7 @@ from convdoctor.formats.pi.sending import (
 )
 from convdoctor.formats.pi.tree import Entry, in_context, index_of, last_boundary, message_entries, path_to
 from convdoctor.hostkit.databases import DatabaseHost
-from convdoctor.hostkit.healing import each_part, map_parts, with_id, with_stub_results, without
+from convdoctor.hostkit.healing import map_parts, with_id, with_stub_results, without
 from convdoctor.hostkit.host import folder_from, matching, version_of
 from convdoctor.hostkit.routes import Route
 from convdoctor.hostkit.transcript import OnWire, Sending, Step, Transcript, TranscriptStep
@@ -144,7 +144,7 @@ def _drop_unusable_thinking(messages: list[Message], transcript: Transcript) -> 
 
 
 def _drop_malformed_calls(messages: list[Message], dialect: str) -> list[Message]:
-    return map_parts(messages, lambda part: None if part.kind == "call" and _is_malformed(part) else part)
+    return map_parts(messages, lambda part: None if _is_malformed(part) else part, ("call",))
 
 
 def _is_malformed(call: Part) -> bool:
@@ -166,6 +166,8 @@ def _without_blank_text(part: Part) -> Part | None:
         return None
     if part.kind == "result" and part.blank:
         return part.sent_as(content=_OMITTED, children=())
+    if not part.children:
+        return part
     children = [child for child in part.children if child.kind != "text" or not child.blank]
     return part.sent_as(children=children) if len(children) < len(part.children) else part
 
@@ -175,7 +177,14 @@ def _drop_replies_without_content(messages: list[Message], dialect: str) -> list
     return [message for message in messages if any(part.kind != "reasoning" for part in message.parts)]
 
 
-def _with_real_image_type(part: Part) -> Part:
+def _correct_image_types(messages: list[Message], dialect: str) -> list[Message]:
+    return map_parts(messages, _with_real_image_types, ("image", "result"))
+
+
+def _with_real_image_types(part: Part) -> Part:
+    if part.children:
+        children = [_with_real_image_types(child) for child in part.children]
+        return part if children == part.children else part.sent_as(children=children)
     if part.kind == "image":
         for start, media_type in _IMAGE_TYPES_BY_BASE64_START.items():
             if part.content.startswith(start) and part.media_type != media_type:
@@ -184,11 +193,11 @@ def _with_real_image_type(part: Part) -> Part:
 
 
 def _parse_arguments(messages: list[Message], dialect: str) -> list[Message]:
-    return map_parts(messages, _with_object_arguments)
+    return map_parts(messages, _with_object_arguments, ("call",))
 
 
 def _with_object_arguments(part: Part) -> Part:
-    if part.kind != "call" or isinstance(part.content, dict):
+    if isinstance(part.content, dict):
         return part
     parsed = try_loads(part.content)
     return part.sent_as(content=parsed if isinstance(parsed, dict) else {})
@@ -268,7 +277,7 @@ class OpenClaw(DatabaseHost[_Events]):
         _drop_malformed_calls,
         _mend_blank_content,
         _drop_replies_without_content,
-        each_part(_with_real_image_type),
+        _correct_image_types,
         Step(_parse_arguments, only=("anthropic",)),
         Step(_keep_only_latest_thinking, only=CLAUDE_DIALECTS, when=_is_older_claude),
         TranscriptStep(_pair_results_with_calls),

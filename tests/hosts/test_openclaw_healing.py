@@ -61,7 +61,7 @@ def test_a_reply_with_only_thinking_is_dropped_and_the_prompts_are_merged(export
     assert texts(export(user("one"), reply(thinking("alone")), user("two"))) == [["one", "two"]]
 
 
-def test_an_image_gets_its_real_type(export):
+def test_an_image_gets_its_actual_type(export):
     request = export(said("user", {"type": "image", "data": PNG, "mimeType": "image/jpeg"}), reply("two"))
     assert request["messages"][0]["content"][0]["source"]["media_type"] == "image/png"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.dialect import string
@@ -47,26 +48,29 @@ def _slots_of(parts: Sequence[Part]) -> tuple[Slot, ...]:
     return tuple(dict.fromkeys(part.slot for part in parts if part.slot))
 
 
-def _stored_steps(turn: Turn) -> Iterator[list[Part]]:
-    steps: list[list[Record]] = [[]]
+def _stored_steps(turn: Turn) -> list[list[Part]]:
+    steps: list[list[Record]] = []
     for record in turn.parts:
-        if record.value.get("type") == "step-start":
+        if not steps or record.value.get("type") == "step-start":
             steps.append([])
         steps[-1].append(record)
-    for step in filter(None, steps):
-        shape = PartShape(step)
-        yield [part for record in step for part in shape.read(record).parts]
+    return [_parts_of(step) for step in steps]
 
 
-def _steps_for_model(turn: Turn, route: Route) -> Iterator[list[Part]]:
-    has_unknown_part = any(string(record.value.get("type")) not in KNOWN_TYPES for record in turn.parts)
-    is_own = turn.is_from(route)
-    for stored in _stored_steps(turn):
-        converted = (_from_same_model(part, route) if is_own else _from_other_model(part) for part in stored)
-        parts = list(filter(None, converted))
-        if has_unknown_part:  # That part may be the content, so the message must not be judged as empty.
-            parts = [part for part in parts if part.kind != "text" or not part.blank]
-        yield parts
+def _parts_of(step: Sequence[Record]) -> list[Part]:
+    shape = PartShape(step)
+    return [part for record in step for part in shape.read(record).parts]
+
+
+def _steps_for_model(turn: Turn, route: Route) -> list[list[Part]]:
+    steps = _stored_steps(turn)
+    if any(part.signature or part.kind == "reasoning" for step in steps for part in step):
+        convert = partial(_from_same_model, route=route) if turn.is_from(route) else _from_other_model
+        steps = [list(filter(None, map(convert, step))) for step in steps]
+    if any(string(record.value.get("type")) not in KNOWN_TYPES for record in turn.parts):
+        # The unknown part may be the content, so the message must not be judged as empty.
+        steps = [[part for part in step if part.kind != "text" or not part.blank] for step in steps]
+    return steps
 
 
 def _from_same_model(part: Part, route: Route) -> Part | None:
@@ -145,11 +149,9 @@ def is_claude(transcript: Transcript) -> bool:
 
 def make_ids_for_mistral(messages: list[Message], dialect: str) -> list[Message]:
     def converted(part: Part) -> Part:
-        if part.kind not in ("call", "result"):
-            return part
         return with_id(part, re.sub(r"[^a-zA-Z0-9]", "", part.id)[:9].ljust(9, "0"))
 
-    return map_parts(messages, converted)
+    return map_parts(messages, converted, ("call", "result"))
 
 
 def make_ids_for_claude(messages: list[Message], dialect: str) -> list[Message]:
@@ -157,7 +159,7 @@ def make_ids_for_claude(messages: list[Message], dialect: str) -> list[Message]:
 
 
 def replace_lone_surrogates(messages: list[Message], dialect: str) -> list[Message]:
-    return map_parts(messages, lambda part: well_formed(part) if part.kind in ("text", "reasoning", "result") else part)
+    return map_parts(messages, well_formed, ("text", "reasoning", "result"))
 
 
 def add_reply_after_results(messages: list[Message], dialect: str) -> list[Message]:

@@ -13,10 +13,11 @@ from convdoctor.hostkit.healing import map_parts, well_formed, with_id, without
 from convdoctor.hostkit.routes import Route
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
 from convdoctor.hostkit.wire_forms import as_string, chat_reply, media_behind_results
-from convdoctor.model.messages import Message, Part, merged
+from convdoctor.model.messages import Kind, Message, Part, merged
 
 NO_RESULT = "No result provided"
 CLAUDE_DIALECTS = ("anthropic", "bedrock")
+_CONVERTED_KINDS: tuple[Kind, ...] = ("call", "result", "reasoning", "opaque")
 
 
 def for_model(entries: Iterable[tuple[Entry, Message]], route: Route, thinking_as_text: bool) -> list[Message]:
@@ -73,7 +74,8 @@ def answer_calls_left_open(messages: list[Message], dialect: str) -> list[Messag
         if message.role == "tool":
             open_calls = [call for call in open_calls if call.id != message.parts[0].id]
         else:
-            sent += map(_made_up_result, open_calls)
+            if open_calls:
+                sent += map(_made_up_result, open_calls)
             open_calls = message.of("call") if message.role == "assistant" else []
         sent.append(message)
     sent += map(_made_up_result, open_calls)
@@ -99,15 +101,15 @@ def _drop_blank_text(messages: list[Message], transcript: Transcript) -> list[Me
 
 
 def _fill_missing_arguments(messages: list[Message], dialect: str) -> list[Message]:
-    return map_parts(messages, _with_arguments)
+    return map_parts(messages, _with_arguments, ("call",))
 
 
 def _with_arguments(part: Part) -> Part:
-    return part.sent_as(content={}) if part.kind == "call" and part.content is None else part
+    return part.sent_as(content={}) if part.content is None else part
 
 
 def remove_lone_surrogates(messages: list[Message], dialect: str) -> list[Message]:
-    return map_parts(messages, lambda part: part if part.kind == "call" else well_formed(part, ""))
+    return map_parts(messages, lambda part: well_formed(part, ""), ("text", "reasoning", "result"))
 
 
 CONVERTER_STEPS = (
@@ -125,7 +127,7 @@ def on_the_wire(
 
     With `keeps_blank_thinking`, Claude gets back thinking that has a signature but no text.
     """
-    converted = map_parts(messages, partial(_wire_part, route, keeps_blank_thinking))
+    converted = map_parts(messages, partial(_wire_part, route, keeps_blank_thinking), _CONVERTED_KINDS)
     if route.dialect == "chat":
         converted = [_chat_reply(message, route) if message.role == "assistant" else message for message in converted]
     sent = [message for message in converted if message.parts]
@@ -164,7 +166,7 @@ def _wire_part(route: Route, keeps_blank_thinking: bool, part: Part) -> Part | N
         return _wire_result(with_id(part, _wire_id(part.id, route)), route.dialect)
     if part.kind == "reasoning":
         return _wire_reasoning(part, route.dialect, keeps_blank_thinking)
-    return None if part.kind == "opaque" else part
+    return None  # pi leaves out a block that it does not know.
 
 
 def _wire_result(result: Part, dialect: str) -> Part:

@@ -97,18 +97,18 @@ def reset_broken_arguments(messages: list[Message], dialect: str) -> list[Messag
     """Replace arguments that are not JSON with `{}`. Hermes also adds a notice to the result, which we leave out."""
 
     def reset(part: Part) -> Part:
-        if part.kind != "call" or (isinstance(part.content, str) and try_loads(part.content, _INVALID) is not _INVALID):
+        if isinstance(part.content, str) and try_loads(part.content, _INVALID) is not _INVALID:
             return part
         return part.sent_as(content="{}")
 
-    return map_parts(messages, reset)
+    return map_parts(messages, reset, ("call",))
 
 
 def name_unnamed_calls(messages: list[Message], dialect: str) -> list[Message]:
     def named(part: Part) -> Part:
-        return part.sent_as(name="invalid_tool_call") if part.kind == "call" and not part.name.strip() else part
+        return part.sent_as(name="invalid_tool_call") if not part.name.strip() else part
 
-    return map_parts(messages, named)
+    return map_parts(messages, named, ("call",))
 
 
 def drop_internal_keys(messages: list[Message], transcript: Transcript) -> list[Message]:
@@ -117,11 +117,9 @@ def drop_internal_keys(messages: list[Message], transcript: Transcript) -> list[
     unsent = _INTERNAL_KEYS if is_google else (*_INTERNAL_KEYS, "extra_content")
 
     def cleaned(part: Part) -> Part:
-        if part.kind != "call":
-            return part
         return part.sent_as(extra={key: value for key, value in (part.extra or {}).items() if key not in unsent})
 
-    return map_parts(messages, cleaned)
+    return map_parts(messages, cleaned, ("call",))
 
 
 def drop_results_outside_their_turn(messages: list[Message], dialect: str) -> list[Message]:
