@@ -1,13 +1,19 @@
 """Where `export` differs from what a real coding agent sends. Remove an entry when its fault is fixed."""
 
-_REMINDERS = "Claude Code joins a reminder to the result before it, and ends the one before a prompt with a line break."
+_REMINDERS = (
+    "Claude Code joins a reminder to the result before it, and ends the one before a prompt with a line break. "
+    "A reminder is text that is never blank, and it is valid in both places."
+)
 _TURN_CONTEXT = "goose joins its stored turn context to the prompt, and export sends it as a message of its own."
 _GEMINI_IDS = "export gives calls and results ids on Gemini, and the host sends none."
 
 KNOWN_FAULTS = {
     "claude-code/recorded-anthropic": _REMINDERS,
     "claude-code/recorded-healed-orphan": _REMINDERS,
-    "claude-code/recorded-image-anthropic": f"export lacks an image that the prompt mentions with @. {_REMINDERS}",
+    "claude-code/recorded-image-anthropic": (
+        "Claude Code puts the line that introduces an @ file in a user message of its own. "
+        f"The provider joins consecutive user messages, as export does. {_REMINDERS}"
+    ),
     "claude-code/recorded-other-model": _REMINDERS,
     "cline/recorded-image-anthropic": "Cline sends the text beside an image as a string, and export as a block.",
     "codex/recorded-healed-orphan": "Codex gives an output that it makes up an item id, and export does not.",

@@ -33,7 +33,8 @@ def conversation_of(id: str, chain: Chain, options: Options, is_running: Callabl
     system_turns = (claude_version(options.model or model or "") or (0, 0)) >= _TAKES_SYSTEM_TURNS
     sent = sent_messages(chain, _next_model(model, options), system_turns)
     about = _about(chain, last_reply)
-    behaviour = Behaviour(recovers=chain.version.recovers, open_call="sent")
+    # The host drops content only if the error names it. A rejection that still stands shows that it did not.
+    behaviour = Behaviour(recovers=() if about.rejection else chain.version.recovers, open_call="sent")
     is_same_model = options.model in (None, model)
     if last_reply and is_same_model and not about.rejection and _proves_history_accepted(last_reply, chain):
         behaviour.last_accepted_reply = _sent_reply(sent.messages, last_reply)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from convdoctor.dialects import ANTHROPIC
-from convdoctor.dialects.anthropic import decode_block
+from convdoctor.hosts.claude_code.attachments import attachment_parts
 from convdoctor.hosts.claude_code.log import CONTENT, Entry
-from convdoctor.model.messages import Message, Part, Slot
-from convdoctor.model.records import dig
+from convdoctor.model.messages import Message, Part
 
 
 def messages_of(entries: Iterable[Entry], system_turns: bool = False) -> list[Message]:
@@ -30,9 +28,10 @@ def messages_of(entries: Iterable[Entry], system_turns: bool = False) -> list[Me
                 _arrange(messages, message, attachments, system_turns)
 
     for entry in entries:
-        if not entry.parts:
-            if entry.kind == "attachment":
-                attachments.append(entry)
+        if entry.kind == "attachment":
+            attachments.append(entry)
+        elif not entry.parts:
+            continue
         elif entry.kind == "user":
             user.append(entry)
         else:
@@ -59,38 +58,21 @@ def _joined(role: str, entries: list[Entry]) -> Message:
 
 def _arrange(messages: list[Message], user: Message, attachments: list[Entry], system_turns: bool) -> None:
     """Order a user message: results first, then the attachments since the last turn, then what the user said."""
-    reminders: list[Part] = []
-    media: list[Part] = []
+    attached: list[Part] = []
     system: list[Part] = []
     for entry in attachments:
-        value = entry.value
-        for part in _rendered(entry, value.get("rendered")):
-            if part.slot:
-                media.append(part)
-            elif system_turns and value.get("renderedRole") == "system":
-                system.append(part)
-            else:
-                reminders.append(part)
+        if entry.parts:
+            attached += entry.parts
+            # With the slot, a fix that removes this message removes the attachment too.
+            user.slots += tuple({part.slot for part in entry.parts if part.slot})
+            continue
+        record = entry.value
+        if system_turns and record.get("renderedRole") == "system":
+            system += attachment_parts(entry, record)
+        else:
+            attached += attachment_parts(entry, record)
     attachments.clear()
     others = [part for part in user.parts if part.kind != "result"]
-    user.parts = [*user.of("result"), *reminders, *others, *media]
+    user.parts = [*user.of("result"), *attached, *others]
     if system:
         messages.append(Message("system", system, time=user.time))
-
-
-def _rendered(entry: Entry, rendered: object) -> list[Part]:
-    """Decode an attachment's blocks.
-
-    Text is the host's own wording, so it gets no slot. Other blocks may be rejected, and need one to be repaired.
-    """
-    parts = []
-    for number, item in enumerate(rendered if isinstance(rendered, list) else ()):
-        content = dig(item, CONTENT)
-        slot = Slot(entry, ("rendered", number), ANTHROPIC)
-        for index, block in enumerate(content if isinstance(content, list) else [{"type": "text", "text": content}]):
-            part = decode_block(block, slot, ("content", index))
-            if part.kind != "text":
-                parts.append(part)
-            elif isinstance(part.content, str) and not part.blank:
-                parts.append(Part("text", content=part.content.encode("utf-8", "replace").decode()))
-    return parts

@@ -50,7 +50,7 @@ def calls_of_last_reply(entries: Sequence[Entry]) -> set[Part]:
             if entry.reply != last.reply:
                 break
             calls.update(part for part in entry.parts if part.kind == "call")
-        elif entry.parts and not entry.results:
+        elif entry.kind != "attachment" and entry.parts and not entry.results:
             break
     return calls
 

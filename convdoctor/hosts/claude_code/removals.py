@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from convdoctor.hosts.claude_code.branch import Branch
 from convdoctor.hosts.claude_code.log import Entry
@@ -17,12 +17,9 @@ def without_rejected_content(branch: Branch, version: Version) -> Branch:
     thinking_removal: Entry | None = None
     media_removals: dict[Entry, str] = {}
     for entry in branch.entries_to_heal:
-        if entry.kind != "error" and entry.kind != "attachment":
-            continue
-        value = entry.value
-        if dig(value, ("attachment", "type")) == "thinking_stripped":
+        if entry.kind == "attachment" and _is_thinking_removal(entry):
             thinking_removal = entry
-        elif kind := _kind_of_removed_media(value):
+        elif entry.kind == "error" and (kind := _kind_of_removed_media(entry.value)):
             media_removals[entry] = kind
     if thinking_removal and version.does("strips-rejected-thinking"):
         earlier = branch.entries[: branch.entries.index(thinking_removal)]
@@ -30,6 +27,13 @@ def without_rejected_content(branch: Branch, version: Version) -> Branch:
     if media_removals and version.does("strips-rejected-media"):
         branch = branch.with_parts(_parts_without_media(branch.entries, media_removals))
     return branch
+
+
+def _is_thinking_removal(attachment: Entry) -> bool:
+    """Search the bytes first, since nearly every turn has an attachment and parsing them all is slow."""
+    return (
+        b"thinking_stripped" in attachment.raw and dig(attachment.value, ("attachment", "type")) == "thinking_stripped"
+    )
 
 
 def _kind_of_removed_media(record: dict[str, Json]) -> str | None:
@@ -49,17 +53,31 @@ def _parts_without_media(entries: Sequence[Entry], removals: dict[Entry, str]) -
     new_parts: dict[Entry, list[Part]] = {}
     holders: dict[str, list[Entry]] = {"image": [], "document": []}
     just_removed: set[str] = set()
-    for entry in entries:
+    for entry in _attachments_before_prompts(entries):
         if kind := removals.get(entry):
             if kind not in just_removed and holders[kind]:
                 holder = holders[kind].pop()
                 new_parts[holder] = _without_kind(new_parts.get(holder, holder.parts or []), kind)
             just_removed.add(kind)
-        elif entry.kind in ("user", "assistant"):
+        elif entry.kind in ("user", "assistant") or (entry.kind == "attachment" and entry.parts):
             just_removed.clear()
             for media_kind in holders.keys() & _kinds_in(entry):
                 holders[media_kind].append(entry)
     return new_parts
+
+
+def _attachments_before_prompts(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Put the entries in the order in which they are sent. A prompt's attachments are stored after it."""
+    prompts: list[Entry] = []
+    for entry in entries:
+        if entry.kind == "user" and not entry.results:
+            prompts.append(entry)
+            continue
+        if entry.slot:
+            yield from prompts
+            prompts.clear()
+        yield entry
+    yield from prompts
 
 
 def _kinds_in(entry: Entry) -> set[str]:

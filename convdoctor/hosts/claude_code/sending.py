@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from convdoctor.hosts.claude_code.attachments import with_attached_images
 from convdoctor.hosts.claude_code.blocks import with_mended_blocks
 from convdoctor.hosts.claude_code.branch import Branch
 from convdoctor.hosts.claude_code.chain import Chain
@@ -34,8 +35,9 @@ class Sent(NamedTuple):
 def sent_messages(chain: Chain, model: str | None, system_turns: bool) -> Sent:
     version = chain.version
 
+    stored = with_attached_images(Branch(chain.sent, chain.entries_to_heal))
     # What is left out here is no fault, so it is not among the unhealed messages either.
-    stored = without_rejected_content(Branch(chain.sent, chain.entries_to_heal), version)
+    stored = without_rejected_content(stored, version)
     if version.does("omits-errors"):
         stored = stored.with_parts({entry: None for entry in stored.entries_to_heal if entry.kind == "error"})
     open_calls = open_calls_in(stored.entries)
