@@ -13,6 +13,7 @@ from msgspec.json import Decoder
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.histories import conversation_of
+from convdoctor.model.changes import ChangeTree
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
@@ -24,6 +25,8 @@ from convdoctor.syntax.jsontext import loads
 
 _ENVELOPE = "request"
 """Gemini CLI wraps its request in this key when it is signed in with a Google account."""
+_STORED_HISTORY_KEYS = ("previous_response_id", "conversation")
+"""The keys with which a Responses request continues a history that the provider holds."""
 _BETWEEN_ITEMS = re.compile(rb"[\s,]*")
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"{[,"))
@@ -106,6 +109,28 @@ def is_instruction(message: Json) -> bool:
     return dig(message, ("role",)) in INSTRUCTION_ROLES
 
 
+def with_input_as_list(raw: bytes) -> bytes:
+    """Write out the short forms of a Responses request that continues a stored history: a string, or no `input`."""
+    members = _members(raw)
+    given = bytes(members.get("input", b"null"))
+    if given.startswith(b"[") or not _stored_history(members):
+        return raw
+    if given.startswith(b'"'):
+        start = _LazyText(raw).start_of(("input",))
+        return b'%b[{"role":"user","content":%b}]%b' % (raw[:start], given, raw[start + len(given) :])
+    if given != b"null":
+        return raw
+    tree = ChangeTree()
+    node = tree.at(("input",))
+    node.replaced = True
+    node.value = []
+    return JsonText(raw).rewritten(tree)
+
+
+def _stored_history(members: dict[str, Raw]) -> bytes:
+    return b"".join(members[key] for key in _STORED_HISTORY_KEYS if key in members and parsed(members[key]))
+
+
 class Body:
     """A request's JSON text, cut into its messages. They are parsed only when they are needed."""
 
@@ -130,6 +155,11 @@ class Body:
     def settings(self) -> dict[str, Raw]:
         """The request's other keys."""
         return {key: value for key, value in _members(self._request).items() if key != self.dialect.history_key}
+
+    @property
+    def stored_history(self) -> bytes:
+        """The id of the Responses history that the provider holds and this request continues, or else nothing."""
+        return _stored_history(self.settings) if self.dialect.name == "responses" else b""
 
     def message(self, index: int) -> Json:
         return parsed(self.messages[index])

@@ -228,7 +228,8 @@ class _Exchange:
 
     def _history_hash(self) -> bytes:
         """Hash only the history, because a client that repeats a request may give it a new id or time."""
-        return self.digests.of_exact_prefix(len(self.digests.body.messages))
+        body = self.digests.body
+        return self.digests.of_exact_prefix(len(body.messages)) + body.stored_history
 
     def _attempts(self, setting: Setting, rejected: Rejected) -> Attempts:
         attempts = Attempts(setting, rejected, self._retry, self._healer.max_requests)

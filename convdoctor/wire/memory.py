@@ -84,6 +84,8 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
     length = len(original.messages)
     if not length or not healed.messages:
         return None
+    if len(healed.messages) > length and original.stored_history:
+        return None  # the provider keeps what was added, and a later request with the same words must not repeat it
     splice, digests = splice_between(original, healed), HistoryDigests(original)
     # What is inserted or taken out depends on the message behind it, which shows that nothing else follows.
     depends_on = max(splice.replaced_count + (len(healed.messages) != length), digests.preamble_length + 1)

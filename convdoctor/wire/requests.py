@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from convdoctor.dialects.destinations import Destination
-from convdoctor.wire.bodies import Body, unpacked
+from convdoctor.wire.bodies import Body, unpacked, with_input_as_list
 from convdoctor.wire.versions import Version
 
 _CREDENTIAL_NAME = re.compile(r"auth|key$|token$|secret|^cookie$|organization|project|account|tenant|workspace")
@@ -63,8 +63,10 @@ class Request:
 
     def read(self) -> Body | None:
         """Read the body, or return None if it holds no history or is past a limit."""
+        dialect = self.destination.dialect
         try:
-            return Body(unpacked(self.body, self.encoding), self.destination.dialect)
+            raw = unpacked(self.body, self.encoding)
+            return Body(with_input_as_list(raw) if dialect == "responses" else raw, dialect)
         except ValueError:
             return None
 
