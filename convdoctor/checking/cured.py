@@ -5,7 +5,7 @@ from __future__ import annotations
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import CALL_AS_TEXT, RESULT_AS_TEXT
 from convdoctor.rules import BY_NAME, pairing, reasoning
-from convdoctor.rules.pairing.missing import UNKNOWN_OUTCOME
+from convdoctor.rules.pairing.answers import UNKNOWN_OUTCOME
 from convdoctor.rules.rule import Clue
 
 

@@ -13,13 +13,13 @@ from convdoctor.model.pairing import Exchange
 from convdoctor.model.provider_state import is_item_reference
 from convdoctor.model.records import dig
 from convdoctor.rules.fixes import call_as_text, call_named, is_in_memory, unused_id
-from convdoctor.rules.pairing.answers import LENIENT_TEMPLATES, answer
-from convdoctor.rules.pairing.misplaced import suspect
+from convdoctor.rules.pairing import misplaced
+from convdoctor.rules.pairing.answers import ADD_STAND_IN, LENIENT_TEMPLATES, UNKNOWN_OUTCOME, answer, takes_a_stand_in
+from convdoctor.rules.pairing.held_calls import held_call_hits
 from convdoctor.rules.pairing.unknown_blocks import UnknownBlocks
-from convdoctor.rules.rule import ALWAYS, NEVER, Hit, Rule, Verdicts
+from convdoctor.rules.rule import ALWAYS, NEVER, Clue, Hit, Rule, Verdicts
 from convdoctor.rules.store import damage_hits
 
-UNKNOWN_OUTCOME = "No result was recorded for this tool call. It may or may not have run; its outcome is unknown."
 MAY_BE_WAITING = "the store does not show whether the tool was stopped or is waiting"
 _VERDICTS = Verdicts(accepts=(*LENIENT_TEMPLATES, "self-hosted+gpt-oss"), otherwise="error", if_accepted="note")
 
@@ -40,7 +40,7 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             Fix("turn the call into text", list(map(call_as_text, unanswered))),
             Fix("move the call to the quarantine", list(map(Drop, unanswered))),
         ]
-        if not all(map(_takes_a_stub, unanswered)):
+        if not all(map(takes_a_stand_in, unanswered)):
             del fixes[0]
         age, why = open_call_severity(conversation, unanswered[0]) if exchange.open else (None, "")
         last = (exchange.last_result and conversation.position(exchange.last_result)) or exchange.end
@@ -59,6 +59,11 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             yield Hit(call, f"{call_named(call)} has no result{caveat}", fixes, verdicts, why_warning=why_warning)
 
 
+def suspect(conversation: Conversation, clue: Clue) -> list[Hit]:
+    """Find a call that only the provider holds, or else a result that it does not count because of its position."""
+    return list(held_call_hits(conversation, clue)) or list(misplaced.suspect(conversation, clue))
+
+
 def _is_async(conversation: Conversation, call: Part) -> bool:
     """Tell whether a call is asynchronous. The Responses API lets the conversation go on while such a call runs."""
     return conversation.dialect == "responses" and (conversation.message_of(call).extra or {}).get("async") is True
@@ -74,11 +79,6 @@ def _last_reference_to_an_output(conversation: Conversation) -> int:
     return max(references, default=-1)
 
 
-def _takes_a_stub(call: Part) -> bool:
-    """Tell whether an error result can be written for the call. Two built-in tools of the Responses API allow none."""
-    return bool(call.path) or "name" in call.fields or call.name not in ("computer_call", "local_shell_call")
-
-
 def _stubs(conversation: Conversation, exchange: Exchange, calls: list[Part]) -> list[Edit]:
     """Add stand-in results.
 
@@ -92,10 +92,11 @@ def _stubs(conversation: Conversation, exchange: Exchange, calls: list[Part]) ->
 
 
 def _fix_description(conversation: Conversation, calls: list[Part]) -> str:
-    stub = "add an error result which says that the outcome is unknown"
     restore = "put back the real result, which the host had set aside"
     kept = sum(map(conversation.behaviour.has_kept_result, calls)) if conversation.behaviour.has_kept_result else 0
-    return stub if not kept else restore if kept == len(calls) else f"{restore}; where there is none, {stub}"
+    if not kept:
+        return ADD_STAND_IN
+    return restore if kept == len(calls) else f"{restore}; where there is none, {ADD_STAND_IN}"
 
 
 def open_call_severity(conversation: Conversation, call: Part) -> tuple[Severity | None, str]:
@@ -118,7 +119,9 @@ RULE = Rule(
     "The host was killed or cancelled while a tool was running, or the result was pruned. Anthropic, OpenAI, Gemini, "
     "Bedrock, Mistral and Kimi reject every request that contains the call. Self-hosted chat templates accept it. If "
     "the call is at the very end, the tool may still be running. It is then an error only if it is older than "
-    "--at-rest and the host will send it without a result. An async call of the Responses API needs no result.",
+    "--at-rest and the host will send it without a result. An async call of the Responses API needs no result. "
+    "If the request has `previous_response_id` or `conversation`, the provider may hold the call, and then only its "
+    "error can name it.",
     "An error result is added, which says that the outcome is unknown. If a result cannot be added, the call is "
     "converted to text. Nothing is lost.",
     find,
