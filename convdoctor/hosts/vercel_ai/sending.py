@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 
 from convdoctor.dialects import CHAT
-from convdoctor.hostkit.healing import each_part, without
+from convdoctor.hostkit.healing import each_part, with_each_part, without
 from convdoctor.hostkit.host import Host, State, version_of
 from convdoctor.hostkit.routes import Route, Speaks, dialect_by_call_ids, dialect_by_model_name
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
@@ -52,7 +52,7 @@ def _drop_empty_text(messages: list[Message], dialect: str) -> list[Message]:
 
 
 def _drop_empty_replies(messages: list[Message], dialect: str) -> list[Message]:
-    return [each for each in messages if each.role != "assistant" or not all(map(_is_empty_block, each.parts))]
+    return [message for message in messages if message.role != "assistant" or _is_real_reply(message)]
 
 
 def _correct_image_types(messages: list[Message], dialect: str) -> list[Message]:
@@ -81,7 +81,7 @@ def _put_calls_behind_text(messages: list[Message], dialect: str) -> list[Messag
     """Move a reply's calls behind its text, but never past reasoning."""
     ordered = []
     for message in messages:
-        if message.role == "assistant" and len(message.parts) > 1:
+        if len(message.parts) > 1 and any(part.kind == "call" for part in message.parts[:-1]):
             runs = groupby(message.parts, lambda part: part.kind == "reasoning")
             parts = [part for _, run in runs for part in sorted(run, key=lambda part: part.kind == "call")]
             if parts != message.parts:
@@ -90,10 +90,12 @@ def _put_calls_behind_text(messages: list[Message], dialect: str) -> list[Messag
     return ordered
 
 
-def _with_object_arguments(part: Part) -> Part:
-    if part.kind == "call" and type(part.content) is not dict:
-        return part.sent_as(content={"rawInvalidInput": part.content})
-    return part
+def _wrap_invalid_arguments(messages: list[Message], dialect: str) -> list[Message]:
+    calls = (part for message in messages for part in message.parts if part.kind == "call")
+    invalid = {call for call in calls if type(call.content) is not dict}
+    if not invalid:
+        return messages
+    return with_each_part(messages, lambda p: p.sent_as(content={"rawInvalidInput": p.content}) if p in invalid else p)
 
 
 def _drop_superseded_results(messages: list[Message], dialect: str) -> list[Message]:
@@ -103,6 +105,8 @@ def _drop_superseded_results(messages: list[Message], dialect: str) -> list[Mess
     for message in messages:
         if message.role == "assistant":
             running.clear()
+        if message.role != "tool":
+            continue
         for result in message.of("result"):
             if earlier := running.pop(result.id, None):
                 superseded.append(earlier)
@@ -128,7 +132,7 @@ class AiSdkHost(Host[State]):
         Step(_correct_image_types, when=_is_version_7, is_routine=True),
         Step(each_part(_with_placeholder_signature), only=("gemini",), when=_is_version_7, is_routine=True),
         Step(_put_calls_behind_text, only=("anthropic",), when=_is_version_7, is_routine=True),
-        Step(each_part(_with_object_arguments), only=("anthropic",), when=_is_version_7, is_routine=True),
+        Step(_wrap_invalid_arguments, only=("anthropic",), when=_is_version_7, is_routine=True),
         Step(_drop_superseded_results, only=("anthropic",), when=_is_version_7, is_routine=True),
     )
 
