@@ -151,6 +151,9 @@ class AiSdkHost(Host[State]):
             transcript.about.updated = stored[-1].time
             if any(map(_is_about_approval, blocks_of(stored[-1].slots[0].value))):
                 transcript.behaviour.open_call = "pending"
+        if transcript.behaviour.open_call == "pending" and _is_version_7(transcript):
+            # The user can still approve the call, so it is not reported as lost even under `--error`.
+            transcript.messages = _drop_calls_awaiting_approval(transcript.messages, dialect)
         return transcript.conversation()
 
     def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:

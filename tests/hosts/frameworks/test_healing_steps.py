@@ -165,6 +165,12 @@ def test_vercel_ai_drops_a_reply_that_is_empty_or_awaits_approval(part, tmp_path
     assert [message["role"] for message in sent(store, provider="openai")] == ["user", "user"]
 
 
+def test_vercel_ai_call_that_can_still_be_approved_is_no_loss_under_an_unrelated_error(tmp_path):
+    waiting = tool_part("approval-requested", input={}, approval={"id": "p"})
+    store = chat_file(tmp_path, [ui("user", "Go."), ui("assistant", waiting)])
+    assert found(store, error="400 image exceeds 5 MB maximum", at_rest=0) == [("note", "unexplained-rejection")]
+
+
 def test_vercel_ai_corrects_the_type_of_an_image(tmp_path):
     url = f"data:image/jpeg;base64,{pictures.encoded(pictures.blank())}"
     store = chat_file(tmp_path, [ui("user", {"type": "file", "mediaType": "image/jpeg", "url": url})])
@@ -172,7 +178,7 @@ def test_vercel_ai_corrects_the_type_of_an_image(tmp_path):
 
 
 @pytest.mark.parametrize("first_status", ["running", "completed"])
-def test_vercel_ai_drops_a_running_result_that_the_real_one_follows(first_status, tmp_path):
+def test_vercel_ai_drops_a_running_result_once_the_final_one_follows(first_status, tmp_path):
     ids = {"toolCallId": "toolu_1", "toolName": "look_up"}
 
     def result(text, status):
