@@ -42,6 +42,11 @@ IMAGE_EDGE = (
 )
 MANY_IMAGES = 20
 IMAGE_EDGE_AMONG_MANY = (Ceiling(2000, _CLAUDE, "Claude's error, in anthropics/claude-code#59133"),)
+IMAGE_PATCHES = (
+    Ceiling(30_000, ("openai+gpt5.6",), "OpenAI's error, in NousResearch/hermes-agent#106337"),
+    Ceiling(30_000, ("openai+gpt6",), "OpenAI's vision guide, as several public projects quote it", "warning"),
+)
+"""Earlier models resize every image to 10,000 patches or fewer."""
 IMAGE_BASE64 = (
     Ceiling(5 * MIB, (*_CLAUDE_ON_BEDROCK, "anthropic+vertex"), "Claude's error, in earendil-works/pi#424"),
     Ceiling(5 * MIB, ("bedrock",), f"{_BOTOCORE}: 3.75 MB before encoding", "warning"),
@@ -109,6 +114,8 @@ def _described(target: Target) -> Target:
         "long-context": long_context,
         "short-context": version is not None and version < (4, 6) and not long_context,
         "sonnet4": "sonnet-4" in model,
+        "gpt5.6": "gpt-5.6" in model,
+        "gpt6": "gpt-6" in model,
     }
     return target._replace(tags=target.tags | {tag for tag, holds in facts.items() if holds})
 

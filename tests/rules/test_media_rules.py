@@ -226,3 +226,56 @@ def test_a_heavy_request_has_its_photos_shrunk_not_removed(store):
     blocks = outputs_of(repaired(store, error="Request exceeds the maximum allowed size"))[0]
     assert {block["type"] for block in blocks} == {"image"} and photo in blocks
     assert store.stat().st_size < 32 * MIB
+
+
+PATCHES = "The image you provided requires 35721 patches after processing, exceeding the limit of {}. Please resize."
+
+
+def for_openai(model, url, dialect="responses", **detail):
+    if dialect == "chat":
+        block = {"type": "image_url", "image_url": {"url": url, **detail}}
+        return {"model": model, "messages": [{"role": "user", "content": [block]}]}
+    block = {"type": "input_image", "image_url": url, **detail}
+    return {"model": model, "input": [{"role": "user", "content": [block]}]}
+
+
+def blank_url(width, height):
+    return "data:image/png;base64," + encoded(blank(width, height))
+
+
+@pytest.mark.parametrize("dialect", ["responses", "chat"])
+@pytest.mark.parametrize(
+    ("model", "size", "detail", "severity"),
+    [
+        ("gpt-5.6-sol", (5100, 6000), {}, "error"),
+        ("gpt-5.6", (5100, 6000), {"detail": "auto"}, "error"),
+        ("gpt-6-astra", (5100, 6000), {"detail": "original"}, "warning"),
+        ("gpt-5.6", (4800, 6400), {"detail": "original"}, None),
+        ("gpt-5.6", (5100, 6000), {"detail": "high"}, None),
+        ("gpt-5.6", (5100, 6000), {"detail": "low"}, None),
+        ("gpt-5.6", (131_070, 400), {}, None),
+        ("gpt-5.5", (5100, 6000), {"detail": "original"}, None),
+    ],
+)
+def test_patches_count_only_where_openai_does_not_resize(store, dialect, model, size, detail, severity):
+    request = for_openai(model, blank_url(*size), dialect, **detail)
+    assert found(store, request) == ([("image-dimensions", severity)] if severity else [])
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "limit"),
+    [("gpt-5.6", (5444, 6200), None), ("alias", (3001, 333), 500), ("alias", (999, 999), 500)],
+)
+def test_an_image_is_shrunk_just_below_the_limit_on_patches(store, model, size, limit):
+    found(store, for_openai(model, blank_url(*size)))
+    assert convdoctor.repair(store, error=limit and PATCHES.format(limit)).written
+    image = opened(json.loads(store.read_text())["input"][0]["content"][0]["image_url"].partition(",")[2])
+    assert 0.85 < -(-image.width // 32) * -(-image.height // 32) / (limit or 30_000) <= 1
+
+
+@pytest.mark.parametrize("dialect", ["responses", "chat"])
+def test_the_provider_is_asked_to_resize_a_linked_image_with_too_many_patches(store, dialect):
+    link = "https://example.com/map.png"
+    assert found(store, for_openai("gpt-5.6", link, dialect)) == []
+    assert convdoctor.repair(store, error=PATCHES.format(30000)).written
+    assert json.loads(store.read_text()) == for_openai("gpt-5.6", link, dialect, detail="high")

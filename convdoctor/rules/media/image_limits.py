@@ -11,6 +11,7 @@ from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Part
 from convdoctor.rules import ceilings
 from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
+from convdoctor.rules.media import image_patches
 from convdoctor.rules.media.attachments import SHRUNK_LENGTH, as_note, at_position, images, shrinking
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
@@ -42,11 +43,15 @@ def find_wide(conversation: Conversation) -> Iterator[Hit]:
         yield from _wider_than(conversation, limit.value, why, limit.verdicts)
     elif count and (limit := ceiling(ceilings.IMAGE_EDGE, conversation.target)):
         yield from _wider_than(conversation, limit.value, verdicts=limit.verdicts)
+    else:
+        yield from image_patches.find(conversation)
 
 
 def suspect_wide(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     limit = quoted_number(clue, r"(max|limit|exceed)\D{0,60}#(x\d+)? (px|pixels)", r"# (px|pixels)")
-    if limit:
+    if patches := quoted_number(clue, r"patches\D{0,60}(limit|maximum) (of|is)? #"):
+        yield from image_patches.suspect(conversation, patches)
+    elif limit:
         yield from _wider_than(conversation, limit, ", as the provider's error says")
     elif (inline := images(conversation)) and not any(find_wide(conversation)):
         part = max(at_position(conversation, clue, list(inline)) or inline, key=lambda image: inline[image].edge)
@@ -91,15 +96,19 @@ DIMENSIONS = Rule(
     "An image is too wide or too tall.",
     "Anthropic and Bedrock allow 8000 px on a side. According to Anthropic's documentation, its limit drops to 2000 "
     "px when a request has more than 20 images. The rejected image may therefore be an old one that used to be "
-    "accepted.",
-    f"The image is rotated upright and shrunk to {USEFUL_EDGE} px. The provider would scale a larger one down anyway. "
-    "If it cannot be decoded, or has over 128 million pixels, it is replaced with a text note. The original is kept "
-    "in the quarantine.",
+    "accepted. OpenAI allows 30,000 patches of 32x32 px, which is about 30 megapixels. That limit matters only from "
+    "GPT-5.6 on, and only if the image's `detail` is `original`, `auto` or absent, because OpenAI resizes every other "
+    "image. For GPT-6 it is documented but not confirmed by a report, so exceeding it is a warning.",
+    f"The image is rotated upright and shrunk to {USEFUL_EDGE} px, since the provider would scale a larger one down "
+    "anyway. For OpenAI's limit it is shrunk just enough to fit, and an image behind a link gets `detail: high`. If "
+    "it cannot be decoded, or has over 128 million pixels, it is replaced with a text note. The original is kept in "
+    "the quarantine.",
     find_wide,
     errors=(
         r"image\S{0,20}dimensions?\S{0,20}(exceed|too large)",
         r"image\S{0,40}exceeds? the (max\S{0,12})?(dimension|resolution|pixel)",
         r"many-? image requests",
+        r"\d patches\S{0,40}exceed",
         r"image\S{0,40}(exceed|larger than|too large)\S{0,40}\d (px|pixels)",
     ),
     suspect=suspect_wide,
