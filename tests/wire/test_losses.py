@@ -242,3 +242,19 @@ def test_a_remembered_cure_gives_the_same_request_as_a_fresh_one(dialect, model,
         fresh, remembered = Door(dialect, strict_verdict).send(body), remembering.send(body)
         assert (remembered and json.loads(remembered)) == (fresh and json.loads(fresh))
         assert not (turn and fresh) or remembering.requests == 1
+
+
+def test_one_cure_removes_the_oldest_documents_that_bedrock_counts(provider, client):
+    error = "You can't include more than 5 documents in a request. Reduce the number of documents and retry."
+    provider.rule = lambda seen: rejection(error) if seen.raw.count(b'"document"') > 5 else None
+    messages = []
+    for number in range(10):
+        sheet = {"document": {"format": "txt", "name": f"page {number}", "source": {"bytes": "YQ=="}}}
+        messages += [{"role": "user", "content": [{"text": "Look."}, sheet]}, reply([{"text": "Seen."}])]
+    send = client()
+    for count in (8, 9, 10):
+        response = send({"messages": messages[: 2 * count - 1]}, "bedrock")
+        assert response.status_code == 200 and len({seen.raw for seen in response.sent}) <= 2
+        blocks = [block for message in json.loads(response.sent[-1].raw)["messages"] for block in message["content"]]
+        kept = [block["document"]["name"] for block in blocks if "document" in block]
+        assert kept == [f"page {number}" for number in range(count - 5, count)]
