@@ -7,6 +7,8 @@ from functools import lru_cache
 
 from convdoctor.model.target import Target
 
+_EARLY_MISTRAL_WITH_TOOLS = r"mistral-7b-instruct-v0\.3|mixtral-8x22b|mistral-nemo|mistral-small-3\.2"
+
 _FAMILIES = {
     "claude": r"claude",
     "gpt": r"(^|/)(gpt-(?!oss)|chatgpt|o[134](-|$)|codex)",
@@ -26,6 +28,10 @@ _FAMILIES = {
     "llama3.1": r"llama-?3[._-]1\b",
     "nova": r"nova-",
     "mistral-medium3.5": r"mistral-medium-3[._-]5",
+    # The models whose templates count user and assistant turns, and those that need call ids of nine characters.
+    # The present templates of Mistral 7B v0.1 and v0.2, Mixtral 8x7B, Medium 3.5 and Large 4 do neither.
+    "mistral-alternating": rf"{_EARLY_MISTRAL_WITH_TOOLS}|mistral-small-3\.1|(ministral-3|devstral-small-2)-\d+b",
+    "mistral-short-ids": rf"{_EARLY_MISTRAL_WITH_TOOLS}|tral\b.*-24(0[5-9]|1\d)\b",
     "vision": r"vision|-vl\b",
     "glm": r"glm-",
     "cohere": r"(^|[/.])command-",

@@ -57,3 +57,37 @@ def test_only_qwens_own_template_needs_arguments_to_be_an_object(model, is_origi
     result = {"role": "tool", "tool_call_id": "call_1", "content": "Found"}
     messages = [say("user"), {"role": "assistant", "content": "", "tool_calls": [call]}, result]
     assert errors(model, messages) == ({"tool-arguments-not-object"} if is_original else set())
+
+
+def exchange(id):
+    call = {"id": id, "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    return [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": id, "content": "Found"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "needs_short_ids", "counts_turns"),
+    [
+        ("mistralai/Mistral-Small-3.2-24B-Instruct-2506", True, True),
+        ("mistralai/Mistral-7B-Instruct-v0.3", True, True),
+        ("Mistral-Nemo-Instruct-2407-Q4_K_M.gguf", True, True),
+        ("mistralai/Ministral-8B-Instruct-2410", True, False),
+        ("mistralai/Ministral-3-14B-Reasoning-2512", False, True),
+        ("unsloth/Devstral-Small-2-24B-Instruct-2512-GGUF", False, True),
+        ("mistralai/Mistral-Medium-3.5-128B", False, False),
+        ("mistralai/Mistral-Large-4-1T-A52B", False, False),
+        ("someone/Dolphin-Mistral-Nemo-Instruct-2407", False, False),
+        ("mistral-nemo:12b", False, False),
+    ],
+)
+def test_mistrals_templates_differ_by_model(model, needs_short_ids, counts_turns):
+    def found(*messages):
+        return [(f.rule, f.severity) for f in convdoctor.check(list(messages), model=model, provider="self-hosted")]
+
+    user, alternation = say("user"), [("roles-not-alternating", "warning")] * counts_turns
+    assert found(say("system"), user, *exchange("a" * 9), *exchange("b" * 9), say("assistant"), user) == []
+    assert found(user, *exchange("call_0123456789")) == [("invalid-tool-call-id", "warning")] * needs_short_ids
+    assert found(user, user) == alternation
+    assert found(user, *exchange("a" * 9), user) == alternation

@@ -68,14 +68,16 @@ CALL_ID = Rule(
     "Another model or a gateway generated the id, and the conversation has since moved to a different provider. "
     "Anthropic allows letters, digits, _ and -. OpenAI's Chat Completions API allows 40 characters, and the "
     "Responses API and Bedrock allow 64. Mistral requires exactly nine letters and digits, except on its latest "
-    "small models. Bedrock and Kimi accept ids such as `name:0`.",
+    "small models. So do the templates of Mistral 7B v0.3, Nemo and Small 3.2, which is a warning because some "
+    "servers shorten the ids. Bedrock and Kimi accept ids such as `name:0`.",
     "The call and its result get the same new id of nine letters and digits, which every provider accepts.",
     find,
     Verdicts(rejects=tuple(limit.selector for limit in CALL_IDS), otherwise=None),
     errors=(
         rf"(?<!server_){_ID}:? (string (should|too|does not)|empty string|failed to satisfy|field required)",
         r"tool call id was\S{0,200} but must be",
-        r"tool call id (must be|has to be defined)",
+        r"tool_?call_?ids? (must|should) be(?!unique)",
+        r"tool call id\S{0,60} has to be defined",
         rf"missing (required )?parameter:? \S{{0,40}}{_ID}",
         r"missing field (tool_)?call_id",
         rf"{_ID}:? (is required|is missing|(cannot|must not) be empty|must be a non-empty)",

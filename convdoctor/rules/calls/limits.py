@@ -76,6 +76,8 @@ CALL_IDS = (
     Spelling("nine-character-ids", "mistral-common 1.13.1 and mistralai/mistral-vibe#1075", "a-zA-Z0-9", 9, shortest=9),
     Spelling("mistral", "mistral-common 1.13.1, from tokenizer v13 on"),
     Spelling("unknown-target+dialect:anthropic", "as Anthropic", WORD),
+    # Only a warning, because a server may be given another template, such as vLLM's, which shortens ids.
+    Spelling("own-template+mistral-short-ids", "the chat templates and mistral-common", "a-zA-Z0-9", 9, 9, "warning"),
     Spelling("unknown-target+dialect:chat", "as OpenAI", longest=40, severity="warning"),
     Spelling("unknown-target+dialect:responses", "as OpenAI", longest=64, severity="warning"),
 )
@@ -100,7 +102,7 @@ CALLS_PER_TURN = (
 
 def stated_in(error: str) -> Spelling | None:
     """Return the limit that a provider's error spells out. `error` must be squashed."""
-    if re.search(r"(?<!maximum)lengthof9(?!\d)", error):
+    if re.search(r"(?<!maximum)length(of|>=)?9(?!\d)|(be|exactly)9(alphanumeric|char)", error):
         return Spelling("", "the error", "a-zA-Z0-9", 9, shortest=9)
     longest = re.search(r"(?:maximumlength(?:of)?|atmost|lessthanorequalto|\{1,)([1-9]\d{0,3})", error)
     characters = None

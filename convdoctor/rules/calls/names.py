@@ -93,6 +93,7 @@ INVALID = Rule(
         r"function name was\S{0,300} but must be",
         r"does not match \^\[a-za-z0-9_-\]\S{0,12} - messages\.\d+\S{0,40}name",
         r"invalid (tool|function) name",
+        r"tool call function name must be|tool name must not contain",
     ),
     suspect=suspect,
     demand="short-tool-names",

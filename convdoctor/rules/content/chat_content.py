@@ -78,6 +78,7 @@ NULL = Rule(
         r"objects (with|must have) a content field",
         r"content field must be a string or an array",
         r"missing field content",
+        r"(messages?|prompt) must (contain|have) content(?!or)",
         r"content field is (a )?required",
     ),
 )

@@ -153,6 +153,7 @@ MESSAGE = Rule(
     errors=(
         r"must contain non-whitespace text",
         r"must have non-empty content",
+        r"message content must be non-?empty",
         r"parts must not be empty",
         r"must include at least one parts field",
         r"must have either content or tool_calls",

@@ -103,6 +103,7 @@ RULE = Rule(
         r"more tool responses than tool calls",
         r"no function call found",
         r"missing corresponding tool call",
+        r"tool message\S{0,30} no matching tool_?call",
         r"role tool must (be a response|follow|be preceded)",
         r"not found in tool_calls of previous message",
         r"orphan(ed)? (tool|function)_?\w{0,5}(result|message|output|response)",

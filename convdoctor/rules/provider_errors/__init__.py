@@ -35,7 +35,8 @@ def read_error(text: str) -> Clue:
 
     Errors about tools or options often read like those about history, so a JSON path decides first.
     """
-    error = squashed(text)
+    whole = squashed(text)
+    error, is_from_rendering = causes.without_echo(whole), causes.is_from_rendering(whole)
     rule, match = next(((name, m) for name, pattern in _patterns() if (m := pattern.search(error))), (None, None))
     found = position_in(error, match.end() if match else 0)
     if rule == "dead-media-url" and causes.is_timeout(error):
@@ -46,11 +47,11 @@ def read_error(text: str) -> Clue:
         cause = causes.by_request_path(error) if rule != "too-many-cache-breakpoints" else None
         cause = cause or (causes.by_wording(error) if rule is None else None)
         cause = cause or (causes.by_account_limit(error) if rule in _ABOUT_SIZE else None)
-        if cause:
+        if cause and not (cause is causes.OUTAGE and is_from_rendering):
             return Clue(text, history=False, cause=cause.subject)
     rule = rule or rule_of_fragment(error)
     field = field_in(text)
-    if rule is None and found is None and not field:
+    if rule is None and found is None and not field and not is_from_rendering:
         return Clue(text)
     position, block = found or (None, None)
     return Clue(text, rule, True, position, block, quoted_ids(text), field=field)

@@ -23,6 +23,7 @@ _OPTIONS = (
     r"|prompt_cache_\w{3,9}|anthropic[-_]beta|anthropic[-_]version|safety_?settings|enable_thinking|text\.verbosity"
     r"|thinking[._]?(type|budget|level|config|enabled|adaptive)|metadata\.user_id"
 )
+_BEFORE_AN_ECHO = r"(failed to parse messages:[^{]*|(?:invalid|in the same) (?:assistant )?message[:.]? (?=role=))"
 _IN_HISTORY = r"content[.\[,]\d|tool_calls|tool_use|tool_result|reasoning_(content|details)|messages"
 
 TOOLS = Cause(
@@ -49,7 +50,8 @@ OPTIONS = Cause(
     r"|(does not|doesnt) support (adaptive |extended )?(thinking|reasoning|effort|streaming|the effort|parameter)"
     r"|effort level|(unsupported|unknown|unrecognized|(?<!\.)invalid) (request )?(parameter:|argument supplied|beta)"
     r"|unsupported value|beta (flag|header)|stream must be|store must be|only works in thinking mode"
-    r"|response mime type|penalty is not enabled|web_search_options|tool choice is required",
+    r"|response mime type|penalty is not enabled|web_search_options|tool choice is required"
+    r"|invalid thinking_mode|response format (type|json)",
     rf"({_OPTIONS})[\w.]{{0,40}}: (extra inputs|input (should|tag)|field required|string|invalid|array)"
     r"|(?<!\.)thinking: input tag",
 )
@@ -113,6 +115,19 @@ def _matches(pattern: str, error: str) -> bool:
 
 def _first(among: Iterable[Cause], error: str) -> Cause | None:
     return next((cause for cause in among if _matches(cause.words, error)), None)
+
+
+def without_echo(error: str) -> str:
+    """Cut off the message that a self-hosted server quotes back. Its words may look like those of any other error."""
+    return re.sub(_BEFORE_AN_ECHO.replace(" ", "") + ".*", r"\1", error)
+
+
+def is_from_rendering(error: str) -> bool:
+    """Tell whether a chat template or a server's message parser refused the request.
+
+    That is no outage, although servers and gateways often label it as an internal error.
+    """
+    return _matches(rf"jinja exception|templateerror|{_BEFORE_AN_ECHO}", error)
 
 
 def by_request_path(error: str) -> Cause | None:

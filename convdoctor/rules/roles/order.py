@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
 from convdoctor.model.messages import Message
 from convdoctor.model.provider_state import held_by_provider
 from convdoctor.model.window import preamble_length
+from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import exchanges_as_text
 from convdoctor.rules.roles.no_user import openings
 from convdoctor.rules.roles.system import late_instructions
@@ -18,8 +19,15 @@ from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 CONTINUE = "[Continue.]"
 _NO_REPLY = "[No reply was recorded.]"
-_BEHIND_A_PROMPT = Verdicts(rejects=("own-template+gemma3", "bedrock"), accepts=("anthropic",), otherwise=None)
-"""For a history that opens with a system message, which the Mistral Medium 3.5 template accepts."""
+_COUNTS_TURNS = ("own-template+mistral-alternating",)
+"""These get only warnings, because a server that uses mistral-common in place of the template accepts more."""
+_BEHIND_A_PROMPT = Verdicts(
+    rejects=("own-template+gemma3", "bedrock"), warns=_COUNTS_TURNS, accepts=("anthropic",), otherwise=None
+)
+"""For a history that opens with a system message, which every Mistral Medium 3.5 template accepts.
+
+Its first template rejects an assistant turn at the very start, and the present one does not.
+"""
 
 
 def find_first(conversation: Conversation) -> Iterator[Hit]:
@@ -45,6 +53,18 @@ def find_repeats(conversation: Conversation) -> Iterator[Hit]:
                 Fix(f"put a short {other} turn between them", [Insert(m, other, [words]) for m in run[:-1]]),
             ]
             yield Hit(run[1], f"there are {len(run)} {role} messages in a row", fixes)
+    if conversation.target.is_any(*_COUNTS_TURNS):
+        yield from _prompts_after_results(conversation)
+
+
+def _prompts_after_results(conversation: Conversation) -> Iterator[Hit]:
+    """Mistral's templates skip calls and results as they count, so to them such a prompt follows the one before."""
+    for before, message in pairwise(conversation.messages):
+        if before.role == "tool" and message.role == "user":
+            fix = Fix(
+                "put a short assistant turn between them", [Insert(message, "assistant", [_NO_REPLY], before=True)]
+            )
+            yield Hit(message, "this user message follows a tool result, with no reply between them", [fix])
 
 
 def _merging(run: list[Message]) -> list[Edit]:
@@ -70,8 +90,13 @@ def _tool_turns(conversation: Conversation) -> Iterator[Hit]:
 
 def suspect_tool_turns(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     """Where users and the assistant do alternate, what breaks the pattern is a system or tool message."""
-    if next(find_first(conversation), None) is None:
-        yield from list(late_instructions(conversation)) or _tool_turns(conversation)
+    if next(find_first(conversation), None) is not None:
+        return
+    hits = list(late_instructions(conversation))
+    # Mistral's templates, which take tool messages, mention the system message. Gemma's and Cohere's do not.
+    if not hits and "optionalsystemmessage" in squashed(clue.text):
+        hits = list(_prompts_after_results(conversation))
+    yield from hits or _tool_turns(conversation)
 
 
 def find_trailing(conversation: Conversation) -> Iterator[Hit]:
@@ -85,13 +110,14 @@ ASSISTANT_FIRST = Rule(
     "assistant-first",
     "The history starts with an assistant turn.",
     "Trimming removed the first user message, or the host begins with a greeting. Most model families on Bedrock "
-    "reject it, and the Gemma 3 and Mistral Medium 3.5 templates rejected it in tests. Anthropic, OpenAI, DeepSeek, "
+    "reject it, and the Gemma 3 template and several of Mistral's rejected it in tests. Anthropic, OpenAI, DeepSeek, "
     "Mistral's own API and Claude on Bedrock accept it in recorded traffic.",
     "A short user turn is added at the start.",
     find_first,
-    _BEHIND_A_PROMPT._replace(rejects=(*_BEHIND_A_PROMPT.rejects, "own-template+mistral-medium3.5")),
+    _BEHIND_A_PROMPT._replace(warns=(*_COUNTS_TURNS, "own-template+mistral-medium3.5")),
     errors=(
         r"must (start|begin) with a user",
+        r"unexpected role assistant after role system",
         r"first (non-system )?(message|content) (must|should) (use|be|have) (with )?(the |a |from )*(role )?user",
     ),
     reported_as=("roles-not-alternating",),
@@ -102,13 +128,17 @@ NOT_ALTERNATING = Rule(
     "roles-not-alternating",
     "Two consecutive messages have the same role.",
     "A failed request left a user message without a reply, and every retry adds another. In a test, the Gemma 3 "
-    "template rejected that, and also any tool message. Old Mistral templates reject it too. For Perplexity, a "
-    "system message in the middle of the history also breaks the alternation. Anthropic, OpenAI, Gemini, DeepSeek, "
-    "Mistral and Bedrock accept it in recorded traffic.",
-    "The messages are merged into one. For Gemma 3, tool calls and results are converted to text.",
+    "template rejected that, and also any tool message. The templates of Mistral 7B v0.3, Mixtral 8x22B, Nemo, Small "
+    "3.1 and 3.2, Ministral 3 and Devstral Small 2 reject it too, and also a user message directly after a tool "
+    "result. For them it is a warning, because servers that use mistral-common accept both. For Perplexity, a system "
+    "message in the middle of the history also breaks the alternation. Anthropic, OpenAI, Gemini, DeepSeek, "
+    "Mistral's own API and Bedrock accept it in recorded traffic.",
+    "The messages are merged into one. After a tool result, a short assistant turn is added. For Gemma 3, tool calls "
+    "and results are converted to text.",
     find_repeats,
     Verdicts(
         rejects=("own-template+gemma3",),
+        warns=_COUNTS_TURNS,
         otherwise=None,
     ),
     errors=(

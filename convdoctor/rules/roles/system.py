@@ -15,6 +15,7 @@ from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 _ONLY_FIRST = ("qwen3.5", "gemma3")
 _NOT_AFTER_A_REPLY = ("mistral", "own-template+mistral-model")
+_UNKNOWN_DEVELOPER = r"(unknown|unexpected|invalid|unsupported)(variant|(message)?role):?developer|,gotdeveloper"
 _IN_SETTINGS = {"anthropic": "system", "bedrock": "system", "gemini": "systemInstruction"}
 """The key under which these dialects take the system prompt."""
 
@@ -40,8 +41,12 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     instructions = [message for message in conversation.messages if message.role in INSTRUCTION_ROLES]
     error = squashed(clue.text)
-    if conversation.dialect not in _IN_SETTINGS and re.search("notsupport|notenabled|unknownvariant", error):
-        refused = "developer" if re.search("(support|variant)developer", error) else "system"
+    if conversation.dialect not in _IN_SETTINGS and re.search(_UNKNOWN_DEVELOPER, error):
+        yield from developer_messages(conversation)
+    elif conversation.dialect not in _IN_SETTINGS and re.search("notsupport|notenabled|unknownvariant", error):
+        refused = (
+            "developer" if re.search("supportdeveloper|developer(role|messages?)(is|are)?not", error) else "system"
+        )
         for message in instructions:
             if message.role == refused:
                 yield Hit(message, f"the model does not accept {refused} messages", _as_user_turn(message))
@@ -54,10 +59,28 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
         yield from _hits(conversation, late, "is not the first message")
 
 
+def developer_messages(conversation: Conversation) -> Iterator[Hit]:
+    """Yield hits for a server that does not know the developer role. Its messages stay instructions if they can."""
+    found = [message for message in conversation.messages if message.role == "developer" and message.slots]
+    problem = "has a role that the server does not know"
+    if not found or found[0] is not conversation.messages[0]:
+        yield from _hits(conversation, found, problem)
+        return
+    # One fix serves all, because the later messages join the first, and two fixes of one message would collide.
+    first, *later = found
+    plain = [message for message in later if all(part.kind == "text" for part in message.parts)]
+    merges = _merges(conversation, plain) if plain else []
+    fixes = [Fix("make it a system message", [SetKey(message, "role", "system") for message in found])]
+    if merges and plain == later:
+        edits = [SetKey(first, "role", "system"), *merges[0].edits]
+        fixes.insert(0, Fix("join the developer messages into one system message", edits))
+    for message in found:
+        yield Hit(message, f"this developer message {problem}", [*fixes, *_as_user_turn(message)])
+
+
 def late_instructions(conversation: Conversation) -> Iterator[Hit]:
-    messages = conversation.messages
-    late = [message for message in messages[preamble_length(messages) :] if message.role in INSTRUCTION_ROLES]
-    return _hits(conversation, [message for message in late if message.slots], "is in the middle of the history")
+    late = [message for message in conversation.messages[1:] if message.role in INSTRUCTION_ROLES]
+    return _hits(conversation, [message for message in late if message.slots], "is not the first message")
 
 
 def _system(messages: Sequence[Message]) -> list[Message]:
@@ -116,7 +139,8 @@ RULE = Rule(
     "system message only at the start, and Mistral did not allow one after an assistant turn. Anthropic is reported "
     "to reject one at the start of the messages, and Gemini has no system role. OpenAI, DeepSeek and newer Claude "
     "models accept one in the middle of the history, and Bedrock's API defines the role.",
-    "Its text is added to the system prompt. If the system prompt is not stored, it becomes a user message.",
+    "Its text is added to the system prompt. If the system prompt is not stored, it becomes a user message. "
+    "If the server does not know the developer role, a developer message at the start becomes a system message.",
     find,
     Verdicts(
         rejects=(*_ONLY_FIRST, *_NOT_AFTER_A_REPLY),
@@ -128,9 +152,11 @@ RULE = Rule(
         r"top-level system parameter",
         r"unexpected role system",
         r"role does not support (system|developer)",
-        r"(system|developer) (role|messages?|instructions?) (is |are )?not (supported|enabled)",
+        r"(?<!chunkin)(system|developer) (role|messages?|instructions?) (is |are )?not (supported|enabled)",
         r"(does not|doesnt) support system (messages?|role)",
-        r"unknown variant (developer|system)",
+        r"unknown variant system",
+        _UNKNOWN_DEVELOPER,
+        r"roles are supported,? (got system|with the exception of an initial)",
         r"role system must precede",
         r"multiple (non-consecutive )?system messages",
     ),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Edit, Fix, SetKey
 from convdoctor.model.messages import Message
 from convdoctor.model.records import dig
+from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import message_at, quoted, stored_as_sent
+from convdoctor.rules.roles.system import developer_messages
 from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 KNOWN_ROLES = frozenset({"user", "assistant", "system", "developer", "tool", "function", "other"})
@@ -43,6 +46,8 @@ def find(conversation: Conversation) -> Iterator[Hit]:
 def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     """Find a role that this provider rejects, although other servers of the dialect accept it."""
     named = message_at(conversation, clue.position)
+    if clue.position is None and not re.search(r",got\w|role:\w", squashed(clue.text)):
+        yield from developer_messages(conversation)  # of the roles that OpenAI defines, templates lack this one most
     if not (named and named.role in ("system", "developer", "function")):
         return
     for message in conversation.messages:
@@ -78,6 +83,8 @@ RULE = Rule(
         r"(messages|input)[.\[,]{0,2}\d*\]?[.,]role\S{0,60}(invalid value|not valid|unknown variant|input should be)",
         r"invalid value:\S{0,60}supported values are:? (system|assistant|user|developer),",
         r"(invalid|unknown|unsupported) (message )?role",
+        r"unexpected message role",
+        r"only \S{0,60} roles are supported",
     ),
     suspect=suspect,
     removable=False,

@@ -94,6 +94,7 @@ TOO_MANY = Rule(
         r"tool_calls: array too long",
         r"only supports? (a )?single tool-?calls?",
         r"too many tool_?calls",
+        r"(does not|doesnt) support multiple tool (calls|results)",
         r"is too long\W{0,3} messages\.\d+\.tool_calls(?![.\[]\d)",
     ),
     suspect=suspect_too_many,
