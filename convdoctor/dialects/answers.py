@@ -22,7 +22,11 @@ Framing: TypeAlias = Literal["json", "events", "aws"]
 EventKind: TypeAlias = Literal["keep-alive", "opening", "output", "error"]
 
 _KEEP_ALIVE_TYPES = ("ping", "keepalive", "keep_alive", "heartbeat")
-_OPENING_TYPES = ("message_start", "messageStart", "response.created", "response.queued", "response.in_progress")
+_OPENING_TYPES = (
+    "message_start", "messageStart", "message-start", "response.created", "response.queued", "response.in_progress",
+    "interaction.created", "interaction.status_update",
+)  # fmt: skip
+_ERROR_PATHS = (("error",), ("response", "error"), ("choices", 0, "error"), ("delta", "error"))
 _AWS_STATUSES = {"validationException": 400, "accessDeniedException": 403, "throttlingException": 429}
 
 _EVENT_FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
@@ -172,15 +176,15 @@ def _unwrapped_chunk(value: Json) -> Json:
 
 
 def _event_of(value: Json, end: int, name: str = "") -> Event:
-    kind = dig(value, ("type",)) or name
-    error = dig(value, ("error",)) or dig(value, ("response", "error")) or dig(value, ("choices", 0, "error"))
-    if error:
+    kind = dig(value, ("type",)) or dig(value, ("event_type",)) or name
+    if error := next(filter(None, (dig(value, path) for path in _ERROR_PATHS)), None):
         return Event("error", end, error)
     if "error" in (kind, name, dig(value, ("object",))):
         return Event("error", end, value)
     if kind in _KEEP_ALIVE_TYPES:
         return Event("keep-alive", end, value)
-    if kind in _OPENING_TYPES or _is_empty_chat_chunk(value):
+    # Nova, through InvokeModel, names an event by its only key.
+    if kind in _OPENING_TYPES or dig(value, ("messageStart",)) or _is_empty_chat_chunk(value):
         return Event("opening", end, value)
     return Event("output", end, value)
 

@@ -101,7 +101,7 @@ class Chat(Dialect):
         record, content = slot.record, (*slot.path, "content")
         if part.kind == "result":
             return _as_user_message(slot, text)
-        if part.kind != "call":
+        if not self.shared_text(part):
             return super().as_text(slot, part, role, text)
         said = slot.value.get("content")
         if isinstance(said, list):

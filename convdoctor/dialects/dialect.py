@@ -23,6 +23,10 @@ TEXT: Fields = {"content": ("text",)}
 
 class Dialect(Shape):
     history_key: ClassVar[str] = "messages"
+    variant: ClassVar[str] = ""
+    """The name of the API, if it writes this dialect in a way of its own. See `variants`."""
+    output_limit: ClassVar[JsonPath] = ()
+    """Where a variant's request limits the length of the reply."""
     media_joins_text = True
 
     @abstractmethod

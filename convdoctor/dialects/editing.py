@@ -75,7 +75,7 @@ def _calls_joined(edits: Sequence[Edit]) -> list[Edit]:
     joined: list[Edit] = []
     first: dict[Slot, tuple[int, Part, list[str]]] = {}
     for edit in edits:
-        if isinstance(edit, AsText) and edit.part.kind == "call" and edit.part.slot:
+        if isinstance(edit, AsText) and edit.part.slot and shape_of(edit.part.slot).shared_text(edit.part):
             index, _, texts = first.setdefault(edit.part.slot, (len(joined), edit.part, []))
             texts.append(edit.text)
             edit = edit if index == len(joined) else Drop(edit.part)

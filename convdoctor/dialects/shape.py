@@ -33,6 +33,10 @@ class Shape(ABC):
     """A result's media blocks are valid in a user message too, so a result that becomes text needs no new message."""
     makes_ids: ClassVar[bool] = False
     """The host generates all call ids in one format, so a provider that has ever replied accepts them."""
+    ids_optional: ClassVar[bool] = False
+    """A result may answer a call by its position, where either has no id."""
+    results_may_wait: ClassVar[bool] = True
+    """Where each call is an item of its own, other items may stand between it and its result."""
 
     def read(self, record: Record, path: JsonPath = ()) -> Message:
         return self.decode(dig(record.value, path) if path else record.value, Slot(record, path, self))
@@ -90,6 +94,10 @@ class Shape(ABC):
         if isinstance(part.path[-1], int):
             return [Cut(slot.record, slot.path + part.path)]
         return [Put(slot.record, slot.path + part.path, [] if is_lone_block(part) else "")]
+
+    def shared_text(self, part: Part) -> tuple[JsonPath, ...]:
+        """Return the places where `as_text` may join this part's text to other text of its message."""
+        return (("content",),) if part.kind == "call" else ()
 
     def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
         if not part.path:

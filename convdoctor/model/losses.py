@@ -169,9 +169,8 @@ class _Accounting:
         target = edit.target
         if isinstance(target, Message) and target.slots and edit.key == target.slots[0].shape.content_key:
             replacement = "\n".join(_strings(edit.value))
-            for part in target.parts:
-                if part.kind != "call":
-                    yield from self._of_part(part, replacement)
+            for part in target.content_parts:
+                yield from self._of_part(part, replacement)
             return
         old = dig(target.extra, (edit.key,))
         if old is None and isinstance(target, Part):

@@ -47,12 +47,16 @@ class ShapeLike(Protocol):
     content_key: ClassVar[str]
     media_joins_text: ClassVar[bool]
     makes_ids: ClassVar[bool]
+    ids_optional: ClassVar[bool]
+    results_may_wait: ClassVar[bool]
 
     def decode(self, value: Json, slot: Slot) -> Message: ...
 
     def shown_name(self, call: Part) -> str: ...
 
     def text_message(self, role: str, text: str) -> Json: ...
+
+    def shared_text(self, part: Part) -> tuple[JsonPath, ...]: ...
 
 
 class Slot(Struct, eq=False):
@@ -221,6 +225,11 @@ class Message(Struct, eq=False):
 
     def of(self, kind: Kind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]
+
+    @property
+    def content_parts(self) -> list[Part]:
+        """The parts other than calls, and other than the images and thinking that Ollama keeps beside the content."""
+        return [p for p in self.parts if p.kind != "call" and not (p.slot and p.slot.shape.shared_text(p))]
 
     @property
     def text(self) -> str:

@@ -114,7 +114,7 @@ class _Matcher:
 
     def _answer(self, result: Part, leading: bool) -> None:
         key, current = result.id, self.current
-        if self.ids_optional and key not in self.waiting:
+        if (not key or key not in self.waiting) and self._may_answer_by_position(result):
             key = self._key_by_position(result)
         waiting = self.waiting.get(key)
         if not waiting:
@@ -128,7 +128,7 @@ class _Matcher:
             self.running[key] = call
         if exchange is current and leading:
             exchange.last_result = result
-        elif not self.by_item:
+        elif not self.by_item or (result.slot and not result.slot.shape.results_may_wait):
             self.pairing.misplaced.add(result)
         return None
 
@@ -149,8 +149,13 @@ class _Matcher:
                 return
         self.pairing.orphans.append(result)
 
+    def _may_answer_by_position(self, result: Part) -> bool:
+        if self.ids_optional:
+            return result.id not in self.waiting
+        return result.slot is not None and result.slot.shape.ids_optional
+
     def _key_by_position(self, result: Part) -> str:
-        """Gemini pairs by position where either side has no id."""
+        """Gemini and Ollama pair by position where either side has no id."""
         calls = self.current.calls if self.current else []
         if "" in self.waiting and len(self.waiting) == 1 and self.waiting[""][-1][1] is self.current:
             return ""

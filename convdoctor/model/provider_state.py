@@ -8,6 +8,7 @@ from convdoctor.model.records import JsonPath, dig
 
 _HISTORY_SETTINGS: tuple[JsonPath, ...] = (
     ("previous_response_id",),
+    ("previous_interaction_id",),
     ("conversation",),
     ("cachedContent",),
     ("cached_content",),

@@ -40,7 +40,7 @@ def conversations(view: View, host: Host, only: Collection[str] | None = None) -
 
 def prepare(conversation: Conversation, options: Options) -> None:
     """Apply the options, and bring the messages into the form in which they are sent."""
-    if options.dialect and options.dialect != conversation.dialect:
+    if options.dialect in DIALECTS and options.dialect != conversation.dialect:
         conversation.dialect = options.dialect
         conversation.settings = {}
         conversation.settings_at = None

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from convdoctor.dialects.shape import shape_of
 from convdoctor.errors import Declined
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert, SetOption, subjects
@@ -150,8 +151,8 @@ def _named(edits: Iterable[Edit]) -> set[tuple[Slot | None, JsonPath]]:
             named.update(
                 (part.slot, part.path) for part in (subject.parts if isinstance(subject, Message) else [subject])
             )
-        if isinstance(edit, AsText) and edit.part.kind == "call":
-            named.add((edit.part.slot, ("content",)))  # where content is one string, the call's text joins it
+        if isinstance(edit, AsText) and (slot := edit.part.slot):
+            named.update((slot, path) for path in shape_of(slot).shared_text(edit.part))
     return named
 
 

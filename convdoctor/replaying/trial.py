@@ -9,7 +9,7 @@ from typing import Literal
 
 from convdoctor.checking.evidence import Evidence
 from convdoctor.checking.examine import Diagnosis, Examination
-from convdoctor.dialects import DIALECTS
+from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message
 from convdoctor.model.numbers import to_text
@@ -134,7 +134,7 @@ class Trial:
             return out_of_requests()
 
     def _ask(self, messages: list[Message], label: str, reuse: bool = False, on_its_own: bool = False) -> Asking[Reply]:
-        dialect = DIALECTS[self.conversation.dialect]
+        dialect = dialect_of(self.conversation)
         settings = self.settings.on_their_own if on_its_own else self.settings.values
         request = {**settings, dialect.history_key: list(map(dialect.render, messages))}
         # Escaped to ASCII, as a lone surrogate can be sent in no other way.

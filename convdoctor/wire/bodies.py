@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 from msgspec import Raw, Struct, defstruct, field
 from msgspec.json import Decoder
 
-from convdoctor.dialects import DIALECTS
+from convdoctor.dialects.destinations import ENCODED_REQUEST, ENVELOPES, Destination
 from convdoctor.dialects.histories import conversation_of
+from convdoctor.dialects.variants import WIRE_DIALECTS
 from convdoctor.model.changes import ChangeTree
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
@@ -23,10 +25,10 @@ from convdoctor.support.limits import MAX_BODY_BYTES, MAX_BODY_CONTAINERS, MAX_B
 from convdoctor.syntax.jsonspans import JsonText
 from convdoctor.syntax.jsontext import loads
 
-_ENVELOPE = "request"
-"""Gemini CLI wraps its request in this key when it is signed in with a Google account."""
 _STORED_HISTORY_KEYS = ("previous_response_id", "conversation")
 """The keys with which a Responses request continues a history that the provider holds."""
+_ANY_MESSAGES = "chat"
+"""The routes that take several formats all keep the history under the same key as this dialect."""
 _BETWEEN_ITEMS = re.compile(rb"[\s,]*")
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"{[,"))
@@ -50,6 +52,21 @@ def unpacked(body: bytes, encoding: str) -> bytes:
 
 def packed(body: bytes, encoding: str) -> bytes:
     return forms.encoded(body, forms.FileForm(encoding))
+
+
+def encoded_request(raw: bytes) -> bytes | None:
+    """Decode the request that Bedrock's token count holds in base64, if it holds one. May raise ValueError."""
+    text = _member_at(raw, ENCODED_REQUEST)
+    encoded = loads(bytes(text)) if text else None
+    return unpacked(b64decode(encoded, validate=True), "") if isinstance(encoded, str) else None
+
+
+def with_encoded_request(raw: bytes, request: bytes) -> bytes:
+    tree = ChangeTree()
+    node = tree.at(ENCODED_REQUEST)
+    node.replaced = True
+    node.value = b64encode(request).decode()
+    return JsonText(raw).rewritten(tree)
 
 
 def _has_too_many_values(body: bytes) -> bool:
@@ -95,11 +112,12 @@ class _LazyText(JsonText):
         return (self.raw[item.start : item.end] for item in self._read_members(start))
 
 
-def first_turn(raw: bytes, dialect: str) -> Json:
+def first_turn(raw: bytes, dialect: str | None) -> Json:
     """Parse only the first message behind the system prompt. None means that it is not near the start."""
     text = _LazyText(raw[:_OPENING_BYTES])
+    history_key = WIRE_DIALECTS[dialect or _ANY_MESSAGES].history_key
     try:
-        messages = map(loads, text.items_from(text.start_of((DIALECTS[dialect].history_key,))))
+        messages = map(loads, text.items_from(text.start_of((history_key,))))
         return next((message for message in messages if not is_instruction(message)), None)
     except (ValueError, IndexError, StopIteration):
         return None
@@ -137,19 +155,37 @@ class Body:
     def __init__(self, raw: bytes, dialect: str) -> None:
         """Raises ValueError if the text holds no list of messages."""
         self.raw = raw
-        self.dialect = DIALECTS[dialect]
+        self.dialect = WIRE_DIALECTS[dialect]
         history_key = self.dialect.history_key
         outline = _outline(raw, history_key)
-        self.model = outline.model if isinstance(outline.model, str) else None
+        # A request to one of Mistral's or Gemini's agents names the agent in place of a model.
+        self.model = next(
+            (name for name in (outline.model, outline.agent_id, outline.agent) if type(name) is str), None
+        )
         self.path: JsonPath = (history_key,)
         self._request: bytes | Raw = raw
-        if outline.history is None and outline.request:
-            self.path = (_ENVELOPE, history_key)
-            self._request = outline.request
-            outline = _outline(outline.request, history_key)
+        for envelope in ENVELOPES if not outline.history else ():
+            if request := _member_at(raw, envelope):
+                self.path = (*envelope, history_key)
+                self._request = request
+                outline = _outline(request, history_key)
+                break
         if outline.history is None:
             raise ValueError("there is no list of messages")
         self.messages = outline.history
+
+    @classmethod
+    def sent_to(cls, destination: Destination, raw: bytes) -> Body:
+        """Read a body in the dialect of its destination. Raises ValueError if it holds no list of messages."""
+        body = cls(raw, destination.dialect or _ANY_MESSAGES)
+        if destination.dialect is None and body.messages:
+            body.dialect = WIRE_DIALECTS[destination.dialect_in(body.path[:-1], body.settings, body.message(0))]
+        return body
+
+    @property
+    def dialect_name(self) -> str:
+        """The dialect's key in `WIRE_DIALECTS`."""
+        return self.dialect.variant or self.dialect.name
 
     @cached_property
     def settings(self) -> dict[str, Raw]:
@@ -186,7 +222,8 @@ class Body:
 class _Outline(Struct):
     history: list[Raw] | None = None
     model: Any = None
-    request: Raw = Raw()
+    agent_id: Any = None
+    agent: Any = None
 
 
 @cache
@@ -203,7 +240,19 @@ def _outline(text: bytes | Raw, history_key: str) -> _Outline:
     except (ValueError, RecursionError):
         members = _members(text)
     history = [item for _, item in _split_leniently(members[history_key], list)] if history_key in members else None
-    return _Outline(history, parsed(members["model"]) if "model" in members else None, members.get(_ENVELOPE, Raw()))
+    return _Outline(
+        history, *(parsed(members[key]) if key in members else None for key in ("model", "agent_id", "agent"))
+    )
+
+
+def _member_at(text: bytes | Raw, path: JsonPath) -> bytes | Raw | None:
+    """Find the text of the value that these keys lead to, if there is one."""
+    try:
+        for key in path:
+            text = _members(text)[str(key)]
+    except (KeyError, ValueError):
+        return None
+    return text
 
 
 def parsed(text: Raw) -> Json:

@@ -28,7 +28,7 @@ class CureEvent:
     lost: tuple[LossKind, ...] = ()
     """What the model is not sent because of the cure."""
     reason: str | None = None
-    """Why the rejection was left to the client, if that was a choice."""
+    """Why the rejection was left to the client, if that was a choice or the request could not be read."""
 
     def __str__(self) -> str:
         what = self.rule or "a rejection"

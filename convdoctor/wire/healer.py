@@ -17,7 +17,6 @@ from convdoctor.replaying.dialogue import Tally
 from convdoctor.replaying.replies import Reply
 from convdoctor.wire import recalling
 from convdoctor.wire.attempts import Attempts, Rejected, is_accepted, may_blame_history
-from convdoctor.wire.bodies import packed
 from convdoctor.wire.digests import HistoryDigests
 from convdoctor.wire.events import CureEvent, EventKind
 from convdoctor.wire.keeping import RejectedRequests, leave_evidence
@@ -30,6 +29,7 @@ from convdoctor.wire.searching import Searcher
 from convdoctor.wire.setbacks import HOPELESS_SECONDS, Recent, RejectedPrompts
 from convdoctor.wire.steps import Steps, TakeTurn, compute
 from convdoctor.wire.treating import Setting, treat
+from convdoctor.wire.unread import unread_body_event, unread_route_event
 from convdoctor.wire.versions import CuredFault, Treatment, Version
 
 log = logging.getLogger("convdoctor")
@@ -77,6 +77,11 @@ class Healer:
         response = yield from _Exchange(self, request, relay).run()
         return relay.ending(response)
 
+    def report_if_rejected(self, method: str, url: str, status: int) -> None:
+        """Take note of the answer to a request that was passed on unread."""
+        if event := unread_route_event(method, url, status):
+            self.report(event)
+
     def report(self, event: CureEvent) -> None:
         try:
             if self._on_event:
@@ -112,9 +117,8 @@ class _Exchange:
     @cached_property
     def _setting(self) -> Setting:
         destination, healer = self._request.destination, self._healer
-        options = Options(
-            provider=healer.provider or destination.provider, model=self._scope.model, dialect=destination.dialect
-        )
+        dialect = self.digests.body.dialect_name
+        options = Options(provider=healer.provider or destination.provider, model=self._scope.model, dialect=dialect)
         came_back = healer.rejected_prompts.came_back_with_more(self._scope, self.digests)
         return Setting(self.digests.body.path, options, replace(healer.policy, new_input_was_rejected=came_back))
 
@@ -170,8 +174,8 @@ class _Exchange:
         return Outgoing((yield from self._packed(version.raw)), version)
 
     def _packed(self, raw: bytes) -> Steps[bytes]:
-        encoding = self._request.encoding
-        return (yield from compute(partial(packed, raw, encoding), len(raw))) if encoding else raw
+        request = self._request
+        return (yield from compute(partial(request.packed, raw), len(raw))) if request.is_packed else raw
 
     def _retry(self, version: Version) -> Steps[Response | None]:
         return (yield from self._send_again((yield from self._outgoing(version))))
@@ -190,7 +194,10 @@ class _Exchange:
         healer, reply = self._healer, first.reply
         # A remembered cure can also earn an error that seems to be about the settings.
         may_blame_cure = first.version is not None and reply.outcome == "rejected" and not reply.refusal
-        if not (may_blame_history(reply, healer.policy) or may_blame_cure) or not (yield from self._read_body()):
+        if not (may_blame_history(reply, healer.policy) or may_blame_cure):
+            return None
+        if not (yield from self._read_body()):
+            healer.report(unread_body_event(reply.status))
             return None
         size = len(self.digests.body.raw)
         if healer.rejected_requests:
@@ -240,7 +247,8 @@ class _Exchange:
         return attempts
 
     def _try_everything(self, attempts: Attempts) -> Steps[Response | None]:
-        searcher = self._healer.searcher
+        # A search limits the length of each reply, and a token count refuses that setting.
+        searcher = None if self._request.destination.counts_tokens else self._healer.searcher
         # Every other cure has failed for what an earlier search found, so those are not paid for again.
         if searcher and searcher.culprits and (response := (yield from self._search(searcher, attempts, True))):
             return response
@@ -305,7 +313,7 @@ class _Exchange:
         clues = {fault.rule: fault.treatment.clue._replace(rule=fault.rule) for fault in faults if fault.treatment}
         if first and first.clue.rule:
             clues.setdefault(first.clue.rule, first.clue)
-        if self._healer.witnessed and clues:
+        if self._healer.witnessed and clues and not self._request.destination.counts_tokens:
             leave_evidence(self._healer.witnessed, self._original.raw, self._setting, list(clues.values()))
 
     @property

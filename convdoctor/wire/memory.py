@@ -80,7 +80,7 @@ class Cure:
 
 def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | None) -> Cure | None:
     """Build the cure to remember. `earlier` is the remembered cure that the accepted version builds on."""
-    healed = Body(accepted.raw, original.dialect.name)
+    healed = Body(accepted.raw, original.dialect_name)
     length = len(original.messages)
     if not length or not healed.messages:
         return None

@@ -2,8 +2,8 @@
 
 A 200 may still turn into a rejection, so its headers and preamble are held until the first output. A client must not
 time out meanwhile, so after `HOLD_SECONDS` they are passed on. A cure is still possible after that: the retry's
-output then continues the response that the client already has. The exception is the Responses API, whose opening
-event gives an id that the rest of the stream must keep.
+output then continues the response that the client already has. The exceptions are OpenAI's Responses and Gemini's
+Interactions, whose opening event gives an id that the rest of the stream must keep.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ class Relay:
 
 
 def _names_a_response(event: Event) -> bool:
-    return event.kind == "opening" and dig(event.value, ("response", "id")) is not None
+    return event.kind == "opening" and any(dig(event.value, (key, "id")) for key in ("response", "interaction"))
 
 
 def _read(response: Response, seconds: float | None) -> Steps[None]:

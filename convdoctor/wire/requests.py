@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from convdoctor.dialects.destinations import Destination
-from convdoctor.wire.bodies import Body, unpacked, with_input_as_list
+from convdoctor.wire.bodies import Body, encoded_request, packed, unpacked, with_encoded_request, with_input_as_list
 from convdoctor.wire.versions import Version
 
 _CREDENTIAL_NAME = re.compile(r"auth|key$|token$|secret|^cookie$|organization|project|account|tenant|workspace")
@@ -43,6 +43,7 @@ class Request:
         self._url = url
         self._headers = {name.lower(): value for name, value in headers}
         self.encoding = self._headers.get("content-encoding", "").lower()
+        self._holds_encoded_request = False
 
     @property
     def size(self) -> int:
@@ -59,16 +60,32 @@ class Request:
                 access_key = _AWS_ACCESS_KEY.match(value)
                 credentials.append((name, access_key[1] if access_key else value))
         digest = hashlib.sha256(ascii(sorted(credentials)).encode()).hexdigest()
-        return Caller(f"{self.destination.dialect} {self.destination.upstream}", digest)
+        # A token count may refuse what the model takes, so its cures are kept apart.
+        purpose = "count " if self.destination.counts_tokens else ""
+        return Caller(f"{purpose}{self.destination.dialect} {self.destination.upstream}", digest)
 
     def read(self) -> Body | None:
         """Read the body, or return None if it holds no history or is past a limit."""
-        dialect = self.destination.dialect
         try:
             raw = unpacked(self.body, self.encoding)
-            return Body(with_input_as_list(raw) if dialect == "responses" else raw, dialect)
+            if self.destination.dialect == "responses":
+                raw = with_input_as_list(raw)
+            inner = encoded_request(raw) if self.destination.counts_tokens else None
+            self._holds_encoded_request = inner is not None
+            return Body.sent_to(self.destination, inner or raw)
         except ValueError:
             return None
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether what `read` returned differs from the bytes that were sent."""
+        return bool(self.encoding) or self._holds_encoded_request
+
+    def packed(self, raw: bytes) -> bytes:
+        """Wrap and compress a changed body as the client did its own."""
+        if self._holds_encoded_request:
+            raw = with_encoded_request(unpacked(self.body, self.encoding), raw)
+        return packed(raw, self.encoding) if self.encoding else raw
 
     def scope(self, body: Body) -> Scope:
         return Scope(self.caller, self.destination.model or body.model)

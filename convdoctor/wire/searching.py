@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from convdoctor.checking.evidence import Evidence
 from convdoctor.checking.examine import Diagnosis
 from convdoctor.checking.loss_policy import Withheld
+from convdoctor.dialects.variants import dialect_of
 from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
@@ -21,7 +22,7 @@ from convdoctor.replaying.cure import Attempt, Cure, NoVerdict
 from convdoctor.replaying.dialogue import Asking, OutOfRequests, Probe, Tally
 from convdoctor.replaying.probes import Piece
 from convdoctor.replaying.replies import Reply, out_of_requests
-from convdoctor.replaying.settings import Settings
+from convdoctor.replaying.settings import LEAST_OUTPUT, Settings
 from convdoctor.replaying.trial import Trial, Verdict
 from convdoctor.rules.rule import Clue
 from convdoctor.rules.size.context import CONTEXT
@@ -63,7 +64,13 @@ class LiveTrial(Trial):
         """A stream is left after its first output, so it needs no limit on output, which some servers refuse."""
         settings, own = Settings(self.conversation), dig(self._request, self._path[:-1])
         streams = bool(own.get("stream"))
-        settings.values = {k: v for k, v in settings.values.items() if k in own or not (streams or k == "model")}
+        limit = dialect_of(self.conversation).output_limit
+        only_own = streams or limit
+        settings.values = {k: v for k, v in settings.values.items() if k in own or not (only_own or k == "model")}
+        if len(limit) == 1:
+            settings.values[str(limit[0])] = LEAST_OUTPUT
+        elif limit:
+            settings.values[str(limit[0])] = {**(own.get(limit[0]) or {}), limit[1]: LEAST_OUTPUT}
         settings.values |= {key: own[key] for key in ("stream", "anthropic_version") if key in own}
         return settings
 

@@ -53,6 +53,11 @@ class _Healing(_AnyTransport):  # type: ignore[misc]
         if self._on_cure and event.event in ("cured", "observed"):
             self._on_cure(event)
 
+    def _noted(self, request: Any, response: Any) -> Any:
+        """Report it if a request that was passed on unread is rejected, and return the response."""
+        self._healer.report_if_rejected(request.method, str(request.url), response.status_code)
+        return response
+
     def _transport(self, request: Any, client_class: str) -> Any:
         if self._inner is not None:
             return self._inner
@@ -69,7 +74,7 @@ class HealingTransport(_Healing):
     def handle_request(self, request: Any) -> Any:
         inner = self._transport(request, "Client")
         if not (destination := _destination(request)):
-            return inner.handle_request(request)
+            return self._noted(request, inner.handle_request(request))
         ours = Request(destination, str(request.url), request.headers.multi_items(), request.read())
 
         def send(body: bytes) -> Opened:
@@ -96,7 +101,7 @@ class AsyncHealingTransport(_Healing):
     async def handle_async_request(self, request: Any) -> Any:
         inner = self._transport(request, "AsyncClient")
         if not (destination := _destination(request)):
-            return await inner.handle_async_request(request)
+            return self._noted(request, await inner.handle_async_request(request))
 
         ours = Request(destination, str(request.url), request.headers.multi_items(), await request.aread())
 

@@ -11,6 +11,7 @@ from convdoctor.dialects import DIALECTS
 from convdoctor.dialects.answers import read_answer
 from convdoctor.dialects.destinations import Destination, destination_of
 from convdoctor.dialects.histories import history_path, stored_dialect
+from convdoctor.dialects.variants import VARIANTS
 from convdoctor.formats.captured import CapturedRequest, request_at
 from convdoctor.formats.understanding import why_not_understood
 from convdoctor.hostkit.recorded import Failure, rejection_among
@@ -85,18 +86,23 @@ def _request(record: Record, interaction: _Interaction, options: Options) -> Cap
 
 def _may_be_another_api(destination: Destination) -> bool:
     """Tell whether the URL alone is too little evidence. Many other APIs have a path that ends in /messages."""
+    if destination.dialect is None:  # the route also serves models that take no messages
+        return destination.dialect_in((), (), None) != "anthropic"
     return destination.dialect == "anthropic" and not destination.provider and not destination.upstream.endswith("/v1")
 
 
 def _destination(url: str) -> Destination | None:
+    """Return the destination, if it is a model's route in a dialect that stores are read in."""
     try:
-        return destination_of("POST", url)
+        found = destination_of("POST", url)
     except ValueError:  # brackets, where a recorder has masked the host
         return _destination(url.replace("[", "").replace("]", "")) if "[" in url or "]" in url else None
+    return found if found and not found.counts_tokens and found.dialect not in VARIANTS else None
 
 
 def _on_destination(record: Record, path: JsonPath, destination: Destination) -> Conversation | None:
-    dialect = DIALECTS[destination.dialect]
+    body = dig(record.value, path)
+    dialect = DIALECTS[destination.dialect_in((), body if isinstance(body, dict) else (), dig(body, ("messages", 0)))]
     forms = {"responses": (list, str), "gemini": (list, dict)}.get(dialect.name, (list,))
     for envelope in _ENVELOPES:
         where = (*path, *envelope, dialect.history_key)
@@ -105,7 +111,7 @@ def _on_destination(record: Record, path: JsonPath, destination: Destination) ->
             model = destination.model or conversation.model or dig(record.value, (*path, "model"))
             conversation.model = model if isinstance(model, str) else None
             conversation.provider = destination.provider
-            is_other_api = not model and not destination.provider and history_path(dig(record.value, path)) is None
+            is_other_api = not model and not destination.provider and history_path(body) is None
             return None if is_other_api else conversation
     return None
 

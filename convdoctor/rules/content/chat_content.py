@@ -46,7 +46,7 @@ def suspect_list(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     for message in conversation.messages:
         if message.form != "list" or (named and message.role != named.role):
             continue
-        blocks = message.parts[0].children if message.role == "tool" else [p for p in message.parts if p.kind != "call"]
+        blocks = message.parts[0].children if message.role == "tool" else message.content_parts
         if all(block.kind == "text" and not keys_with_content(block.extra or {}) for block in blocks):
             text = "\n\n".join(block.text for block in blocks)
             fix = Fix("join its text into one string", [SetKey(message, "content", text)])
@@ -90,7 +90,7 @@ NOT_STRING = Rule(
     "roles or models. convdoctor reports it only if the server's error names it.",
     "Content that is all text is joined into one string. Nothing is lost.",
     verdicts=NEVER,
-    errors=(r"content:? (value )?must be a string(?!,?or)",),
+    errors=(r"content:? (value )?must be a string(?!,?or)", r"unmarshal array into \S{0,60}content of type string"),
     suspect=suspect_list,
     removable=False,
 )

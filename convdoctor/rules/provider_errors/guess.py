@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from convdoctor.dialects import DIALECTS
+from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json
@@ -44,7 +44,7 @@ def _by_position(conversation: Conversation, clue: Clue) -> tuple[Part | Message
 def _by_field(conversation: Conversation, clue: Clue) -> tuple[Message, str] | None:
     if not clue.field or clue.position is not None:
         return None
-    render, name = DIALECTS[conversation.dialect].render, quoted(clue.field)
+    render, name = dialect_of(conversation).render, quoted(clue.field)
     stored = [message for message in conversation.messages if message.slots]
     values = {message: _values_under(render(message), clue.field) for message in stored}
     if blank := next((message for message in stored if any(value in (None, "") for value in values[message])), None):

@@ -118,9 +118,9 @@ class Forwarder:
         headers = end_to_end(request.headers.items())
         body = await _read_up_to(request.body, limit) if request.body else b""
         if request.body and len(body) > limit:
-            return passed_through(
-                await self._upstream.stream(request.method, url, headers, _joined(body, request.body))
-            )
+            opened = await self._upstream.stream(request.method, url, headers, _joined(body, request.body))
+            self._healer.report_if_rejected(request.method, url, opened.status)
+            return passed_through(opened)
         is_signed = aws.is_signed(request.headers)
         if is_signed:
             _check_signature(request, body)
@@ -136,7 +136,9 @@ class Forwarder:
             return await self._upstream.send(request.method, url, signed, data or None)
 
         if ours is None:
-            return passed_through(await send(body))
+            opened = await send(body)
+            self._healer.report_if_rejected(request.method, url, opened.status)
+            return passed_through(opened)
         return drive_async(self._healer.exchange(ours), send, self._workers)
 
 
