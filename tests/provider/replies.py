@@ -110,7 +110,7 @@ def write_chat(model, reply, new_secret):
     end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
     deltas = [opening, {"content": reply.text}] if reply.text else [opening]
     deltas += [{"tool_calls": [each]} for each in calls]
-    events = [{**start, "choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events = [{**start, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
     events.append({**start, "choices": [{**end, "delta": {}}], "usage": usage})
     message = {**opening, "content": reply.text or None}
     if calls:
