@@ -42,6 +42,7 @@ _BY_PROVIDER = {
 _APIS = (
     *_BY_PROVIDER.values(),
     AZURE,
+    Api(("CO_API_URL",)),  # Cohere
     # These take another form of address than their provider's other variables, so each stands alone.
     Api(("GOOGLE_VERTEX_BASE_URL",)),
     Api(("GEMINI_API_BASE",)),

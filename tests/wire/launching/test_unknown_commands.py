@@ -34,6 +34,7 @@ def dotenv(**variables):
 POINTED = {
     "exported": (None, None, {"OPENAI_API_BASE": A}, {}, openai(A)),
     "two apis": (None, None, {"OPENAI_BASE_URL": A, "ANTHROPIC_API_URL": B}, {}, openai(A) | anthropic(B)),
+    "cohere": (None, None, {"CO_API_URL": B}, {}, {"CO_API_URL": B}),
     "two variables differ": (None, None, {"ANTHROPIC_BASE_URL": A, "ANTHROPIC_API_URL": B}, {},
                              {"ANTHROPIC_BASE_URL": A, "ANTHROPIC_API_URL": B}),
     "a file sets the other": (None, None, {"OPENAI_BASE_URL": A}, dotenv(OPENAI_API_BASE=B), {"OPENAI_BASE_URL": A}),
