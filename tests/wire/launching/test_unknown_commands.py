@@ -87,7 +87,7 @@ REFUSED = {
     "openai's key for deepseek": (None, "deepseek", {"OPENAI_API_KEY": "secret"}, {}, "--upstream URL"),
     "provider against a file": (None, "openai", {}, {".env": f"export OPENAI_API_BASE='{A}'"}, "may or may not"),
     "provider against a profile": (None, "anthropic", {}, PROFILE, "default.json names a base URL"),
-    "provider with a password": (None, "openai", {"OPENAI_BASE_URL": "https://me:secret@a.test"}, {}, "no plain"),
+    "provider with a password": (None, "openai", {"OPENAI_BASE_URL": "https://me:secret@a.test"}, {}, "not a plain"),
     "bedrock with no region": (None, "bedrock", {"AWS_BEARER_TOKEN_BEDROCK": "secret"}, {}, "AWS_REGION"),
     "azure's key for openai": (None, "openai", {"AZURE_OPENAI_API_KEY": "secret"}, {}, "AZURE_OPENAI_ENDPOINT"),
     "azure's key for the upstream": (A, None, {"AZURE_OPENAI_ENDPOINT": B}, {}, "Azure's key"),
