@@ -75,7 +75,7 @@ class Autolith(Host[bool]):
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         name = self._id(view)
         if only is None or name in only:
-            conversation = resumed(name, view, self.store, self.options, self._has_later_records)
+            conversation = resumed(name, view, self, self._has_later_records)
             self._has_later_records = self.state_of(conversation)
             yield conversation
 

@@ -25,7 +25,7 @@ from convdoctor.hosts.autolith.items import (
 from convdoctor.hosts.autolith.numbering import Numbering
 from convdoctor.hosts.autolith.precompaction import Precompaction
 from convdoctor.hosts.autolith.records import CHECKPOINTS, HEADER, ITEM_KINDS, Parsed, unix_time
-from convdoctor.hosts.autolith.salvage import Fault
+from convdoctor.hosts.autolith.salvage import Fault, records_in
 from convdoctor.hosts.autolith.segment import Entry, entries, parsed_at
 from convdoctor.hosts.autolith.writing import rewritten, with_wire, without_item
 from convdoctor.model.changes import BytePatch
@@ -67,12 +67,15 @@ class Loader:
         self.replaced: list[Message] = []
         """The messages that a checkpoint has replaced."""
         self.damage: list[Damage] = []
+        self.records_read = 0
+        self.lost_records = 0
+        """An estimate of how many records are in the text that can be neither parsed nor mended."""
         self.header: Parsed | None = None
         self.model: str | None = None
         self.family_since = 0
-        """How may_be_list of `messages` were made by a model of another family."""
+        """How many of `messages` were made by a model of another family."""
         self.model_since = 0
-        """How may_be_list of `messages` precede the last change of model."""
+        """How many of `messages` precede the last change of model."""
         self.compacted = False
         self.precompaction: Precompaction | None = None
         self.has_later_records = False
@@ -97,6 +100,7 @@ class Loader:
                 is_inside_unclosed_record |= entry.kind == "unclosed"
                 has_holes |= not entry.mended and entry.kind != "torn"
                 continue
+            self.records_read += 1
             if len(opening) < 2:
                 opening.append(entry)
             is_header = entry is opening[0] and entry.kind == HEADER
@@ -122,6 +126,8 @@ class Loader:
         patch = BytePatch(self.source.address, fault.start, before, fault.replacement)
         fix = Fix(fault.cure, [Mend([patch])]) if fault.cure else None
         self.damage.append(Damage(fault.kind, fault.effect, self._at(fault.start), fault.message, fix))
+        if not fault.replacement.strip():
+            self.lost_records += records_in(before)
 
     def _apply(self, entry: Entry) -> None:
         self.updated = entry.time or self.updated

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convdoctor.errors import UnreadableStore
+from convdoctor.hostkit.host import Host, check_mostly_readable
 from convdoctor.hostkit.recorded import rejection_of
 from convdoctor.hostkit.routes import Route, Speaks, choose_route
 from convdoctor.hosts.autolith.files import files_of, gap_before, installed_id
@@ -47,11 +48,13 @@ class _Items(NamedTuple):
     healed: list[Message]
 
 
-def resumed(name: str, view: View, store: str, options: Options, had_later_records: bool) -> Conversation:
+def resumed(name: str, view: View, host: Host[bool], had_later_records: bool) -> Conversation:
     """Read a conversation. Its `host_state` says whether it has records that only later releases write.
 
     Pass that back as `had_later_records`, so that a repair which rewrites the only such record keeps the version.
     """
+    store = host.store
+    options = host.options
     files = files_of(store)
     if not files:
         raise UnreadableStore(store, "no longer holds a segment", "Run the command again.")
@@ -59,6 +62,7 @@ def resumed(name: str, view: View, store: str, options: Options, had_later_recor
     is_unsegmented = re.search(_UNSEGMENTED_HEADER, view.file(files[-1]).read(0, 256))
     older_files = [] if is_unsegmented else files[:-1]
     loader = _loaded(view, store, files[len(older_files) :])
+    check_mostly_readable(host, unreadable=loader.lost_records, readable=max(loader.records_read, 1))
     version = Version.of(options.host_version, had_later_records or loader.has_later_records)
     route = choose_route(SPEAKS, Route("", loader.model or "", "chat"), options)
     items = _heal(loader, version)

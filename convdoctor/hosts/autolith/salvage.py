@@ -83,6 +83,17 @@ def salvage(
     return _mended(fault, "put the opening bracket back", opened) if opened else _stray(piece, start, before)
 
 
+def records_in(piece: bytes) -> int:
+    """Estimate how many records an unreadable piece of the file stands for.
+
+    Outside strings, Autolith indents every line of a record but the first. So each line counts that follows the last
+    string and is not indented, unless a string is still open.
+    """
+    *earlier, tail = re.sub(rb"(?s)\\.", b"", piece).split(b'"')
+    is_in_string = len(earlier) % 2 == 1
+    return 1 if is_in_string else 1 + len(re.findall(rb"\n[^\s\0);]", tail))
+
+
 def _broken_record(fault: Fault, piece: bytes, error: Unreadable) -> Fault:
     """Choose the repair that keeps most of a record that opens properly but does not parse."""
     if isinstance(error, Unfinished):

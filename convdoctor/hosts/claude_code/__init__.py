@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from convdoctor.errors import UnrecognisedStore
-from convdoctor.hostkit.host import Host, Sample, folder_from
+from convdoctor.hostkit.host import Host, Sample, check_mostly_readable, folder_from
 from convdoctor.hosts.claude_code.chain import Chain
 from convdoctor.hosts.claude_code.history import conversation_of
 from convdoctor.hosts.claude_code.log import Log
@@ -90,6 +90,9 @@ class ClaudeCode(Host[Chain]):
         version = Version.named(self.options.host_version or written_by(source))
         log = Log(source, self._unloads, reads_joined=version.does("reads-joined-lines"))
         chain = Chain(log, version)
+        lost_lines = sum(not bad.found.records for bad in log.bad_lines)
+        # A new conversation whose only message is torn is still reported as damaged.
+        check_mostly_readable(self, unreadable=lost_lines, readable=max(len(log.entries), 1))
         if not log.entries and not log.bad_lines and not source.patched:
             raise UnrecognisedStore(self.store, "holds no messages, only bookkeeping", "Give another transcript.")
         conversation = conversation_of(self._id, chain, self.options, lambda: self.writer(self._id))

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from convdoctor.hostkit.host import Host, Sample, folder_from
+from convdoctor.hostkit.host import Host, Sample, check_mostly_readable, folder_from
 from convdoctor.hostkit.routes import mark_custom_provider
 from convdoctor.hosts.codex import home
 from convdoctor.hosts.codex.history import History
@@ -64,6 +64,7 @@ class Codex(Host[Sequence[FileRange]]):
         release = rollout.release(self.options.host_version)
         lineage, damage = lineage_of(view, rollout)
         history = History(lineage, release, self.options.unsent)
+        check_mostly_readable(self, unreadable=history.lost_lines, readable=max(history.records_read, 1))
         messages, unhealed = healed(history.messages, release)
         conversation = Conversation(
             rollout.id,

@@ -42,6 +42,9 @@ class History:
         self.damage: list[Damage] = []
         self.model: str | None = None
         self.compacted = False
+        self.records_read = 0
+        self.lost_lines = 0
+        """How many lines were read from which no record can be recovered."""
         self.turns = LastTurns()
         self._items = Items(release)
         self._release = release
@@ -99,6 +102,7 @@ class History:
             except orjson.JSONDecodeError:
                 value = self._report_damaged_line(file_range, offset, line) if line.strip() else None
             if type(value) is dict:
+                self.records_read += 1
                 self._add_record(LineRecord(source, offset, len(line), value), value)
                 if not self._needs_earlier_records:
                     break
@@ -118,6 +122,8 @@ class History:
             raise too_deep(source, offset, deep) from None
         except ValueError as cause:
             error = cause
+        records = whole_records(line)
+        self.lost_lines += not records
         effect: Effect | None = None
         if offset == file_range.rollout.header.offset:
             if not file_range.rollout.text("id"):
@@ -129,7 +135,7 @@ class History:
         if blocks_loading or not self._has_whole_history:
             self.damage.append(line_damage(source, offset, line, error, effect))
         # Nothing is sent until this line is mended, and what it cuts off will not be sent then either.
-        boundaries = list(filter(moves_boundary, whole_records(line))) if blocks_loading else []
+        boundaries = list(filter(moves_boundary, records)) if blocks_loading else []
         return loads(boundaries[-1]) if boundaries else None
 
     def _add_record(self, record: LineRecord, value: dict[str, Json]) -> None:
