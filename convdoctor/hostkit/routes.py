@@ -35,6 +35,8 @@ class Speaks(NamedTuple):
     dialects: tuple[str, ...] = ALL_DIALECTS
     providers: Mapping[str, KnownProvider] = MappingProxyType({})
     """By the program's own names for them."""
+    responses_models: str = ""
+    """A pattern, if the program calls some of OpenAI's models on Responses and the others on Chat Completions."""
 
     def dialect_for(self, provider: str) -> str:
         """Return the dialect for one of the program's provider names. It is `chat` for a name that is not listed."""
@@ -104,9 +106,16 @@ def choose_route(speaks: Speaks, stored: Route, options: Options) -> Route:
         dialect = _dialect_for_provider(providers.PROVIDERS[provider], speaks, stored)
         if dialect != stored.dialect and options.dialect != stored.dialect:
             model = ""  # The stored model is another vendor's.
+    if options.model and speaks.responses_models and _is_openai(provider, speaks, stored):
+        dialect = "responses" if re.search(speaks.responses_models, options.model) else "chat"
     dialect = options.dialect or dialect
     api = stored.api if dialect == stored.dialect else ""
     return stored._replace(dialect=dialect, model=options.model or model, api=api)
+
+
+def _is_openai(provider: str | None, speaks: Speaks, stored: Route) -> bool:
+    """Tell whether the program will use its client for OpenAI, whichever server that client is pointed at."""
+    return (provider or speaks.providers.get(stored.provider, KnownProvider()).name) == "openai"
 
 
 def _dialect_for_provider(provider: providers.Provider, speaks: Speaks, stored: Route) -> str:

@@ -3,6 +3,12 @@ import json
 import pytest
 
 import convdoctor
+from convdoctor.errors import UsageError
+from convdoctor.options import Options
+from convdoctor.reading.conversations import one_conversation
+from convdoctor.replaying.access import Access
+from convdoctor.replaying.endpoint import endpoint_for
+from convdoctor.stores.view import View
 from tests.helpers.cases import copy_case, lost_from, snapshot
 from tests.helpers.command import convdoctor as command
 from tests.helpers.stored_sessions import assert_sends
@@ -128,3 +134,47 @@ def test_it_heals(name, tmp_path):
 def test_a_named_provider_is_judged_in_its_own_dialect(provider, dialect, tmp_path):
     (report,) = convdoctor.scan(copy_case("openhands/healthy", tmp_path), provider=provider).conversations
     assert (report.dialect, report.findings) == (dialect, [])
+
+
+@pytest.mark.parametrize(
+    ("model", "base_url", "is_custom"),
+    [
+        ("gpt-4.1", "http://127.0.0.1:8000/v1", True),
+        ("gpt-5", "https://gateway.example/api.openai.com", True),
+        ("claude-sonnet-4-5", "gateway.example", True),
+        ("openai/gpt-4.1", "http://127.0.0.1:8000/v1", True),
+        ("openai/gpt-4.1", "https://api.openai.com/v1", False),
+        ("gpt-4.1", "https://api.openai.com/v1", False),
+        ("openai/gpt-4.1", None, False),
+    ],
+)
+def test_a_conversation_with_another_server_is_not_replayed_to_the_models_maker(
+    model, base_url, is_custom, tmp_path, monkeypatch
+):
+    store = copy_case("openhands/healthy", tmp_path)
+    edit(store / "base_state.json", agent={"llm": {"model": model, "base_url": base_url}})
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    with View() as view:
+        conversation = one_conversation(view, str(store), Options()).conversation
+    # The address is only worked out here. Nothing is sent to it.
+    if is_custom:
+        with pytest.raises(UsageError, match="custom provider"):
+            endpoint_for(conversation, Access(), Options())
+    else:
+        assert str(endpoint_for(conversation, Access(), Options())) == "https://api.openai.com/v1/chat/completions"
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "key"),
+    [
+        ("anthropic/claude-sonnet-4-5", {"provider": "openai", "model": "gpt-5"}, "input"),
+        ("anthropic/claude-sonnet-4-5", {"provider": "openai", "model": "o3"}, "messages"),
+        ("openai/gpt-4.1", {"model": "gpt-5"}, "input"),
+        ("openai/gpt-5", {"model": "gpt-4.1"}, "messages"),
+        ("openai/gpt-4.1", {"model": "gpt-5", "dialect": "chat"}, "messages"),
+    ],
+)
+def test_the_named_model_chooses_between_openais_two_apis(stored, options, key, tmp_path):
+    store = copy_case("openhands/healthy", tmp_path)
+    edit(store / "base_state.json", agent={"llm": {"model": stored}})
+    assert key in convdoctor.export(store, **options)

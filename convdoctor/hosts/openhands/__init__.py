@@ -20,6 +20,7 @@ from convdoctor.hostkit.routes import Speaks
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hosts.openhands.sending import (
     PROVIDERS,
+    RESPONSES_MODELS,
     drop_calls_with_repeated_id,
     drop_unfinished_replies,
     live_messages,
@@ -47,7 +48,7 @@ _DOES_NOT_LOAD = "so the conversation does not load"
 
 class OpenHands(Host[None]):
     name = "openhands"
-    speaks = Speaks(providers=PROVIDERS)
+    speaks = Speaks(providers=PROVIDERS, responses_models=RESPONSES_MODELS)
     sending = (
         drop_orphan_results,
         drop_repeated_results,

@@ -15,6 +15,7 @@ from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_c
 from convdoctor.hosts.openhands.shape import REASONING_ITEM, SHAPE
 from convdoctor.model.messages import Message, Part, merged
 from convdoctor.model.pairing import pair
+from convdoctor.model.providers import provider_at
 from convdoctor.model.records import Json, Record, dig
 
 PROVIDERS = {
@@ -26,19 +27,21 @@ PROVIDERS = {
     "deepseek": KnownProvider("deepseek"),
 }
 """By LiteLLM's prefix of a model's name."""
+RESPONSES_MODELS = "(?i)gpt-5|codex-mini-latest"
 _MODELS_THAT_GET_REASONING = "deepseek|kimi|openrouter/minimax-m2"
 
 
 def route_of(llm: Json) -> Route:
     """Work out the route from the agent's stored `llm` settings."""
     prefix, _, model = string(dig(llm, ("model",))).rpartition("/")
-    # With a base URL, the prefix only says which protocol some other server speaks.
-    provider = f"custom {prefix}" if prefix and dig(llm, ("base_url",)) else prefix
-    return Route(provider, model, _dialect(prefix.partition("/")[0], model))
+    route = Route(prefix, model, _dialect(prefix.partition("/")[0], model), url=string(dig(llm, ("base_url",))))
+    if route.url and not prefix:
+        return route._replace(provider=provider_at(route.server) or "custom")
+    return route
 
 
 def _dialect(prefix: str, model: str) -> str:
-    if "gpt-5" in model or "codex-mini-latest" in model:
+    if re.search(RESPONSES_MODELS, model):
         return "responses"
     if prefix in ("", "vertex_ai") and model.startswith(("claude", "gemini")):
         return "anthropic" if model.startswith("claude") else "gemini"
