@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,7 +30,7 @@ from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_c
 from convdoctor.model.changes import Put
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
-from convdoctor.model.messages import Fields, Message, Part, Slot
+from convdoctor.model.messages import Fields, Message, Part, Slot, merged
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.stores.database import Database, Row, RowRecord
@@ -50,6 +51,7 @@ _PROVIDERS = {
     "google": KnownProvider("gemini", "gemini"),
     "aws_bedrock": KnownProvider("bedrock", "bedrock"),
 }
+_RESPONSES_MODELS = r"(?i)(^|[-/])(o\d+($|-)|gpt-[56]($|[-.]))"
 _CALL: Fields = {"id": ("id",), "name": ("toolCall", "value", "name"), "content": ("toolCall", "value", "arguments")}
 _CHAT_SIGNATURE = ("metadata", "extra_content", "google", "thought_signature")
 _MEDIA: Fields = {"content": ("data",), "media_type": ("mimeType",)}
@@ -135,6 +137,40 @@ def _wrapped_arguments(text: str) -> Json:
     return {"value": text} if text else {}
 
 
+def _with_neighbours_merged(messages: Sequence[Message]) -> list[Message]:
+    """Merge consecutive prompts, such as a prompt and the context stored after it, and consecutive replies."""
+    sent: list[Message] = []
+    for role, run in groupby(messages, lambda message: message.role):
+        neighbours = list(run)
+        sent += neighbours if role == "tool" else [merged(neighbours)]
+    return sent
+
+
+def _with_split_replies_joined(messages: Sequence[Message]) -> list[Message]:
+    """Join the calls of one reply again. goose stores each in a row of its own, with a copy of the reasoning."""
+    sent: list[Message] = []
+    reply_at = None  # This is the index of the last reply, as long as only results follow it.
+    for message in messages:
+        if reply_at is not None and _continues(sent[reply_at], message):
+            sent[reply_at] = merged([sent[reply_at], message.with_parts(message.of("call"))])
+            continue
+        if message.role != "tool":
+            reply_at = len(sent) if message.role == "assistant" else None
+        sent.append(message)
+    return sent
+
+
+def _continues(reply: Message, message: Message) -> bool:
+    if message.role != "assistant" or not message.of("call") or message.of("text"):
+        return False
+    reasoning = _reasoning_content(message)
+    return bool(reasoning) and reasoning == _reasoning_content(reply)
+
+
+def _reasoning_content(reply: Message) -> str:
+    return "".join(part.text for part in reply.of("reasoning"))
+
+
 def _is_hidden(record: RowRecord) -> bool:
     return dig(try_loads(record.row.get("metadata_json")), ("agentVisible",)) is False
 
@@ -145,7 +181,7 @@ class Goose(PartRowsHost):
     requires: ClassVar = {"sessions": ("id", "working_dir"), "messages": ("role",)}
     shape = GooseParts()
     message_id = "message_id"
-    speaks = Speaks(providers=_PROVIDERS)
+    speaks = Speaks(providers=_PROVIDERS, responses_models=_RESPONSES_MODELS)
     sending = (
         drop_blank_text,
         drop_orphan_results,
@@ -183,16 +219,19 @@ class Goose(PartRowsHost):
     def _route_of(self, session: Row) -> Route:
         provider = string(session.get("provider_name"))
         model = string(dig(try_loads(session.get("model_config_json")), ("model_name",)))
-        if provider == "openai" and model.startswith("gpt-5"):
+        if provider == "openai" and re.search(_RESPONSES_MODELS, model):
             return Route(provider, model, "responses")
         return Route(provider, model, self.speaks.dialect_for(provider))
 
     def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
         dialect = transcript.route.dialect
+        messages = _with_neighbours_merged(messages)
+        if dialect == "chat":
+            messages = _with_split_replies_joined(messages)
         if dialect in ("chat", "gemini"):
             messages = media_behind_results(messages, "Image from the tool:")
         if dialect == "chat":
-            return OnWire(with_reasoning_content(messages), is_grouped=True)
+            return OnWire(with_reasoning_content(messages, _reasoning_content), is_grouped=True)
         return OnWire(messages)
 
     def _unloadable_parts(self, record: RowRecord) -> Iterator[Damage]:

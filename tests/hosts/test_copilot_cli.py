@@ -196,3 +196,35 @@ def test_claudes_thinking_is_not_sent_in_another_dialect(store):
     save(store, [*records_of(store), reply("Yes", reasoningBlocks={"blocks": [thinking]})])
     assert_sends(store, ["Pondering"], provider="anthropic")
     assert_sends(store, ["Yes"], ["Pondering"], provider="openai")
+
+
+def test_claudes_thinking_is_removed_for_a_provider_that_refuses_reasoning_content(tmp_path):
+    options = {"provider": "mistral", "model": "mistral-large"}
+    assert "reasoning_content" not in sent(copy_case("copilot-cli/recorded-chat", tmp_path / "sound"), **options)
+    store = copy_case("copilot-cli/recorded-anthropic-to-chat", tmp_path / "claude")
+    assert "reasoning_content" in sent(store, **options)
+    assert convdoctor.repair(store, at_rest=0, **options).exit_status() == 0
+    request = sent(store, **options)
+    assert "reasoning_content" not in request and "All done." in request
+
+
+def test_stored_reasoning_is_passed_back_to_a_provider_that_demands_it(tmp_path):
+    store = copy_case("copilot-cli/recorded-chat", tmp_path)
+    assert found(store) == []
+    assert '"reasoning_content": "Look at the tables first."' in repaired(store, at_rest=0, model="kimi-k2-thinking")
+    assert_sends(store, ["All done."], ["Look at the tables first."], provider="anthropic")
+
+
+@pytest.mark.parametrize("call_id", ["functions.view:0", "c" * 63])
+def test_a_call_id_that_makes_an_invalid_item_id_is_changed(call_id, tmp_path):
+    store = copy_case("copilot-cli/recorded-responses", tmp_path)
+    assert found(store, provider="openai") == []
+    store.write_text(store.read_text().replace('"call1"', f'"{call_id}"'))
+    assert found(store) == []  # Other servers take any id.
+    error = (
+        f"Invalid 'input[2].id': 'fc_{call_id}'. Expected an ID that contains letters, numbers, underscores, or dashes."
+    )
+    assert found(store, error=error) == [("error", "invalid-item-id")]
+    assert convdoctor.repair(store, at_rest=0, error=error).exit_status() == 0
+    request = sent(store)
+    assert call_id not in store.read_text() and "high 06:40" in request and "fc_call2" in request

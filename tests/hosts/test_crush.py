@@ -100,3 +100,25 @@ def test_it_heals(name, tmp_path):
     options, row, present, absent = HEALED[name]
     add_row(store, *row)
     assert_sends(store, present, absent, **options)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "messages.1.content.0: If an assistant message contains any thinking blocks, the first block must be thinking.",
+        "messages.3: The final block in an assistant message cannot be `thinking`.",
+    ],
+)
+def test_text_before_thinking_is_a_fault_only_if_the_error_names_it(error, tmp_path):
+    store = copy_case("crush/recorded-anthropic", tmp_path)
+    assert convdoctor.scan(store).findings == [] and errors(store, error="Something is wrong.") == []
+    assert errors(store, error=error)
+    assert convdoctor.repair(store, error=error, at_rest=0).exit_status() == 0
+    assert_sends(store, ["Working on it.", "All done.", "high 06:40"], ["Look at the tables first."])
+
+
+def test_invalid_arguments_do_no_harm_on_responses(tmp_path):
+    store = copy_case("crush/cut-arguments", tmp_path)
+    query(store, "DELETE FROM messages WHERE parts LIKE '%Bad Request%'")
+    assert convdoctor.scan(store, provider="openai", model="gpt-5").findings == []
+    assert errors(store, dialect="chat") == ["invalid-tool-arguments"]

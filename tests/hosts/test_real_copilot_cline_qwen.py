@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import convdoctor
+from tests.helpers import agents
 from tests.helpers.agents import Cline, Copilot, Qwen
 from tests.helpers.cases import snapshot
 from tests.helpers.command import convdoctor as command
@@ -200,3 +201,31 @@ def test_a_running_qwen_loses_no_turn(cure, start):
         assert say(agent, "Once more") and all(
             was_sent(agent, text) for text in (PROMPT, "And low tide", "And the moon", "Go on")
         )
+
+
+def test_copilot_passes_reasoning_content_back_once_repaired(home):
+    def demands_reasoning(request):
+        calling = [message for message in request.body["messages"] if message.get("tool_calls")]
+        if not all(message.get("reasoning_content") for message in calling):
+            return "The reasoning_content in the thinking mode must be passed back to the API."
+        return None
+
+    with Copilot(home, "chat", reasons=True) as agent:
+        assert agent.turn(agents.PROMPT, [agent.reading("call1")])
+        agent.provider.rule = demands_reasoning
+        agent.resumes_after(keeps=["high 06:40", "Look at the tables first."])
+        agent.api, agent.provider.rule = "anthropic", strictly
+        assert agent.turn("And for Claude?"), agent.why_not_accepted()
+
+
+def test_copilot_call_id_used_in_two_turns_on_responses(home):
+    def refuses_repeated_ids(request):
+        ids = [item["id"] for item in request.body["input"] if item.get("id")]
+        repeated = [id for id in ids if ids.count(id) > 1]
+        return f"Duplicate item found with id {repeated[0]}." if repeated else None
+
+    with Copilot(home, "responses") as agent:
+        assert agent.turn(agents.PROMPT, [agent.reading("call0")])
+        assert agent.turn("Once more", [agent.reading("call0")])
+        agent.provider.rule = refuses_repeated_ids
+        agent.resumes_after(keeps=["high 06:40"])

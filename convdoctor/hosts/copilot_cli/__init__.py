@@ -14,6 +14,7 @@ from convdoctor.hostkit.healing import (
     drop_blank_text,
     drop_orphan_results,
     drop_repeated_results,
+    drop_unsigned_reasoning,
     each_part,
     move_late_results,
     replace_bad_arguments,
@@ -28,12 +29,12 @@ from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptSt
 from convdoctor.hostkit.wire_forms import as_chat_messages
 from convdoctor.hosts.copilot_cli.log import BACKUP_INFIX, Log
 from convdoctor.hosts.copilot_cli.session import Session
-from convdoctor.hosts.copilot_cli.shape import CALL, RESPONSES_ITEM
+from convdoctor.hosts.copilot_cli.shape import CALL, FROM_CLAUDE, REASONING_SOURCE, RESPONSES_ITEM
 from convdoctor.hosts.copilot_cli.writing import patches_for
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
-from convdoctor.model.records import Json
+from convdoctor.model.records import Json, dig
 from convdoctor.options import Options
 from convdoctor.stores.database import Database
 from convdoctor.stores.locks import process_named
@@ -66,6 +67,7 @@ class CopilotCli(Host[Session]):
         answer_open_calls("The execution of this tool, or a previous tool was interrupted.", failed=False),
         each_part(well_formed),
         TranscriptStep(_drop_foreign_reasoning),
+        Step(drop_unsigned_reasoning, only=("anthropic",)),
         Step(drop_blank_text, only=("anthropic",)),
         Step(replace_bad_arguments(), only=("anthropic",)),
     )
@@ -120,11 +122,12 @@ class CopilotCli(Host[Session]):
         sends_reasoning = not transcript.state.uses_own_provider or transcript.has_provider_error
         if route.dialect == "chat":
             messages = as_chat_messages(messages, "Tool result media:")
-            if sends_reasoning:
-                _add_opaque_reasoning(messages, route.model)
+            for reply in messages:
+                if reply.role == "assistant" and reply.slots:
+                    reply.extra = _reasoning_keys(reply.slots[0].value["data"], route.model, sends_reasoning)
             return OnWire(messages, is_grouped=True)
-        if route.dialect == "responses" and sends_reasoning:
-            return OnWire(as_items(messages, _item_keys), is_grouped=True)
+        if route.dialect == "responses":
+            return OnWire(as_items(messages, lambda part: _item_keys(part, sends_reasoning)), is_grouped=True)
         return OnWire(messages)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
@@ -154,20 +157,22 @@ def _with_arguments_as_text(part: Part) -> Part:
     return part.sent_as(fields={"id": CALL["id"], "name": CALL["name"], "json_text": CALL["content"]})
 
 
-def _add_opaque_reasoning(chat_messages: list[Message], model: str) -> None:
-    """Give each reply of this model its stored reasoning, in the keys that Copilot CLI uses on Chat Completions."""
-    for reply in chat_messages:
-        if reply.role != "assistant" or not reply.slots:
-            continue
-        data = reply.slots[0].value["data"]
-        if data.get("reasoningOpaque") and data.get("model", "") == model:
-            keys = {"reasoning_opaque": data["reasoningOpaque"]}
-            if data.get("reasoningText"):
-                keys["reasoning_text"] = data["reasoningText"]
-            reply.extra = keys
+def _reasoning_keys(reply: dict[str, Json], model: str, sends_opaque: bool) -> dict[str, Json] | None:
+    """Return the keys in which a stored reply's reasoning is sent to this model on Chat Completions."""
+    text = reply.get("reasoningText")
+    if dig(reply, REASONING_SOURCE) == FROM_CLAUDE:
+        return {"reasoning_content": text} if text else None
+    if not (sends_opaque and reply.get("reasoningOpaque") and reply.get("model", "") == model):
+        return None
+    keys = {"reasoning_opaque": reply["reasoningOpaque"]}
+    if text:
+        keys["reasoning_text"] = text
+    return keys
 
 
-def _item_keys(part: Part) -> ItemKeys | None:
+def _item_keys(part: Part, sends_reasoning: bool) -> ItemKeys | None:
+    if part.kind == "call" and part.raw.get("type") != "custom":
+        return {"type": "function_call", "id": f"fc_{part.id}"}
     if part.kind != "reasoning":
         return {}
-    return part.raw if part.name == RESPONSES_ITEM else None
+    return part.raw if sends_reasoning and part.name == RESPONSES_ITEM else None

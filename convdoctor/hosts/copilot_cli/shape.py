@@ -10,6 +10,7 @@ from convdoctor.dialects.anthropic import decode_block
 from convdoctor.dialects.dialect import WHOLE, media_kind, string
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
+from convdoctor.hosts.copilot_cli.schema import new_id
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Message, Part, Slot
@@ -20,6 +21,9 @@ MESSAGE_EVENTS = ("user.message", "system.notification", "assistant.message", "t
 CALL: Fields = {"id": ("toolCallId",), "name": ("name",), "content": ("arguments",)}
 RESPONSES_ITEM = "item"
 """The name of a reasoning part that was received on Responses."""
+REASONING_SOURCE: JsonPath = ("reasoningBlocks", "provider")
+FROM_CLAUDE = "anthropic-messages"
+"""Only the reasoning of a reply with this source is sent as `reasoning_content`."""
 _FILE_LINE = "taggedFilesEntry"
 _REASONING_KEYS = ("reasoningBlocks", "reasoningOpaque", "reasoningText", "encryptedContent")
 _TIME_STAMP = re.compile(r"<current_datetime>[^<]*</current_datetime>\s*(?=\S)")
@@ -77,8 +81,12 @@ class EventShape(Shape):
         return [Put(slot.record, part.path, {**blob, "displayName": string(part.raw.get("displayName"))})]
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
-        if key in ("reasoning_opaque", "reasoning_text") and value is REMOVE:
+        if key in ("reasoning_opaque", "reasoning_text", "reasoning_content") and value is REMOVE:
             return _without_reasoning(slot)
+        if key == "reasoning_content":
+            return _with_reasoning_content(slot, value)
+        if key == "id" and value is REMOVE and (holder := _holder_of_call_id(slot, path)):
+            return _with_new_call_id(slot, holder)
         return super().set_key(slot, path, key, value)
 
     def drop(self, slot: Slot, part: Part) -> list[Change]:
@@ -131,6 +139,38 @@ def _reasoning(event: Json, slot: Slot) -> list[Part]:
 
 def _without_reasoning(slot: Slot) -> list[Change]:
     return [Cut(slot.record, ("data", key)) for key in _REASONING_KEYS if key in slot.value["data"]]
+
+
+def _with_reasoning_content(slot: Slot, placeholder: str) -> list[Change]:
+    """Store the reply's reasoning as unsigned thinking, which is sent on Chat Completions but never to Claude.
+
+    The placeholder is used only if no text of the reasoning is stored.
+    """
+    data = slot.value["data"]
+    if dig(data, REASONING_SOURCE) not in (None, FROM_CLAUDE):
+        raise Declined("Copilot CLI sends no reasoning_content for a reply that it received on Responses")
+    text = data.get("reasoningText") or placeholder
+    thinking = {"type": "thinking", "thinking": text, "signature": ""}
+    needed = {"reasoningBlocks": {"provider": FROM_CLAUDE, "blocks": [thinking]}, "reasoningText": text}
+    return [Put(slot.record, ("data", key), value) for key, value in needed.items() if not data.get(key)]
+
+
+def _holder_of_call_id(slot: Slot, path: JsonPath) -> JsonPath | None:
+    """Return the path of the object that has the call's id, if the part at `path` is a call or a result."""
+    if slot.value["type"] == "tool.execution_complete":
+        return ("data",)
+    return path if "toolRequests" in path else None
+
+
+def _with_new_call_id(slot: Slot, holder: JsonPath) -> list[Change]:
+    """Change a call's id, because its item id on Responses is made from that and cannot be removed.
+
+    The call and its result each derive the same new id, which differs from turn to turn.
+    """
+    data = slot.value["data"]
+    path = (*holder, "toolCallId")
+    id = new_id(dig(slot.value, path), data.get("interactionId"), data.get("turnId"))
+    return [Put(slot.record, path, f"call_{id.replace('-', '')}")]
 
 
 def _text(value: Json) -> str:

@@ -18,6 +18,7 @@ from convdoctor.hostkit.healing import (
     drop_blank_text,
     drop_orphan_results,
     drop_unsigned_reasoning,
+    replace_bad_arguments,
     without,
 )
 from convdoctor.hostkit.host import folder_from, version_of
@@ -32,6 +33,7 @@ from convdoctor.model.changes import Change, Cut, Patch, RowPatch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend, Set
 from convdoctor.model.messages import Message, Part, Slot
+from convdoctor.model.numbers import to_text as to_text
 from convdoctor.model.pairing import pair
 from convdoctor.model.records import Json, dig
 from convdoctor.options import Options
@@ -54,6 +56,20 @@ _PROVIDERS = {
 
 def _sign_calls(messages: list[Message], dialect: str) -> list[Message]:
     return list(map(with_thought_signature, messages))
+
+
+def _assume_thinking_is_first(messages: list[Message], dialect: str) -> list[Message]:
+    """Judge each reply as if its thinking came first, although Crush sends the text first.
+
+    Crush does so with every reply, and no repair could stop it. As a step, this makes the real order count only when
+    the provider's error names it.
+    """
+    sent = []
+    for message in messages:
+        if (thinking := message.of("reasoning")) and message.of("text"):
+            message = message.with_parts([*thinking, *message.of("text"), *message.of("call")])
+        sent.append(message)
+    return sent
 
 
 def _has_bad_arguments(part: Part) -> bool:
@@ -92,6 +108,9 @@ class Crush(PartRowsHost):
         Step(drop_orphan_results, when=_mends_pairs),
         Step(answer_open_calls("[The tool was interrupted.]"), when=_mends_pairs),
         Step(_drop_calls_with_bad_arguments, only=("anthropic",)),
+        Step(_assume_thinking_is_first, only=("anthropic",)),
+        # On Responses, Crush encodes all arguments as a JSON string, so they are valid whatever they hold.
+        Step(replace_bad_arguments(lambda text: {"input": text}), only=("responses",)),
     )
     _release: _Release
 

@@ -28,7 +28,7 @@ _REASONING: Fields = {"content": ("data", "thinking"), "signature": ("data", "si
 _THOUGHT_SIGNATURE = ("data", "thought_signature")
 _SENT_KINDS: dict[str, tuple[Kind, ...]] = {
     "user": ("text", "image", "document"),
-    "assistant": ("reasoning", "text", "call"),
+    "assistant": ("text", "reasoning", "call"),
     "tool": ("result",),
 }
 """The kinds of part that are sent for each role, in the order in which they are sent."""
