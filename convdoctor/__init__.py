@@ -16,6 +16,7 @@ __all__ = [
     "__version__",
     "check",
     "export",
+    "fallbacks",
     "heal",
     "repair",
     "scan",
@@ -26,7 +27,7 @@ __all__ = [
 if TYPE_CHECKING:
     from convdoctor.api import export, repair, scan, undo
     from convdoctor.errors import ConvdoctorError
-    from convdoctor.in_memory import check, heal, window
+    from convdoctor.in_memory import check, fallbacks, heal, window
     from convdoctor.model.findings import ConversationReport, Finding, Report
     from convdoctor.model.records import Location
     from convdoctor.version import __version__
@@ -38,7 +39,7 @@ else:
         {
             "api": "export repair scan undo",
             "errors": "ConvdoctorError",
-            "in_memory": "check heal window",
+            "in_memory": "check fallbacks heal window",
             "model.findings": "ConversationReport Finding Report",
             "model.records": "Location",
             "wire.events": "CureEvent",

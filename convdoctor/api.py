@@ -76,6 +76,7 @@ def repair(
     limit: int | None = None,
     output: StoreName | None = None,
     force: bool = False,
+    simplify: bool = False,
     replay: bool = False,
     base_url: str | None = None,
     api_key_env: str | None = None,
@@ -86,7 +87,8 @@ def repair(
 ) -> RepairResult:
     """Back up, repair and verify a store, without asking. Raises `ConvdoctorError` if the job was not done.
 
-    With `replay`, the repair goes on until the provider accepts it, and is written only if it does.
+    With `replay`, the repair goes on until the provider accepts it, and is written only if it does. With
+    `simplify`, the next step of the fallbacks is taken as well.
     """
     from convdoctor.repairing.apply import unwritten, write_in_place
     from convdoctor.repairing.commit import Safeguards
@@ -94,7 +96,7 @@ def repair(
     from convdoctor.repairing.plan import plan_repair
     from convdoctor.repairing.planning import Policy
     from convdoctor.repairing.recovery import recover
-    from convdoctor.replaying.access import access_from, check_unused
+    from convdoctor.replaying.access import access_from, both_replay_and_simplify, check_unused
 
     for option, value in (("store", store), ("output", output), ("backup_dir", backup_dir), ("record", record)):
         if value == "":
@@ -102,10 +104,16 @@ def repair(
     access = access_from(base_url, api_key_env, headers, timeout, max_requests)
     if not replay:
         check_unused(access)
+    elif simplify:
+        raise both_replay_and_simplify()
     options = access.applied_to(Options(**reading))
     with View() as view:
         notes = [] if dry_run else recover(view, os.fspath(store), os.fspath(backup_dir) if backup_dir else None)
         plan = plan_repair(view, [os.fspath(store)], options, Policy(strict, quarantine, limit), record)
+        if simplify:
+            from convdoctor.repairing import simplifying_stores
+
+            simplifying_stores.simplify(plan)
         if (replay and not _accepted(plan, access)) or dry_run:
             result = unwritten(plan)
         elif output is not None:

@@ -29,6 +29,7 @@ from convdoctor.model.window import cut_index, last_exchange, preamble_length, w
 from convdoctor.options import Options
 from convdoctor.reading.choices import check_options
 from convdoctor.reading.conversations import prepare
+from convdoctor.rules.rule import Clue
 
 History = TypeVar("History", bound=Sequence[Any] | Mapping[str, Any])
 """A list of messages or a request body, in any dialect, or a list of LangChain's messages."""
@@ -74,6 +75,20 @@ def heal(
     if any(finding.severity in severities and finding.fix for finding in given.findings(options, evidence, "sent")):
         value = given.healed(options, evidence, strict)
     return cast(History, copied(given.restored(value)))
+
+
+def fallbacks(
+    messages: History, provider: str | None = None, model: str | None = None, *, error: str | None = None
+) -> Iterator[History]:
+    """Yield ever simpler copies that keep all text, to send one by one after a rejection that `heal` did not cure.
+
+    They are those that the proxy would try, in its order. With an `error` that no change of form can cure, such as a
+    context overflow or a bad key, there are none.
+    """
+    options, evidence = _options(provider, model, None, error), _evidence(error)
+    given = _given(messages, may_consume=True)
+    clue = evidence.clue if evidence else None
+    return (cast(History, copied(given.restored(value))) for value in given.simpler_values(options, clue))
 
 
 def window(messages: History, limit: int) -> History:
@@ -130,6 +145,21 @@ class _Given:
 
         policy = Policy(strict, allowed_fixes=_LOSS_POLICY.allowed_fixes)
         return healed(self.value, lambda value: self.read(value, options), options, evidence, policy)
+
+    def simpler_values(self, options: Options, clue: Clue | None) -> Iterator[Json]:
+        from convdoctor.repairing.planning import Policy
+        from convdoctor.repairing.simplifying import levels_for, may_simplify_after, passes_for
+        from convdoctor.repairing.single import healed
+
+        if self.history is None or (clue and not may_simplify_after(clue)):
+            return
+        seen = [self.value]
+        for level in levels_for(clue):
+            policy = Policy(allowed_fixes=_LOSS_POLICY.keeping_fixes, passes=passes_for(level, _LOSS_POLICY))
+            value = healed(self.value, lambda value: self.read(value, options), options, None, policy)
+            if value not in seen:
+                seen.append(value)
+                yield value
 
     def findings(self, options: Options, evidence: Evidence | None, open_call: OpenCall) -> list[Finding]:
         if self.history is None:

@@ -83,6 +83,9 @@ class LossPolicy:
     def allowed_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> list[Fix]:
         return self.sort_fixes(conversation, diagnosis).allowed
 
+    def keeping_fixes(self, conversation: Conversation, diagnosis: Diagnosis) -> list[Fix]:
+        return self.sort_fixes(conversation, diagnosis).keeping
+
 
 @dataclass
 class SortedFixes:

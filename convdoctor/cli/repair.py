@@ -32,7 +32,7 @@ from convdoctor.repairing.offers import Rehearsal, why_no_repair
 from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
-from convdoctor.replaying.access import Access, access_from, check_unused
+from convdoctor.replaying.access import Access, access_from, both_replay_and_simplify, check_unused
 from convdoctor.stores.addresses import is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
@@ -52,6 +52,12 @@ def command(
         str | None,
         typer.Option(metavar="PLACE", help="Take out this record: a line, table:key, JSON pointer or call id."),
     ] = None,
+    simplify: Annotated[
+        bool,
+        typer.Option(
+            "--simplify", help="If no rule explains the error, simplify the history by a step. Repeat it to go further."
+        ),
+    ] = False,
     backup: Backup = True,
     backup_dir: BackupDir = None,
     dry_run: DryRun = False,
@@ -85,6 +91,7 @@ def command(
       convdoctor repair --backup chat.json
       convdoctor repair --dry-run state.db
       convdoctor repair session.jsonl --record 14
+      convdoctor repair --simplify session.jsonl
       convdoctor repair --replay --base-url http://localhost:8080 chat.json
     """
     writing = Writing(backup, backup_dir, dry_run, yes, output, force)
@@ -92,21 +99,24 @@ def command(
     access = access_from(base_url, api_key_env, headers_from(header), timeout, max_requests)
     if not replay:
         check_unused(access)
+    elif simplify:
+        raise both_replay_and_simplify()
     options = access.applied_to(replace(reading.options, error=error))
     if store is None:
-        store, options = _offer(options, reading.flags)
+        store, options = _offer(options, reading.flags, simplify)
     screen = writing.screen
     with View() as view:
         if not dry_run:
             print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
         with progress_bar("Planning"):
             plan = plan_repair(view, [store], options, Policy(strict, quarantine, limit), record)
+            question = _simplified(plan) if simplify else None
         accepted = not replay or _replayed(plan, access, yes, screen)
         print_lines(plan_lines(plan.outcomes, unmasked=screen.isatty()), screen)
         if not accepted:
             print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
             raise typer.Exit(1)
-        result = writing.carry_out(plan, "repair")
+        result = writing.carry_out(plan, "repair", question)
         offers_strict = not (strict or output) and _can_repair_warnings(view, result, options)
     chosen = (
         ["--conversation", options.conversations[0]] if options.conversation != reading.options.conversation else []
@@ -114,6 +124,18 @@ def command(
     words = ["convdoctor", "repair", "--backup", "--strict", *reading.flags, *chosen, as_argument(shown(store))]
     writing.report(result, "repaired", command_line(words) if offers_strict else None)
     raise typer.Exit(result.exit_status(strict))
+
+
+def _simplified(plan: Plan) -> str | None:
+    """Extend the plan by the next fallback. Return what a person must be told before agreeing to it, if anything."""
+    from convdoctor.repairing.simplifying_stores import simplify
+
+    levels = simplify(plan)
+    if any(level.replaces for level in levels):
+        return "This replaces the attachments with notes, so the model will no longer see them."
+    if any(level.turns_tools_into_text for level in levels):
+        return "This turns tool calls and their results into quoted text, and the agent will show them as text."
+    return None
 
 
 def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> bool:
@@ -155,11 +177,12 @@ def _replayed(plan: Plan, access: Access, yes: bool, screen: IO[str]) -> bool:
     return accepted
 
 
-def _offer(options: Options, flags: list[str]) -> tuple[str, Options]:
+def _offer(options: Options, flags: list[str], with_failing: bool) -> tuple[str, Options]:
     """List the wedged conversations and ask which to repair. One is never picked without asking."""
     report = scan_stores([], options, workers=usable_cores())
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
-    wedged = by_urgency([c for c in report.wedged if c.error_rank is not None or not options.error])
+    offered = [c for c in report.conversations if c.wedged or (with_failing and c.is_failing)]
+    wedged = by_urgency([c for c in offered if c.error_rank is not None or not options.error])
     if not wedged:
         rehearsal = Rehearsal(View(), options)
         print_lines(ScanText(report, [], flags, rehearsal, options.error, True, sys.stdout.isatty()).lines())

@@ -57,7 +57,10 @@ class Writing(NamedTuple):
         if not (self.backup or self.yes or self.dry_run or self.output or is_interactive()):
             raise UsageError("--no-backup", "needs --yes when there is no terminal to ask on", "Add --yes, or drop it.")
 
-    def carry_out(self, plan: Plan, verb: str) -> RepairResult:
+    def carry_out(self, plan: Plan, verb: str, caution: str | None = None) -> RepairResult:
+        """`caution` is printed just before the question."""
+        if caution:
+            print_lines([[(caution, "bold yellow")]], self.screen)
         if self.dry_run or not (plan.changed or self.output):
             return unwritten(plan)
         if self.output:

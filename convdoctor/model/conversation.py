@@ -109,6 +109,10 @@ class Behaviour:
     """
     read_only: bool = False
     """The store is a record of what happened, so no repair is offered."""
+    is_verbatim: bool = False
+    """The messages are a request, or a list to pass to an SDK, so any form that the provider takes will do."""
+    is_being_sent: bool = False
+    """No user message is still to come."""
     host_fixes: dict[Slot, Fix] = field(default_factory=dict)
     """Fixes that are tried before any rule's own, for stored messages that the host knows why it sends wrongly."""
     has_kept_result: Callable[[Part], bool] | None = None

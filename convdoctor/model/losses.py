@@ -29,7 +29,7 @@ LOSS_NAMES: Final[dict[LossKind, str]] = {
 }
 """The kinds of loss, in order from the mildest to the most severe."""
 
-_REASONING_NAME = re.compile(r"(?i)reasoning|thinking|thought|signature|extra_content")
+_REASONING_NAME = re.compile(r"(?i)reasoning|thinking|thought|signature|extra_content|tool_plan")
 _ATTACHMENT_NAME = re.compile(r"(?i)image|audio|video|document|attachment|^(input_)?files?(_?data)?$|^source$")
 _TEXT_KEYS = ("text", "content", "parts", "refusal", "output", "function_call", "tool_calls")
 _LABEL_KEYS = frozenset({"type", "id", "role", "status", "index", "detail", "signature", "cache_control"})
@@ -70,7 +70,7 @@ class _Accounting:
         for edit in self._edits:
             match edit:
                 case Set(part, "content", value):
-                    yield from self._of_part(part, "\n".join(_strings(value)))
+                    yield from self._of_part(part, "\n".join(texts_in(value)))
                 case Set(part, "signature") if part.signature:
                     yield Loss("reasoning", part)
                 case AsText(part, text):
@@ -106,14 +106,14 @@ class _Accounting:
             if isinstance(edit, AsText):
                 texts.append(edit.text)
             elif isinstance(edit, Set | SetKey | SetOption):
-                texts += _strings(edit.value)
+                texts += texts_in(edit.value)
             elif isinstance(edit, Insert):
                 texts += (item for item in edit.items if isinstance(item, str))
         return "\n".join(texts)
 
     def _is_kept(self, value: Json, replacement: str = "") -> bool:
         """Look in the replacement first, because searching all that a large fix writes would take quadratic time."""
-        texts = (text.strip() for text in _strings(value))
+        texts = (text.strip() for text in texts_in(value))
         return all(text in replacement or text in self._written for text in texts)
 
     def _of_message(self, message: Message) -> Iterator[Loss]:
@@ -168,15 +168,14 @@ class _Accounting:
     def _of_key(self, edit: SetKey) -> Iterator[Loss]:
         target = edit.target
         if isinstance(target, Message) and target.slots and edit.key == target.slots[0].shape.content_key:
-            replacement = "\n".join(_strings(edit.value))
+            replacement = "\n".join(texts_in(edit.value))
             for part in target.content_parts:
                 yield from self._of_part(part, replacement)
             return
         old = dig(target.extra, (edit.key,))
         if old is None and isinstance(target, Part):
             old = dig(target.raw, (edit.key,))
-        kind = _kind_named(edit.key) or ("text" if edit.key in _TEXT_KEYS else None)
-        # Any other key is part of the request's shape: an id, a marker, or a host's own bookkeeping.
+        kind = loss_in_key(edit.key)
         if kind and not self._is_kept(old):
             yield Loss(kind, target)
 
@@ -190,6 +189,11 @@ class _Accounting:
             yield Loss("text")
 
 
+def loss_in_key(key: str) -> LossKind | None:
+    """Tell what a key holds. None is for the request's shape: an id, a marker, or a host's own bookkeeping."""
+    return _kind_named(key) or ("text" if key in _TEXT_KEYS else None)
+
+
 def _kind_named(name: str) -> LossKind | None:
     """Tell from the name of a key, or the type of a block, whether it holds reasoning or an attachment."""
     if _REASONING_NAME.search(name):
@@ -197,7 +201,7 @@ def _kind_named(name: str) -> LossKind | None:
     return "attachment" if _ATTACHMENT_NAME.search(name) else None
 
 
-def _strings(value: Json) -> Iterator[str]:
+def texts_in(value: Json) -> Iterator[str]:
     """Yield the strings at any depth of a value, less those that only label it."""
     pending = [value]
     for item in pending:

@@ -34,6 +34,8 @@ class Rehearsal(Protocol):
 
     def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None: ...
 
+    def can_simplify(self, conversation: ConversationReport) -> bool: ...
+
     def can_rewind(self, conversation: ConversationReport) -> bool: ...
 
 
@@ -208,8 +210,9 @@ class ScanText:
             heading = f"A {conversation.host} is read-only. To print its request, which can be repaired:"
             yield from self._commands(heading, ["export"], one, alone=True)
             return
-        heading = "To read it:" if has_known_cause else "No cure is known. To read it:"
+        heading = "To read it:" if has_known_cause else "No rule explains its error. To read it:"
         yield from self._commands(heading, ["show"], one, alone=True)
+        yield from self._offer_to_simplify(conversation)
         if conversation.store != "-" and self.rehearsal.can_rewind(conversation):
             heading = "To take out the turns after the last reply, with a backup:"
             yield from self._commands(heading, ["rewind"], one, alone=True)
@@ -217,6 +220,14 @@ class ScanText:
             heading = "With an API key, to have the provider point out the record:"
             yield from self._commands(heading, ["repair", "--replay", *self._provider(conversation)], one, alone=True)
         yield [HEAL_ON_THE_WIRE]
+
+    def _offer_to_simplify(self, conversation: ConversationReport) -> Iterator[Line]:
+        if self._is_long(conversation):
+            heading = "To see how it could be made simpler, which keeps all of its text:"
+            yield from self._commands(heading, ["repair", "--simplify", "--dry-run"], [conversation], alone=True)
+        elif self.rehearsal.can_simplify(conversation):
+            heading = "To make it simpler by one step, with a backup (this keeps all text, and needs no key):"
+            yield from self._commands(heading, ["repair", "--simplify"], [conversation], alone=True)
 
     def _provider(self, conversation: ConversationReport) -> list[str]:
         if conversation.resold or conversation.provider is None or conversation.provider == "self-hosted":

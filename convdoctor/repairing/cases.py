@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from convdoctor.checking.evidence import Evidence
@@ -60,6 +61,11 @@ class Case:
     outcome: ConversationRepair
     evidence: Evidence | None
     damage_count: int
+    passes: list[Callable[[Examination], Sequence[Diagnosis]]] = field(default_factory=list)
+    """The policy's passes that are still to be made."""
+    is_secondary: bool = False
+    may_suspect: bool = True
+    """The provider's error may point to a record that looks sound."""
     original: Original = field(default_factory=Original)
     footprint: Footprint = field(default_factory=Footprint)
     baseline: gate.Baseline | None = None
@@ -71,16 +77,19 @@ class Case:
     spent_errors: list[str] = field(default_factory=list)
     """Marks of the provider's errors that this repair deals with."""
 
-    def examine(self, conversation: Conversation, is_first: bool = False) -> tuple[Examination, list[Diagnosis]]:
+    def examination(self, conversation: Conversation) -> Examination:
+        conversation.edited_from = self.edited_from
+        return Examination(conversation, self.host.options, self.host.store, self.host.name)
+
+    def examine(self, conversation: Conversation, is_first: bool = False) -> list[Diagnosis]:
         """Run the rules.
 
-        A provider's error points to records only in the first round. Once those are fixed, it must not move on to
-        the next candidates.
+        A provider's error points to records only once. When those are fixed, it must not move on to the next
+        candidates.
         """
-        conversation.edited_from = self.edited_from
-        examination = Examination(conversation, self.host.options, self.host.store, self.host.name)
-        diagnoses = examination.run(self.evidence, suspects=is_first)
-        return examination, diagnoses if is_first else self._without_excused(diagnoses)
+        diagnoses = self.examination(conversation).run(self.evidence, suspects=self.may_suspect)
+        self.may_suspect = False
+        return diagnoses if is_first else self._without_excused(diagnoses)
 
     def _without_excused(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
         """After an edit, a later reply proves nothing. But a fault that it had excused is not the repair's doing."""

@@ -32,6 +32,20 @@ class Rehearsal:
             options = replace(options, error=None)
         return why_no_repair(self._view, conversation.store, options, strict)
 
+    def can_simplify(self, conversation: ConversationReport) -> bool:
+        """Tell whether `repair --simplify` would change the conversation, and might cure its error."""
+        from convdoctor.repairing.plan import plan_repair
+        from convdoctor.repairing.planning import Policy
+        from convdoctor.repairing.simplifying_stores import may_help, simplify
+
+        try:
+            plan = plan_repair(self._view, [conversation.store], self._options_for(conversation), Policy())
+            return all(map(may_help, plan.cases)) and bool(simplify(plan))
+        except ConvdoctorError:
+            return False
+        finally:
+            self._view.discard_patches()
+
     def can_rewind(self, conversation: ConversationReport) -> bool:
         from convdoctor.repairing.rewind import Rewind
 

@@ -101,11 +101,10 @@ class Plan:
         """Return the conversation as it would be after the repair."""
         return next(conversations(self.view, case.host, [case.outcome.id]), None)
 
-    def extend(self, case: Case, selector: Selector) -> bool:
+    def extend(self, case: Case, selector: Selector | None = None, passes: Sequence[Selector] = ()) -> bool:
         """Plan further fixes on top of those already planned. False if they were declined."""
-        planner = StorePlanner(
-            self.view, case.host, self._errors, self.policy._replace(limit=None), selector, heed_errors=False
-        )
+        policy = self.policy._replace(limit=None, passes=passes)
+        planner = StorePlanner(self.view, case.host, self._errors, policy, selector, heed_errors=False)
         self.can_be_planned_again = False
         (more,) = planner.plan([case.outcome.id])
         case.outcome.declined = more.outcome.declined
@@ -181,7 +180,7 @@ class Plan:
             # A later store's plan may have changed records that this conversation shares, as a fork does its parent's.
             planned = self.conversation(case) if shared & case.footprint.addresses else None
             expected = gate.fingerprints(planned) if planned else case.fingerprints
-            findings = [diagnosis.finding for diagnosis in case.examine(conversation)[1]] if conversation else []
+            findings = [diagnosis.finding for diagnosis in case.examine(conversation)] if conversation else []
             new_errors = gate.errors_by_rule(findings) - gate.errors_by_rule(case.outcome.remaining)
             read_back = gate.fingerprints(conversation) if conversation else []
             if new_errors or read_back[: len(expected)] != expected:

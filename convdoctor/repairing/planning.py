@@ -41,6 +41,8 @@ class Policy(NamedTuple):
     """The user named the records to take out."""
     allowed_fixes: Callable[[Conversation, Diagnosis], Sequence[Fix]] | None = None
     """Chooses among a finding's fixes, where no user sees the diff. Without it, all may be used."""
+    passes: Sequence[Selector] = ()
+    """Changes to make one after another, each on the result of the last, before the rules are applied."""
 
 
 class _Progress(Enum):
@@ -95,7 +97,7 @@ class StorePlanner:
         """All conversations take each round together, so that a round costs one pass over the store."""
         self._cases = {}
         self._repairs_begun = 0
-        for _ in range(MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS + len(self.policy.passes)):
             only = self._run_round(only)
             if not only:
                 return
@@ -137,12 +139,20 @@ class StorePlanner:
         if is_first:
             self._cases[conversation.id] = self._open(conversation)
         case = self._cases[conversation.id]
-        examination, diagnoses = self._check(case, conversation, is_first)
+        self._check_last_round(case, conversation)
+        # Between passes the history may be in no state that a rule would accept, so the rules wait for the last.
+        diagnoses = self._examine(case, conversation, is_first) if is_first or not case.passes else None
         if self._is_held_back(case, is_first):
             return _Progress.FINISHED
 
-        targets = self._targets(examination, diagnoses, is_first)
-        chosen = RoundPlanner(self.view, self.host, conversation, self.policy.quarantine).plan(targets)
+        planner = RoundPlanner(self.view, self.host, conversation, self.policy.quarantine)
+        chosen = self._next_pass(case, planner)
+        targets: list[Diagnosis] = []
+        if not chosen.patches:
+            if diagnoses is None:
+                diagnoses = self._examine(case, conversation, is_first)
+            targets = self._targets(case.examination(conversation), diagnoses, is_first)
+            chosen = planner.plan(targets)
         if not chosen.patches:
             case.outcome.declined = list(dict.fromkeys(chosen.declined))
             if conversation.behaviour.read_only and targets:
@@ -166,21 +176,36 @@ class StorePlanner:
         outcome.guessed = conversation.about.guessed
         outcome.config = self.host.options.config_file
         evidence = self.errors.evidence(self.host, conversation) if self.heed_errors else None
-        return Case(self.host, outcome, evidence, len(conversation.damage))
+        passes = list(self.policy.passes)
+        return Case(self.host, outcome, evidence, len(conversation.damage), passes, conversation.about.secondary)
 
-    def _check(self, case: Case, conversation: Conversation, is_first: bool) -> tuple[Examination, list[Diagnosis]]:
-        """Have the gate judge the previous round's edits, and then run the rules."""
+    def _check_last_round(self, case: Case, conversation: Conversation) -> None:
+        """Have the gate judge the previous round's edits."""
         if case.baseline:
             case.fingerprints = gate.fingerprints(conversation)
             case.baseline.check(case.fingerprints)
             gate.check_last_id_is_kept(case.original.last_id, self.host.linked_ids(conversation))
             first_edit = case.baseline.first_edit(case.fingerprints)
             case.edited_from = first_edit if case.edited_from is None else min(case.edited_from, first_edit)
-        examination, diagnoses = case.examine(conversation, is_first)
+
+    def _examine(self, case: Case, conversation: Conversation, is_first: bool) -> list[Diagnosis]:
+        diagnoses = case.examine(conversation, is_first)
         case.outcome.remaining = [diagnosis.finding for diagnosis in diagnoses]
         if is_first:
             case.outcome.found = case.outcome.remaining
-        return examination, diagnoses
+        return diagnoses
+
+    def _next_pass(self, case: Case, planner: RoundPlanner) -> Round:
+        """Plan the first of the remaining passes that changes something."""
+        examination = case.examination(planner.conversation)
+        while case.passes:
+            chosen = planner.plan(case.passes[0](examination))
+            if not (chosen.patches and chosen.has_waiting_fixes):
+                del case.passes[0]
+            if chosen.patches:
+                case.may_suspect = True
+                return chosen
+        return Round()
 
     def _is_held_back(self, case: Case, is_first: bool) -> bool:
         """Tell whether the gate or `--limit` keeps this conversation from being repaired, and note which."""

@@ -28,6 +28,8 @@ class Round:
     patches: list[Patch] = field(default_factory=list)
     declined: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    has_waiting_fixes: bool = False
+    """Some fix collided with one that was chosen, and waits for the next round."""
 
 
 class RoundPlanner:
@@ -118,16 +120,17 @@ class RoundPlanner:
             # Ready-made patches know nothing of changes to the same records, so a round has only one kind.
             mixes_kinds = (patches and chosen.changes) or (changes and chosen.patches)
             touched = _touched(fix.edits, patches)
-            if mixes_kinds or len(chosen.steps) == limit or not relied_on.isdisjoint(touched):
+            collides = mixes_kinds or len(chosen.steps) == limit or not relied_on.isdisjoint(touched)
+            if collides or not changed_paths.take(changes):
+                chosen.has_waiting_fixes = True
                 continue
-            if changed_paths.take(changes):
-                relied_on |= touched
-                shown = differences(changes, patches, target.finding.location)
-                lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
-                chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
-                chosen.edits += fix.edits
-                chosen.changes += changes
-                chosen.patches += patches
+            relied_on |= touched
+            shown = differences(changes, patches, target.finding.location)
+            lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
+            chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
+            chosen.edits += fix.edits
+            chosen.changes += changes
+            chosen.patches += patches
         return chosen
 
     def _first_possible_fix(self, target: Diagnosis, chosen: Round, ask_host: bool) -> tuple[Fix | None, list[Change]]:

@@ -20,6 +20,17 @@ from convdoctor.stores.source import Source
 from convdoctor.stores.view import Mark, View
 
 
+def about_to_be_sent(conversation: Conversation) -> Conversation:
+    """Mark a conversation that was read from a request, or from a list that is about to become one."""
+    behaviour = conversation.behaviour
+    behaviour.open_call = "sent"
+    behaviour.is_being_sent = True
+    behaviour.is_verbatim = all(
+        slot.shape.name == conversation.dialect for m in conversation.messages[:1] for slot in m.slots
+    )
+    return conversation
+
+
 class _ValueView(View):
     """A view whose only store is a value in memory, which each patch replaces."""
 
@@ -46,8 +57,7 @@ class _ValueHost(Host):
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         assert isinstance(view, _ValueView)
         conversation = self._reader(view.value)
-        conversation.behaviour.open_call = "sent"
-        yield conversation
+        yield about_to_be_sent(conversation)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         entries = by_record(changes).items()
@@ -65,8 +75,7 @@ class _BodyHost(Host):
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         conversation = conversation_at("", read_document(view.file(STDIN), ""), self.path, self.options)
-        conversation.behaviour.open_call = "sent"
-        yield conversation
+        yield about_to_be_sent(conversation)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return plain_patches(changes)

@@ -53,3 +53,8 @@ def check_unused(access: Access) -> None:
     if access != Access():
         cause = "is missing, and the options for an endpoint are of no use without it"
         raise UsageError("--replay", cause, "Add it, or drop them.")
+
+
+def both_replay_and_simplify() -> UsageError:
+    advice = "Give only --replay, which tries the same steps and writes the first that the provider accepts."
+    return UsageError("--simplify", "cannot be used with --replay", advice)

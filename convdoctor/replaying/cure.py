@@ -13,6 +13,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Selector
+from convdoctor.repairing.simplifying import levels_for, may_simplify_after, passes_for
 from convdoctor.replaying.bisect import Bisection, Culprit
 from convdoctor.replaying.culprits import cures_of, lossless_cures, size_clues
 from convdoctor.replaying.dialogue import Asking, Tally
@@ -22,6 +23,7 @@ from convdoctor.replaying.replies import Reply
 from convdoctor.replaying.trial import Trial, Verdict, diagnoses_named
 from convdoctor.rules import BY_NAME, recorded
 from convdoctor.rules.fixes import quoted
+from convdoctor.rules.media.attachments import attachments
 from convdoctor.rules.rule import Clue, Hit
 from convdoctor.support.masking import masked
 
@@ -35,11 +37,12 @@ Strategy: TypeAlias = Callable[[Verdict], Asking[Verdict | None]]
 class Attempt(NamedTuple):
     """Fixes to plan and send."""
 
-    selector: Selector
+    selector: Selector | None
     has_helped: Callable[[Reply], bool] = lambda _: True
     """Tells from a new rejection whether the fixes are worth keeping."""
     treatments: Sequence[tuple[Culprit, str]] = ()
     """The culprits that it deals with, as `cures_of` takes them."""
+    passes: Sequence[Selector] = ()
 
 
 class NoVerdict(Exception):
@@ -59,12 +62,19 @@ class Cure:
         self.tally = tally
         self.heard = heard
         self.trial = self._read()
-        self.strategies: list[Strategy] = [self.try_named_rule, self.try_search]
+        self.strategies: list[Strategy] = [
+            self.try_named_rule,
+            self.try_fallbacks,
+            self.try_search,
+            self.try_fallbacks_without_attachments,
+        ]
         """They are tried in this order after each rejection."""
         self.culprits_cured: list[tuple[Piece, str]] = []
         """What searches have found, each with the rule that cured it without loss, or "" if it was taken out."""
         self._tried_in_vain: set[str] = set()
         """The signatures of the errors for which the fix of the rule that they name did not help."""
+        self._simplified: set[tuple[str, bool]] = set()
+        """The signatures of the errors for which the fallbacks have been tried, with and without attachments."""
         self._last_reply: Reply | None = None
 
     def run(self) -> Asking[bool]:
@@ -114,6 +124,25 @@ class Cure:
     def _names_a_fixable_rule(self, reply: Reply) -> bool:
         rule = BY_NAME.get(reply.clue.rule or "")
         return bool(rule and (rule.find or rule.suspect)) and reply.signature not in self._tried_in_vain
+
+    def try_fallbacks(self, verdict: Verdict) -> Asking[Verdict | None]:
+        return self.try_each(self._fallback_attempts(verdict.reply, replaces=False))
+
+    def try_fallbacks_without_attachments(self, verdict: Verdict) -> Asking[Verdict | None]:
+        """This comes after the search, which can find the one attachment that is at fault and keep the others."""
+        return self.try_each(self._fallback_attempts(verdict.reply, replaces=True))
+
+    def _fallback_attempts(self, rejection: Reply, replaces: bool) -> Iterator[Attempt]:
+        if not may_simplify_after(rejection.clue) or (rejection.signature, replaces) in self._simplified:
+            return
+        self._simplified.add((rejection.signature, replaces))
+        if replaces and not attachments(self.trial.conversation):
+            return
+        for level in levels_for(rejection.clue):
+            if bool(level.replaces) == replaces:
+                self.tally.progress(f"simplifying: {level.description}")
+                # Another error may be the step's own doing, so only acceptance counts.
+                yield Attempt(None, lambda _: False, passes=passes_for(level, None))
 
     def try_search(self, verdict: Verdict) -> Asking[Verdict | None]:
         """Bisect the history. A lossless fix of the first culprit may cure all, and save the rest of the search."""
@@ -165,7 +194,7 @@ class Cure:
             mark = self.plan.view.mark()
             earlier_case = self.case.copy()
             earlier_trial = self.trial
-            if not self.plan.extend(self.case, attempt.selector):
+            if not self.plan.extend(self.case, attempt.selector, attempt.passes):
                 continue
             self.trial = self._read()
             verdict = yield from self._judge()

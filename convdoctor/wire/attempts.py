@@ -1,7 +1,7 @@
 """Trying versions of a rejected request, from the one that loses least, until the provider accepts one.
 
 Each rejected version is treated in turn, so fixes build on each other. Only acceptance ends the search, because
-servers give many faults the same wording.
+servers give many faults the same wording. When the rules have no more to offer, the fallbacks are tried.
 """
 
 from __future__ import annotations
@@ -15,15 +15,23 @@ from itertools import count
 from typing import NamedTuple
 
 from convdoctor.checking.loss_policy import LossPolicy, Withheld
+from convdoctor.repairing.simplifying import LAST_STEP, NO_ATTACHMENTS, Level, levels_for, may_simplify_after
 from convdoctor.replaying.replies import Reply
+from convdoctor.rules.rule import Clue
 from convdoctor.wire.digests import hash_of
 from convdoctor.wire.responses import Response
+from convdoctor.wire.simplifying import Simplifier
 from convdoctor.wire.steps import Steps, compute
 from convdoctor.wire.treating import Setting, Treated, treat
 from convdoctor.wire.versions import Treatment, Version
 
 MAX_ATTEMPTS = 14
 """The most requests that are sent for one of the client's, including the first. A search has its own budget."""
+
+_NEVER_SKIPPED = (NO_ATTACHMENTS, Level(LAST_STEP), Level(LAST_STEP, "all"))
+"""When requests run short, only these levels are tried. They include all the others."""
+_KEPT_FOR_FALLBACKS = 2
+"""The requests that the rules may not use up."""
 
 SendVersion = Callable[[Version], Steps[Response | None]]
 """Sends a version. It returns None if the provider could not be reached."""
@@ -37,15 +45,16 @@ class Rank(IntEnum):
     ORIGINAL = 2
     WARNINGS = 3
     REPLACING = 4
-    REPLACING_FOR_WARNINGS = 5
-    LAST = 6
+    LAST = 5
+    REPLACING_FOR_WARNINGS = 6
+    """It waits until the fallbacks that lose nothing and keep the tool exchanges have failed."""
 
 
 class Rejected(NamedTuple):
     version: Version
     reply: Reply
     faults_passed: int = 0
-    """How often, on the way to this version, the provider moved on to name another fault."""
+    """How often, on the way to this version, the provider moved on to another error."""
 
 
 @dataclass(order=True)
@@ -78,6 +87,13 @@ class Attempts:
         self._requests_left = min(most_requests, MAX_ATTEMPTS) - 1
         self._pending: list[_Pending] = []
         self._numbers = count()
+        self._requests_reserved = _KEPT_FOR_FALLBACKS if most_requests >= MAX_ATTEMPTS else 0
+        self._waiting: list[_Pending] | None = []
+        """The lossy treatments of warnings. It is None once they have been released."""
+        self._simplifier = Simplifier(setting)
+        self._level: Level | None = None
+        """How far each version is simplified as it is sent."""
+        self._rules_named = {first.reply.clue.rule}
         self._tried: set[bytes] = set()
         self._original: Version | None = None
         self._has_retried = self._has_error = False
@@ -102,19 +118,98 @@ class Attempts:
 
     def run(self) -> Steps[Response | None]:
         """Return the response that the client gets in place of the first rejection, if there is one."""
-        self._tried.add((yield from _digest(self._first.version)))
+        yield from self._is_new(self._first.version)
         if may_blame_history(self._first.reply, self.setting.policy):
             self._push(self._first, Treatment(self._first.reply.clue), Rank.KEEPING)
         elif self._original:
             self._has_retried = True
             self._push(self._first, self._original, Rank.ORIGINAL)
-        while self._pending and self._requests_left and not self.is_over:
-            if response := (yield from self._try(heapq.heappop(self._pending))):
-                return response
-        return None if self._has_error else (yield from self._retry_unchanged())
+        if response := (yield from self._try_pending()):
+            return response
+        if not self._has_error and (response := (yield from self._retry_unchanged())):
+            return response
+        if response := (yield from self._try_fallbacks()):
+            return response
+        self._level = None
+        self._requests_reserved = 0
+        return (yield from self._try_waiting())
 
     def _push(self, parent: Rejected, action: Treatment | Version, rank: Rank) -> None:
-        heapq.heappush(self._pending, _Pending((-parent.faults_passed, rank, next(self._numbers)), parent, action))
+        pending = _Pending((-parent.faults_passed, rank, next(self._numbers)), parent, action)
+        if rank == Rank.REPLACING_FOR_WARNINGS and self._waiting is not None:
+            self._waiting.append(pending)
+        else:
+            heapq.heappush(self._pending, pending)
+
+    def _try_pending(self) -> Steps[Response | None]:
+        while self._pending and self._requests_left > self._requests_reserved and not self.is_over:
+            if response := (yield from self._try(heapq.heappop(self._pending))):
+                return response
+        return None
+
+    def _try_waiting(self) -> Steps[Response | None]:
+        for pending in self._waiting or ():
+            heapq.heappush(self._pending, pending)
+        self._waiting = None
+        return (yield from self._try_pending())
+
+    def _try_fallbacks(self) -> Steps[Response | None]:
+        reply = self.furthest.reply
+        if not (may_blame_history(reply, self.setting.policy) and may_simplify_after(reply.clue)):
+            return None
+        levels = list(levels_for(reply.clue))
+        while levels and self._requests_left and not self.is_over:
+            level = levels.pop(0)
+            if self._waiting and (level.replaces or level.turns_tools_into_text):
+                self._level = None
+                if response := (yield from self._try_waiting()):
+                    return response
+            if (yield from self._is_worth_trying(level, levels)) and (response := (yield from self._try_level(level))):
+                return response
+        return None
+
+    def _is_worth_trying(self, level: Level, later_levels: list[Level]) -> Steps[bool]:
+        needed = [later for later in later_levels if later in _NEVER_SKIPPED]
+        if level.replaces or self._requests_left <= len(needed):
+            source = self.furthest.version
+            if not (yield from compute(partial(self._simplifier.can_replace_attachments, source), len(source.raw))):
+                needed = [later for later in needed if not later.replaces]
+                if level.replaces:
+                    return False
+        return level in _NEVER_SKIPPED or self._requests_left > len(needed)
+
+    def _try_level(self, level: Level) -> Steps[Response | None]:
+        """Send a simplified version. If that draws an error which names another rule, try that rule's fixes too."""
+        self._level = level
+        source = self.furthest
+        version = yield from self._as_sent(source.version)
+        if not (yield from self._is_new(version)) or (response := (yield from self._ask(version))) is None:
+            return None
+        reply = response.reply
+        if not self._is_curable(reply):
+            return self._for_the_client(response)
+        if reply.clue.rule is None or reply.clue.rule in self._rules_named:
+            return None
+        self._rules_named.add(reply.clue.rule)
+        self._simplifier.clue = self._clue_of(reply)
+        self._push(source._replace(reply=reply), Treatment(self._clue_of(reply)), Rank.KEEPING)
+        return (yield from self._try_pending()) or (yield from self._try_level(level))
+
+    def _as_sent(self, version: Version) -> Steps[Version]:
+        """The rules work on versions that are not simplified, in which it still shows what the user has just sent."""
+        if self._level is None:
+            return version
+        return (yield from compute(partial(self._simplifier.simplified, version, self._level), len(version.raw)))
+
+    def _clue_of(self, reply: Reply) -> Clue:
+        """A position in a simplified request does not apply to the version that it was made of."""
+        return reply.clue if self._level is None else reply.clue._replace(position=None, block=None)
+
+    def _is_new(self, version: Version) -> Steps[bool]:
+        digest = yield from compute(partial(hash_of, version.raw), len(version.raw), is_quick=True)
+        is_new = digest not in self._tried
+        self._tried.add(digest)
+        return is_new
 
     def _try(self, pending: _Pending) -> Steps[Response | None]:
         parent, action = pending.parent, pending.action
@@ -133,13 +228,18 @@ class Attempts:
             version = parent.version.with_cures(treated.raw, treated.cured)
             is_guess = action.with_warnings or not treated.is_certain
             is_replacing_guess = treated.is_one_of_several_guesses
-        digest = yield from _digest(version)
-        if digest in self._tried:
+        sent = yield from self._as_sent(version)
+        if not (yield from self._is_new(sent)):
             return None
-        self._tried.add(digest)
         if is_guess and (response := (yield from self._retry_unchanged())):
             return response
-        return (yield from self._send_and_judge(version, parent, is_replacing_guess))
+        response = yield from self._ask(sent)
+        if response is None:
+            return None
+        if not self._is_curable(response.reply):
+            return self._for_the_client(response)
+        self._build_on(version, response.reply, parent, is_replacing_guess)
+        return None
 
     def _take_note(self, parent: Rejected, treatment: Treatment, treated: Treated) -> None:
         """Queue the treatments that are worth trying if this one fails."""
@@ -179,28 +279,32 @@ class Attempts:
             self.interrupt()
         return response
 
-    def _send_and_judge(self, version: Version, parent: Rejected, is_replacing_guess: bool) -> Steps[Response | None]:
-        response = yield from self._ask(version)
-        if response is None:
-            return None
+    def _is_curable(self, reply: Reply) -> bool:
+        policy = self.setting.policy
+        return may_blame_history(reply, policy) and policy.why_not_healed(reply.clue) is None
+
+    def _for_the_client(self, response: Response) -> Response | None:
+        """Tell whether a response that we cannot cure is of more use to the client than the first rejection."""
         reply, policy = response.reply, self.setting.policy
         if is_accepted(reply, policy):
             return response
-        if not may_blame_history(reply, policy):
-            # After a rate limit or an outage the client will try again. An unreadable 200 is most likely a reply.
-            is_for_the_client = reply.outcome == "inconclusive" and (reply.passing or reply.status == 200)
-            return response if is_for_the_client else None
-        if reason := policy.why_not_healed(reply.clue):
-            self.withheld = reason
+        if may_blame_history(reply, policy):
+            self.withheld = policy.why_not_healed(reply.clue)
             return response
-        names_new_fault = bool(version.cured) and reply.clue.rule not in (None, parent.reply.clue.rule)
-        rejected = Rejected(version, reply, parent.faults_passed + names_new_fault)
+        # After a rate limit or an outage the client will try again. An unreadable 200 is most likely a reply.
+        is_of_use = reply.outcome == "inconclusive" and (reply.passing or reply.status == 200)
+        return response if is_of_use else None
+
+    def _build_on(self, version: Version, reply: Reply, parent: Rejected, is_replacing_guess: bool) -> None:
+        """Queue the treatment of a version that was rejected in its turn."""
+        self._rules_named.add(reply.clue.rule)
+        has_other_error = reply.clue.rule != parent.reply.clue.rule and reply.signature != parent.reply.signature
+        rejected = Rejected(version, reply, parent.faults_passed + (bool(version.cured) and has_other_error))
         if _is_further(rejected, self.furthest):
             self.furthest = rejected
         # Building on a guess that changed nothing would replace one sound attachment after another.
         if not (is_replacing_guess and reply.signature == parent.reply.signature):
-            self._push(rejected, Treatment(reply.clue), Rank.KEEPING)
-        return None
+            self._push(rejected, Treatment(self._clue_of(reply)), Rank.KEEPING)
 
 
 def _is_further(new: Rejected, old: Rejected) -> bool:
@@ -216,7 +320,3 @@ def _rank_of(treatment: Treatment) -> Rank:
     if treatment.may_replace:
         return Rank.REPLACING_FOR_WARNINGS if treatment.with_warnings else Rank.REPLACING
     return Rank.WARNINGS if treatment.with_warnings else Rank.KEEPING
-
-
-def _digest(version: Version) -> Steps[bytes]:
-    return (yield from compute(partial(hash_of, version.raw), len(version.raw), is_quick=True))

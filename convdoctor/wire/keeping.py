@@ -14,6 +14,7 @@ from convdoctor.errors import UsageError
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Record
 from convdoctor.reading.conversations import prepare
+from convdoctor.repairing.single import about_to_be_sent
 from convdoctor.reproducing.error_text import without_content
 from convdoctor.rules.rule import Clue
 from convdoctor.stores import disk
@@ -23,8 +24,7 @@ from convdoctor.wire.treating import Setting
 
 def leave_evidence(witnessed: WitnessedRejections, raw: bytes, setting: Setting, clues: list[Clue]) -> None:
     """Record, without content, which parts of the request each error was about. Each clue names its rule."""
-    conversation = conversation_at("", Record(loads(raw)), setting.path, setting.options)
-    conversation.behaviour.open_call = "sent"
+    conversation = about_to_be_sent(conversation_at("", Record(loads(raw)), setting.path, setting.options))
     prepare(conversation, setting.options)
     for clue in clues:
         diagnoses = Examination(conversation, setting.options).run(Evidence(clue))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from convdoctor.rules import fallbacks
 from convdoctor.wire.digests import HistoryDigests
 from convdoctor.wire.memory import Cure
+from convdoctor.wire.simplifying import clue_of_fallbacks, level_to_repeat, simplify
 from convdoctor.wire.treating import Recurrence, Setting, treat
 from convdoctor.wire.versions import Version
 
@@ -20,7 +22,8 @@ class Recalled(NamedTuple):
 
 def needs_rules(cure: Cure, digests: HistoryDigests) -> bool:
     """Tell whether `treated_again` must be used. It costs many times as much as `spliced`."""
-    return bool(cure.recurring) or not cure.can_be_spliced_into(digests)
+    is_simplified = level_to_repeat(cure.faults, cure.recurring) is not None
+    return bool(cure.recurring) or is_simplified or not cure.can_be_spliced_into(digests)
 
 
 def spliced(cure: Cure, digests: HistoryDigests) -> Recalled:
@@ -39,7 +42,8 @@ def treated_again(cure: Cure, digests: HistoryDigests, setting: Setting) -> Reca
         version = Version(body.raw)
         rules = [fault.rule for fault in cure.faults]
         first_new_message = 0
-    treatments = [fault.treatment for fault in cure.faults if fault.treatment and fault.rule in rules]
+    of_rules = [fault for fault in cure.faults if fault.rule in rules and fault.rule not in fallbacks.NAMES]
+    treatments = [fault.treatment for fault in of_rules if fault.treatment]
     has_grown = False
     for index, treatment in enumerate(treatments):
         if treatment in treatments[:index]:
@@ -47,4 +51,8 @@ def treated_again(cure: Cure, digests: HistoryDigests, setting: Setting) -> Reca
         treated = treat(version.raw, setting, treatment, Recurrence(rules, first_new_message))
         if treated.raw is not None:
             version, has_grown = Version(treated.raw, remembered=(*version.remembered, *treated.cured)), True
+    if level := level_to_repeat(cure.faults, rules):
+        raw, faults = simplify(version.raw, setting, level, clue_of_fallbacks(cure.faults))
+        if raw != version.raw:
+            version, has_grown = Version(raw, remembered=(*version.remembered, *faults)), True
     return Recalled(cure, version, has_grown) if version.faults else None

@@ -29,11 +29,11 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     for message in conversation.messages:
         name = (message.extra or {}).get("name")
         if isinstance(name, str) and (problem := limit.problem(name)):
-            fix = Fix(f"change it to {quoted(_sanitised(name))}", [SetKey(message, "name", _sanitised(name))])
+            fix = Fix(f"change it to {quoted(sanitised(name))}", [SetKey(message, "name", sanitised(name))])
             yield Hit(message, f"the name {quoted(name)} on this message {problem}", [fix])
 
 
-def _sanitised(name: str) -> str:
+def sanitised(name: str) -> str:
     """Return the name, changed to one that every provider accepts."""
     return re.sub(f"[^{WORD}]", "_", name)[:64] or "unnamed_tool"
 
@@ -47,7 +47,7 @@ def _violations(conversation: Conversation, limits: Sequence[Spelling]) -> Itera
             continue
         result = conversation.pairing.result_of.get(call)
         named = [call, result] if result and result.slot and result.name and "name" in result.fields else [call]
-        new = _sanitised(call.name or named[-1].name)
+        new = sanitised(call.name or named[-1].name)
         fixes = [
             Fix(f"change it to {quoted(new)}", [Set(part, "name", new) for part in named]),
             Fix("turn the call and its result into text", partial(exchanges_as_text, conversation, [call])),

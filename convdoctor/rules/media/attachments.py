@@ -9,6 +9,7 @@ from convdoctor.media.images import USEFUL_EDGE, ImageFacts, inspect_image
 from convdoctor.media.pdf import PdfFacts, inspect_pdf
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Edit, Fix, Set
+from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import dig
 from convdoctor.rules.fixes import every_part
@@ -16,7 +17,6 @@ from convdoctor.rules.rule import Clue, Hit
 
 _IMAGES: WeakKeyDictionary[Conversation, dict[Part, ImageFacts]] = WeakKeyDictionary()
 _PDFS: WeakKeyDictionary[Conversation, dict[Part, PdfFacts]] = WeakKeyDictionary()
-_ATTACHMENT_TYPES = ("image", "document", "file", "input_file", "input_image")
 SHRUNK_LENGTH = 2_000_000
 UNREADABLE = "could not be read"
 _MOST_GUESSES = 9
@@ -45,11 +45,13 @@ def pdfs(conversation: Conversation) -> dict[Part, PdfFacts]:
 
 def attachments(conversation: Conversation) -> list[Part]:
     """Return all stored media, with those that are given by a file id or in some other form that is not decoded."""
-    return [
-        part
-        for part in every_part(conversation)
-        if part.slot and (part.kind in MEDIA or (part.kind == "opaque" and part.name in _ATTACHMENT_TYPES))
-    ]
+    return [part for part in every_part(conversation) if part.slot and is_attachment(part)]
+
+
+def is_attachment(part: Part) -> bool:
+    if part.kind != "opaque":
+        return part.kind in MEDIA
+    return bool(part.path) and loss_in_key(part.name) == "attachment"
 
 
 def file_id_of(part: Part) -> str:

@@ -58,7 +58,12 @@ def server_parts_as_text(*parts: Part | None) -> list[Fix]:
         return [call_as_text(part) if part.kind == "server_call" else _result_as_text(part) for part in stored]
 
     what = "the call and its result" if len(stored) > 1 else "it"
-    return [Fix(f"turn {what} into text", edits), Fix(f"move {what} to the quarantine", list(map(Drop, stored)))]
+    as_text = Fix(f"turn {what} into text", edits, keeps_content=not any(map(_holds_a_file, stored)))
+    return [as_text, Fix(f"move {what} to the quarantine", list(map(Drop, stored)))]
+
+
+def _holds_a_file(part: Part) -> bool:
+    return part.kind == "server_result" and '"base64"' in part.text
 
 
 def _result_as_text(result: Part) -> AsText:

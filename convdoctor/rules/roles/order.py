@@ -18,7 +18,7 @@ from convdoctor.rules.roles.system import late_instructions
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 CONTINUE = "[Continue.]"
-_NO_REPLY = "[No reply was recorded.]"
+NO_REPLY = "[No reply was recorded.]"
 _COUNTS_TURNS = ("own-template+mistral-alternating",)
 """These get only warnings, because a server that uses mistral-common in place of the template accepts more."""
 _BEHIND_A_PROMPT = Verdicts(
@@ -47,9 +47,9 @@ def find_repeats(conversation: Conversation) -> Iterator[Hit]:
     for role, group in groupby(conversation.messages, lambda message: message.role):
         run = list(group)
         if len(run) > 1 and role in ("user", "assistant") and not any(m.of("call") for m in run[:-1]):
-            other, words = ("assistant", _NO_REPLY) if role == "user" else ("user", CONTINUE)
+            other, words = ("assistant", NO_REPLY) if role == "user" else ("user", CONTINUE)
             fixes = [
-                Fix("merge them into one message", partial(_merging, run)),
+                Fix("merge them into one message", partial(merging, run)),
                 Fix(f"put a short {other} turn between them", [Insert(m, other, [words]) for m in run[:-1]]),
             ]
             yield Hit(run[1], f"there are {len(run)} {role} messages in a row", fixes)
@@ -62,12 +62,12 @@ def _prompts_after_results(conversation: Conversation) -> Iterator[Hit]:
     for before, message in pairwise(conversation.messages):
         if before.role == "tool" and message.role == "user":
             fix = Fix(
-                "put a short assistant turn between them", [Insert(message, "assistant", [_NO_REPLY], before=True)]
+                "put a short assistant turn between them", [Insert(message, "assistant", [NO_REPLY], before=True)]
             )
             yield Hit(message, "this user message follows a tool result, with no reply between them", [fix])
 
 
-def _merging(run: list[Message]) -> list[Edit]:
+def merging(run: list[Message]) -> list[Edit]:
     parts = [part for message in run for part in message.parts]
     if run[0].parts and all(part.kind == "text" and not part.signature for part in parts):
         # One string, since the templates that insist on alternation often take no list.

@@ -103,7 +103,7 @@ def _merges(conversation: Conversation, misplaced: list[Message]) -> list[Fix]:
     if not text:
         return [Fix("move the empty message to the quarantine", drops)]
     if conversation.dialect in _IN_SETTINGS:
-        option = _extended_prompt(conversation, text) if conversation.settings_at else None
+        option = extended_prompt(conversation, text) if conversation.settings_at else None
         return [Fix("move its text into the request's system prompt", [option, *drops])] if option else []
     texts = [part for part in first.of("text") if part.slot] if first.role in INSTRUCTION_ROLES else []
     if not texts:
@@ -111,10 +111,22 @@ def _merges(conversation: Conversation, misplaced: list[Message]) -> list[Fix]:
     return [Fix("add its text to the first system message", [AsText(texts[-1], f"{texts[-1].text}\n\n{text}"), *drops])]
 
 
-def _extended_prompt(conversation: Conversation, text: str) -> SetOption | None:
-    dialect, settings = conversation.dialect, conversation.settings
-    key = "system_instruction" if "system_instruction" in settings else _IN_SETTINGS[dialect]
-    prompt = settings.get(key)
+def prompt_key(conversation: Conversation) -> str | None:
+    """Return the key of the request that can hold the system prompt, if the dialect has one."""
+    if conversation.dialect == "responses":
+        return "instructions"
+    return (
+        "system_instruction"
+        if "system_instruction" in conversation.settings
+        else _IN_SETTINGS.get(conversation.dialect)
+    )
+
+
+def extended_prompt(conversation: Conversation, text: str) -> SetOption | None:
+    dialect = conversation.dialect
+    key = prompt_key(conversation)
+    assert key is not None
+    prompt = conversation.settings.get(key)
     if dialect == "gemini":
         parts = prompt.get("parts") if isinstance(prompt, dict) else [] if prompt is None else None
         return SetOption(key, {**(prompt or {}), "parts": [*parts, {"text": text}]}) if type(parts) is list else None

@@ -43,7 +43,7 @@ def _more_calls_than(conversation: Conversation, most: int, verdicts: Verdicts |
             fixes = [
                 Fix(
                     "split it into several rounds of calls and results",
-                    _split_into_rounds(conversation, exchange, most),
+                    split_into_rounds(conversation, exchange, most),
                 ),
                 Fix("turn the calls and their results into text", exchanges_as_text(conversation, exchange.calls)),
             ]
@@ -51,7 +51,7 @@ def _more_calls_than(conversation: Conversation, most: int, verdicts: Verdicts |
             yield Hit(conversation.messages[exchange.first], message, fixes, verdicts)
 
 
-def _split_into_rounds(conversation: Conversation, exchange: Exchange, most: int) -> list[Edit]:
+def split_into_rounds(conversation: Conversation, exchange: Exchange, most: int) -> list[Edit]:
     """The results stay where they are, and each later batch of calls moves ahead of its first result."""
     pairing, messages = conversation.pairing, conversation.messages
     result_at = {

@@ -40,7 +40,9 @@ class Share(NamedTuple):
 def conversation_in(host: Host, name: str, record: Record, path: JsonPath) -> Found:
     def read() -> Conversation:
         conversation = conversation_at(name, record, path, host.options)
-        return accept(MessageList(conversation, host.store, record.value, path), host.options)
+        conversation = accept(MessageList(conversation, host.store, record.value, path), host.options)
+        conversation.behaviour.is_verbatim = not conversation.about.guessed
+        return conversation
 
     return Found(name, read)
 

@@ -1,0 +1,118 @@
+"""Choosing how far to simplify a history, and giving the planner the passes that do it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+from convdoctor.checking.examine import Diagnosis, Examination
+from convdoctor.checking.loss_policy import LossPolicy
+from convdoctor.errors import Declined
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix
+from convdoctor.model.losses import LossKind, losses_of
+from convdoctor.model.messages import Message, Part
+from convdoctor.repairing.planning import Selector
+from convdoctor.rules import fallbacks, media
+from convdoctor.rules.content.blocks import UNSUPPORTED
+from convdoctor.rules.fallbacks.passes import PASSES, Find
+from convdoctor.rules.rule import Clue, Rule
+from convdoctor.rules.size import request_bytes
+
+_ABOUT_MEDIA_OR_SIZE = frozenset(rule.name for rule in (*media.RULES, UNSUPPORTED, request_bytes.REQUEST))
+
+
+class Level(NamedTuple):
+    """How far to simplify."""
+
+    steps: int
+    """How many of the steps to apply."""
+    replaces: Literal["newest", "all"] | None = None
+    """Which attachments to replace with notes."""
+
+    @property
+    def description(self) -> str:
+        steps = [f"up to step {self.steps} of {LAST_STEP}"] if self.steps else []
+        replaced = {None: [], "newest": ["without the newest attachments"], "all": ["without attachments"]}
+        return ", ".join([*steps, *replaced[self.replaces]])
+
+    @property
+    def turns_tools_into_text(self) -> bool:
+        return fallbacks.OLD_TOOLS in fallbacks.STEPS[: self.steps]
+
+
+NO_ATTACHMENTS = Level(0, "all")
+LAST_STEP = len(fallbacks.STEPS)
+
+_ORDER = (
+    *map(Level, range(1, 6)),
+    # Replacing attachments comes before tool exchanges become text, in case that alone is enough. The newest is the
+    # likeliest to be at fault, since the others were accepted when they were new.
+    Level(0, "newest"),
+    NO_ATTACHMENTS,
+    Level(5, "all"),
+    *map(Level, range(6, LAST_STEP + 1)),
+    Level(7, "all"),
+    Level(LAST_STEP, "all"),
+)
+
+
+def levels_for(clue: Clue | None) -> Sequence[Level]:
+    """Return the levels in the order in which to try them after this error."""
+    if clue and clue.rule in _ABOUT_MEDIA_OR_SIZE:
+        return (NO_ATTACHMENTS, *(level for level in _ORDER if level != NO_ATTACHMENTS))
+    return _ORDER
+
+
+def may_simplify_after(clue: Clue) -> bool:
+    """No change of form cures an error of the settings or an overflow, and refused content is not to be reworded."""
+    return clue.history is not False and LossPolicy().why_not_healed(clue) is None
+
+
+def passes_for(level: Level, policy: LossPolicy | None) -> list[Selector]:
+    """Return the passes of a level. `policy` is None where a person sees the diff."""
+    passes: list[Selector] = []
+    if level.replaces:
+        (find,) = PASSES[fallbacks.ATTACHMENTS.name]
+        select = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
+        passes.append(select if level.replaces == "all" else partial(_in_newest_message, select))
+    for rule in fallbacks.STEPS[: level.steps]:
+        may_lose: LossKind | None = None if rule is fallbacks.SHAPE else "reasoning"
+        passes += [partial(_select, rule, find, may_lose, policy) for find in PASSES[rule.name]]
+    return passes
+
+
+def _select(
+    rule: Rule, find: Find, may_lose: LossKind | None, policy: LossPolicy | None, examination: Examination
+) -> list[Diagnosis]:
+    conversation = examination.conversation
+    diagnoses = []
+    for hit in find(conversation):
+        fixes = [fix for fix in hit.fixes if _is_allowed(conversation, rule, fix, may_lose, policy)]
+        if fixes:
+            diagnoses.append(examination.diagnosis(rule, hit._replace(fixes=fixes), "warning"))
+    return diagnoses
+
+
+def _is_allowed(
+    conversation: Conversation, rule: Rule, fix: Fix, may_lose: LossKind | None, policy: LossPolicy | None
+) -> bool:
+    """What a fix loses is worked out from its edits, so no pass can lose more than its step says."""
+    try:
+        losses = losses_of(conversation, fix)
+    except Declined:
+        return False
+    if any(loss.kind != may_lose for loss in losses):
+        return False
+    return policy is None or policy.why_not_used(conversation, rule.name, losses) is None
+
+
+def _in_newest_message(select: Selector, examination: Examination) -> list[Diagnosis]:
+    positions = [
+        (examination.conversation.position(diagnosis.subject) or 0, diagnosis)
+        for diagnosis in select(examination)
+        if isinstance(diagnosis.subject, Part | Message)
+    ]
+    newest = max((position for position, _ in positions), default=None)
+    return [diagnosis for position, diagnosis in positions if position == newest]

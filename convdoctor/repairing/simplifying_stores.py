@@ -1,0 +1,66 @@
+"""`repair --simplify`: taking the next step of the fallbacks in a store, without asking the provider.
+
+Nothing records which steps were taken. A step that has been made finds nothing more to change, so the next run goes on
+to the one after it.
+"""
+
+from __future__ import annotations
+
+from convdoctor.errors import UsageError
+from convdoctor.repairing.cases import Case
+from convdoctor.repairing.plan import Plan
+from convdoctor.repairing.simplifying import (
+    LAST_STEP,
+    NO_ATTACHMENTS,
+    Level,
+    levels_for,
+    may_simplify_after,
+    passes_for,
+)
+from convdoctor.rules import fallbacks
+
+_IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), NO_ATTACHMENTS)
+"""No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
+
+
+def simplify(plan: Plan) -> list[Level]:
+    """Extend the plan by one level for each failing conversation, and return the levels that were used."""
+    used = []
+    for case in _chosen(plan):
+        clue = case.evidence.clue if case.evidence else None
+        is_about_media = levels_for(clue)[0] == NO_ATTACHMENTS
+        reasons: list[str] = []
+        for level in (NO_ATTACHMENTS, *_IN_A_STORE) if is_about_media else _IN_A_STORE:
+            if plan.extend(case, passes=passes_for(level, None)):
+                used.append(level)
+                break
+            reasons += case.outcome.declined
+        else:
+            case.outcome.declined = [*dict.fromkeys(reasons), "it is already as simple as its store allows"]
+    return used
+
+
+def _chosen(plan: Plan) -> list[Case]:
+    """Choose the conversations that are named or failing. A sound one would lose its reasoning for nothing."""
+    if plan.options.conversations:
+        return plan.cases
+    failing = [case for case in plan.cases if _is_failing(case)]
+    if plan.policy.limit is not None:
+        failing = failing[: plan.policy.limit]
+    main = failing or [case for case in plan.cases if not case.is_secondary]
+    if not failing and len(main) > 1:
+        cause = f"none of the {len(main)} conversations has recorded a rejection of its history"
+        raise UsageError("--simplify", cause, "Name one with --conversation. `convdoctor list` shows their ids.")
+    return main
+
+
+def _is_failing(case: Case) -> bool:
+    if any(finding.rule in fallbacks.NAMES for finding in case.outcome.found):
+        return True
+    evidence = case.evidence
+    return evidence is not None and evidence.own and not evidence.spent and may_help(case)
+
+
+def may_help(case: Case) -> bool:
+    """Tell whether the conversation's error, if one is known, is of a kind that a simpler history can cure."""
+    return case.evidence is None or may_simplify_after(case.evidence.clue)
