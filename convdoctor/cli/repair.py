@@ -33,6 +33,7 @@ from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
 from convdoctor.replaying.access import Access, access_from, both_replay_and_simplify, check_unused
+from convdoctor.rules import fallbacks
 from convdoctor.stores.addresses import is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
@@ -110,13 +111,16 @@ def command(
             print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
         with progress_bar("Planning"):
             plan = plan_repair(view, [store], options, Policy(strict, quarantine, limit), record)
-            question = _simplified(plan) if simplify else None
+            if simplify:
+                from convdoctor.repairing import simplifying_stores
+
+                simplifying_stores.simplify(plan)
         accepted = not replay or _replayed(plan, access, yes, screen)
         print_lines(plan_lines(plan.outcomes, unmasked=screen.isatty()), screen)
         if not accepted:
             print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
             raise typer.Exit(1)
-        result = writing.carry_out(plan, "repair", question)
+        result = writing.carry_out(plan, "repair", _caution(plan))
         offers_strict = not (strict or output) and _can_repair_warnings(view, result, options)
     chosen = (
         ["--conversation", options.conversations[0]] if options.conversation != reading.options.conversation else []
@@ -126,16 +130,15 @@ def command(
     raise typer.Exit(result.exit_status(strict))
 
 
-def _simplified(plan: Plan) -> str | None:
-    """Extend the plan by the next fallback. Return what a person must be told before agreeing to it, if anything."""
-    from convdoctor.repairing.simplifying_stores import simplify
-
-    levels = simplify(plan)
-    if any(level.replaces for level in levels):
-        return "This replaces the attachments with notes, so the model will no longer see them."
-    if any(level.turns_tools_into_text for level in levels):
-        return "This turns tool calls and their results into quoted text, and the agent will show them as text."
-    return None
+def _caution(plan: Plan) -> str | None:
+    """Return what a person must be told before agreeing to a fallback that changes much."""
+    used = {rule for outcome in plan.outcomes for rule in outcome.rules_used}
+    cautions = []
+    if fallbacks.OLD_TOOLS.name in used or fallbacks.ALL_TEXT.name in used:
+        cautions.append("This turns tool calls and their results into quoted text, and the agent will show them so.")
+    if fallbacks.ATTACHMENTS.name in used:
+        cautions.append("This replaces attachments with notes, so the model will no longer see them.")
+    return " ".join(cautions) or None
 
 
 def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> bool:
@@ -161,6 +164,9 @@ def _replayed(plan: Plan, access: Access, yes: bool, screen: IO[str]) -> bool:
     with Client(access, show_progress) as client:
         replayed = ReplayedRepair(plan, client, lambda reply: print_lines(reply_lines(reply), screen))
         print_lines(intent_lines([cure.trial for cure in replayed.cures], replayed.endpoints, searching=True), screen)
+        print_lines(
+            [["Simpler forms of the history are tried before anything is removed, at one request each."]], screen
+        )
         if not yes:
             confirm("Send them?")
         accepted = replayed.run()

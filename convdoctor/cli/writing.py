@@ -20,6 +20,7 @@ from convdoctor.repairing.apply import RepairResult, unwritten, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.copies import write_copy
 from convdoctor.repairing.plan import Plan
+from convdoctor.rules import fallbacks
 from convdoctor.support.phrases import count, from_home
 
 _WRITING = "Writing"
@@ -91,6 +92,8 @@ def _verdict_lines(result: RepairResult, done: str) -> Iterator[Line]:
     errors = _errors_left(result)
     left = f"; {count(errors, 'error')} could not be repaired" if errors else ""
     yield [(f"{done.title()} {how_many}", "bold green"), (left, "bold red"), "."]
+    if any(repair.rules_used & fallbacks.NAMES for repair in changed):
+        yield ["If the provider still rejects it, `convdoctor repair --simplify` takes the next step."]
     if any(repair.guessed for repair in changed):
         yield ["The store's layout was inferred from its contents, so check that its program resumes."]
     else:
@@ -101,6 +104,8 @@ def _unchanged_line(result: RepairResult) -> Line:
     if any(repair.postponed and repair.declined for repair in result.conversations):
         return ["Nothing was written."]
     ending = "." if result.written else ". Nothing was written."
+    if any(repair.is_simplest for repair in result.conversations):
+        return [("The history is already as simple as its store allows", "bold red"), ending]
     if errors := _errors_left(result):
         return [(f"{count(errors, 'error')} could not be repaired", "bold red"), ending]
     return [("Nothing to repair", "bold green"), ending]
@@ -116,7 +121,8 @@ def _errors_left(result: RepairResult) -> int:
 def _left_lines(result: RepairResult, strict_command: str | None) -> Iterator[Line]:
     remaining = [finding for repair in result.conversations if not repair.postponed for finding in repair.remaining]
     is_done = result.written or not any(repair.steps for repair in result.conversations)
-    if is_done and any(finding.severity == "error" for finding in remaining):
+    is_stuck = any(repair.is_simplest for repair in result.conversations)
+    if is_done and (is_stuck or any(finding.severity == "error" for finding in remaining)):
         yield [HEAL_ON_THE_WIRE]
     yield from _postponed_lines([repair for repair in result.conversations if repair.postponed])
     warnings = [finding for finding in remaining if finding.severity == "warning" and finding.fix]

@@ -11,9 +11,10 @@ from typing import ClassVar
 
 from convdoctor.dialects.shape import BYTES, Shape, is_lone_block, put_key
 from convdoctor.model.changes import Change
+from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Kind, Message, Part, Slot, merged
 from convdoctor.model.numbers import to_text
-from convdoctor.model.records import Json, JsonPath
+from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.model.tools import Tool
 from convdoctor.syntax.jsontext import try_loads
 
@@ -50,7 +51,12 @@ class Dialect(Shape):
         return None
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
-        return put_key(slot, path, key, value)
+        if value is not REMOVE or key in (dig(slot.value, path) or ()):
+            return put_key(slot, path, key, value)
+        # A host that sends this record in another dialect makes such a key of its reasoning blocks.
+        if key == "reasoning_content" and (blocks := self.decode(slot.value, slot).of("reasoning")):
+            return [change for block in blocks for change in self.drop(slot, block)]
+        return super().set_key(slot, path, key, value)
 
     def owns(self, part: Part) -> bool:
         """Tell whether the part was stored in this dialect."""

@@ -9,10 +9,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
-from convdoctor.dialects import CHAT, RESPONSES
+from convdoctor.dialects import RESPONSES
 from convdoctor.dialects.shape import Shape
 from convdoctor.model.changes import Add, Change
-from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath
@@ -45,23 +44,6 @@ def as_items(messages: Iterable[Message], keys_of: Callable[[Part], ItemKeys | N
 def summary_of(texts: Iterable[Json]) -> list[Json]:
     """Build the `summary` of a reasoning item."""
     return [{"type": "summary_text", "text": text} for text in texts]
-
-
-def _reasoning_parts(message: Message) -> str:
-    return "\n".join(part.text for part in message.of("reasoning"))
-
-
-def pass_reasoning_back(conversation: Conversation, reasoning_of: Callable[[Message], str] = _reasoning_parts) -> None:
-    """On Chat Completions, give each reply its reasoning as `reasoning_content`."""
-    if conversation.dialect != "chat":
-        return
-    thoughts = {m.slots: reasoning_of(m) for m in conversation.messages if m.role == "assistant"}
-    conversation.messages = CHAT.arrange(conversation.messages)
-    conversation.grouped_as_dialect = "chat"
-    conversation.unhealed = conversation.unhealed and CHAT.arrange(conversation.unhealed)
-    for message in conversation.messages:
-        if message.role == "assistant" and (thought := thoughts.get(message.slots)):
-            message.extra = {"reasoning_content": thought}
 
 
 class ReasoningInBlocks(Shape):

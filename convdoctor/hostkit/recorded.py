@@ -27,10 +27,9 @@ class Failure(NamedTuple):
     """The host knows that the history was rejected, whatever words the text has."""
 
 
-def rejection_among(failures: Iterable[Failure | tuple[str, Moment, Record]]) -> Rejection | None:
+def rejection_among(failures: Iterable[Failure]) -> Rejection | None:
     """Sum up the errors since the last good turn, which are given oldest first. Temporary ones are left out."""
-    noted = (Failure(*failure) for failure in failures)
-    return rejection_of([each for each in noted if each.is_rejection or _may_be_about_the_history(each.text)])
+    return rejection_of([each for each in failures if each.is_rejection or _may_be_about_the_history(each.text)])
 
 
 def rejection_of(failures: Sequence[Failure]) -> Rejection | None:

@@ -72,7 +72,6 @@ class Route(NamedTuple):
     """The base URL, if the store has it. It only tells who is called; convdoctor never sends anything to it."""
     dialect_is_guessed: bool = False
     """The store does not show the dialect, so the name given with `--model` is better evidence."""
-    heals: bool = True
 
     @property
     def server(self) -> str:
@@ -82,11 +81,6 @@ class Route(NamedTuple):
 
     def model_matches(self, pattern: str) -> bool:
         return re.search(pattern, self.model.lower()) is not None
-
-    def conversation(self, id: str, messages: list[Message], known: KnownProvider | None) -> Conversation:
-        conversation = Conversation(id, messages, self.dialect, self.dialect, self.model or None)
-        note_provider(conversation, self, Speaks(providers={self.provider: known} if known else {}))
-        return conversation
 
 
 def choose_route(speaks: Speaks, stored: Route, options: Options) -> Route:
@@ -104,8 +98,8 @@ def choose_route(speaks: Speaks, stored: Route, options: Options) -> Route:
         provider = providers.vendor_of(dialect_by_model_name(options.model) or dialect).name
     if provider:
         dialect = _dialect_for_provider(providers.PROVIDERS[provider], speaks, stored)
-        if dialect != stored.dialect and options.dialect != stored.dialect:
-            model = ""  # The stored model is another vendor's.
+        if stored.dialect not in (dialect, options.dialect) and not _may_serve_stored_model(speaks, stored, dialect):
+            model = ""
     if options.model and speaks.responses_models and _is_openai(provider, speaks, stored):
         dialect = "responses" if re.search(speaks.responses_models, options.model) else "chat"
     dialect = options.dialect or dialect
@@ -116,6 +110,14 @@ def choose_route(speaks: Speaks, stored: Route, options: Options) -> Route:
 def _is_openai(provider: str | None, speaks: Speaks, stored: Route) -> bool:
     """Tell whether the program will use its client for OpenAI, whichever server that client is pointed at."""
     return (provider or speaks.providers.get(stored.provider, KnownProvider()).name) == "openai"
+
+
+def _may_serve_stored_model(speaks: Speaks, stored: Route, new_dialect: str) -> bool:
+    """Tell whether the options describe the stored provider better, and do not name another vendor in its place."""
+    is_users_own = bool(stored.provider) and stored.provider not in speaks.providers
+    if is_users_own and stored.dialect == "chat" and not stored.api:  # Chat Completions was only assumed for it
+        return True
+    return new_dialect != "chat" and dialect_by_model_name(stored.model) == new_dialect
 
 
 def _dialect_for_provider(provider: providers.Provider, speaks: Speaks, stored: Route) -> str:

@@ -53,8 +53,14 @@ class ConversationRepair:
     """It was left for a later run, by `--limit` or because it changed meanwhile."""
     declined: list[str] = field(default_factory=list)
     """The reasons why the remaining faults were not repaired."""
+    is_simplest: bool = False
+    """`--simplify` found no further step that its store can take."""
     advice: str | None = None
     resume_command: list[str] | None = None
+
+    @property
+    def rules_used(self) -> set[str]:
+        return {finding.rule for step in self.steps for finding in step.findings}
 
 
 def differences(changes: Iterable[Change], patches: Iterable[Patch], where: Location) -> list[Difference]:

@@ -53,7 +53,10 @@ class RepairResult:
 
     def exit_status(self, strict: bool = False) -> int:
         grave = ("error", "warning") if strict else ("error",)
-        return 2 if self.failures else int(any(finding.severity in grave for finding in self.remaining))
+        if self.failures:
+            return 2
+        is_stuck = any(conversation.is_simplest for conversation in self.conversations)
+        return int(is_stuck or any(finding.severity in grave for finding in self.remaining))
 
 
 def unwritten(plan: Plan) -> RepairResult:

@@ -40,7 +40,7 @@ class Rehearsal:
 
         try:
             plan = plan_repair(self._view, [conversation.store], self._options_for(conversation), Policy())
-            return all(map(may_help, plan.cases)) and bool(simplify(plan))
+            return all(map(may_help, plan.cases)) and simplify(plan)
         except ConvdoctorError:
             return False
         finally:

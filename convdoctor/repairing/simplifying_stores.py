@@ -6,7 +6,9 @@ to the one after it.
 
 from __future__ import annotations
 
+from convdoctor.dialects import render_request
 from convdoctor.errors import UsageError
+from convdoctor.model.records import Json
 from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.simplifying import (
@@ -23,21 +25,34 @@ _IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), NO_ATTACHMENTS)
 """No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
 
 
-def simplify(plan: Plan) -> list[Level]:
-    """Extend the plan by one level for each failing conversation, and return the levels that were used."""
-    used = []
-    for case in _chosen(plan):
-        clue = case.evidence.clue if case.evidence else None
-        is_about_media = levels_for(clue)[0] == NO_ATTACHMENTS
-        reasons: list[str] = []
-        for level in (NO_ATTACHMENTS, *_IN_A_STORE) if is_about_media else _IN_A_STORE:
-            if plan.extend(case, passes=passes_for(level, None)):
-                used.append(level)
-                break
-            reasons += case.outcome.declined
-        else:
-            case.outcome.declined = [*dict.fromkeys(reasons), "it is already as simple as its store allows"]
-    return used
+def simplify(plan: Plan) -> bool:
+    """Extend the plan by one level for each failing conversation. Return whether any has become simpler."""
+    simplified = [_take_next_level(plan, case) for case in _chosen(plan)]
+    return any(simplified)
+
+
+def _take_next_level(plan: Plan, case: Case) -> bool:
+    clue = case.evidence.clue if case.evidence else None
+    is_about_media = levels_for(clue)[0] == NO_ATTACHMENTS
+    request = _request(plan, case)
+    reasons: list[str] = []
+    for level in (NO_ATTACHMENTS, *_IN_A_STORE) if is_about_media else _IN_A_STORE:
+        mark = plan.view.mark()
+        extended = case.copy()
+        # A host may undo a change as it sends, and then the step would be offered again and again.
+        if plan.extend(extended, passes=passes_for(level, None)) and _request(plan, case) != request:
+            plan.replace_case(case, extended)
+            return True
+        plan.view.reset(mark)
+        reasons += extended.outcome.declined
+    case.outcome.declined = list(dict.fromkeys(reasons))
+    case.outcome.is_simplest = True
+    return False
+
+
+def _request(plan: Plan, case: Case) -> Json:
+    conversation = plan.conversation(case)
+    return render_request(conversation) if conversation else None
 
 
 def _chosen(plan: Plan) -> list[Case]:

@@ -13,7 +13,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Selector
-from convdoctor.repairing.simplifying import levels_for, may_simplify_after, passes_for
+from convdoctor.repairing.simplifying import Level, levels_for, may_simplify_after, passes_for
 from convdoctor.replaying.bisect import Bisection, Culprit
 from convdoctor.replaying.culprits import cures_of, lossless_cures, size_clues
 from convdoctor.replaying.dialogue import Asking, Tally
@@ -43,6 +43,8 @@ class Attempt(NamedTuple):
     treatments: Sequence[tuple[Culprit, str]] = ()
     """The culprits that it deals with, as `cures_of` takes them."""
     passes: Sequence[Selector] = ()
+    label: str = ""
+    """What to tell the user before it is sent."""
 
 
 class NoVerdict(Exception):
@@ -64,17 +66,19 @@ class Cure:
         self.trial = self._read()
         self.strategies: list[Strategy] = [
             self.try_named_rule,
-            self.try_fallbacks,
+            partial(self.try_fallbacks, among=_keeps_tools_and_attachments),
             self.try_search,
-            self.try_fallbacks_without_attachments,
+            # This comes after the search, which can find the one attachment that is at fault and keep the others.
+            partial(self.try_fallbacks, among=_replaces_attachments),
         ]
         """They are tried in this order after each rejection."""
         self.culprits_cured: list[tuple[Piece, str]] = []
         """What searches have found, each with the rule that cured it without loss, or "" if it was taken out."""
         self._tried_in_vain: set[str] = set()
         """The signatures of the errors for which the fix of the rule that they name did not help."""
-        self._simplified: set[tuple[str, bool]] = set()
-        """The signatures of the errors for which the fallbacks have been tried, with and without attachments."""
+        self.levels = levels_for(None)
+        self.untried_levels = set(self.levels)
+        """The fallbacks that have not been sent since the error last changed."""
         self._last_reply: Reply | None = None
 
     def run(self) -> Asking[bool]:
@@ -84,6 +88,7 @@ class Cure:
             for strategy in self.strategies:
                 if better := (yield from strategy(verdict)):
                     verdict = better
+                    self.untried_levels = set(self.levels)
                     break
             else:
                 self.give_up(verdict)
@@ -125,24 +130,20 @@ class Cure:
         rule = BY_NAME.get(reply.clue.rule or "")
         return bool(rule and (rule.find or rule.suspect)) and reply.signature not in self._tried_in_vain
 
-    def try_fallbacks(self, verdict: Verdict) -> Asking[Verdict | None]:
-        return self.try_each(self._fallback_attempts(verdict.reply, replaces=False))
-
-    def try_fallbacks_without_attachments(self, verdict: Verdict) -> Asking[Verdict | None]:
-        """This comes after the search, which can find the one attachment that is at fault and keep the others."""
-        return self.try_each(self._fallback_attempts(verdict.reply, replaces=True))
-
-    def _fallback_attempts(self, rejection: Reply, replaces: bool) -> Iterator[Attempt]:
-        if not may_simplify_after(rejection.clue) or (rejection.signature, replaces) in self._simplified:
-            return
-        self._simplified.add((rejection.signature, replaces))
-        if replaces and not attachments(self.trial.conversation):
-            return
-        for level in levels_for(rejection.clue):
-            if bool(level.replaces) == replaces:
-                self.tally.progress(f"simplifying: {level.description}")
+    def try_fallbacks(self, verdict: Verdict, among: Callable[[Level], bool]) -> Asking[Verdict | None]:
+        clue = verdict.reply.clue
+        levels = [level for level in levels_for(clue) if among(level) and level in self.untried_levels]
+        if not may_simplify_after(clue) or not levels:
+            return None
+        self.untried_levels -= set(levels)
+        has_attachments = bool(attachments(self.trial.conversation))
+        for level in levels:
+            if has_attachments or not level.replaces:
                 # Another error may be the step's own doing, so only acceptance counts.
-                yield Attempt(None, lambda _: False, passes=passes_for(level, None))
+                attempt = Attempt(None, lambda _: False, passes=passes_for(level, None), label=level.description)
+                if accepted := (yield from self.try_each([attempt])):
+                    return accepted
+        return None
 
     def try_search(self, verdict: Verdict) -> Asking[Verdict | None]:
         """Bisect the history. A lossless fix of the first culprit may cure all, and save the rest of the search."""
@@ -151,6 +152,10 @@ class Cure:
             first = search.found.culprits[0]
             if better := (yield from self.try_each(self._lossless_attempts(first, [], verdict.reply))):
                 return better
+        # Turning every tool exchange into text changes more than those fixes do, but it removes nothing.
+        if better := (yield from self.try_fallbacks(verdict, among=_turns_tools_into_text)):
+            return better
+        if search:
             yield from search.find_the_rest()
         found = verdict.bisection or Bisection()
         if found.end in ("budget", "no-verdict"):
@@ -197,6 +202,8 @@ class Cure:
             if not self.plan.extend(self.case, attempt.selector, attempt.passes):
                 continue
             self.trial = self._read()
+            if attempt.label:
+                self.tally.progress(f"simplifying the history, {attempt.label}")
             verdict = yield from self._judge()
             if verdict.outcome == "accepted" or attempt.has_helped(verdict.reply):
                 outcome = self.case.outcome
@@ -222,6 +229,18 @@ class Cure:
         finding = examination.diagnosis(recorded.UNEXPLAINED, hit, "error").finding
         outcome.found = [*outcome.found, finding]
         outcome.remaining = [*outcome.remaining, finding]
+
+
+def _keeps_tools_and_attachments(level: Level) -> bool:
+    return not level.replaces and not level.turns_tools_into_text
+
+
+def _turns_tools_into_text(level: Level) -> bool:
+    return not level.replaces and level.turns_tools_into_text
+
+
+def _replaces_attachments(level: Level) -> bool:
+    return level.replaces is not None
 
 
 def _is_other_fault(new: Reply, old: Reply) -> bool:

@@ -88,7 +88,7 @@ def _quoted_words(error: str, stored: Iterable[str]) -> set[str]:
 
 @cache
 def _words() -> frozenset[str]:
-    said = [text for rule in RULES for text in (rule.summary, rule.explanation, *rule.errors)]
+    said = [pattern for rule in RULES for pattern in rule.errors]
     text = " ".join([*said, *allowed.KEYS, *allowed.LABELS, *allowed.MEDIA_TYPES])
     words = re.findall(r"[a-z][a-z0-9]+", text.lower()) + re.findall(r"[a-z]{2,}", text)
     return allowed.ERROR_WORDS.union(words, map(str.lower, allowed.KEYS))

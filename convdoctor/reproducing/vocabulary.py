@@ -77,26 +77,27 @@ MODEL_WORDS = _words("""
 
 ERROR_WORDS = _words("""
     a s t u x s3uri len d800 dbff dc00 dfff 不能为空
-    api http https sdk rpc utf about above accept accepted access accessible account adjust after again against
-    allowed already also an and any appear are argument array assistants at attribute authentication automatically
-    available azure bad be been before begin below beta between body boolean both buffer but by calling can cannot
-    certain char character check client code codec codes column compact completion compress compression confirm
-    conflict constraint contain contained contains could crawled current dashes decimal decode decrease defined
-    delimiter denied deployment deprecated deserialize detected dict dictionary did disabled do does doesn domain don
-    double due during each either element enabled enclosed encode encoding end ensure entity enum escape example
-    exceeded except exception exhausted exist existent expected expecting expired expression extra failed failure
-    false field following for forbidden format found from gateway generate generation got had has have here however
-    identifier if illegal in including incorrect info input instead integer internal into is isn issue it its jinja
-    jpg least length less levels line list literal loc malformed mapping matches may meet member metadata method
-    might min minimum mismatch missing more msg must next no none nor not null number object occurred of on only
-    operation option optional or other overloaded param parameter params parse parsing patches pattern per
-    permitted please position preceding present previous processing produces property provide provided provider
-    quotes rate raw reason received reduce reformat regular rejected request requested required requires resize
-    resource responding response resulted retry returned robots satisfied satisfy schema see sequence server service
-    should specified start starting state string structured submit supplied support supported sure syntax target
-    temperature template than that the there these this those to too transform true try type unable unauthorized
-    undefined unexpected unknown unmodified unprocessable unrecognized unsupported unterminated upstream usage use
-    used using valid validation value values version vertex wait was were when where which while will with within
-    without wrong you your
+    about above accept accepted accepts access accessible account adjust after again against allowed already also an
+    and any api appear are argument array assistants at attribute authentication automatically available azure bad be
+    because been before begin below beta between body boolean bot both buffer but by calling can cannot certain char
+    character check client code codec codes column compact completion compress compression confirm conflict constraint
+    contain contained contains could crawled created current dashes decimal decode decrease defined delimiter denied
+    deployment deprecated deserialize detected dict dictionary did disabled do does doesn domain don double due during
+    each edit either element enabled enclosed encode encoding end ensure entity enum escape essages example exceeded
+    exceeding except exception exhausted exist existent expected expecting expired expression extra failed failure
+    false fault field files following for forbidden format found from fter gateway generate generation got gpt had has
+    have he here hinking his however http https huge identifier if illegal in including incorrect info input instead
+    integer internal into is isn issing issue issued it its jinja jpg latest least length less levels limits line list
+    literal llama loc malformed mapping matches may meet member metadata method might min minimum mismatch misplaced
+    missing mistral mode more msg must next nly no none nor not null number object occurred of on only operation
+    option optional or other ou overloaded param parameter params parse parsing patches pattern per permitted please
+    position preceding present previous processing produces property provide provided provider put quotes rate raw
+    reached reason received record reduce reformat regular rejected request requested required requires resize
+    resource responding response restrictions resulted retry returned robots rpc rule run satisfied satisfy schema sdk
+    see sequence server service should specified start starting state string structured submit supplied support
+    supported sure syntax target temperature template than that the there these this those to too transform true try
+    type unable unauthorized undefined underscores unexpected unknown unmodified unprocessable unrecognized
+    unsupported unterminated upstream usage use used using utf valid validation value values version vertex wait was
+    were when where which while will with within without wrong you your
 """)
-"""Words of providers' errors, beside those in the rules' own texts."""
+"""Words of providers' errors, beside those in the rules' patterns."""

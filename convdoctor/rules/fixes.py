@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -35,12 +36,21 @@ def call_as_text(call: Part) -> AsText:
     return AsText(call, f"{CALL_AS_TEXT} {call.shown_name} with: {call.text}]")
 
 
+def fenced(output: str) -> str:
+    """Quote a tool's output on lines of its own, so that it does not read as what the user asks for."""
+    if not output.strip():
+        return ""
+    longest = max(map(len, re.findall("`{3,}", output)), default=2)
+    fence = "`" * (longest + 1)
+    return f"\n{fence}\n{output}\n{fence}"
+
+
 def result_as_text(conversation: Conversation, result: Part, why: str = "") -> list[Edit]:
     """Turn a result into user text. Its media follows, in the same record if the format allows that."""
     call = conversation.pairing.call_of.get(result)
     name = call.shown_name if call else result.name
     origin = f"the tool {name}" if name else f"tool call {result.id}" if result.id else "a tool"
-    text = f"{RESULT_AS_TEXT} {origin}{why}]\n{result.text}".rstrip("\n")
+    text = f"{RESULT_AS_TEXT} {origin}{why}]{fenced(result.text)}"
     media = [child for child in result.children if child.kind in MEDIA]
     if result.slot and result.slot.shape.media_joins_text:
         return [AsText(result, text), *(Move(child, result, before=False) for child in media)]

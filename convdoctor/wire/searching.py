@@ -115,6 +115,8 @@ class LiveSearch(Cure):
         plan = plan_for_body(rejected.version.raw, setting.path, setting.options, evidence, no_fixes)
         plan.policy = Policy(allowed_fixes=self._allowed_fixes)
         super().__init__(plan, plan.cases[0], tally)
+        self.levels = ()  # the healer has tried the fallbacks already
+        self.untried_levels.clear()
         self.strategies = [self._try_known_culprits]
         if may_search:
             self.strategies += [self.try_named_rule, self._try_new_search]

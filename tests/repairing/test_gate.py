@@ -62,7 +62,7 @@ def test_a_writer_that_strays_is_held_back(old, new, reason, tmp_path, monkeypat
 def test_a_writer_that_changes_nothing_does_not_settle(tmp_path, monkeypatch):
     store = write_log(tmp_path)
     monkeypatch.setattr(Request, "write", lambda *_: [BytePatch(str(store), 0, b"", b"")])
-    assert "did not settle" in convdoctor.repair(store, provider="anthropic").conversations[0].declined[0]
+    assert "still needed changes after" in convdoctor.repair(store, provider="anthropic").conversations[0].declined[0]
 
 
 def test_most_of_a_conversation_goes_only_when_it_is_named(tmp_path):

@@ -115,8 +115,8 @@ def test_what_cannot_be_cured_is_not_written(tmp_path, provider, repair):
 def test_a_spent_budget_or_a_dry_run_writes_nothing(tmp_path, provider, repair):
     store, server = write(tmp_path, request("chat", 30)), provider(rejecting("output 20."))
     before = snapshot(tmp_path)
-    done = repair(store, server, "--max-requests", 4)
-    assert (done.status, len(server.seen)) == (2, 4) and "The rejected content is in messages" in done.err
+    done = repair(store, server, "--max-requests", 5)
+    assert (done.status, len(server.seen)) == (2, 5) and "The rejected content is in messages" in done.err
     done = repair(store, server, "--dry-run")
     assert done.status == 1 and "- output 20." in done.out
     with pytest.raises(convdoctor.ConvdoctorError, match="budget"):

@@ -40,7 +40,7 @@ NO_VERDICT = {
     "error in a 200": (Response(200, '{"error": {"code": 502, "message": "Upstream is down"}}'), 4, "failing"),
     "not a model": (Response(200, '{"status": "up"}'), 1, "not a model"),
     "hung up": (Response(0, ""), 4, "cut"),
-    "no such model": (error(404, "The model does not exist"), 2, "no such"),
+    "no such model": (error(404, "The model does not exist"), 2, "does not know that address or model"),
 }
 BROKEN_OFF = {"cut body": cut_short('{"choices": ['), "hung up": hang_up}
 """How the server sends those cases of which the client gets only a part."""
@@ -143,7 +143,7 @@ def test_the_history_is_not_blamed_if_one_message_fails_too(tmp_path, provider, 
     assert (report.exit, report.cause, report.culprits, report.requests) == (1, "settings", [], 2)
     assert len(server.seen[1].history) == 1
     done = run("repair", "--replay", "--base-url", server.url, store)
-    assert done.status == 2 and "not with the history" in done.err
+    assert done.status == 2 and "not in the history" in done.err
 
 
 def test_an_error_that_names_a_rule_leads_to_the_record(tmp_path, provider, replay):

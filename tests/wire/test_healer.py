@@ -104,7 +104,7 @@ def test_a_hopeless_request_gets_its_first_rejection_and_is_not_paid_for_twice(c
     provider.use(lambda seen: rejection(request_id=str(len(provider.seen))))
     send = client()
     first, again = send(wedged()), send({**wedged(), "user": "another id"})
-    assert (first.status_code, first.headers["request-id"], len(first.sent)) == (400, "1", 3)
+    assert (first.status_code, first.headers["request-id"], len(first.sent)) == (400, "1", 7)
     assert (again.status_code, len(again.sent)) == (400, 1)
 
 

@@ -74,7 +74,11 @@ def test_what_the_client_must_act_on_is_sent_once_and_reaches_it(name, client, p
     error, body = LEFT_TO_THE_CLIENT[name]
     provider.use(lambda seen: rejection(error, 413 if "bytes" in error else 400))
     response = client()(body, "responses" if "input" in body else "chat")
-    assert (response.json()["error"]["message"], len(response.sent)) == (error, 1)
+    assert response.json()["error"]["message"] == error
+    if name == "old text":  # the fallbacks are tried, and each keeps the text
+        assert all(body["messages"][0]["content"] in str(seen.body) for seen in response.sent)
+    else:
+        assert len(response.sent) == 1
 
 
 @pytest.mark.parametrize("name", LEFT_TO_THE_CLIENT)

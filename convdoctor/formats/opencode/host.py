@@ -105,9 +105,6 @@ class OpencodeTables(DatabaseHost):
         transcript = self.transcript(str(row["id"]))
         stored = _stored_route(session, live)
         route = transcript.goes_to(stored)
-        if not route.model and stored.provider not in MODELS_DEV and stored.dialect == "chat":
-            # Chat was only assumed for the user's own provider, so the options describe it rather than replace it.
-            route = transcript.route = route._replace(model=stored.model)
         transcript.uses(model=route.model, version=string(row.get("version")))
         transcript.is_tested_version = _release_of(transcript) in (None, version_of(self.heals_since))
         transcript.state = {turn.id: turn for turn in turns}

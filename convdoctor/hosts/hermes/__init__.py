@@ -12,7 +12,6 @@ from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import string
 from convdoctor.hostkit.databases import DatabaseHost
 from convdoctor.hostkit.host import folder_from
-from convdoctor.hostkit.host import version_of as version_of
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
 from convdoctor.hosts.hermes import converters, responses
 from convdoctor.hosts.hermes.cures import fixes_for

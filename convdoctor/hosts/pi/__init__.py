@@ -19,10 +19,8 @@ from convdoctor.hosts.pi.log import Log, is_entry, is_header, session_id
 from convdoctor.hosts.pi.writing import patches_for
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Answer as Answer
 from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Message, Slot
-from convdoctor.model.pairing import pair as pair
 from convdoctor.model.records import dig
 from convdoctor.options import Options
 from convdoctor.stores.view import View

@@ -70,7 +70,8 @@ def _as_sent(call: Call, record: Record, path: JsonPath, options: Options) -> Co
         return None
     is_request = bool(path) and path[-1] in ("messages", "contents", "input") and (record, path) != call.input
     request = dig(record.value, path[:-1]) if is_request else {}
-    dialect = stored_dialect(history, options, {"model": call.model, **request})
+    # The options must not decide for the requests of plain text alone, or those would fall out of their thread.
+    dialect = stored_dialect(history, Options(model=options.model), {"model": call.model, **request})
     if not detect_dialect(history) and call.vendor == "openai" and dialect.name == "anthropic":
         dialect = DIALECTS["chat"]
     conversation = request_at(record, path, dialect)

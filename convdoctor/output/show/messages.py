@@ -31,7 +31,7 @@ def message_lines(transcript: ShownConversation, full: bool) -> Iterator[Line]:
             yield from ([], _mark(_cut_words(transcript, cut), "yellow"))
         if entry.time and entry.time.date() != day:
             day = entry.time.date()
-            yield from ([], _mark(f"{day} (UTC)"))
+            yield from ([], _mark(str(day) if transcript.report.has_zoneless_times else f"{day} (UTC)"))
         if entry.items or entry.findings or not entry.cuts:
             yield []
             yield from _Layout(transcript, full).entry(entry)

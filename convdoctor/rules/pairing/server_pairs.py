@@ -10,7 +10,7 @@ from convdoctor.model.edits import AsText, Drop, Edit, Fix
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.numbers import exact_float, to_text
 from convdoctor.model.records import Json
-from convdoctor.rules.fixes import call_as_text
+from convdoctor.rules.fixes import call_as_text, fenced
 
 
 class ServerPairs(NamedTuple):
@@ -76,4 +76,4 @@ def _result_as_text(result: Part) -> AsText:
     output = result.content
     if not isinstance(output, str):
         output = to_text(json.loads(result.text or "null", object_hook=readable, parse_float=exact_float))
-    return AsText(result, f"[Output of a server tool]\n{output}")
+    return AsText(result, f"[Output of a server tool]{fenced(output)}")

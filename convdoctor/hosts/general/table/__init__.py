@@ -19,7 +19,6 @@ from convdoctor.dialects.histories import (
 from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, NotUnderstood
 from convdoctor.formats.understanding import is_ordinary
 from convdoctor.hostkit.column_guessing import guess_layout, tenant_columns
-from convdoctor.hostkit.databases import DatabaseHost as DatabaseHost
 from convdoctor.hostkit.json_rows import json_in, unreadable_row
 from convdoctor.hostkit.layouts import Layout
 from convdoctor.hostkit.tables import Session, SessionReader, TablesHost
