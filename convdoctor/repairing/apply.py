@@ -152,7 +152,7 @@ def _deal_with_busy(plan: Plan, busy: list[Case], why: str, may_retry: bool) -> 
 
 def _run_for(plan: Plan) -> Run:
     run, options = Run.new(), plan.options
-    run.reading = {name: getattr(options, name) for name in ("table", "host_version", "dialect")}
+    run.reading = {name: getattr(options, name) for name in ("table", "host_version", "dialect", "provider", "model")}
     run.reading["columns"] = dict(options.columns)
     stores = plan.view.patched()
     rows = {id(patch): index for s in stores if isinstance(s, Database) for index, patch in enumerate(s.patches)}

@@ -58,9 +58,14 @@ _ORDER = (
 )
 
 
+def is_about_media(clue: Clue | None) -> bool:
+    """Tell whether the error is about an attachment, or about a size that attachments usually make."""
+    return clue is not None and clue.rule in _ABOUT_MEDIA_OR_SIZE
+
+
 def levels_for(clue: Clue | None) -> Sequence[Level]:
     """Return the levels in the order in which to try them after this error."""
-    if clue and clue.rule in _ABOUT_MEDIA_OR_SIZE:
+    if is_about_media(clue):
         return (NO_ATTACHMENTS, *(level for level in _ORDER if level != NO_ATTACHMENTS))
     return _ORDER
 

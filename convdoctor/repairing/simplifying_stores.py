@@ -15,13 +15,13 @@ from convdoctor.repairing.simplifying import (
     LAST_STEP,
     NO_ATTACHMENTS,
     Level,
-    levels_for,
+    is_about_media,
     may_simplify_after,
     passes_for,
 )
 from convdoctor.rules import fallbacks
 
-_IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), NO_ATTACHMENTS)
+_IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), Level(LAST_STEP, "all"))
 """No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
 
 
@@ -33,10 +33,9 @@ def simplify(plan: Plan) -> bool:
 
 def _take_next_level(plan: Plan, case: Case) -> bool:
     clue = case.evidence.clue if case.evidence else None
-    is_about_media = levels_for(clue)[0] == NO_ATTACHMENTS
     request = _request(plan, case)
     reasons: list[str] = []
-    for level in (NO_ATTACHMENTS, *_IN_A_STORE) if is_about_media else _IN_A_STORE:
+    for level in (NO_ATTACHMENTS, *_IN_A_STORE) if is_about_media(clue) else _IN_A_STORE:
         mark = plan.view.mark()
         extended = case.copy()
         # A host may undo a change as it sends, and then the step would be offered again and again.

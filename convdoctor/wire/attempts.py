@@ -15,7 +15,14 @@ from itertools import count
 from typing import NamedTuple
 
 from convdoctor.checking.loss_policy import LossPolicy, Withheld
-from convdoctor.repairing.simplifying import LAST_STEP, NO_ATTACHMENTS, Level, levels_for, may_simplify_after
+from convdoctor.repairing.simplifying import (
+    LAST_STEP,
+    NO_ATTACHMENTS,
+    Level,
+    is_about_media,
+    levels_for,
+    may_simplify_after,
+)
 from convdoctor.replaying.replies import Reply
 from convdoctor.rules.rule import Clue
 from convdoctor.wire.digests import hash_of
@@ -45,9 +52,8 @@ class Rank(IntEnum):
     ORIGINAL = 2
     WARNINGS = 3
     REPLACING = 4
-    LAST = 5
-    REPLACING_FOR_WARNINGS = 6
-    """It waits until the fallbacks that lose nothing and keep the tool exchanges have failed."""
+    REPLACING_FOR_WARNINGS = 5
+    LAST = 6
 
 
 class Rejected(NamedTuple):
@@ -89,7 +95,7 @@ class Attempts:
         self._numbers = count()
         self._requests_reserved = _KEPT_FOR_FALLBACKS if most_requests >= MAX_ATTEMPTS else 0
         self._waiting: list[_Pending] | None = []
-        """The lossy treatments of warnings. It is None once they have been released."""
+        """The lossy treatments that wait until the gentler fallbacks have failed. It is None after that."""
         self._simplifier = Simplifier(setting)
         self._level: Level | None = None
         """How far each version is simplified as it is sent."""
@@ -134,9 +140,9 @@ class Attempts:
         self._requests_reserved = 0
         return (yield from self._try_waiting())
 
-    def _push(self, parent: Rejected, action: Treatment | Version, rank: Rank) -> None:
+    def _push(self, parent: Rejected, action: Treatment | Version, rank: Rank, may_wait: bool = False) -> None:
         pending = _Pending((-parent.faults_passed, rank, next(self._numbers)), parent, action)
-        if rank == Rank.REPLACING_FOR_WARNINGS and self._waiting is not None:
+        if may_wait and self._waiting is not None:
             self._waiting.append(pending)
         else:
             heapq.heappush(self._pending, pending)
@@ -254,7 +260,9 @@ class Attempts:
             return
         if treated.has_replacing_fix:
             replacing = treatment._replace(may_replace=True)
-            self._push(parent, replacing, _rank_of(replacing))
+            # Content is given up at once only if the provider itself points to it.
+            is_asked_for = treated.named and (not treated.cures_named or is_about_media(treatment.clue))
+            self._push(parent, replacing, _rank_of(replacing), may_wait=not is_asked_for)
         if treatment.with_warnings:
             return
         if not treated.named:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from convdoctor.model.losses import LossKind, describe_losses
+from convdoctor.rules import fallbacks
 
 EventKind: TypeAlias = Literal["cured", "remembered", "observed", "uncured", "failed"]
 
@@ -32,6 +33,8 @@ class CureEvent:
 
     def __str__(self) -> str:
         what = self.rule or "a rejection"
+        if self.rule in fallbacks.NAMES:
+            what = f"a rejection with {self.rule}"
         if self.position is not None:
             what += f" at message {self.position}"
         if facts := ", ".join(filter(None, [self.model, f"HTTP {self.status}" if self.status else None])):

@@ -123,7 +123,10 @@ def seal_most_records(store):
     """Replace all but the first of the stored records with text that looks encrypted."""
     sealed = "gAAAAABsealed-by-another-program"
     if store.is_dir():
-        for file in sorted(path for path in store.rglob("*") if path.is_file())[2:]:
+        files = sorted(path for path in store.rglob("*") if path.is_file())
+        if len(files) == 1:
+            seal_most_records(files[0])
+        for file in files[2:]:
             file.write_text(sealed)
     elif not store.read_bytes().startswith(b"SQLite"):
         first, *others = store.read_bytes().splitlines(keepends=True)
@@ -159,3 +162,15 @@ def test_a_store_that_is_mostly_unreadable_is_neither_clean_nor_emptied(host, tm
     except ConvdoctorError:
         pass
     assert snapshot(healthy.folder) == before
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "gemini"])
+def test_a_repair_for_a_named_provider_is_undone_without_naming_it_again(healthy, provider):
+    before = snapshot(healthy.store.parent)
+    options = {**healthy.options, "provider": provider}
+    if (
+        healthy.host not in ("recording", "trace")
+        and convdoctor.repair(healthy.store, simplify=True, **options).written
+    ):
+        convdoctor.undo(healthy.store)
+    assert snapshot(healthy.store.parent) == before

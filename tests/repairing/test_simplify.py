@@ -61,7 +61,7 @@ def test_a_stored_request_meets_one_more_demand_with_each_run(dialect, tmp_path)
     seen = []
     while convdoctor.repair(store, simplify=True, error=ERROR).written:
         seen.append(json.loads(store.read_text()))
-    assert not demands.reasoning(seen[0]) and demands.late_system(seen[0])
+    assert not demands.reasoning(seen[0]) and demands.odd_calls(seen[0])
     assert [is_broken.__name__ for is_broken in DEMANDS if is_broken(seen[-2])] == []
     assert demands.picture(seen[-2]) and not demands.picture(seen[-1])
     assert marks_in(seen[-1]) == marks_in(body)
@@ -94,7 +94,7 @@ def test_replay_writes_the_first_form_that_is_accepted(dialect, strictness, tmp_
         result = convdoctor.repair(store, replay=True, base_url=server.url, model="local")
     stored = json.loads(store.read_text())
     assert result.written and marks_in(stored) == marks_in(body) and demands.picture(stored)
-    assert demands.any_tools(stored) == (strictness < 7) and demands.late_system(stored) == (strictness < 3)
+    assert demands.any_tools(stored) == (strictness < 7) and demands.odd_calls(stored) == (strictness < 4)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -113,7 +113,7 @@ def test_a_plain_question_has_no_simpler_form():
 
 def test_the_manuals_recipe_cures_a_rejection(tmp_path):
     pytest.importorskip("openai")
-    section = (ROOT / "docs/library.md").read_text(encoding="utf-8").partition("## Retrying by yourself")[2]
+    section = (ROOT / "docs/library.md").read_text(encoding="utf-8").partition("### Retrying by yourself")[2]
     recipe = section.partition("```python\n")[2].partition("```")[0]
     messages = odd_request("chat")["messages"]
     with Provider(demanding(*DEMANDS[:5])) as server:

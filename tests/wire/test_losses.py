@@ -8,6 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 import convdoctor
+from tests.helpers.cases import lost_from, strings_in
 from convdoctor.wire import memory
 from tests.helpers import histories, judge
 from tests.helpers.cases import lost_from, strings_in
@@ -76,7 +77,7 @@ def test_what_the_client_must_act_on_is_sent_once_and_reaches_it(name, client, p
     response = client()(body, "responses" if "input" in body else "chat")
     assert response.json()["error"]["message"] == error
     if name == "old text":  # the fallbacks are tried, and each keeps the text
-        assert all(body["messages"][0]["content"] in str(seen.body) for seen in response.sent)
+        assert all(lost_from(seen.body, [max(strings_in(body), key=len)]) == [] for seen in response.sent)
     else:
         assert len(response.sent) == 1
 

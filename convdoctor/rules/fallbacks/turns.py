@@ -24,7 +24,7 @@ from convdoctor.rules.turns.mixed import BRIDGE
 
 def same_side_twice(conversation: Conversation) -> Iterator[Hit]:
     for before, after in pairwise(conversation.messages):
-        if separator := _separator(before, after):
+        if (separator := _separator(before, after)) and _is_stored_apart(before, after):
             role, words = separator
             description = f"put a short {role} turn between them"
             fixes = [
@@ -34,6 +34,11 @@ def same_side_twice(conversation: Conversation) -> Iterator[Hit]:
             if before.role == after.role and not before.of("result"):
                 fixes.append(Fix("merge them into one message", partial(merging, [before, after])))
             yield Hit(after, f"this {after.role} message follows another of the same side", fixes)
+
+
+def _is_stored_apart(before: Message, after: Message) -> bool:
+    """Nothing can be stored ahead of a message that the host makes up, or makes of the record before it."""
+    return bool(after.slots) and after.slots[0] not in before.slots
 
 
 def _separator(before: Message, after: Message) -> tuple[str, str] | None:

@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass, field
 from itertools import count
 
-from tests.helpers.pictures import blank
+from tests.helpers.pictures import blank, encoded
 
 DIALECTS = ("chat", "responses", "anthropic", "gemini", "bedrock")
-PICTURE = blank(2, 2)
+PICTURE = encoded(blank(2, 2))
 SCHEMA = {"type": "object", "properties": {"port": {"type": "string", "description": "The port"}}}
 
 
