@@ -79,7 +79,7 @@ if TYPE_CHECKING:
     )
     from convdoctor.hostkit.host import Host, Sample, folder_from, matching
     from convdoctor.hostkit.layouts import SessionTable
-    from convdoctor.hostkit.rewrites import Rewrite, rewrites
+    from convdoctor.hostkit.rewriting import Rewrite, rewrites
     from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
     from convdoctor.hostkit.tables import RowsHost, Session, TablesHost
     from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
@@ -105,7 +105,7 @@ else:
             "drop_repeated_results drop_unsigned_reasoning each_part move_late_results replace_bad_arguments",
             "hostkit.host": "Host Sample folder_from matching",
             "hostkit.layouts": "SessionTable",
-            "hostkit.rewrites": "Rewrite rewrites",
+            "hostkit.rewriting": "Rewrite rewrites",
             "hostkit.routes": "KnownProvider Route Speaks",
             "hostkit.tables": "RowsHost Session TablesHost",
             "hostkit.transcript": "OnWire Step Transcript TranscriptStep",

@@ -153,7 +153,7 @@ class Cure:
             if better := (yield from self.try_each(self._lossless_attempts(first, [], verdict.reply))):
                 return better
         # Turning every tool exchange into text changes more than those fixes do, but it removes nothing.
-        if better := (yield from self.try_fallbacks(verdict, among=_turns_tools_into_text)):
+        if not self.tally.is_spent and (better := (yield from self.try_fallbacks(verdict, _turns_tools_into_text))):
             return better
         if search:
             yield from search.find_the_rest()

@@ -1,6 +1,8 @@
 """`check`, `heal` and `window`, and the recipes that docs/library.md builds from them."""
 
 import copy
+import importlib
+import pkgutil
 import re
 
 import pytest
@@ -185,3 +187,10 @@ def test_a_reply_with_only_a_refusal_is_cured_only_when_the_provider_objects():
     assert convdoctor.check(history) == []
     healed = convdoctor.heal(history, error="Assistant message must have either content or tool_calls")
     assert healed[1] == {**refusing, "content": "I cannot help with that."}
+
+
+@pytest.mark.parametrize("package", ["convdoctor", "convdoctor.hostkit"])
+def test_no_public_name_is_also_a_module(package):
+    """Importing such a module would replace the public name."""
+    module = importlib.import_module(package)
+    assert {found.name for found in pkgutil.iter_modules(module.__path__)}.isdisjoint(module.__all__)

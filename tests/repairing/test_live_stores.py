@@ -101,7 +101,7 @@ def test_turns_that_are_only_in_the_wal_are_read_backed_up_and_repaired(tmp_path
     assert convdoctor.scan(store).wedged and store.read_bytes() == main_file
     (backup,) = convdoctor.repair(store).backups
     assert query(backup, "SELECT role FROM conversation_log WHERE content = 'only in the WAL'") == [("tool",)]
-    assert query(store, "SELECT role FROM conversation_log WHERE content LIKE '%only in the WAL'") == [("assistant",)]
+    assert query(store, "SELECT role FROM conversation_log WHERE content LIKE '%only in the WAL%'") == [("assistant",)]
 
 
 def test_scanning_a_closed_wal_database_leaves_no_side_files(tmp_path):

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import strategies as st
 
 import convdoctor
-from tests.helpers.cases import lost_from, strings_in
 from convdoctor.wire import memory
 from tests.helpers import histories, judge
 from tests.helpers.cases import lost_from, strings_in
