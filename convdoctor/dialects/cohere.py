@@ -14,15 +14,22 @@ from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath, dig
 
 _PLAN = "tool_plan"
+_TOOL_DATA = "tool_data"
+"""Our name for a `document` block in a result. It holds the tool's output as JSON, and is not an attachment."""
 _THINKING: Fields = {"content": ("thinking",)}
 
 
 class Cohere(Chat):
     variant = "cohere"
     output_limit = ("max_tokens",)
+    own_names = frozenset({"citations", _TOOL_DATA})
 
     def decode(self, value: Json, slot: Slot) -> Message:
         message = super().decode(value, slot)
+        for result in message.of("result"):
+            for child in result.children:
+                if child.kind == "opaque" and child.name == "document":
+                    child.name = _TOOL_DATA
         if message.role != "assistant":
             return message
         for index, part in enumerate(message.parts):
@@ -45,6 +52,9 @@ class Cohere(Chat):
             elif placed.get(key) != value.get(key):
                 changes.append(Put(slot.record, (*slot.path, key), placed[key]))
         return changes
+
+    def in_own_form(self, message: Message) -> dict[str, Json]:
+        return _with_text_in_place(message.slots[0].value)
 
     def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
         return _with_text_in_place(super().message_with(role, parts, blocks))
@@ -69,6 +79,8 @@ def _with_text_in_place(message: dict[str, Json]) -> dict[str, Json]:
         if not plan:
             return message
         return {**rest, "content": [{"type": "text", "text": plan}, *blocks] if blocks else plan}
+    if not any(dig(block, ("type",)) == "text" for block in blocks) and content != "":
+        return message
     texts = [block.get("text") for block in blocks if dig(block, ("type",)) == "text"]
     others = [block for block in blocks if dig(block, ("type",)) != "text"]
     plan = "\n".join(str(text) for text in (plan, *texts) if text)

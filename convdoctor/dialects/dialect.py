@@ -28,6 +28,8 @@ class Dialect(Shape):
     """The name of the API, if it writes this dialect in a way of its own. See `variants`."""
     output_limit: ClassVar[JsonPath] = ()
     """Where a variant's request limits the length of the reply."""
+    own_names: ClassVar[frozenset[str]] = frozenset()
+    """The keys of a message, and the names of opaque parts, that a variant defines beyond its dialect's."""
     media_joins_text = True
 
     @abstractmethod
@@ -49,6 +51,10 @@ class Dialect(Shape):
     def system_settings(self, text: str) -> dict[str, Json] | None:
         """Return the top-level keys for a system prompt, if this dialect does not send it as a message."""
         return None
+
+    def in_own_form(self, message: Message) -> dict[str, Json]:
+        """Return a variant's stored message with its content in the form that the API takes. Nothing is lost."""
+        return dict(message.slots[0].value)
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
         if value is not REMOVE or key in (dig(slot.value, path) or ()):

@@ -84,6 +84,12 @@ class Interactions(Dialect):
             key, value = "type", _STEP_TYPES[value]
         return super().set_key(slot, path, key, value)
 
+    def in_own_form(self, message: Message) -> dict[str, Json]:
+        stored: dict[str, Json] = message.slots[0].value
+        if message.form != "string":
+            return stored
+        return {**stored, "content": [self.text_block(message.text, message.role)]}
+
     def arrange(self, messages: Sequence[Message]) -> list[Message]:
         pieces = [piece for message in messages for piece in results_apart(message)]
         return [piece.with_parts(parts) for piece in pieces for parts in each_alone(piece.parts, "call")]

@@ -12,6 +12,7 @@ from convdoctor.dialects.chat import Chat
 from convdoctor.dialects.dialect import WHOLE, arguments_value, opaque, string
 from convdoctor.model.changes import Change, Cut, Put
 from convdoctor.model.messages import MEDIA, Fields, Kind, Message, Part, Slot
+from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
 _CALL: Fields = {"id": ("id",), "name": ("function", "name"), "content": ("function", "arguments")}
@@ -101,6 +102,22 @@ class Ollama(Chat):
             return super().prepend(slot, role, blocks)
         texts = [*(block["text"] for block in blocks), content]
         return [Put(slot.record, (*slot.path, "content"), "\n\n".join(filter(None, texts)))]
+
+    def in_own_form(self, message: Message) -> dict[str, Json]:
+        """Write content of Chat Completions, or a bare JSON value, as a string and a list of images."""
+        stored: dict[str, Json] = message.slots[0].value
+        content = stored.get("content")
+        if content is None or isinstance(content, str):
+            return stored
+        parts = [each for part in message.parts for each in (part, *part.children)]
+        blocks = [part for part in parts if part.path[:1] == ("content",)]
+        if not blocks and content != []:
+            return {**stored, "content": to_text(content)}
+        if any(part.kind not in ("text", "image") or part.url for part in blocks):
+            return stored  # Ollama has no place for a link or another kind of block
+        text = "\n\n".join(part.text for part in blocks if part.kind != "image")
+        images = [part.content for part in parts if part.kind == "image" or _is_in_images(part)]
+        return {**stored, "content": text, **({"images": images} if images else {})}
 
     def render(self, message: Message) -> Json:
         if message.role == "other":

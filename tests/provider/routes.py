@@ -93,6 +93,7 @@ def interactions_objections(body):
     keys = {
         "user_input": {"content"},
         "model_output": {"content"},
+        "system_input": {"content"},
         "thought": {"signature", "summary"},
         "function_call": {"id", "name", "arguments"},
         "function_result": {"call_id", "name", "result", "is_error"},
@@ -104,7 +105,8 @@ def interactions_objections(body):
         kind = step.get("type")
         if kind not in keys or step.keys() - {"type"} - keys[kind]:
             yield "unknown field"
-        if any(block["type"] not in ("text", "image", "document") for block in step.get("content", ())):
+        content = step.get("content", [])
+        if not isinstance(content, list) or any(block["type"] not in ("text", "image") for block in content):
             yield "unknown content"
         if kind == "function_call":
             owed.append(step["id"])

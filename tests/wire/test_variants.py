@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import pytest
 
@@ -156,6 +157,52 @@ def test_search_removes_only_the_refused_text(provider, client, api):
     assert all(words in response.sent[-1].text for words in ("question 0.", "dug 0.", "answer 0.", "sown 1."))
     limit = {"ollama": "options", "cohere": "max_tokens", "interactions": "generation_config"}[api]
     assert {key for request in response.sent for key in request.body} == {*sound(api), limit}
+
+
+def with_system_prompts(api):
+    body = sound(api)
+    for index in (len(ROUNDS[api](0)), 0):
+        words = f"rule {index}."
+        system = {"type": "system_input", "content": [text(words)]}
+        history_of(body).insert(index, system if api == "interactions" else {"role": "system", "content": words})
+    return body | ({"system_instruction": "rule of the request."} if api == "interactions" else {})
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_every_fallback_is_written_in_a_form_that_the_api_takes(provider, send, api):
+    provider.use(lambda request: VAGUE)
+    sent = send(with_system_prompts(api), PATHS[api]).sent
+    assert "tool_calls" not in sent[-1].text and "function_call" not in sent[-1].text
+    assert '"system' not in sent[-1].text
+    said = re.findall(r"(?:question|plan|dig|sow|dug|sown|answer|rule) [\w ]+\.", sent[0].text)
+    for request in sent:
+        assert on_any_route(request).status == 200
+        assert [words for words in said if words not in request.text] == []
+        assert request.text.count('"citations"') == sent[0].text.count('"citations"')
+
+
+def test_cohere_gets_the_text_beside_calls_as_their_plan(send):
+    body = sound("cohere")
+    body["messages"][1]["content"] = body["messages"][1].pop("tool_plan")
+    assert send(body, "/v2/chat").sent[-1].body == sound("cohere")
+
+
+@pytest.mark.parametrize(
+    ("index", "written", "healed"),
+    [
+        (0, [text("a"), {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}], "a"),
+        (2, [text("a"), text("b")], "a\n\nb"),
+        (3, {"beds": 2}, '{"beds": 2}'),
+        (3, 5, "5"),
+    ],
+)
+def test_ollama_gets_any_content_as_a_string(send, index, written, healed):
+    body = sound("ollama")
+    body["messages"][index]["content"] = written
+    response = send(body, "/api/chat")
+    assert response.headers["convdoctor-healed"].endswith("lost=nothing")
+    assert response.sent[-1].body["messages"][index]["content"] == healed
+    assert response.sent[-1].text.count(PNG) == response.sent[0].text.count(PNG)
 
 
 def test_ollama_gets_arguments_as_an_object(send):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from convdoctor.dialects.known_types import PASSED_ON
+from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
 from convdoctor.model.losses import loss_in_key
@@ -23,7 +24,7 @@ _SETTINGS = frozenset({
 
 
 def unknown_blocks(conversation: Conversation) -> Iterator[Hit]:
-    known = PASSED_ON.get(conversation.dialect, frozenset())
+    known = PASSED_ON.get(conversation.dialect, frozenset()) | dialect_of(conversation).own_names
     for part in conversation.parts("opaque"):
         is_bedrock_json = conversation.dialect == "bedrock" and part.name == "json"
         if part.name not in known and not is_bedrock_json:

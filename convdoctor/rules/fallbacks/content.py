@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import AsText, Drop, Edit, Fix, Set, SetKey
+from convdoctor.model.edits import REMOVE, AsText, Drop, Edit, Fix, Set, SetKey
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json, dig
 from convdoctor.rules.content import chat_content
@@ -85,9 +86,26 @@ def null_beside_calls(conversation: Conversation) -> Iterator[Hit]:
         yield from chat_content.find_null(conversation)
 
 
+def forms_of_a_variant(conversation: Conversation) -> Iterator[Hit]:
+    """Find content that Ollama, Cohere or Gemini's Interactions takes only in another form."""
+    dialect = dialect_of(conversation)
+    if not dialect.variant:
+        return
+    for message in conversation.messages:
+        if message.role == "other":
+            continue
+        stored, own = message.slots[0].value, dialect.in_own_form(message)
+        changed = [key for key in {**stored, **own} if own.get(key) != stored.get(key)]
+        if edits := [SetKey(message, key, own.get(key, REMOVE)) for key in changed]:
+            fix = Fix("write it in this API's own form", edits, keeps_content=True)
+            yield Hit(message, "this content has a form that the API does not take", [fix])
+
+
 def lists_of_text(conversation: Conversation) -> Iterator[Hit]:
     """Join a list of plain text blocks into a string. A host's own store is left alone, since its loader may mind."""
     if not conversation.behaviour.is_verbatim or conversation.dialect not in _TAKE_STRINGS:
+        return
+    if dialect_of(conversation).variant:
         return
     # The markers move with every turn, so joining only the unmarked messages would change the cached prefix.
     if any(part.extra and "cache_control" in part.extra for part in every_part(conversation)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, Edit, Fix, SetKey
 from convdoctor.model.losses import loss_in_key
@@ -56,6 +57,7 @@ def _unwanted(conversation: Conversation, subject: Part | Message) -> list[str]:
     defined = (_ON_MESSAGES if is_message else _ON_BLOCKS).get(conversation.dialect, set())
     if isinstance(subject, Message) and subject.role == "tool" and conversation.dialect == "chat":
         defined = defined - {"name"}
+    defined = defined | dialect_of(conversation).own_names
     unwanted = []
     for key, value in extra_keys(conversation, subject).items():
         is_empty = value is None or (value in ([], {}) and key not in defined)

@@ -21,7 +21,13 @@ from convdoctor.rules.turns import lone_object, text_after_call
 
 Find: TypeAlias = Callable[[Conversation], Iterable[Hit]]
 
-_TIDYING: Sequence[Find] = (content.blank_blocks, empty.find_messages, content.blank_results, content.lists_of_text)
+_TIDYING: Sequence[Find] = (
+    content.blank_blocks,
+    empty.find_messages,
+    content.blank_results,
+    content.lists_of_text,
+    content.forms_of_a_variant,
+)
 """A step that adds or empties messages ends with these, so that it leaves step 1 nothing more to do."""
 
 PASSES: Mapping[str, Sequence[Find]] = {

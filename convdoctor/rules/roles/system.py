@@ -114,7 +114,7 @@ def _merges(conversation: Conversation, misplaced: list[Message]) -> list[Fix]:
 def prompt_key(conversation: Conversation) -> str | None:
     """Return the key of the request that can hold the system prompt, if the dialect has one."""
     if conversation.dialect == "responses":
-        return "instructions"
+        return "system_instruction" if "system_instruction" in conversation.settings else "instructions"
     return (
         "system_instruction"
         if "system_instruction" in conversation.settings
