@@ -45,11 +45,3 @@ def test_developer_messages_stay_instructions(error):
 def test_an_error_that_names_another_role_leaves_developer_messages_alone():
     history = [say("developer", "One"), ASK, *exchange("a" * 9)]
     assert convdoctor.heal(history, error="Only user and assistant roles are supported, got tool.") == history
-
-
-@pytest.mark.parametrize("error", ["unsupported content[].type", "Unsupported chat content part type: 'refusal'."])
-def test_a_refused_block_becomes_text_and_an_image_stays(error):
-    picture = say("user", [{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}])
-    history = [picture, say("assistant", [{"type": "refusal", "refusal": "No"}]), ASK]
-    healed = convdoctor.heal(history, error=error)
-    assert healed == [picture, say("assistant", [{"type": "text", "text": "No"}]), ASK]

@@ -28,7 +28,6 @@ _MEDIA_WORDS: dict[Kind, str] = {
     "audio": "audio",
     "video": "video",
 }
-_NOT_FOR_TEXT = r"(?i)thinking|reasoning|image|audio|video|document|file"
 _TEXT_KEYS = ("text", "reasoning", "refusal", "content", "thinking")
 _LONGEST_KEPT = 20_000
 """A block with no text of its own is kept as JSON up to this size. A larger one is inline data."""
@@ -52,9 +51,6 @@ def suspect_foreign(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
     named = {name for name in types if re.search(rf"(tag|value:?){re.escape(name.lower())}(found|\.)", error)}
     if not named and (message := message_at(conversation, clue.position)) and clue.block is not None:
         named = {part.name for part in message.parts[clue.block : clue.block + 1] if part.kind == "opaque"}
-    if not named and clue.position is None and conversation.dialect == "chat":
-        # A self-hosted server does not say which block it refuses. Reasoning and attachments have cures of their own.
-        named = {name for name in types if not re.search(_NOT_FOR_TEXT, name)}
     untyped = [] if named else [part for part in blocks if not isinstance(part.content, dict)]
     return (_foreign(conversation, part) for part in untyped or blocks if untyped or part.name in named)
 
@@ -156,8 +152,6 @@ FOREIGN = Rule(
         r"invalid value: (text|input_text|output_text|tool_use|tool_result|thinking|reasoning)\. supported values",
         r"content\[\d+\]\.type:? (不能为空|cannot be empty|is required)",
         r"invalid message format",
-        r"(unsupported|unexpected|invalid) ((chat )?content(\[\]\.| part) type|item type in content)",
-        r"only text\S{0,40} (chunks|blocks|parts) are supported",
     ),
     suspect=suspect_foreign,
 )
