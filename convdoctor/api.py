@@ -41,6 +41,7 @@ class Reading(TypedDict, total=False):
     tools: Sequence[Any] | None
     table: str | None
     columns: Mapping[str, str]
+    layout: StoreName | None
     error: str | None
     select: Sequence[str]
     ignore: Sequence[str]

@@ -48,6 +48,10 @@ class Options:
     """The tools on offer, in any dialect."""
     table: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
+    layout: str | os.PathLike[str] | None = None
+    """The file that describes the store."""
+    layout_text: str | None = None
+    """Such a file's content, as a journal has kept it."""
     at_rest: float = 15 * 60
     """Seconds without a new record, after which a last turn is taken to have stopped."""
     since: datetime | None = None
@@ -74,6 +78,10 @@ class Options:
     @property
     def conversations(self) -> Sequence[str]:
         return [self.conversation] if isinstance(self.conversation, str) else self.conversation or ()
+
+    @property
+    def has_layout(self) -> bool:
+        return bool(self.layout or self.layout_text)
 
     def excludes(self, path: str) -> bool:
         return any(self._matches(path, pattern) for pattern in self.exclude)

@@ -129,6 +129,16 @@ KNOWN_PROGRAMS = (
         launcher=Launcher("openhands", ("openhands",)),
         side_files=r"/\.openhands/",
     ),
+    Program("agno", "Agno", "shipped:Agno", tables=("agno_runs",)),
+    Program("llamaindex", "LlamaIndex", "shipped:LlamaIndex", tables=("llama_index_memory",)),
+    Program("mastra", "Mastra", "shipped:Mastra", tables=("mastra_messages",)),
+    Program("nanobot", "nanobot", "shipped:Nanobot", tables=("storage_meta",)),
+    Program("llm", "llm", "shipped:Llm", tables=("_llm_migrations",)),
+    Program("agent-framework", "Microsoft Agent Framework", "shipped:AgentFramework", FileSign((b'"contents"',))),
+    Program("autogen", "AutoGen", "shipped:AutoGen", FileSign((b'"llm_context"',))),
+    Program(
+        "continue-cli", "Continue CLI", "shipped:ContinueCli", FileSign((b'"workspaceDirectory"',), may_be_bare=True)
+    ),
     Program("pydantic-ai", "pydantic-ai", "pydantic_ai:PydanticAi", FileSign((b'"part_kind"', b'"parts"'))),
     Program("clawith", "Clawith", "clawith:Clawith", tables=("chat_messages", *_CHECKPOINT_TABLES)),
     Program("langgraph", "LangGraph", "langgraph:LangGraph", tables=_CHECKPOINT_TABLES),

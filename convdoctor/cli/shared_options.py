@@ -44,6 +44,7 @@ _SHARED: dict[str, tuple[Any, str, str]] = {
         "An open call at the very end counts as killed once it is this old, such as 90s or 2h (default: 15m).",
     ),
     "tools": (Path | None, "FILE", "The tools on offer, as a JSON list in any dialect."),
+    "layout": (str | None, "FILE", "A file that describes the store. `convdoctor layout` prints one to start from."),
     "table": (str | None, "NAME", "The table that holds the messages."),
     "column": (
         list[str] | None,

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from convdoctor.dialects.dialect import string
 from convdoctor.dialects.shape import Shape
 from convdoctor.errors import Declined
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.hostkit.transcript import Transcript
 from convdoctor.model.changes import Add, Change, Moved, RowPatch, Spawn
@@ -83,7 +83,7 @@ class PartRowsHost(RowsHost):
     def is_record(self, value: Json) -> bool:
         return isinstance(value, list)
 
-    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[Session]:
+    def sessions(self, database: Database, layout: TableLayout, only: Collection[str] | None) -> Iterator[Session]:
         """Skip the messages that a deleted session has left behind."""
         for session in super().sessions(database, layout, only):
             if row := database.first(self.table("sessions"), {"id": session.id}):

@@ -24,14 +24,14 @@ CALLS_UNKNOWN = "it keeps tool calls in a layout that is not known"
 _CALL_ID_KEY = r"(tool_|function_)?call_id|tool_use_id"
 _TURNED_INTO_TEXT = re.compile(f"^({re.escape(RESULT_AS_TEXT)}|{re.escape(CALL_AS_TEXT)}) ", re.MULTILINE)
 _MEDIA_UNKNOWN = "it keeps media in a layout that is not known"
-_CALL_TYPE = r"(tool|function)(_(call|use|result|response|request|return|output|invocation)s?)?|dynamic_tool"
-_CALL_KEY = (
+CALL_TYPE = r"(tool|function)(_(call|use|result|response|request|return|output|invocation)s?)?|dynamic_tool"
+CALL_KEY = (
     r"(tool|function)_(call|use|result|response|request|return|output|invocation)(s|_id|_states)?(_json)?"
     r"|tool_(args|arguments|input|params)"
 )
-_KIND_KEY = r"((message|msg|content|event|block)_)?(type|kind)"
-_MEDIA_TYPE = r"image|audio|video|file|document|media|binary|attachment|(image|file)_(ref|path|data)|image_url"
-_MEDIA_KEY = r"(experimental_)?attachments|images?|files|media|image_(url|data|path|base64)s?"
+KIND_KEY = r"((message|msg|content|event|block)_)?(type|kind)"
+MEDIA_TYPE = r"image|audio|video|file|document|media|binary|attachment|(image|file)_(ref|path|data)|image_url"
+MEDIA_KEY = r"(experimental_)?attachments|images?|files|media|image_(url|data|path|base64)s?"
 _OTHER_CONTENT = r"parts|blocks|content_(blocks|parts)|segments"
 _WIRE_BLOCKS: dict[str, tuple[str, ...]] = {
     "text": ("text",),
@@ -176,7 +176,7 @@ def _is_untyped(block: Json, dialect: str) -> bool:
     name = next(iter(block))
     if dialect == "bedrock":
         return name not in ("toolUse", "toolResult") and any(word in name.lower() for word in ("tool", "function"))
-    return len(block) > 1 or not name[:1].islower() or is_named(_CALL_TYPE, name)
+    return len(block) > 1 or not name[:1].islower() or is_named(CALL_TYPE, name)
 
 
 def _is_wire_call(call: Json) -> bool:
@@ -199,7 +199,7 @@ def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | 
             continue
         if not has_calls and _describes_calls(name, value):
             return f"{CALLS_UNKNOWN} ({name})"
-        if is_named(_MEDIA_KEY, name):
+        if is_named(MEDIA_KEY, name):
             return f"{_MEDIA_UNKNOWN} ({name})"
         if is_named(_OTHER_CONTENT, name) and isinstance(value, list):
             return f"it keeps content in a layout that is not known ({name})"
@@ -208,19 +208,19 @@ def why_fields_are_unknown(fields: Mapping[str, Any], has_calls: bool) -> str | 
 
 def _describes_calls(name: str, value: Json) -> bool:
     inner_keys = [key for key, item in value.items() if item not in _NOTHING] if isinstance(value, dict) else []
-    if any(is_named(_CALL_KEY, key) for key in (name, *inner_keys)):
+    if any(is_named(CALL_KEY, key) for key in (name, *inner_keys)):
         return True
     return says_it_is_a_call(name, value) or bool(name == "tools" and dig(value, (0, "id")))
 
 
 def says_it_is_a_call(name: str, value: object) -> bool:
     """Tell whether this field gives its message's kind as a call or a result."""
-    return is_named(_KIND_KEY, name) and isinstance(value, str) and is_named(_CALL_TYPE, value[:40])
+    return is_named(KIND_KEY, name) and isinstance(value, str) and is_named(CALL_TYPE, value[:40])
 
 
 @lru_cache(maxsize=4096)
 def _may_hold_content(name: str) -> bool:
-    return name == "tools" or is_named("|".join((_CALL_KEY, _KIND_KEY, _MEDIA_KEY, _OTHER_CONTENT)), name)
+    return name == "tools" or is_named("|".join((CALL_KEY, KIND_KEY, MEDIA_KEY, _OTHER_CONTENT)), name)
 
 
 def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:
@@ -238,9 +238,9 @@ def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:
             if is_request or len(block) == 1 or any(key in block for key in _WIRE_BLOCKS[kind]):
                 continue
             return f"it has {kind} parts whose keys are not known ({', '.join(block)})"
-        if is_named(_CALL_TYPE, kind) or kind.startswith("tool-") or "toolCallId" in block:
+        if is_named(CALL_TYPE, kind) or kind.startswith("tool-") or "toolCallId" in block:
             return f"{CALLS_UNKNOWN} (parts of type {kind})"
-        if is_named(_MEDIA_TYPE, kind) and (kind != snake_case(kind) or not is_request):
+        if is_named(MEDIA_TYPE, kind) and (kind != snake_case(kind) or not is_request):
             return f"{_MEDIA_UNKNOWN} (parts of type {kind})"
     return None
 

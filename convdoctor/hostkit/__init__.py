@@ -78,9 +78,9 @@ if TYPE_CHECKING:
         replace_bad_arguments,
     )
     from convdoctor.hostkit.host import Host, Sample, folder_from, matching
-    from convdoctor.hostkit.layouts import SessionTable
     from convdoctor.hostkit.rewriting import Rewrite, rewrites
     from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+    from convdoctor.hostkit.table_layouts import SessionTable
     from convdoctor.hostkit.tables import RowsHost, Session, TablesHost
     from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
     from convdoctor.model.changes import Change, Patch
@@ -104,7 +104,7 @@ else:
             "hostkit.healing": "answer_open_calls drop_blank_text drop_open_calls drop_orphan_results "
             "drop_repeated_results drop_unsigned_reasoning each_part move_late_results replace_bad_arguments",
             "hostkit.host": "Host Sample folder_from matching",
-            "hostkit.layouts": "SessionTable",
+            "hostkit.table_layouts": "SessionTable",
             "hostkit.rewriting": "Rewrite rewrites",
             "hostkit.routes": "KnownProvider Route Speaks",
             "hostkit.tables": "RowsHost Session TablesHost",

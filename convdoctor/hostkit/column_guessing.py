@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from convdoctor.dialects.histories import ROLES, THREAD_KEYS, history_path, is_message
 from convdoctor.errors import UsageError
 from convdoctor.hostkit.json_rows import json_in
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.stores.database import Database, Row, Table
 
 AUTHOR = "(agent|user)_?id"
@@ -75,7 +75,7 @@ CellTest: TypeAlias = Callable[[str, Sequence[Row]], bool]
 """Given a column and some rows, it tells whether that column holds the messages of the host that asks."""
 
 
-def guess_layout(database: Database, table: Table, given: Mapping[str, str]) -> Layout | None:
+def guess_layout(database: Database, table: Table, given: Mapping[str, str]) -> TableLayout | None:
     """Guess the layout of a table of an unknown program. `given` holds the columns that `--column` names."""
     _check_given(database, table, given)
     sample = list(database.rows(table.name, limit=SAMPLE_ROWS))
@@ -87,7 +87,7 @@ def guess_layout(database: Database, table: Table, given: Mapping[str, str]) -> 
     return _completed(table, columns, sample, given)
 
 
-def guess_json_layout(database: Database, table: Table, holds_own_messages: CellTest) -> Layout | None:
+def guess_json_layout(database: Database, table: Table, holds_own_messages: CellTest) -> TableLayout | None:
     """Guess the layout of a table in which a known framework's messages are JSON, under names that its user chose."""
     sample = list(database.rows(table.name, limit=SAMPLE_ROWS))
     message = _message_column(table, sample, holds_own_messages)
@@ -112,7 +112,7 @@ def _message_column(table: Table, sample: Sequence[Row], holds: CellTest) -> dic
     return {}
 
 
-def _completed(table: Table, columns: dict[str, str], sample: list[Row], given: Mapping[str, str]) -> Layout:
+def _completed(table: Table, columns: dict[str, str], sample: list[Row], given: Mapping[str, str]) -> TableLayout:
     """Correct the guesses from names by the table's key and its rows, and add the order."""
     if "message" in columns and columns.get("content") == columns["message"]:
         del columns["content"]
@@ -127,7 +127,7 @@ def _completed(table: Table, columns: dict[str, str], sample: list[Row], given: 
         thread, place = key
         if columns.setdefault("conversation", thread) == thread:
             columns.setdefault("order", place)
-    return Layout(table.name, columns, _order(table, columns, sample, is_given="order" in given))
+    return TableLayout(table.name, columns, _order(table, columns, sample, is_given="order" in given))
 
 
 def tenant_columns(table: Table, columns: Mapping[str, str]) -> TenantColumns:

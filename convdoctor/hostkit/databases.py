@@ -37,6 +37,9 @@ class DatabaseHost(Host[State]):
                 return host
         return None
 
+    def database_in(self, view: View) -> Database:
+        return view.database(self.store)
+
     def table(self, name: str) -> str:
         """Return the name by which the database knows one of the host's tables."""
         return self.schema + name
@@ -46,13 +49,13 @@ class DatabaseHost(Host[State]):
         return self.conversations_by and (self.table(self.conversations_by[0]), self.conversations_by[1])
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
-        database = view.database(self.store)
+        database = self.database_in(view)
         listing = self.listing(database)
         return database.values(*listing, prefix) if listing else super().ids(view, prefix)
 
     def split(self, view: View, count: int) -> Sequence[Self]:
         """Divide the conversations into ranges. A host that sets `conversations_by` must read only its `share`."""
-        database = view.database(self.store)
+        database = self.database_in(view)
         listing = self.listing(database)
         values = database.sorted_values(*listing) if listing else []
         count = min(count, len(values) // self.worth_a_worker)

@@ -15,7 +15,7 @@ from convdoctor.hostkit.json_log import line_damage, plain_patches, read_documen
 from convdoctor.hostkit.messages import MessageHost
 from convdoctor.model.changes import Change, Cut, Patch, Spawn
 from convdoctor.model.conversation import Conversation, Damage
-from convdoctor.model.records import JsonPath, Location, Record, dig
+from convdoctor.model.records import Json, JsonPath, Location, Record, dig
 from convdoctor.options import Options
 from convdoctor.stores.addresses import STDIN
 from convdoctor.stores.nested import in_outer_records
@@ -106,23 +106,36 @@ class LogHost(FileHost[State]):
 
     thread_path: ClassVar[JsonPath | None] = None
     """Where in a record the id of its conversation lies."""
-    _share = slice(None)
+    share = slice(None)
+    """The conversations that this copy of the host reads, after `split`."""
+
+    @property
+    def has_threads(self) -> bool:
+        return self.thread_path is not None
+
+    def thread_of(self, value: Json) -> str | None:
+        """Return the id of a record's conversation, or None if it belongs to none."""
+        named = dig(value, self.thread_path or ())
+        return None if named is None else str(named)
+
+    def threads(self, view: View) -> Collection[str]:
+        return self._index(view)
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
-        if self.thread_path is None:
+        if not self.has_threads:
             return super().ids(view, prefix)
-        return [id for id in self._index(view) if id.startswith(prefix)]
+        return [id for id in self.threads(view) if id.startswith(prefix)]
 
     def split(self, view: View, count: int) -> Sequence[Self]:
-        total = len(self.ids(view)) if self.thread_path is not None else 1
-        shares = [copy.copy(self) for _ in range(min(count, total // self.worth_a_worker))]
-        for index, share in enumerate(shares):
-            share._share = slice(total * index // len(shares), total * (index + 1) // len(shares))
-        return shares or [self]
+        total = len(self.ids(view)) if self.has_threads else 1
+        copies = [copy.copy(self) for _ in range(min(count, total // self.worth_a_worker))]
+        for index, host in enumerate(copies):
+            host.share = slice(total * index // len(copies), total * (index + 1) // len(copies))
+        return copies or [self]
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
         source = view.file(self.store)
-        if self.thread_path is None:
+        if not self.has_threads:
             if only is None or self.conversation_id() in only:
                 lines = list(read_lines(source))
                 damage = [line_damage(record, found, self.bad_record) for record, found in lines if found]
@@ -130,7 +143,7 @@ class LogHost(FileHost[State]):
                 yield self._with_damage(self.conversation_id(), records, damage)
             return
         unchecked = Unchecked(self.store)
-        for id, (spans, damage) in list(self._index(view).items())[self._share]:
+        for id, (spans, damage) in list(self._index(view).items())[self.share]:
             if only is None or id in only:
                 try:
                     yield self._with_damage(id, [LineRecord(source, *span).loaded() for span in spans], damage)
@@ -145,6 +158,6 @@ class LogHost(FileHost[State]):
         for record, found in read_lines(view.file(self.store)):
             if found:  # it is reported with the conversation that was being written
                 index[thread][1].append(line_damage(record, found, self.bad_record))
-            elif (named := dig(record.value, self.thread_path or ())) is not None:
-                index[thread := str(named)][0].append((record.offset, record.length))
+            elif (named := self.thread_of(record.value)) is not None:
+                index[thread := named][0].append((record.offset, record.length))
         return index

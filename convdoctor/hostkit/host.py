@@ -106,6 +106,11 @@ class Host(ABC, Generic[State]):
     def for_database(cls, database: Database, options: Options) -> Self | None:
         return None
 
+    @property
+    def layout_text(self) -> str | None:
+        """The user's layout that describes this store, if there is one. The journal keeps it for `undo`."""
+        return None
+
     def reads_table(self, name: str) -> bool:
         """Tell whether `--table` with this name means this host's messages, rather than another table beside them."""
         return name in self.tables

@@ -11,9 +11,9 @@ from convdoctor.errors import NotUnderstood
 from convdoctor.hostkit.databases import DatabaseHost, ids_in_column, without_prefix
 from convdoctor.hostkit.host import State, Unchecked, check_mostly_readable
 from convdoctor.hostkit.json_rows import JsonColumn, RowCodec, json_records, row_patches
-from convdoctor.hostkit.layouts import Layout, SessionTable
 from convdoctor.hostkit.messages import MessageHost
 from convdoctor.hostkit.recency import updated_since
+from convdoctor.hostkit.table_layouts import SessionTable, TableLayout
 from convdoctor.hostkit.tenants import Tenants, by_stored_id
 from convdoctor.model.changes import Change, Patch, RowPatch
 from convdoctor.model.conversation import Conversation
@@ -32,7 +32,7 @@ class Session:
 
     id: str
     database: Database
-    layout: Layout
+    layout: TableLayout
     rows: list[Row]
     refusal: NotUnderstood | None = field(default=None, kw_only=True)
     """Why the rows cannot be read as one conversation, if they cannot."""
@@ -45,7 +45,7 @@ class TablesHost(DatabaseHost[State]):
     """A host whose tables are described by layouts. Only one conversation's rows are in memory at a time."""
 
     layout: ClassVar[SessionTable]
-    layouts: Sequence[Layout] = ()
+    layouts: Sequence[TableLayout] = ()
     """The layouts that were found in this store."""
     ids_name_the_table = False
     """Conversations in different tables may have the same id, so each id then begins with `TABLE/`."""
@@ -55,7 +55,7 @@ class TablesHost(DatabaseHost[State]):
     """Users design the table, so it may have a column for tenants, whose conversations must be kept apart."""
 
     @classmethod
-    def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable | Layout]:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable | TableLayout]:
         """Find `layout` in each schema. Override this for a program whose users choose the names."""
         layout = cls.layout
         own_columns = [*cls.requires.get(layout.name, ()), layout.session, layout.message]
@@ -73,7 +73,7 @@ class TablesHost(DatabaseHost[State]):
     def for_database(cls, database: Database, options: Options) -> Self | None:
         layouts = []
         for found in cls.layouts_in(database, options):
-            layout = found if isinstance(found, Layout) else found.layout_of(database.tables[found.name])
+            layout = found if isinstance(found, TableLayout) else found.layout_of(database.tables[found.name])
             if options.table in (None, layout.table):
                 layouts.append(layout)
         if not layouts:
@@ -85,14 +85,14 @@ class TablesHost(DatabaseHost[State]):
         host.tables = list(dict.fromkeys([*(layout.table for layout in layouts), *map(host.table, cls.requires)]))
         return host
 
-    def thread_column(self, database: Database, layout: Layout) -> str | None:
+    def thread_column(self, database: Database, layout: TableLayout) -> str | None:
         return layout.thread
 
-    def _id_prefix(self, layout: Layout) -> str:
+    def _id_prefix(self, layout: TableLayout) -> str:
         return f"{layout.table}/" if self.ids_name_the_table else ""
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
-        database = view.database(self.store)
+        database = self.database_in(view)
         found = []
         for layout in self.layouts:
             if column := self.thread_column(database, layout):
@@ -103,14 +103,14 @@ class TablesHost(DatabaseHost[State]):
                 found.append(layout.table)
         return found
 
-    def _tenants(self, database: Database, layout: Layout, thread_column: str | None) -> Tenants | None:
+    def _tenants(self, database: Database, layout: TableLayout, thread_column: str | None) -> Tenants | None:
         if not self.may_have_tenants:
             return None
         tenants = Tenants(database, layout, thread_column, self.options.columns, self.name)
         return tenants if tenants.columns else None
 
     def _ids_by_tenant(
-        self, database: Database, layout: Layout, tenants: Tenants, stored: list[str], prefix: str
+        self, database: Database, layout: TableLayout, tenants: Tenants, stored: list[str], prefix: str
     ) -> list[str]:
         """Replace each id that tenants share by their own ids. `stored` holds the stored ids that have the prefix."""
         if "/" in prefix and any(self.sessions(database, layout, [prefix])):
@@ -129,7 +129,7 @@ class TablesHost(DatabaseHost[State]):
         return None
 
     def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
-        return self.read_tables(view.database(self.store), only, Unchecked(self.store))
+        return self.read_tables(self.database_in(view), only, Unchecked(self.store))
 
     def read_tables(
         self, database: Database, only: Collection[str] | None, unchecked: Unchecked
@@ -149,7 +149,7 @@ class TablesHost(DatabaseHost[State]):
                     yield conversation
         unchecked.raise_if_any()
 
-    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterable[Session]:
+    def sessions(self, database: Database, layout: TableLayout, only: Collection[str] | None) -> Iterable[Session]:
         """Yield the rows of each conversation in a table, or of those whose ids are in `only`."""
         column = self.thread_column(database, layout)
         id_prefix = self._id_prefix(layout) if column else ""
@@ -165,7 +165,7 @@ class TablesHost(DatabaseHost[State]):
                 yield Session(id_prefix + each.id, database, layout, each.rows, refusal=each.refusal)
 
     def _rows_by_thread(
-        self, database: Database, layout: Layout, column: str | None, threads: Collection[str] | None
+        self, database: Database, layout: TableLayout, column: str | None, threads: Collection[str] | None
     ) -> Iterator[tuple[str, list[Row]]]:
         """Yield each value of the thread column with its rows. Without that column, the table's name stands for it."""
         if column is None:
@@ -177,7 +177,7 @@ class TablesHost(DatabaseHost[State]):
         for thread, rows in database.groups(layout.table, column, layout.order, threads, self.in_share(column)):
             yield str(thread), rows
 
-    def reader_for(self, database: Database, layout: Layout) -> SessionReader:
+    def reader_for(self, database: Database, layout: TableLayout) -> SessionReader:
         """Override this instead of `read_session` if there is work to do once for each table."""
         return self.read_session
 
@@ -228,7 +228,7 @@ class RowsHost(TablesHost[Session], MessageHost[Session]):
             message.time = record.row.get(time_column)
         return message
 
-    def codec(self, layout: Layout) -> RowCodec:
+    def codec(self, layout: TableLayout) -> RowCodec:
         """Return what turns a changed or new message into cells. Override this if other columns must change too."""
         return JsonColumn(layout.message)
 

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from convdoctor.errors import NotUnderstood, not_understood
 from convdoctor.hostkit.column_guessing import role_of, tenant_columns
 from convdoctor.hostkit.json_rows import json_in
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.model.records import dig
 from convdoctor.stores.database import Database, Row
 
@@ -58,7 +58,7 @@ class Tenants:
     """The columns of one table that may name a tenant, and the conversations that they tell apart."""
 
     def __init__(
-        self, database: Database, layout: Layout, thread: str | None, given: Mapping[str, str], host: str
+        self, database: Database, layout: TableLayout, thread: str | None, given: Mapping[str, str], host: str
     ) -> None:
         """`thread` is the conversation column, `given` holds the `--column` options, and `host` is a host's name."""
         self._database = database

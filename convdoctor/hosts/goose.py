@@ -22,9 +22,9 @@ from convdoctor.hostkit.healing import (
     replace_bad_arguments,
 )
 from convdoctor.hostkit.host import folder_from
-from convdoctor.hostkit.layouts import SessionTable
 from convdoctor.hostkit.passed_reasoning import ReasoningInBlocks
 from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+from convdoctor.hostkit.table_layouts import SessionTable
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
 from convdoctor.model.changes import Put

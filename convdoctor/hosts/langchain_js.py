@@ -12,7 +12,7 @@ from convdoctor.errors import not_understood
 from convdoctor.formats.langchain.messages import LangChainMessages, role_by_keys, role_of
 from convdoctor.formats.langchain.reasoning import RAW_OUTPUT
 from convdoctor.formats.langchain.sending import SPEAKS, on_wire, stored_route
-from convdoctor.hostkit.layouts import SessionTable
+from convdoctor.hostkit.table_layouts import SessionTable
 from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.hostkit.transcript import OnWire, Transcript
 from convdoctor.model.changes import Change, Cut, Put

@@ -13,7 +13,7 @@ from convdoctor.formats.langchain.messages import ROLES, LangChainMessages
 from convdoctor.formats.langchain.sending import INTEGRATION_STEPS, SPEAKS, on_wire, stored_route
 from convdoctor.hostkit.column_guessing import column_like, guess_json_layout
 from convdoctor.hostkit.json_rows import JsonColumn, RowCodec
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.hostkit.transcript import OnWire, Transcript
 from convdoctor.model.changes import ChangeTree, Put
@@ -35,7 +35,7 @@ class LangChainSql(RowsHost):
     sending = INTEGRATION_STEPS
 
     @classmethod
-    def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[TableLayout]:
         tables = [table for table in database.tables.values() if options.table in (None, table.name)]
         return [layout for table in tables if (layout := _layout_of(database, table))]
 
@@ -65,7 +65,7 @@ class LangChainSql(RowsHost):
     def record_for(self, neighbour: Record, message: Json) -> Json:
         return {"type": message["type"], "data": message}
 
-    def codec(self, layout: Layout) -> RowCodec:
+    def codec(self, layout: TableLayout) -> RowCodec:
         return _Envelopes(layout.message)
 
     def advice(self, conversation: Conversation) -> str:
@@ -85,7 +85,7 @@ def _is_unused_stock_column(column: str, sample: Sequence[Row]) -> bool:
     return column == "message" and not any(try_loads(row[column]) for row in sample)
 
 
-def _layout_of(database: Database, table: Table) -> Layout | None:
+def _layout_of(database: Database, table: Table) -> TableLayout | None:
     """LangChain always sorts by the integer key, whatever other columns the table has."""
     has_integer_key = len(table.key) == 1 and "INT" in table.columns.get(table.key[0], "")
     order = (table.key if has_integer_key else table.hidden)[:1]
@@ -98,7 +98,7 @@ def _layout_of(database: Database, table: Table) -> Layout | None:
         return None
     others = [column for column in table.columns if column not in (guess.message, *order)]
     thread = guess.thread or _session_column(others)
-    return Layout(table.name, {**guess.columns, "conversation": thread}, order) if thread else None
+    return TableLayout(table.name, {**guess.columns, "conversation": thread}, order) if thread else None
 
 
 def _session_column(columns: list[str]) -> str | None:

@@ -70,6 +70,8 @@ class Entry:
     """It was undone by a run that has since been deleted."""
     rewritten: list[str] = field(default_factory=list)
     """Digests of the texts that the repair changed or took out. After an undo the host must send them again."""
+    layout: str | None = None
+    """The text of the layout that the store was read with, if the user gave one."""
 
     @property
     def key(self) -> tuple[str, str, str]:

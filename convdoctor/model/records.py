@@ -73,6 +73,11 @@ class Record:
         """Whether asking for `value` costs a read and a parse."""
         return False
 
+    @property
+    def origin(self) -> Record:
+        """The store's own record. It is another one if this record was made of its values."""
+        return self
+
     def locate(self, path: JsonPath = ()) -> Location:
         return Location(pointer=pointer_to(path))
 

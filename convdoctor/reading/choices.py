@@ -28,5 +28,12 @@ def check_options(options: Options) -> None:
 
         nearest = "".join(f"Did you mean {name}? " for name in get_close_matches(unknown, BY_NAME, 1))
         raise UsageError(unknown, "there is no such rule", f"{nearest}`convdoctor rules` lists them.")
+    if options.layout:
+        from convdoctor.layouts.loading import given_layout
+
+        for option, value in (("--host", options.host), ("--table", options.table), ("--column", options.columns)):
+            if value:
+                raise UsageError(option, "cannot be combined with --layout", "Say it in the layout instead.")
+        given_layout(options)
     if options.window is not None and options.window < 1:
         raise UsageError("--window", "must be at least 1", "It counts the new user message too.")

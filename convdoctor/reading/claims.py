@@ -11,6 +11,8 @@ from convdoctor.hosts import hosts_for_database
 from convdoctor.hosts.general.table import MessageTables
 from convdoctor.hosts.general.table.lookalikes import looks_like_conversations, may_hold_conversations, program_in
 from convdoctor.hosts.general.unread import TABLES, refuse_side_file, unread
+from convdoctor.layouts.model import Layout
+from convdoctor.layouts.tables import LayoutTables
 from convdoctor.options import Options
 from convdoctor.reading import plugins
 from convdoctor.stores.database import Database, Table, Unreadable
@@ -26,9 +28,14 @@ _NAME_THE_COLUMNS = (
 def stores_in(database: Database, options: Options, host_name: str | None) -> list[Host | ConvdoctorError]:
     """Return a store for each host that claims tables, and a failure for each table of messages that none reads."""
     unreadable = database.set_aside_unreadable()
+    layout = _layout_for(database, options, unreadable)
+    named_table = layout.table if layout else options.table
     for each in unreadable:
-        if each.table.name.lower() == (options.table or "").lower():
+        if each.table.name.lower() == (named_table or "").lower():
             return [_unreadable(database, each)]
+    if layout:
+        host = LayoutTables.with_layout(database, options, layout)
+        return [host, *(_hidden(database, name) for name in host.tables if database.hidden_rows(name))]
     claims = _Claims(database, options, host_name)
     claims.ask_known_hosts()
     claims.set_aside_checkpoints()
@@ -37,6 +44,22 @@ def stores_in(database: Database, options: Options, host_name: str | None) -> li
     claims.refuse_lookalikes()
     claims.report_hidden_tables(unreadable)
     return [*claims.hosts, *claims.failures] or [_unrecognised(database, host_name)]
+
+
+def _layout_for(database: Database, options: Options, unreadable: Sequence[Unreadable]) -> Layout | None:
+    """A project's configured layout is for some of its stores, and the others are read as usual."""
+    if not options.has_layout:
+        return None
+    from convdoctor.layouts.loading import given_layout
+
+    layout = given_layout(options)
+    if "layout" not in options.configured:
+        if layout.file:
+            cause = f"is a database, and {layout.source_name} describes a file"
+            raise UnrecognisedStore(database.name, cause, "Check both names.")
+        return layout
+    names = [*database.tables, *database.views, *(each.table.name for each in unreadable)]
+    return layout if layout.query or (layout.table or "").lower() in map(str.lower, names) else None
 
 
 class _Claims:
@@ -139,6 +162,9 @@ def _tables_asked_for(database: Database, options: Options) -> list[str]:
         return list(database.tables)
     if named := [name for name in database.tables if name.lower() == options.table.lower()]:
         return named
+    if view := next((name for name in database.views if name.lower() == options.table.lower()), None):
+        database.add_query(view, database.query_of(view), ())
+        return [view]
     listed = ", ".join(database.tables) or "none"
     raise UsageError(database.name, f"has no table {options.table}", f"Its tables are: {listed}.")
 

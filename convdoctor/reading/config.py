@@ -16,6 +16,7 @@ _TYPES: dict[str, type] = {
     "model": str,
     "dialect": str,
     "window": int,
+    "layout": str,
     "select": list,
     "ignore": list,
     "exclude": list,
@@ -83,6 +84,8 @@ def _checked(table: Any, path: Path) -> dict[str, Any]:
 def _applied(options: Options, table: dict[str, Any], folder: Path) -> Options:
     names = ("provider", "model", "dialect", "window", "select")
     unset = {name: table[name] for name in names if name in table and getattr(options, name) in (None, ())}
+    if "layout" in table and not (options.has_layout or options.host or options.table or options.columns):
+        unset["layout"] = str(folder / table["layout"])
     configured = replace(
         options,
         **unset,

@@ -67,6 +67,9 @@ def _rearrange(conversation: Conversation) -> None:
     if unhealed := conversation.unhealed:
         conversation.unhealed = dialect.arrange(unhealed[preamble_length(unhealed) :] if system else unhealed)
     conversation.grouped_as_dialect = conversation.dialect
+    if (reply := conversation.behaviour.last_accepted_reply) and reply.slots:
+        same = (message for message in conversation.messages if reply.slots[0] in message.slots)
+        conversation.behaviour.last_accepted_reply = next(same, None)
 
 
 def _cut(conversation: Conversation, window: int) -> None:

@@ -247,6 +247,8 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
             raise UnreadableStore(name, "is a compressed or piped SQLite database", "Save it as a plain file first.")
         raise UnreadableStore(name, "is a damaged SQLite database", "Restore it from a backup.")
     sample = Sample(name, head)
+    if options.has_layout and (described := _described_file(sample, options)):
+        return described
     is_bare = not host_name and any(map(_is_bare, sample.opening))
     for host in hosts_for_file(sample, is_bare, host_name):
         if found := host.for_file(sample, options):
@@ -265,6 +267,20 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
             name, "begins with a code fence or a comment, which JSON does not allow", "Take that out."
         )
     raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
+
+
+def _described_file(sample: Sample, options: Options) -> Host | None:
+    """A project's configured layout is for some of its stores, and the others are read as usual."""
+    from convdoctor.layouts.files import LayoutFile, may_describe
+    from convdoctor.layouts.loading import given_layout
+
+    layout = given_layout(options)
+    if layout.file and may_describe(layout, sample):
+        return LayoutFile.with_layout(sample.path, options, layout)
+    if "layout" in options.configured:
+        return None
+    what = "JSON with the keys that its paths begin with" if layout.file else "a database"
+    raise UnrecognisedStore(sample.path, f"is not what {layout.source_name} describes: {what}", "Check both names.")
 
 
 def is_nearly_empty(name: str) -> bool:

@@ -192,5 +192,6 @@ def _entry(case: Case) -> Entry:
         case.damage_count,
     )
     entry.errors_left = left
+    entry.layout = case.host.layout_text
     entry.rewritten = sorted(case.original.edited_texts)
     return entry

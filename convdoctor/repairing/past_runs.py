@@ -43,8 +43,8 @@ def reach(view: View, url: str) -> None:
 def hosts_of(view: View, run: Run, entries: Sequence[Entry]) -> dict[tuple[str, str], Host]:
     """Open the hosts of these entries, by store and name. One whose store no longer reads is left out."""
     hosts = {}
-    for store, name in dict.fromkeys((entry.store, entry.host) for entry in entries):
-        for found in find_stores(view, [store], Options(host=name, **run.reading)).stores:
+    for store, name, layout in dict.fromkeys((entry.store, entry.host, entry.layout) for entry in entries):
+        for found in find_stores(view, [store], Options(host=name, layout_text=layout, **run.reading)).stores:
             hosts[store, name] = found.host
     return hosts
 

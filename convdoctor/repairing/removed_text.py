@@ -30,7 +30,7 @@ def unshown_text(patches: Sequence[Patch], changes: Sequence[Change], shown: Ite
     lost = {text: patch for patch in originals for text in _each_string(patch.before) if text not in known}
     lost = {text: patch for text, patch in lost.items() if not re.fullmatch(_NOT_TEXT, text) and text.strip()}
     if undeclared := {text for text, patch in lost.items() if not patch.is_bookkeeping}:
-        records = {change.record for change in changes}
+        records = {change.record.origin for change in changes}
         if undeclared - _strings([[r.value, r.row if isinstance(r, RowRecord) else r.verbatim(())] for r in records]):
             raise GateRefusal("it would take text out of a record that the fix does not name")
     return list(lost)

@@ -22,6 +22,10 @@ Key: TypeAlias = tuple[Any, ...]
 _NAMES_A_QUERY = 500
 
 
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 class Table(NamedTuple):
     name: str
     columns: dict[str, str]
@@ -30,6 +34,8 @@ class Table(NamedTuple):
     """What identifies a row. Empty if nothing does, and then the table cannot be written."""
     hidden: tuple[str, ...] = ()
     """Undeclared columns that rows carry too: SQLite's `rowid`, which gives the order of insertion."""
+    query: str = ""
+    """The SQL that gives the rows, if this is no table of the database. Such rows cannot be written."""
 
     @property
     def all_columns(self) -> tuple[str, ...]:
@@ -127,6 +133,50 @@ class Database(ABC):
     @abstractmethod
     def unique_columns(self, table: str) -> set[str]:
         """Return columns that are unique by themselves."""
+
+    @property
+    @abstractmethod
+    def views(self) -> Collection[str]:
+        """The names of the views. They are read only if they are named, through `add_query`."""
+
+    @abstractmethod
+    def query_of(self, name: str) -> str:
+        """Return the SQL that selects all of a table or a view."""
+
+    def filtered(self, query: str, alias: str, condition: str) -> str:
+        """Return a query with a user's condition added. The line breaks end any comment in either."""
+        return f"SELECT * FROM (\n{query}\n) AS {quoted(alias)} WHERE (\n{condition}\n)"
+
+    def add_query(self, name: str, query: str, order: Sequence[str]) -> None:
+        """Let the rows of a query be read like a table. It runs only as a subquery, so it cannot write."""
+        if name not in self.tables or self.tables[name].query != query:
+            columns = self._columns_of_query(name, f"(\n{query}\n)")
+            key = ("id",) if "id" in columns else tuple(column for column in order if column in columns)
+            self.tables[name] = Table(name, columns, key, query=query)
+
+    @abstractmethod
+    def _columns_of_query(self, name: str, subquery: str) -> dict[str, str]: ...
+
+    def check_condition(self, table: str, condition: str) -> None:
+        """Raise `UnreadableStore` if the database does not take a user's condition on this table."""
+        query = self.filtered(self.query_of(table), table.rpartition(".")[2], condition)
+        self._columns_of_query("", f"(\n{query}\n)")
+
+    def keys_failing(self, table: str, condition: str, where: Mapping[str, Any]) -> set[Key]:
+        """Return the keys of those rows of `where` for which a user's SQL condition is not true."""
+        schema = self.tables[table]
+        failing = f"NOT coalesce((\n{condition}\n), false)"
+        keys = set(self._keys_where(schema, failing, where)).difference(self._overlay.get(table, ()))
+        return keys | {
+            schema.key_of(row) for row in self._changed(schema, where) if self._is_true(schema, failing, row)
+        }
+
+    @abstractmethod
+    def _keys_where(self, table: Table, condition: str, where: Mapping[str, Any]) -> Iterable[Key]: ...
+
+    @abstractmethod
+    def _is_true(self, table: Table, condition: str, row: Row) -> bool:
+        """Evaluate a condition for a row that is only planned."""
 
     def is_counted(self, table: str, column: str) -> bool:
         """Tell whether a sequence gives the column its values."""

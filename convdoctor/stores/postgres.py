@@ -12,8 +12,8 @@ from convdoctor.errors import StoreInUse, UnreadableStore, WriteFailed
 from convdoctor.model.changes import RowPatch
 from convdoctor.stores.addresses import DATABASES_REACHED
 from convdoctor.stores.conditions import CONDITIONS
-from convdoctor.stores.database import Database, Key, Reference, Row, Table, Unreadable
-from convdoctor.stores.postgres_catalog import ROW_ORDER, Column, Relation, quoted, read_catalog
+from convdoctor.stores.database import Database, Key, Reference, Row, Table, Unreadable, quoted
+from convdoctor.stores.postgres_catalog import ROW_ORDER, Column, Relation, read_catalog
 from convdoctor.stores.postgres_connection import Connection, connect, is_lock_conflict, reason
 
 _PLACE_ON_DISK = "((t.ctid::text::point)[0] * 65536 + (t.ctid::text::point)[1])::bigint"
@@ -22,6 +22,9 @@ _cursor_numbers = count()
 # Our own transactions run in UTC, and `reset_val` is the zone that the application's sessions start with.
 _UTC_OFFSET = """SELECT extract(epoch FROM (now() AT TIME ZONE reset_val) - (now() AT TIME ZONE 'UTC'))::int
 FROM pg_settings WHERE name = 'TimeZone'"""
+_VIEWS = """SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"""
+_TYPE_NAMES = "SELECT format_type(oid, NULL) FROM unnest($1::oid[]) WITH ORDINALITY t(oid, rank) ORDER BY rank"
 _IDENTITY = "SELECT system_identifier, current_database() FROM pg_control_system()"
 
 
@@ -170,6 +173,50 @@ class Postgres(Database):
         sql = f"SELECT {self._read(table, column)} FROM {relation} t WHERE {stored} IS NOT NULL GROUP BY {stored}"
         return [value for (value,) in self.query(f"{sql} ORDER BY {stored}")]
 
+    @cached_property
+    def views(self) -> Mapping[str, str]:
+        """Each view's name in SQL, by the name that people give it."""
+        return {
+            name if schema == "public" else f"{schema}.{name}": f"{quoted(schema)}.{quoted(name)}"
+            for schema, name in self.query(_VIEWS)
+        }
+
+    def query_of(self, name: str) -> str:
+        return f"SELECT * FROM {self.views.get(name) or self.relations[name].sql}"
+
+    def _columns_of_query(self, name: str, subquery: str) -> dict[str, str]:
+        # With a parameter, the server takes only one statement. So the user's SQL cannot end ours and begin another.
+        sql = f"SELECT * FROM {subquery} t LIMIT $1"
+        list(self.query(sql, [0]))  # This connects, and turns a failure into our own error.
+        assert self._connection is not None
+        described = self._connection.execute(sql, [0]).description or []
+        types = [kind for (kind,) in self.query(_TYPE_NAMES, [[column.type_code for column in described]])]
+        columns = {
+            column.name: Column(column.name, kind, kind, False, False, None, True)
+            for column, kind in zip(described, types, strict=True)
+        }
+        if name:
+            self.relations[name] = Relation(subquery, columns, [], [], [], [])
+        return {column.name: column.type.upper() for column in columns.values()}
+
+    def _keys_where(self, table: Table, condition: str, where: Mapping[str, Any]) -> Iterable[Key]:
+        parameters: list[Any] = []
+        source = f"SELECT * FROM {self.relations[table.name].sql} AS {_alias(table)} WHERE {condition}"
+        wanted = ", ".join(self._read(table.name, column) for column in table.key)
+        sql = f"SELECT {wanted} FROM ({source}) t WHERE {self.condition(table.name, where, parameters)}"
+        parameters.append(True)  # See `_columns_of_query`.
+        return self.query(f"{sql} AND ${len(parameters)}::boolean", parameters)
+
+    def _is_true(self, table: Table, condition: str, row: Row) -> bool:
+        parameters: list[Any] = []
+        values = ", ".join(
+            f"({_placeholder(column, parameters, row.get(name))})::{column.declared} AS {quoted(name)}"
+            for name, column in self.relations[table.name].columns.items()
+        )
+        return bool(
+            list(self.query(f"SELECT 1 FROM (SELECT {values}) AS {_alias(table)} WHERE {condition}", parameters))
+        )
+
     def highest_used(self, table: Table, column: str) -> int:
         relation = self.relations[table.name]
         ((highest,),) = self.query(f"SELECT max({self._stored(table.name, column)}) FROM {relation.sql} t")
@@ -191,6 +238,8 @@ class Postgres(Database):
         return bool(described and described.sequence)
 
     def hidden_rows(self, table: str) -> bool:
+        if self.tables[table].query:
+            return False
         return list(self.query("SELECT row_security_active($1::text)", [self.relations[table].sql])) == [(True,)]
 
     def references_to(self, table: str) -> list[Reference]:
@@ -237,6 +286,11 @@ class Postgres(Database):
         if self._connection is not None and not self._borrowed:
             self._connection.close()
             self._connection = None
+
+
+def _alias(table: Table) -> str:
+    """Return the name by which a user's condition refers to its table."""
+    return quoted(table.name.rpartition(".")[2])
 
 
 def _with_cells(json_columns: Sequence[Column], row: Row) -> Row:

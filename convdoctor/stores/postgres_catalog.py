@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from convdoctor.stores.database import Table
+from convdoctor.stores.database import Table, quoted
 
 Query: TypeAlias = Callable[[str], Iterable[Sequence[Any]]]
 
@@ -46,10 +46,6 @@ SELECT confrelid, conrelid, conrelid::regclass::text, conname, pg_get_constraint
 FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
 """
 _INHERITANCE = "SELECT inhrelid, inhparent FROM pg_inherits ORDER BY inhrelid, inhseqno"
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _is_json(text: str) -> bool:

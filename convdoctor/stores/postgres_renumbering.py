@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convdoctor.model.changes import RowPatch
+from convdoctor.stores.database import quoted
 from convdoctor.stores.postgres import Postgres
-from convdoctor.stores.postgres_catalog import ForeignKey, quoted
+from convdoctor.stores.postgres_catalog import ForeignKey
 from convdoctor.stores.writer import changed_columns
 
 

@@ -14,9 +14,9 @@ from typing import Any
 from convdoctor.errors import RowsLocked, RowsRefused, StoreInUse, WriteFailed
 from convdoctor.model.changes import RowPatch
 from convdoctor.stores import disk
-from convdoctor.stores.database import Database
+from convdoctor.stores.database import Database, quoted
 from convdoctor.stores.postgres import Postgres
-from convdoctor.stores.postgres_catalog import ForeignKey, quoted
+from convdoctor.stores.postgres_catalog import ForeignKey
 from convdoctor.stores.postgres_connection import Connection, is_lock_conflict, reason
 from convdoctor.stores.postgres_renumbering import allowance_for
 from convdoctor.stores.postgres_triggers import ChangeCount

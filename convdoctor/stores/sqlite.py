@@ -5,23 +5,24 @@ from __future__ import annotations
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from convdoctor.errors import ConvdoctorError, StoreChanged, StoreInUse, UnreadableStore
 from convdoctor.stores.conditions import CONDITIONS
-from convdoctor.stores.database import Database, Key, Reference, Row, Table
+from convdoctor.stores.database import Database, Key, Reference, Row, Table, quoted
 
 BUSY_SECONDS = 5.0
 _SMALLEST_PAGE = 512
 _NOT_A_DATABASE = ("SQLITE_NOTADB", "SQLITE_CANTOPEN")
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def _source(table: Table) -> str:
+    return f"(\n{table.query}\n)" if table.query else quoted(table.name)
 
 
 def connect(address: str, mode: str) -> sqlite3.Connection:
@@ -193,12 +194,12 @@ class Sqlite(Database):
         condition, parameters = equal_to(where)
         terms = [quoted(c.removesuffix(" DESC")) + (" DESC" if c.endswith(" DESC") else "") for c in order]
         ordering = f"ORDER BY {', '.join(terms)}" if terms else ""
-        sql = f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(table.name)} WHERE {condition} {ordering} {tail}"
+        sql = f"SELECT {', '.join(map(quoted, columns))} FROM {_source(table)} WHERE {condition} {ordering} {tail}"
         return map(dict, map(zip, repeat(columns), self._query(sql, parameters)))
 
     def _distinct(self, table: Table, columns: Sequence[str], where: Mapping[str, Any]) -> list[Key]:
         condition, parameters = equal_to(where)
-        sql = f"SELECT DISTINCT {', '.join(map(quoted, columns))} FROM {quoted(table.name)} WHERE {condition}"
+        sql = f"SELECT DISTINCT {', '.join(map(quoted, columns))} FROM {_source(table)} WHERE {condition}"
         return list(self._query(f"{sql} ORDER BY 1", parameters))
 
     def _newest(
@@ -207,7 +208,7 @@ class Sqlite(Database):
         """Beside `max`, SQLite takes the other columns from the row that has the maximum."""
         (condition, parameters), groups = equal_to(where), ", ".join(map(quoted, by))
         sql = (
-            f"SELECT {', '.join(map(quoted, columns))}, max({quoted(order)}) FROM {quoted(table.name)} "
+            f"SELECT {', '.join(map(quoted, columns))}, max({quoted(order)}) FROM {_source(table)} "
             f"WHERE {condition} GROUP BY {groups} ORDER BY {groups}"
         )
         return map(dict, map(zip, repeat(columns), self._query(sql, parameters)))
@@ -219,13 +220,37 @@ class Sqlite(Database):
         values = ", ".join(f"({', '.join(placeholder for placeholder, _ in key)})" for key in given)
         wanted = ", ".join(f"length(t.{quoted(c)})" if c == size_of else f"t.{quoted(c)}" for c in columns)
         joint = " AND ".join(f"t.{quoted(column)} IS k.column{number}" for number, column in enumerate(by, 1))
-        sql = f"SELECT {wanted} FROM (VALUES {values}) k CROSS JOIN {quoted(table.name)} t ON {joint}"
+        sql = f"SELECT {wanted} FROM (VALUES {values}) k CROSS JOIN {_source(table)} t ON {joint}"
         rows = self._query(sql, [parameter for key in given for _, parameter in key])
         return map(dict, map(zip, repeat(columns), rows))
 
+    @cached_property
+    def views(self) -> Collection[str]:
+        return [name for (name,) in self._query("SELECT name FROM sqlite_master WHERE type = 'view'")]
+
+    def query_of(self, name: str) -> str:
+        return f"SELECT * FROM {quoted(name)}"
+
+    def _columns_of_query(self, name: str, subquery: str) -> dict[str, str]:
+        sql = f"SELECT * FROM {subquery} LIMIT 0"
+        list(self._query(sql))  # This connects, and turns a failure into our own error.
+        assert self._connection is not None
+        return {column[0]: "" for column in self._connection.execute(sql).description}
+
+    def _keys_where(self, table: Table, condition: str, where: Mapping[str, Any]) -> Iterable[Key]:
+        scope, parameters = equal_to(where)
+        sql = f"SELECT {', '.join(map(quoted, table.key))} FROM {_source(table)} WHERE {scope} AND {condition}"
+        return self._query(sql, parameters)
+
+    def _is_true(self, table: Table, condition: str, row: Row) -> bool:
+        cells = {column: bound(row.get(column)) for column in table.all_columns}
+        values = ", ".join(f"{placeholder} AS {quoted(column)}" for column, (placeholder, _) in cells.items())
+        sql = f"SELECT 1 FROM (SELECT {values}) AS {quoted(table.name)} WHERE {condition}"
+        return bool(list(self._query(sql, [parameter for _, parameter in cells.values()])))
+
     def highest_used(self, table: Table, column: str) -> int:
         name = quoted(column)
-        sql = f"SELECT max({name}) FROM {quoted(table.name)} WHERE typeof({name}) = 'integer'"
+        sql = f"SELECT max({name}) FROM {_source(table)} WHERE typeof({name}) = 'integer'"
         found = list(self._query(sql))
         if table.key == (column,) and list(self._query("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'")):
             found += self._query("SELECT seq FROM sqlite_sequence WHERE name = ?", [table.name])

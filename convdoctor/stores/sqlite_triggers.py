@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from convdoctor.model.changes import RowPatch
-from convdoctor.stores.database import Key, Table
+from convdoctor.stores.database import Key, Table, quoted
 from convdoctor.stores.side_effects import SideEffects
-from convdoctor.stores.sqlite import quoted
 
 
 class TriggerWatch:

@@ -12,8 +12,8 @@ from typing import Any
 from convdoctor.errors import StoreInUse, WriteFailed
 from convdoctor.model.changes import RowPatch
 from convdoctor.stores import disk, locks
-from convdoctor.stores.database import Database
-from convdoctor.stores.sqlite import Sqlite, bound, connect, equal_to, lenient_text, quoted
+from convdoctor.stores.database import Database, quoted
+from convdoctor.stores.sqlite import Sqlite, bound, connect, equal_to, lenient_text
 from convdoctor.stores.sqlite_triggers import TriggerWatch
 from convdoctor.stores.view import View
 from convdoctor.stores.writer import DatabaseWriter, changed_columns, forbidden_by_database

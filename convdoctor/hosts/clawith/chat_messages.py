@@ -17,8 +17,8 @@ from convdoctor.dialects.chat import Chat
 from convdoctor.errors import Declined, NotUnderstood
 from convdoctor.hostkit.host import version_of
 from convdoctor.hostkit.json_rows import edited_cell
-from convdoctor.hostkit.layouts import Layout
 from convdoctor.hostkit.routes import Route
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tables import Session, SessionReader, TablesHost
 from convdoctor.hostkit.transcript import Transcript
 from convdoctor.hosts.clawith.runs import COMMANDS
@@ -69,7 +69,7 @@ class ChatMessages(TablesHost[Session]):
     open_call = "unknown"
 
     @classmethod
-    def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[TableLayout]:
         """Other programs have a `chat_messages` too, so the columns decide."""
         for name, table in database.tables.items():
             if name.rpartition(".")[2] != "chat_messages" or not table.has(*_COLUMNS):
@@ -78,7 +78,7 @@ class ChatMessages(TablesHost[Session]):
             if (is_own or options.host == cls.name) and options.table in (None, name):
                 # Clawith has no tie-break. Rows of one time are taken in the order of insertion, where that is known.
                 order = ("created_at", *(table.hidden or ["id"]))
-                return [Layout(name, {"conversation": "conversation_id"}, order)]
+                return [TableLayout(name, {"conversation": "conversation_id"}, order)]
         return []
 
     def ids(self, view: View, prefix: str = "") -> list[str]:
@@ -88,7 +88,7 @@ class ChatMessages(TablesHost[Session]):
         names = (_name(thread, agent, len(agents)) for thread, agents in agents_of.items() for agent in agents)
         return [name for name in names if name.startswith(prefix)]
 
-    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[Session]:
+    def sessions(self, database: Database, layout: TableLayout, only: Collection[str] | None) -> Iterator[Session]:
         """Split the rows of a conversation id by agent."""
         threads = None if only is None else {*only, *(name.rpartition("@")[0] for name in only if "@" in name)}
         for thread in super().sessions(database, layout, threads):
@@ -100,7 +100,7 @@ class ChatMessages(TablesHost[Session]):
                 if only is None or name in only:
                     yield Session(name, database, layout, rows)
 
-    def reader_for(self, database: Database, layout: Layout) -> SessionReader:
+    def reader_for(self, database: Database, layout: TableLayout) -> SessionReader:
         version = version_of(self.options.host_version)
         sends_checkpoints = version >= CHECKPOINTS_SINCE if version else COMMANDS in database.tables
         if sends_checkpoints:

@@ -23,8 +23,8 @@ from convdoctor.hostkit.healing import (
 )
 from convdoctor.hostkit.host import folder_from, version_of
 from convdoctor.hostkit.json_rows import RowCodec
-from convdoctor.hostkit.layouts import Layout, SessionTable
 from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+from convdoctor.hostkit.table_layouts import SessionTable, TableLayout
 from convdoctor.hostkit.tables import Session
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hostkit.wire_forms import media_behind_results, with_reasoning_content
@@ -189,7 +189,7 @@ class Crush(PartRowsHost):
             fix = Fix("move the part to the quarantine", [Mend(changes=[Cut(record, (index,))])])
             yield Damage("malformed", "fatal", record.locate((index,)), message, fix)
 
-    def codec(self, layout: Layout) -> RowCodec:
+    def codec(self, layout: TableLayout) -> RowCodec:
         return SendableRow(layout.message)
 
     def new_cells(self, message: Json) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 from convdoctor.errors import Declined, not_understood
 from convdoctor.hostkit.healing import answer_open_calls
 from convdoctor.hostkit.json_rows import JsonColumn, edited_cell, row_patches
-from convdoctor.hostkit.layouts import Layout, SessionTable
 from convdoctor.hostkit.routes import Speaks
+from convdoctor.hostkit.table_layouts import SessionTable, TableLayout
 from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
 from convdoctor.hosts.google_adk.events import why_unread
@@ -82,7 +82,7 @@ class GoogleAdk(RowsHost):
     def listing(self, database: Database) -> tuple[str, str]:
         return self.table("sessions"), "id"
 
-    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[Session]:
+    def sessions(self, database: Database, layout: TableLayout, only: Collection[str] | None) -> Iterator[Session]:
         """Split the rows of a session id by application and user, since it is unique only within those."""
         session_ids = None if only is None else {unquote(id.rpartition("/")[2]) for id in only}
         for group in super().sessions(database, layout, session_ids):

@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 from convdoctor.hostkit.healing import drop_open_calls, drop_orphan_results
 from convdoctor.hostkit.host import version_of
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tables import Session, TablesHost
 from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hostkit.wire_forms import media_behind_results
@@ -27,7 +27,7 @@ from convdoctor.stores.view import View
 
 _MENDS_TREE_SINCE = (0, 9, 6)
 _IMAGES_LABEL = "Here are the images from the tool results above. Please analyze them."
-_LAYOUT = Layout("chat", {"conversation": "id", "message": "chat", "time": "updated_at"}, order=())
+_LAYOUT = TableLayout("chat", {"conversation": "id", "message": "chat", "time": "updated_at"}, order=())
 
 
 class OpenWebUi(TablesHost[Chat]):

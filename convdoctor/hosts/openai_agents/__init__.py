@@ -15,8 +15,8 @@ from convdoctor.dialects.dialect import string
 from convdoctor.dialects.responses import Responses
 from convdoctor.hostkit.host import check_mostly_readable, version_of
 from convdoctor.hostkit.json_rows import decoded_row, unreadable_row
-from convdoctor.hostkit.layouts import Layout, SessionTable
 from convdoctor.hostkit.routes import KnownProvider, Route, Speaks
+from convdoctor.hostkit.table_layouts import SessionTable, TableLayout
 from convdoctor.hostkit.tables import Session, TablesHost
 from convdoctor.hostkit.transcript import OnWire, Sending, Step, Transcript
 from convdoctor.hosts.openai_agents.branches import Branch, History, histories_of
@@ -92,12 +92,14 @@ class OpenAiAgents(TablesHost[_State]):
             found += [history.id for history in histories if history.id.startswith(prefix)]
         return found
 
-    def sessions(self, database: Database, layout: Layout, only: Collection[str] | None) -> Iterator[History]:
+    def sessions(self, database: Database, layout: TableLayout, only: Collection[str] | None) -> Iterator[History]:
         for history in self._histories(database, layout, None if only is None else _possible_sessions(only)):
             if only is None or history.id in only:
                 yield history
 
-    def _histories(self, database: Database, layout: Layout, sessions: Collection[str] | None) -> Iterator[History]:
+    def _histories(
+        self, database: Database, layout: TableLayout, sessions: Collection[str] | None
+    ) -> Iterator[History]:
         for session in super().sessions(database, layout, sessions):
             yield from histories_of(database, session)
 

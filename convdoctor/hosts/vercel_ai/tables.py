@@ -10,7 +10,7 @@ from typing import Any
 from convdoctor.errors import Declined, not_understood
 from convdoctor.hostkit.column_guessing import SAMPLE_ROWS, column_like, guess_json_layout
 from convdoctor.hostkit.json_rows import JsonColumn, edited_cell, row_patches
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tables import RowsHost, Session
 from convdoctor.hosts.vercel_ai.recognising import are_own, why_unread
 from convdoctor.hosts.vercel_ai.sending import AiSdkHost, message_at
@@ -33,7 +33,7 @@ class ChatTables(AiSdkHost[Session], RowsHost):
     has_reliable_times = True
 
     @classmethod
-    def layouts_in(cls, database: Database, options: Options) -> Sequence[Layout]:
+    def layouts_in(cls, database: Database, options: Options) -> Sequence[TableLayout]:
         tables = [table for table in database.tables.values() if options.table in (None, table.name)]
         return [layout for table in tables if (layout := _layout_of(database, table, options.host == cls.name))]
 
@@ -89,7 +89,7 @@ def _value(column: str, row: Row) -> Json:
     return {"role": row["role"], column: row[column] if is_text else value}
 
 
-def _record(database: Database, layout: Layout, row: Row) -> RowRecord:
+def _record(database: Database, layout: TableLayout, row: Row) -> RowRecord:
     column = layout.message
     return RowRecord(database, layout.table, row, _value(column, row), None if _is_split(column, row) else column)
 
@@ -108,7 +108,7 @@ def _holds_own_messages(column: str, sample: Sequence[Row], host_is_named: bool)
     return are_own(messages) or (host_is_named and bool(messages) and not why_unread(messages))
 
 
-def _layout_of(database: Database, table: Table, host_is_named: bool) -> Layout | None:
+def _layout_of(database: Database, table: Table, host_is_named: bool) -> TableLayout | None:
     if not table.key or not any(map(table.has, _MESSAGE_COLUMNS)):
         return None
     guess = guess_json_layout(database, table, partial(_holds_own_messages, host_is_named=host_is_named))
@@ -121,13 +121,13 @@ def _layout_of(database: Database, table: Table, host_is_named: bool) -> Layout 
     return guess if guess.thread and has_order else None
 
 
-def _layout_of_whole_chats(table: Table, message_column: str) -> Layout | None:
+def _layout_of_whole_chats(table: Table, message_column: str) -> TableLayout | None:
     if len(table.key) > 1:
         return None
     columns = {"conversation": table.key[0], "message": message_column}
     if time := column_like(["updated_?at"], list(table.columns)):
         columns["time"] = time
-    return Layout(table.name, columns, table.key)
+    return TableLayout(table.name, columns, table.key)
 
 
 def _owner(session: Session) -> str | None:

@@ -17,11 +17,11 @@ from convdoctor.formats.understanding import (
     why_partner_is_elsewhere,
 )
 from convdoctor.hostkit.host import Unchecked
-from convdoctor.hosts.general.guessing.habits import apply_habits
 from convdoctor.hosts.general.guessing.lookalikes import containers, dialogue_in, is_dialogue, items_of
 from convdoctor.hosts.general.guessing.message_lists import MessageList, describe_layout
-from convdoctor.hosts.general.guessing.replies import credit_last_reply, is_marked_failed
 from convdoctor.hosts.general.unread import program_of, unread
+from convdoctor.layouts.habits import apply_habits
+from convdoctor.layouts.replies import credit_last_reply, is_marked_failed
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig
 from convdoctor.options import Options

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from convdoctor.formats.thread_keys import Fields, is_named, parent_link
 from convdoctor.formats.understanding import SENT_KEYS, unusual_values
-from convdoctor.hosts.general.guessing.writing import JsonLayout, NewFields
+from convdoctor.layouts.own_keys import JsonLayout, NewFields
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig
 

@@ -13,12 +13,12 @@ from convdoctor.errors import Declined, NotUnderstood
 from convdoctor.hostkit.host import Host, Sample
 from convdoctor.hostkit.json_log import plain_patches
 from convdoctor.hosts.general.guessing.checks import Refusals
-from convdoctor.hosts.general.guessing.writing import JsonLayout, within_layout
 from convdoctor.hosts.general.request.arrays import is_large_array, read_array
 from convdoctor.hosts.general.request.documents import no_history, read_documents
 from convdoctor.hosts.general.request.found import Found, Share
 from convdoctor.hosts.general.request.logs import has_several, is_log, read_log
 from convdoctor.hosts.general.unread import refuse_side_file
+from convdoctor.layouts.own_keys import JsonLayout, within_layout
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Edit, Fix

@@ -23,12 +23,12 @@ from convdoctor.formats.understanding import (
 )
 from convdoctor.hostkit.column_guessing import AUTHOR, SAMPLE_ROWS, holds_messages, tenant_columns
 from convdoctor.hostkit.json_rows import json_in
-from convdoctor.hostkit.layouts import Layout
+from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tenants import tenant_or_author_step
-from convdoctor.hosts.general.table.cells import text_of
+from convdoctor.layouts.cells import text_of
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.records import Json, dig
-from convdoctor.stores.database import Database, Row, RowRecord
+from convdoctor.model.records import Json, Record, dig
+from convdoctor.stores.database import Database, Row
 
 _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}", re.IGNORECASE)
 _TABLE_OF_CALLS = r"(.*[._])?tool_?(call|result|output|response|invocation|execution)s?"
@@ -37,7 +37,7 @@ _NAME_THE_THREAD = f"If it does, name it: --column conversation=NAME. Otherwise,
 
 
 class TableChecks:
-    def __init__(self, database: Database, layout: Layout) -> None:
+    def __init__(self, database: Database, layout: TableLayout) -> None:
         self.database = database
         self.layout = layout
         self.columns = layout.columns
@@ -67,7 +67,7 @@ class TableChecks:
         if len(unreadable) > 1 and 2 * len(unreadable) > total:
             self.refuse(f"{len(unreadable)} of {total} cells of {column} are not JSON")
 
-    def check_roles(self, records: Sequence[RowRecord]) -> None:
+    def check_roles(self, records: Sequence[Record]) -> None:
         others = [record.value["role"] for record in records if record.value["role"] not in ROLES]
         if role := next(filter(is_call_role, others), None):
             self.refuse(f"{CALLS_UNKNOWN} (rows of the role {role})")

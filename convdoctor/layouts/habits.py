@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from convdoctor.dialects import DIALECTS
 from convdoctor.formats.thread_keys import Fields
 from convdoctor.formats.understanding import SENT_KEYS, before_last_reply
-from convdoctor.hosts.general.guessing.replies import is_marked_failed
+from convdoctor.layouts.replies import is_marked_failed
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.window import preamble_length

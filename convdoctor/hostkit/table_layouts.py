@@ -1,4 +1,4 @@
-"""Where a table keeps its messages. A built-in host, a plug-in, `--column` and the guess all produce a `Layout`."""
+"""Which table holds the messages, which columns tell conversations apart, and which sort their rows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convdoctor.stores.database import Table
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     table: str
     columns: Mapping[str, str]
     """The column of each field. With the field `message`, that column holds a message or a conversation as JSON."""
@@ -40,9 +40,9 @@ class SessionTable(NamedTuple):
     ties: tuple[str, ...] = ()
     """The columns that order rows which have the same value of `order`."""
 
-    def layout_of(self, table: Table) -> Layout:
+    def layout_of(self, table: Table) -> TableLayout:
         columns = {"conversation": self.session, "message": self.message}
         if self.time:
             columns["time"] = self.time
         ties = [column for column in self.ties if column in table.all_columns]
-        return Layout(table.name, columns, (self.order, *ties))
+        return TableLayout(table.name, columns, (self.order, *ties))

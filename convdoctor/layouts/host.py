@@ -1,0 +1,259 @@
+"""What reading through a layout is like for every kind of store."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import filterfalse, repeat
+from pathlib import Path
+from typing import Any, ClassVar
+
+from convdoctor.dialects import CHAT
+from convdoctor.dialects.dialect import Dialect
+from convdoctor.dialects.histories import ROLES, conversation_of, stored_dialect
+from convdoctor.errors import Declined, not_understood
+from convdoctor.formats import understanding
+from convdoctor.hostkit.host import Host
+from convdoctor.hostkit.routes import Route, Speaks, choose_route, dialect_by_model_name
+from convdoctor.hostkit.transcript import Sending, Transcript
+from convdoctor.layouts.habits import apply_habits
+from convdoctor.layouts.healing import HEALING_STEPS
+from convdoctor.layouts.model import Field, Layout
+from convdoctor.layouts.own_keys import changes_the_list
+from convdoctor.layouts.projecting import Projector
+from convdoctor.layouts.replies import credit_last_reply
+from convdoctor.layouts.shape import PROJECTED_CHAT
+from convdoctor.layouts.stored import Projected, Source
+from convdoctor.layouts.tool_output import ToolOutput
+from convdoctor.layouts.unread import why_unread
+from convdoctor.layouts.writing import Writer, check_may_change_records
+from convdoctor.model.changes import Change
+from convdoctor.model.conversation import Conversation, Rejection
+from convdoctor.model.messages import Slot
+from convdoctor.model.records import Json, JsonPath, dig
+
+_DESCRIBE_IT = "Describe that in the layout. If it is not sent, name it in message.ignore."
+
+
+@dataclass(slots=True)
+class State:
+    """What a repair needs of a conversation that was read through a layout."""
+
+    projector: Projector
+    messages: Sequence[Projected]
+    """It is empty if one record holds the whole history as it is sent, which is then changed directly."""
+    store: Any = None
+    """What the kind of store needs besides."""
+    writer: Writer | None = None
+    tool_output: ToolOutput | None = None
+
+
+class LayoutHost(Host[State]):
+    name = "layout"
+    is_shipped: ClassVar[bool] = False
+    """The layout was tried with the real program, so nothing is inferred from the store about how it sends."""
+    described_by: Layout
+
+    def use(self, layout: Layout) -> None:
+        self.described_by = layout
+        vars(self).update(read_only=layout.write.allow == "nothing", speaks=Speaks(layout.dialects))
+
+    @property
+    def layout_text(self) -> str | None:
+        return None if self.is_shipped else self.described_by.text or None
+
+    def healing_steps(self, transcript: Transcript) -> Sending:
+        return [HEALING_STEPS[name] for name in self.described_by.heals]
+
+    def conversation_from(
+        self,
+        id: str,
+        projector: Projector,
+        sources: list[Source],
+        content_of: Callable[[Json, str], Json] | None = None,
+    ) -> Conversation:
+        """Read the records of one conversation. Raises `NotUnderstood`."""
+        layout = projector.layout
+        sources = _live_branch(layout, sources) if layout.parent else sources
+        model = _fact(layout, "model", sources)
+        route = self._route(layout, model)
+        stored_messages = projector.stored_messages(sources)
+        messages = projector.projected(stored_messages, content_of, route.dialect in ("anthropic", "bedrock"))
+        conversation = self.decoded(id, layout, messages)
+        conversation.model = model
+        self._check_is_understood(layout, sources, messages, conversation)
+        if layout.heals or layout.dialects:
+            conversation = self._as_sent(conversation, route if layout.dialects else None)
+        self.add_facts(layout, sources, conversation)
+        self._judge_by_replies(layout, conversation)
+        conversation.host_state = State(projector, messages)
+        return conversation
+
+    def decoded(self, id: str, layout: Layout, messages: Sequence[Projected]) -> Conversation:
+        values = [message.value for message in messages]
+        dialect: Dialect = PROJECTED_CHAT if layout.message.attachments or layout.message.reasoning else CHAT
+        if not layout.message.has_pieces:
+            dialect = stored_dialect(values, self.options)
+        slots = map(Slot, messages, repeat(()), repeat(dialect))
+        conversation = conversation_of(id, dialect, map(dialect.decode, values, slots))
+        if time := layout.message.time or (layout.facts.get("time") and layout.facts["time"]._replace(in_record=True)):
+            for message, projected in zip(conversation.messages, messages, strict=True):
+                message.time = found[1] if (found := projected.stored.first(time)) else None
+        return conversation
+
+    def _route(self, layout: Layout, model: str | None) -> Route:
+        likely = dialect_by_model_name(model)
+        dialect = likely if likely in layout.dialects and likely != "chat" else next(iter(layout.dialects), "chat")
+        return choose_route(self.speaks, Route("", model or "", dialect, dialect_is_guessed=True), self.options)
+
+    def _as_sent(self, stored: Conversation, route: Route | None) -> Conversation:
+        transcript = self.transcript(stored.id)
+        transcript.messages = stored.messages
+        transcript.grouped_as = stored.dialect
+        transcript.damage = stored.damage
+        transcript.route = route or Route("", stored.model or "", stored.dialect)
+        return transcript.conversation()
+
+    def add_facts(self, layout: Layout, sources: Sequence[Source], conversation: Conversation) -> None:
+        conversation.window = layout.window
+        conversation.behaviour.open_call = layout.open_call
+        about = conversation.about
+        about.owner = _fact(layout, "owner", sources)
+        about.project = _fact(layout, "project", sources)
+        if error := _fact(layout, "error", sources[-1:]):
+            last = sources[-1]
+            about.rejection = Rejection(error, _fact(layout, "time", [last]), 1, last.record.locate(last.path))
+
+    def _judge_by_replies(self, layout: Layout, conversation: Conversation) -> None:
+        """A reply shows that whatever the program made of the earlier messages was accepted."""
+
+        def own_fields() -> list[Any]:
+            records = [message.slots[0].record if message.slots else None for message in conversation.messages]
+            values = [record.stored.value if isinstance(record, Projected) else None for record in records]
+            return [value if isinstance(value, dict) else {} for value in values]
+
+        has_failed = conversation.about.rejection or (self.is_shipped and _has_retried(conversation))
+        if not layout.exact and not layout.window and not has_failed:
+            credit_last_reply(conversation, own_fields(), self.options)
+        if not self.is_shipped and not layout.message.has_pieces:
+            apply_habits(conversation, own_fields(), self.options.error)
+
+    def _check_is_understood(
+        self, layout: Layout, sources: Sequence[Source], messages: Sequence[Projected], conversation: Conversation
+    ) -> None:
+        next_step = "" if self.is_shipped else _DESCRIBE_IT
+        if cause := why_unread(layout.message, messages):
+            raise not_understood(self.store, cause, next_step)
+        if cause := _why_roles_are_unknown(layout, messages):
+            raise not_understood(self.store, cause, next_step and 'Add it to roles, as "skip" if it is not sent.')
+        if cause := _why_nothing_is_found(layout, sources, messages) or self._why_misread(conversation, messages):
+            raise not_understood(self.store, cause, next_step and "Check the layout with `convdoctor export`.")
+
+    def _why_misread(self, conversation: Conversation, messages: Sequence[Projected]) -> str | None:
+        if self.is_shipped:
+            return None
+        understanding.check_results_are_stored(conversation, self.store)
+        values = () if self.described_by.message.has_pieces else (message.value for message in messages)
+        unusual = list(filterfalse(understanding.is_ordinary, values))
+        return understanding.why_not_understood(conversation, unusual, False) or understanding.why_guess_fails(
+            conversation
+        )
+
+    def stored_changes(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
+        """Return the changes of the store's own records that make these changes of the messages. Raises `Declined`."""
+        state = self.state_of(conversation)
+        if self.read_only:
+            raise self.only_read()
+        changes = self.within_limits(conversation, changes)
+        if not state.messages:
+            if changes_the_list(conversation, changes):
+                check_may_change_records(state.projector.layout)
+            return changes
+        state.writer = state.writer or Writer(state.projector, state.messages)
+        return state.writer.stored_changes(changes)
+
+    def within_limits(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
+        """Return the changes as this kind of store may take them. Raises `Declined`."""
+        if self.medium == "file" or self.is_shipped:
+            return changes
+        state = self.state_of(conversation)
+        state.tool_output = state.tool_output or ToolOutput(conversation, self.options.removal_asked)
+        return state.tool_output.kept_from_the_user(changes)
+
+    def only_read(self) -> Declined:
+        return Declined("its layout allows no writing; `convdoctor run` heals the program's requests instead")
+
+    def advice(self, conversation: Conversation) -> str | None:
+        return self.described_by.program.advice
+
+    def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
+        return [word.replace("{id}", conversation.id) for word in self.described_by.program.resume] or None
+
+
+def _has_retried(conversation: Conversation) -> bool:
+    """Tell whether it ends in several prompts. In a program that stores no errors, that is what a rejection leaves."""
+    last_two = conversation.messages[-2:]
+    return len(last_two) == 2 and all(message.role == "user" and not message.of("result") for message in last_two)
+
+
+def _fact(layout: Layout, name: str, sources: Sequence[Source]) -> str | None:
+    """Return the latest value that the records have for a fact."""
+    field = layout.facts.get(name)
+    if field is None or field.always:
+        return field and field.always
+    for source in reversed(sources):
+        if (found := field.first(source.value)) and found[1] and not isinstance(found[1], dict | list):
+            return str(found[1])
+    return None
+
+
+def _live_branch(layout: Layout, sources: list[Source]) -> list[Source]:
+    """Return the newest record and its ancestors, oldest first."""
+    assert layout.id is not None and layout.parent is not None
+    by_id = {_text_at(layout.id, source): source for source in sources}
+    parents = {_text_at(layout.parent, source) for source in sources}
+    leaves = [source for source in sources if _text_at(layout.id, source) not in parents]
+    branch: dict[Source, None] = {}
+    current = leaves[-1] if leaves else None
+    while current is not None and current not in branch:
+        branch[current] = None
+        parent = _text_at(layout.parent, current)
+        if parent is not None and parent not in by_id:
+            place = current.record.locate(current.path).place
+            raise not_understood("", f"the parent of {place} is not among the conversation's records")
+        current = by_id.get(parent) if parent is not None else None
+    if current is not None or (sources and not leaves):
+        raise not_understood("", "its parent links form a circle")
+    return list(reversed(branch))
+
+
+def _text_at(field: Field, source: Source) -> str | None:
+    found = field.first(source.value)
+    return None if found is None or found[1] in (None, "") else str(found[1])
+
+
+def _why_roles_are_unknown(layout: Layout, messages: Iterable[Projected]) -> str | None:
+    for message in messages if not layout.message.json else ():
+        if message.value["role"] not in ROLES:
+            stored = message.stored.role[1] if message.stored.role else None
+            what = "no role" if stored is None else f"the role {str(stored)[:40]}, which is not known"
+            return f"{message.locate().place} has {what}"
+    return None
+
+
+def _why_nothing_is_found(layout: Layout, sources: Sequence[Source], messages: Sequence[Projected]) -> str | None:
+    each = layout.message.each
+    if messages or not sources or each is None:
+        return None
+    names = each.names
+    start: JsonPath = tuple(filter(None, names[: names.index(None)] if None in names else names))
+    is_there = any(dig(source.value, start) is not None for source in sources)
+    return None if is_there else f"message.each ({each.text}) finds nothing in its records"
+
+
+def location_from(pattern: str) -> Path:
+    """Expand `~`, and `${NAME:-DEFAULT}` as a shell does."""
+    text = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda found: os.environ.get(found[1]) or found[2], pattern)
+    return Path(text).expanduser()

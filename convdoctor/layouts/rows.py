@@ -1,0 +1,106 @@
+"""One conversation's rows as a layout's records."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from convdoctor.hostkit.tables import Session
+from convdoctor.layouts.cells import DecodedRow, json_of, text_of
+from convdoctor.layouts.model import Layout
+from convdoctor.layouts.paths import Path
+from convdoctor.layouts.stored import Source
+from convdoctor.model.records import Json
+from convdoctor.stores.database import Key, Row, Table
+
+_NOT_DELETED = (None, 0, "", "0", "f", "false", "False")
+
+
+@dataclass(slots=True, eq=False)
+class JoinedSession(Session):
+    """The rows of a conversation, with what `where` and `join` say about them."""
+
+    unsent: frozenset[Key] | set[Key] = frozenset()
+    joined: Mapping[str, Mapping[Any, list[Row]]] = field(default_factory=dict)
+    """For each join, its rows by the value that links them."""
+
+
+class Undecoded(NamedTuple):
+    record: DecodedRow
+    column: str
+    error: Exception
+
+
+def whole_column(path: Path | None) -> str | None:
+    """Return the column, if a path leads to a whole cell."""
+    return str(path.location[0]) if path and path.location and len(path.location) == 1 else None
+
+
+class RowDecoder:
+    """Decodes the rows of one table. What that takes is worked out once, and not for each conversation."""
+
+    def __init__(self, layout: Layout, table: Table) -> None:
+        self._layout = layout
+        self._table = table
+        message = layout.message
+        self.message_column = None if message.each else whole_column(message.json)
+        self.content_column = None if message.each else whole_column(message.as_sent.get("content"))
+        self.json_names = layout.json_columns()
+        self.json_columns = [name for name in table.columns if name in self.json_names]
+        texts = message.text.paths if message.text and not message.each else ()
+        self._may_be_text = {whole_column(path) for path in texts} | {self.content_column}
+
+    def sources(self, session: Session) -> tuple[list[Source], list[Undecoded]]:
+        """Return the rows that may be sent, and those whose JSON is broken."""
+        database, table = session.database, self._table.name
+        sources, undecoded = [], []
+        joined = session.joined if isinstance(session, JoinedSession) else {}
+        for row in self._sent_rows(session):
+            value = row
+            column = ""
+            try:
+                for column in self.json_columns:
+                    if (cell := row[column]) is not None:
+                        value = {**value, column: self._decoded(column, cell)}
+            except (ValueError, TypeError) as error:
+                undecoded.append(Undecoded(DecodedRow(database, table, row, row, self.message_column), column, error))
+                continue
+            if joined:
+                value = {**value, **self._joined_to(row, joined)}
+            sources.append(Source(DecodedRow(database, table, row, value, self.message_column), (), value))
+        return sources, undecoded
+
+    def _sent_rows(self, session: Session) -> Sequence[Row]:
+        rows = session.rows
+        if deleted := self._layout.deleted:
+            rows = [row for row in rows if row[deleted] in _NOT_DELETED]
+        if isinstance(session, JoinedSession) and session.unsent:
+            rows = [row for row in rows if self._table.key_of(row) not in session.unsent]
+        return rows
+
+    def _decoded(self, column: str, cell: Any) -> Json:
+        if column in self._may_be_text:
+            return _json_or_text(cell)
+        value = json_of(cell)
+        if value and not isinstance(value, dict | list) and column != self.message_column:
+            raise ValueError("it is not an object or a list")
+        return value
+
+    def _joined_to(self, row: Row, joined: Mapping[str, Mapping[Any, list[Row]]]) -> dict[str, Json]:
+        found = {}
+        for name, join in self._layout.joins.items():
+            rows = joined[name].get(row[join.column], ())
+            found[name] = [
+                {key: _json_or_text(cell) if key in self.json_names else cell for key, cell in own.items()}
+                for own in rows
+            ]
+        return found
+
+
+def _json_or_text(cell: Any) -> Json:
+    try:
+        value = json_of(cell)
+    except (ValueError, TypeError):
+        return text_of(cell)
+    return value if isinstance(value, dict | list) else text_of(cell)
