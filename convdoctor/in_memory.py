@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from convdoctor.checking.evidence import Evidence
 from convdoctor.checking.examine import Diagnosis, Examination
 from convdoctor.checking.loss_policy import LossPolicy
-from convdoctor.dialects import GEMINI, RESPONSES
+from convdoctor.dialects import GEMINI, RESPONSES, render_request
 from convdoctor.dialects.histories import HISTORY_KEYS, conversation_at, is_message
 from convdoctor.dialects.sdk_values import (
     copied,
@@ -153,13 +153,16 @@ class _Given:
 
         if self.history is None or (clue and not may_simplify_after(clue)):
             return
-        seen = [self.value]
+        seen = [self._as_sent(self.value, options)]
         for level in levels_for(clue):
             policy = Policy(allowed_fixes=_LOSS_POLICY.keeping_fixes, passes=passes_for(level, _LOSS_POLICY))
             value = healed(self.value, lambda value: self.read(value, options), options, None, policy)
-            if value not in seen:
-                seen.append(value)
+            if (sent := self._as_sent(value, options)) not in seen:
+                seen.append(sent)
                 yield value
+
+    def _as_sent(self, value: Json, options: Options) -> Json:
+        return value
 
     def findings(self, options: Options, evidence: Evidence | None, open_call: OpenCall) -> list[Finding]:
         if self.history is None:
@@ -196,6 +199,12 @@ class _GivenLangChain(_Given):
 
     def read(self, value: Json, options: Options) -> Conversation:
         return self.objects.conversation(Record(value), options)
+
+    def _as_sent(self, value: Json, options: Options) -> Json:
+        """LangChain converts the messages, and two that differ may give the same request."""
+        conversation = self.read(value, options)
+        prepare(conversation, options)
+        return render_request(conversation)
 
     def one_for_one(self) -> Conversation:
         return Conversation("", self.objects.messages(Record(self.value), "chat"), "chat")

@@ -127,6 +127,8 @@ def command(
     )
     words = ["convdoctor", "repair", "--backup", "--strict", *reading.flags, *chosen, as_argument(shown(store))]
     writing.report(result, "repaired", command_line(words) if offers_strict else None)
+    if simplify and result.written:
+        print_lines([["If the provider still rejects it, the same command takes the next step."]], screen)
     raise typer.Exit(result.exit_status(strict))
 
 

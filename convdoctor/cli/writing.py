@@ -20,7 +20,6 @@ from convdoctor.repairing.apply import RepairResult, unwritten, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.copies import write_copy
 from convdoctor.repairing.plan import Plan
-from convdoctor.rules import fallbacks
 from convdoctor.support.phrases import count, from_home
 
 _WRITING = "Writing"
@@ -92,8 +91,6 @@ def _verdict_lines(result: RepairResult, done: str) -> Iterator[Line]:
     errors = _errors_left(result)
     left = f"; {count(errors, 'error')} could not be repaired" if errors else ""
     yield [(f"{done.title()} {how_many}", "bold green"), (left, "bold red"), "."]
-    if any(repair.rules_used & fallbacks.NAMES for repair in changed):
-        yield ["If the provider still rejects it, `convdoctor repair --simplify` takes the next step."]
     if any(repair.guessed for repair in changed):
         yield ["The store's layout was inferred from its contents, so check that its program resumes."]
     else:

@@ -19,8 +19,9 @@ from convdoctor.dialects.dialect import (
     string,
     unknown_message,
 )
+from convdoctor.model.changes import Change, Put
 from convdoctor.model.messages import Fields, Kind, Message, Part, Slot
-from convdoctor.model.records import Json, JsonPath
+from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.model.tools import Tool
 
 _CALL: Fields = {"id": ("id",), "name": ("name",), "content": ("input",)}
@@ -74,6 +75,12 @@ class Anthropic(Dialect):
     def new_result(self, call: Part, text: str) -> Json:
         toolset = {"toolset_name": name} if call.extra and (name := call.extra.get("toolset_name")) else {}
         return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": True, **toolset}
+
+    def as_text(self, slot: Slot, part: Part, role: str, text: str) -> list[Change]:
+        marker = dig(part.extra, ("cache_control",))
+        if not marker or not part.path or not isinstance(part.path[-1], int):
+            return super().as_text(slot, part, role, text)
+        return [Put(slot.record, slot.path + part.path, {**self.text_block(text, role), "cache_control": marker})]
 
     def arrange(self, messages: Sequence[Message]) -> list[Message]:
         return results_in_user_turns(messages)

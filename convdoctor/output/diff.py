@@ -22,6 +22,7 @@ _CONTEXT = 60
 _MOST_CHARACTERS = 400
 _MOST_LINES = 10
 _MOST_DIFFERENCES = 12
+_FEW_STEPS = 3
 
 
 def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) -> Iterator[Line]:
@@ -34,9 +35,7 @@ def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) ->
         yield [(repair.id, "bold"), f"  {repair.host}", *((text, PATH) for text in project)]
         if repair.config:
             yield [(f"  Settings from {repair.config}", "dim")]
-        for step in repair.steps:
-            yield []
-            yield from _step_lines(step, unmasked)
+        yield from _all_step_lines(repair.steps, unmasked)
         if repair.also_removed:
             yield ["  ", ("Taken out with them:", "bold")]
         for text in repair.also_removed:
@@ -51,6 +50,20 @@ def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) ->
         for reason in repair.declined:
             yield [("  Declined: ", "bold yellow"), reason]
         yield []
+
+
+def _all_step_lines(steps: Sequence[Step], unmasked: bool) -> Iterator[Line]:
+    """A fallback can change every message, so only the first changes of each kind are shown in full."""
+    for (rule, lost), group in groupby(steps, lambda step: (step.findings[0].rule, step.lost)):
+        alike = list(group)
+        is_abridged = rule.startswith("fallback-") and len(alike) > _MOST_DIFFERENCES
+        for step in alike[:_FEW_STEPS] if is_abridged else alike:
+            yield []
+            yield from _step_lines(step, unmasked)
+        if is_abridged:
+            more = count(len(alike) - _FEW_STEPS, "more change")
+            yield []
+            yield ["  ", (f"… and {more} of {rule}, which lose {describe_losses(lost)}", "cyan")]
 
 
 def _step_lines(step: Step, unmasked: bool) -> Iterator[Line]:

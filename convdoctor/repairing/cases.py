@@ -64,6 +64,8 @@ class Case:
     passes: list[Callable[[Examination], Sequence[Diagnosis]]] = field(default_factory=list)
     """The policy's passes that are still to be made."""
     is_secondary: bool = False
+    last_pass: Callable[[Examination], Sequence[Diagnosis]] | None = None
+    """The pass that the latest round made, until the gate has judged it."""
     may_suspect: bool = True
     """The provider's error may point to a record that looks sound."""
     original: Original = field(default_factory=Original)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from convdoctor.dialects.shape import shape_of
 from convdoctor.errors import Declined
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert, SetOption, subjects
+from convdoctor.model.edits import Answer, AsText, Drop, Edit, Fix, Insert, Move, SetOption, subjects
 from convdoctor.model.findings import Finding
 from convdoctor.model.losses import losses_of
 from convdoctor.model.messages import MEDIA, Message, Part, Slot
@@ -23,6 +23,8 @@ _UNREADABLE = ("unreadable", "malformed", "encoding")
 _ORDINARY_KEY = re.compile(
     r"(?i)role|type|status|tool_calls|cache_control|ts|\w*(time(stamp)?|date|_at)|(created|updated)(at)?"
 )
+_START_OF_TEXT = 200
+"""A host may shorten a long text as it sends it."""
 _FEW = 4
 """Taking out this many parts is never "most", unless nothing is left."""
 
@@ -62,7 +64,8 @@ class Baseline:
 
     def __init__(self, conversation: Conversation, edits: Sequence[Edit], fingerprints: list[Fingerprint]) -> None:
         self.fingerprints = fingerprints
-        is_named = _are_named(conversation.stored_parts, edits)
+        self._kept_texts = list(_texts_to_keep(edits))
+        is_named = _are_named(conversation, edits)
         self.untouched = [each for each, named in zip(fingerprints, is_named, strict=True) if each and not named]
         if any(isinstance(edit, SetOption) for edit in edits):
             self._first_named = 0
@@ -77,14 +80,37 @@ class Baseline:
         if not still_sent(self.untouched, after):
             raise GateRefusal("the host would no longer send content that the repair was not meant to touch")
 
+    def check_texts(self, conversation: Conversation) -> None:
+        """Check that what a fix has moved, or has turned into text, is sent. A host may not find it in its new form."""
+        if not self._kept_texts:
+            return
+        sent = {part.text.strip() for part in conversation.stored_parts if part.kind in ("text", "call", "result")}
+        missing = [text for text in self._kept_texts if text not in sent]
+        everything = "\n".join(sent) if missing else ""
+        if any(text[:_START_OF_TEXT] not in everything for text in missing):
+            raise GateRefusal("the host would not send the text that the repair was meant to keep")
+
     def first_edit(self, after: list[Fingerprint]) -> int:
         pairs = enumerate(zip(self.fingerprints, after, strict=False))
         return min(self._first_named, next((i for i, (old, new) in pairs if old != new), len(after)))
 
 
-def _are_named(parts: Sequence[Part], edits: Sequence[Edit]) -> list[bool]:
+def _texts_to_keep(edits: Sequence[Edit]) -> Iterator[str]:
+    for edit in edits:
+        if isinstance(edit, AsText) and edit.part.kind in ("call", "result"):
+            yield edit.text.strip()
+        elif isinstance(edit, Insert | Move | Answer):
+            moved = (part for part in subjects(edit) if isinstance(part, Part) and part.kind in ("text", "result"))
+            yield from (part.text.strip() for part in moved if not part.blank and not part.altered)
+
+
+def _are_named(conversation: Conversation, edits: Sequence[Edit]) -> list[bool]:
     """Tell for each part whether an edit names it, something inside it, or something that holds it."""
     named = _named(edits)
+    # A host may send a result's attachments after its turn, so they move when its call gets a turn of its own.
+    calls = (item for edit in edits if isinstance(edit, Insert) for item in edit.items if isinstance(item, Part))
+    results = filter(None, (conversation.pairing.result_of.get(call) for call in calls))
+    named.update((result.slot, result.path) for result in results if result.altered)
     slots = {slot for slot, _ in named}
     holders = {(slot, path[:depth]) for slot, path in named for depth in range(len(path))}
 
@@ -93,7 +119,7 @@ def _are_named(parts: Sequence[Part], edits: Sequence[Edit]) -> list[bool]:
             return True
         return any((part.slot, part.path[:depth]) in named for depth in range(len(part.path) + 1))
 
-    return [part.slot in slots and is_named(part) for part in parts]
+    return [part.slot in slots and is_named(part) for part in conversation.stored_parts]
 
 
 def check_last_id_is_kept(last_id: str | None, linked_ids: Sequence[str]) -> None:

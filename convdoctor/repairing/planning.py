@@ -74,6 +74,8 @@ class StorePlanner:
         """The conversations that were left alone because they are not understood."""
         self._refused: dict[str, str] = {}
         """The gate's reason for each conversation whose repair it has refused."""
+        self._refused_passes: set[tuple[str, Selector]] = set()
+        """The passes whose result the gate has refused. The conversation's other passes are still made."""
         self._cases: dict[str, Case] = {}
         self._repairs_begun = 0
         self._round_patches: list[tuple[Case, Patch]] = []
@@ -83,13 +85,13 @@ class StorePlanner:
         """Plan the repairs. If the gate refuses one conversation's, plan the others again without it."""
         mark = self.view.mark()
         while True:
-            refused = len(self._refused)
+            refused = len(self._refused) + len(self._refused_passes)
             try:
                 self._run_rounds(only)
             except BaseException:
                 self.view.reset(mark)
                 raise
-            if len(self._refused) == refused:
+            if len(self._refused) + len(self._refused_passes) == refused:
                 return list(self._cases.values())
             self.view.reset(mark)
 
@@ -116,7 +118,11 @@ class StorePlanner:
                 if self._take_turn(conversation) is not _Progress.FINISHED:
                     unfinished.add(conversation.id)
             except gate.GateRefusal as refusal:
-                self._refused[conversation.id] = str(refusal)
+                case = self._cases.get(conversation.id)
+                if case and case.last_pass:
+                    self._refused_passes.add((conversation.id, case.last_pass))
+                else:
+                    self._refused[conversation.id] = str(refusal)
             del conversation  # Otherwise it would stay in memory while the next one is read.
         for id in unseen:
             self._note_vanished(self._cases[id])
@@ -140,6 +146,7 @@ class StorePlanner:
             self._cases[conversation.id] = self._open(conversation)
         case = self._cases[conversation.id]
         self._check_last_round(case, conversation)
+        case.last_pass = None
         # Between passes the history may be in no state that a rule would accept, so the rules wait for the last.
         diagnoses = self._examine(case, conversation, is_first) if is_first or not case.passes else None
         if self._is_held_back(case, is_first):
@@ -176,7 +183,7 @@ class StorePlanner:
         outcome.guessed = conversation.about.guessed
         outcome.config = self.host.options.config_file
         evidence = self.errors.evidence(self.host, conversation) if self.heed_errors else None
-        passes = list(self.policy.passes)
+        passes = [each for each in self.policy.passes if (conversation.id, each) not in self._refused_passes]
         return Case(self.host, outcome, evidence, len(conversation.damage), passes, conversation.about.secondary)
 
     def _check_last_round(self, case: Case, conversation: Conversation) -> None:
@@ -184,6 +191,7 @@ class StorePlanner:
         if case.baseline:
             case.fingerprints = gate.fingerprints(conversation)
             case.baseline.check(case.fingerprints)
+            case.baseline.check_texts(conversation)
             gate.check_last_id_is_kept(case.original.last_id, self.host.linked_ids(conversation))
             first_edit = case.baseline.first_edit(case.fingerprints)
             case.edited_from = first_edit if case.edited_from is None else min(case.edited_from, first_edit)
@@ -199,10 +207,12 @@ class StorePlanner:
         """Plan the first of the remaining passes that changes something."""
         examination = case.examination(planner.conversation)
         while case.passes:
-            chosen = planner.plan(case.passes[0](examination))
+            select = case.passes[0]
+            chosen = planner.plan(select(examination))
             if not (chosen.patches and chosen.has_waiting_fixes):
                 del case.passes[0]
             if chosen.patches:
+                case.last_pass = select
                 case.may_suspect = True
                 return chosen
         return Round()

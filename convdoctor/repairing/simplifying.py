@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from convdoctor.checking.examine import Diagnosis, Examination
 from convdoctor.checking.loss_policy import LossPolicy
@@ -23,19 +23,24 @@ from convdoctor.rules.size import request_bytes
 _ABOUT_MEDIA_OR_SIZE = frozenset(rule.name for rule in (*media.RULES, UNSUPPORTED, request_bytes.REQUEST))
 
 
+Replaced: TypeAlias = Literal["older", "newest", "all"]
+
+
 class Level(NamedTuple):
     """How far to simplify."""
 
     steps: int
     """How many of the steps to apply."""
-    replaces: Literal["newest", "all"] | None = None
+    replaces: Replaced | None = None
     """Which attachments to replace with notes."""
+    only: frozenset[str] = fallbacks.NAMES
+    """Steps whose names are not among these are left out."""
 
     @property
     def description(self) -> str:
         steps = [f"up to step {self.steps} of {LAST_STEP}"] if self.steps else []
-        replaced = {None: [], "newest": ["without the newest attachments"], "all": ["without attachments"]}
-        return ", ".join([*steps, *replaced[self.replaces]])
+        which = "" if self.replaces == "all" else f"the {self.replaces} "
+        return ", ".join([*steps, *([f"without {which}attachments"] if self.replaces else [])])
 
     @property
     def turns_tools_into_text(self) -> bool:
@@ -47,8 +52,9 @@ LAST_STEP = len(fallbacks.STEPS)
 
 _ORDER = (
     *map(Level, range(1, 6)),
-    # Replacing attachments comes before tool exchanges become text, in case that alone is enough. The newest is the
-    # likeliest to be at fault, since the others were accepted when they were new.
+    # Replacing attachments comes before tool exchanges become text, in case that alone is enough. The older ones go
+    # first, because under a limit on their number or size the model needs the newest most.
+    Level(0, "older"),
     Level(0, "newest"),
     NO_ATTACHMENTS,
     Level(5, "all"),
@@ -66,7 +72,7 @@ def is_about_media(clue: Clue | None) -> bool:
 def levels_for(clue: Clue | None) -> Sequence[Level]:
     """Return the levels in the order in which to try them after this error."""
     if is_about_media(clue):
-        return (NO_ATTACHMENTS, *(level for level in _ORDER if level != NO_ATTACHMENTS))
+        return sorted(_ORDER, key=lambda level: level.steps > 0)
     return _ORDER
 
 
@@ -81,8 +87,8 @@ def passes_for(level: Level, policy: LossPolicy | None) -> list[Selector]:
     if level.replaces:
         (find,) = PASSES[fallbacks.ATTACHMENTS.name]
         select = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
-        passes.append(select if level.replaces == "all" else partial(_in_newest_message, select))
-    for rule in fallbacks.STEPS[: level.steps]:
+        passes.append(select if level.replaces == "all" else partial(_by_age, select, level.replaces == "newest"))
+    for rule in (rule for rule in fallbacks.STEPS[: level.steps] if rule.name in level.only):
         may_lose: LossKind | None = None if rule is fallbacks.SHAPE else "reasoning"
         passes += [partial(_select, rule, find, may_lose, policy) for find in PASSES[rule.name]]
     return passes
@@ -113,11 +119,11 @@ def _is_allowed(
     return policy is None or policy.why_not_used(conversation, rule.name, losses) is None
 
 
-def _in_newest_message(select: Selector, examination: Examination) -> list[Diagnosis]:
+def _by_age(select: Selector, wants_newest: bool, examination: Examination) -> list[Diagnosis]:
     positions = [
         (examination.conversation.position(diagnosis.subject) or 0, diagnosis)
         for diagnosis in select(examination)
         if isinstance(diagnosis.subject, Part | Message)
     ]
     newest = max((position for position, _ in positions), default=None)
-    return [diagnosis for position, diagnosis in positions if position == newest]
+    return [diagnosis for position, diagnosis in positions if (position == newest) == wants_newest]

@@ -1,14 +1,14 @@
-"""`repair --simplify`: taking the next step of the fallbacks in a store, without asking the provider.
-
-Nothing records which steps were taken. A step that has been made finds nothing more to change, so the next run goes on
-to the one after it.
-"""
+"""`repair --simplify`: taking the next step of the fallbacks in a store, without asking the provider."""
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from convdoctor.dialects import render_request
 from convdoctor.errors import UsageError
+from convdoctor.journal.history import History
 from convdoctor.model.records import Json
+from convdoctor.model.times import moment
 from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.simplifying import (
@@ -20,6 +20,7 @@ from convdoctor.repairing.simplifying import (
     passes_for,
 )
 from convdoctor.rules import fallbacks
+from convdoctor.stores.addresses import address_of
 
 _IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), Level(LAST_STEP, "all"))
 """No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
@@ -27,19 +28,27 @@ _IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), Level(LAST_STEP, "all"))
 
 def simplify(plan: Plan) -> bool:
     """Extend the plan by one level for each failing conversation. Return whether any has become simpler."""
-    simplified = [_take_next_level(plan, case) for case in _chosen(plan)]
+    history = History()
+    simplified = [_take_next_level(plan, case, history) for case in _chosen(plan)]
     return any(simplified)
 
 
-def _take_next_level(plan: Plan, case: Case) -> bool:
-    clue = case.evidence.clue if case.evidence else None
-    request = _request(plan, case)
+def _take_next_level(plan: Plan, case: Case, history: History) -> bool:
+    conversation = plan.conversation(case)
+    if conversation is None:
+        return False
+    request = render_request(conversation)
+    taken = _steps_taken(history, case, moment(conversation.about.last_worked))
+    needed = fallbacks.highest_step({finding.rule for finding in case.outcome.found})  # as `run` has found
+    levels = [level for level in _IN_A_STORE if level.replaces or level.steps >= max(taken + 1, needed)]
+    if is_about_media(case.evidence.clue if case.evidence else None):
+        levels.insert(0, NO_ATTACHMENTS)
     reasons: list[str] = []
-    for level in (NO_ATTACHMENTS, *_IN_A_STORE) if is_about_media(clue) else _IN_A_STORE:
+    for level in levels:
         mark = plan.view.mark()
         extended = case.copy()
-        # A host may undo a change as it sends, and then the step would be offered again and again.
-        if plan.extend(extended, passes=passes_for(level, None)) and _request(plan, case) != request:
+        is_simpler = plan.extend(extended, passes=passes_for(level, None)) and _goes_further(extended, level, taken)
+        if is_simpler and _request(plan, case) != request:  # A host may undo a change as it sends.
             plan.replace_case(case, extended)
             return True
         plan.view.reset(mark)
@@ -47,6 +56,24 @@ def _take_next_level(plan: Plan, case: Case) -> bool:
     case.outcome.declined = list(dict.fromkeys(reasons))
     case.outcome.is_simplest = True
     return False
+
+
+def _steps_taken(history: History, case: Case, last_worked: datetime | None) -> int:
+    """Return the last step that was taken in vain, which is one that no reply has followed."""
+    key = (case.host.name, address_of(case.host.store), case.outcome.id)
+    runs = (run for run in history.runs if not run.undoes and not _is_after(last_worked, moment(run.started)))
+    entries = (entry for run in runs for entry in history.entries_in_force(run) if entry.key == key)
+    return fallbacks.highest_step({step["rule"] for entry in entries for step in entry.steps})
+
+
+def _is_after(time: datetime | None, other: datetime | None) -> bool:
+    return time is not None and other is not None and time > other
+
+
+def _goes_further(case: Case, level: Level, taken: int) -> bool:
+    """Each rejected prompt gives the earlier steps a little more to do, and that alone is no progress."""
+    used = case.outcome.rules_used
+    return fallbacks.ATTACHMENTS.name in used if level.replaces else fallbacks.highest_step(used) > taken
 
 
 def _request(plan: Plan, case: Case) -> Json:

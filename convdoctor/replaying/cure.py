@@ -106,7 +106,7 @@ class Cure:
 
     def _judge(self) -> Asking[Verdict]:
         verdict = yield from self.trial.judge()
-        if verdict.reply is not self._last_reply:
+        if not self._last_reply or verdict.reply.body != self._last_reply.body:
             self.heard(verdict.reply)
         self._last_reply = verdict.reply
         if verdict.outcome != "accepted" and verdict.cause != "history":
@@ -211,7 +211,8 @@ class Cure:
                 outcome.found = [*outcome.found, *(finding for step in new_steps for finding in step.findings)]
                 self.culprits_cured += [(culprit.piece, rule) for culprit, rule in attempt.treatments]
                 return verdict
-            self.tally.progress("that fix did not help, and is taken back")
+            if not attempt.label:
+                self.tally.progress("that fix did not help, and is taken back")
             self.plan.view.reset(mark)
             self.plan.replace_case(self.case, earlier_case)
             self.case = earlier_case

@@ -50,7 +50,8 @@ def result_as_text(conversation: Conversation, result: Part, why: str = "") -> l
     call = conversation.pairing.call_of.get(result)
     name = call.shown_name if call else result.name
     origin = f"the tool {name}" if name else f"tool call {result.id}" if result.id else "a tool"
-    text = f"{RESULT_AS_TEXT} {origin}{why}]{fenced(result.text)}"
+    outcome = ", which failed" if result.failed else ""
+    text = f"{RESULT_AS_TEXT} {origin}{outcome}{why}]{fenced(result.text)}"
     media = [child for child in result.children if child.kind in MEDIA]
     if result.slot and result.slot.shape.media_joins_text:
         return [AsText(result, text), *(Move(child, result, before=False) for child in media)]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from convdoctor.checking.evidence import Evidence
 from convdoctor.model.losses import in_order
 from convdoctor.repairing.planning import Policy
-from convdoctor.repairing.simplifying import NO_ATTACHMENTS, Level, passes_for
+from convdoctor.repairing.simplifying import NO_ATTACHMENTS, Level, Replaced, passes_for
 from convdoctor.repairing.single import plan_for_body
 from convdoctor.rules import fallbacks
 from convdoctor.rules.rule import Clue
@@ -21,11 +21,12 @@ def simplify(raw: bytes, setting: Setting, level: Level, clue: Clue) -> tuple[by
     """Return the simplified body, and what was done to it.
 
     The rules then add what the provider needs in the simpler history, such as a placeholder for the reasoning that
-    has gone. `clue` is an error that an earlier step has drawn, which may name such a need.
+    has gone. `clue` is an error that an earlier step has drawn, which may name such a need. The faults' treatment says
+    whether the newest attachments may be replaced.
     """
     policy = Policy(allowed_fixes=setting.policy.keeping_fixes, passes=passes_for(level, setting.policy))
     plan = plan_for_body(raw, setting.path, setting.options, Evidence(clue), policy)
-    faults = cured_faults(plan, Treatment(clue))
+    faults = cured_faults(plan, Treatment(clue, may_replace=level.replaces in ("newest", "all")))
     if not faults:
         return raw, []
     return planned_body(plan), _one_for_each_step(faults)
@@ -79,16 +80,21 @@ class Simplifier:
 def level_to_repeat(faults: Sequence[CuredFault], recurring: Collection[str]) -> Level | None:
     """Tell how far to simplify the later turns of a conversation that was cured with these faults.
 
-    A provider that wants a simple form wants it in every turn. But one bad piece of reasoning or one bad attachment
-    says nothing about the next, so those are removed unasked only if they have been rejected twice.
+    A provider that wants a simple form wants it in every turn, so the steps that changed something are repeated. But
+    one bad piece of reasoning or one bad attachment says nothing about the next, so those are removed unasked only if
+    they have been rejected twice.
     """
-    used = {fault.rule for fault in faults}
-    if fallbacks.REASONING.name not in recurring:
-        used.discard(fallbacks.REASONING.name)
-    steps = max((number for number, rule in enumerate(fallbacks.STEPS, 1) if rule.name in used), default=0)
-    if fallbacks.ATTACHMENTS.name in recurring:
-        return Level(steps, "all")
-    return Level(steps) if steps else None
+    used = {fault.rule for fault in faults} & fallbacks.NAMES
+    used -= {fallbacks.REASONING.name, fallbacks.ATTACHMENTS.name}.difference(recurring)
+    if not used:
+        return None
+    replacings = [
+        fault.treatment for fault in faults if fault.rule == fallbacks.ATTACHMENTS.name and fault.rule in used
+    ]
+    replaces: Replaced | None = None
+    if replacings:
+        replaces = "all" if replacings[-1] and replacings[-1].may_replace else "older"
+    return Level(fallbacks.highest_step(used), replaces, frozenset(used))
 
 
 def clue_of_fallbacks(faults: Sequence[CuredFault]) -> Clue:

@@ -8,6 +8,7 @@ from datetime import timedelta
 from convdoctor.errors import Declined
 from convdoctor.hosts.claude_code.chain import Chain
 from convdoctor.hosts.claude_code.log import Entry
+from convdoctor.hosts.claude_code.straightening import straightened
 from convdoctor.model.changes import Add, BytePatch, Change, ChangeTree, Cut, Put, RecordChanges, by_record
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.model.times import moment
@@ -24,8 +25,9 @@ def patches_for(chain: Chain, changes: Sequence[Change]) -> list[BytePatch]:
     asked = by_record(changes)
     batch = dict(asked)
     notes: dict[Record, str] = {}
-    if any(entry.tree.cut or entry.before or entry.after for entry in asked.values()):
-        for change, note in _Relinking(chain, batch).changes():
+    new_parents = straightened(chain, asked)
+    if new_parents or any(entry.tree.cut or entry.before or entry.after for entry in asked.values()):
+        for change, note in _Relinking(chain, batch, new_parents).changes():
             planned = batch.setdefault(change.record, RecordChanges(ChangeTree(), [], []))
             planned.tree.take(change)
             notes[change.record] = note
@@ -47,11 +49,13 @@ def _patch(record: Record, planned: RecordChanges, note: str | None) -> BytePatc
 class _Relinking:
     """This turns the new messages of a batch into records, and finds every link that the batch would break."""
 
-    def __init__(self, chain: Chain, batch: dict[Record, RecordChanges]) -> None:
+    def __init__(self, chain: Chain, batch: dict[Record, RecordChanges], new_parents: dict[str, str]) -> None:
+        """`new_parents` has the links that are changed first, to bring records onto the chain."""
+        self._new_parents = new_parents
         self.chain = chain
         self.log = chain.log
         self.batch = batch
-        self._position = {entry: index for index, entry in enumerate(chain.linked)}
+        self._on_chain = {*chain.linked, *(self.log.entries[uuid] for uuid in new_parents)}
         self._taken: set[str] = set()
         self._new_targets: dict[str, str | None] = {}
         self._markers: set[Entry] = set()
@@ -63,6 +67,9 @@ class _Relinking:
         for entry in moving:
             self._build_records(entry, new[entry])
 
+    def _parent_of(self, entry: Entry) -> str | None:
+        return self._new_parents.get(entry.uuid, entry.parent)
+
     def _plan(self, entry: Entry) -> list[str]:
         planned = self.batch[entry]
         if planned.tree.cut and entry.kind == "error":
@@ -71,7 +78,7 @@ class _Relinking:
             # A running host links its next record to its last one, and would lose the history without that uuid.
             planned = self.batch[entry] = RecordChanges(ChangeTree(), [*planned.before, *planned.after], [])
             self._markers.add(entry)
-        if (planned.before or planned.after) and entry not in self._position:
+        if (planned.before or planned.after) and entry not in self._on_chain:
             raise Declined("the record is not on the main chain, so the host would not find a record added next to it")
         before, after = ([self._new_uuid(entry) for _ in side] for side in (planned.before, planned.after))
         self.replacements[entry.uuid] = [*before, *([] if planned.tree.cut else [entry.uuid]), *after]
@@ -97,7 +104,7 @@ class _Relinking:
                 self._new_targets[uuid] = run[-1]
             else:
                 passed.add(uuid)
-                uuid = self.log.entries[uuid].parent
+                uuid = self._parent_of(self.log.entries[uuid])
         target = None if uuid is None or uuid in passed else self._new_targets.get(uuid, uuid)
         self._new_targets |= dict.fromkeys(passed, target)
         return target
@@ -105,7 +112,7 @@ class _Relinking:
     def _build_records(self, entry: Entry, new: list[str]) -> None:
         planned = self.batch[entry]
         run = self.replacements[entry.uuid]
-        parents = dict(zip(run, [self._new_target(entry.parent), *run], strict=False))
+        parents = dict(zip(run, [self._new_target(self._parent_of(entry)), *run], strict=False))
         records: list[Json] = []
         for uuid, message in zip(new, [*planned.before, *planned.after], strict=True):
             # Older versions resume at the first record with the newest time, so a new leaf has to be newer.
@@ -118,7 +125,7 @@ class _Relinking:
 
     def changes(self) -> Iterator[tuple[Put | Cut | Add, str]]:
         for entry in self.log.entries.values():
-            if entry.parent in self.replacements or entry.uuid in self.replacements:
+            if entry.parent in self.replacements or entry.uuid in self.replacements or entry.uuid in self._new_parents:
                 yield from self._parent(entry)
         for entry in self.log.superseded:
             if entry.uuid not in self.replacements.get(entry.uuid, [entry.uuid]):
@@ -135,9 +142,9 @@ class _Relinking:
         run = self.replacements.get(entry.uuid, [entry.uuid])
         if entry.uuid not in run or entry in self._markers:
             return
-        parent = run[run.index(entry.uuid) - 1] if run[0] != entry.uuid else self._new_target(entry.parent)
+        parent = run[run.index(entry.uuid) - 1] if run[0] != entry.uuid else self._new_target(self._parent_of(entry))
         # A result beside the chain is found through its own call, so it stays with it.
-        stays = entry not in self._position and entry.parent in self.replacements.get(entry.parent or "", ())
+        stays = entry not in self._on_chain and entry.parent in self.replacements.get(entry.parent or "", ())
         planned = self.batch.get(entry)
         if parent != entry.parent and not stays and not (planned and "parentUuid" in planned.tree.below):
             yield Put(entry, ("parentUuid",), parent), "relinked to its new parent"

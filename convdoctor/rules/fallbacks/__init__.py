@@ -6,7 +6,7 @@ imported only when a fallback is used.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import islice
 
@@ -15,7 +15,10 @@ from convdoctor.model.messages import Message, Part
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule
 
 _MOST_SUSPECTS = 20
-_CURED_BY_RUN = "the provider rejected this conversation, and `convdoctor run` cured it only by simplifying it"
+_CURED_BY_RUN = (
+    "the provider rejected this conversation, and `convdoctor run` cured it by simplifying it; "
+    "`convdoctor repair --simplify` does the same in the store"
+)
 
 
 def _still_needed(name: str, conversation: Conversation, clue: Clue) -> Iterator[Hit]:
@@ -82,7 +85,7 @@ ALL_TEXT = _fallback(
 NO_SYSTEM = _fallback(
     "fallback-no-system",
     "Step 8 of simplifying: there is no system prompt.",
-    "The text of the system prompt is put at the start of the first user message.",
+    "The text of the system prompt is put at the start of the first user message, and cache markers are removed.",
 )
 ATTACHMENTS = _fallback(
     "fallback-attachments",
@@ -95,3 +98,8 @@ STEPS = (SHAPE, REASONING, SYSTEM, CALLS, TURNS, OLD_TOOLS, ALL_TEXT, NO_SYSTEM)
 """Each step includes those before it."""
 RULES = (*STEPS, ATTACHMENTS)
 NAMES = frozenset(rule.name for rule in RULES)
+
+
+def highest_step(names: Collection[str]) -> int:
+    """Return the number of the last step that is among these rules' names, or 0."""
+    return max((number for number, rule in enumerate(STEPS, 1) if rule.name in names), default=0)

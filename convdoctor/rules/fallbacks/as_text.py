@@ -27,7 +27,7 @@ def unknown_blocks(conversation: Conversation) -> Iterator[Hit]:
     known = PASSED_ON.get(conversation.dialect, frozenset()) | dialect_of(conversation).own_names
     for part in conversation.parts("opaque"):
         is_bedrock_json = conversation.dialect == "bedrock" and part.name == "json"
-        if part.name not in known and not is_bedrock_json:
+        if part.name not in known and part.name != "refusal" and not is_bedrock_json:
             yield from _opaque_as_text(conversation, part)
 
 

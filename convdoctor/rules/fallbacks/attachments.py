@@ -8,6 +8,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, AsText, Edit, Fix, SetKey
 from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import Part
+from convdoctor.model.records import dig
 from convdoctor.rules.media.attachments import as_note, attachments, note_for
 from convdoctor.rules.rule import Hit
 
@@ -20,7 +21,10 @@ def find(conversation: Conversation) -> Iterator[Hit]:
     for message in conversation.messages:
         held = [key for key, value in (message.extra or {}).items() if value and loss_in_key(key) == "attachment"]
         if held and message.role != "other":
-            note = note_for(Part("opaque"), _WHY).text
+            transcript = dig(message.extra, ("audio", "transcript"))
+            note = "\n".join(filter(None, [transcript, note_for(Part("opaque"), _WHY).text]))
             edits: list[Edit] = [SetKey(message, key, REMOVE) for key in held]
             edits += [AsText(part, f"{part.text}\n{note}") for part in message.of("text")[-1:]]
+            if message.form in ("null", "absent"):
+                edits.append(SetKey(message, "content", note))
             yield Hit(message, "this message has an attachment in a key", [Fix("replace it with a text note", edits)])

@@ -82,8 +82,10 @@ def media_in_results(conversation: Conversation) -> Iterator[Hit]:
         if media and result.slot and result.slot.shape.media_joins_text and _ends_its_turn(conversation, result):
             call = conversation.pairing.call_of.get(result)
             label = f"[Attachments in the output of the tool {call.shown_name if call else result.id}]"
-            move = Insert(conversation.message_of(result), "user", [label, *media])
-            yield Hit(media[0], "this attachment is inside a tool result", [Fix("move it to a user message", [move])])
+            edits: list[Edit] = [Insert(conversation.message_of(result), "user", [label, *media])]
+            if len(media) == len(result.children) and result.content is None:
+                edits.append(Set(result, "content", "[The output is attached to the next user message.]"))
+            yield Hit(media[0], "this attachment is inside a tool result", [Fix("move it to a user message", edits)])
 
 
 def _ends_its_turn(conversation: Conversation, result: Part) -> bool:

@@ -58,6 +58,16 @@ def values_as_text(conversation: Conversation) -> Iterator[Hit]:
                 )
 
 
+def refusals(conversation: Conversation) -> Iterator[Hit]:
+    """Only OpenAI defines the key in which its models decline."""
+    for message in conversation.messages if conversation.dialect == "chat" else ():
+        refusal = dig(message.extra, ("refusal",))
+        if refusal and isinstance(refusal, str) and message.form != "list":
+            text = message.text if refusal in message.text else f"{message.text}\n\n{refusal}".lstrip()
+            edits = [SetKey(message, "content", text), SetKey(message, "refusal", REMOVE)]
+            yield Hit(message, "this reply has a refusal in a key", [Fix("move it into the content", edits)])
+
+
 def blank_blocks(conversation: Conversation) -> Iterator[Hit]:
     """Find blank text beside other content. A message or result that has nothing else is left to another pass."""
     for message in conversation.messages:

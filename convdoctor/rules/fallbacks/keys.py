@@ -11,11 +11,11 @@ from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import Json, dig
 from convdoctor.rules.content.keys import extra_keys
-from convdoctor.rules.fixes import quoted, stored_as_sent, unused_id
+from convdoctor.rules.fixes import every_part, quoted, stored_as_sent, unused_id
 from convdoctor.rules.rule import Hit
 
 _ON_MESSAGES: Mapping[str, set[str]] = {
-    "chat": {"name", "tool_name"},  # Ollama's own API names a result's tool with the second
+    "chat": {"name", "prefix", "partial", "tool_name"},  # Ollama's own API names a result's tool with the second
     "responses": {"type", "id", "status", "phase", "name", "namespace", "caller", "async"},
 }
 _ON_BLOCKS: Mapping[str, set[str]] = {
@@ -140,3 +140,12 @@ def _legacy_id(function: Json, taken: set[str]) -> str:
 
 def _as_tool_message(message: Message, call_id: str) -> list[Edit]:
     return [SetKey(message, "role", "tool"), SetKey(message, "tool_call_id", call_id)]
+
+
+def cache_markers(conversation: Conversation) -> Iterator[Hit]:
+    """The last step removes these too. Until then they stay, since a provider that takes them is much cheaper so."""
+    for part in every_part(conversation):
+        if part.slot and dig(part.extra, ("cache_control",)):
+            yield Hit(
+                part, "this block has a cache marker", [Fix("delete it", [SetKey(part, "cache_control", REMOVE)])]
+            )

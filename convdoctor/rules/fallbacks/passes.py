@@ -42,6 +42,7 @@ PASSES: Mapping[str, Sequence[Find]] = {
         arguments.find_invalid,
         arguments.find_not_object,
         calls.invalid_names,
+        content.refusals,
         content.control_characters,
         *_TIDYING,
         chat_content.find_empty_array,
@@ -71,6 +72,6 @@ PASSES: Mapping[str, Sequence[Find]] = {
         turns.first_and_last,
         *_TIDYING,
     ),
-    fallbacks.NO_SYSTEM.name: (system.whole_prompt, *_TIDYING),
+    fallbacks.NO_SYSTEM.name: (system.whole_prompt, keys.cache_markers, *_TIDYING),
     fallbacks.ATTACHMENTS.name: (attachments.find,),
 }

@@ -61,7 +61,10 @@ def first_and_last(conversation: Conversation) -> Iterator[Hit]:
         yield Hit(first, "the history does not start with a user message", openings(conversation))
     # A stored conversation rightly ends with a reply, since the next user message is still to come.
     if conversation.behaviour.is_being_sent:
-        yield from find_trailing(conversation)
+        for hit in find_trailing(conversation):
+            last = messages[-1]
+            marks = [SetKey(last, key, REMOVE) for key in ("prefix", "partial") if dig(last.extra, (key,))]
+            yield hit._replace(fixes=[Fix(fix.description, [*fix.edits, *marks]) for fix in hit.fixes])
 
 
 def speakers_names(conversation: Conversation) -> Iterator[Hit]:

@@ -41,13 +41,20 @@ def repair_offers(run: Finished, provider: str | None) -> list[Offer]:
     wedged = [conversation for conversation in conversations if conversation.wedged]
     if wedged:
         rehearsal = Rehearsal(View(), Options(provider=provider))
-        curable = [conversation for conversation in wedged if rehearsal.why_no_repair(conversation) is None]
-        return [Offer(_repair(conversation, provider)) for conversation in curable]
+        return [offer for conversation in wedged if (offer := _offer_that_works(conversation, provider, rehearsal))]
     # Another session may have been updated meanwhile, and it must not be replayed to this one's provider.
     if len(conversations) == len(run.base_urls) == 1:
         base_url = run.base_urls[0].partition("?")[0]  # a query may hold a key
         return [Offer(_repair(conversations[0], provider, "--replay", "--base-url", base_url), _NEEDS_KEY)]
     return [Offer(_repair(conversation, provider), _NEEDS_ERROR) for conversation in conversations]
+
+
+def _offer_that_works(conversation: ConversationReport, provider: str | None, rehearsal: Rehearsal) -> Offer | None:
+    if rehearsal.why_no_repair(conversation) is None:
+        return Offer(_repair(conversation, provider))
+    if rehearsal.can_simplify(conversation):
+        return Offer(_repair(conversation, provider, "--simplify"))
+    return None
 
 
 def _repair(conversation: ConversationReport, provider: str | None, *options: str) -> list[str]:
