@@ -80,6 +80,8 @@ class ConversationsNotChecked(NotUnderstood):
 
 HEAL_ON_THE_WIRE = "`convdoctor run -- COMMAND` heals the program's requests without reading its store."
 """The next step for a store that cannot be read or repaired."""
+DESCRIBE_THE_LAYOUT = f"`convdoctor layout STORE` drafts a layout to give with --layout, or {HEAL_ON_THE_WIRE}"
+"""The next step for a store whose layout could not be guessed."""
 
 _MOST_NAMED = 10
 

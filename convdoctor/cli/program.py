@@ -33,6 +33,7 @@ COMMANDS = (
     "proxy",
     "show",
     "export",
+    "layout",
     "report",
     "replay",
     "explain",

@@ -87,6 +87,11 @@ def guess_layout(database: Database, table: Table, given: Mapping[str, str]) -> 
     return _completed(table, columns, sample, given)
 
 
+def guess_columns(table: Table, sample: list[Row], given: Mapping[str, str]) -> TableLayout:
+    """Guess what can be guessed of a table, whether or not it is known to hold messages."""
+    return _completed(table, _columns_by_name(table, given), sample, given)
+
+
 def guess_json_layout(database: Database, table: Table, holds_own_messages: CellTest) -> TableLayout | None:
     """Guess the layout of a table in which a known framework's messages are JSON, under names that its user chose."""
     sample = list(database.rows(table.name, limit=SAMPLE_ROWS))

@@ -67,6 +67,8 @@ class Host(ABC, Generic[State]):
     name: ClassVar[str]
     medium: ClassVar[Literal["file", "database"]] = "file"
     read_only: ClassVar[bool] = False
+    guesses_layout: ClassVar[bool] = False
+    """The program is not known, so a user can describe a store that is refused."""
     owns_database: ClassVar[bool] = False
     """The program makes its own database, so messages in the JSON of its other tables are its logs and indexes."""
     worth_a_worker: ClassVar[int] = 1000

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from convdoctor.errors import HEAL_ON_THE_WIRE, ConvdoctorError, NotUnderstood, UnrecognisedStore, UsageError
+from convdoctor.errors import (
+    DESCRIBE_THE_LAYOUT,
+    ConvdoctorError,
+    NotUnderstood,
+    UnrecognisedStore,
+    UsageError,
+)
 from convdoctor.formats.checkpoints.savers import savers_in
 from convdoctor.hostkit.host import Host
 from convdoctor.hosts import hosts_for_database
@@ -17,12 +23,7 @@ from convdoctor.options import Options
 from convdoctor.reading import plugins
 from convdoctor.stores.database import Database, Table, Unreadable
 
-_NAME_THE_COLUMNS = (
-    "If a table has a row for each message, name it and its columns: --table NAME --column role=NAME "
-    "--column content=NAME, or --column message=NAME for a column of JSON messages. "
-    "Further fields are tool_calls, tool_call_id, conversation and order. "
-    f"Otherwise, {HEAL_ON_THE_WIRE}"
-)
+_NAME_THE_COLUMNS = f"If a table has a column for each field, --table and --column name them. {DESCRIBE_THE_LAYOUT}"
 
 
 def stores_in(database: Database, options: Options, host_name: str | None) -> list[Host | ConvdoctorError]:
@@ -70,7 +71,7 @@ class _Claims:
         self._options = options
         self._host_name = host_name
         self._wanted_host = host_name or (MessageTables.name if options.columns else None)
-        self._asked = _tables_asked_for(database, options)
+        self._asked = tables_asked_for(database, options)
         self._taken: set[str] = set()
         self.hosts: list[Host] = []
         self.failures: list[ConvdoctorError] = []
@@ -157,7 +158,7 @@ class _Claims:
         return any(_bare(table.name) == _bare(name) for host in self.hosts for name in host.tables)
 
 
-def _tables_asked_for(database: Database, options: Options) -> list[str]:
+def tables_asked_for(database: Database, options: Options) -> list[str]:
     if not options.table:
         return list(database.tables)
     if named := [name for name in database.tables if name.lower() == options.table.lower()]:

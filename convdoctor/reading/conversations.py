@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from convdoctor.dialects import DIALECTS
-from convdoctor.errors import UnrecognisedStore, UsageError
+from convdoctor.errors import DESCRIBE_THE_LAYOUT, HEAL_ON_THE_WIRE, NotUnderstood, UnrecognisedStore, UsageError
 from convdoctor.hostkit.healing import without
 from convdoctor.hostkit.host import Host
 from convdoctor.model.conversation import Conversation
@@ -28,7 +28,7 @@ def conversations(view: View, host: Host, only: Collection[str] | None = None) -
     activity, since = Activity(view, host), host.options.since
     if since and only is None and not host.tables and (saved := moment(activity.modified)) and saved < since:
         return
-    for conversation in host.read(view, only):
+    for conversation in _read(view, host, only):
         CONVERSATIONS_READ.add()
         if since and only is None and (last := activity.last_change(conversation)) and last < since:
             continue
@@ -36,6 +36,15 @@ def conversations(view: View, host: Host, only: Collection[str] | None = None) -
         conversation.behaviour.read_only = host.read_only
         conversation.is_running = activity.test_for(conversation)
         yield conversation
+
+
+def _read(view: View, host: Host, only: Collection[str] | None) -> Iterator[Conversation]:
+    try:
+        yield from host.read(view, only)
+    except NotUnderstood as refusal:
+        if host.guesses_layout:
+            refusal.next_step = refusal.next_step.replace(HEAL_ON_THE_WIRE, DESCRIBE_THE_LAYOUT)
+        raise
 
 
 def prepare(conversation: Conversation, options: Options) -> None:

@@ -222,7 +222,7 @@ def _try_store(file: tuple[str, Options], host_name: str | None, view: View | No
     """
     (name, options), view = file, view or View()
     try:
-        if _is_database(name):
+        if is_database(name):
             from convdoctor.reading.claims import stores_in
 
             return stores_in(view.database(name), options, host_name)
@@ -233,7 +233,7 @@ def _try_store(file: tuple[str, Options], host_name: str | None, view: View | No
         view.release()
 
 
-def _is_database(name: str) -> bool:
+def is_database(name: str) -> bool:
     """Call this before any plain `open`, because closing one of SQLite's files drops this process's locks on it."""
     if (side := _SQLITE_SIDE_FILE.fullmatch(name)) and os.path.isfile(side[1]) and is_sqlite(side[1]):
         raise UnrecognisedStore(name, "is a working file of a SQLite database", f"Give {side[1]} instead.")

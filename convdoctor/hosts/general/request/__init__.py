@@ -34,6 +34,7 @@ _OPENS_DOCUMENT = rb'\s*(\{\s*"|\[\s*([\[{"]|null))'
 
 class Request(Host[JsonLayout | None]):
     name = "request"
+    guesses_layout = True
     _digest_holder: str | None = None
     _share = Share()
 

@@ -40,7 +40,10 @@ Pattern: TypeAlias = tuple[str | None, ...]
 
 
 def no_history(store: str) -> UnrecognisedStore:
-    advice = "Give a request body, a list of messages, or a file with a message or a conversation on each line."
+    advice = (
+        "Give a request body, a list of messages, or a file with a message or a conversation on each line. "
+        "If it has messages in a form of its own, `convdoctor layout STORE` drafts a layout to give with --layout."
+    )
     return UnrecognisedStore(store, "holds no conversation", advice)
 
 

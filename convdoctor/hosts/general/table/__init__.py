@@ -59,6 +59,7 @@ class MessageTables(LayoutTables):
     """The layout is guessed once for each table. Since it is only a guess, each conversation is checked against it."""
 
     name = "table"
+    guesses_layout = True
     may_have_tenants = True
 
     def __init__(self, store: str, options: Options, layouts: Sequence[TableLayout], several: bool = False) -> None:

@@ -1,0 +1,115 @@
+"""Comparing the request that a layout gives with one that the program really sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from convdoctor.errors import NotUnderstood, UnrecognisedStore
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.messages import MEDIA, Message, Part
+from convdoctor.model.numbers import to_text
+from convdoctor.model.window import preamble_length
+from convdoctor.options import Options
+from convdoctor.reading.conversations import each_conversation, one_conversation
+from convdoctor.reading.discovery import find_stores
+from convdoctor.stores.addresses import shown
+from convdoctor.stores.view import View
+from convdoctor.syntax.jsontext import try_loads
+
+
+class Said(NamedTuple):
+    """What a provider can tell of a message. Keys and spacing that mean nothing are left out."""
+
+    role: str
+    parts: tuple[str, ...]
+
+
+class Mismatch(NamedTuple):
+    stored: Sequence[tuple[Said, Message]]
+    sent: Sequence[tuple[Said, Message]]
+
+
+@dataclass
+class Comparison:
+    conversation: str
+    equal: int = 0
+    mismatches: list[Mismatch] = field(default_factory=list)
+    stored_earlier: int = 0
+    """The number of messages in the store before those that the request has."""
+    stored_later: int = 0
+    sent_later: int = 0
+    sent: int = 0
+
+
+def compare(view: View, store: str, request_file: str, options: Options) -> Comparison:
+    """Compare the request with the conversation that is most like it."""
+    request = one_conversation(view, request_file, Options(host="request")).conversation
+    sent = _said_in(request)
+    wanted = {part for said, _ in sent for part in said.parts}
+    search = find_stores(view, [store], replace(options, dialect=request.dialect))
+    if search.failures and not search.stores:
+        raise search.failures[0]
+    best, most = None, -1
+    try:
+        for _, conversation in each_conversation(view, search):
+            stored = _said_in(conversation)
+            shared = len(wanted.intersection(part for said, _ in stored for part in said.parts))
+            if shared > most:
+                best, most = (conversation.id, stored), shared
+    except NotUnderstood:
+        if 2 * most <= len(wanted):  # The request probably belongs to a conversation that was refused.
+            raise
+    if best is None or not (most or options.conversation):
+        cause = f"has no conversation that shares a message with {request_file}"
+        raise UnrecognisedStore(shown(store), cause, "To compare them all the same, name one with --conversation.")
+    return _compared(*best, sent)
+
+
+def _compared(id: str, stored: list[tuple[Said, Message]], sent: list[tuple[Said, Message]]) -> Comparison:
+    result = Comparison(id, sent=len(sent))
+    matcher = SequenceMatcher(None, [said for said, _ in stored], [said for said, _ in sent])
+    for change, start, stop, sent_start, sent_stop in matcher.get_opcodes():
+        is_last = stop == len(stored) and sent_stop == len(sent)
+        only_sent = sent[sent_start:sent_stop]
+        if change == "equal":
+            result.equal += stop - start
+        elif change == "delete" and is_last:
+            result.stored_later = stop - start
+        elif change == "delete" and start == 0:
+            result.stored_earlier = stop
+        elif change == "insert" and is_last and _is_one_prompt(only_sent):
+            result.sent_later = 1
+        else:
+            result.mismatches.append(Mismatch(stored[start:stop], only_sent))
+    return result
+
+
+def _is_one_prompt(messages: Sequence[tuple[Said, Message]]) -> bool:
+    return len(messages) == 1 and messages[0][1].role == "user" and not messages[0][1].of("result")
+
+
+def _said_in(conversation: Conversation) -> list[tuple[Said, Message]]:
+    """The system prompt is left out, since few stores hold it."""
+    messages = conversation.messages[preamble_length(conversation.messages) :]
+    return [(Said(message.role, tuple(_described(message.parts))), message) for message in messages]
+
+
+def _described(parts: Sequence[Part]) -> Iterator[str]:
+    if text := " ".join(word for part in parts if part.kind == "text" for word in part.text.split()):
+        yield text
+    for part in parts:
+        if part.kind == "call":
+            yield f"call {part.id}: {part.name}({_normalised(part.text)})"
+        elif part.kind == "result":
+            yield f"result {part.id}: {_normalised(part.text)}"
+            yield from (f"[{child.kind}]" for child in part.children if child.kind in MEDIA)
+        elif part.kind != "text":
+            yield f"[{part.kind}]"
+
+
+def _normalised(text: str) -> str:
+    value = try_loads(text)
+    return to_text(value) if isinstance(value, dict | list) else " ".join(text.split())

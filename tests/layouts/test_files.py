@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+from tests.helpers.command import convdoctor
+from tests.helpers.judge import objections
+from tests.layouts.test_tables import wedged
+
+LONG_ID = "call_" + "x" * 60
+OPENAI = ("--provider", "openai")
+
+
+def turns(call_id):
+    call = {"type": "tool", "id": call_id, "name": "find", "input": {"price": 1.50}, "output": "shipped"}
+    return [
+        {"speaker": "Customer", "parts": [{"type": "text", "text": "Where is my café order?"}]},
+        {"speaker": "Agent", "parts": [{"type": "text", "text": "Looking."}, call]},
+    ]
+
+
+def as_lines(threads):
+    return "".join(json.dumps({"thread_id": id, **turn}) + "\r\n" for id, own in threads.items() for turn in own)
+
+
+def as_document(threads):
+    return json.dumps({"threads": [{"turns": own} for own in threads.values()]}, indent=3)
+
+
+@pytest.fixture(params=[as_lines, as_document])
+def store(request, tmp_path):
+    path = tmp_path / "history.json"
+    path.write_bytes(request.param({"0": turns("c1"), "1": turns(LONG_ID)}).encode())
+    return path
+
+
+@pytest.fixture
+def given(store, layout):
+    return "--layout", layout(convdoctor("layout", store).stdout)
+
+
+def test_a_refusal_points_to_the_draft(store):
+    done = convdoctor("scan", store)
+    assert done.returncode == 2
+    assert "convdoctor layout" in " ".join(done.stderr.split())
+
+
+def test_a_repair_through_the_draft_changes_only_the_faulty_value(store, given):
+    before = store.read_bytes()
+    assert wedged(store, *given, *OPENAI) == ["1"]
+    assert convdoctor("repair", store, "-y", *given, *OPENAI).returncode == 0
+    request = json.loads(convdoctor("export", store, "--conversation", "1", *given).stdout)
+    assert objections(request) == []
+    new_id = request["messages"][-1]["tool_call_id"]
+    assert store.read_bytes() == before.replace(LONG_ID.encode(), new_id.encode())
+    assert convdoctor("undo", store, "-y").returncode == 0
+    assert store.read_bytes() == before
+
+
+def request_with(tmp_path, output):
+    call = {"id": LONG_ID, "type": "function", "function": {"name": "find", "arguments": '{"price":1.5}'}}
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Where is my café order?"},
+        {"role": "assistant", "content": "Looking.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": LONG_ID, "content": output},
+        {"role": "user", "content": "Well?"},
+    ]
+    path = tmp_path / "request.json"
+    path.write_text(json.dumps({"model": "gpt-4o", "messages": messages}), encoding="utf-8")
+    return path
+
+
+def test_a_real_request_is_matched_with_its_conversation(store, given, tmp_path):
+    done = convdoctor("layout", store, *given, "--against", request_with(tmp_path, "shipped"))
+    assert done.returncode == 0, done.stdout
+    assert "Conversation 1:" in done.stdout
+
+
+def test_a_difference_from_the_real_request_is_shown_as_text(store, given, tmp_path):
+    done = convdoctor("layout", store, *given, "--against", request_with(tmp_path, "\x1b[2Jlost"))
+    assert done.returncode == 1
+    assert "shipped" in done.stdout and "lost" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_a_key_in_the_store_cannot_add_a_line_to_the_draft(tmp_path):
+    store = tmp_path / "history.jsonl"
+    store.write_text(as_lines({"0": [{**turn, "x\nwindow = 1\x1b": 1} for turn in turns("c1")]}), encoding="utf-8")
+    draft = convdoctor("layout", store).stdout
+    assert [line[0] for line in draft.splitlines() if "window" in line] == ["#"]
+    assert "\x1b" not in draft

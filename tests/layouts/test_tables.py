@@ -1,0 +1,166 @@
+import json
+
+import pytest
+
+from tests.helpers.cases import ROOT
+from tests.helpers.command import convdoctor
+from tests.helpers.judge import objections
+from tests.layouts.stores import EXAMPLES, SCRIPTS, WEDGED, script_for
+
+METADATA = (EXAMPLES / "calls-in-metadata.toml").read_text(encoding="utf-8")
+
+
+def wedged(store, *options, cwd=None):
+    done = convdoctor("scan", store, "--format", "json", *options, cwd=cwd)
+    assert done.returncode in (0, 1), done.stderr
+    return [each["id"] for each in json.loads(done.stdout)["conversations"] if each["wedged"]]
+
+
+def metadata_table(database, then=""):
+    return database.create(script_for("calls-in-metadata", database.is_postgres) + then)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_an_example_is_repaired_and_undone_without_its_layout(database, name):
+    store = database.create(script_for(name, database.is_postgres))
+    given = ("--layout", EXAMPLES / f"{name}.toml")
+    before = database.snapshot()
+    assert wedged(store, *given) == [WEDGED[name]]
+
+    repaired = convdoctor("repair", store, "-y", *given)
+    assert repaired.returncode == 0, repaired.stdout + repaired.stderr
+    exported = convdoctor("export", store, "--conversation", WEDGED[name], *given).stdout
+    assert objections(json.loads(exported)) == []
+    assert "And mine?" in exported
+    assert wedged(store, *given) == []
+
+    assert convdoctor("undo", store, "-y").returncode == 0
+    assert database.snapshot() == before
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_manual_shows_the_example_as_it_is(name):
+    manual = (ROOT / "docs" / "layouts.md").read_text(encoding="utf-8")
+    assert (EXAMPLES / f"{name}.toml").read_text(encoding="utf-8") in manual
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_draft_finds_what_the_example_finds(database, layout, name):
+    store = database.create(script_for(name, database.is_postgres))
+    draft = convdoctor("layout", store)
+    assert draft.returncode == 0, draft.stderr
+    assert "Where is it" not in draft.stdout
+    judge = "anthropic" if name == "parent-links" else "openai"
+    assert wedged(store, "--layout", layout(draft.stdout), "--provider", judge) == [WEDGED[name]]
+
+
+def test_a_row_is_marked_and_not_deleted(database):
+    store = metadata_table(database)
+    given = ("--layout", EXAMPLES / "calls-in-metadata.toml", "--conversation", "2/s")
+    done = convdoctor("repair", store, "-y", "--quarantine", *given)
+    assert done.returncode == 0, done.stderr
+    rows = database.rows("SELECT seq, deleted_at IS NOT NULL FROM chat_messages WHERE tenant_id = 2 ORDER BY seq")
+    assert rows == [(10, False), (20, True), (30, False)]
+
+
+def test_only_values_are_written_unless_the_layout_allows_more(database, layout):
+    store = metadata_table(database)
+    done = convdoctor("repair", store, "-y", "--layout", layout(METADATA.partition("[write]")[0]))
+    assert done.returncode == 0, done.stderr
+    assert database.rows("SELECT count(*), count(deleted_at) FROM chat_messages") == [(8, 1)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'table = "sent"',
+        'query = "SELECT * FROM chat_messages"',
+        'query = "WITH all_rows AS (SELECT * FROM chat_messages) SELECT * FROM all_rows -- a comment"',
+    ],
+)
+def test_a_view_or_query_is_scanned_and_never_written(database, layout, source):
+    store = metadata_table(database, "CREATE VIEW sent AS SELECT * FROM chat_messages;")
+    given = ("--layout", layout(METADATA.partition("[write]")[0].replace('table = "chat_messages"', source)))
+    before = database.snapshot()
+    assert wedged(store, *given) == ["2/s"]
+    assert convdoctor("repair", store, "-y", *given).returncode != 0
+    assert database.snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('table = "chat_messages"', 'query = "DELETE FROM chat_messages RETURNING *"'),
+        ('table = "chat_messages"', 'query = "WITH x AS (DELETE FROM chat_messages RETURNING *) SELECT * FROM x"'),
+        ("deleted_at IS NULL", "1 = 1); COMMIT; DELETE FROM chat_messages; COMMIT; SELECT (1"),
+    ],
+)
+@pytest.mark.parametrize("command", [("scan",), ("repair", "-y")])
+def test_the_sql_of_a_layout_cannot_write(database, layout, old, new, command):
+    store = metadata_table(database)
+    before = database.snapshot()
+    done = convdoctor(*command, store, "--layout", layout(METADATA.partition("[write]")[0].replace(old, new)))
+    assert done.returncode == 2
+    assert "mine.toml" in done.stderr
+    assert database.snapshot() == before
+
+
+def test_a_stored_id_and_a_percent_sign_stay_text(database, layout):
+    odd = "'); DROP TABLE chat_messages; -- %s ?"
+    escaped = odd.replace("'", "''")
+    store = metadata_table(database, f"UPDATE chat_messages SET session_id = '{escaped}';")
+    given = ("--layout", layout(METADATA.replace("IS NULL", "IS NULL AND sender NOT LIKE '%?%'")))
+    assert wedged(store, *given) == [f"2/{odd}"]
+    assert convdoctor("repair", store, "-y", "--conversation", f"2/{odd}", *given).returncode == 0
+    assert wedged(store, *given) == []
+
+
+@pytest.mark.parametrize(
+    "meta", [{"attachments": [{"url": "a.pdf"}]}, {"function_call": {"name": "f", "arguments": "{}"}}]
+)
+def test_what_the_layout_does_not_read_is_never_clean(sqlite, layout, meta):
+    store = metadata_table(sqlite, f"UPDATE chat_messages SET meta = '{json.dumps(meta)}' WHERE id = 1;")
+    done = convdoctor("scan", store, "--layout", layout(METADATA), "--format", "json")
+    assert done.returncode == 2
+    assert "1/s" in done.stderr + done.stdout
+    assert [each["id"] for each in json.loads(done.stdout)["conversations"] if each["wedged"]] == ["2/s"]
+    ignoring = METADATA.replace("[message]", f'[message]\nignore = "$.meta.{next(iter(meta))}"')
+    assert wedged(store, "--layout", layout(ignoring)) == ["2/s"]
+
+
+def test_a_fault_before_a_reply_is_an_error_only_in_an_exact_layout(sqlite, layout):
+    reply = "INSERT INTO chat_messages(tenant_id, session_id, seq, sender, body) VALUES (2, 's', 40, 'bot', 'Here.');"
+    store = metadata_table(sqlite, reply)
+    assert wedged(store, "--layout", layout(METADATA)) == []
+    assert wedged(store, "--layout", layout("exact = true\n" + METADATA)) == ["2/s"]
+    assert wedged(store, "--layout", layout('exact = true\nheals = ["drop-open-calls"]\n' + METADATA)) == []
+
+
+def test_the_configuration_names_a_layout_beside_it(sqlite, layout, tmp_path):
+    store = metadata_table(sqlite)
+    layout(METADATA)
+    (tmp_path / "pyproject.toml").write_text('[tool.convdoctor]\nlayout = "mine.toml"\n', encoding="utf-8")
+    assert wedged(store, cwd=sqlite.folder) == ["2/s"]
+    assert convdoctor("layout", store).stdout == METADATA
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("order =", "oder =", ["oder", "Did you mean order?"]),
+        ('"seq"', '"sq"', ["order", "no column sq", "Did you mean seq?"]),
+        ('"body"', '"bdy"', ["message.text", "Did you mean body?"]),
+        ("$.meta.tool_calls", "$.mta.tool_calls", ["message.tool_calls", "Did you mean meta?"]),
+        ("$.meta.tool_calls", "$.meta[", ["message.tool_calls", "JSONPath"]),
+        ('"chat_messages"', '"chat_message"', ["table", "Did you mean chat_messages?"]),
+        ('bot = "assistant"', 'bot = "asistant"', ["roles.bot", "Did you mean assistant?"]),
+        ("deleted_at IS NULL", "deletd_at IS NULL", ["where", "deletd_at"]),
+        ("[write]", '[write]\ntime = "x"', ["write.time", "top of the file"]),
+        ("[write]", "[write", ["not valid TOML", "line"]),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_key(sqlite, layout, old, new, expected):
+    done = convdoctor("scan", metadata_table(sqlite), "--layout", layout(METADATA.replace(old, new)))
+    assert done.returncode == 2
+    message = " ".join(done.stderr.split())
+    assert [text for text in ["mine.toml", *expected] if text not in message] == []
