@@ -36,6 +36,19 @@ SERVER_CURSOR_FLOOR = (
 IN_MEMORY = "import convdoctor, json, sys\nrequest = json.loads(text := open(sys.argv[1], 'rb').read())\n"
 """What follows it runs 300 times, so that starting counts for little."""
 EMPTY_TYPER = "import typer\ntyper.run(lambda: None)"
+LAYOUTS = {
+    "whole messages": 'json = "message"',
+    "a path for each piece": """
+        role = "$.message.role"
+        text = "$.message.content"
+        tool_call_id = "$.message.tool_call_id"
+        [message.calls]
+        each = "$.message.tool_calls[*]"
+        id = "id"
+        name = "$.function.name"
+        arguments = "$.function.arguments"
+    """,
+}
 
 
 class Cost(NamedTuple):
@@ -122,6 +135,12 @@ class Bench:
             return self.best(self.scan(path, "--conversation", "thread-5000"), self.scan(path))
         return self.best(self.scan(path), self.script(CURSOR_FLOOR, path))
 
+    def layout(self, name: str) -> tuple[Cost, Cost]:
+        path = self.made("200000.db", inputs.message_table, 2000, 100)
+        layout = self.folder / "layout.toml"
+        layout.write_text(f'table = "messages"\nconversation = "session_id"\n[message]\n{LAYOUTS[name]}')
+        return self.best(self.scan(path, "--layout", str(layout)), self.scan(path))
+
     def table_on_cores(self) -> tuple[Cost, Cost]:
         path = self.made("million.db", inputs.message_table, 10_000, 100)
         return self.best(self.scan(path, cores=2), self.scan(path, cores=1))
@@ -168,6 +187,8 @@ class Bench:
         yield Row("Repairing one record of 100 MB", floor, 4, partial(self.transcript, 100, fault=True))
         yield Row("SQLite, 1,000,000 messages", "a bare cursor", 4, partial(self.table, by_id=False))
         yield Row("The same on two cores (wall time)", "one core", 0.63, self.table_on_cores)
+        for name in LAYOUTS:
+            yield Row(f"200,000 rows through a layout, {name}", "the table reader", 2, partial(self.layout, name))
         for layout, words in (("lines", "a message a line"), ("array", "one JSON array"), ("gzip", "gzipped")):
             yield Row(f"1 GB of 100,000 conversations, {words}", floor, None, partial(self.export, layout))
         for function, target in (("check", 1.25), ("heal", 1.5)):

@@ -22,7 +22,8 @@ SCRIPTS = {
     """,
     "calls-in-a-side-table": """
         CREATE TABLE chats(id integer PRIMARY KEY, model_id text);
-        CREATE TABLE tool_calls(id integer PRIMARY KEY, message_id integer, tool_call_id text, name text, arguments text);
+        CREATE TABLE tool_calls(id integer PRIMARY KEY, message_id integer, tool_call_id text, name text,
+            arguments text);
         CREATE TABLE messages(id @KEY, chat_id integer REFERENCES chats(id), role text, content text,
             tool_call_id integer REFERENCES tool_calls(id), created_at timestamp);
         INSERT INTO chats VALUES (1, 'gpt-4o'), (2, 'gpt-4o');
@@ -36,9 +37,12 @@ SCRIPTS = {
         CREATE TABLE messages(id text PRIMARY KEY, chat_id text, user_id text, parent_id text, role text, content text,
             model text, created_at integer);
         INSERT INTO messages VALUES
-            ('a', '1', 'u', NULL, 'user', 'Where is it?', NULL, 1), ('old', '1', 'u', 'a', 'assistant', '{USE}', NULL, 2),
-            ('b', '1', 'u', 'a', 'assistant', '{USE}', 'claude-sonnet-4-5', 3), ('c', '1', 'u', 'b', 'user', '{RESULT}', NULL, 4),
-            ('d', '2', 'u', NULL, 'user', 'And mine?', NULL, 1), ('e', '2', 'u', 'd', 'assistant', '{USE}', 'claude-sonnet-4-5', 2),
+            ('a', '1', 'u', NULL, 'user', 'Where is it?', NULL, 1),
+            ('old', '1', 'u', 'a', 'assistant', '{USE}', NULL, 2),
+            ('b', '1', 'u', 'a', 'assistant', '{USE}', 'claude-sonnet-4-5', 3),
+            ('c', '1', 'u', 'b', 'user', '{RESULT}', NULL, 4),
+            ('d', '2', 'u', NULL, 'user', 'And mine?', NULL, 1),
+            ('e', '2', 'u', 'd', 'assistant', '{USE}', 'claude-sonnet-4-5', 2),
             ('f', '2', 'u', 'e', 'user', 'Anyone?', NULL, 3);
     """,
 }

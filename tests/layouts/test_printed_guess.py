@@ -8,9 +8,11 @@ from tests.helpers.cases import copy_case
 from tests.helpers.command import convdoctor
 
 CALL = '[{"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}}]'
-ROWS = f"""('a', 'Human', 'Hi', NULL), ('a', 'AI', NULL, '{CALL}'), ('a', 'Human', 'Well?', NULL), ('a', 'AI', 'So.', NULL),
-    ('b', 'Human', 'Hi', NULL), ('b', 'event', 'joined', NULL), ('b', 'AI', NULL, '{CALL}'), ('b', 'Human', 'Well?', NULL)"""
-HISTORY = f'[{{"role": "user", "content": "Hi"}}, {{"role": "assistant", "tool_calls": {CALL}}}, {{"role": "user", "content": "Well?"}}]'
+ROWS = f"""('a', 'Human', 'Hi', NULL), ('a', 'AI', NULL, '{CALL}'), ('a', 'Human', 'Well?', NULL),
+    ('a', 'AI', 'So.', NULL), ('b', 'Human', 'Hi', NULL), ('b', 'event', 'joined', NULL),
+    ('b', 'AI', NULL, '{CALL}'), ('b', 'Human', 'Well?', NULL)"""
+PROMPT = {"role": "user", "content": "Hi"}
+HISTORY = json.dumps([PROMPT, {"role": "assistant", "tool_calls": json.loads(CALL)}, PROMPT])
 COLUMNS = "id integer PRIMARY KEY, chat_id text, role text, content text, tool_calls text, tool_call_id text"
 INSERT = f"INSERT INTO log(chat_id, role, content, tool_calls) VALUES {ROWS}"
 
