@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import NamedTuple
 
 from convdoctor.model import providers
@@ -33,7 +32,7 @@ class Speaks(NamedTuple):
     """The dialects and providers that a program can use."""
 
     dialects: tuple[str, ...] = ALL_DIALECTS
-    providers: Mapping[str, KnownProvider] = MappingProxyType({})
+    providers: Mapping[str, KnownProvider] = {}
     """By the program's own names for them."""
     responses_models: str = ""
     """A pattern, if the program calls some of OpenAI's models on Responses and the others on Chat Completions."""

@@ -1,6 +1,7 @@
 """What every built-in host must do alike, checked on its healthy fixture."""
 
 import copy
+import pickle
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -177,3 +178,9 @@ def test_a_repair_for_a_named_provider_is_undone_without_naming_it_again(healthy
     ):
         convdoctor.undo(healthy.store)
     assert snapshot(healthy.store.parent) == before
+
+
+def test_a_host_that_has_read_can_be_sent_to_a_worker(healthy):
+    host = healthy.opened()
+    with View() as view:
+        assert pickle.loads(pickle.dumps(host)).ids(view) == host.ids(view)

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from convdoctor.checking.scan import scan_stores
+from convdoctor.layouts.tables import LayoutTables
+from convdoctor.options import Options
 from tests.helpers.cases import ROOT
 from tests.helpers.command import convdoctor
 from tests.helpers.judge import objections
@@ -164,3 +167,20 @@ def test_a_mistake_is_named_with_its_file_and_key(sqlite, layout, old, new, expe
     assert done.returncode == 2
     message = " ".join(done.stderr.split())
     assert [text for text in ["mine.toml", *expected] if text not in message] == []
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_two_workers_give_the_report_of_one(database, name, monkeypatch):
+    monkeypatch.setattr(LayoutTables, "worth_a_worker", 1)
+    other_session = "UPDATE chat_messages SET session_id = 't' WHERE tenant_id = 2;" * (name == "calls-in-metadata")
+    store = database.create(script_for(name, database.is_postgres) + other_session)
+    totals = []
+
+    def verdicts(workers):
+        options = Options(layout=str(EXAMPLES / f"{name}.toml"))
+        report = scan_stores([store], options, lambda _, total: totals.append(total), workers)
+        assert report.findings and not report.failures
+        return [(each.id, [finding.rule for finding in each.findings]) for each in report.conversations]
+
+    assert verdicts(1) == verdicts(2)
+    assert totals[-1] == 2
