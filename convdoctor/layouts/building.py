@@ -42,6 +42,8 @@ class Builder:
             raise Declined("the layout does not store a role with each message")
         if not role:
             raise Declined(f"this item has no role for {field.paths[0].text}")
+        if self._projector.role_meant(self.stored_role(role)) == "skip":
+            raise Declined(f"the program does not send a stored message with the role {role}")
         for location in filter(None, (path.location for path in field.paths)):
             edits.put((*at, *location), self.stored_role(role))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -24,14 +25,31 @@ def text_of(cell: object) -> object:
     return cell.decode("utf-8", "surrogateescape") if isinstance(cell, bytes) else cell
 
 
+_LARGEST_DECOMPRESSED = 1 << 28
+
+
 def json_of(cell: Any) -> Json:
-    """Decode JSON text or SQLite's binary JSONB. NULL and '' give None. Raises ValueError or TypeError."""
+    """Decode JSON text, compressed JSON or SQLite's JSONB. NULL and '' give None. Raises ValueError or TypeError."""
     try:
         return loads(cell or "null")
     except ValueError:
+        if text := _decompressed(cell):
+            return loads(text)
         if isinstance(cell, bytes) and isinstance(value := from_jsonb(cell), dict | list):
             return value
         raise
+
+
+def _decompressed(cell: Any) -> bytes | None:
+    """Return the content of a cell that is one whole zlib stream."""
+    if not isinstance(cell, bytes) or cell[:1] != b"x":
+        return None
+    stream = zlib.decompressobj()
+    try:
+        text = stream.decompress(cell, _LARGEST_DECOMPRESSED)
+    except zlib.error:
+        return None
+    return text if stream.eof and not stream.unused_data else None
 
 
 def _is_jsonb(cell: Any) -> bool:
@@ -39,11 +57,13 @@ def _is_jsonb(cell: Any) -> bool:
 
 
 def _json_text(cell: Any) -> bytes:
-    return sqlite_jsonb.to_text(cell) if _is_jsonb(cell) else cell_bytes(cell)
+    return _decompressed(cell) or (sqlite_jsonb.to_text(cell) if _is_jsonb(cell) else cell_bytes(cell))
 
 
 def edited_json(cell: Any, tree: ChangeTree, column: str) -> Any:
     """Change the JSON in a cell. The rest of it keeps its bytes and its encoding."""
+    if plain := _decompressed(cell):
+        return zlib.compress(JsonText(plain).rewritten(tree))
     if not _is_jsonb(cell):
         return edited_cell(cell, tree)
     text = sqlite_jsonb.to_text(cell)

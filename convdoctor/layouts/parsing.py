@@ -32,7 +32,7 @@ _TOP_KEYS = (
 _ITEM_KEYS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "calls": (("id", "name", "arguments"), ("result",)),
     "results": (("id", "text"), ("name",)),
-    "attachments": ((), ("url", "data", "media_type", "name")),
+    "attachments": ((), ("url", "data", "reference", "media_type", "name")),
     "reasoning": (("text", "signature"), ()),
     "copies": (("id",), ("name", "arguments", "result")),
 }
@@ -238,8 +238,8 @@ def _items(message: _Section, kind: str, values: Any) -> Items | None:
     for name in required:
         if name not in values:
             raise section.mistake(name, "is missing")
-    if kind == "attachments" and values.keys().isdisjoint({"url", "data"}):
-        raise section.mistake("", "needs url or data")
+    if kind == "attachments" and values.keys().isdisjoint({"url", "data", "reference"}):
+        raise section.mistake("", "needs url, data or reference")
     fields = {name: found for name in (*required, *optional) if (found := section.field(name))}
     return Items(section.field("each") or Field((Path("$"),)), fields)
 

@@ -114,6 +114,9 @@ class Projector:
         pieces = [] if not message.text else _texts(stored.matches(message.text), any_value=is_result)
         if message.attachments:
             pieces += [each for each in items_in(stored, message.attachments, "attachment") if _has_media(each)]
+        if is_result and len(pieces) > 1:  # One path may find a list, and others its blocks.
+            holders = {piece.at[:length] for piece in pieces for length in range(len(piece.at))}
+            pieces = [piece for piece in pieces if piece.at not in holders]
         if message.reasoning:
             pieces += items_in(stored, message.reasoning, "reasoning")
         if message.calls:
@@ -169,7 +172,8 @@ def items_in(stored: StoredMessage, items: Items, kind: PieceKind) -> list[Piece
 
 
 def _is_item(found: dict[str, Match]) -> bool:
-    return any(name in found and found[name][1] not in _SAYS_NOTHING for name in ("id", "url", "data", "signature"))
+    names = ("id", "url", "data", "reference", "signature")
+    return any(name in found and found[name][1] not in _SAYS_NOTHING for name in names)
 
 
 def _value_of(field: Field, item: Json, at: JsonPath) -> Match | None:
@@ -183,7 +187,7 @@ def _texts(matches: list[Match], any_value: bool) -> list[Piece]:
 
 
 def _has_media(attachment: Piece) -> bool:
-    return isinstance(attachment.value("url") or attachment.value("data"), str)
+    return isinstance(attachment.value("url") or attachment.value("data") or attachment.value("reference"), str)
 
 
 def _with_its_result(stored: StoredMessage, call: Piece, calls: Items) -> list[Piece]:
@@ -201,10 +205,11 @@ def _in_stored_order(pieces: list[Piece], depth: int) -> list[Piece]:
     lists = {place[0] if place else None for place in places}
     if len(lists) == 1 and None not in lists:
         return [piece for _, piece in sorted(zip(places, pieces, strict=True), key=lambda pair: pair[0] or ())]
-    own_results = {piece.at for piece in pieces if piece.kind == "call"}
+    own_ids = [piece.value("id") for piece in pieces if piece.kind == "call"]
 
     def rank(piece: Piece) -> int:
-        return _KIND_ORDER.index("call" if piece.at in own_results and piece.kind == "result" else piece.kind)
+        answers_own_call = piece.kind == "result" and piece.value("id") in own_ids
+        return _KIND_ORDER.index("call" if answers_own_call else piece.kind)
 
     return sorted((piece for piece in pieces if piece.kind != "break"), key=rank)
 
@@ -250,6 +255,8 @@ def block_of(piece: Piece) -> dict[str, Json]:
         return {"type": "thinking", "thinking": piece.value("text") or "", "signature": piece.value("signature")}
     media_type = str(piece.value("media_type") or "")
     url = piece.value("url") or piece.value("data")
+    if not url:  # Its content cannot be checked, but the message is not empty.
+        return {"type": "text", "text": f"[An attachment that is stored elsewhere: {piece.value('reference')}]"}
     if not piece.value("url") and not url.startswith(("data:", "http:", "https:")):
         url = f"data:{media_type or _image_type(url)};base64,{url}"
     is_image = url.startswith("data:image/") or (not url.startswith("data:") and media_type[:5] in ("", "image"))

@@ -19,7 +19,7 @@ _OUTCOME_KEYS = ("status", "state", "finish_reason", "finishReason", "stop_reaso
 _ERROR_KEYS = ("error", "is_error", "isError", "error_message", "errorMessage")
 _NOTICE = re.compile(
     r"\W*((\w+[ .]){0,3}\w*(error|exception|failed)\b|something went wrong"
-    r"|(sorry|oops|i apologi[sz]e|i'm sorry)\b.{0,60}\b(error|went wrong|try again))",
+    r"|(sorry|oops|i apologi[sz]e|i'm sorry)\b.{0,60}\b(error|went wrong|try again)|(?<=\[)[^]]{0,80}\berror\W*\]$)",
     re.IGNORECASE,
 )
 """The start of a text that a program stores in place of a reply when the request has failed."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from convdoctor.errors import not_understood
 from convdoctor.hostkit.tables import Session
 from convdoctor.layouts.cells import DecodedRow, json_of, text_of
 from convdoctor.layouts.model import Layout
@@ -49,6 +50,8 @@ class RowDecoder:
         self.json_names = layout.json_columns()
         self.json_columns = [name for name in table.columns if name in self.json_names]
         texts = message.text.paths if message.text and not message.each else ()
+        fields = [message.text, *(field for _, items in layout.items() for field in items.fields.values())]
+        self._read_whole = {name for field in fields if field for path in field.paths for name in path.names[-1:]}
         self._may_be_text = {whole_column(path) for path in texts} | {self.content_column}
 
     def sources(self, session: Session) -> tuple[list[Source], list[Undecoded]]:
@@ -91,11 +94,16 @@ class RowDecoder:
         found = {}
         for name, join in self._layout.joins.items():
             rows = joined[name].get(row[join.column], ())
-            found[name] = [
-                {key: _json_or_text(cell) if key in self.json_names else cell for key, cell in own.items()}
-                for own in rows
-            ]
+            found[name] = [{key: self._joined_cell(join.table, key, cell) for key, cell in own.items()} for own in rows]
         return found
+
+    def _joined_cell(self, table: str, column: str, cell: Any) -> Json:
+        if column not in self.json_names:
+            return cell
+        value = _json_or_text(cell)
+        if isinstance(value, str) and value not in ("", "null") and column not in self._read_whole:
+            raise not_understood("", f"the {column} of one of its rows in {table} is not valid JSON")
+        return value
 
 
 def _json_or_text(cell: Any) -> Json:
