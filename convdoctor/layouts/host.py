@@ -83,7 +83,7 @@ class LayoutHost(Host[State]):
         messages = projector.projected(stored_messages, content_of, route.dialect in ("anthropic", "bedrock"))
         conversation = self.decoded(id, layout, messages)
         conversation.model = model
-        self._check_is_understood(layout, sources, messages, conversation)
+        self._check_is_understood(projector, sources, messages, conversation)
         if layout.heals or layout.dialects:
             conversation = self._as_sent(conversation, route if layout.dialects else None)
         self.add_facts(layout, sources, conversation)
@@ -141,10 +141,11 @@ class LayoutHost(Host[State]):
             apply_habits(conversation, own_fields(), self.options.error)
 
     def _check_is_understood(
-        self, layout: Layout, sources: Sequence[Source], messages: Sequence[Projected], conversation: Conversation
+        self, projector: Projector, sources: Sequence[Source], messages: Sequence[Projected], conversation: Conversation
     ) -> None:
+        layout = projector.layout
         next_step = "" if self.is_shipped else _DESCRIBE_IT
-        if cause := why_unread(layout.message, messages):
+        if cause := why_unread(layout.message, projector.coverage, messages):
             raise not_understood(self.store, cause, next_step)
         if cause := _why_roles_are_unknown(layout, messages):
             raise not_understood(self.store, cause, next_step and 'Add it to roles, as "skip" if it is not sent.')

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from convdoctor.model.records import Json, JsonPath, members_of
@@ -31,13 +32,13 @@ class _Test(NamedTuple):
         return bool(is_equal) == self.must_hold
 
 
-class _Each(NamedTuple):
+class Each(NamedTuple):
     """The step `[*]`, or a filter whose terms must all pass."""
 
     tests: tuple[_Test, ...] = ()
 
 
-Step: TypeAlias = str | int | _Each
+Step: TypeAlias = str | int | Each
 
 
 class ListPath(NamedTuple):
@@ -52,7 +53,7 @@ class ListPath(NamedTuple):
 class Path:
     """The library parses every path, and follows the unusual ones. It is several times slower than `_follow`."""
 
-    __slots__ = ("_query", "location", "steps", "text")
+    __slots__ = ("_first_keys", "_later_steps", "_query", "location", "steps", "text")
 
     def __init__(self, text: str) -> None:
         """Raises ValueError if `text` begins with `$` and is not valid."""
@@ -60,9 +61,11 @@ class Path:
         self._query = _compiled(text) if text.startswith("$") else None
         self.steps = _steps_of(self._query) if self._query else (text,)
         """None if the path needs the library."""
-        is_singular = self.steps is not None and not any(isinstance(step, _Each) for step in self.steps)
+        is_singular = self.steps is not None and not any(isinstance(step, Each) for step in self.steps)
         self.location: JsonPath | None = self.steps if is_singular else None  # type: ignore[assignment]
         """The one place that it can match, if it has no wildcard or filter."""
+        self._first_keys = tuple(map(str, takewhile(lambda step: type(step) is str, self.steps or ())))
+        self._later_steps = (self.steps or ())[len(self._first_keys) :]
 
     @classmethod
     def of_column(cls, name: str) -> Path:
@@ -83,8 +86,14 @@ class Path:
         """Return each match with its location, which begins with `start`."""
         if self.steps is None:
             return self.matches_by_library(value, start)
+        if self._first_keys:  # These lead to one place at most, so no lists are needed.
+            for key in self._first_keys:
+                if type(value) is not dict or key not in value:
+                    return []
+                value = value[key]
+            start += self._first_keys
         found = [(start, value)]
-        for step in self.steps:
+        for step in self._later_steps:
             found = _follow(step, found)
         return found
 
@@ -95,7 +104,7 @@ class Path:
         return [((*start, *match.parts), match.obj) for match in self._query.finditer(value)]
 
     def through_list(self) -> ListPath | None:
-        lists = [index for index, step in enumerate(self.steps or ()) if isinstance(step, _Each)]
+        lists = [index for index, step in enumerate(self.steps or ()) if isinstance(step, Each)]
         if len(lists) != 1:
             return None
         steps: Any = self.steps
@@ -107,7 +116,7 @@ class Path:
 def _follow(step: Step, found: list[Match]) -> list[Match]:
     if type(step) is str:
         return [((*at, step), value[step]) for at, value in found if type(value) is dict and step in value]
-    if isinstance(step, _Each):
+    if isinstance(step, Each):
         members = [((*at, key), item) for at, value in found for key, item in members_of(value)]
         for test in step.tests:
             members = [member for member in members if test.passes(member[1])]
@@ -140,9 +149,9 @@ def _steps_of(query: JSONPath) -> tuple[Step, ...] | None:
         elif isinstance(selector, selectors.IndexSelector) and selector.index >= 0:
             steps.append(selector.index)
         elif isinstance(selector, selectors.WildcardSelector):
-            steps.append(_Each())
+            steps.append(Each())
         elif isinstance(selector, selectors.Filter) and (tests := _tests_of(selector.expression.expression)):
-            steps.append(_Each(tests))
+            steps.append(Each(tests))
         else:
             return None
     return tuple(steps)

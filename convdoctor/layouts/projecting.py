@@ -7,6 +7,7 @@ from typing import Any
 
 from convdoctor.dialects.histories import ROLES
 from convdoctor.hostkit.column_guessing import role_of
+from convdoctor.layouts.coverage import coverage_of
 from convdoctor.layouts.model import Field, Items, Layout
 from convdoctor.layouts.paths import Match
 from convdoctor.layouts.stored import EveryKey, Piece, PieceKind, Projected, Source, StoredMessage
@@ -23,6 +24,7 @@ class Projector:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.message = layout.message
+        self.coverage = coverage_of(layout.message)
         self._has_pieces = layout.message.has_pieces
         self._as_sent = {key: path.location or () for key, path in layout.message.as_sent.items()}
         self._optional = [(key, at) for key, at in self._as_sent.items() if key != "content"]
@@ -84,17 +86,18 @@ class Projector:
 
     def _whole_messages(self, stored_messages: Iterable[StoredMessage], at: JsonPath) -> list[Projected]:
         """A record that has nothing where its message would be is not sent."""
-        messages = []
-        for stored in stored_messages:
-            value = dig(stored.value, at)
-            if value or value not in (None, []):
-                messages.append(Projected(value, stored))
-        return messages
+        return [
+            Projected(value, stored)
+            for stored in stored_messages
+            if (value := dig(stored.value, at)) or value not in (None, [])
+        ]
 
     def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[Projected]:
         """Split the pieces into messages. A result is a message of its own, and ends the turn of its call."""
         messages: list[Projected] = []
         pieces = self._pieces(stored, is_result="tool_call_id" in value)
+        if len(pieces) == 1 and pieces[0].kind in ("text", "call"):  # Most messages are this simple.
+            return [self._said(stored, value, pieces)]
         if self.message.reasoning and not sends_thinking:
             pieces = [piece for piece in pieces if piece.kind != "reasoning"]
         for turn in _turns(pieces):
@@ -135,8 +138,10 @@ class Projector:
 
     def _said(self, stored: StoredMessage, value: dict[str, Json], pieces: list[Piece]) -> Projected:
         message = Projected(value, stored)
-        message.blocks = [piece for piece in pieces if piece.kind != "call"]
-        message.calls = [piece for piece in pieces if piece.kind == "call"]
+        message.blocks = []
+        message.calls = []
+        for piece in pieces:
+            (message.calls if piece.kind == "call" else message.blocks).append(piece)
         if message.calls:
             value["tool_calls"] = list(map(_call, message.calls))
             value["role"] = "assistant"
@@ -182,8 +187,11 @@ def _value_of(field: Field, item: Json, at: JsonPath) -> Match | None:
 
 def _texts(matches: list[Match], any_value: bool) -> list[Piece]:
     """A tool's output can be any JSON. Elsewhere a value that is no string is not text, and is left to other paths."""
-    wanted = (match for match in matches if type(match[1]) is str or (any_value and match[1] is not None))
-    return [Piece("text", at, {"text": (at, value)}) for at, value in wanted]
+    return [
+        Piece("text", at, {"text": (at, value)})
+        for at, value in matches
+        if type(value) is str or (any_value and value is not None)
+    ]
 
 
 def _has_media(attachment: Piece) -> bool:

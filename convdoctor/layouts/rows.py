@@ -86,7 +86,7 @@ class RowDecoder:
         if column in self._may_be_text:
             return _json_or_text(cell)
         value = json_of(cell)
-        if value and not isinstance(value, dict | list) and column != self.message_column:
+        if type(value) is not dict and value and type(value) is not list and column != self.message_column:
             raise ValueError("it is not an object or a list")
         return value
 

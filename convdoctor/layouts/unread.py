@@ -4,66 +4,35 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
-from convdoctor.formats.thread_keys import is_named
-from convdoctor.formats.understanding import CALL_KEY, CALL_TYPE, KIND_KEY, MEDIA_KEY, MEDIA_TYPE, was_turned_into_text
+from convdoctor.formats.understanding import was_turned_into_text
 from convdoctor.hostkit.json_rows import json_in
+from convdoctor.layouts.coverage import Coverage, is_covered
+from convdoctor.layouts.meanings import ARGUMENT_KEYS, ATTACHMENT, CALL, meaning_of_key, meaning_of_kind
 from convdoctor.layouts.model import MessageLayout
 from convdoctor.layouts.stored import Projected, StoredMessage
 from convdoctor.model.records import Json, JsonPath, dig, members_of, pointer_to
 from convdoctor.stores.database import RowRecord
 
-_CALL = "a tool call or its result"
-_ATTACHMENT = "an attachment"
-_ARGUMENT_KEYS = frozenset({"arguments", "args", "input"})
 _EMPTY = ("", "[]", "{}", "null")
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,")
 
 
-def why_unread(layout: MessageLayout, messages: Sequence[Projected]) -> str | None:
+def why_unread(layout: MessageLayout, coverage: Coverage, messages: Sequence[Projected]) -> str | None:
     """Look at what the layout leaves of each stored message. `messages` are all those of one conversation."""
     start = 0
     if layout.json and not layout.json.location:  # Nothing is stored beside the message.
         return None
     while start < len(messages):
         stored = messages[start].stored
-        own = messages[start : start + stored.count]
         start += stored.count
-        if _may_hold_more(stored) and (found := _Search(layout, stored, own).first_unread()):
+        if is_covered(stored.value, coverage, has_cells=True):
+            continue
+        if found := _Search(layout, stored, messages[start - stored.count : start]).first_unread():
             what, path = found
             place = stored.source.record.locate(path).place or pointer_to(path)
             return f"{place} looks like {what}, and the layout does not read it"
     return None
-
-
-def _may_hold_more(stored: StoredMessage) -> bool:
-    """Tell quickly that a message has only plain values with ordinary names, as most rows do."""
-    if type(stored.value) is not dict:
-        return True
-    for key, value in stored.value.items():
-        if type(value) is str:
-            if value[:1] in "{[" or _meaning_of_key(key) or value.startswith("data:"):
-                return True
-        elif value and not isinstance(value, int | float):
-            return True
-    return False
-
-
-@lru_cache(maxsize=4096)
-def _meaning_of_key(key: str) -> str | None:
-    if is_named(CALL_KEY, key):
-        return _CALL
-    if is_named(MEDIA_KEY, key):
-        return _ATTACHMENT
-    return "kind" if is_named(KIND_KEY, key) else None
-
-
-@lru_cache(maxsize=4096)
-def _meaning_of_kind(kind: str) -> str | None:
-    if is_named(CALL_TYPE, kind) or kind.startswith("tool-"):
-        return _CALL
-    return _ATTACHMENT if is_named(MEDIA_TYPE, kind) else None
 
 
 class _Search:
@@ -102,7 +71,7 @@ class _Search:
         for key, item in members_of(value):
             if not item or isinstance(item, int | float):
                 continue
-            named = _meaning_of_key(key) if type(key) is str else inherited
+            named = meaning_of_key(key) if type(key) is str else inherited
             if type(item) is str and not named and item[0] not in "{[d":
                 continue
             if found := self._in_member(value, item, (*path, key), None if named == "kind" else named):
@@ -114,14 +83,14 @@ class _Search:
             return None
         is_cell = len(path) == 1 and isinstance(self._stored.source.record, RowRecord)
         item = json_in(item) or item if is_cell and isinstance(item, str | bytes) else item
-        if named == _CALL and (path[:-1] in self._items or self._names_a_read_call(parent)) and type(item) is not list:
+        if named == CALL and (path[:-1] in self._items or self._names_a_read_call(parent)) and type(item) is not list:
             return None  # It describes the call that is read beside it.
         if isinstance(item, dict | list):
             return self._in(item, path, None if type(item) is dict and self._holds_what_is_read(path) else named)
         if not isinstance(item, str) or item in _EMPTY:
             return None
         if _DATA_URL.match(item):
-            return _ATTACHMENT, path
+            return ATTACHMENT, path
         return (named, path) if named and not self._is_explained(named, item, path) else None
 
     def _holds_what_is_read(self, path: JsonPath) -> bool:
@@ -132,7 +101,7 @@ class _Search:
 
     def _is_explained(self, meaning: str, value: Json, path: JsonPath) -> bool:
         """A second copy of a call that is read is no new call. Nor are the keys of one that a repair made text."""
-        if meaning != _CALL:
+        if meaning != CALL:
             return any(read[: len(path)] == path for read in self._items if read != self._stored.path)
         ids = self._ids()
         if ids if path == self._stored.path else self._holds_what_is_read(path):
@@ -144,10 +113,10 @@ class _Search:
 
 def _meaning_of_object(value: dict[str, Json]) -> str | None:
     for key, kind in value.items():
-        if type(kind) is str and _meaning_of_key(key) == "kind" and (meaning := _meaning_of_kind(kind[:40])):
+        if type(kind) is str and meaning_of_key(key) == "kind" and (meaning := meaning_of_kind(kind[:40])):
             return meaning
-    is_call = value.get("name") and any(value.get(key) is not None for key in _ARGUMENT_KEYS)
-    return _CALL if is_call else None
+    is_call = value.get("name") and any(value.get(key) is not None for key in ARGUMENT_KEYS)
+    return CALL if is_call else None
 
 
 def _strings_in(value: Json) -> Iterator[str]:

@@ -157,7 +157,7 @@ class MessageTables(LayoutTables):
             checks.check_roles(messages)
             messages, notes = _messages_and_notes(messages)
         values = [message.value for message in messages]
-        rows = list(map(_row_of, messages))
+        rows = _rows_of(messages)
         conversation = self.decoded(session.id, layout, messages)
 
         unusual = list(filterfalse(is_ordinary, values))
@@ -203,6 +203,11 @@ class _State(State):
 
 def _row_of(message: Record) -> Row:
     return cast(RowRecord, message.origin).row
+
+
+def _rows_of(messages: Sequence[Projected]) -> list[Row]:
+    records = cast(list[RowRecord], [message.stored.source.record for message in messages])
+    return [record.row for record in records]
 
 
 def _what_fixes_the_list(rows: list[Row]) -> str:

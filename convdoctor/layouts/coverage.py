@@ -1,0 +1,96 @@
+"""Telling quickly that a stored message has nothing beside what its layout reads and plain values.
+
+That holds for nearly all messages. The others get the full search in `unread`, which alone can refuse one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from convdoctor.layouts.meanings import ARGUMENT_KEYS, CALL, meaning_of_key, meaning_of_kind
+from convdoctor.layouts.model import MessageLayout
+from convdoctor.layouts.paths import Each, Path
+from convdoctor.model.records import Json
+
+
+@dataclass(slots=True)
+class Coverage:
+    """The paths of a layout as a tree."""
+
+    is_read: bool = False
+    is_call: bool = False
+    """The value here is read as a call or a result."""
+    keys: dict[str, Coverage] = field(default_factory=dict)
+    items: dict[Each, Coverage] = field(default_factory=dict)
+
+    def at(self, path: Path) -> Coverage:
+        """Return the node at the end of a path. A path that the tree cannot hold gets one that is not part of it."""
+        if not path.steps or any(isinstance(step, int) for step in path.steps):
+            return Coverage()
+        node = self
+        for step in path.steps:
+            if isinstance(step, Each):
+                node = node.items.setdefault(step, Coverage())
+            else:
+                node = node.keys.setdefault(str(step), Coverage())
+        return node
+
+
+_NOTHING = Coverage()
+
+
+def coverage_of(layout: MessageLayout) -> Coverage:
+    top = Coverage()
+    ignored = layout.ignore.paths if layout.ignore and not layout.ignore.in_record else ()
+    for path in filter(None, (*layout.as_sent.values(), layout.json, *ignored)):
+        top.at(path).is_read = True
+    for items in filter(None, (layout.calls, layout.results)):
+        for each in () if items.each.in_record else items.each.paths:
+            item = top.at(each)
+            item.is_call = True
+            for own in items.fields.values():
+                if len(own.paths) == 1 and own.paths[0].location:
+                    item.at(own.paths[0]).is_read = True
+    return top
+
+
+def is_covered(value: Json, coverage: Coverage, has_cells: bool = False) -> bool:
+    """`has_cells` says that the strings of this object may hold JSON."""
+    if type(value) is list:
+        return all(is_covered(item, _for_item(item, coverage)) for item in value)
+    if type(value) is not dict:
+        return coverage.is_read or not (type(value) is str and value.startswith("data:"))
+    if coverage.is_read:
+        return True
+    keys = coverage.keys
+    for key, item in value.items():
+        inner = keys.get(key, _NOTHING)
+        if inner.is_read or item is None:
+            continue
+        if key in ARGUMENT_KEYS and value.get("name"):
+            return False
+        meaning = meaning_of_key(key)
+        if type(item) is str:
+            if meaning == "kind":
+                meaning = meaning_of_kind(item[:40])
+            is_suspect = meaning and not (meaning is CALL and coverage.is_call)
+            if (item and is_suspect) or item.startswith(("data:", "{", "[") if has_cells else "data:"):
+                return False
+        elif not item or isinstance(item, int | float):
+            continue
+        elif type(item) is bytes or (meaning and not _holds_only_calls(item, inner)) or not is_covered(item, inner):
+            return False
+    return True
+
+
+def _for_item(item: Json, coverage: Coverage) -> Coverage:
+    for each, inner in coverage.items.items():
+        if not each.tests or all(test.passes(item) for test in each.tests):
+            return inner
+    return _NOTHING
+
+
+def _holds_only_calls(value: Json, coverage: Coverage) -> bool:
+    if type(value) is list:
+        return all(type(item) is dict and _for_item(item, coverage).is_call for item in value)
+    return coverage.is_call
