@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
+NOTHING_WRITTEN = "Nothing was written."
+
 
 class ConvdoctorError(Exception):
     """The job was not done. Names the place, the cause, what was written and the next step."""
@@ -12,7 +14,7 @@ class ConvdoctorError(Exception):
     refusals: Sequence["ConvdoctorError"] = ()
     """The error of each conversation that failed when it was tried by itself. Each error has its own `patches`."""
 
-    def __init__(self, place: str, cause: str, next_step: str = "", written: str = "Nothing was written.") -> None:
+    def __init__(self, place: str, cause: str, next_step: str = "", written: str = NOTHING_WRITTEN) -> None:
         super().__init__(place, cause, next_step, written)
         self.place = place
         self.cause = cause

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from convdoctor.cli.shared_options import confirm, ids_from
-from convdoctor.errors import ConvdoctorError
+from convdoctor.errors import NOTHING_WRITTEN, ConvdoctorError
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
 from convdoctor.output.diff import undo_lines
@@ -90,8 +90,10 @@ def command(
     try:
         while left:  # a list may name conversations of several runs
             left = undo_newest_run(left).missing_ids
-    except ConvdoctorError:
+    except ConvdoctorError as error:
         print_lines([["The runs above were taken back, but the rest of the list was not:"]], sys.stderr)
+        if error.written == NOTHING_WRITTEN:
+            error.written = "Only the conversations above were changed."
         raise
     if failures:
         raise typer.Exit(2)

@@ -147,6 +147,10 @@ class Host(ABC, Generic[State]):
         """Return the ids that begin with `prefix`. Override it if that is cheaper than reading everything."""
         return [conversation.id for conversation in self.read(view) if conversation.id.startswith(prefix)]
 
+    def other_ids(self, view: View, ids: Collection[str]) -> dict[str, list[str]]:
+        """Return the further ids by which `read` may come to know these conversations, the most specific first."""
+        return {}
+
     def split(self, view: View, count: int) -> Sequence[Self]:
         """Return at most `count` copies of this host, in order, each reading its own share of the conversations."""
         return [self]

@@ -103,6 +103,17 @@ class TablesHost(DatabaseHost[State]):
                 found.append(layout.table)
         return found
 
+    def other_ids(self, view: View, ids: Collection[str]) -> dict[str, list[str]]:
+        database = self.database_in(view)
+        found = {}
+        for layout in self.layouts:
+            column = self.thread_column(database, layout)
+            if column and (tenants := self._tenants(database, layout, column)):
+                for session in self.sessions(database, layout, ids):
+                    all_ids = [self._id_prefix(layout) + id for id in tenants.possible_ids(session.rows)]
+                    found[session.id] = [id for id in all_ids if id != session.id]
+        return found
+
     def _tenants(self, database: Database, layout: TableLayout, thread_column: str | None) -> Tenants | None:
         if not self.may_have_tenants:
             return None

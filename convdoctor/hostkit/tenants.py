@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
@@ -50,7 +51,7 @@ def tenant_or_author_step(column: str, table: str, host: str) -> str:
     return (
         f"If each value of {column} has conversations of its own, give {host_option}--table {table} "
         f"--column tenant={column}. If it only describes single messages, as their author does, give "
-        f"--column author={column} in place of the last option."
+        f"{host_option}--table {table} --column author={column}."
     )
 
 
@@ -96,6 +97,14 @@ class Tenants:
         if wanted is None:
             return found
         return [each for id in wanted if (each := self._select(id, thread, rows, found))]
+
+    def possible_ids(self, rows: list[Row]) -> list[str]:
+        """List the ids that can name the conversation of these rows, the most specific first."""
+        if not rows or not self.thread_column:
+            return []
+        labels = self._labels_of(rows)
+        choices = (choice for count in range(len(labels), -1, -1) for choice in combinations(labels, count))
+        return list(dict.fromkeys(self._id(list(choice), str(rows[0][self.thread_column])) for choice in choices))
 
     def _split(self, rows: list[Row], columns: Sequence[str]) -> Iterator[tuple[list[str], list[Row]]]:
         """Yield each tenant's rows, with its values in the columns that were needed to tell it from the others."""
@@ -168,17 +177,17 @@ class Tenants:
             if id in self._stored_ids_with_slash:
                 return None
             labels = set(id.removesuffix(f"/{thread}").split("/"))
-            found = [each for each in found if labels <= self._labels_of(each.rows)]
+            found = [each for each in found if labels.issubset(self._labels_of(each.rows))]
         if len(found) > 1:
             ids = ", ".join(each.id for each in found[:_MOST_IDS_NAMED])
             why = f"{len(found)} tenants use this id, for the conversations {ids}"
             return TenantRows(id, rows, not_understood(self._database.name, why, "Give one of those ids."))
         return found[0]._replace(id=id) if found else None
 
-    def _labels_of(self, rows: list[Row]) -> set[str]:
+    def _labels_of(self, rows: list[Row]) -> list[str]:
         """Return the values that all these rows share in the columns."""
         values = ({_label(row[column]) for row in rows} for column in self.columns)
-        return {label for own in values if len(own) == 1 for label in own}
+        return [label for own in values if len(own) == 1 for label in own]
 
     def _unclear(self, column: str) -> NotUnderstood:
         table = self._layout.table

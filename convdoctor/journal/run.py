@@ -72,6 +72,10 @@ class Entry:
     """Digests of the texts that the repair changed or took out. After an undo the host must send them again."""
     layout: str | None = None
     """The text of the layout that the store was read with, if the user gave one."""
+    faults: list[str] | None = None
+    """The rules that it broke before the repair. None if the journal does not say."""
+    other_ids: list[str] = field(default_factory=list)
+    """Its id with and without its tenant. Which of them names it depends on whether other tenants use the same id."""
 
     @property
     def key(self) -> tuple[str, str, str]:

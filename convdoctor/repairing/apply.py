@@ -12,6 +12,7 @@ from convdoctor.errors import (
     WriteFailed,
     refusals_by_patch,
 )
+from convdoctor.hostkit.host import Host
 from convdoctor.journal.run import Entry, Run
 from convdoctor.model.findings import Finding
 from convdoctor.model.repairs import ConversationRepair
@@ -165,11 +166,21 @@ def _run_for(plan: Plan) -> Run:
         for address in spans.keys() & case.footprint.addresses:
             offsets = (offset for at, offset in case.footprint.offsets if at == address)
             entry.patches[address] = patches_at(spans[address], starts[address], offsets)
+    _add_other_ids(plan, run.entries)
     for address, patches in spans.items():
         if len({index for entry in run.entries for index in entry.patches.get(address, ())}) < len(patches):
             for entry in run.entries:  # a patch without an owner could never be undone
                 entry.patches.pop(address, None)
     return run
+
+
+def _add_other_ids(plan: Plan, entries: list[Entry]) -> None:
+    by_host: dict[Host, dict[str, Entry]] = {}
+    for case, entry in zip(plan.changed, entries, strict=True):
+        by_host.setdefault(case.host, {})[entry.id] = entry
+    for host, by_id in by_host.items():
+        for id, others in host.other_ids(plan.view, by_id.keys()).items():
+            by_id[id].other_ids = others
 
 
 def _entry(case: Case) -> Entry:
@@ -192,6 +203,7 @@ def _entry(case: Case) -> Entry:
         case.damage_count,
     )
     entry.errors_left = left
+    entry.faults = sorted({finding.rule for finding in case.outcome.found} | {step["rule"] for step in steps})
     entry.layout = case.host.layout_text
     entry.rewritten = sorted(case.original.edited_texts)
     return entry

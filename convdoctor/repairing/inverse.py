@@ -88,9 +88,13 @@ def _by_values(source: Source, target: Target, patches: Sequence[BytePatch]) -> 
 def for_database(database: Database, patches: Sequence[RowPatch], has_grown: bool) -> list[RowPatch]:
     """Invert row patches. `has_grown` says that the conversation has continued, which explains a cell that differs."""
     inverse = [patch._replace(before=patch.after, after=patch.before) for patch in reversed(patches)]
-    if not has_grown or not all(patch.table in database.tables for patch in inverse):
-        return inverse
-    return _on_grown_cells(database, inverse)
+    for patch in inverse:
+        table = database.tables.get(patch.table)
+        if table is None:
+            raise StoreChanged(database.name, f"the database has no table {patch.table} that this user can read")
+        if not set(table.key) <= set(patch.before or patch.after or ()):
+            raise StoreChanged(database.name, f"table {patch.table} no longer has the same key")
+    return _on_grown_cells(database, inverse) if has_grown else inverse
 
 
 def _on_grown_cells(database: Database, inverse: Sequence[RowPatch]) -> list[RowPatch]:

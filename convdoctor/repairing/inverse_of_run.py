@@ -36,6 +36,8 @@ class InverseOfRun:
         """The conversation of each inverse row patch, by the patch's `id`."""
         self.rows: dict[EntryKey, list[RowPatch]] = {}
         """Each conversation's inverse row patches, as the database holds them."""
+        self._index_of: dict[int, int] = {}
+        self._has_patches_without_owner: set[str] = set()
         self.was_appended_to = False
         """One of the files has grown since the run."""
 
@@ -62,6 +64,14 @@ class InverseOfRun:
         except StoreChanged as error:
             return {entry.key: error for entry in self._entries}
         return {}
+
+    def indexes_of(self, entry: Entry) -> dict[str, list[int]]:
+        """Return the indexes of a conversation's row patches. Patches without an owner are redone as a whole."""
+        indexes: dict[str, list[int]] = {}
+        for patch in self.rows.get(entry.key, ()):
+            if patch.address not in self._has_patches_without_owner:
+                indexes.setdefault(patch.address, []).append(self._index_of[id(patch)])
+        return indexes
 
     def blame_rows(self, error: ConvdoctorError) -> Refusals:
         """Find the conversations whose rows a database did not take. If none is known, all are refused."""
@@ -97,7 +107,11 @@ class InverseOfRun:
             if isinstance(patch, RowPatch):
                 self._view.patch([patch])
                 if key := self._owner_of.get(id(patch)):
-                    self.rows.setdefault(key, []).append(self._view.databases[patch.address].patches[-1])
+                    laid = self._view.databases[patch.address].patches
+                    self.rows.setdefault(key, []).append(laid[-1])
+                    self._index_of[id(laid[-1])] = len(laid) - 1
+                else:
+                    self._has_patches_without_owner.add(patch.address)
 
 
 def _indexes(entries: Sequence[Entry], address: str, count: int) -> set[int]:

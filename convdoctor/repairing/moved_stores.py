@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from convdoctor.errors import UsageError
 from convdoctor.journal.history import History
 from convdoctor.journal.run import Entry, Run
-from convdoctor.repairing.past_runs import ChosenRun, entries_for, last_run, nothing_to_undo
+from convdoctor.model.changes import Patch, RowPatch
+from convdoctor.repairing.inverse import matches_guard
+from convdoctor.repairing.past_runs import ChosenRun, entries_for, last_run, nothing_to_undo, other_database_at
 from convdoctor.stores.addresses import address_of, is_url, shown
+from convdoctor.stores.view import View
+from convdoctor.stores.writer import why_stale
 
 
 def choose_run(
-    history: History, name: str | None, only: Sequence[str], among: Sequence[str], store: str | None
+    view: View, history: History, name: str | None, only: Sequence[str], among: Sequence[str], store: str | None
 ) -> ChosenRun:
     """Find the run to undo. `store` is the value of `--store`; see `last_run` for the rest."""
     if store is None:
@@ -22,20 +26,48 @@ def choose_run(
     runs = [run for run in history.runs if (not among or run.id in among) and entries_for(run, run.entries, name)]
     if len(runs) > 1:
         runs = [run for run in runs if not run.undoes]
-    if not (ids := [run.id for run in _point_at(store, runs, only)]):
+    in_force = {id(entry) for run in runs for entry in history.entries_in_force(run)}
+    if not (own := _point_at(view, store, runs, only)):
         raise nothing_to_undo(shown(name or store))
-    is_conversation = name and any(entry.id.startswith(name) for run in runs for entry in run.entries)
+    for run in own:
+        # A copy may have been made before or after an undo of the original. Only its content can tell.
+        undone_elsewhere = [entry for entry in history.entries_in_force(run) if id(entry) not in in_force]
+        patches = run.patches_by_address() if undone_elsewhere else {}
+        for entry in undone_elsewhere:
+            entry.undone = not _still_holds(view, run, entry, patches)
+    is_conversation = name and any(_may_mean([name], entry) for run in runs for entry in run.entries)
+    ids = [run.id for run in own]
     return last_run(history, store, [name] if name and is_conversation and not only else only, ids)
 
 
-def _point_at(store: str, runs: Sequence[Run], only: Sequence[str]) -> list[Run]:
+def _may_mean(names: Sequence[str], entry: Entry) -> bool:
+    return any(id.startswith(tuple(names)) for id in (entry.id, *entry.other_ids))
+
+
+def _still_holds(view: View, run: Run, entry: Entry, patches: Mapping[str, Sequence[Patch]]) -> bool:
+    """Tell whether the stores still hold what the run wrote for this conversation."""
+    for target in (target for target in run.targets if target.address in entry.targets):
+        if not is_url(target.address) and not os.path.exists(target.address):
+            return False
+        if target.medium == "file":
+            if not matches_guard(view.file(target.address), target):
+                return False
+            continue
+        last = patches[target.address][max(entry.patches.get(target.address, [-1]))]
+        assert isinstance(last, RowPatch)
+        if why_stale(view.database(target.address), last._replace(before=last.after, after=last.before)):
+            return False
+    return True
+
+
+def _point_at(view: View, store: str, runs: Sequence[Run], only: Sequence[str]) -> list[Run]:
     """Return those of the runs that were made on this store, at its present address or an earlier one."""
     if own := [run for run in runs if entries_for(run, run.entries, store, whole_id=True)]:
-        return own
+        return _of_this_database(view, own)
     new = address_of(store)
     moves: list[tuple[Run, str]] = []
     for run in runs:
-        chosen = [entry for entry in run.entries if not only or entry.id.startswith(tuple(only))]
+        chosen = [entry for entry in run.entries if not only or _may_mean(only, entry)]
         if chosen and (old := _earlier_address(new, chosen)):
             moves.append((run, old))
     if runs and not moves:
@@ -50,6 +82,16 @@ def _point_at(store: str, runs: Sequence[Run], only: Sequence[str]) -> list[Run]
     for run, old in moves:
         _move(run, old, new)
     return [run for run, _ in moves]
+
+
+def _of_this_database(view: View, runs: list[Run]) -> list[Run]:
+    """Choose among runs with the same address. If none was made on the database that is there now, it is a copy."""
+    if same := [run for run in runs if not any(other_database_at(view, target) for target in run.targets)]:
+        return same
+    for target in (target for run in runs for target in run.targets):
+        if identity := other_database_at(view, target):
+            target.facts["first_address"] = identity  # The original must stay undoable.
+    return runs
 
 
 def _earlier_address(new: str, entries: Sequence[Entry]) -> str | None:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from convdoctor.errors import ConvdoctorError, UsageError
+from convdoctor.errors import ConvdoctorError, StoreChanged, UsageError
 from convdoctor.hostkit.host import Host
 from convdoctor.journal.history import History
-from convdoctor.journal.run import Entry, Run
+from convdoctor.journal.run import Entry, Run, Target, runs_folder
 from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.discovery import find_stores
-from convdoctor.stores.addresses import address_of, is_within, shown
+from convdoctor.stores.addresses import address_of, is_url, is_within, shown
 from convdoctor.stores.view import View
 from convdoctor.support.phrases import listed
 
@@ -40,6 +40,33 @@ def reach(view: View, url: str) -> None:
         _ = view.database(url).tables
 
 
+def other_database_at(view: View, target: Target) -> str | None:
+    """Return the identity of the database that answers at a target's URL, if it is not the one that was written."""
+    recorded = target.facts.get("identity")
+    if not recorded or not is_url(target.address):
+        return None
+    from convdoctor.stores.postgres import Postgres
+
+    database = view.database(target.address)
+    assert isinstance(database, Postgres)
+    return database.identity if database.identity != recorded else None
+
+
+def check_is_same_database(view: View, run: Run, target: Target) -> None:
+    """Refuse another database at the same URL, such as one that is reached through the same port of a tunnel."""
+    if other := other_database_at(view, target):
+        cause = (
+            f"run {run.id} was made on another PostgreSQL database at this URL "
+            f"(its cluster and name were {target.facts['identity']}, and here they are {other})"
+        )
+        name = run.id if run.folder.parent == runs_folder() else run.folder
+        advice = (
+            "Connect to that database, or choose another run from `convdoctor undo --list`. "
+            f"If this is a restored copy of it, run `convdoctor undo {name} --store URL`."
+        )
+        raise StoreChanged(target.address, cause, advice)
+
+
 def hosts_of(view: View, run: Run, entries: Sequence[Entry]) -> dict[tuple[str, str], Host]:
     """Open the hosts of these entries, by store and name. One whose store no longer reads is left out."""
     hosts = {}
@@ -61,7 +88,7 @@ def entries_for(run: Run, entries: list[Entry], name: str | None, whole_id: bool
     def is_meant(entry: Entry) -> bool:
         places = (entry.store, *entry.targets)
         starts_id = len(name) >= 4 and is_prefix_of(name, entry.id) and not whole_id
-        by_id = (starts_id or entry.id == name) and not os.path.exists(name)
+        by_id = (starts_id or name in (entry.id, *entry.other_ids)) and not os.path.exists(name)
         return by_id or is_within(address, entry.store) or any(is_within(place, address) for place in places)
 
     return [entry for entry in entries if is_meant(entry)]
@@ -97,17 +124,29 @@ def _check_no_newer_run_is_damaged(history: History, run: Run, name: str | None)
 
 def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: set[str]) -> ChosenRun:
     known = dict.fromkeys(entry.id for entry in entries)
+    by_other_id: dict[str, list[str]] = {}
+    for entry in entries:
+        for other in entry.other_ids:
+            by_other_id.setdefault(other, []).append(entry.id)
     found: set[str] = set()
     missing = []
     for name in wanted:
         if name in known:
             ids = [name]
+        elif name in by_other_id:
+            ids = by_other_id[name]
         elif name in whole_ids:
             ids = []
         else:
             ids = [id for id in known if is_prefix_of(name, id)]
+            if not ids and "/" in name:
+                ids = sorted({id for other, own in by_other_id.items() if is_prefix_of(name, other) for id in own})
         if len(ids) > 1:
-            raise UsageError(name, f"begins {len(ids)} ids: {', '.join(ids[:8])}", "Give more of the id.")
+            raise UsageError(
+                name,
+                f"{'fits' if name in by_other_id else 'begins'} {len(ids)} ids: {', '.join(ids[:8])}",
+                "Give more of the id.",
+            )
         found.update(ids)
         if not ids:
             missing.append(name)

@@ -17,7 +17,7 @@ from convdoctor.model.changes import BytePatch, RowPatch
 from convdoctor.options import ExactId
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.inverse import matches_guard
-from convdoctor.repairing.past_runs import entries_for, hosts_of, reach
+from convdoctor.repairing.past_runs import check_is_same_database, entries_for, hosts_of, reach
 from convdoctor.repairing.undo import Undo, UndoResult
 from convdoctor.stores import disk, locks
 from convdoctor.stores.addresses import is_url
@@ -100,6 +100,7 @@ def _finish(view: View, run: Run, unwritten: list[Target]) -> list[str]:
     for target in unwritten:
         if not is_url(target.address) and not os.path.exists(target.address):
             raise StoreChanged(target.address, "has been moved or deleted")
+        check_is_same_database(view, run, target)
         store = view.file(target.address) if target.medium == "file" else view.database(target.address)
         view.patch(by_address[target.address])
         if isinstance(store, Source) and not matches_guard(store, target):
@@ -145,6 +146,7 @@ def _was_written(view: View, run: Run, target: Target) -> bool:
         return _finish_overwriting(view, run, target)
     if target.medium == "file":
         return not Path(target.facts["staged"]).exists()
+    check_is_same_database(view, run, target)
     database = view.database(target.address)
     if not is_url(target.address):
         from convdoctor.stores.sqlite_writer import roll_back_hot_journal

@@ -16,21 +16,24 @@ from convdoctor.errors import (
     UnreadableStore,
     UsageError,
 )
+from convdoctor.hostkit.host import Host
 from convdoctor.journal.history import History, folder_of_runs, runs_in_backup_dir
 from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.model.conversation import Conversation
 from convdoctor.options import is_prefix_of
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing.commit import MOST_ATTEMPTS, Commit, Safeguards
-from convdoctor.repairing.inverse_of_run import InverseOfRun, Refusals, blame_store
+from convdoctor.repairing.inverse_of_run import EntryKey, InverseOfRun, Refusals, blame_store
 from convdoctor.repairing.moved_stores import choose_run
-from convdoctor.repairing.past_runs import hosts_of, nothing_to_undo, reach
+from convdoctor.repairing.past_runs import check_is_same_database, hosts_of, nothing_to_undo, reach
 from convdoctor.repairing.restored_faults import record_restored_fault
+from convdoctor.repairing.restored_rows import check_order_of_turns, check_positions
 from convdoctor.repairing.undo_checks import (
     BeforeUndo,
     before_undo,
     check_later_turns_are_kept,
     check_no_damage_endangers_later_turns,
+    check_no_new_error,
     why_no_effect,
 )
 from convdoctor.stores import forms
@@ -40,6 +43,10 @@ from convdoctor.stores.view import View
 from convdoctor.support.phrases import listed
 
 _MAY_FAIL_AGAIN = "What the provider rejected is back in the history, so the next turn is likely to fail again."
+_FORBIDDEN = (
+    "If a trigger forbids the change, disable it and undo again. "
+    "Do not remove a constraint, because the old rows would then conflict with newer ones."
+)
 
 
 @dataclass
@@ -88,7 +95,7 @@ class Undo:
         runs_in_folder = [folder.name for folder in runs_in_backup_dir(name)] if name else []
         self.runs_dir = folder_of_runs(name) if name and runs_in_folder else backup_dir
         self._history = History(self.runs_dir, with_undos_by_others=True)
-        chosen = choose_run(self._history, None if runs_in_folder else name, only, runs_in_folder, store)
+        chosen = choose_run(view, self._history, None if runs_in_folder else name, only, runs_in_folder, store)
         self.run = chosen.run
         self.missing_ids = chosen.missing_ids
         if not self.runs_dir and self.run.backup_folder:
@@ -97,11 +104,18 @@ class Undo:
         self.entries = _with_those_entangled(chosen.entries, self._in_force)
         if only and len(self.entries) > len(chosen.entries):
             raise _entangled(chosen.entries, self.entries)
+        if store is None:
+            for target in self.targets:
+                check_is_same_database(view, self.run, target)
         self._leave_out(self._missing_stores())
         self._hosts = hosts_of(view, self.run, self.entries)  # A store that no longer reads is still restored.
         self._check_prefixes([*only, name] if name else only)
+        self._check_other_ids([*only, name] if name else only)
         is_redo = bool(self.run.undoes)
-        self._before = {entry.key: before_undo(entry, found, is_redo) for entry, found in self._conversations()}
+        self._before = {
+            entry.key: before_undo(entry, self._host_of(entry), found, is_redo)
+            for entry, found in self._conversations()
+        }
         self._leave_out(self._missing_conversations())
         self._plan()
 
@@ -109,6 +123,9 @@ class Undo:
     def targets(self) -> list[Target]:
         addresses = {address for entry in self.entries for address in entry.targets}
         return [target for target in self._history.in_force(self.run) if target.address in addresses]
+
+    def _host_of(self, entry: Entry) -> Host:
+        return self._hosts[entry.store, entry.host]
 
     def _plan(self) -> None:
         """Lay the inverse patches over the view. Plan again without any conversation that the checks refuse."""
@@ -118,7 +135,8 @@ class Undo:
             self.has_effect = True
             self._inverse = InverseOfRun(self.view, self.run, self.entries, self._in_force, self.notes)
             has_grown = any(before.later_parts for before in self._before.values())
-            refusals = self._inverse.lay(self.targets, self._hosts.values(), has_grown) or self._check_restored()
+            refusals = self._inverse.lay(self.targets, self._hosts.values(), has_grown)
+            refusals = refusals or self._check_positions() or self._check_restored()
             if not refusals:
                 break
             self._leave_out(refusals)
@@ -142,14 +160,13 @@ class Undo:
 
     def _refusal(self, error: ConvdoctorError, what: str, entries: Sequence[Entry]) -> ConvdoctorError:
         cause = f"{what} cannot be undone: {error.cause}"
-        if isinstance(error, ChangeForbidden):
-            advice = "A constraint or trigger forbids the old value. Disable it, then undo again."
-            return ChangeForbidden(error.place, cause, advice)
-        if isinstance(error, RowsRefused):
-            return RowsRefused(error.place, cause, error.next_step)
         addresses = {address for entry in entries for address in entry.targets}
         backups = ", ".join(each.backup for each in self.run.targets if each.backup and each.address in addresses)
         kept = f"The backup from before it is {backups}" if backups else f"What it took out is in {self.run.folder}"
+        if isinstance(error, ChangeForbidden):
+            return ChangeForbidden(error.place, cause, f"{_FORBIDDEN} {kept}")
+        if isinstance(error, RowsRefused):
+            return RowsRefused(error.place, cause, error.next_step)
         return StoreChanged(error.place, cause, kept)
 
     def _missing_stores(self) -> Refusals:
@@ -183,12 +200,43 @@ class Undo:
                 if any(name in host.ids(self.view, name) for host in self._hosts.values()):
                     raise nothing_to_undo(name)
 
-    def _conversations(self) -> Iterator[tuple[Entry, Conversation]]:
+    def _check_other_ids(self, names: Sequence[str]) -> None:
+        """Refuse an id without its tenant while several tenants use it, as `repair` does."""
+        wanted = set(names)
+        for entry in self.entries:
+            host = self._hosts.get((entry.store, entry.host))
+            if host and entry.id not in wanted and (others := wanted.intersection(entry.other_ids)):
+                list(host.read(self.view, others))  # The host raises the error.
+
+    def _conversations(self, entries: Sequence[Entry] | None = None) -> Iterator[tuple[Entry, Conversation]]:
+        """Read the conversations. One whose id another tenant has begun to use is found by one of its other ids."""
         for key, host in self._hosts.items():
-            entries = {entry.id: entry for entry in self.entries if (entry.store, entry.host) == key}
-            with suppress(UnreadableStore):
-                for conversation in conversations(self.view, host, entries.keys()):
-                    yield entries[conversation.id], conversation
+            chosen = self.entries if entries is None else entries
+            unread = {entry.id: entry for entry in chosen if (entry.store, entry.host) == key}
+            by_id, attempt = dict(unread), 0
+            while by_id:
+                with suppress(UnreadableStore):
+                    for conversation in conversations(self.view, host, by_id.keys()):
+                        unread.pop(by_id[conversation.id].id, None)
+                        yield by_id[conversation.id], conversation
+                # The last of the other ids may lack the tenant, and so may be another tenant's by now.
+                by_id = {
+                    id: entry
+                    for entry in unread.values()
+                    for id in entry.other_ids[attempt : attempt + 1]
+                    if len(id) > len(entry.id)
+                }
+                attempt += 1
+
+    def _check_positions(self) -> Refusals:
+        refusals: Refusals = {}
+        for entry in self.entries:
+            if (before := self._before.get(entry.key)) and (patches := self._inverse.rows.get(entry.key)):
+                try:
+                    check_positions(self.view, self._host_of(entry), before.id, patches, before.later_rows)
+                except StoreChanged as error:
+                    refusals[entry.key] = error
+        return refusals
 
     def _check_restored(self) -> Refusals:
         """Read the conversations as the undo would leave them, if anything was added since the repair."""
@@ -202,7 +250,9 @@ class Undo:
                     check_no_damage_endangers_later_turns(entry, restored)
                 if before := self._before.get(entry.key):
                     check_later_turns_are_kept(entry, before, restored)
+                    check_order_of_turns(self.view, restored, self._inverse.rows.get(entry.key, ()), before.later_rows)
                     self._check_effect(entry, before, restored)
+                    check_no_new_error(entry, self._host_of(entry), before, restored)
             except StoreChanged as error:
                 refusals[entry.key] = error
         return refusals
@@ -250,12 +300,21 @@ class Undo:
         self._record_restored_faults()
         run.undoes = self.run.id
         run.reading = self.run.reading
-        run.entries = [replace(entry, patches={}) for entry in self.entries]  # An undo is redone as a whole.
+        parts = self._parts_after_undo()
+        run.entries = [
+            replace(entry, patches=self._inverse.indexes_of(entry), parts=parts.get(entry.key, entry.parts))
+            for entry in self.entries
+        ]
         held = [(host, entry.id) for entry in self.entries if (host := self._hosts.get((entry.store, entry.host)))]
         commit = Commit(self.view, run, safeguards, self._exact_backups())
         commit.first_addresses = {target.address: self.run.first_address(target) for target in self.run.targets}
         commit.group_rows(self._inverse.rows.values())
         return commit.execute(held, lambda staged: None)
+
+    def _parts_after_undo(self) -> dict[EntryKey, int]:
+        """Count the parts of the conversations in databases, so that a redo can tell which rows were added since."""
+        in_rows = [entry for entry in self.entries if entry.key in self._inverse.rows]
+        return {entry.key: len(found.stored_parts) for entry, found in self._conversations(in_rows)}
 
     def _record_restored_faults(self) -> None:
         """Do this before the commit, while the view shows the restored records. It has no effect without them."""
