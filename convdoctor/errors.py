@@ -38,6 +38,10 @@ class UnrecognisedStore(UnreadableStore):
     """The store can be read, but holds no conversation that any host recognises."""
 
 
+class PluginFailed(UnreadableStore):
+    """A plug-in raised an exception."""
+
+
 class StoreInUse(ConvdoctorError):
     """Another process holds the store."""
 

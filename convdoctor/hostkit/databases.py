@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import ClassVar, Self
 
+from convdoctor.errors import UnrecognisedStore
 from convdoctor.hostkit.host import Host, State
 from convdoctor.options import Options
 from convdoctor.stores.conditions import Range
@@ -35,7 +36,35 @@ class DatabaseHost(Host[State]):
                 host.schema = schema
                 host.tables = [schema + name for name in cls.tables or cls.requires]
                 return host
+        cls.explain_if_named(database, options)
         return None
+
+    @classmethod
+    def required_columns(cls) -> Mapping[str, Sequence[str]]:
+        return cls.requires
+
+    @classmethod
+    def missing_from(cls, database: Database, schema: str) -> list[str]:
+        """Describe the required tables and columns that a schema lacks."""
+        missing = []
+        for name, columns in cls.required_columns().items():
+            if table := database.tables.get(schema + name):
+                missing += [f"the column {table.name}.{each}" for each in columns if each not in table.all_columns]
+            else:
+                missing.append(f"the table {schema}{name}")
+        return missing
+
+    @classmethod
+    def explain_if_named(cls, database: Database, options: Options) -> None:
+        """Raise an error that says what the database lacks, if the user named this plug-in with `--host`."""
+        if not cls.is_plugin or options.host != cls.name:
+            return
+        names = cls.required_columns()
+        schema = max(database.schemas, key=lambda each: sum(each + n in database.tables for n in names), default="")
+        if missing := cls.missing_from(database, schema):
+            cause = f"is not a store of {cls.name}, because it lacks {', '.join(dict.fromkeys(missing))}"
+            advice = "Compare the plug-in's `layout` and `requires` with the database's tables."
+            raise UnrecognisedStore(database.name, cause, advice)
 
     def database_in(self, view: View) -> Database:
         return view.database(self.store)

@@ -83,12 +83,14 @@ class Host(ABC, Generic[State]):
     """The first version that was seen to take those steps. An older one is credited with none of them."""
     open_call: ClassVar[OpenCall] = "sent"
     """What becomes of a call that is left open at the very end."""
+    is_plugin: ClassVar[bool] = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if not cls.__module__.startswith("convdoctor."):
             from convdoctor.hostkit.plugin_errors import wrap_methods
 
+            cls.is_plugin = True
             wrap_methods(cls)
 
     def __init__(self, store: str, options: Options) -> None:

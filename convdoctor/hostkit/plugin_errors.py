@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from convdoctor.errors import ConvdoctorError, Declined, UnreadableStore
+from convdoctor.errors import ConvdoctorError, Declined, PluginFailed, UnreadableStore
 
 _NEEDED = ("ids", "split", "write", "undoing", "writer", "is_stopped", "lock")
 _OPTIONAL = ("advice", "resume_command")
@@ -21,6 +21,20 @@ def wrap_methods(host: type[Any]) -> None:
         setattr(host, name, wrap(vars(host).get(name) or _inherited(host, name)))
 
 
+def plugin_failure(name: str, store: str, error: Exception) -> PluginFailed:
+    print_traceback_if_asked(error)
+    cause = f"the plug-in {name} failed ({type(error).__name__}: {error})"
+    return PluginFailed(store, cause, "CONVDOCTOR_DEBUG=1 shows where. Tell the plug-in's author, or uninstall it.")
+
+
+def print_traceback_if_asked(error: BaseException) -> None:
+    """Print it at once, because the command goes on, and an exception loses it on its way out of a worker process."""
+    if os.environ.get("CONVDOCTOR_DEBUG"):
+        import traceback
+
+        traceback.print_exception(error)
+
+
 def _inherited(host: type[Any], name: str) -> Callable[..., Any]:
     return lambda self, *args, **keywords: getattr(super(host, self), name)(*args, **keywords)
 
@@ -32,8 +46,7 @@ def _naming(host: Any) -> Iterator[None]:
     except (ConvdoctorError, Declined):
         raise
     except Exception as error:
-        cause = f"the plug-in {host.name} failed ({type(error).__name__}: {error})"
-        raise UnreadableStore(host.store, cause, "Tell the plug-in's author, or uninstall it.") from error
+        raise plugin_failure(host.name, host.store, error) from error
 
 
 def _generator(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,6 +70,8 @@ def _optional(method: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return _needed(method)(self, *args, **keywords)
         except UnreadableStore as error:
+            import logging
+
             logging.getLogger("convdoctor").warning("convdoctor: %s.", error.cause)
             return None
 

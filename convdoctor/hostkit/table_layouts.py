@@ -39,10 +39,14 @@ class SessionTable(NamedTuple):
     time: str | None = None
     ties: tuple[str, ...] = ()
     """The columns that order rows which have the same value of `order`."""
+    tenant: str | None = None
+    """The column that says which tenant a row belongs to, if its name does not show that."""
 
     def layout_of(self, table: Table) -> TableLayout:
         columns = {"conversation": self.session, "message": self.message}
         if self.time:
             columns["time"] = self.time
+        if self.tenant:
+            columns["tenant"] = self.tenant
         ties = [column for column in self.ties if column in table.all_columns]
         return TableLayout(table.name, columns, (self.order, *ties))

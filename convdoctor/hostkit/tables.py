@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar, Self
 
-from convdoctor.errors import NotUnderstood
+from convdoctor.errors import ConvdoctorError, NotUnderstood
 from convdoctor.hostkit.databases import DatabaseHost, ids_in_column, without_prefix
 from convdoctor.hostkit.host import State, Unchecked, check_mostly_readable
 from convdoctor.hostkit.json_rows import JsonColumn, RowCodec, json_records, row_patches
 from convdoctor.hostkit.messages import MessageHost
+from convdoctor.hostkit.plugin_errors import plugin_failure
 from convdoctor.hostkit.recency import updated_since
 from convdoctor.hostkit.table_layouts import SessionTable, TableLayout
 from convdoctor.hostkit.tenants import Tenants, by_stored_id
@@ -51,23 +52,30 @@ class TablesHost(DatabaseHost[State]):
     """Conversations in different tables may have the same id, so each id then begins with `TABLE/`."""
     has_reliable_times: ClassVar[bool] = False
     """Every row has a time in the same format, so that a query can apply `--since`."""
-    may_have_tenants: ClassVar[bool] = False
-    """Users design the table, so it may have a column for tenants, whose conversations must be kept apart."""
+
+    @property
+    def may_have_tenants(self) -> bool:
+        """Users design the table, so it may have a column for tenants, whose conversations must be kept apart."""
+        return self.is_plugin
+
+    @property
+    def hides_tool_output(self) -> bool:
+        """The program may show a user's rows to its customer, so a repair must put no tool output into them."""
+        return self.is_plugin
 
     @classmethod
     def layouts_in(cls, database: Database, options: Options) -> Sequence[SessionTable | TableLayout]:
         """Find `layout` in each schema. Override this for a program whose users choose the names."""
+        schemas = (schema for schema in database.schemas if not cls.missing_from(database, schema))
+        return [cls.layout._replace(name=schema + cls.layout.name) for schema in schemas]
+
+    @classmethod
+    def required_columns(cls) -> Mapping[str, Sequence[str]]:
+        if not hasattr(cls, "layout"):
+            return cls.requires
         layout = cls.layout
-        own_columns = [*cls.requires.get(layout.name, ()), layout.session, layout.message]
-        required = {**cls.requires, layout.name: own_columns}
-        found = []
-        for schema in database.schemas:
-            if not database.has_tables(required, schema):
-                continue
-            table = database.tables[schema + layout.name]
-            if {layout.order, layout.time or layout.order} <= set(table.all_columns):
-                found.append(layout._replace(name=table.name))
-        return found
+        own = filter(None, (layout.session, layout.message, layout.order, layout.time, layout.tenant))
+        return {**cls.requires, layout.name: [*cls.requires.get(layout.name, ()), *own]}
 
     @classmethod
     def for_database(cls, database: Database, options: Options) -> Self | None:
@@ -77,6 +85,7 @@ class TablesHost(DatabaseHost[State]):
             if options.table in (None, layout.table):
                 layouts.append(layout)
         if not layouts:
+            cls.explain_if_named(database, options)
             return None
         host = cls(database.name, options)
         host.schema = layouts[0].table[: layouts[0].table.rfind(".") + 1]
@@ -154,6 +163,12 @@ class TablesHost(DatabaseHost[State]):
                     conversation = read_session(session)
                 except NotUnderstood as refusal:
                     unchecked.refuse(session.id, refusal)
+                    continue
+                except Exception as error:
+                    if not self.is_plugin or isinstance(error, ConvdoctorError):
+                        raise
+                    failure = plugin_failure(self.name, self.store, error)
+                    unchecked.add(session.id, failure.cause, failure.next_step)
                     continue
                 if conversation:
                     unchecked.accept(conversation)

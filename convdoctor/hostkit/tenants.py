@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
 from convdoctor.errors import NotUnderstood, not_understood
-from convdoctor.hostkit.column_guessing import role_of, tenant_columns
+from convdoctor.hostkit.column_guessing import FIELDS, column_like, role_of, tenant_columns
 from convdoctor.hostkit.json_rows import json_in
 from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.model.records import dig
@@ -131,7 +131,9 @@ class Tenants:
         if column in self._found.given or (is_named_tenant and is_in_key):
             return _Meaning.TENANTS
         roles = [set(map(self._role, rows)) for rows in groups.values()]
-        prompts_share_one_value = sum("user" in own for own in roles) < 2
+        if not any("user" in own for own in roles):
+            roles = []  # A plug-in's table may have its own words for the roles, and then they prove nothing.
+        prompts_share_one_value = sum("user" in own for own in roles) == 1
         if None in groups and len(groups) == 2 and prompts_share_one_value:
             return _Meaning.AUTHORS  # There is a single value, which the program stores with only some rows.
         if _replies_never_match_prompts(roles):
@@ -145,6 +147,8 @@ class Tenants:
         """Tell whether every group begins with the same sequence number, or with a system prompt of its own."""
         first_rows = [rows[0] for rows in groups.values()]
         position = self._layout.columns.get("order")
+        if not position and self._layout.order and first_rows[0][self._layout.order[0]] in (0, 1):
+            position = self._layout.order[0]  # It counts rows, and so is no time that happens to be the same.
         if position and first_rows[0][position] is not None and len({row[position] for row in first_rows}) == 1:
             return True
         return all(self._role(row) == "system" for row in first_rows)
@@ -154,7 +158,12 @@ class Tenants:
         if "role" in columns:
             return role_of(row[columns["role"]])
         message = json_in(row[columns["message"]])
-        return role_of(dig(message, ("role",)) or dig(message, ("type",)))
+        role = dig(message, ("role",)) or dig(message, ("type",))
+        return role_of(role or row.get(self._likely_role_column))
+
+    @cached_property
+    def _likely_role_column(self) -> str:
+        return column_like(FIELDS["role"], list(self._database.tables[self._layout.table].columns)) or ""
 
     def _id(self, labels: list[str], thread: str) -> str:
         if not labels:

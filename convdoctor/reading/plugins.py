@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from convdoctor.errors import ConvdoctorError
 from convdoctor.hostkit.host import Host
+from convdoctor.hostkit.plugin_errors import print_traceback_if_asked
 from convdoctor.programs import PROGRAMS
 
 if TYPE_CHECKING:
@@ -88,5 +89,6 @@ def _log_failure(name: str, what: str, error: BaseException) -> str:
     problem = f"{what} ({type(error).__name__}: {error})"
     if name not in _logged:
         _logged.add(name)
+        print_traceback_if_asked(error)
         logging.getLogger("convdoctor").warning("convdoctor: the plug-in %s %s, and is left out.", name, problem)
     return problem

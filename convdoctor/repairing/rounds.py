@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from convdoctor.checking.examine import Diagnosis
 from convdoctor.dialects.editing import changes_for, tidying
-from convdoctor.errors import Declined
+from convdoctor.dialects.shape import remove_message
+from convdoctor.errors import Declined, PluginFailed
 from convdoctor.hostkit.host import Host
-from convdoctor.model.changes import Add, BytePatch, Change, Patch, RowPatch, Spawn
+from convdoctor.hostkit.tables import TablesHost
+from convdoctor.model.changes import Add, BytePatch, Change, Cut, Patch, RowPatch, Spawn
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Answer, Edit, Fix, Insert, Mend, Move, SetKey, subjects
 from convdoctor.model.losses import in_order, losses_of
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.repairs import Step, differences
-from convdoctor.repairing.gate import check_no_keys_are_merged_away
+from convdoctor.repairing.gate import GateRefusal, check_no_keys_are_merged_away
+from convdoctor.repairing.row_patches import merged_by_row
 from convdoctor.rules.fixes import take_out
 from convdoctor.stores.view import View
+
+if TYPE_CHECKING:
+    from convdoctor.layouts.tool_output import ToolOutput
 
 
 @dataclass
@@ -64,7 +72,9 @@ class RoundPlanner:
             try:
                 tidied = tidying(chosen.edits, chosen.changes)
                 chosen.patches += self._write(chosen.changes + tidied)
-                chosen.notes = ["a message that this leaves empty is removed too"] * len(tidied)
+                chosen.notes = ["a message that this leaves empty is removed too"] * _count_removals(
+                    chosen.edits, tidied
+                )
                 chosen.notes += [patch.note for patch in chosen.patches if patch.is_bookkeeping]
                 return chosen
             except Declined as reason:
@@ -72,7 +82,20 @@ class RoundPlanner:
         return Round(declined=reasons)
 
     def _write(self, changes: list[Change]) -> Sequence[Patch]:
-        return self.host.write(self.view, self.conversation, changes) if changes else []
+        try:
+            return merged_by_row(self.view, self.host.write(self.view, self.conversation, changes)) if changes else []
+        except PluginFailed as failure:
+            if not self.host.tables:
+                raise
+            raise GateRefusal(failure.cause) from failure  # The database's other conversations are still repaired.
+
+    @cached_property
+    def _tool_output(self) -> ToolOutput | None:
+        if not isinstance(self.host, TablesHost) or not self.host.hides_tool_output:
+            return None
+        from convdoctor.layouts.tool_output import ToolOutput
+
+        return ToolOutput(self.conversation, self.host.options.removal_asked)
 
     def _fixes(self, target: Diagnosis) -> Sequence[Fix]:
         subject = target.subject
@@ -140,6 +163,8 @@ class RoundPlanner:
             try:
                 check_no_keys_are_merged_away(self.conversation, fix)
                 changes = changes_for(self.conversation, fix.edits)
+                if self._tool_output:
+                    changes = self._tool_output.kept_from_the_user(changes)
                 if ask_host:
                     self._write(changes + tidying(fix.edits, changes))
                 return fix, changes
@@ -174,6 +199,13 @@ class _ChangedPaths:
         self._holding_changes |= holding
         self._gaps |= gaps
         return True
+
+
+def _count_removals(edits: Sequence[Edit], tidied: Sequence[Change]) -> int:
+    """Count the messages that tidying removes. Its other changes only take an empty key out of a message."""
+    parts = (subject for edit in edits for subject in subjects(edit) if isinstance(subject, Part))
+    removals = {remove_message(part.slot) for part in parts if part.slot}
+    return sum(isinstance(change, Cut) and change in removals for change in tidied)
 
 
 def _keeps_all(edit: Edit) -> bool:

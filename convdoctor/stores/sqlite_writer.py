@@ -14,6 +14,7 @@ from convdoctor.model.changes import RowPatch
 from convdoctor.stores import disk, locks
 from convdoctor.stores.database import Database, quoted
 from convdoctor.stores.sqlite import Sqlite, bound, connect, equal_to, lenient_text
+from convdoctor.stores.sqlite_foreign_keys import ForeignKeyWatch
 from convdoctor.stores.sqlite_triggers import TriggerWatch
 from convdoctor.stores.view import View
 from convdoctor.stores.writer import DatabaseWriter, changed_columns, forbidden_by_database
@@ -92,17 +93,15 @@ class SqliteWriter(DatabaseWriter):
 
     def stage(self, view: View) -> None:
         staged = view.databases[self.address] = self._staged
-        dangling = self._dangling_references()
-        if self._restoring:  # a row that comes back may have dangled before
-            dangling += sum(patch.before is None for patch in self.patches)
+        assert self._connection
+        foreign_keys = ForeignKeyWatch(self._connection, staged, self.patches)
         triggers = self._triggers()
         patched = {patch.table for patch in self.patches}
         watch = TriggerWatch(self._execute, [t for t in staged.tables.values() if triggers or t.name in patched])
         self.apply(staged)
         self._notes = watch.side_effects(self.patches).accept(self.name)
         self._rebuild_search_indexes(triggers)
-        if self._dangling_references() > dangling:
-            raise WriteFailed(self.name, "the change would break a foreign key", "Repair a copy with --output.")
+        foreign_keys.check(self.database.patches, self._restoring)
 
     def _triggers(self) -> list[str]:
         """Return the SQL of the triggers on the patched tables."""
@@ -126,22 +125,6 @@ class SqliteWriter(DatabaseWriter):
             return "DELETE" if patch.before else "INSERT"
         # The undo of a run in journal format 1 may change keys, which no index's trigger expects.
         return "RENUMBER" if changed_columns(patch).keys() & self._staged.tables[patch.table].key else "UPDATE"
-
-    def _dangling_references(self) -> int:
-        import sqlite_utils
-
-        assert self._connection
-        patched = {patch.table.lower() for patch in self.patches}
-        schema = sqlite_utils.Database(self._connection, recursive_triggers=False, execute_plugins=False)
-        count = 0
-        for name in self.database.tables:
-            others = {key.other_table.lower() for key in schema.table(name).foreign_keys}
-            if others and patched & {name.lower(), *others}:
-                try:
-                    count += len(self._connection.execute(f"PRAGMA foreign_key_check({quoted(name)})").fetchall())
-                except sqlite3.OperationalError:
-                    continue  # a key that SQLite itself cannot check, before or after
-        return count
 
     def _insert(self, table: str, row: Mapping[str, Any]) -> None:
         placeholders, values = zip(*map(bound, row.values()), strict=True)

@@ -89,12 +89,11 @@ def test_rows_in_the_order_of_insertion_are_not_shuffled(tmp_path):
 
 @pytest.mark.parametrize(("provider", "status"), [("mistral", 2), ("openai", 0)])
 def test_an_undo_causes_no_error_that_was_never_there(provider, status, tmp_path):
-    """Mistral rejects a user's message directly after a result."""
-    store, id = create(tmp_path / "app.db"), "abcdefghi"
-    turn = [("assistant", "Looking", {"tool_calls": CALL.replace("c1", id)}), ("tool", "Found", {"tool_call_id": id})]
-    add(store, OLD[:3] + turn, 1)
-    assert command.convdoctor("rewind", store, "--to", "messages:acme1Old 1", "--provider", provider).returncode == 0
-    add(store, NEW, 10)
+    """Mistral rejects a system message directly after a reply."""
+    store = create(tmp_path / "app.db")
+    add(store, OLD[:2], 1)
+    assert command.convdoctor("rewind", store, "--to", "messages:acme1Hello", "--provider", provider).returncode == 0
+    add(store, [("system", "Be brief"), *NEW], 10)
     done = command.convdoctor("undo", store)
     assert done.returncode == status and ("would cause a new error" in done.stderr) == bool(status)
 
