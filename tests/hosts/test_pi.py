@@ -205,3 +205,23 @@ def test_an_error_disproves_the_removal_of_lone_surrogates(tmp_path):
 @pytest.mark.parametrize(("provider", "key"), [("anthropic", "messages"), ("openai", "input"), ("gemini", "contents")])
 def test_a_named_provider_chooses_the_dialect(tmp_path, provider, key):
     assert key in convdoctor.export(session(tmp_path, user("one"), reply("two")), provider=provider)
+
+
+@pytest.mark.parametrize(
+    ("error", "version", "is_repaired"),
+    [
+        ("400 Duplicate item found with id msg_1. Remove duplicate items from your input and try again.", None, True),
+        ("503 Service unavailable", "0.73.1", True),
+        ("503 Service unavailable", "0.77.0", False),
+        ("503 Service unavailable", None, False),
+    ],
+)
+def test_an_old_pi_repeats_the_item_id_of_another_models_reply(error, version, is_repaired, tmp_path):
+    thinking = {"type": "thinking", "thinking": "Let me think.", "thinkingSignature": "EqAAAA"}
+    failed = reply(**GPT, stopReason="error", errorMessage=error)
+    path = session(tmp_path, user("Why?"), reply(thinking, "Because."), user("Go on."), failed)
+    assert convdoctor.repair(path, host_version=version).written == is_repaired
+    request = convdoctor.export(path, host_version=version)
+    ids = [item["id"] for item in request["input"] if "id" in item]
+    assert len(set(ids)) == len(ids) == (1 if is_repaired else 2)
+    assert lost_from(request, ["Why?", "Let me think.", "Because.", "Go on."]) == []

@@ -1,4 +1,4 @@
-"""Fixes for results that are sent without their call although the call is still stored."""
+"""Fixes for faults that pi makes while it sends, such as a result without its call although the call is stored."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from convdoctor.formats.pi.tree import Entry, last_boundary
 from convdoctor.model.changes import Put
-from convdoctor.model.edits import Answer, Fix, Mend
+from convdoctor.model.edits import Answer, AsText, Drop, Edit, Fix, Mend
 from convdoctor.model.messages import Message, Slot
 from convdoctor.model.pairing import pair
 
@@ -60,4 +60,15 @@ def late_results(messages: Sequence[Message]) -> dict[Slot, Fix]:
         answer = Answer(late, exchange.last_result or messages[exchange.end])
         fix = Fix("move the result directly behind its call", [answer])
         fixes.update((result.slot, fix) for _, result in late if result.slot)
+    return fixes
+
+
+def joined_texts(messages: Sequence[Message]) -> dict[Slot, Fix]:
+    """Return a fix for each reply with several texts that have no item id. Before 0.77, pi gives them the same one."""
+    fixes: dict[Slot, Fix] = {}
+    for reply in (message for message in messages if message.role == "assistant" and message.slots):
+        texts = [part for part in reply.of("text") if part.slot and not part.blank and not part.signature]
+        if len(texts) > 1:
+            edits: list[Edit] = [AsText(texts[0], "\n\n".join(part.text for part in texts)), *map(Drop, texts[1:])]
+            fixes[reply.slots[0]] = Fix("join the reply's texts, and any thinking that is sent as text", edits)
     return fixes

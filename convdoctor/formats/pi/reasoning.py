@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import count
 
 from convdoctor.dialects.dialect import string
@@ -62,19 +62,21 @@ def native_copies(slot: Slot, thinking: Part) -> list[Change]:
     return [Cut(slot.record, slot.path + path) for path in copies]
 
 
-def responses_items(messages: Iterable[Message], sends_ids: bool) -> list[Message]:
-    """Arrange the messages for Responses."""
+def responses_items(messages: Sequence[Message], sends_ids: bool, repeats_ids: bool = False) -> list[Message]:
+    """Arrange the messages for Responses. With `repeats_ids`, all texts of a reply get the same made-up id."""
     numbers = count()
+    positions = {part: index for index, each in enumerate(messages) for part in each.parts} if repeats_ids else {}
 
     def keys_of(part: Part) -> ItemKeys | None:
-        keys = _item_keys(part, next(numbers))
+        # A later pi makes up unique ids, though not these.
+        keys = _item_keys(part, f"msg_{positions[part]}" if part in positions else f"msg_pi_{next(numbers)}")
         keeps_id = sends_ids and part.slot and "providerPayload" not in part.slot.value
         return keys if keys is None or keeps_id else {**keys, "id": None}
 
     return as_items(messages, keys_of)
 
 
-def _item_keys(part: Part, number: int) -> ItemKeys | None:
+def _item_keys(part: Part, made_up_id: str) -> ItemKeys | None:
     """Return the keys of a part's item. Another model's part has no id, because that was in its signature."""
     if part.kind == "reasoning":
         item = part.raw if part.path[:-1] == _NATIVE_ITEMS else _decoded(part.signature)
@@ -85,7 +87,7 @@ def _item_keys(part: Part, number: int) -> ItemKeys | None:
     signature = _decoded(part.signature)
     id = string(dig(signature, ("id",))) if signature else part.signature
     if not 0 < len(id) <= _LONGEST_ID:
-        id = f"msg_pi_{number}"  # pi also makes up an id here, but a different one.
+        id = made_up_id
     return {"type": "message", "status": "completed", "id": id, "phase": dig(signature, ("phase",))}
 
 

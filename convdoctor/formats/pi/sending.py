@@ -121,7 +121,11 @@ CONVERTER_STEPS = (
 
 
 def on_the_wire(
-    messages: Sequence[Message], route: Route, keeps_blank_thinking: bool = True, sends_item_ids: bool = True
+    messages: Sequence[Message],
+    route: Route,
+    keeps_blank_thinking: bool = True,
+    sends_item_ids: bool = True,
+    repeats_item_ids: bool = False,
 ) -> OnWire:
     """Lay the messages out as they are in the request.
 
@@ -134,7 +138,7 @@ def on_the_wire(
     if route.dialect == "chat":
         sent = media_behind_results(sent, "Attached image(s) from tool result:")
     elif route.dialect == "responses":
-        sent = responses_items(sent, sends_item_ids)
+        sent = responses_items(sent, sends_item_ids, repeats_item_ids)
     else:
         sent = _with_results_merged(sent)
     return OnWire(sent, is_grouped=True)

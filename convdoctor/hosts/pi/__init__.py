@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
 from convdoctor.dialects.dialect import string
-from convdoctor.formats.pi.cures import cut_by_compaction, failed_with_results, late_results
+from convdoctor.formats.pi.cures import cut_by_compaction, failed_with_results, joined_texts, late_results
 from convdoctor.formats.pi.facts import SPEAKS, note_facts, unsent_messages
 from convdoctor.formats.pi.sending import CONVERTER_STEPS, answer_calls_left_open, for_model, on_the_wire
 from convdoctor.formats.pi.tree import Entry, message_entries
@@ -68,10 +69,27 @@ class Pi(Host[Log]):
         transcript.messages = for_model(message_entries(log.context), transcript.route, thinking_as_text)
         transcript.left_out(unsent_messages(log.entries, log.context))
         transcript.behaviour.host_fixes = _fixes_for_results(log, transcript.messages)
+        if self._repeats_item_ids(transcript):
+            transcript.behaviour.host_fixes |= joined_texts(transcript.messages)
         yield transcript.conversation()
 
     def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
-        return on_the_wire(messages, transcript.route, keeps_blank_thinking=self._is_recent_version(transcript.state))
+        return on_the_wire(
+            messages,
+            transcript.route,
+            keeps_blank_thinking=self._is_recent_version(transcript.state),
+            repeats_item_ids=self._repeats_item_ids(transcript),
+        )
+
+    def _repeats_item_ids(self, transcript: Transcript) -> bool:
+        """Tell whether pi is older than 0.77. The file names no version, but an error that quotes such an id does."""
+        if transcript.route.dialect != "responses":
+            return False
+        if version := version_of(self.options.host_version):
+            return version < (0, 77)
+        last_reply = next((entry for entry in reversed(transcript.state.path) if entry.role == "assistant"), None)
+        stored_error = last_reply and string(dig(last_reply.record.value, ("message", "errorMessage")))
+        return re.search(r"(?i)duplicate.*\bmsg_\d{1,6}\b", self.options.error or stored_error or "") is not None
 
     def _is_recent_version(self, log: Log) -> bool:
         """Tell whether pi is 1.10 or later. The file names no version, but only later ones store the system prompt."""
