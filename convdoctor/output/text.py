@@ -44,5 +44,5 @@ def failure_lines(error: ConvdoctorError) -> Iterator[Line]:
     first, *rest = error.next_step.split("\n")
     where = f"{from_home(error.place)}: " if error.place else ""
     yield [("convdoctor: ", "bold red"), f"{where}{masked(error.cause).rstrip('.')}."]
-    yield [f"{error.written} {first}".rstrip()]
+    yield [f"{error.written} {first}".strip()]
     yield from ([line] for line in rest)
