@@ -55,6 +55,12 @@ class Builder:
         made: dict[str, Json] = edits.result()
         return made
 
+    def add_missing_keys(self, edits: Edits, at: JsonPath) -> None:
+        """Give a message that is rewritten with another role the keys that a new one would have."""
+        for key, value in self._projector.layout.write.new.items():
+            if edits.planned((*at, key)) is None:
+                edits.put((*at, key), value)
+
     def fill(self, edits: Edits, at: JsonPath, message: Mapping[str, Json]) -> None:
         """Write a whole message at a place that holds none of its values yet."""
         layout = self._layout
@@ -97,7 +103,7 @@ class Builder:
     def add_text(self, edits: Edits, at: JsonPath, field: Field, text: str, instead_of: JsonPath = ()) -> None:
         """Store a text in the first of the field's places that is free. In a list it goes where `instead_of` was."""
         for path in field.paths:
-            if through := path.through_list():
+            if (through := path.through_list()) and not _is_text(edits.planned((*at, *through.list_at))):
                 list_at = (*at, *through.list_at)
                 item = nested(through.inside, text)
                 index = instead_of[len(list_at) :][:1] if instead_of[: len(list_at)] == list_at else ()
@@ -107,6 +113,10 @@ class Builder:
                 edits.put((*at, *path.location), text)
                 return
         raise Declined("the layout has no free place for another text")
+
+
+def _is_text(value: Json) -> bool:
+    return bool(value) and isinstance(value, str)
 
 
 def _location(field: Field, what: str) -> JsonPath:

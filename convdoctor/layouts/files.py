@@ -18,7 +18,7 @@ from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.stored import Source
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.records import Json, Record
+from convdoctor.model.records import Json, JsonPath, Record
 from convdoctor.options import Options
 from convdoctor.stores.view import View
 
@@ -79,7 +79,7 @@ class LayoutFile(LayoutHost, LogHost[State]):
         holds_conversations = bool(layout.records and layout.message.each and not layout.conversation)
         grouped: dict[str, list[Source]] = {}
         for path, value in matches:
-            id = str(path[-1]) if holds_conversations and path else self.thread_of(value) or ""
+            id = (holds_conversations and _name_of(path, layout.records)) or self.thread_of(value) or ""
             grouped.setdefault(id, []).append(Source(document, path, value))
         return grouped
 
@@ -96,12 +96,20 @@ class LayoutFile(LayoutHost, LogHost[State]):
                     conversation.settings = {}
                     conversation.settings_at = None
                 conversation.host_state = State(self._projector, ())
-                self.add_facts(layout, sources, conversation)
+                self.add_facts(self._projector, sources, conversation)
                 return conversation
         return self.conversation_from(id, self._projector, sources)
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return plain_patches(self.stored_changes(conversation, changes))
+
+
+def _name_of(path: JsonPath, records: Path | None) -> str:
+    """Name a conversation by the steps to it that the layout leaves open, so that no two get the same name."""
+    fixed = records.names if records else []
+    if len(fixed) == len(path):
+        return "/".join(str(step) for step, name in zip(path, fixed, strict=True) if step != name)
+    return "/".join(map(str, path[:-1] if fixed and path and path[-1] == fixed[-1] else path))
 
 
 def may_describe(layout: Layout, sample: Sample) -> bool:

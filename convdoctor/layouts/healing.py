@@ -8,7 +8,8 @@ from zlib import crc32
 
 from convdoctor.hostkit import healing
 from convdoctor.hostkit.healing import HealingStep
-from convdoctor.model.messages import Part
+from convdoctor.layouts.stored import Projected
+from convdoctor.model.messages import MEDIA, Message, Part
 
 _USUAL_ID = re.compile(r"[\w-]{0,40}", re.ASCII)
 
@@ -19,12 +20,38 @@ def _with_usual_id(part: Part) -> Part:
     return healing.with_id(part, f"call_{crc32(ascii(part.id).encode()):08x}")
 
 
+def _drop_blank_replies(messages: list[Message], dialect: str) -> list[Message]:
+    return [message for message in messages if message.role != "assistant" or not _is_blank(message)]
+
+
+def _is_blank(message: Message) -> bool:
+    return all(part.kind == "text" and part.blank for part in message.parts)
+
+
+def _drop_messages_without_parts(messages: list[Message], dialect: str) -> list[Message]:
+    """Drop a message in which the layout finds nothing. One that stores an empty text stays."""
+
+    def has_no_parts(message: Message) -> bool:
+        record = message.slots[0].record if message.slots else None
+        return isinstance(record, Projected) and not record.pieces and _is_blank(message)
+
+    return [message for message in messages if not has_no_parts(message)]
+
+
+def _without_attachments(part: Part) -> Part:
+    kept = [child for child in part.children if child.kind not in MEDIA]
+    return part if len(kept) == len(part.children) else part.sent_as(children=kept)
+
+
 HEALING_STEPS: Mapping[str, HealingStep] = {
     "answer-open-calls": healing.answer_open_calls("No result."),
+    "drop-blank-replies": _drop_blank_replies,
     "drop-blank-text": healing.drop_blank_text,
+    "drop-messages-without-parts": _drop_messages_without_parts,
     "drop-open-calls": healing.drop_open_calls,
     "drop-orphan-results": healing.drop_orphan_results,
     "drop-repeated-results": healing.drop_repeated_results,
+    "drop-result-attachments": healing.each_part(_without_attachments),
     "drop-unsigned-reasoning": healing.drop_unsigned_reasoning,
     "move-late-results": healing.move_late_results,
     "replace-bad-arguments": healing.replace_bad_arguments(),

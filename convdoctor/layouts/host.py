@@ -16,8 +16,9 @@ from convdoctor.dialects.histories import ROLES, conversation_of, stored_dialect
 from convdoctor.errors import Declined, not_understood
 from convdoctor.formats import understanding
 from convdoctor.hostkit.host import Host
-from convdoctor.hostkit.routes import Route, Speaks, choose_route, dialect_by_model_name
+from convdoctor.hostkit.routes import Route, Speaks, choose_route, dialect_by_call_ids, dialect_by_model_name
 from convdoctor.hostkit.transcript import Sending, Transcript
+from convdoctor.layouts.choosing import fact_in, is_paused, rejection_in, sent_sources, without_abandoned_calls
 from convdoctor.layouts.habits import apply_habits
 from convdoctor.layouts.healing import HEALING_STEPS
 from convdoctor.layouts.model import Field, Layout
@@ -30,7 +31,7 @@ from convdoctor.layouts.tool_output import ToolOutput
 from convdoctor.layouts.unread import why_unread
 from convdoctor.layouts.writing import Writer, check_may_change_records
 from convdoctor.model.changes import Change
-from convdoctor.model.conversation import Conversation, Rejection
+from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
 from convdoctor.model.records import Json, JsonPath, dig
 
@@ -65,7 +66,8 @@ class LayoutHost(Host[State]):
         return None if self.is_shipped else self.described_by.text or None
 
     def healing_steps(self, transcript: Transcript) -> Sending:
-        return [HEALING_STEPS[name] for name in self.described_by.heals]
+        heals = self.described_by.heals
+        return [HEALING_STEPS[name] for name in (*heals.get("all", ()), *heals.get(transcript.route.dialect, ()))]
 
     def conversation_from(
         self,
@@ -78,15 +80,22 @@ class LayoutHost(Host[State]):
         layout = projector.layout
         sources = _live_branch(layout, sources) if layout.parent else sources
         model = _fact(layout, "model", sources)
-        route = self._route(layout, model)
-        stored_messages = projector.stored_messages(sources)
-        messages = projector.projected(stored_messages, content_of, route.dialect in ("anthropic", "bedrock"))
+        sent = sent_sources(layout, sources)
+        route = self._route(layout, model, dialect_by_model_name(model))
+        messages = projector.projected(projector.stored_messages(sent), content_of, _sends_thinking(route))
         conversation = self.decoded(id, layout, messages)
+        if not model and len(layout.dialects) > 1:
+            assumed, route = route, self._route(layout, model, _dialect_by_latest_calls(conversation))
+            if layout.message.reasoning and _sends_thinking(route) != _sends_thinking(assumed):
+                messages = projector.projected(projector.stored_messages(sent), content_of, _sends_thinking(route))
+                conversation = self.decoded(id, layout, messages)
         conversation.model = model
-        self._check_is_understood(projector, sources, messages, conversation)
+        self._check_is_understood(projector, sent, messages, conversation)
+        if layout.paused:
+            conversation.messages = without_abandoned_calls(layout, conversation.messages, sources)
         if layout.heals or layout.dialects:
             conversation = self._as_sent(conversation, route if layout.dialects else None)
-        self.add_facts(layout, sources, conversation)
+        self.add_facts(projector, sources, conversation)
         self._judge_by_replies(layout, conversation)
         conversation.host_state = State(projector, messages)
         return conversation
@@ -103,8 +112,7 @@ class LayoutHost(Host[State]):
                 message.time = found[1] if (found := projected.stored.first(time)) else None
         return conversation
 
-    def _route(self, layout: Layout, model: str | None) -> Route:
-        likely = dialect_by_model_name(model)
+    def _route(self, layout: Layout, model: str | None, likely: str | None) -> Route:
         dialect = likely if likely in layout.dialects and likely != "chat" else next(iter(layout.dialects), "chat")
         return choose_route(self.speaks, Route("", model or "", dialect, dialect_is_guessed=True), self.options)
 
@@ -116,15 +124,14 @@ class LayoutHost(Host[State]):
         transcript.route = route or Route("", stored.model or "", stored.dialect)
         return transcript.conversation()
 
-    def add_facts(self, layout: Layout, sources: Sequence[Source], conversation: Conversation) -> None:
+    def add_facts(self, projector: Projector, sources: Sequence[Source], conversation: Conversation) -> None:
+        layout = projector.layout
         conversation.window = layout.window
-        conversation.behaviour.open_call = layout.open_call
+        conversation.behaviour.open_call = "pending" if is_paused(layout, sources) else layout.open_call
         about = conversation.about
         about.owner = _fact(layout, "owner", sources)
         about.project = _fact(layout, "project", sources)
-        if error := _fact(layout, "error", sources[-1:]):
-            last = sources[-1]
-            about.rejection = Rejection(error, _fact(layout, "time", [last]), 1, last.record.locate(last.path))
+        about.rejection = rejection_in(projector, sources)
 
     def _judge_by_replies(self, layout: Layout, conversation: Conversation) -> None:
         """A reply shows that whatever the program made of the earlier messages was accepted."""
@@ -135,7 +142,8 @@ class LayoutHost(Host[State]):
             return [value if isinstance(value, dict) else {} for value in values]
 
         has_failed = conversation.about.rejection or (self.is_shipped and _has_retried(conversation))
-        if not layout.exact and not layout.window and not has_failed:
+        is_told_of_failure = self.options.error and layout.text  # A guess is too unsure of what is sent.
+        if not layout.exact and not layout.window and not has_failed and not is_told_of_failure:
             credit_last_reply(conversation, own_fields(), self.options)
         if not self.is_shipped and not layout.message.has_pieces:
             apply_habits(conversation, own_fields(), self.options.error)
@@ -193,6 +201,18 @@ class LayoutHost(Host[State]):
         return [word.replace("{id}", conversation.id) for word in self.described_by.program.resume] or None
 
 
+def _dialect_by_latest_calls(conversation: Conversation) -> str | None:
+    """Try each call of the latest reply that has any, since a repair may have given one of them another id."""
+    for message in reversed(conversation.messages):
+        if calls := message.of("call"):
+            return next(filter(None, (dialect_by_call_ids([message.with_parts([call])]) for call in calls)), None)
+    return None
+
+
+def _sends_thinking(route: Route) -> bool:
+    return route.dialect in ("anthropic", "bedrock")
+
+
 def _has_retried(conversation: Conversation) -> bool:
     """Tell whether it ends in several prompts. In a program that stores no errors, that is what a rejection leaves."""
     last_two = conversation.messages[-2:]
@@ -204,10 +224,7 @@ def _fact(layout: Layout, name: str, sources: Sequence[Source]) -> str | None:
     field = layout.facts.get(name)
     if field is None or field.always:
         return field and field.always
-    for source in reversed(sources):
-        if (found := field.first(source.value)) and found[1] and not isinstance(found[1], dict | list):
-            return str(found[1])
-    return None
+    return next(filter(None, (fact_in(field, source) for source in reversed(sources))), None)
 
 
 def _live_branch(layout: Layout, sources: list[Source]) -> list[Source]:

@@ -24,11 +24,14 @@ class Field(NamedTuple):
     """The paths start at the enclosing record, and not at the message."""
     always: str | None = None
     """The value, if it is not stored at all."""
+    are_alternatives: bool = False
+    """Even where several values are wanted, only the first path that finds any is used."""
 
     def matches(self, value: Json, start: JsonPath) -> list[Match]:
         if len(self.paths) == 1:
             return self.paths[0].matches(value, start)
-        return [match for path in self.paths for match in path.matches(value, start)]
+        found = (path.matches(value, start) for path in self.paths)
+        return next(filter(None, found), []) if self.are_alternatives else [match for own in found for match in own]
 
     def first(self, value: Json, start: JsonPath = ()) -> Match | None:
         """Return the first match that is not null, or failing that the first null."""
@@ -66,10 +69,15 @@ class MessageLayout:
     time: Field | None = None
     as_sent: Mapping[str, Path] = field(default_factory=dict)
     text: Field | None = None
+    text_beside_calls: Field | None = None
+    """Where a message with calls has its text, in a store that puts the calls in the text's place."""
+    text_copy: Field | None = None
     calls: Items | None = None
     results: Items | None = None
     attachments: Items | None = None
     reasoning: Items | None = None
+    unchecked: Field | None = None
+    """Further content, such as sound, that is sent and that no rule checks. A message that has any is not empty."""
     breaks: Field | None = None
     copies: tuple[Items, ...] = ()
     ignore: Field | None = None
@@ -126,10 +134,13 @@ class Layout:
     parent: Field | None = None
     facts: Mapping[str, Field] = field(default_factory=dict)
     """Where a record has its `time`, `model`, `owner`, `project` and `error`."""
+    skip: Field | None = None
+    paused: Field | None = None
     joins: Mapping[str, Join] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     message: MessageLayout
-    heals: tuple[str, ...] = ()
+    heals: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names of healing steps, for a dialect or for `all`."""
     dialects: tuple[str, ...] = ()
     window: int | None = None
     open_call: OpenCall = "unknown"
@@ -139,7 +150,7 @@ class Layout:
 
     def paths_into_records(self) -> Iterator[tuple[str, Path]]:
         """Yield each path that starts at a record, with its key in the file."""
-        for key, fact in {**self.facts, "id": self.id, "parent": self.parent}.items():
+        for key, fact in self._record_fields().items():
             yield from ((key, path) for path in (fact.paths if fact else ()))
         if self.message.each:
             yield "message.each", self.message.each
@@ -147,12 +158,15 @@ class Layout:
             if own.in_record or not self.message.each:
                 yield from ((f"message.{key}", path) for path in own.paths)
 
+    def _record_fields(self) -> dict[str, Field | None]:
+        return {**self.facts, "id": self.id, "parent": self.parent, "skip": self.skip, "paused": self.paused}
+
     def _message_fields(self) -> Iterator[tuple[str, Field]]:
         message = self.message
         for key, path in (("json", message.json), *message.as_sent.items()):
             if path:
                 yield key, Field((path,))
-        for key in ("role", "time", "text", "breaks", "ignore"):
+        for key in ("role", "time", "text", "text_beside_calls", "text_copy", "unchecked", "breaks", "ignore"):
             if own := getattr(message, key):
                 yield key, own
         for key, items in self.items():
@@ -170,8 +184,7 @@ class Layout:
         """Return the names that some path goes into. A column of such a name holds JSON."""
         message = self.message
         fields = [
-            *self.facts.values(),
-            *filter(None, [self.id, self.parent]),
+            *filter(None, self._record_fields().values()),
             *(own for _, own in self._message_fields()),
         ]
         fields += [own for _, items in self.items() for own in items.fields.values()]

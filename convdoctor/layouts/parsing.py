@@ -27,7 +27,7 @@ _FACTS = ("time", "model", "owner", "project", "error")
 _ONLY_FOR_TABLES = ("where", "deleted", "order", "join")
 _TOP_KEYS = (
     "table", "query", "file", "records", *_ONLY_FOR_TABLES, "conversation", "id", "parent", *_FACTS, "roles",
-    "heals", "dialects", "window", "open_call", "exact", "message", "write", "program",
+    "skip", "paused", "heals", "dialects", "window", "open_call", "exact", "message", "write", "program",
 )  # fmt: skip
 _ITEM_KEYS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "calls": (("id", "name", "arguments"), ("result",)),
@@ -37,7 +37,10 @@ _ITEM_KEYS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "copies": (("id",), ("name", "arguments", "result")),
 }
 """The required and the optional keys of each kind of item."""
-_MESSAGE_KEYS = ("each", "json", "role", "time", "text", "breaks", "ignore", *AS_SENT_KEYS, *_ITEM_KEYS)
+_MESSAGE_KEYS = (
+    "each", "json", "role", "time", "text", "text_beside_calls", "text_copy", "unchecked", "breaks", "ignore",
+    *AS_SENT_KEYS, *_ITEM_KEYS,
+)  # fmt: skip
 _ROLES = ("user", "assistant", "tool", "system", "developer", "skip")
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
 
@@ -109,9 +112,11 @@ class _Section:
             return None
         if not isinstance(self.values[name], dict):
             return Field(tuple(self._parsed(name, text) for text in self.strings(name)))
-        inner = self.section(name, ("record", "always"))
+        inner = self.section(name, ("record", "always", "first"))
         if len(inner.values) != 1:
-            raise self.mistake(name, "needs either record or always")
+            raise self.mistake(name, "needs one of record, always and first")
+        if alternatives := inner.field("first"):
+            return alternatives._replace(are_alternatives=True)
         in_record = inner.field("record")
         return in_record._replace(in_record=True) if in_record else Field(always=inner.get("always", str))
 
@@ -147,7 +152,9 @@ def parse_layout(text: str, file: str) -> Layout:
         joins={name: _join(top.section("join", None), name) for name in top.section("join", None).values},
         roles={stored: roles.choice(stored, _ROLES) for stored in roles.values},
         message=_message(top.section("message", _MESSAGE_KEYS)),
-        heals=top.strings("heals", HEALING_STEPS),
+        skip=top.field("skip"),
+        paused=top.field("paused"),
+        heals=_heals(top),
         dialects=top.strings("dialects", ALL_DIALECTS),
         window=top.get("window", int),
         open_call=top.choice("open_call", ("sent", "unclear", "pending"), "unknown"),
@@ -178,6 +185,14 @@ def _check_source(top: _Section) -> None:
         raise top.mistake("order", "is missing, and the rows of a query have no order of their own")
 
 
+def _heals(top: _Section) -> dict[str, tuple[str, ...]]:
+    if not isinstance(top.values.get("heals"), dict):
+        steps = top.strings("heals", HEALING_STEPS)
+        return {"all": steps} if steps else {}
+    section = top.section("heals", ("all", *ALL_DIALECTS))
+    return {dialect: section.strings(dialect, HEALING_STEPS) for dialect in section.values}
+
+
 def _join(joins: _Section, name: str) -> Join:
     section = joins.section(name, ("table", "on", "order"))
     on = section.get("on", dict, {})
@@ -204,6 +219,14 @@ def _message(section: _Section) -> MessageLayout:
     ):
         if as_sent in given and own in given:
             raise section.mistake(own, f"cannot be used with {as_sent}, which says that this is stored as it is sent")
+    for name, needed in (
+        ("text_beside_calls", "text"),
+        ("text_beside_calls", "calls"),
+        ("text_copy", "text"),
+        ("unchecked", "text"),
+    ):
+        if name in given and needed not in given:
+            raise section.mistake(name, f"needs the key {needed} too")
     as_sent_paths = {name: path for name in AS_SENT_KEYS if (path := section.path(name))}
     for name, path in {**as_sent_paths, "json": section.path("json")}.items():
         if path and path.location is None:
@@ -216,10 +239,13 @@ def _message(section: _Section) -> MessageLayout:
         time=section.field("time"),
         as_sent=as_sent_paths,
         text=section.field("text"),
+        text_beside_calls=section.field("text_beside_calls"),
+        text_copy=section.field("text_copy"),
         calls=_items(section, "calls", section.values.get("calls")),
         results=_items(section, "results", section.values.get("results")),
         attachments=_items(section, "attachments", section.values.get("attachments")),
         reasoning=_items(section, "reasoning", section.values.get("reasoning")),
+        unchecked=section.field("unchecked"),
         breaks=section.field("breaks"),
         copies=tuple(filter(None, (_items(section, "copies", each) for each in _as_list(copies)))),
         ignore=section.field("ignore"),

@@ -114,22 +114,29 @@ class Projector:
 
     def _pieces(self, stored: StoredMessage, is_result: bool) -> list[Piece]:
         message = self.message
-        pieces = [] if not message.text else _texts(stored.matches(message.text), any_value=is_result)
+        calls = items_in(stored, message.calls, "call") if message.calls else []
+        text = (calls and message.text_beside_calls) or message.text
+        pieces = _texts(stored.matches(text), any_value=is_result) if text else []
         if message.attachments:
             pieces += [each for each in items_in(stored, message.attachments, "attachment") if _has_media(each)]
+        if message.unchecked:
+            read = {piece.at for piece in pieces}
+            others = (match for match in stored.matches(message.unchecked) if match[1] and match[0] not in read)
+            pieces += [Piece("attachment", match[0], {"unchecked": match}) for match in others]
         if is_result and len(pieces) > 1:  # One path may find a list, and others its blocks.
             holders = {piece.at[:length] for piece in pieces for length in range(len(piece.at))}
             pieces = [piece for piece in pieces if piece.at not in holders]
         if message.reasoning:
             pieces += items_in(stored, message.reasoning, "reasoning")
         if message.calls:
-            for call in items_in(stored, message.calls, "call"):
+            for call in calls:
                 pieces += _with_its_result(stored, call, message.calls)
         if message.results:
             results = items_in(stored, message.results, "result")
             for result in results:
                 item = dig(stored.source.record.value, result.at)
                 result.texts = _texts(message.results.fields["text"].matches(item, result.at), any_value=True)
+                result.texts += [each for each in pieces if each.kind == "attachment" and _is_inside(each, result)]
             outputs = {text.at for result in results for text in result.texts}
             pieces = [piece for piece in pieces if piece.at not in outputs] + results
         if message.breaks:
@@ -147,6 +154,8 @@ class Projector:
             value["role"] = "assistant"
         if "content" not in self._as_sent:
             value["content"] = _content(message.blocks) if message.blocks or "tool_calls" not in value else None
+            if message.calls and self.message.text_beside_calls and value["content"] == "":
+                value["content"] = list(map(block_of, message.blocks))  # That place is null if no text is sent.
         return message
 
 
@@ -192,6 +201,10 @@ def _texts(matches: list[Match], any_value: bool) -> list[Piece]:
         for at, value in matches
         if type(value) is str or (any_value and value is not None)
     ]
+
+
+def _is_inside(piece: Piece, holder: Piece) -> bool:
+    return piece.at[: len(holder.at)] == holder.at
 
 
 def _has_media(attachment: Piece) -> bool:
@@ -259,8 +272,12 @@ def _content(blocks: list[Piece]) -> Json:
 def block_of(piece: Piece) -> dict[str, Json]:
     if piece.kind == "text":
         return {"type": "text", "text": text_in(piece)}
+    if piece.kind == "reasoning" and piece.value("text") is None and piece.value("signature"):
+        return {"type": "redacted_thinking", "data": piece.value("signature")}
     if piece.kind == "reasoning":
         return {"type": "thinking", "thinking": piece.value("text") or "", "signature": piece.value("signature")}
+    if "unchecked" in piece.found:
+        return {"type": "text", "text": "[Content that convdoctor does not check]"}
     media_type = str(piece.value("media_type") or "")
     url = piece.value("url") or piece.value("data")
     if not url:  # Its content cannot be checked, but the message is not empty.

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from convdoctor.errors import Declined
-from convdoctor.layouts.building import Builder
+from convdoctor.layouts.building import Builder, only_text
+from convdoctor.layouts.copying import CALL_FIELDS, Copies, in_stored_form
 from convdoctor.layouts.edits import Edits
 from convdoctor.layouts.model import Field, MessageLayout
-from convdoctor.layouts.projecting import block_of, items_in
+from convdoctor.layouts.projecting import block_of
 from convdoctor.layouts.stored import EveryKey, Piece, Projected
 from convdoctor.model.changes import ChangeTree, Moved, resolve
-from convdoctor.model.records import Json, JsonPath, dig, members_of, pointer_to
-from convdoctor.syntax.jsontext import try_loads
-
-_CALL_FIELDS = {"id": ("id",), "name": ("function", "name"), "arguments": ("function", "arguments")}
+from convdoctor.model.records import Json, JsonPath, dig
 
 
 class Rewriter:
@@ -24,6 +22,7 @@ class Rewriter:
         self._message = message
         self._stored = message.stored
         self._edits = edits
+        self._copies = Copies(layout, builder, message, edits)
         self._freed: JsonPath = ()
         """Where a piece was removed, so that the text which replaces it can go there."""
 
@@ -35,11 +34,29 @@ class Rewriter:
         if self._layout.has_pieces and new.get("role") != old["role"]:
             self._replace_with(new)
             return
+        if self._layout.text_beside_calls and self._message.calls:
+            self._change_message_with_calls(new, None if tree.replaced else tree.below.get("tool_calls"))
+            return
         changed = [key for key in {**old, **new} if old.get(key) != new.get(key) or (key in old) != (key in new)]
         # The calls go first, since the text that stands for one takes its place.
         for key in sorted(changed, key=lambda key: key != "tool_calls"):
             node = None if tree.replaced else tree.below.get(key)
             self._change(key, new.get(key), node)
+
+    def _change_message_with_calls(self, new: dict[str, Json], calls_node: ChangeTree | None) -> None:
+        """Write the text beside the calls. If none is left, the text takes their place."""
+        old, at = self._message.value, self._stored.path
+        if new.get("tool_calls") != old["tool_calls"]:
+            self._change("tool_calls", new.get("tool_calls"), calls_node)
+        if new.get("tool_calls") and new.get("content") == old["content"]:
+            return
+        for piece in self._message.blocks:
+            self._edits.put(piece.at, None)
+        field = self._layout.text_beside_calls if new.get("tool_calls") else self._layout.text
+        if field is None or field.location is None:
+            raise Declined("the layout's path for text does not say where a new one goes")
+        text = only_text(new.get("content"))
+        self._edits.put((*at, *field.location), (text or None) if new.get("tool_calls") else text)
 
     def _change_whole_message(self, tree: ChangeTree) -> None:
         at = self._message.stored_path(())
@@ -61,12 +78,15 @@ class Rewriter:
             self._change_calls(value, node)
         elif key == "content" and (self._layout.text or message.blocks):
             self._change_blocks(value)
+            self._copies.follow_text(value)
         elif key in self._stored.as_sent:
             self._change_as_sent((*self._stored.path, *self._stored.as_sent[key]), value, node, key)
         else:
             raise Declined(f"the layout has no place for {key}")
-        if key != "role":
-            self._update_copies(key, value)
+        if key == "tool_calls":
+            self._copies.follow_calls(_outcomes(message.value.get(key) or (), value, node))
+        else:
+            self._copies.follow(key, value)
 
     def _change_as_sent(self, at: JsonPath, value: Json, node: ChangeTree | None, key: str) -> None:
         if node and node.below and key == "tool_calls" and isinstance(dig(self._edits.record.value, at), dict):
@@ -105,7 +125,7 @@ class Rewriter:
                 new = own.apply(old)
                 if new.keys() != old.keys():
                     raise Declined("the layout has no place for another key of a call")
-                for name, path in _CALL_FIELDS.items():
+                for name, path in CALL_FIELDS.items():
                     if dig(new, path) != dig(old, path):
                         self._set(piece, name, dig(new, path))
 
@@ -118,7 +138,7 @@ class Rewriter:
             at = (*piece.at, *field.location)
         else:
             raise Declined(f"the layout has no place for the {name} of this {piece.kind}")
-        self._edits.put(at, _like(piece.value(name), name, value))
+        self._edits.put(at, in_stored_form(piece.value(name), name, value))
 
     def _change_blocks(self, content: Json) -> None:
         """Keep the blocks that are the same, rewrite the other texts in order, and then add or remove what is left."""
@@ -137,6 +157,8 @@ class Rewriter:
                 old.remove(piece)
                 new.remove(block)
         for piece in old:
+            if piece.kind == "attachment" and block_of(piece)["type"] == "text":
+                raise Declined("this would replace content that was not checked with the note that stands for it")
             self.remove(piece)
         if any(block.get("type") != "text" for block in new):
             raise Declined("the layout can add only text to a message")
@@ -201,44 +223,25 @@ class Rewriter:
 
     def remove_copies(self) -> None:
         if self._layout.copies:
-            self._update_copies("tool_calls", None)
+            self._copies.follow_calls([None] * len(self._message.value.get("tool_calls") or ()))
 
     def _replace_with(self, new: dict[str, Json]) -> None:
         if self._stored.count > 1:
             raise Declined("the store keeps this in one record with other messages, so it cannot get another role")
         self.remove_all()
         self._builder.fill(self._edits, self._stored.path, new)
+        self._builder.add_missing_keys(self._edits, self._stored.path)
 
-    def _update_copies(self, key: str, value: Json) -> None:
-        old = self._message.value
-        if key == "tool_calls":
-            for before, after in _pairs_of_calls(old.get("tool_calls") or (), value or ()):
-                paths = _CALL_FIELDS.items()
-                changed = {name: dig(after, at) for name, at in paths if dig(after, at) != dig(before, at)}
-                self._change_copies(dig(before, ("id",)), changed if after else None)
-        elif key == "tool_call_id" and value:
-            self._change_copies(old.get("tool_call_id"), {"id": value})
-        elif key == "content" and old["role"] == "tool" and isinstance(value, str):
-            self._change_copies(old.get("tool_call_id"), {"result": value})
 
-    def _change_copies(self, call_id: Json, changed: dict[str, Json] | None) -> None:
-        """Give the copies of a call these new values, or with None remove them."""
-        copies = [copy for items in self._layout.copies for copy in items_in(self._stored, items, "call")]
-        for copy in copies if changed != {} else ():
-            if copy.value("id") != call_id:
-                continue
-            if changed is not None:
-                for name in changed.keys() & copy.found.keys():
-                    self._edits.put(copy.found[name][0], _like(copy.value(name), name, changed[name]))
-            elif not self._is_a_message(copy.at):
-                self._edits.cut(copy.at)
-        if changed and "id" in changed:
-            self._edits.renamed.append((self._stored.path, call_id))
-
-    def _is_a_message(self, at: JsonPath) -> bool:
-        """A result may repeat its call's name or arguments. It is not removed as a copy."""
-        each, source = self._layout.each, self._stored.source
-        return at == self._stored.path or bool(each and at in dict(each.matches(source.value, source.path)))
+def _outcomes(old: Sequence[Json], new: Json, node: ChangeTree | None) -> list[Json]:
+    """Return what has become of each old call, or None if it was removed."""
+    if new and node and not node.replaced:
+        nodes = [node.below.get(index) for index in range(len(old))]
+        return [call if not own else None if own.cut else own.apply(call) for call, own in zip(old, nodes, strict=True)]
+    if len(old) == len(new or ()):
+        return list(new or ())
+    by_id = {str(dig(call, ("id",))): call for call in new or ()}
+    return [by_id.get(str(dig(call, ("id",)))) for call in old]
 
 
 def _as_stored(value: Json) -> Json:
@@ -251,33 +254,3 @@ def _as_stored(value: Json) -> Json:
     if type(value) is dict:
         return {key: _as_stored(item) for key, item in value.items()}
     return list(map(_as_stored, value)) if type(value) is list else value
-
-
-def _pairs_of_calls(old: Sequence[Json], new: Sequence[Json]) -> Iterator[tuple[Json, Json]]:
-    """Pair each old call with what has become of it, or with None if it was removed."""
-    if len(old) == len(new):
-        return zip(old, new, strict=True)
-    by_id = {str(dig(call, ("id",))): call for call in new}
-    return ((call, by_id.get(str(dig(call, ("id",))))) for call in old)
-
-
-def _like(stored: Json, name: str, value: Json) -> Json:
-    """Keep arguments as an object where the store has one."""
-    if name == "arguments" and stored is not None and not isinstance(stored, str):
-        return try_loads(value, default=value)
-    return value
-
-
-def check_no_copy_is_left(edits: Edits, is_read: set[JsonPath]) -> None:
-    """Decline to change a call's id if the message holds it in a place that the layout does not know."""
-    for at, old_id in edits.renamed:
-        for path in _places_of(old_id, dig(edits.record.value, at), at):
-            if path not in is_read and edits.planned(path) == old_id:
-                raise Declined(f"{pointer_to(path)} holds the call's id too; name it in the layout's copies")
-
-
-def _places_of(text: Json, value: Json, at: JsonPath) -> Iterator[JsonPath]:
-    if text and value == text:
-        yield at
-    for key, item in members_of(value):
-        yield from _places_of(text, item, (*at, key))

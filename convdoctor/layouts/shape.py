@@ -12,7 +12,7 @@ class ProjectedChat(Chat):
     def decode_any(self, value: dict[str, Json], slot: Slot) -> Message:
         message = super().decode_any(value, slot)
         for index, part in enumerate(message.parts):
-            if part.kind == "opaque" and part.name == "thinking":
+            if part.kind == "opaque" and part.name in ("thinking", "redacted_thinking"):
                 message.parts[index] = anthropic.decode_block(part.content, slot, part.path)
         return message
 

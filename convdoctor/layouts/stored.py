@@ -30,7 +30,7 @@ class Piece(Struct, eq=False):
     found: Mapping[str, Match] = {}
     """Where each of its fields is stored, and the value there."""
     texts: list[Piece] = []
-    """For a result, its output."""
+    """For a result, its output, which may include attachments."""
 
     def value(self, name: str) -> Json:
         return self.found[name][1] if name in self.found else None

@@ -149,7 +149,7 @@ class LayoutTables(LayoutHost, TablesHost[State]):
         if cell := reader.history_in(sources):
             conversation = conversation_at(session.id, cell, history_path(cell.value) or (), self.options)
             conversation.host_state = State(reader.projector, ())
-            self.add_facts(reader.layout, sources, conversation)
+            self.add_facts(reader.projector, sources, conversation)
         else:
             conversation = self.conversation_from(
                 session.id, reader.projector, sources, reader.content_decoder(session)

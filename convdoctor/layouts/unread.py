@@ -10,6 +10,7 @@ from convdoctor.hostkit.json_rows import json_in
 from convdoctor.layouts.coverage import Coverage, is_covered
 from convdoctor.layouts.meanings import ARGUMENT_KEYS, ATTACHMENT, CALL, meaning_of_key, meaning_of_kind
 from convdoctor.layouts.model import MessageLayout
+from convdoctor.layouts.projecting import items_in
 from convdoctor.layouts.stored import Projected, StoredMessage
 from convdoctor.model.records import Json, JsonPath, dig, members_of, pointer_to
 from convdoctor.stores.database import RowRecord
@@ -47,6 +48,10 @@ class _Search:
             self._read.add(messages[0].stored_path(()))
         if layout.ignore:
             self._read.update(at for at, _ in stored.matches(layout.ignore))
+        # A copy is usually known by its call's id, but a blank id would not be found that way.
+        blank_ids = [piece.value("id") for piece in pieces if piece.kind == "call" and not piece.value("id")]
+        for items in layout.copies if blank_ids else ():
+            self._read.update(copy.at for copy in items_in(stored, items, "call") if copy.value("id") in blank_ids)
         self._read.discard(stored.path)
 
     def first_unread(self) -> tuple[str, JsonPath] | None:

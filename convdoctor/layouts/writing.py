@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from convdoctor.errors import Declined
 from convdoctor.layouts.building import Builder, only_text
+from convdoctor.layouts.copying import check_no_copy_is_left
 from convdoctor.layouts.edits import Edits, nested
 from convdoctor.layouts.model import Layout
-from convdoctor.layouts.projecting import Projector
-from convdoctor.layouts.rewriting import Rewriter, check_no_copy_is_left
+from convdoctor.layouts.projecting import Projector, items_in
+from convdoctor.layouts.rewriting import Rewriter
 from convdoctor.layouts.stored import Projected, StoredMessage
 from convdoctor.model.changes import Add, Change, Cut, Moved, RecordChanges, Spawn, by_record, resolve
 from convdoctor.model.records import Json, JsonPath, Record, dig
@@ -35,8 +36,9 @@ class Writer:
         edits: dict[Record, Edits] = {}
         whole: list[Change] = []
         entries = {record: entry for record, entry in by_record(changes).items() if isinstance(record, Projected)}
+        entries = {message: self._out_of_shared_record(message, entry) for message, entry in entries.items()}
         removed = {message for message, entry in entries.items() if entry.tree.cut}
-        for message, entry in entries.items():
+        for message, entry in sorted(entries.items(), key=lambda pair: self._positions[pair[0]]):
             record = message.stored.source.record
             own = edits.setdefault(record, Edits(record))
             whole += self._new_messages(message, entry, own)
@@ -49,6 +51,20 @@ class Writer:
                 check_no_copy_is_left(own, self._places_of_ids(entries))
         return [*whole, *(change for own in edits.values() for change in own.changes())]
 
+    def _is_among_results(self, message: Projected) -> bool:
+        """Tell whether its stored message holds several results and nothing else."""
+        return message.stored.count > 1 and all(sibling.result for sibling in self._siblings(message))
+
+    def _out_of_shared_record(self, message: Projected, entry: RecordChanges) -> RecordChanges:
+        """A result that gets another role cannot stay with the other results, so it becomes a new message."""
+        if entry.tree.cut or not entry.tree.edited or not self._is_among_results(message):
+            return entry
+        new = entry.tree.apply(message.value)
+        if new.get("role") == "tool":
+            return entry
+        removal = by_record([Cut(message, ())])[message]
+        return removal._replace(before=entry.before, after=[new, *entry.after])
+
     def _siblings(self, message: Projected) -> Sequence[Projected]:
         """Return all the messages that are made of the same stored one."""
         start = self._positions[message] - message.number
@@ -59,6 +75,8 @@ class Writer:
         places: set[JsonPath] = set()
         for message in (sibling for each in messages for sibling in self._siblings(each)):
             places.update(piece.found["id"][0] for piece in message.pieces if "id" in piece.found)
+            copies = (copy for items in self._layout.message.copies for copy in items_in(message.stored, items, "call"))
+            places.update(copy.found["id"][0] for copy in copies if "id" in copy.found)
             if (calls_at := message.stored.as_sent.get("tool_calls")) is not None:
                 calls = message.value.get("tool_calls") or ()
                 places.update((*message.stored.path, *calls_at, index, "id") for index in range(len(calls)))
@@ -88,12 +106,15 @@ class Writer:
 
     def _new_messages(self, beside: Projected, entry: RecordChanges, edits: Edits) -> list[Change]:
         changes: list[Change] = []
-        for value, before in [*((value, True) for value in entry.before), *((value, False) for value in entry.after)]:
+        for value, is_before in [*((each, True) for each in entry.before), *((each, False) for each in entry.after)]:
+            before = is_before
             if self._answer_inside_call(beside, value, edits):
                 continue
             check_may_change_records(self._layout)
             if beside is not self._siblings(beside)[0 if before else -1]:
-                raise Declined("the store keeps several messages in one record there, so none can go between them")
+                if not self._is_among_results(beside):
+                    raise Declined("the store keeps several messages in one record there, so none can go between them")
+                before = False
             holder = self._holder(beside.stored)
             new = self._stored_value(value, beside.stored.path[len(holder) :])
             if holder:
