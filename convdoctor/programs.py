@@ -135,7 +135,7 @@ KNOWN_PROGRAMS = (
     Program("nanobot", "nanobot", "shipped:Nanobot", tables=("storage_meta",)),
     Program("llm", "llm", "shipped:Llm", tables=("_llm_migrations",)),
     Program("agent-framework", "Microsoft Agent Framework", "shipped:AgentFramework", FileSign((b'"contents"',))),
-    Program("autogen", "AutoGen", "shipped:AutoGen", FileSign((b'"llm_context"',))),
+    Program("autogen", "AutoGen", "shipped:AutoGen", FileSign((b'"llm_context"', b'"agent_states"'))),
     Program(
         "continue-cli", "Continue CLI", "shipped:ContinueCli", FileSign((b'"workspaceDirectory"',), may_be_bare=True)
     ),

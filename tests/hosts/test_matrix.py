@@ -12,6 +12,7 @@ from convdoctor.dialects.editing import changes_for, tidying
 from convdoctor.errors import Declined
 from convdoctor.hosts import host_class
 from convdoctor.journal.run import Run
+from convdoctor.layouts.host import LayoutHost
 from convdoctor.model.changes import Put
 from convdoctor.model.edits import Answer, Drop, Insert, Mend, Set
 from convdoctor.options import Options
@@ -124,7 +125,10 @@ def outcome_of(host, fault, folder):
     diff = list(difflib.unified_diff(healthy_request, request_lines(store, options), n=0, lineterm=""))[2:]
     sent = "".join(f"\n    {line}" for line in diff if not line.startswith("@@"))
 
-    result = convdoctor.repair(store, strict=True, **options)
+    # Through a layout, a fault with a reply behind it counts only once the provider has rejected the conversation.
+    is_rejected = issubclass(host_class(host), LayoutHost) and judge.objections(convdoctor.export(store, **options))
+    rejection = {"error": "400 Bad Request"} if is_rejected and host != "table" else {}
+    result = convdoctor.repair(store, strict=True, **options, **rejection)
     assert result.exit_status() == 0
     request = convdoctor.export(store, **options)
     assert judge.objections(request) == [] and lost_from(request, said) == []

@@ -50,5 +50,13 @@ if [ -n "${2:-}" ]; then
         langchain-anthropic==1.9.3 langchain-aws==1.10.6 langchain-google-genai==4.6.0 greenlet==3.5.6
     provide PYDANTIC_AI_DIR pydantic-ai from_pypi 'pydantic-ai-slim[openai,anthropic,google,bedrock]==2.82.0'
     provide OPENAI_AGENTS_DIR openai-agents from_pypi openai-agents==0.28.0 litellm==1.115.1
+    provide AGNO_DIR agno from_pypi agno==3.1.10 \
+        anthropic==2.25.0 openai==3.77.0 sqlalchemy==2.1.10 greenlet==3.5.6 'psycopg[binary]==3.3.11'
+    provide AGENT_FRAMEWORK_DIR agent-framework from_pypi agent-framework-core==1.26.0 \
+        agent-framework-openai==1.18.2 agent-framework-anthropic==1.0.0b261112
+    # The clients of these two fail with version 2 of Anthropic's SDK.
+    provide LLAMAINDEX_DIR llamaindex from_pypi llama-index-core==0.14.26 \
+        llama-index-llms-openai==0.9.1 llama-index-llms-anthropic==0.12.3 anthropic==0.87.0 asyncpg==0.32.0
+    provide AUTOGEN_DIR autogen from_pypi autogen-agentchat==0.7.5 'autogen-ext[openai]==0.7.5' anthropic==0.87.0
     provide OPEN_WEBUI_DIR open-webui without_local_models open-webui==0.12.4
 fi

@@ -117,12 +117,29 @@ ADK = Framework(
 )
 STRANDS = Framework("strands", "STRANDS_DIR", "strands_turns.py", "strands-agents", "sessions")
 VERCEL_AI = Framework("vercel-ai", "VERCEL_AI_DIR", "vercel_ai.mjs", "ai", "chat.json")
+AGNO = Framework("agno", "AGNO_DIR", "agno_turns.py", "agno", "agno.db", ("agno_runs",))
+LLAMAINDEX = Framework(
+    "llamaindex", "LLAMAINDEX_DIR", "llamaindex_turns.py", "llama-index-core", "memory.db", ("llama_index_memory",)
+)
+AGENT_FRAMEWORK = Framework(
+    "agent-framework", "AGENT_FRAMEWORK_DIR", "agent_framework_turns.py", "agent-framework-core", "s1.jsonl"
+)
+AUTOGEN = Framework("autogen", "AUTOGEN_DIR", "autogen_turns.py", "autogen-agentchat", "state.json")
 
 V1_BLOCKS = {"output_version": "v1"}
 MODEL_MESSAGES = {"layout": "model"}
 NOT_STORED = {"openai": {"store": False}}
 
 SCENARIOS = [
+    *(plain(framework, api) for framework in (AGNO, LLAMAINDEX, AGENT_FRAMEWORK) for api in ("chat", "anthropic")),
+    switch(AGNO, "chat", "anthropic"),
+    attached(AGNO, "anthropic"),
+    switch(LLAMAINDEX, "anthropic", "chat"),
+    attached(LLAMAINDEX, "chat"),
+    attached(AGENT_FRAMEWORK, "anthropic", "picture", ("picture",)),
+    plain(AUTOGEN, "chat"),
+    Scenario(AUTOGEN, "anthropic", "anthropic"),
+    attached(AUTOGEN, "chat", "picture", ("picture",)),
     *(plain(LANGGRAPH, api) for api in MODELS),
     switch(LANGGRAPH, "anthropic", "chat"),
     switch(LANGGRAPH, "responses", "anthropic"),
