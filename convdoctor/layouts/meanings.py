@@ -23,6 +23,6 @@ def meaning_of_key(key: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def meaning_of_kind(kind: str) -> str | None:
-    if is_named(CALL_TYPE, kind) or kind.startswith("tool-"):
+    if is_named(CALL_TYPE, kind) or kind.startswith("tool-") or kind.endswith(("_tool_call", "_tool_result")):
         return CALL
     return ATTACHMENT if is_named(MEDIA_TYPE, kind) else None

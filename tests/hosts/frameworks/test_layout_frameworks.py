@@ -63,6 +63,17 @@ def test_a_call_of_a_kind_that_the_layout_does_not_read_is_refused(tmp_path):
         convdoctor.export(store)
 
 
+def test_a_search_that_the_provider_ran_itself_is_not_refused(tmp_path):
+    store = copy_case("agent-framework/healthy", tmp_path)
+    search = [
+        {"type": f"search_tool_{kind}", "call_id": "ws_1", "tool_name": "web_search"} for kind in ("call", "result")
+    ]
+    prompt, *others = store.read_text().splitlines(keepends=True)
+    reply = json.loads(others.pop())
+    store.write_text("".join([prompt, *others, json.dumps({**reply, "contents": search + reply["contents"]}), "\n"]))
+    assert convdoctor.scan(store).exit_status(strict=True) == 0
+
+
 def test_llamaindex_calls_that_older_versions_stored_without_blocks(tmp_path):
     store = copy_case("llamaindex/cut-arguments", tmp_path)
     query(store, "UPDATE llama_index_memory SET data = json_remove(data, '$.blocks[1]')")
