@@ -47,6 +47,8 @@ def _split(place: str) -> tuple[str, str]:
 def _is_record(location: Location, record: str) -> bool:
     if not record:
         return True
+    if location.table and f":{record}".endswith(f":{location.table}:{location.key}"):  # The key may hold a colon.
+        return True
     where, _, key = record.rpartition(":")
     if key != str(location.key if location.table else location.line or ""):
         return False
