@@ -139,6 +139,12 @@ KNOWN_PROGRAMS = (
     Program(
         "continue-cli", "Continue CLI", "shipped:ContinueCli", FileSign((b'"workspaceDirectory"',), may_be_bare=True)
     ),
+    Program(
+        "gptme",
+        "gptme",
+        "gptme:Gptme",
+        FileSign((b'"pinned": true', b'"call_id": '), r"/conversation\.jsonl$", may_be_bare=True),
+    ),
     Program("pydantic-ai", "pydantic-ai", "pydantic_ai:PydanticAi", FileSign((b'"part_kind"', b'"parts"'))),
     Program("clawith", "Clawith", "clawith:Clawith", tables=("chat_messages", *_CHECKPOINT_TABLES)),
     Program("langgraph", "LangGraph", "langgraph:LangGraph", tables=_CHECKPOINT_TABLES),
@@ -217,6 +223,12 @@ KNOWN_PROGRAMS = (
         ),
     ),
     Program("sharegpt", "ShareGPT datasets", "sharegpt:ShareGpt", FileSign((b'"from"',))),
+    Program(
+        "langchain-json",
+        "LangChain's messages in JSON",
+        "langchain_json:LangChainJson",
+        FileSign((b'"human"', b'"ai"', b'"HumanMessage', b'"AIMessage')),
+    ),
 )  # fmt: skip
 """Their hosts are asked about a store in this order."""
 

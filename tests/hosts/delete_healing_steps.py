@@ -23,7 +23,7 @@ from convdoctor.programs import PROGRAMS
 HOSTS_OF_FORMATS = {
     "pi": ("pi", "openclaw"),
     "opencode": ("opencode", "kilo-code"),
-    "langchain": ("langgraph", "langchain-sql", "langchain-js"),
+    "langchain": ("langgraph", "langchain-sql", "langchain-js", "langchain-json"),
 }
 
 

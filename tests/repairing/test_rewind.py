@@ -16,7 +16,7 @@ from tests.helpers import judge
 from tests.helpers.cases import case_names, copy_case, read_case, snapshot
 from tests.helpers.command import convdoctor as command
 
-ONLY_READ = ("recording", "trace")
+ONLY_READ = ("recording", "trace", "llm", "gptme")
 HEALTHY = [name for name in case_names() if name.endswith("/healthy") and not name.startswith(ONLY_READ)]
 
 

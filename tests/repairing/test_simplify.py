@@ -18,7 +18,7 @@ from tests.rules.fallbacks.corpus import DIALECTS, ODDITIES, Story, marks_in, re
 from tests.rules.fallbacks.demands import DEMANDS, demanding
 
 ERROR = "400 Upstream said no (code Q7)"
-READ_ONLY = ("recording", "trace")
+READ_ONLY = ("recording", "trace", "llm", "gptme")
 CASES = [f"{host}/healthy" for host in PROGRAMS if host not in READ_ONLY and (FIXTURES / host).exists()]
 CASES += [name for name in case_names() if "/recorded-" in name and "reasoning" in name]
 

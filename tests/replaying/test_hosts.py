@@ -9,7 +9,8 @@ from tests.helpers.cases import case_names, copy_case, lost_from, read_case, sna
 from tests.helpers.judge import objections
 from tests.provider import VAGUE
 
-WRITABLE = [name for name in case_names() if name.endswith("/healthy") and not name.startswith(("recording", "trace"))]
+ONLY_READ = ("recording", "trace", "llm", "gptme")
+WRITABLE = [name for name in case_names() if name.endswith("/healthy") and not name.startswith(ONLY_READ)]
 
 
 @pytest.mark.parametrize("name", WRITABLE)

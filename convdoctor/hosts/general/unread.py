@@ -60,7 +60,7 @@ TABLES = (
     Tables("Google ADK (its older schema, with pickled actions)", {"events": "invocation_id author actions content"}),
 )
 MESSAGES = (
-    Messages("LangChain (flat messages, outside the table of LangChain.js and n8n)", _is_flat_langchain),
+    Messages("LangChain (flat messages, in an unusual layout)", _is_flat_langchain),
     Messages("the Vercel AI SDK (in an unusual layout)", _is_vercel_message),
     Messages("Open WebUI (outside its database)", _is_webui_chat),
 )

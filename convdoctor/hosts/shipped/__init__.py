@@ -83,6 +83,7 @@ class Nanobot(_Tables):
 
 class Llm(_Tables):
     name = "llm"
+    read_only = True
 
 
 class AgentFramework(_File):

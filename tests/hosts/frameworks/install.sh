@@ -58,5 +58,11 @@ if [ -n "${2:-}" ]; then
     provide LLAMAINDEX_DIR llamaindex from_pypi llama-index-core==0.14.26 \
         llama-index-llms-openai==0.9.1 llama-index-llms-anthropic==0.12.3 anthropic==0.87.0 asyncpg==0.32.0
     provide AUTOGEN_DIR autogen from_pypi autogen-agentchat==0.7.5 'autogen-ext[openai]==0.7.5' anthropic==0.87.0
+    provide MASTRA_DIR mastra from_npm @mastra/core@1.85.0 @mastra/memory@1.41.2 @mastra/libsql@1.31.1 zod@4.6.7 \
+        @ai-sdk/anthropic@4.0.129 @ai-sdk/openai@4.0.145 @ai-sdk/google@4.0.137
+    provide CONTINUE_CLI_DIR continue-cli from_npm @continuedev/cli@1.5.47
+    provide NANOBOT_DIR nanobot from_pypi nanobot-ai==0.5.0
+    provide LLM_DIR llm from_pypi llm==0.36
+    provide GPTME_DIR gptme from_pypi gptme==0.35.1
     provide OPEN_WEBUI_DIR open-webui without_local_models open-webui==0.12.4
 fi
