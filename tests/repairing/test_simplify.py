@@ -9,7 +9,7 @@ import pytest
 
 import convdoctor
 from convdoctor.programs import PROGRAMS
-from tests.helpers import judge
+from tests.helpers import claude_code, judge
 from tests.helpers.cases import FIXTURES, ROOT, case_names, copy_case, lost_from, read_case, snapshot
 from tests.helpers.command import convdoctor as command
 from tests.provider import Provider
@@ -120,3 +120,20 @@ def test_the_manuals_recipe_cures_a_rejection(tmp_path):
         call = f"complete(openai.OpenAI(base_url='{server.url}/v1', api_key='k'), 'local', {messages!r})"
         subprocess.run([sys.executable, "-c", f"{recipe}\n{call}"], check=True, cwd=FIXTURES.parent)
     assert marks_in(server.seen[-1].body) == marks_in(messages) and not demands.no_turns(server.seen[-1].body)
+
+
+def test_the_results_of_claude_codes_parallel_calls_survive_each_step(tmp_path):
+    """Each result is the child of its own call, so all but the last lie beside the chain."""
+    log = claude_code.Transcript("2.1.358")
+    log.user("Read all three.")
+    calls = log.reply(*(claude_code.call(f"toolu_{name}") for name in "abc"))
+    for name, call in zip("abc", calls, strict=True):
+        log.user([claude_code.result(f"toolu_{name}", f"output {name}")], parentUuid=call["uuid"])
+    log.reply(claude_code.text("Done."))
+    log.user("Thanks.")
+    store = log.save(tmp_path)
+    while convdoctor.repair(store, simplify=True, at_rest=0).written:
+        request = convdoctor.export(store)
+        assert lost_from(request, ["output a", "output b", "output c"]) == []
+        assert judge.objections(request) == []
+    assert "tool_result" not in json.dumps(convdoctor.export(store))

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import convdoctor
+from tests.helpers import pictures
 from tests.provider.messages import VAGUE
 from tests.rules.fallbacks import demands
 from tests.rules.fallbacks.corpus import DIALECTS, ODDITIES, PICTURE, Story, marks_in, request_of, stories
@@ -158,3 +159,28 @@ def test_cache_markers_stay_where_they_are(client, provider):
     body["messages"][-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
     accepted = client()(body, "anthropic").sent[-1].body
     assert accepted["messages"][-1] == body["messages"][-1] and accepted["messages"][0] == body["messages"][0]
+
+
+def anthropic_request(*results):
+    messages = [{"role": "user", "content": "Go on."}]
+    for number, result in enumerate(results):
+        call = {"type": "tool_use", "id": f"toolu_{number}", "name": "act", "input": {}}
+        answer = {"type": "tool_result", "tool_use_id": call["id"], **result}
+        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+    return {"model": "local", "max_tokens": 9, "messages": messages}
+
+
+def test_under_a_limit_on_attachments_the_newest_is_kept(client, provider):
+    provider.use(lambda seen: VAGUE if seen.text.count('"base64"') > 2 else None)
+    shots = [pictures.blank(width) for width in (8, 9, 10)]
+    body = anthropic_request(*({"content": [pictures.image_block(shot)]} for shot in shots))
+    response = client()(body, "anthropic")
+    assert response.status_code == 200
+    assert pictures.image_block(shots[-1])["source"]["data"] in response.sent[-1].text
+
+
+def test_a_failed_result_that_becomes_text_still_says_that_it_failed(client, provider):
+    provider.use(demanding(demands.any_tools))
+    response = client()(anthropic_request({"content": "3 files uploaded", "is_error": True}), "anthropic")
+    assert response.status_code == 200
+    assert "which failed" in response.sent[-1].text
