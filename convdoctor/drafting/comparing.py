@@ -46,7 +46,11 @@ class Comparison:
 
 def compare(view: View, store: str, request_file: str, options: Options) -> Comparison:
     """Compare the request with the conversation that is most like it."""
-    request = one_conversation(view, request_file, Options(host="request")).conversation
+    try:
+        request = one_conversation(view, request_file, Options(host="request")).conversation
+    except UnrecognisedStore:
+        advice = "Give --against a request body as JSON, such as one that --save-rejected has saved."
+        raise UnrecognisedStore(shown(request_file), "is not a request", advice) from None
     sent = _said_in(request)
     wanted = {part for said, _ in sent for part in said.parts}
     search = find_stores(view, [store], replace(options, dialect=request.dialect))

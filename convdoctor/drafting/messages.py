@@ -28,9 +28,10 @@ _ROLE_WORDS = (
 _TEXT_KEY = r"((message|msg)_)?(content|text|body)|message|msg|thought"
 _NOT_SPEECH = r".*(reason|think|tool|function|meta|usage|error|summary).*"
 _CALL_ID = r"(tool|function)?_?(call|use)_id|tool_id"
-_NAME = r"((tool|function)_)?name"
+_NAME = r"((tool|function)_)?name|tool"
 _ARGUMENTS = r"((tool|function)_)?(arguments|args|input|params|parameters)(_json)?"
 _OUTPUT = r"((tool|function)_)?(output|result|response|content)"
+_RESULT = r"(.*_)?(tool|function)_(call_)?(result|response|output|return)"
 _FEW_WORDS = 8
 
 
@@ -97,6 +98,10 @@ def message_drafts(records: Sequence[Json], are_rows: bool) -> Iterator[MessageD
     places = {place.steps: place for place in places_in(top_of(records), by_kind=False)}
     depth = max((index + 1 for index, step in enumerate(role.steps) if step == "[*]"), default=0)
     start = places[role.steps[:depth]]
+    if depth and len(start.objects) < len(start.values):  # The list has other things between the messages.
+        start = Place((*start.steps[:-1], f"[?@{''.join(role.steps[depth:])}]"), start.key, start.objects)
+        role = role._replace(steps=(*start.steps, *role.steps[depth:]))
+        places = {place.steps: place for place in places_in(start, by_kind=False)}
     each = {"each": start.path} if depth else {}
     holder = places[role.steps[:-1]]
     if (holder.steps or not are_rows) and all(map(is_message, holder.objects)):
@@ -136,16 +141,25 @@ def _add_pieces(draft: MessageDraft) -> None:
             continue
         if place.objects:
             _add_items(draft, place)
-        elif place.strings and is_named(_CALL_ID, place.key) and not _is_in_list(place.seen_from(draft.start)):
+        elif _is_id_of_answered_call(draft, place):
             draft.keys.setdefault("tool_call_id", draft.use(place))
         if _is_text(place.seen_from(draft.start)) and not draft.is_used(place):
             draft.texts.append(place)
     for place in list(draft.texts):  # Some programs store the text twice.
         if any(other is not place and set(place.strings) <= set(other.strings) for other in draft.texts):
             draft.texts.remove(place)
+    calls = draft.keys.get("calls", {})
+    if (
+        calls and "each" not in calls and "result" not in calls
+    ):  # Calls and results are rows with one column for the id.
+        draft.keys.setdefault("tool_call_id", calls["id"])
     paths = [place.seen_from(draft.start).path for place in draft.texts] or ["content"]
     first: dict[str, Any] = {key: draft.keys.pop(key) for key in ("each", "role") if key in draft.keys}
     draft.keys = {**first, "text": paths[0] if len(paths) == 1 else paths, **draft.keys}
+
+
+def _is_id_of_answered_call(draft: MessageDraft, place: Place) -> bool:
+    return bool(place.strings) and is_named(_CALL_ID, place.key) and not _is_in_list(place.seen_from(draft.start))
 
 
 def _is_in_list(place: Place) -> bool:
@@ -218,8 +232,16 @@ def _result_beside(draft: MessageDraft, calls: Place) -> dict[str, str] | None:
 
 def _result_fields(place: Place) -> dict[str, Place]:
     id = _member(place, _CALL_ID)
+    if not id and (is_named(_RESULT, place.kind) or is_named(_RESULT, place.key)):
+        holders = (place, *place.members())  # A result may repeat its whole call.
+        id = next(filter(None, (_member(holder, "id") for holder in holders)), None)
     output = _member(place, _OUTPUT)
-    return {"id": id, "text": output} if id and output else {}
+    if not (id and output):
+        return {}
+    blocks = (block for block in output.items(by_kind=False) if len(block.objects) == len(block.values))
+    is_blocks = all(isinstance(value, list) for value in output.values)
+    texts = (_member(block, "text") for block in blocks) if is_blocks else ()
+    return {"id": id, "text": next(filter(None, texts), output)}
 
 
 def _attachment_fields(place: Place) -> dict[str, Place]:

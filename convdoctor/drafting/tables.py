@@ -17,6 +17,7 @@ from convdoctor.hosts.general.table import MessageTables
 from convdoctor.hosts.general.table.checks import TableChecks
 from convdoctor.layouts.cells import json_of
 from convdoctor.layouts.paths import Path
+from convdoctor.layouts.side_tables import tables_linked_to
 from convdoctor.model.records import Json
 from convdoctor.options import Options
 from convdoctor.reading.claims import tables_asked_for
@@ -62,7 +63,7 @@ def _source_keys(database: Database, found: TableLayout) -> dict[str, Any]:
     return {
         "table": table.name,
         "conversation": [*tenants, found.thread] if found.thread else [],
-        "order": list(found.order),
+        "order": [column for column in found.order if column not in table.hidden],
         "deleted": found.columns.get("deleted"),
         **facts,
     }
@@ -128,15 +129,12 @@ def _likely_columns(database: Database, table: Table, rows: list[Row], options: 
 
 def _joins(database: Database, table: Table) -> dict[str, Any]:
     """Join the tables whose rows belong to a message and may be sent with it."""
-    links = {each.table: (each.column, each.to_column) for each in database.references_to(table.name)}
-    for other in database.tables.values():
-        if (column := column_like([r"(message|msg)_?id"], list(other.columns))) and "id" in table.columns:
-            links.setdefault(other.name, (column, "id"))
     joins = {}
-    for name, (own_column, column) in links.items():
-        alias = name.rpartition(".")[2]
-        if name != table.name and is_named(r".*(tool|call|part|block|attachment|file).*", alias):
-            joins[f"{alias}_rows" if alias in table.columns else alias] = {"table": name, "on": {own_column: column}}
+    for link in tables_linked_to(database, table.name):
+        alias = link.table.rpartition(".")[2]
+        if is_named(r".*(tool|call|part|block|attachment|file).*", alias):
+            name = f"{alias}_rows" if alias in table.columns else alias
+            joins[name] = {"table": link.table, "on": {link.own_column: link.column}}
     return joins
 
 

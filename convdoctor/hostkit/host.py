@@ -168,6 +168,10 @@ class Host(ABC, Generic[State]):
         """
         raise self.only_read()
 
+    def as_stored(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
+        """Return the changes that the diff shows. They differ only if the messages' records are not the stored ones."""
+        return changes
+
     def only_read(self) -> Declined:
         return Declined(f"a store of {self.name} is read-only; `convdoctor export` prints its request")
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from convdoctor.errors import Declined
 from convdoctor.layouts.edits import Edits, nested
+from convdoctor.layouts.likeness import like_the_others
 from convdoctor.layouts.model import Field
 from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.stored import Projected
@@ -16,7 +17,9 @@ from convdoctor.model.records import Json, JsonPath, Record, dig
 class Builder:
     """It writes as the conversation's other messages are written, such as `human` or `USER` for a user."""
 
-    def __init__(self, projector: Projector, messages: Sequence[Projected]) -> None:
+    def __init__(self, projector: Projector, messages: Sequence[Projected], is_tried: bool) -> None:
+        """`is_tried` says that the real program is known to load what this layout adds."""
+        self._is_tried = is_tried
         self._projector = projector
         self._layout = projector.message
         self._messages = messages
@@ -25,7 +28,8 @@ class Builder:
     def _stored_roles(self) -> dict[str, Json]:
         named = {meant: stored for stored, meant in reversed(list(self._projector.layout.roles.items()))}
         field = self._layout.role
-        found = [message.stored.first(field) for message in reversed(self._messages)] if field else []
+        plain = [message for message in self._messages if not (message.calls and self._layout.is_one_call)]
+        found = [message.stored.first(field) for message in reversed(plain)] if field else []
         seen = [match[1] for match in found if match and match[1] is not None]
         return named | {self._projector.role_meant(stored): stored for stored in seen}
 
@@ -93,7 +97,20 @@ class Builder:
             item.put((*item_at, *_location(results.fields["name"], "a result's name")), self._tool_names.get(call_id))
         self.add_text(item, item_at, results.fields["text"], text)
         if through:
-            edits.add((*at, *through.list_at), nested(through.inside, item.result()))
+            edits.add((*at, *through.list_at), nested(through.inside, self._like_other_results(item.result())))
+
+    def _like_other_results(self, new: Json) -> Json:
+        if self._is_tried:
+            return new
+        others = [dig(each.stored.source.record.value, each.result.at) for each in self._messages if each.result]
+        if not others and not self._projector.layout.write.new_result:
+            raise Declined("neither another result nor write.new_result shows which keys a new result needs")
+        return like_the_others(new, others, "write.new_result")
+
+    def like_other_messages(self, new: Json) -> Json:
+        if self._is_tried:
+            return new
+        return like_the_others(new, [message.stored.value for message in self._messages], "write.new")
 
     @cached_property
     def _tool_names(self) -> dict[Json, Json]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from convdoctor.layouts.meanings import ARGUMENT_KEYS, CALL, meaning_of_key, meaning_of_kind
+from convdoctor.layouts.meanings import ARGUMENT_KEYS, CALL, NAME_KEYS, meaning_of_key, meaning_of_kind
 from convdoctor.layouts.model import MessageLayout
 from convdoctor.layouts.paths import Each, Path
 from convdoctor.model.records import Json
@@ -67,7 +67,7 @@ def is_covered(value: Json, coverage: Coverage, has_cells: bool = False) -> bool
         inner = keys.get(key, _NOTHING)
         if inner.is_read or item is None:
             continue
-        if key in ARGUMENT_KEYS and value.get("name"):
+        if key in ARGUMENT_KEYS and any(map(value.get, NAME_KEYS)):
             return False
         meaning = meaning_of_key(key)
         if type(item) is str:

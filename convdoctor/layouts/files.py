@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
-from convdoctor.dialects.histories import conversation_at, history_path
+from convdoctor.dialects.histories import history_path
 from convdoctor.errors import NotUnderstood, UnrecognisedStore
 from convdoctor.hostkit.files import LogHost
 from convdoctor.hostkit.host import Sample, Unchecked
@@ -91,7 +91,7 @@ class LayoutFile(LayoutHost, LogHost[State]):
         whole = None if layout.message.each or len(sources) != 1 else layout.message.json
         for at, value in whole.matches(sources[0].value, sources[0].path)[:1] if whole else ():
             if (inner := history_path(value)) is not None:
-                conversation = conversation_at(id, sources[0].record, (*at, *inner), self.options)
+                conversation = self.history_at(id, sources[0].record, (*at, *inner))
                 if not inner:  # The keys beside a list are the program's own, and not those of a request.
                     conversation.settings = {}
                     conversation.settings_at = None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import groupby
 from zlib import crc32
 
 from convdoctor.hostkit import healing
 from convdoctor.hostkit.healing import HealingStep
 from convdoctor.layouts.stored import Projected
-from convdoctor.model.messages import MEDIA, Message, Part
+from convdoctor.model.messages import MEDIA, Message, Part, merged
 
 _USUAL_ID = re.compile(r"[\w-]{0,40}", re.ASCII)
 
@@ -18,6 +19,18 @@ def _with_usual_id(part: Part) -> Part:
     if part.kind not in ("call", "result") or _USUAL_ID.fullmatch(part.id):
         return part
     return healing.with_id(part, f"call_{crc32(ascii(part.id).encode()):08x}")
+
+
+def join_parallel_calls(messages: list[Message], dialect: str) -> list[Message]:
+    """Where each call is a record of its own, adjacent ones were made in one reply."""
+    runs = groupby(messages, lambda message: bool(message.of("call")))
+    return [message for has_calls, run in runs for message in ([_as_one_reply(list(run))] if has_calls else run)]
+
+
+def _as_one_reply(messages: list[Message]) -> Message:
+    reply = merged(messages)
+    reply.form = messages[0].form
+    return reply
 
 
 def _drop_blank_replies(messages: list[Message], dialect: str) -> list[Message]:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse, repeat
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar
 
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import Dialect
-from convdoctor.dialects.histories import ROLES, conversation_of, stored_dialect
+from convdoctor.dialects.histories import conversation_at, conversation_of, stored_dialect
 from convdoctor.errors import Declined, not_understood
-from convdoctor.formats import understanding
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.routes import Route, Speaks, choose_route, dialect_by_call_ids, dialect_by_model_name
 from convdoctor.hostkit.transcript import Sending, Transcript
 from convdoctor.layouts.choosing import fact_in, is_paused, rejection_in, sent_sources, without_abandoned_calls
 from convdoctor.layouts.habits import apply_habits
-from convdoctor.layouts.healing import HEALING_STEPS
+from convdoctor.layouts.healing import HEALING_STEPS, join_parallel_calls
+from convdoctor.layouts.misreading import why_misread, why_nothing_is_found, why_paths_miss, why_roles_are_unknown
 from convdoctor.layouts.model import Field, Layout
 from convdoctor.layouts.own_keys import changes_the_list
 from convdoctor.layouts.projecting import Projector
@@ -33,7 +33,7 @@ from convdoctor.layouts.writing import Writer, check_may_change_records
 from convdoctor.model.changes import Change
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
-from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.model.records import Json, JsonPath, Record, dig
 
 _DESCRIBE_IT = "Describe that in the layout. If it is not sent, name it in message.ignore."
 
@@ -67,7 +67,8 @@ class LayoutHost(Host[State]):
 
     def healing_steps(self, transcript: Transcript) -> Sending:
         heals = self.described_by.heals
-        return [HEALING_STEPS[name] for name in (*heals.get("all", ()), *heals.get(transcript.route.dialect, ()))]
+        steps = [HEALING_STEPS[name] for name in (*heals.get("all", ()), *heals.get(transcript.route.dialect, ()))]
+        return [join_parallel_calls, *steps] if self.described_by.message.is_one_call else steps
 
     def conversation_from(
         self,
@@ -93,7 +94,7 @@ class LayoutHost(Host[State]):
         self._check_is_understood(projector, sent, messages, conversation)
         if layout.paused:
             conversation.messages = without_abandoned_calls(layout, conversation.messages, sources)
-        if layout.heals or layout.dialects:
+        if layout.heals or layout.dialects or layout.message.is_one_call:
             conversation = self._as_sent(conversation, route if layout.dialects else None)
         self.add_facts(projector, sources, conversation)
         self._judge_by_replies(layout, conversation)
@@ -155,20 +156,23 @@ class LayoutHost(Host[State]):
         next_step = "" if self.is_shipped else _DESCRIBE_IT
         if cause := why_unread(layout.message, projector.coverage, messages):
             raise not_understood(self.store, cause, next_step)
-        if cause := _why_roles_are_unknown(layout, messages):
+        if cause := why_roles_are_unknown(layout, messages):
             raise not_understood(self.store, cause, next_step and 'Add it to roles, as "skip" if it is not sent.')
-        if cause := _why_nothing_is_found(layout, sources, messages) or self._why_misread(conversation, messages):
-            raise not_understood(self.store, cause, next_step and "Check the layout with `convdoctor export`.")
+        cause = why_nothing_is_found(layout, sources, messages)
+        if not cause and not self.is_shipped:
+            as_stored = () if layout.message.has_pieces else (message.value for message in messages)
+            cause = why_paths_miss(layout, messages) or why_misread(conversation, as_stored, self.store)
+        if cause:
+            raise not_understood(
+                self.store, cause, next_step and "Correct the layout: docs/layouts.md describes each key."
+            )
 
-    def _why_misread(self, conversation: Conversation, messages: Sequence[Projected]) -> str | None:
-        if self.is_shipped:
-            return None
-        understanding.check_results_are_stored(conversation, self.store)
-        values = () if self.described_by.message.has_pieces else (message.value for message in messages)
-        unusual = list(filterfalse(understanding.is_ordinary, values))
-        return understanding.why_not_understood(conversation, unusual, False) or understanding.why_guess_fails(
-            conversation
-        )
+    def history_at(self, id: str, record: Record, path: JsonPath) -> Conversation:
+        """Read a whole list of messages that is stored as it is sent. Raises `NotUnderstood`."""
+        conversation = conversation_at(id, record, path, self.options)
+        if not self.is_shipped and (cause := why_misread(conversation, dig(record.value, path), self.store)):
+            raise not_understood(self.store, cause, "In place of message.json, give a path for each piece.")
+        return conversation
 
     def stored_changes(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
         """Return the changes of the store's own records that make these changes of the messages. Raises `Declined`."""
@@ -180,8 +184,16 @@ class LayoutHost(Host[State]):
             if changes_the_list(conversation, changes):
                 check_may_change_records(state.projector.layout)
             return changes
-        state.writer = state.writer or Writer(state.projector, state.messages)
+        state.writer = state.writer or Writer(state.projector, state.messages, self.is_shipped)
         return state.writer.stored_changes(changes)
+
+    def as_stored(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
+        if not (self.described_by.message.has_pieces or self.described_by.roles):
+            return changes
+        try:
+            return self.stored_changes(conversation, changes)
+        except Declined:  # Writing will decline it too, and give the reason.
+            return changes
 
     def within_limits(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
         """Return the changes as this kind of store may take them. Raises `Declined`."""
@@ -250,25 +262,6 @@ def _live_branch(layout: Layout, sources: list[Source]) -> list[Source]:
 def _text_at(field: Field, source: Source) -> str | None:
     found = field.first(source.value)
     return None if found is None or found[1] in (None, "") else str(found[1])
-
-
-def _why_roles_are_unknown(layout: Layout, messages: Iterable[Projected]) -> str | None:
-    for message in messages if not layout.message.json else ():
-        if message.value["role"] not in ROLES:
-            stored = message.stored.role[1] if message.stored.role else None
-            what = "no role" if stored is None else f"the role {str(stored)[:40]}, which is not known"
-            return f"{message.locate().place} has {what}"
-    return None
-
-
-def _why_nothing_is_found(layout: Layout, sources: Sequence[Source], messages: Sequence[Projected]) -> str | None:
-    each = layout.message.each
-    if messages or not sources or each is None:
-        return None
-    names = each.names
-    start: JsonPath = tuple(filter(None, names[: names.index(None)] if None in names else names))
-    is_there = any(dig(source.value, start) is not None for source in sources)
-    return None if is_there else f"message.each ({each.text}) finds nothing in its records"
 
 
 def location_from(pattern: str) -> Path:

@@ -33,6 +33,9 @@ def match_tables(database: Database, layout: Layout, schema: str) -> Matched:
         if name := next(iter(path.names), None):
             _check_name(layout, key, "column", name, [*table.all_columns, *joins], table.name)
     _check_joined_columns(database, layout)
+    is_one_message = not (layout.message.each or layout.message.json)
+    if is_one_message and table.key and layout.conversation == table.key:
+        raise mistake(layout.source_name, "conversation", "is the table's key, so each message would be a conversation")
     if layout.where and not query:
         _check_sql(layout, "where", lambda: database.check_condition(table.name, layout.where or ""))
     columns = {"conversation": layout.conversation[-1]} if layout.conversation else {}
@@ -119,6 +122,8 @@ def _columns_named(layout: Layout) -> Iterator[tuple[str, str]]:
 def _check_name(layout: Layout, key: str, what: str, name: str, valid: Collection[str], owner: str = "") -> None:
     if name not in valid:
         problem = f"{owner or 'the database'} has no {what} {name}"
+        if what == "column" and name.partition(".")[0] in valid:
+            raise mistake(layout.source_name, key, f"{problem}. A path into a cell begins with $, as in $.{name}")
         raise mistake(layout.source_name, key, problem, name, valid)
 
 

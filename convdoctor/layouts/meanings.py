@@ -9,6 +9,7 @@ from convdoctor.formats.understanding import CALL_KEY, CALL_TYPE, KIND_KEY, MEDI
 
 CALL = "a tool call or its result"
 ATTACHMENT = "an attachment"
+NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function_name")
 ARGUMENT_KEYS = frozenset({"arguments", "args", "input"})
 
 

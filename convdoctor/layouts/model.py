@@ -83,6 +83,11 @@ class MessageLayout:
     ignore: Field | None = None
 
     @property
+    def is_one_call(self) -> bool:
+        """A stored message is itself a call, and so holds one at most."""
+        return self.calls is not None and [path.location for path in self.calls.each.paths] == [()]
+
+    @property
     def has_pieces(self) -> bool:
         """Some of it is stored in a form of the program's own, and has to be put together."""
         return bool(self.text or self.calls or self.results or self.attachments or self.reasoning)

@@ -82,6 +82,10 @@ class Path:
         selectors = [segment.selectors for segment in self._query.segments]
         return [getattr(own[0], "name", None) if len(own) == 1 else None for own in selectors]
 
+    @property
+    def steps_after_last_list(self) -> int:
+        return len(list(takewhile(lambda step: not isinstance(step, Each), reversed(self.steps or ()))))
+
     def matches(self, value: Json, start: JsonPath = ()) -> list[Match]:
         """Return each match with its location, which begins with `start`."""
         if self.steps is None:

@@ -95,7 +95,7 @@ class Projector:
     def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[Projected]:
         """Split the pieces into messages. A result is a message of its own, and ends the turn of its call."""
         messages: list[Projected] = []
-        pieces = self._pieces(stored, is_result="tool_call_id" in value)
+        pieces = self._pieces(stored, value["role"], is_result="tool_call_id" in value)
         if len(pieces) == 1 and pieces[0].kind in ("text", "call"):  # Most messages are this simple.
             return [self._said(stored, value, pieces)]
         if self.message.reasoning and not sends_thinking:
@@ -112,9 +112,11 @@ class Projector:
             message.number = number
         return messages
 
-    def _pieces(self, stored: StoredMessage, is_result: bool) -> list[Piece]:
+    def _pieces(self, stored: StoredMessage, role: str, is_result: bool) -> list[Piece]:
         message = self.message
         calls = items_in(stored, message.calls, "call") if message.calls else []
+        if role == "tool":  # Calls and results may be records with the same columns, which only the role tells apart.
+            calls = [call for call in calls if call.at != stored.path]
         text = (calls and message.text_beside_calls) or message.text
         pieces = _texts(stored.matches(text), any_value=is_result) if text else []
         if message.attachments:
@@ -133,6 +135,8 @@ class Projector:
                 pieces += _with_its_result(stored, call, message.calls)
         if message.results:
             results = items_in(stored, message.results, "result")
+            if role == "assistant":
+                results = [result for result in results if result.at != stored.path]
             for result in results:
                 item = dig(stored.source.record.value, result.at)
                 result.texts = _texts(message.results.fields["text"].matches(item, result.at), any_value=True)
@@ -164,7 +168,7 @@ def _add_key(value: dict[str, Json], key: str, found: Json) -> None:
         if not found:
             return
         found = [found] if type(found) is dict else found
-    elif key == "name" and value["role"] != "tool":
+    elif (key == "name" and value["role"] != "tool") or (key == "tool_call_id" and value["role"] == "assistant"):
         return
     value[key] = found.decode("utf-8", "surrogateescape") if type(found) is bytes else found
     if value["role"] not in ROLES and "call" not in value["role"] and key in ("tool_calls", "tool_call_id"):

@@ -120,6 +120,8 @@ class Rewriter:
             own = node.below.get(index) if node and calls else None
             if not calls or (own and own.cut):
                 self.remove(piece)
+                if piece.at == self._stored.path and self._stored.role:  # Its role may have said that it is a call.
+                    self._builder.set_role(self._edits, piece.at, "assistant")
             elif own:
                 old = self._message.value["tool_calls"][index]
                 new = own.apply(old)

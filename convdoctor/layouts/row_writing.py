@@ -42,7 +42,12 @@ class RowWriter:
         of_joins, unlinkings = self._patches_of_joins(
             [c for c in changes if not isinstance(c, Spawn) and self._join_of(c)]
         )
-        own = [new for change in (*own, *unlinkings) for new in self._with_soft_removal(change)]
+        moved = {c.value.record for c in own if isinstance(c, Spawn) and isinstance(c.value, Moved)}
+        own = [
+            new
+            for change in (*own, *unlinkings)
+            for new in ([change] if change.record in moved else self._with_soft_removal(change))
+        ]
         patches = row_patches(self._reordering, self._rows_around(own), own, self) if own else []
         self._check_new_keys_are_free(patches)
         removed = {self._identity(patch) for patch in patches if patch.after is None}

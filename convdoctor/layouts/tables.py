@@ -9,8 +9,9 @@ from itertools import chain
 from typing import Any, Self
 from urllib.parse import quote
 
-from convdoctor.dialects.histories import conversation_at, history_path
-from convdoctor.errors import Declined
+from convdoctor.dialects.histories import history_path
+from convdoctor.errors import Declined, not_understood
+from convdoctor.formats.understanding import CALLS_UNKNOWN, was_turned_into_text
 from convdoctor.hostkit.host import check_mostly_readable
 from convdoctor.hostkit.json_rows import unreadable_row
 from convdoctor.hostkit.table_layouts import TableLayout
@@ -22,6 +23,7 @@ from convdoctor.layouts.model import Layout
 from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.row_writing import RowWriter
 from convdoctor.layouts.rows import JoinedSession, RowDecoder, Undecoded, whole_column
+from convdoctor.layouts.side_tables import UnreadCalls
 from convdoctor.layouts.stored import Source
 from convdoctor.layouts.writing import check_may_change_records
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
@@ -30,10 +32,11 @@ from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.records import Json
 from convdoctor.options import Options
 from convdoctor.stores.conditions import OneOf
-from convdoctor.stores.database import Database, Row
+from convdoctor.stores.database import Database, Row, RowRecord
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import why_invalid
 
+_JOIN_IT = "Join that table in the layout. If its rows are not sent, also name the join in message.ignore."
 _ROWS_A_JOIN = 10_000
 """Joined rows are fetched for many conversations at once, since their table may have no index for it."""
 
@@ -45,6 +48,7 @@ class TableReader:
         self.layout = layout
         self.projector = Projector(layout)
         self.decoder = RowDecoder(layout, database.tables[table])
+        self.unread_calls = UnreadCalls(database, layout, table)
 
     def role_of(self, row: Json) -> str:
         field = self.layout.message.role
@@ -147,15 +151,27 @@ class LayoutTables(LayoutHost, TablesHost[State]):
         if not sources and not undecoded:
             return None
         if cell := reader.history_in(sources):
-            conversation = conversation_at(session.id, cell, history_path(cell.value) or (), self.options)
+            conversation = self.history_at(session.id, cell, history_path(cell.value) or ())
             conversation.host_state = State(reader.projector, ())
             self.add_facts(reader.projector, sources, conversation)
         else:
             conversation = self.conversation_from(
                 session.id, reader.projector, sources, reader.content_decoder(session)
             )
+        if not self.is_shipped:
+            self.check_side_tables(reader, conversation, _JOIN_IT)
         self.prepare_writing(reader, session, conversation, undecoded)
         return conversation
+
+    def check_side_tables(self, reader: TableReader, conversation: Conversation, next_step: str = "") -> None:
+        """A table that only repeats the calls which are read, such as a log of their timings, is harmless."""
+        if not reader.unread_calls or any(message.of("call") for message in conversation.messages):
+            return
+        if any(was_turned_into_text(message.text) for message in conversation.messages):
+            return
+        records = (slot.record.origin for message in conversation.messages for slot in message.slots)
+        if table := reader.unread_calls.table_of(each.row for each in records if isinstance(each, RowRecord)):
+            raise not_understood(self.store, f"{CALLS_UNKNOWN} (table {table})", next_step)
 
     def prepare_writing(
         self, reader: TableReader, session: Session, conversation: Conversation, undecoded: Sequence[Undecoded]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from convdoctor.formats.understanding import was_turned_into_text
 from convdoctor.hostkit.json_rows import json_in
 from convdoctor.layouts.coverage import Coverage, is_covered
-from convdoctor.layouts.meanings import ARGUMENT_KEYS, ATTACHMENT, CALL, meaning_of_key, meaning_of_kind
+from convdoctor.layouts.meanings import ARGUMENT_KEYS, ATTACHMENT, CALL, NAME_KEYS, meaning_of_key, meaning_of_kind
 from convdoctor.layouts.model import MessageLayout
 from convdoctor.layouts.projecting import items_in
 from convdoctor.layouts.stored import Projected, StoredMessage
@@ -120,7 +120,7 @@ def _meaning_of_object(value: dict[str, Json]) -> str | None:
     for key, kind in value.items():
         if type(kind) is str and meaning_of_key(key) == "kind" and (meaning := meaning_of_kind(kind[:40])):
             return meaning
-    is_call = value.get("name") and any(value.get(key) is not None for key in ARGUMENT_KEYS)
+    is_call = any(map(value.get, NAME_KEYS)) and any(value.get(key) is not None for key in ARGUMENT_KEYS)
     return CALL if is_call else None
 
 

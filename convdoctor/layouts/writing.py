@@ -14,6 +14,9 @@ from convdoctor.layouts.rewriting import Rewriter
 from convdoctor.layouts.stored import Projected, StoredMessage
 from convdoctor.model.changes import Add, Change, Cut, Moved, RecordChanges, Spawn, by_record, resolve
 from convdoctor.model.records import Json, JsonPath, Record, dig
+from convdoctor.stores.database import RowRecord
+
+_AMONG_OTHER_VALUES = "each message is stored in a list with other values, which the layout does not describe"
 
 
 def check_may_change_records(layout: Layout) -> None:
@@ -26,11 +29,11 @@ def check_may_change_records(layout: Layout) -> None:
 class Writer:
     """Writes one conversation."""
 
-    def __init__(self, projector: Projector, messages: Sequence[Projected]) -> None:
+    def __init__(self, projector: Projector, messages: Sequence[Projected], is_tried: bool) -> None:
         self._layout = projector.layout
         self._messages = messages
         self._positions = {message: index for index, message in enumerate(messages)}
-        self.builder = Builder(projector, messages)
+        self.builder = Builder(projector, messages, is_tried)
 
     def stored_changes(self, changes: Sequence[Change]) -> list[Change]:
         edits: dict[Record, Edits] = {}
@@ -97,11 +100,18 @@ class Writer:
     def _holder(self, stored: StoredMessage) -> JsonPath:
         """Return the list item that is or wraps a stored message, or () if that is the whole record."""
         path = stored.path
-        while path and not isinstance(path[-1], int):
-            path = path[:-1]
         each = self._layout.message.each
-        if path != stored.path and each and each.location is None and each.through_list() is None:
-            raise Declined("the layout does not show which record holds only this message")
+        if each and each.location is None:
+            if each.steps is None and not isinstance(path[-1], int):
+                raise Declined("the layout does not show which record holds only this message")
+            path = path[: len(path) - each.steps_after_last_list]
+        while path and not isinstance(path[-1], int):
+            if each and each.location is None:
+                raise Declined("the messages are the values of an object, so none can be added or taken out")
+            path = path[:-1]
+        neighbours = dig(stored.source.record.value, path[:-1]) if path else ()
+        if len(set(map(type, neighbours))) > 1:
+            raise Declined(_AMONG_OTHER_VALUES)
         return path
 
     def _new_messages(self, beside: Projected, entry: RecordChanges, edits: Edits) -> list[Change]:
@@ -116,16 +126,21 @@ class Writer:
                     raise Declined("the store keeps several messages in one record there, so none can go between them")
                 before = False
             holder = self._holder(beside.stored)
-            new = self._stored_value(value, beside.stored.path[len(holder) :])
+            new = self._stored_value(value, beside, holder)
             if holder:
                 changes.append(Add(edits.record, (*holder[:-1], int(holder[-1]) + (not before)), new))
             else:
                 changes.append(Spawn(edits.record, (), new, before))
         return changes
 
-    def _stored_value(self, value: Json, wrapped_at: JsonPath) -> Json:
+    def _stored_value(self, value: Json, beside: Projected, holder: JsonPath) -> Json:
         if not (isinstance(value, Moved) and isinstance(value.record, Projected)):
-            return nested(wrapped_at, self.builder.new_message(resolve(value)))
+            wrapped_at = beside.stored.path[len(holder) :]
+            if any(isinstance(step, int) for step in wrapped_at):
+                raise Declined(_AMONG_OTHER_VALUES)
+            new = self.builder.new_message(resolve(value))
+            is_row = not beside.stored.path and isinstance(beside.origin, RowRecord)  # `RowWriter` completes a row.
+            return nested(wrapped_at, new if is_row else self.builder.like_other_messages(new))
         stored = value.record.stored
         if stored.count > 1:
             raise Declined("the store keeps this in one record with other messages, so it cannot be moved alone")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 
 from convdoctor.checking.evidence import EvidenceFinder, GivenEvidence
 from convdoctor.checking.examine import Diagnosis, Examination
@@ -93,11 +94,22 @@ def _fixes_removing(conversation: Conversation, messages: list[Message]) -> list
     removed = set(parts)
     # A call that stays would be left without its result. As text, it tells the model what it had begun.
     calls = filter(None, map(conversation.pairing.call_of.get, parts))
-    as_text = [call_as_text(call) for call in calls if call.slot and call not in removed]
+    as_text = [
+        call_as_text(call)
+        for call in (*calls, *_open_calls(conversation, messages))
+        if call.slot and call not in removed
+    ]
     return [
         Fix("move them to the quarantine", [*as_text, *map(Drop, messages)]),
         Fix("move their content to the quarantine, and leave notes", [*as_text, *map(_emptied, parts)]),
     ]
+
+
+def _open_calls(conversation: Conversation, removed: list[Message]) -> list[Part]:
+    """Return the unanswered calls of the reply that becomes the last. The next prompt would be rejected after them."""
+    start = conversation.messages.index(removed[0])
+    reply = takewhile(lambda message: message.role == "assistant", reversed(conversation.messages[:start]))
+    return [call for message in reply for call in message.of("call") if call not in conversation.pairing.result_of]
 
 
 def _is_reply(message: Message) -> bool:

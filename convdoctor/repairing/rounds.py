@@ -148,7 +148,7 @@ class RoundPlanner:
                 chosen.has_waiting_fixes = True
                 continue
             relied_on |= touched
-            shown = differences(changes, patches, target.finding.location)
+            shown = differences(self.host.as_stored(self.conversation, changes), patches, target.finding.location)
             lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
             chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
             chosen.edits += fix.edits

@@ -139,6 +139,7 @@ class MessageTables(LayoutTables):
                 reader.projector.stored_messages(sources), reader.content_decoder(session)
             )
             conversation = self._from_message_rows(session, checks, reader.layout, messages)
+        self.check_side_tables(reader, conversation)
         if "time" not in session.layout.columns and not conversation.about.updated:
             conversation.about.updated = _last_update(session.rows, checks.update_column)
         conversation.about.guessed = True

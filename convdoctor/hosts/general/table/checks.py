@@ -26,12 +26,12 @@ from convdoctor.hostkit.json_rows import json_in
 from convdoctor.hostkit.table_layouts import TableLayout
 from convdoctor.hostkit.tenants import tenant_or_author_step
 from convdoctor.layouts.cells import text_of
+from convdoctor.layouts.side_tables import TABLE_OF_CALLS
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, Record, dig
 from convdoctor.stores.database import Database, Row
 
 _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}", re.IGNORECASE)
-_TABLE_OF_CALLS = r"(.*[._])?tool_?(call|result|output|response|invocation|execution)s?"
 _CHANGES_WHAT_IS_SENT = r".*(summary|compact|checkpoint|reset|clear).*"
 _NAME_THE_THREAD = f"If it does, name it: --column conversation=NAME. Otherwise, {HEAL_ON_THE_WIRE}"
 
@@ -45,7 +45,7 @@ class TableChecks:
         self._tenants = tenant_columns(self.table, self.columns).certain
         mapped = {*self.columns.values(), *layout.order, *(name for name in self._tenants if name in self.table.key)}
         self._unmapped = [name for name in self.table.columns if name not in mapped]
-        self._tables_of_calls = [n for n in database.tables if n != layout.table and is_named(_TABLE_OF_CALLS, n)]
+        self._tables_of_calls = [n for n in database.tables if n != layout.table and is_named(TABLE_OF_CALLS, n)]
         self.has_own_columns = any(not is_named(f"(.*_)?u*id|{TURN}|{TIME}", name) for name in self._unmapped)
         """The rows hold more than a message with its ids, run and time, so the program converts them before sending."""
         self.update_column = next((n for n in self._unmapped if is_named("(updated|modified)(_(at|on))?", n)), None)

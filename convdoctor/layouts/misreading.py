@@ -1,0 +1,65 @@
+"""Signs that a layout does not fit a conversation. A repair through such a layout would damage sound messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import filterfalse
+
+from convdoctor.dialects.histories import ROLES
+from convdoctor.formats import understanding
+from convdoctor.layouts.model import Layout
+from convdoctor.layouts.stored import Piece, Projected, Source
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.records import Json, JsonPath, dig
+
+
+def why_roles_are_unknown(layout: Layout, messages: Iterable[Projected]) -> str | None:
+    for message in messages if not layout.message.json else ():
+        if message.value["role"] not in ROLES:
+            stored = message.stored.role[1] if message.stored.role else None
+            what = "no role" if stored is None else f"the role {str(stored)[:40]}, which is not known"
+            return f"{message.locate().place} has {what}"
+    return None
+
+
+def why_nothing_is_found(layout: Layout, sources: Sequence[Source], messages: Sequence[Projected]) -> str | None:
+    each = layout.message.each
+    if messages or not sources or each is None:
+        return None
+    names = each.names
+    start: JsonPath = tuple(filter(None, names[: names.index(None)] if None in names else names))
+    is_there = any(dig(source.value, start) is not None for source in sources)
+    return None if is_there else f"message.each ({each.text}) finds nothing in its records"
+
+
+def why_paths_miss(layout: Layout, messages: Sequence[Projected]) -> str | None:
+    """A call that lacks its id is a fault. If no call of the conversation even has the key, the path is wrong."""
+    if layout.message.calls:
+        calls = [(message, call) for message in messages for call in message.calls]
+        if cause := _why_items_are_missed("calls", calls, ("id", "name", "arguments")):
+            return cause
+    if layout.message.results:
+        results = [(message, message.result) for message in messages if message.result]
+        return _why_items_are_missed("results", results, ("id",))
+    return None
+
+
+def _why_items_are_missed(key: str, items: Sequence[tuple[Projected, Piece]], names: Sequence[str]) -> str | None:
+    for name in names if items else ():
+        if not any(name in piece.found for _, piece in items):
+            message, piece = items[0]
+            record = message.stored.source.record
+            place = record.locate(piece.at).place
+            if isinstance(dig(record.value, piece.at), list):
+                return f"message.{key}.each finds the whole list at {place}, and needs [*] to find its items"
+            return f"message.{key}.{name} finds nothing at {place}"
+    return None
+
+
+def why_misread(conversation: Conversation, as_stored: Iterable[Json], store: str) -> str | None:
+    """`as_stored` holds the messages that the layout takes to be in a provider's form."""
+    if len(conversation.messages) == 1 and conversation.messages[0].of("result"):
+        return "it has nothing but one tool result, so the key conversation is probably wrong"
+    understanding.check_results_are_stored(conversation, store)
+    unusual = list(filterfalse(understanding.is_ordinary, as_stored))
+    return understanding.why_not_understood(conversation, unusual, False) or understanding.why_guess_fails(conversation)
