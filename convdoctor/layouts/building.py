@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from convdoctor.errors import Declined
+from convdoctor.formats.understanding import is_call_role
 from convdoctor.layouts.edits import Edits, nested
 from convdoctor.layouts.likeness import like_the_others
 from convdoctor.layouts.model import Field
@@ -26,7 +27,8 @@ class Builder:
 
     @cached_property
     def _stored_roles(self) -> dict[str, Json]:
-        named = {meant: stored for stored, meant in reversed(list(self._projector.layout.roles.items()))}
+        listed = reversed(list(self._projector.layout.roles.items()))
+        named = {meant: stored for stored, meant in listed if meant != "assistant" or not is_call_role(stored)}
         field = self._layout.role
         plain = [message for message in self._messages if not (message.calls and self._layout.is_one_call)]
         found = [message.stored.first(field) for message in reversed(plain)] if field else []

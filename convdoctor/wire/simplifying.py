@@ -88,6 +88,8 @@ def level_to_repeat(faults: Sequence[CuredFault], recurring: Collection[str]) ->
     used -= {fallbacks.REASONING.name, fallbacks.ATTACHMENTS.name}.difference(recurring)
     if not used:
         return None
+    if {fallbacks.OLD_TOOLS.name, fallbacks.NO_SYSTEM.name} <= used:
+        used.add(fallbacks.ALL_TEXT.name)  # It lies between those two, and changes nothing in a turn without a call.
     replacings = [
         fault.treatment for fault in faults if fault.rule == fallbacks.ATTACHMENTS.name and fault.rule in used
     ]

@@ -1,8 +1,12 @@
 import json
+import re
 
 import pytest
 
 from convdoctor.checking.scan import scan_stores
+from convdoctor.layouts import parsing
+from convdoctor.layouts.healing import HEALING_STEPS
+from convdoctor.layouts.model import Program, Writing
 from convdoctor.layouts.tables import LayoutTables
 from convdoctor.options import Options
 from tests.helpers.cases import ROOT
@@ -184,3 +188,10 @@ def test_two_workers_give_the_report_of_one(database, name, monkeypatch):
 
     assert verdicts(1) == verdicts(2)
     assert totals[-1] == 2
+
+
+def test_the_manual_has_every_key():
+    manual = (ROOT / "docs" / "layouts.md").read_text(encoding="utf-8")
+    item_keys = [key for groups in parsing._ITEM_KEYS.values() for group in groups for key in group]
+    keys = [*parsing._TOP_KEYS, *parsing._MESSAGE_KEYS, *item_keys, *Writing._fields, *Program._fields, *HEALING_STEPS]
+    assert [key for key in keys if not re.search(rf"`\[?{key}[`.\]]", manual)] == []
