@@ -17,7 +17,7 @@ from convdoctor.errors import Declined, not_understood
 from convdoctor.hostkit.host import Host
 from convdoctor.hostkit.routes import Route, Speaks, choose_route, dialect_by_call_ids, dialect_by_model_name
 from convdoctor.hostkit.transcript import Sending, Transcript
-from convdoctor.layouts.choosing import fact_in, is_paused, rejection_in, sent_sources, without_abandoned_calls
+from convdoctor.layouts.choosing import fact_in, holds, is_paused, rejection_in, sent_sources, without_abandoned_calls
 from convdoctor.layouts.habits import apply_habits
 from convdoctor.layouts.healing import HEALING_STEPS, join_parallel_calls
 from convdoctor.layouts.misreading import why_misread, why_nothing_is_found, why_paths_miss, why_roles_are_unknown
@@ -154,6 +154,9 @@ class LayoutHost(Host[State]):
     ) -> None:
         layout = projector.layout
         next_step = "" if self.is_shipped else _DESCRIBE_IT
+        for reason, mark in layout.refusals.items():
+            if any(holds(mark, source) for source in sources):
+                raise not_understood(self.store, reason)
         if cause := why_unread(layout.message, projector.coverage, messages):
             raise not_understood(self.store, cause, next_step)
         if cause := why_roles_are_unknown(layout, messages):

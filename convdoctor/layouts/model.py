@@ -141,6 +141,8 @@ class Layout:
     """Where a record has its `time`, `model`, `owner`, `project` and `error`."""
     skip: Field | None = None
     paused: Field | None = None
+    refusals: Mapping[str, Field] = field(default_factory=dict)
+    """The marks of conversations that the layout cannot describe, by the cause to give."""
     joins: Mapping[str, Join] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     message: MessageLayout
@@ -164,7 +166,15 @@ class Layout:
                 yield from ((f"message.{key}", path) for path in own.paths)
 
     def _record_fields(self) -> dict[str, Field | None]:
-        return {**self.facts, "id": self.id, "parent": self.parent, "skip": self.skip, "paused": self.paused}
+        refusals = {f"refuse.{cause}": mark for cause, mark in self.refusals.items()}
+        return {
+            **self.facts,
+            **refusals,
+            "id": self.id,
+            "parent": self.parent,
+            "skip": self.skip,
+            "paused": self.paused,
+        }
 
     def _message_fields(self) -> Iterator[tuple[str, Field]]:
         message = self.message

@@ -27,12 +27,12 @@ _FACTS = ("time", "model", "owner", "project", "error")
 _ONLY_FOR_TABLES = ("where", "deleted", "order", "join")
 _TOP_KEYS = (
     "table", "query", "file", "records", *_ONLY_FOR_TABLES, "conversation", "id", "parent", *_FACTS, "roles",
-    "skip", "paused", "heals", "dialects", "window", "open_call", "exact", "message", "write", "program",
+    "skip", "paused", "refuse", "heals", "dialects", "window", "open_call", "exact", "message", "write", "program",
 )  # fmt: skip
 _ITEM_KEYS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "calls": (("id", "name", "arguments"), ("result",)),
     "results": (("id", "text"), ("name",)),
-    "attachments": ((), ("url", "data", "reference", "media_type", "name")),
+    "attachments": ((), ("url", "data", "media_type", "name")),
     "reasoning": (("text", "signature"), ()),
     "copies": (("id",), ("name", "arguments", "result")),
 }
@@ -135,6 +135,7 @@ def parse_layout(text: str, file: str) -> Layout:
         raise mistake(file, "", f"is not valid TOML: {error}") from None
     _check_source(top)
     roles = top.section("roles", None)
+    refusals = top.section("refuse", None)
     layout = Layout(
         source_name=file,
         text=text,
@@ -154,6 +155,7 @@ def parse_layout(text: str, file: str) -> Layout:
         message=_message(top.section("message", _MESSAGE_KEYS)),
         skip=top.field("skip"),
         paused=top.field("paused"),
+        refusals={cause: found for cause in refusals.values if (found := refusals.field(cause))},
         heals=_heals(top),
         dialects=top.strings("dialects", ALL_DIALECTS),
         window=top.get("window", int),
@@ -264,8 +266,8 @@ def _items(message: _Section, kind: str, values: Any) -> Items | None:
     for name in required:
         if name not in values:
             raise section.mistake(name, "is missing")
-    if kind == "attachments" and values.keys().isdisjoint({"url", "data", "reference"}):
-        raise section.mistake("", "needs url, data or reference")
+    if kind == "attachments" and values.keys().isdisjoint({"url", "data"}):
+        raise section.mistake("", "needs url or data")
     fields = {name: found for name in (*required, *optional) if (found := section.field(name))}
     return Items(section.field("each") or Field((Path("$"),)), fields)
 

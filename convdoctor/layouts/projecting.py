@@ -190,7 +190,7 @@ def items_in(stored: StoredMessage, items: Items, kind: PieceKind) -> list[Piece
 
 
 def _is_item(found: dict[str, Match]) -> bool:
-    names = ("id", "url", "data", "reference", "signature")
+    names = ("id", "url", "data", "signature")
     return any(name in found and found[name][1] not in _SAYS_NOTHING for name in names)
 
 
@@ -212,7 +212,7 @@ def _is_inside(piece: Piece, holder: Piece) -> bool:
 
 
 def _has_media(attachment: Piece) -> bool:
-    return isinstance(attachment.value("url") or attachment.value("data") or attachment.value("reference"), str)
+    return isinstance(attachment.value("url") or attachment.value("data"), str)
 
 
 def _with_its_result(stored: StoredMessage, call: Piece, calls: Items) -> list[Piece]:
@@ -284,8 +284,6 @@ def block_of(piece: Piece) -> dict[str, Json]:
         return {"type": "text", "text": "[Content that convdoctor does not check]"}
     media_type = str(piece.value("media_type") or "")
     url = piece.value("url") or piece.value("data")
-    if not url:  # Its content cannot be checked, but the message is not empty.
-        return {"type": "text", "text": f"[An attachment that is stored elsewhere: {piece.value('reference')}]"}
     if not piece.value("url") and not url.startswith(("data:", "http:", "https:")):
         url = f"data:{media_type or _image_type(url)};base64,{url}"
     is_image = url.startswith("data:image/") or (not url.startswith("data:") and media_type[:5] in ("", "image"))

@@ -7,6 +7,7 @@ import pytest
 import convdoctor
 from tests.helpers import pictures
 from tests.helpers.cases import copy_case, query
+from tests.helpers.command import convdoctor as command
 
 LONG_ID = "c" * 60
 REJECTION = {"error": "Invalid 'messages[1].tool_calls[0].id': string too long.", "at_rest": 0}
@@ -84,3 +85,18 @@ def test_nanobot_sends_neither_commands_nor_what_it_has_summarised(tmp_path):
         query(store, "INSERT INTO messages VALUES ('cli:s1', ?, ?)", position, json.dumps(row, separators=(",", ":")))
     query(store, "UPDATE sessions SET last_archived = ?", count)
     assert convdoctor.export(store)["messages"] == rows[1:]
+
+
+@pytest.mark.parametrize(
+    ("host", "changes", "cause"),
+    [
+        ("nanobot", ["""UPDATE sessions SET provider_state = '{"items": []}'"""], "provider_state"),
+        ("llm", ["CREATE TABLE responses(conversation_id)", "INSERT INTO responses VALUES ('old')"], "older version"),
+    ],
+)
+def test_a_history_that_is_sent_from_elsewhere_is_not_called_clean(tmp_path, host, changes, cause):
+    store = copy_case(f"{host}/healthy", tmp_path)
+    for sql in changes:
+        query(store, sql)
+    done = command("scan", store)
+    assert done.returncode == 2 and cause in " ".join(done.stderr.split())

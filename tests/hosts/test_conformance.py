@@ -15,7 +15,7 @@ from convdoctor.options import Options
 from convdoctor.programs import PROGRAMS
 from convdoctor.reading.conversations import one_conversation
 from convdoctor.stores.view import View
-from tests.helpers.cases import FIXTURES, copy_case, read_case, snapshot
+from tests.helpers.cases import copy_case, read_case, snapshot
 
 HISTORY_KEYS = {
     "anthropic": "messages",
@@ -29,9 +29,6 @@ KEEP_THEIR_DIALECT = {
     "recording", "request", "sharegpt", "table", "trace",
 }  # fmt: skip
 """Their programs speak one API to every provider, or their stores hold the request as it was sent."""
-
-
-WITH_FIXTURES = [host for host in PROGRAMS if (FIXTURES / host / "healthy").exists()]
 
 
 class Healthy:
@@ -57,7 +54,7 @@ class Healthy:
         return convdoctor.export(self.store, **{**self.options, **options})
 
 
-@pytest.fixture(params=WITH_FIXTURES)
+@pytest.fixture(params=PROGRAMS)
 def healthy(request, tmp_path):
     return Healthy(request.param, tmp_path)
 
@@ -155,7 +152,7 @@ PLAIN_TEXT_HOSTS = ("clawith", "hermes", "table")
 """Their messages are plain text in columns, so any text is a message."""
 
 
-@pytest.mark.parametrize("host", [host for host in WITH_FIXTURES if host not in PLAIN_TEXT_HOSTS])
+@pytest.mark.parametrize("host", [host for host in PROGRAMS if host not in PLAIN_TEXT_HOSTS])
 def test_a_store_that_is_mostly_unreadable_is_neither_clean_nor_emptied(host, tmp_path):
     healthy = Healthy(host, tmp_path)
     seal_most_records(healthy.store)

@@ -12,7 +12,7 @@ PARTS = """
 [message]
 role = "$.body.role"
 text = ["$.body.content", "$.body.content[?@.type == 'text'].text"]
-attachments = { each = "$.body.content[?@.type == 'image']", reference = "hash" }
+unchecked = "$.body.content[?@.type == 'image']"
 calls = { each = "$.body.calls[*]", id = "id", name = "name", arguments = "arguments" }
 results = { each = "$.body.outputs[*]", id = "id", text = "text" }
 tool_call_id = "$.body.answers"

@@ -19,7 +19,7 @@ from tests.rules.fallbacks.demands import DEMANDS, demanding
 
 ERROR = "400 Upstream said no (code Q7)"
 READ_ONLY = ("recording", "trace", "llm", "gptme")
-CASES = [f"{host}/healthy" for host in PROGRAMS if host not in READ_ONLY and (FIXTURES / host).exists()]
+CASES = [f"{host}/healthy" for host in PROGRAMS if host not in READ_ONLY]
 CASES += [name for name in case_names() if "/recorded-" in name and "reasoning" in name]
 
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Self
 
+from convdoctor.errors import not_checked
 from convdoctor.hostkit.host import Sample, matching
 from convdoctor.layouts.files import LayoutFile
 from convdoctor.layouts.host import LayoutHost, location_from
 from convdoctor.layouts.model import Layout, Program
 from convdoctor.layouts.parsing import parse_layout, program_in
 from convdoctor.layouts.tables import LayoutTables
+from convdoctor.model.conversation import Conversation
 from convdoctor.options import Options
 from convdoctor.stores.database import Database
+from convdoctor.stores.view import View
 
 
 def _text_of(name: str) -> str:
@@ -83,6 +86,16 @@ class Nanobot(_Tables):
 
 class Llm(_Tables):
     name = "llm"
+
+    def read(self, view: View, only: Collection[str] | None = None) -> Iterator[Conversation]:
+        yield from super().read(view, only)
+        database = view.database(self.store)
+        if only is None and database.has_tables({"responses": ["conversation_id"]}):
+            older = set(database.values("responses", "conversation_id")) - set(database.values("threads", "id"))
+            causes = dict.fromkeys(sorted(older), "an older version of llm logged it, in a form that is not read")
+            if causes and (self.share is None or self.share.low is None):  # Only one of the workers reports them.
+                raise not_checked(self.store, causes)
+
     read_only = True
 
 
