@@ -1,7 +1,5 @@
 """The fsck of LLM conversations. What `__all__` names here and in `hostkit` is public; the rest is internal."""
 
-from typing import TYPE_CHECKING
-
 from convdoctor.support.lazy import lazy_names
 
 __all__ = [
@@ -24,6 +22,7 @@ __all__ = [
     "window",
 ]
 
+TYPE_CHECKING = False  # Importing `typing` would delay the hooks that run at every prompt.
 if TYPE_CHECKING:
     from convdoctor.api import export, repair, scan, undo
     from convdoctor.errors import ConvdoctorError

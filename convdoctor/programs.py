@@ -50,6 +50,8 @@ class Program(NamedTuple):
     launcher: Launcher | None = None
     side_files: str = ""
     """A pattern for the paths of its logs and display copies. They hold messages, but it never resumes from them."""
+    has_hooks: bool = False
+    """`setup` has an adapter for it, in the module of its name in `hooks/agents`."""
 
 
 _CHECKPOINT_TABLES = ("checkpoints", "checkpoint_blobs")
@@ -73,6 +75,7 @@ KNOWN_PROGRAMS = (
             r"/subagents/model-calls/",
         ),
         launcher=Launcher("claude_code", ("claude", "@anthropic-ai/claude-code"), ("--resume",)),
+        has_hooks=True,
     ),
     Program(
         "codex",
@@ -80,6 +83,7 @@ KNOWN_PROGRAMS = (
         "codex:Codex",
         FileSign((b'"session_meta"', b'"response_item"', b'"event_msg"', b'"turn_context"')),
         launcher=Launcher("codex", ("codex", "@openai/codex"), needs_websocket_refusal=True),
+        has_hooks=True,
     ),
     Program(
         "pi",
@@ -99,6 +103,7 @@ KNOWN_PROGRAMS = (
         "gemini:GeminiCli",
         FileSign((b'"projectHash"', b'"gemini"')),
         launcher=Launcher("gemini", ("gemini", "@google/gemini-cli")),
+        has_hooks=True,
     ),
     Program(
         "copilot-cli",
@@ -178,6 +183,7 @@ KNOWN_PROGRAMS = (
         "opencode:Opencode",
         tables=("part",),
         launcher=Launcher("opencode", ("opencode", "opencode-ai")),
+        has_hooks=True,
     ),
     Program(
         "openclaw",

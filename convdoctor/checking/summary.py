@@ -13,6 +13,7 @@ from convdoctor.model.findings import AfterRepair, ConversationReport, Finding
 from convdoctor.model.messages import Message
 from convdoctor.model.prompts import is_boilerplate
 from convdoctor.model.times import is_zoneless, moment
+from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.recorded import NOT_RETRIED
 
@@ -60,6 +61,7 @@ def summarise(
         report.last_prompt = _prompt_in(messages, reversed)
     if repair:
         report.after_repair = _after(repair, conversation, report)
+        report.needs_reload = _needs_reload(repair, report)
     elif rejection and not report.wedged and any(finding.rule == NOT_RETRIED.name for finding in findings):
         report.after_repair = "not-retried"
     return report
@@ -72,6 +74,15 @@ def _prompt_in(messages: Sequence[Message], order: Callable[[Sequence[Any]], Ite
                 if part.kind == "text" and part.slot and not part.blank and not is_boilerplate(text := part.text):
                     return str(text[:_PROMPT_LENGTH])
     return None
+
+
+def _needs_reload(repair: LastRepair, report: ConversationReport) -> bool:
+    """The store no longer has the fault that the error names, and no reply has come since that was repaired."""
+    has_worked = report.last_worked is not None and report.last_worked > repair.time
+    if report.wedged or not report.is_failing or has_worked:
+        return False
+    named = read_error(report.last_error or "").rule
+    return any(rule == named or named in BY_NAME[rule].reported_as for rule in repair.rules if rule in BY_NAME)
 
 
 def _after(repair: LastRepair, conversation: Conversation, report: ConversationReport) -> AfterRepair | None:

@@ -24,6 +24,7 @@ from convdoctor.support.system import expand_paths, prepare_output
 from convdoctor.version import __version__
 
 COMMANDS = (
+    "setup",
     "scan",
     "list",
     "repair",

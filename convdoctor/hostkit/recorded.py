@@ -40,9 +40,14 @@ def rejection_of(failures: Sequence[Failure]) -> Rejection | None:
     return Rejection(last.text, first.time, len(failures), last.record.locate(last.path))
 
 
+def is_bad_request(error: str) -> bool:
+    """Tell whether an error has a status with which providers reject what a request holds."""
+    return re.search(_REJECTED_STATUS, error) is not None
+
+
 def _may_be_about_the_history(error: str) -> bool:
     """Outages, rate limits and refused keys say nothing about the history."""
-    return bool(re.search(_REJECTED_STATUS, error)) or not re.search(_TEMPORARY_FAILURE, error, re.IGNORECASE)
+    return is_bad_request(error) or not re.search(_TEMPORARY_FAILURE, error, re.IGNORECASE)
 
 
 def last_reply_in(messages: Sequence[Message], records: Collection[Record]) -> Message | None:

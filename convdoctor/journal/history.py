@@ -117,6 +117,7 @@ class LastRepair(NamedTuple):
     parts: int
     was_whole: bool
     """It left no error."""
+    rules: frozenset[str]
 
 
 def last_repairs() -> dict[str, dict[str, LastRepair]]:
@@ -124,6 +125,7 @@ def last_repairs() -> dict[str, dict[str, LastRepair]]:
     history, found = History(with_undos_by_others=True), dict[str, dict[str, LastRepair]]()
     for run in (run for run in history.runs if not run.undoes):
         for entry in history.entries_in_force(run):
-            repair = LastRepair(datetime.fromisoformat(run.started), entry.parts, not entry.errors_left)
+            rules = frozenset(step["rule"] for step in entry.steps)
+            repair = LastRepair(datetime.fromisoformat(run.started), entry.parts, not entry.errors_left, rules)
             found.setdefault(entry.store, {}).setdefault(entry.id, repair)
     return found

@@ -69,6 +69,8 @@ class ConversationReport:
 
     after_repair: AfterRepair | None = None
     """What has become of it since its last repair, if it had one."""
+    needs_reload: bool = False
+    """The error that its last repair cured came again, so the agent still sends the history in its memory."""
     error_rank: int | None = None
     """Its rank, from 0, among the conversations that a pasted error fits. None if the error does not fit it."""
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from datetime import datetime
 
+from convdoctor.checking.loss_policy import LossPolicy
 from convdoctor.dialects import render_request
 from convdoctor.errors import UsageError
 from convdoctor.journal.history import History
+from convdoctor.journal.run import Entry
 from convdoctor.model.records import Json
 from convdoctor.model.times import moment
 from convdoctor.repairing.cases import Case
@@ -26,14 +28,17 @@ _IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), Level(LAST_STEP, "all"))
 """No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
 
 
-def simplify(plan: Plan) -> bool:
-    """Extend the plan by one level for each failing conversation. Return whether any has become simpler."""
+def simplify(plan: Plan, unasked: LossPolicy | None = None) -> bool:
+    """Extend the plan by one level for each failing conversation. Return whether any has become simpler.
+
+    `unasked` is the policy on loss where no person sees the diff. Tool exchanges then never become text.
+    """
     history = History()
-    simplified = [_take_next_level(plan, case, history) for case in _chosen(plan)]
+    simplified = [_take_next_level(plan, case, history, unasked) for case in _chosen(plan)]
     return any(simplified)
 
 
-def _take_next_level(plan: Plan, case: Case, history: History) -> bool:
+def _take_next_level(plan: Plan, case: Case, history: History, unasked: LossPolicy | None) -> bool:
     conversation = plan.conversation(case)
     if conversation is None:
         return False
@@ -41,13 +46,15 @@ def _take_next_level(plan: Plan, case: Case, history: History) -> bool:
     taken = _steps_taken(history, case, moment(conversation.about.last_worked))
     needed = fallbacks.highest_step({finding.rule for finding in case.outcome.found})  # as `run` has found
     levels = [level for level in _IN_A_STORE if level.replaces or level.steps >= max(taken + 1, needed)]
+    if unasked:
+        levels = [level for level in levels if not level.turns_tools_into_text]
     if is_about_media(case.evidence.clue if case.evidence else None):
         levels.insert(0, NO_ATTACHMENTS)
     reasons: list[str] = []
     for level in levels:
         mark = plan.view.mark()
         extended = case.copy()
-        is_simpler = plan.extend(extended, passes=passes_for(level, None)) and _goes_further(extended, level, taken)
+        is_simpler = plan.extend(extended, passes=passes_for(level, unasked)) and _goes_further(extended, level, taken)
         if is_simpler and _request(plan, case) != request:  # A host may undo a change as it sends.
             plan.replace_case(case, extended)
             return True
@@ -61,9 +68,14 @@ def _take_next_level(plan: Plan, case: Case, history: History) -> bool:
 def _steps_taken(history: History, case: Case, last_worked: datetime | None) -> int:
     """Return the last step that was taken in vain, which is one that no reply has followed."""
     key = (case.host.name, address_of(case.host.store), case.outcome.id)
-    runs = (run for run in history.runs if not run.undoes and not _is_after(last_worked, moment(run.started)))
-    entries = (entry for run in runs for entry in history.entries_in_force(run) if entry.key == key)
+    entries = entries_in_vain(history, key, last_worked)
     return fallbacks.highest_step({step["rule"] for entry in entries for step in entry.steps})
+
+
+def entries_in_vain(history: History, key: tuple[str, str, str], last_worked: datetime | None) -> list[Entry]:
+    """Return the repairs of one conversation that no reply has followed."""
+    runs = (run for run in history.runs if not run.undoes and not _is_after(last_worked, moment(run.started)))
+    return [entry for run in runs for entry in history.entries_in_force(run) if entry.key == key]
 
 
 def _is_after(time: datetime | None, other: datetime | None) -> bool:

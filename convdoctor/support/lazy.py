@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
 
 
-def lazy_names(namespace: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], object]:
+def lazy_names(namespace: dict[str, object], homes: Mapping[str, str]) -> Callable[[str], object]:
     """Build a module's `__getattr__`. `homes` gives the names in each module of this package, separated by spaces."""
 
     def attribute(name: str) -> object:
@@ -17,5 +16,5 @@ def lazy_names(namespace: dict[str, Any], homes: Mapping[str, str]) -> Callable[
                 return namespace[name]
         raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
 
-    namespace["__dir__"] = lambda: sorted({*namespace, *namespace["__all__"]})
+    namespace["__dir__"] = lambda: sorted({*namespace, *" ".join(homes.values()).split()})
     return attribute

@@ -1,0 +1,38 @@
+"""Gemini CLI only gets advice, because it would write the history in its memory over a repair."""
+
+from __future__ import annotations
+
+import os
+
+from convdoctor.hooks.entry import end_of
+
+TYPE_CHECKING = False  # Importing `typing` would delay every turn.
+if TYPE_CHECKING:
+    from typing import Any
+
+    from convdoctor.hooks.installation import Installation
+
+
+def folder() -> str:
+    return os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini")
+
+
+def installation(command: list[str]) -> Installation:
+    from pathlib import Path
+
+    from convdoctor.hooks.installation import Hooks, Installation, shell_hook
+
+    hooks = Hooks(Path(folder(), "settings.json"), {"AfterAgent": shell_hook(command, timeout=20_000)})
+    return Installation("If a turn fails because of its history, you are told what to do.", hooks=hooks)
+
+
+def answer(event: dict[str, Any]) -> dict[str, Any] | None:
+    if b'"type":"error"' not in end_of(event.get("transcript_path")):
+        return None
+    from convdoctor.hooks.curing import FailedTurn, failing
+
+    if failing(FailedTurn("gemini", event["session_id"], event["transcript_path"])) is None:
+        return None
+    return {
+        "systemMessage": "convdoctor: The provider rejects this history. Quit, and run `convdoctor` in this folder."
+    }
