@@ -50,6 +50,8 @@ class Program(NamedTuple):
     launcher: Launcher | None = None
     side_files: str = ""
     """A pattern for the paths of its logs and display copies. They hold messages, but it never resumes from them."""
+    session_variable: str = ""
+    """The environment variable in which it gives the conversation's id to the commands that it runs."""
     has_hooks: bool = False
     """`setup` has an adapter for it, in the module of its name in `hooks/agents`."""
 
@@ -75,6 +77,7 @@ KNOWN_PROGRAMS = (
             r"/subagents/model-calls/",
         ),
         launcher=Launcher("claude_code", ("claude", "@anthropic-ai/claude-code"), ("--resume",)),
+        session_variable="CLAUDE_CODE_SESSION_ID",
         has_hooks=True,
     ),
     Program(
@@ -83,6 +86,7 @@ KNOWN_PROGRAMS = (
         "codex:Codex",
         FileSign((b'"session_meta"', b'"response_item"', b'"event_msg"', b'"turn_context"')),
         launcher=Launcher("codex", ("codex", "@openai/codex"), needs_websocket_refusal=True),
+        session_variable="CODEX_THREAD_ID",
         has_hooks=True,
     ),
     Program(

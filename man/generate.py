@@ -57,7 +57,7 @@ def parameters(command: Any) -> Iterator[str]:
 
 def command_page(words: str, command: Any, commands: dict[str, Any]) -> Iterator[str]:
     paragraphs = inspect.cleandoc(command.help).split("\n\n")
-    arguments = ["COMMAND"] if commands else [p.metavar for p in command.params if p.param_type_name == "argument"]
+    arguments = ["[COMMAND]"] if commands else [p.metavar for p in command.params if p.param_type_name == "argument"]
     yield from heading(words.replace(" ", "-"), 1, summary_of(command))
     yield from (".SH SYNOPSIS", f".B {words}", escaped(" ".join(["[OPTIONS]", *arguments])), ".SH DESCRIPTION")
     for number, paragraph in enumerate(p for p in paragraphs if not p.startswith("\b")):

@@ -25,7 +25,8 @@ from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
 from convdoctor.reading.choices import check_options
 from convdoctor.reading.conversations import conversations
-from convdoctor.reading.discovery import Store, find_stores, is_nearly_empty
+from convdoctor.reading.discovery import Search, Store, find_stores, is_nearly_empty
+from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.addresses import address_of, is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import WORTH_WORKERS, spread
@@ -59,33 +60,46 @@ def scan_stores(
     check_options(options)
     with view or View() as view:
         search = find_stores(view, names, options, workers)
-        report = Report(passed_over=search.passed_over, failures=search.failures, nearly_empty=search.nearly_empty)
         # Only this view has what was piped in.
         workers = 1 if any(map(is_stream, names)) else workers
-        shares = _shares(view, search.stores, workers)
-        is_spread = workers > 1 and (len(shares) > len(search.stores) or len(shares) >= WORTH_WORKERS)
-        scan_one = partial(
-            _scan_store,
-            evidence_finder=EvidenceFinder(None),
-            repairs=last_repairs(),
-            prompts=prompts,
-            view=view.fresh() if is_spread else view,
-        )
-        contenders: list[_Contender] = []
-        parts: list[Report] = []
-        for part, more in spread(scan_one, shares, workers if is_spread else 1, least=2):
-            parts.append(part)
-            contenders += more
-            if progress:
-                progress(len(parts), len(shares))
-    for _, of_store in groupby(zip(shares, parts, strict=True), lambda pair: (pair[0].host.store, pair[0].host.name)):
-        report.absorb(_joined([part for _, part in of_store]))
+        report, contenders = _scan_all(view, search, progress, workers, prompts)
     is_placed = not options.error or _place_error(report, contenders, may_choose=not names)
+    is_placed = is_placed or read_error(options.error or "").history is False  # It is about none of them.
     if not (report.conversations or report.failures or options.pass_over or (options.since and search.stores)):
         report.failures.append(nothing_found(names, report.passed_over))
     elif not is_placed and report.conversations and not report.wedged:
         report.failures.append(whose_error())
     return report
+
+
+def scan_found(view: View, search: Search, progress: Progress | None, workers: int) -> Report:
+    """Scan stores that were found without a pasted error."""
+    return _scan_all(view, search, progress, workers, prompts=False)[0]
+
+
+def _scan_all(
+    view: View, search: Search, progress: Progress | None, workers: int, prompts: bool
+) -> tuple[Report, list[_Contender]]:
+    report = Report(passed_over=search.passed_over, failures=search.failures, nearly_empty=search.nearly_empty)
+    shares = _shares(view, search.stores, workers)
+    is_spread = workers > 1 and (len(shares) > len(search.stores) or len(shares) >= WORTH_WORKERS)
+    scan_one = partial(
+        _scan_store,
+        evidence_finder=EvidenceFinder(None),
+        repairs=last_repairs(),
+        prompts=prompts,
+        view=view.fresh() if is_spread else view,
+    )
+    contenders: list[_Contender] = []
+    parts: list[Report] = []
+    for part, more in spread(scan_one, shares, workers if is_spread else 1, least=2):
+        parts.append(part)
+        contenders += more
+        if progress:
+            progress(len(parts), len(shares))
+    for _, of_store in groupby(zip(shares, parts, strict=True), lambda pair: (pair[0].host.store, pair[0].host.name)):
+        report.absorb(_joined([part for _, part in of_store]))
+    return report, contenders
 
 
 def _shares(view: View, stores: list[Store], workers: int) -> list[Store]:

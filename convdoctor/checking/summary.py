@@ -55,13 +55,16 @@ def summarise(
         report.blames_history = read_error(rejection.text).history
         report.failing_since = moment(rejection.since)
         report.failed_turns = rejection.failures
+    if findings or rejection:
+        report.reload_command = host.reloading(conversation.id)
+        report.resume_command = list(host.resume_command(conversation) or ()) or None
     if prompts or findings or rejection:
         report.has_zoneless_times = is_zoneless(updated)
         report.first_prompt = (about.first_prompt or "")[:_PROMPT_LENGTH] or _prompt_in(messages, iter)
         report.last_prompt = _prompt_in(messages, reversed)
     if repair:
         report.after_repair = _after(repair, conversation, report)
-        report.needs_reload = _needs_reload(repair, report)
+        report.needs_reload = not host.rereads_store and _needs_reload(repair, report)
     elif rejection and not report.wedged and any(finding.rule == NOT_RETRIED.name for finding in findings):
         report.after_repair = "not-retried"
     return report

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from convdoctor.cli.causes import cause_lines
+from convdoctor.cli.shared_options import text_from_standard_input
 from convdoctor.errors import UsageError
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
@@ -37,7 +39,7 @@ def command(
       convdoctor explain orphan-tool-result
       convdoctor explain - < error.log
     """
-    text = (_standard_input() if words == ["-"] else " ".join(words)).strip()
+    text = (text_from_standard_input() if words == ["-"] else " ".join(words)).strip()
     if not text:
         raise UsageError("TEXT", "is empty", "Give the provider's error, or a rule's name.")
     clue = Clue("", text, True) if text in BY_NAME else read_error(text)
@@ -45,11 +47,6 @@ def command(
         sys.stdout.write(as_json(_as_object(clue)))
     else:
         print_lines(_lines(clue))
-
-
-def _standard_input() -> str:
-    raw = sys.stdin.buffer.read()
-    return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
 
 
 def _alike(clue: Clue) -> list[Rule]:
@@ -77,8 +74,7 @@ def _as_object(clue: Clue) -> dict[str, Any]:
 
 def _lines(clue: Clue) -> Iterator[Line]:
     if clue.history is False:
-        yield [("The history is not at fault.", "bold"), f" The error is about {clue.cause}."]
-        yield [advice_for(clue.cause)]
+        yield from cause_lines(clue.text)
     elif clue.rule:
         yield from _rule_lines(BY_NAME[clue.rule], clue)
     else:

@@ -18,6 +18,7 @@ def command(
     reading: Reading,
     stores: Stores = None,
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print the list.")] = "text",
+    show_all: Annotated[bool, typer.Option("--all", help="Also list sound subagents and side branches.")] = False,
     prompts: Prompts = False,
 ) -> None:
     """List all conversations, newest first.
@@ -38,6 +39,6 @@ def command(
     if format == "json":
         sys.stdout.write(as_json({"version": VERSION, "conversations": [conversation_json(c, prompts) for c in found]}))
     else:
-        print_lines(list_lines(found, prompts or sys.stdout.isatty()))
+        print_lines(list_lines(found, prompts or sys.stdout.isatty(), show_all))
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     raise typer.Exit(2 if report.failures else 0)

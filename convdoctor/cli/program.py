@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from convdoctor.cli.help import GroupedHelp
+from convdoctor.cli.help import COMMAND_GROUPS, GroupedCommands, GroupedHelp
 from convdoctor.errors import ConvdoctorError, UsageError
 from convdoctor.output.lines import print_lines
 from convdoctor.output.text import failure_lines
@@ -23,25 +23,7 @@ from convdoctor.support.masking import masked
 from convdoctor.support.system import expand_paths, prepare_output
 from convdoctor.version import __version__
 
-COMMANDS = (
-    "setup",
-    "scan",
-    "list",
-    "repair",
-    "undo",
-    "rewind",
-    "run",
-    "proxy",
-    "show",
-    "export",
-    "layout",
-    "report",
-    "replay",
-    "explain",
-    "rules",
-    "hosts",
-    "backups",
-)
+COMMANDS = tuple(name for group in COMMAND_GROUPS.values() for name in group)
 """Each is the function `command` in the module of that name, which may also have click's `CONTEXT_SETTINGS`."""
 
 _TEXT_OPTIONS = ("--error", "--conversation", "--select", "--ignore", "--model", "--table", "--column")
@@ -60,15 +42,17 @@ def _program(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find and repair the stored record that gets every request of an LLM conversation rejected.
+    """Cure an LLM conversation whose stored history gets every request rejected.
+
+    With no command, it finds this project's failing conversation, says what is wrong, asks, and repairs it with a
+    backup.
 
     \b
     Examples:
-      convdoctor scan                  check the conversations of known agents
-      convdoctor scan --error 'TEXT'   find the conversation that caused an error
-      convdoctor scan chat.json        find the bad record in a file
-      convdoctor repair --backup chat.json
-      convdoctor undo chat.json
+      convdoctor                   cure this project's conversation
+      convdoctor setup             let your agents do that by themselves
+      convdoctor scan chat.json    find the bad record in a file or database
+      convdoctor repair chat.json
 
     \b
     Exit status:
@@ -82,7 +66,8 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         name="convdoctor",
         callback=_program,
-        no_args_is_help=True,
+        cls=GroupedCommands,
+        subcommand_metavar="[COMMAND] [ARGS]...",
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -98,6 +83,8 @@ def run() -> None:
     sys.setrecursionlimit(8 * MAX_NESTING)  # rewriting a value takes several frames for each of its levels
     asked = sys.argv[1:2]
     try:
+        if not asked and "_CONVDOCTOR_COMPLETE" not in os.environ:  # A shell asks for completions with no arguments.
+            _cure()
         _refuse_empty_values(sys.argv[1:])
         sys.argv[1:] = _with_show_last_told_apart(sys.argv[1:])
         _invoke(build_app(asked if asked and asked[0] in COMMANDS else COMMANDS))
@@ -113,6 +100,17 @@ def run() -> None:
             raise
         print_lines(failure_lines(_bug(error)), sys.stderr)
         sys.exit(2)
+
+
+def _cure() -> None:
+    from convdoctor.cli.cure import cure
+
+    try:
+        sys.exit(cure())
+    except typer.Exit as leaving:
+        sys.exit(leaving.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
 
 
 def _refuse_empty_values(words: list[str]) -> None:

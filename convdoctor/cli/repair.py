@@ -5,6 +5,7 @@ from typing import IO, Annotated
 import typer
 
 from convdoctor.checking.scan import scan_stores
+from convdoctor.cli.causes import cause_lines
 from convdoctor.cli.endpoint import (
     ApiKeyEnv,
     BaseUrl,
@@ -18,7 +19,7 @@ from convdoctor.cli.endpoint import (
 )
 from convdoctor.cli.help import ASKING, CHOOSING
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, confirm, is_interactive, reads_stores
-from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Writing, Yes
+from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Verbose, Writing, Yes, caution_for
 from convdoctor.errors import UsageError
 from convdoctor.options import ExactId, Options
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
@@ -33,7 +34,6 @@ from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
 from convdoctor.replaying.access import Access, access_from, both_replay_and_simplify, check_unused
-from convdoctor.rules import fallbacks
 from convdoctor.stores.addresses import is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
@@ -59,6 +59,7 @@ def command(
             "--simplify", help="If no rule explains the error, simplify the history by a step. Repeat it to go further."
         ),
     ] = False,
+    verbose: Verbose = False,
     backup: Backup = True,
     backup_dir: BackupDir = None,
     dry_run: DryRun = False,
@@ -116,12 +117,13 @@ def command(
 
                 simplifying_stores.simplify(plan)
         accepted = not replay or _replayed(plan, access, yes, screen)
-        print_lines(plan_lines(plan.outcomes, unmasked=screen.isatty()), screen)
+        print_lines(plan_lines(plan.outcomes, screen.isatty(), verbose), screen)
         if not accepted:
             print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
             raise typer.Exit(1)
-        result = writing.carry_out(plan, "repair", _caution(plan))
-        offers_strict = not (strict or output) and _can_repair_warnings(view, result, options)
+        result = writing.carry_out(plan, "repair", caution_for(plan))
+        is_about_warnings = verbose or not plan.changed
+        offers_strict = is_about_warnings and not (strict or output) and _can_repair_warnings(view, result, options)
     chosen = (
         ["--conversation", options.conversations[0]] if options.conversation != reading.options.conversation else []
     )
@@ -130,17 +132,6 @@ def command(
     if simplify and result.written:
         print_lines([["If the provider still rejects it, the same command takes the next step."]], screen)
     raise typer.Exit(result.exit_status(strict))
-
-
-def _caution(plan: Plan) -> str | None:
-    """Return what a person must be told before agreeing to a fallback that changes much."""
-    used = {rule for outcome in plan.outcomes for rule in outcome.rules_used}
-    cautions = []
-    if fallbacks.OLD_TOOLS.name in used or fallbacks.ALL_TEXT.name in used:
-        cautions.append("This turns tool calls and their results into quoted text, and the agent will show them so.")
-    if fallbacks.ATTACHMENTS.name in used:
-        cautions.append("This replaces attachments with notes, so the model will no longer see them.")
-    return " ".join(cautions) or None
 
 
 def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> bool:
@@ -193,7 +184,9 @@ def _offer(options: Options, flags: list[str], with_failing: bool) -> tuple[str,
     wedged = by_urgency([c for c in offered if c.error_rank is not None or not options.error])
     if not wedged:
         rehearsal = Rehearsal(View(), options)
-        print_lines(ScanText(report, [], flags, rehearsal, options.error, True, sys.stdout.isatty()).lines())
+        print_lines(
+            ScanText(report, [], flags, rehearsal, cause_lines, options.error, True, sys.stdout.isatty()).lines()
+        )
         print("Nothing was written.")
         raise typer.Exit(report.exit_status())
     ids = short_ids(report.conversations)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from convdoctor.cli.shared_options import Reading, Store, reads_stores
-from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Writing, Yes
+from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Verbose, Writing, Yes
 from convdoctor.output.diff import plan_lines
 from convdoctor.output.lines import Line, print_lines
 from convdoctor.repairing.recovery import recover
@@ -22,6 +22,7 @@ def command(
         str | None,
         typer.Option(metavar="PLACE", help="Take out everything from this line, key, pointer or call id on."),
     ] = None,
+    verbose: Verbose = False,
     backup: Backup = True,
     backup_dir: BackupDir = None,
     dry_run: DryRun = False,
@@ -47,7 +48,7 @@ def command(
         if not dry_run:
             print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
         rewind = Rewind(view, store, reading.options, to)
-        print_lines(plan_lines(rewind.plan.outcomes, unmasked=screen.isatty()), screen)
+        print_lines(plan_lines(rewind.plan.outcomes, screen.isatty(), verbose), screen)
         result = writing.carry_out(rewind.plan, "rewind")
     print_lines(_prompt_lines(rewind.prompts, screen.isatty()), screen)
     writing.report(result, "rewound")

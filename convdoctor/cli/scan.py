@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from convdoctor.checking.scan import scan_stores
+from convdoctor.cli.causes import cause_lines
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
 from convdoctor.output.lines import print_lines
@@ -13,6 +14,7 @@ from convdoctor.output.scan import ScanText
 from convdoctor.output.text import failure_lines
 from convdoctor.repairing.offers import Rehearsal
 from convdoctor.rules import RULES
+from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
@@ -69,7 +71,18 @@ def command(
         seen = sys.stdout.isatty()
         rehearsal = Rehearsal(view, options)
         shown_names = list(map(shown, names))
-        text = ScanText(report, shown_names, reading.flags, rehearsal, error, seen and not show_all, seen or prompts)
+        is_about_history = not error or read_error(error).history is not False
+        text = ScanText(
+            report,
+            shown_names,
+            reading.flags,
+            rehearsal,
+            cause_lines,
+            error,
+            seen and not show_all,
+            seen or prompts,
+            is_about_history=is_about_history,
+        )
         print_lines(text.lines())
     else:
         sys.stdout.write(_for_programs(report, format, strict, prompts))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import wraps
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -20,6 +21,7 @@ from convdoctor.errors import UsageError
 from convdoctor.model.providers import PROVIDERS
 from convdoctor.model.records import dig
 from convdoctor.options import ExactId, Options
+from convdoctor.output.lines import print_lines
 from convdoctor.syntax.jsontext import loads, why_invalid
 
 _SHARED: dict[str, tuple[Any, str, str]] = {
@@ -27,7 +29,7 @@ _SHARED: dict[str, tuple[Any, str, str]] = {
     "conversations_from": (str | None, "FILE", "A file with a whole id on each line, or - for standard input."),
     "match": (str | None, "HOW", "How --conversation matches an id: prefix (the default) or exact."),
     "since": (str | None, "AGE", "Only conversations that changed within this time, such as 24h or 7d."),
-    "newest": (bool | None, "", "In place of a STORE: the newest conversation of the current folder's project."),
+    "newest": (bool | None, "", "In place of a STORE: the conversation that runs this, or this project's newest."),
     "host": (str | None, "NAME", "The program that wrote the store. `convdoctor hosts` lists them."),
     "host_version": (str | None, "VERSION", "The version of the host that will resume the conversation."),
     "provider": (str | None, "NAME", f"The provider whose rules apply: {', '.join(PROVIDERS)}."),
@@ -54,9 +56,34 @@ _SHARED: dict[str, tuple[Any, str, str]] = {
     ),
 }
 
+
+def text_from_standard_input() -> str:
+    if is_interactive():
+        print("Paste the error, then press Enter and Ctrl-D.", file=sys.stderr)
+    raw = sys.stdin.buffer.read()
+    return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace").strip()
+
+
+def _error_text(given: str | None) -> str | None:
+    if given != "-":
+        return given
+    if sum(word == "-" and before != "--output" for before, word in pairwise(sys.argv)) > 1:
+        raise UsageError(
+            "--error -", "cannot share standard input with another -", "Give one of them as a file or text."
+        )
+    if text := text_from_standard_input():
+        return text
+    raise UsageError("--error -", "standard input is empty", "Pipe or paste the provider's error.")
+
+
 ErrorText = Annotated[
     str | None,
-    typer.Option("--error", metavar="TEXT", help="The provider's error, as pasted. It leads to the record."),
+    typer.Option(
+        "--error",
+        metavar="TEXT",
+        help="The provider's error as pasted, or - for standard input. It leads to the record.",
+        callback=_error_text,
+    ),
 ]
 
 
@@ -108,6 +135,7 @@ def _with_latest(reading: Reading, arguments: dict[str, Any]) -> Reading:
     if arguments.get("store") or arguments.get("stores") or reading.options.conversation:
         raise UsageError("--last", "cannot be combined with a STORE or --conversation", "Give one of them.")
     store, id = latest_here(reading.options)
+    print_lines([[(f"--last is conversation {id}.", "dim")]], sys.stderr)
     arguments.update({"stores": [store]} if "stores" in arguments else {"store": store})
     return Reading(replace(reading.options, conversation=id), [*reading.flags, "--conversation", id])
 

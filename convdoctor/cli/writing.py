@@ -9,6 +9,7 @@ from typing import IO, Annotated, NamedTuple
 
 import typer
 
+from convdoctor.cli.in_use import wait_for_release
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
 from convdoctor.model.repairs import ConversationRepair
@@ -16,10 +17,11 @@ from convdoctor.output.diff import aftercare_lines, quit_first_lines
 from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.text import failure_lines
-from convdoctor.repairing.apply import RepairResult, unwritten, write_in_place
+from convdoctor.repairing.apply import RepairResult, check_is_free, unwritten, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.copies import write_copy
 from convdoctor.repairing.plan import Plan
+from convdoctor.rules import fallbacks
 from convdoctor.support.phrases import count, from_home
 
 _WRITING = "Writing"
@@ -38,6 +40,9 @@ Output = Annotated[
 ]
 Force = Annotated[
     bool, typer.Option("--force", help="Go ahead although the store is in use.", rich_help_panel=_WRITING)
+]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Also show the bookkeeping, and the warnings that are not repaired.")
 ]
 
 
@@ -65,18 +70,32 @@ class Writing(NamedTuple):
             return unwritten(plan)
         if self.output:
             return write_copy(plan, self.output)
-        print_lines(quit_first_lines(plan.outcomes), self.screen)
+        safeguards = Safeguards(self.backup, Path(self.backup_dir) if self.backup_dir else None, self.force)
+        if not self.force:
+            wait_for_release(plan)
         if not self.yes and is_interactive():
+            check_is_free(plan, safeguards)
+            print_lines(quit_first_lines(plan.outcomes), self.screen)
             confirm(f"Back up and {verb}?" if self.backup else f"{verb.title()} with NO backup?")
-        folder = Path(self.backup_dir) if self.backup_dir else None
         with progress_bar("Writing"):
-            return write_in_place(plan, Safeguards(self.backup, folder, self.force))
+            return write_in_place(plan, safeguards)
 
     def report(self, result: RepairResult, done: str, strict_command: str | None = None) -> None:
         """Print the result. `done` is the verb in the past tense. `strict_command` would repair the warnings too."""
         print_lines([*_verdict_lines(result, done), *_left_lines(result, strict_command)], self.screen)
         print_lines(_written_lines(result, self.output), self.screen)
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
+
+
+def caution_for(plan: Plan) -> str | None:
+    """Return what a person must be told before agreeing to a fallback that changes much."""
+    used = {rule for outcome in plan.outcomes for rule in outcome.rules_used}
+    cautions = []
+    if fallbacks.OLD_TOOLS.name in used or fallbacks.ALL_TEXT.name in used:
+        cautions.append("This turns tool calls and their results into quoted text, and the agent will show them so.")
+    if fallbacks.ATTACHMENTS.name in used:
+        cautions.append("This replaces attachments with notes, so the model will no longer see them.")
+    return " ".join(cautions) or None
 
 
 def _verdict_lines(result: RepairResult, done: str) -> Iterator[Line]:

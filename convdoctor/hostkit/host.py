@@ -69,6 +69,10 @@ class Host(ABC, Generic[State]):
     read_only: ClassVar[bool] = False
     guesses_layout: ClassVar[bool] = False
     """The program is not known, so a user can describe a store that is refused."""
+    rereads_store: ClassVar[bool] = False
+    """The program reads its store for every turn, so a repair takes effect while it runs."""
+    reload_command: ClassVar[str | None] = None
+    """What a user types into the running program to make it read the store again. `{id}` is the conversation's."""
     owns_database: ClassVar[bool] = False
     """The program makes its own database, so messages in the JSON of its other tables are its logs and indexes."""
     worth_a_worker: ClassVar[int] = 1000
@@ -189,6 +193,13 @@ class Host(ABC, Generic[State]):
     def writer(self, conversation: str) -> str | None:
         """Return the live process that this host's own lock or pid file names. Open files are looked for anyway."""
         return None
+
+    def lingering_writer(self, conversation: str) -> str | None:
+        """If a process holds the conversation only for a short while longer, return a clause that says so."""
+        return None
+
+    def reloading(self, conversation: str) -> str | None:
+        return self.reload_command and self.reload_command.replace("{id}", conversation)
 
     def is_stopped(self, conversation: str) -> bool:
         """Tell whether the host's own lock or marker proves that the conversation is not running, however recent."""

@@ -71,6 +71,9 @@ class ConversationReport:
     """What has become of it since its last repair, if it had one."""
     needs_reload: bool = False
     """The error that its last repair cured came again, so the agent still sends the history in its memory."""
+    reload_command: str | None = None
+    resume_command: list[str] | None = None
+    """These two are set only for a conversation whose last turn failed, or that has findings."""
     error_rank: int | None = None
     """Its rank, from 0, among the conversations that a pasted error fits. None if the error does not fit it."""
 

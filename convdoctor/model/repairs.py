@@ -57,6 +57,8 @@ class ConversationRepair:
     """`--simplify` found no further step that its store can take."""
     advice: str | None = None
     resume_command: list[str] | None = None
+    reload_command: str | None = None
+    rereads_store: bool = False
 
     @property
     def rules_used(self) -> set[str]:

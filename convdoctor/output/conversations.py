@@ -42,6 +42,8 @@ def verdict_of(conversation: ConversationReport) -> tuple[str, str]:
 
 
 def after_repair(conversation: ConversationReport) -> str | None:
+    if conversation.needs_reload:
+        return "repaired, not yet reloaded"
     return _AFTER_REPAIR.get(conversation.after_repair or "")
 
 
@@ -76,17 +78,27 @@ def error_lines(conversation: ConversationReport, length: int = 400) -> Iterator
         yield ["  Last error: ", (shortened(masked(conversation.last_error or ""), length), "italic")]
 
 
-def list_lines(conversations: Sequence[ConversationReport], prompts: bool) -> Iterator[Line]:
+def list_lines(conversations: Sequence[ConversationReport], prompts: bool, show_all: bool) -> Iterator[Line]:
     """Yield a line for each conversation, with its prompt beneath."""
     if not conversations:
         yield ["There are no conversations to list."]
     ids = short_ids(conversations)
     id_width = min(max(map(len, ids.values()), default=0), 36)
     host_width = max((len(conversation.host) for conversation in conversations), default=0)
-    for c in conversations:
+    has_main = any(not c.secondary for c in conversations)
+    shown = [c for c in conversations if show_all or not (has_main and c.secondary) or c.wedged or c.is_failing]
+    for c in shown:
         word, style = verdict_of(c)
         where = from_home(c.project) if c.project else c.owner or ""
         facts = f"  {c.host:<{host_width}}  {age(c.updated) if c.updated else '':<14}  "
-        yield [(f"{word:<8}", style), (f"{ids[c.id]:<{id_width}}", "bold"), facts, (where, PATH)]
+        yield [
+            (f"{word:<8}", style),
+            (f"{ids[c.id]:<{id_width}}", "bold"),
+            facts,
+            (where, PATH),
+            ("  (a subagent or side branch)" if c.secondary else "", "dim"),
+        ]
         if prompts and (prompt := c.last_prompt or c.first_prompt):
             yield [(f'        "{shortened(masked(prompt), 68)}"', "dim")]
+    if hidden := len(conversations) - len(shown):
+        yield [(f"--all also lists {count(hidden, 'conversation')} of subagents and side branches.", "dim")]

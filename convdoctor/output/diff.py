@@ -6,8 +6,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
+from convdoctor.model.findings import ConversationReport
 from convdoctor.model.losses import describe_losses
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, Location
@@ -25,7 +27,7 @@ _MOST_DIFFERENCES = 12
 _FEW_STEPS = 3
 
 
-def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) -> Iterator[Line]:
+def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False, verbose: bool = False) -> Iterator[Line]:
     """Yield the diff. Pass `unmasked` only for a terminal, since any other output may be a log."""
     for repair in repairs:
         left = [finding for finding in repair.remaining if finding.severity != "note" or not repair.steps]
@@ -35,21 +37,38 @@ def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False) ->
         yield [(repair.id, "bold"), f"  {repair.host}", *((text, PATH) for text in project)]
         if repair.config:
             yield [(f"  Settings from {repair.config}", "dim")]
-        yield from _all_step_lines(repair.steps, unmasked)
-        if repair.also_removed:
-            yield ["  ", ("Taken out with them:", "bold")]
-        for text in repair.also_removed:
-            yield from _difference_lines(Difference(Location(), text), unmasked)
-        for note, times in Counter(repair.bookkeeping).items():
-            yield [(f"  Also, {count(times, 'record')}: {note}", "dim")]
-        if left and repair.steps:
+        yield from _changes_lines(repair, unmasked, verbose)
+        shown = [finding for finding in left if verbose or not repair.steps or finding.severity == "error"]
+        if shown and repair.steps:
             yield []
             yield ["  Not repaired:"]
-        for finding in left:
+        for finding in shown:
             yield from finding_lines(finding)
+        if len(shown) < len(left):
+            yield [(f"  -v also shows {count(len(left) - len(shown), 'warning')}, which this leaves alone.", "dim")]
         for reason in repair.declined:
             yield [("  Declined: ", "bold yellow"), reason]
         yield []
+
+
+def _changes_lines(repair: ConversationRepair, unmasked: bool, verbose: bool) -> Iterator[Line]:
+    files = {difference.location.file for step in repair.steps for difference in step.differences}
+    steps = repair.steps
+    if len(files) == 1 and (file := files.pop()):
+        yield ["  ", (from_home(file), PATH)]
+        steps = list(map(_without_file, steps))
+    yield from _all_step_lines(steps, unmasked)
+    if repair.also_removed:
+        yield ["  ", ("Taken out with them:", "bold")]
+    for text in repair.also_removed:
+        yield from _difference_lines(Difference(Location(), text), unmasked)
+    for note, times in Counter(repair.bookkeeping if verbose else ()).items():
+        yield [(f"  Also, {count(times, 'record')}: {note}", "dim")]
+
+
+def _without_file(step: Step) -> Step:
+    differences = [each._replace(location=replace(each.location, file=None)) for each in step.differences]
+    return replace(step, differences=differences)
 
 
 def _all_step_lines(steps: Sequence[Step], unmasked: bool) -> Iterator[Line]:
@@ -79,7 +98,7 @@ def _step_lines(step: Step, unmasked: bool) -> Iterator[Line]:
 
 def _step_difference_lines(step: Step, unmasked: bool) -> Iterator[Line]:
     for difference in step.differences[:_MOST_DIFFERENCES]:
-        yield place_line(difference.location, "  ")
+        yield place_line(difference.location, "  " if difference.location.file else "  at ")
         yield from _difference_lines(difference, unmasked)
     if len(step.differences) > _MOST_DIFFERENCES:
         rest = ", ".join(difference.location.place for difference in step.differences[_MOST_DIFFERENCES:])
@@ -162,19 +181,45 @@ def _folded(text: str) -> list[str]:
 
 
 def quit_first_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
-    """Advise quitting the agent first. Agents keep the history in memory, and most show no sign of being open."""
-    for host in dict.fromkeys(repair.host for repair in repairs if repair.steps and repair.resume_command):
+    """Advise quitting an agent that keeps the history in memory and cannot reload it. Most show no sign of running."""
+    for host in dict.fromkeys(repair.host for repair in repairs if repair.steps and _must_be_restarted(repair)):
         yield [(f"If {host} has this conversation open, quit it first: it keeps the old history.", "bold yellow")]
 
 
-def aftercare_lines(repairs: Sequence[ConversationRepair]) -> Iterator[Line]:
+def _must_be_restarted(repair: ConversationRepair) -> bool:
+    return bool(repair.resume_command) and not (repair.rereads_store or repair.reload_command)
+
+
+def aftercare_lines(repairs: Sequence[ConversationRepair], is_running: bool = False) -> Iterator[Line]:
+    """Say how to carry on. `is_running` says that the agent is known to have the conversation open."""
     changed = [repair for repair in repairs if repair.steps]
     yield from ([advice] for advice in dict.fromkeys(repair.advice for repair in changed) if advice)
-    for command in list(dict.fromkeys(_resume(repair) for repair in changed if repair.resume_command))[:10]:
-        yield ["Resume: ", (command, COMMAND)]
+    if not is_running:
+        for command in list(dict.fromkeys(_resume(repair) for repair in changed if repair.resume_command))[:10]:
+            yield ["Resume: ", (command, COMMAND)]
+    for repair in changed[:1]:
+        if repair.rereads_store and is_running:
+            yield [f"Carry on in {repair.host}. It needs no restart."]
+        elif repair.reload_command and len(changed) == 1:
+            yield [
+                f"In {repair.host}, type: " if is_running else "Or if it is still open, type: ",
+                (repair.reload_command, COMMAND),
+            ]
+        elif _must_be_restarted(repair):
+            yield [f"If {repair.host} is still open, quit it first: it keeps the old history."]
 
 
-def _resume(repair: ConversationRepair) -> str:
+def reload_lines(conversation: ConversationReport) -> Iterator[Line]:
+    yield [f"The store is repaired, but {conversation.host} still sends the old history from its memory."]
+    if conversation.reload_command:
+        yield ["To reload it, type: ", (conversation.reload_command, COMMAND)]
+    elif conversation.resume_command:
+        yield ["Quit it, and resume: ", (_resume(conversation), COMMAND)]
+    else:
+        yield ["Restart it."]
+
+
+def _resume(repair: ConversationRepair | ConversationReport) -> str:
     command, project = command_line(repair.resume_command or ()), repair.project
     is_elsewhere = project and os.path.isdir(project) and not os.path.samefile(project, os.curdir)
     return command_in_folder(path_word(project), command) if project and is_elsewhere else command

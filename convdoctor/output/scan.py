@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
 from convdoctor.errors import HEAL_ON_THE_WIRE
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
+from convdoctor.output.diff import reload_lines
 from convdoctor.output.fleet import fleet_lines, repaired_lines
 from convdoctor.output.lines import COMMAND, Line, command_line
 from convdoctor.output.text import as_argument, finding_lines
@@ -46,6 +47,10 @@ class ScanText:
     flags: Sequence[str]
     """`stores` and `flags` are what the user gave, for the commands to paste."""
     rehearsal: Rehearsal
+    cause_lines: Callable[[str], Iterator[Line]]
+    """It says what is known about the cause of an error."""
+    is_about_history: bool = field(default=True, kw_only=True)
+    """False if the pasted error is about the account or the settings."""
     error: str | None = None
     brief: bool = False
     """Keep to about one screen."""
@@ -119,9 +124,11 @@ class ScanText:
         scope = count(len(report.conversations), "conversation")
         if report.stores > 1 and self.stores:
             scope += f" in {count(report.stores, 'store')}"
-        failing = sum(c.is_failing and not c.wedged for c in report.conversations)
+        failing = sum(c.is_failing and not (c.wedged or c.needs_reload) for c in report.conversations)
+        stale = sum(c.needs_reload for c in report.conversations)
         verdicts = [f"{len(report.wedged)} wedged"] if report.wedged else []
-        verdicts += [f"{failing} failing for a cause that convdoctor could not find"] if failing else []
+        verdicts += [f"{failing} failing with no faulty record found"] if failing else []
+        verdicts += [f"{stale} waiting for its agent to reload"] if stale else []
         verdict = (", ".join(verdicts), "bold red") if verdicts else ("none wedged", "bold green")
         tallies = [
             count(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)
@@ -142,16 +149,18 @@ class ScanText:
             yield [f"Conversation {self._id(conversation)} cannot be repaired in its store: {reason}."]
         if stuck:
             yield from self._ways_out(stuck[0], has_known_cause=bool(declined))
+        elif self.error and not curable and not any(each.after_repair == "not-retried" for each in reported):
+            yield from self.cause_lines(self.error)
         warned = [] if fixable else [c for c in reported if any(finding.fix for finding in c.findings)]
         if warned := self._rehearsed(warned, strict=True)[0]:
             yield from self._offer("To repair the warnings too:", ["repair", "--backup", "--strict"], warned)
-        if self._fits_none and not self.report.failures:
+        if self._fits_none and self.is_about_history and not self.report.failures:
             yield ["The error does not match any of them. Find its conversation with `convdoctor list`, and name it."]
         if self._others:
             yield [(f"{count(self._others, 'other conversation')} wedged by something else: convdoctor scan", "dim")]
 
     def _has_no_fix(self, conversation: ConversationReport) -> bool:
-        fits_error = self.error and conversation.error_rank is not None
+        fits_error = self.error and self.is_about_history and conversation.error_rank is not None
         if not (conversation.wedged or conversation.is_failing or fits_error):
             return False
         return not _has_fixable_error(conversation) and conversation.after_repair != "not-retried"
@@ -199,18 +208,19 @@ class ScanText:
 
     def _ways_out(self, conversation: ConversationReport, has_known_cause: bool) -> Iterator[Line]:
         one = [conversation]
-        if conversation.blames_history is False and not conversation.wedged:
-            yield ["Its error is not about the history. For the cause and what to do:"]
-            yield [
-                "  ",
-                (command_line(["convdoctor", "explain", masked(conversation.last_error or "")[:500]]), COMMAND),
-            ]
+        if conversation.needs_reload:
+            yield from reload_lines(conversation)
+            return
+        cause = [] if has_known_cause else list(self.cause_lines(self.error or conversation.last_error or ""))
+        yield from cause
+        blames_history = self.is_about_history if self.error else conversation.blames_history is not False
+        if not blames_history and not conversation.wedged:
             return
         if conversation.read_only:
             heading = f"A {conversation.host} is read-only. To print its request, which can be repaired:"
             yield from self._commands(heading, ["export"], one, alone=True)
             return
-        heading = "To read it:" if has_known_cause else "No rule explains its error. To read it:"
+        heading = "To read it:" if has_known_cause or cause else "No rule explains its error. To read it:"
         yield from self._commands(heading, ["show"], one, alone=True)
         yield from self._offer_to_simplify(conversation)
         if conversation.store != "-" and self.rehearsal.can_rewind(conversation):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from convdoctor.errors import (
@@ -62,6 +63,15 @@ class RepairResult:
 
 def unwritten(plan: Plan) -> RepairResult:
     return RepairResult(plan.outcomes, plan.failures)
+
+
+def check_is_free(plan: Plan, safeguards: Safeguards) -> None:
+    """Raise `StoreInUse` now, and not after a person has agreed. Among several, a busy conversation is left out."""
+    if len(plan.changed) == 1:
+        with suppress(OSError), ExitStack() as held:  # Writing reports an OSError with its place.
+            Commit(plan.view, _run_for(plan), safeguards).claim(
+                [(plan.changed[0].host, plan.changed[0].outcome.id)], held
+            )
 
 
 def write_in_place(plan: Plan, safeguards: Safeguards) -> RepairResult:

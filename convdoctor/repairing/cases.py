@@ -133,5 +133,7 @@ class Case:
         outcome.bookkeeping += more.bookkeeping
         outcome.also_removed += more.also_removed
         outcome.remaining = more.remaining
+        outcome.reload_command = more.reload_command
+        outcome.rereads_store = more.rereads_store
         outcome.advice = more.advice
         outcome.resume_command = more.resume_command

@@ -31,6 +31,7 @@ from convdoctor.support.system import raise_open_file_limit
 
 MOST_ATTEMPTS = 6
 """How often a commit is tried, each time without the conversations that made the last one fail."""
+_NOT_EVEN_FORCE = "Not even --force replaces a file that is open for writing: what it wrote next would be lost."
 
 
 class Safeguards(NamedTuple):
@@ -91,7 +92,11 @@ class Commit:
     def _write(self, conversations: Sequence[tuple[Host, str]], prepare: Callable[[ExitStack], None]) -> list[str]:
         try:
             with ExitStack() as last, ExitStack() as held:
-                self._claim(conversations, held)
+                self.claim(conversations, held)
+                for writer in self._each_writer():
+                    self._doing = (writer.name, "the store")
+                    held.callback(writer.close)
+                    writer.begin()
                 prepare(held)
                 last.enter_context(_uninterrupted())
                 return self._commit()
@@ -118,7 +123,8 @@ class Commit:
             error.written = "It may have been written; the next repair or undo finds out and says so."
         return error
 
-    def _claim(self, conversations: Sequence[tuple[Host, str]], held: ExitStack) -> None:
+    def claim(self, conversations: Sequence[tuple[Host, str]], held: ExitStack) -> None:
+        """Take the hosts' locks. Raises `StoreInUse`."""
         force = self.safeguards.force
         if len(conversations) > MOST_OPEN_FILES:  # a host's lock is a file that has to stay open
             raise_open_file_limit()
@@ -127,16 +133,13 @@ class Commit:
             process = host.writer(conversation)  # asked first: once we hold the lock, it would name us
             free = held.enter_context(host.lock(conversation))
             if (process or not free) and not force:
-                raise _in_use(host.store, process or "its host, which holds the lock")
+                raise _in_use(host.store, process or "its host, which holds the lock", _with_force(host, conversation))
         for writer in self.writers:
             self._doing = (writer.name, "the store")
             processes = writer.holders()
             if processes and not (force and writer.work_beside_holders()):
-                raise _in_use(writer.name, ", ".join(processes), force)
-        for writer in self._each_writer():
-            self._doing = (writer.name, "the store")
-            held.callback(writer.close)
-            writer.begin()
+                advice = _NOT_EVEN_FORCE if force else _with_force(*conversations[0]) if conversations else ""
+                raise _in_use(writer.name, ", ".join(processes), advice)
 
     def _each_writer(self) -> Iterator[Writer]:
         """Yield the writers. If there are many, each closes its files once it has been used."""
@@ -245,13 +248,16 @@ class Commit:
                 writer.leave_for_recovery()
 
 
-def _in_use(store: str, process: str, forced: bool = False) -> StoreInUse:
-    advice = "Stop it, then run the command again. "
-    if forced:
-        advice += "Not even --force replaces a file that is open for writing: what it wrote next would be lost."
-    else:
-        advice += "--force goes ahead where that is safe, but a running host keeps the old history in memory."
-    return StoreInUse(store, f"is in use by {process}", advice)
+def _in_use(store: str, process: str, about_force: str) -> StoreInUse:
+    return StoreInUse(store, f"is in use by {process}", f"Stop it, then run the command again. {about_force}")
+
+
+def _with_force(host: Host, conversation: str) -> str:
+    if host.rereads_store:
+        return "Or add --force: this program reads its store for every turn, so the repair takes effect at once."
+    if command := host.reloading(conversation):
+        return f"Or add --force, and then type {command} in the program to make it read the repaired history."
+    return "--force goes ahead where that is safe, but a running program may keep the old history in memory."
 
 
 @contextmanager

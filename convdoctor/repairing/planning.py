@@ -303,6 +303,8 @@ class StorePlanner:
             gate.check_most_is_kept(case.original.size, gate.content_size(conversation))
         case.baseline = None
         case.spent_errors = self.errors.marks(self.host, conversation)
+        case.outcome.reload_command = self.host.reloading(conversation.id)
+        case.outcome.rereads_store = self.host.rereads_store
         case.outcome.advice = self.host.advice(conversation)
         case.outcome.resume_command = list(self.host.resume_command(conversation) or ()) or None
 

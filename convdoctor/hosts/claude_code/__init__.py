@@ -40,6 +40,7 @@ _OPENING = rb'\0*\{("parentUuid": ?(null|"[\w-]+"), ?"isSidechain"|"type": ?"que
 
 class ClaudeCode(Host[Chain]):
     name = "claude-code"
+    reload_command = "/resume {id}"
 
     def __init__(self, store: str, options: Options, head: bytes = b"") -> None:
         super().__init__(store, options)

@@ -7,7 +7,7 @@ so a repair keeps each line's length, and corrects those offsets where a line ha
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -28,7 +28,7 @@ from convdoctor.model.records import dig
 from convdoctor.options import Options
 from convdoctor.stores import locks
 from convdoctor.stores.view import View
-from convdoctor.support.system import SEES_LOCK_OWNERS
+from convdoctor.support.system import SEES_LOCK_OWNERS, pids_with_open, running_programs
 
 _RECORD_START = rb'(?m)^\0*\{"timestamp": ?"[^"]*", ?("ordinal": ?\d+, ?)?"type": ?"(session_meta|response_item)"'
 _OWN_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
@@ -37,6 +37,7 @@ _PROVIDERS = {"openai": "openai", "ollama": "self-hosted", "lmstudio": "self-hos
 
 class Codex(Host[Sequence[FileRange]]):
     name = "codex"
+    reload_command = "/fork"
 
     def __init__(self, store: str, options: Options) -> None:
         super().__init__(store, options)
@@ -118,6 +119,17 @@ class Codex(Host[Sequence[FileRange]]):
         held = [path for path in self._lock_files(conversation) if path.exists()]
         return next(iter(locks.holders(held)), None) if held else None
 
+    def lingering_writer(self, conversation: str) -> str | None:
+        """The server holds a thread for as long as a terminal interface is open, and for a minute after that."""
+        holders = set(pids_with_open([path for path in self._lock_files(conversation) if path.exists()], False))
+        servers = {each.pid for each in running_programs(lambda words: "app-server" in words)} if holders else set()
+        if not holders or not holders <= servers:
+            return None
+        for interface in running_programs(_is_interface):
+            if _home_of_process(interface.environment) == home.home_of(self.store):
+                return None
+        return "Codex's background server (app-server) keeps a thread for a minute after you quit"
+
     def is_stopped(self, conversation: str) -> bool:
         """Tell whether the lock file exists and is not locked. Only Linux shows who holds a lock."""
         path = home.lock_file(self.store, conversation)
@@ -134,6 +146,14 @@ class Codex(Host[Sequence[FileRange]]):
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return ["codex", "resume", conversation.id] if home.is_thread_id(conversation.id) else None
+
+
+def _is_interface(words: list[str]) -> bool:
+    return bool(words) and Path(words[0]).stem == "codex" and not {"app-server", "exec"}.intersection(words)
+
+
+def _home_of_process(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("CODEX_HOME") or Path(environment.get("HOME", ""), ".codex")).resolve()
 
 
 _held: set[Path] = set()

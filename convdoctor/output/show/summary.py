@@ -41,7 +41,7 @@ def head_lines(transcript: ShownConversation, full: bool) -> Iterator[Line]:
 def _verdict(report: ConversationReport) -> Span:
     if report.wedged:
         return "WEDGED", SEVERITY_STYLES["error"]
-    return ("NO POISON FOUND", SEVERITY_STYLES["warning"]) if report.last_error else ("NOT WEDGED", "bold green")
+    return ("FAILING", SEVERITY_STYLES["error"]) if report.is_failing else ("NOT WEDGED", "bold green")
 
 
 def _facts(transcript: ShownConversation) -> Iterator[tuple[str, str | None]]:

@@ -1,0 +1,22 @@
+"""What is known about the cause of a provider's error, for the commands that look for its conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convdoctor.output.lines import Line
+from convdoctor.rules import BY_NAME
+from convdoctor.rules.provider_errors import read_error
+from convdoctor.rules.provider_errors.causes import advice_for
+
+
+def cause_lines(error: str) -> Iterator[Line]:
+    """Yield nothing for an error that is not recognised."""
+    clue = read_error(error)
+    if clue.history is False:
+        yield [("The history is not at fault.", "bold"), f" The error is about {clue.cause}."]
+        yield [advice_for(clue.cause)]
+    elif rule := BY_NAME.get(clue.rule or ""):
+        yield [("The error means: ", "bold"), rule.summary]
+        yield [("Cause: ", "bold"), rule.explanation]
+        yield [("Cure: ", "bold"), rule.cure]

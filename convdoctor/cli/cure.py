@@ -1,0 +1,164 @@
+"""`convdoctor` with no arguments: find this project's failing conversation, ask once, and repair it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+from convdoctor.checking.urgent import Urgent, find_urgent
+from convdoctor.cli.causes import cause_lines
+from convdoctor.cli.in_use import wait_for_release
+from convdoctor.cli.shared_options import confirm, is_interactive
+from convdoctor.cli.writing import caution_for
+from convdoctor.errors import HEAL_ON_THE_WIRE, StoreInUse, UnrecognisedStore
+from convdoctor.model.findings import ConversationReport
+from convdoctor.options import ExactId, Options
+from convdoctor.output.brief import brief_lines
+from convdoctor.output.conversations import by_urgency, heading_lines, short_ids
+from convdoctor.output.diff import aftercare_lines, reload_lines
+from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
+from convdoctor.output.progress import progress_bar
+from convdoctor.output.text import as_argument, failure_lines
+from convdoctor.repairing.apply import RepairResult, check_is_free, write_in_place
+from convdoctor.repairing.commit import Safeguards
+from convdoctor.repairing.plan import Plan, plan_repair
+from convdoctor.repairing.planning import Policy
+from convdoctor.repairing.recovery import recover
+from convdoctor.repairing.simplifying_stores import may_help, simplify
+from convdoctor.stores.view import View
+from convdoctor.support.masking import masked
+from convdoctor.support.parallel import usable_cores
+from convdoctor.support.phrases import count, shortened
+
+
+def cure() -> int:
+    """Return the exit status."""
+    with View() as view, progress_bar("Looking") as progress:
+        urgent = find_urgent(view, usable_cores(), progress)
+    troubled = by_urgency(urgent.here or urgent.elsewhere)
+    if not troubled:
+        return _all_is_well(urgent)
+    if not urgent.here:
+        print_lines([["Nothing in this project is failing, but this conversation elsewhere is:"], []])
+    found = troubled[0]
+    print_lines(_heading(found, short_ids(urgent.report.conversations)[found.id]))
+    status = _deal_with(found)
+    print_lines(_others_lines(urgent))
+    return status
+
+
+def _all_is_well(urgent: Urgent) -> int:
+    report = urgent.report
+    if not report.conversations and not report.failures:
+        advice = "To check a file or a database, run `convdoctor scan STORE`. `convdoctor --help` lists the commands."
+        raise UnrecognisedStore("", "No conversation was found in the folders of known agents", advice)
+    checked = count(len(report.conversations), "conversation")
+    print_lines([[("Nothing is failing", "bold green"), f", in this project or any other ({checked} checked)."]])
+    for repaired in (each for each in report.conversations if each.after_repair == "not-retried"):
+        print_lines([[f"Conversation {repaired.id} is repaired, and has not been tried since."]])
+    print_lines([["If your agent shows an error all the same, paste it: ", ("convdoctor scan --error -", COMMAND)]])
+    print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
+    return 2 if report.failures else 0
+
+
+def _heading(found: ConversationReport, id: str) -> Iterator[Line]:
+    yield from heading_lines(found, id, prompts=sys.stdout.isatty())
+    if found.is_failing and not found.wedged:
+        yield [("  Error:  ", "dim"), shortened(masked(found.last_error or ""), 140)]
+
+
+def _deal_with(found: ConversationReport) -> int:
+    if found.needs_reload:
+        print_lines(reload_lines(found))
+        return 1
+    if found.blames_history is False and not found.wedged:
+        print_lines(cause_lines(found.last_error or ""))
+        return 0
+    with View() as view:
+        plan = _plan(view, found)
+        if not plan.changed:
+            print_lines(_no_cure_lines(found, plan))
+            return 1
+        if is_interactive() and wait_for_release(plan):  # The agent may have written as it let go.
+            view.discard_patches()
+            with View() as later:
+                return _offer(found, _plan(later, found))
+        return _offer(found, plan)
+
+
+def _plan(view: View, found: ConversationReport) -> Plan:
+    if is_interactive():
+        print_lines(([note] for note in recover(view, found.store, None)), sys.stderr)
+    plan = plan_repair(view, [found.store], Options(host=found.host, conversation=[ExactId(found.id)]), Policy())
+    if not plan.changed and found.is_failing and not found.read_only and all(map(may_help, plan.cases)):
+        simplify(plan)
+    return plan
+
+
+def _offer(found: ConversationReport, plan: Plan) -> int:
+    outcome = plan.changed[0].outcome
+    is_simplifying = not plan.can_be_planned_again
+    if is_simplifying:
+        print_lines([["  No rule explains the error. A simpler history often cures it, and keeps all text."]])
+    print_lines(brief_lines(outcome, with_fault=not is_simplifying))
+    print_lines([(caution, "bold yellow")] for caution in filter(None, [caution_for(plan)]))
+    if not is_interactive():
+        command = _command(found, "repair", *["--simplify"] * is_simplifying)
+        print_lines([["Nothing was written. To see the diff and repair, with a backup:"], ["  ", (command, COMMAND)]])
+        return 1
+    is_running = _is_running(plan)
+    confirm("Back up and repair?")
+    result = write_in_place(plan, Safeguards(force=is_running))
+    print_lines(_done_lines(result, is_running, is_simplifying))
+    return result.exit_status()
+
+
+def _is_running(plan: Plan) -> bool:
+    """Raises `StoreInUse` if the agent is running and has to be stopped first."""
+    try:
+        check_is_free(plan, Safeguards())
+    except StoreInUse as error:
+        host = plan.changed[0].host
+        if not (host.rereads_store or host.reload_command):
+            error.next_step = "Quit it, and run `convdoctor` again."
+            raise
+        check_is_free(plan, Safeguards(force=True))
+        return True
+    return False
+
+
+def _done_lines(result: RepairResult, is_running: bool, is_simplifying: bool) -> Iterator[Line]:
+    left = sum(finding.severity == "error" for finding in result.remaining)
+    yield [("Repaired.", "bold green"), f" {count(left, 'error')} could not be. {HEAL_ON_THE_WIRE}" if left else ""]
+    yield from ([(note, "yellow")] for note in result.notes)
+    yield from aftercare_lines(result.conversations, is_running)
+    yield ["Undo:   ", (command_line(["convdoctor", "undo", result.run or ""]), COMMAND)]
+    if is_simplifying:
+        yield ["If it fails again, run `convdoctor` again for the next step."]
+
+
+def _no_cure_lines(found: ConversationReport, plan: Plan) -> Iterator[Line]:
+    if found.last_error and not all(map(may_help, plan.cases)):
+        yield from cause_lines(found.last_error)
+    else:
+        reason = next((f": {reason}" for outcome in plan.outcomes for reason in outcome.declined), "")
+        yield [f"Its store cannot be repaired any further{reason}."]
+        yield ["To have its requests healed as they are sent, start the agent like this:"]
+        yield ["  ", (command_line(["convdoctor", "run", "--", *(found.resume_command or ["COMMAND"])]), COMMAND)]
+    yield ["For other ways out: ", (_command(found, "scan"), COMMAND)]
+
+
+def _command(found: ConversationReport, *words: str) -> str:
+    """An id alone is enough if it cannot be taken for a path, or for the id of another agent's conversation."""
+    is_distinct = len(found.id) >= 24 and found.id.replace("-", "").replace("_", "").isalnum()
+    named = [found.id] if is_distinct else ["--conversation", found.id, as_argument(found.store)]
+    return command_line(["convdoctor", *words, *named])
+
+
+def _others_lines(urgent: Urgent) -> Iterator[Line]:
+    others = len(urgent.here) + len(urgent.elsewhere) - 1
+    remarks = [f"{count(others, 'other conversation')} failing"] if others else []
+    unread = urgent.unread + len(urgent.report.failures)
+    remarks += [f"{count(unread, 'other store')} not read"] if unread else []
+    if remarks:
+        yield [(f"There is more to see ({', '.join(remarks)}): `convdoctor scan` checks everything.", "dim")]
