@@ -6,6 +6,7 @@ python benchmarks/run.py [--keep FOLDER] [--repeat N] [WORD…]
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -88,14 +89,16 @@ class Bench:
                 pool.submit(generate, path, *arguments, **keywords).result()
         return path
 
-    def once(self, words: Sequence[object], status: int = 0, cores: int | None = None) -> Cost:
+    def once(
+        self, words: Sequence[object], status: int = 0, cores: int | None = None, stdin: Path = Path(os.devnull)
+    ) -> Cost:
         """CPU time, or when `cores` is given, wall time on that many."""
-        with tempfile.TemporaryDirectory(dir=self.folder) as home:
+        with tempfile.TemporaryDirectory(dir=self.folder) as home, stdin.open() as given:
             environment = {"HOME": home, "PYTHONPATH": str(Path(__file__).parents[1]), "LANG": "C.UTF-8"}
             pin = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores]) if cores else None
             started, null = time.perf_counter(), subprocess.DEVNULL
             command = [sys.executable, *map(str, words)]
-            process = subprocess.Popen(command, stdin=null, stdout=null, env=environment, cwd=home, preexec_fn=pin)
+            process = subprocess.Popen(command, stdin=given, stdout=null, env=environment, cwd=home, preexec_fn=pin)
             _, ending, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - started if cores else usage.ru_utime + usage.ru_stime
         process.returncode = os.waitstatus_to_exitcode(ending)
@@ -173,6 +176,14 @@ class Bench:
         path = self.made("small.jsonl", inputs.message_log, 20, 0)
         return min(self.best(self.scan(path), self.script(EMPTY_TYPER)) for _ in range(5))
 
+    def hook(self) -> tuple[Cost, Cost]:
+        """The hook that runs at every prompt, after a turn that did not fail."""
+        transcript = self.made("100-.jsonl", inputs.transcript, 100)
+        event = self.folder / "event.json"
+        event.write_text(json.dumps({"hook_event_name": "UserPromptSubmit", "transcript_path": str(transcript)}))
+        ours = partial(self.once, ["-P", "-m", "convdoctor", "hook", "claude-code"], stdin=event)
+        return min(self.best(ours, self.script("pass")) for _ in range(5))
+
     def growth(self, job: str, generate: Callable[..., None], small: tuple[int, ...], large: tuple[int, ...]) -> Any:
         paths = [self.made(f"{generate.__name__}{sizes}", generate, *sizes) for sizes in (large, small)]
         return self.best(*(self.repair(path) if job == "repair" else self.scan(path, status=1) for path in paths))
@@ -198,6 +209,7 @@ class Bench:
         yield Row("50 MB Autolith segment", "sexpdata", 0.33, self.segment)
         if hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) > 1:
             yield Row("2,000 transcripts on two cores (wall time)", "one core", 0.63, self.folder_of_transcripts)
+        yield Row("The hook of a prompt, with a 100 MB transcript", "a bare Python", 3, self.hook)
         yield Row("A small file", "an empty typer command", 1.5, self.small_file)
         for job in ("scan", "repair"):
             for grown, generate, small, large in (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from convdoctor.errors import UsageError
@@ -19,7 +19,7 @@ def with_hooks(file: Path, raw: bytes | None, by_event: Mapping[str, Json]) -> b
     """`raw` is the file's content, or None if it does not exist. Raises `UsageError`."""
     if raw is None or not raw.strip():
         return json.dumps({"hooks": {event: [entry] for event, entry in by_event.items()}}, indent=2).encode() + b"\n"
-    settings = _parsed(file, raw)
+    settings = _parsed(file, raw, by_event)
     has_all = all(entry in (dig(settings.value, ("hooks", event)) or ()) for event, entry in by_event.items())
     if has_all and len(_own_hooks(settings.value)) == len(by_event):
         return raw
@@ -63,7 +63,7 @@ def _own_hooks(settings: Json) -> list[JsonPath]:
     ]
 
 
-def _parsed(file: Path, raw: bytes) -> Record:
+def _parsed(file: Path, raw: bytes, events: Iterable[str] = ()) -> Record:
     advice = "Correct it, then run the command again. docs/setup.md shows what to add by hand."
     try:
         value = loads(raw.removeprefix(BOM_UTF8))
@@ -72,6 +72,9 @@ def _parsed(file: Path, raw: bytes) -> Record:
     hooks = value.get("hooks") if isinstance(value, dict) else ()
     if hooks is not None and not isinstance(hooks, dict):
         raise UsageError(str(file), "is not an object with the hooks in an object", advice)
+    for event in events:
+        if not isinstance((hooks or {}).get(event, []), list):
+            raise UsageError(str(file), f"has something other than a list at hooks.{event}", advice)
     return Record(value)
 
 

@@ -58,6 +58,8 @@ def conversation_json(conversation: ConversationReport, prompts: bool = True) ->
         "owner",
         "rule",
         "after_repair",
+        "needs_reload",
+        "secondary",
     )
     times = {name: getattr(conversation, name) for name in ("updated", "last_worked", "failing_since")}
     worked = conversation.last_worked

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from convdoctor.cli.causes import cause_lines
 from convdoctor.hostkit.host import Host
 from convdoctor.hosts.general.request import Request
 from convdoctor.options import Options
@@ -66,7 +67,7 @@ def test_a_repair_that_would_be_declined_is_not_suggested(tmp_path, monkeypatch)
 
     store = copy_case("request/wedged", tmp_path)
     monkeypatch.setattr(Request, "write", Host.write)
-    text = ScanText(scan(store), [str(store)], [], Rehearsal(View(), Options()))
+    text = ScanText(scan(store), [str(store)], [], Rehearsal(View(), Options()), cause_lines)
     printed = "\n".join(map(plain, text.lines()))
     assert "convdoctor repair" not in printed and "cannot be repaired" in printed and "convdoctor run" in printed
 

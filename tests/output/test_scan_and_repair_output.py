@@ -44,4 +44,4 @@ def test_a_scan_loads_nothing_slow(tmp_path):
 def test_version_and_completion():
     assert convdoctor("--version").stdout.startswith("convdoctor 0.")
     words = {"_CONVDOCTOR_COMPLETE": "complete_bash", "COMP_WORDS": "convdoctor rep", "COMP_CWORD": "1"}
-    assert convdoctor(env=words).stdout.split() == ["repair", "report", "replay"]
+    assert convdoctor(env=words).stdout.split() == ["repair", "replay", "report"]
