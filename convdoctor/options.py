@@ -66,13 +66,17 @@ class Options:
     """Named files are treated like those found in a folder, and finding no store is no failure."""
     removal_asked: bool = False
     """The user asked for records to be taken out, so a row may be deleted from a table of no known host."""
+    config: str | os.PathLike[str] | None = None
+    """The configuration file to use, in place of the one that lies above a store."""
     config_file: str | None = None
-    """The pyproject.toml that lies above the store and was applied."""
+    """The configuration file that was applied."""
     configured: frozenset[str] = frozenset()
     """The names of the options whose values came from `config_file`, not from the user."""
     root: str = ""
     """The folder that the patterns of `exclude` and `per_path_ignores` are relative to."""
     exclude: Sequence[str] = ()
+    also_exclude: Sequence[str] = ()
+    """The patterns of `--exclude`. They are relative to the current folder."""
     per_path_ignores: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
@@ -84,15 +88,20 @@ class Options:
         return bool(self.layout or self.layout_text)
 
     def excludes(self, path: str) -> bool:
-        return any(self._matches(path, pattern) for pattern in self.exclude)
+        if any(_matches(path, pattern, os.getcwd()) for pattern in self.also_exclude):
+            return True
+        return any(_matches(path, pattern, self.root) for pattern in self.exclude)
 
     def for_path(self, path: str) -> Options:
-        more = [rule for key, rules in self.per_path_ignores.items() if self._matches(path, key) for rule in rules]
+        more = [
+            rule for key, rules in self.per_path_ignores.items() if _matches(path, key, self.root) for rule in rules
+        ]
         return replace(self, ignore=(*self.ignore, *more)) if more else self
 
-    def _matches(self, path: str, pattern: str) -> bool:
-        """Match a path or one of its folders. A pattern without a slash matches a name at any depth."""
-        steps = os.path.abspath(path).removeprefix(self.root + os.sep).split(os.sep)
-        pattern = pattern.removeprefix("./").rstrip("/")
-        names = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)] + ([] if "/" in pattern else steps)
-        return any(fnmatchcase(name, glob) for name in names for glob in (pattern, pattern.replace("**/", "")))
+
+def _matches(path: str, pattern: str, root: str) -> bool:
+    """Match a path or one of its folders. A pattern without a slash matches a name at any depth."""
+    steps = os.path.abspath(path).removeprefix(os.path.join(root, "")).split(os.sep)
+    pattern = pattern.removeprefix("./").rstrip("/")
+    names = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)] + ([] if "/" in pattern else steps)
+    return any(fnmatchcase(name, glob) for name in names for glob in (pattern, pattern.replace("**/", "")))

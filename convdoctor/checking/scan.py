@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
+from convdoctor.checking.fingerprints import number_repeats, with_fingerprint
 from convdoctor.checking.fit import Candidate, Shortlist, choose
 from convdoctor.checking.summary import summarise
 from convdoctor.errors import (
@@ -65,8 +66,9 @@ def scan_stores(
         report, contenders = _scan_all(view, search, progress, workers, prompts)
     is_placed = not options.error or _place_error(report, contenders, may_choose=not names)
     is_placed = is_placed or read_error(options.error or "").history is False  # It is about none of them.
+    search.passed_over = report.passed_over
     if not (report.conversations or report.failures or options.pass_over or (options.since and search.stores)):
-        report.failures.append(nothing_found(names, report.passed_over))
+        report.failures.append(nothing_found(names, search))
     elif not is_placed and report.conversations and not report.wedged:
         report.failures.append(whose_error())
     return report
@@ -81,6 +83,7 @@ def _scan_all(
     view: View, search: Search, progress: Progress | None, workers: int, prompts: bool
 ) -> tuple[Report, list[_Contender]]:
     report = Report(passed_over=search.passed_over, failures=search.failures, nearly_empty=search.nearly_empty)
+    report.git_ignored = search.git_ignored
     shares = _shares(view, search.stores, workers)
     is_spread = workers > 1 and (len(shares) > len(search.stores) or len(shares) >= WORTH_WORKERS)
     scan_one = partial(
@@ -132,6 +135,7 @@ def _joined(shares: list[Report]) -> Report:
     whole = Report()
     for share in shares:
         whole.absorb(share)
+    number_repeats(whole.conversations)
     whole.stores = int(all(share.stores for share in shares))
     whole.passed_over = min(whole.passed_over, 1)
     partial_refusals = [failure for failure in whole.failures if isinstance(failure, ConversationsNotChecked)]
@@ -160,7 +164,9 @@ def _scan_store(
 
     def judged(conversation: Conversation, evidence: Evidence | None) -> ConversationReport:
         diagnoses = Examination(conversation, host.options, host.store, host.name).run(evidence)
-        return summarise(host, conversation, [d.finding for d in diagnoses], repaired.get(conversation.id), prompts)
+        return summarise(
+            host, conversation, list(map(with_fingerprint, diagnoses)), repaired.get(conversation.id), prompts
+        )
 
     try:
         for conversation in conversations(view, host, store.only):
@@ -183,13 +189,16 @@ def _scan_store(
     return report, contenders
 
 
-def nothing_found(names: Sequence[str], passed_over: int) -> UnrecognisedStore:
+def nothing_found(names: Sequence[str], search: Search) -> UnrecognisedStore:
     if not names:
         return UnrecognisedStore(
             "", "No conversation was found in the folders where known hosts keep them", "Name a file or folder."
         )
-    files = f" ({count(passed_over, 'file')} passed over)" if passed_over else ""
-    return UnrecognisedStore(", ".join(map(shown, names)), f"there is no conversation{files}", "Check the path.")
+    files = f" ({count(search.passed_over, 'file')} passed over)" if search.passed_over else ""
+    advice = (
+        "What git ignores was left out. To check such a path, name it." if search.git_ignored else "Check the path."
+    )
+    return UnrecognisedStore(", ".join(map(shown, names)), f"there is no conversation{files}", advice)
 
 
 def whose_error() -> UsageError:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -43,20 +44,23 @@ SaveRejected = Annotated[
 
 @contextmanager
 def event_log(path: str | None) -> Iterator[Callable[[CureEvent], None]]:
-    """Yield the function that logs an event. Any thread may call it, and a full disk makes no request fail."""
+    """Yield the function that logs an event. Any thread may call it, and a full disk makes no request fail.
+
+    The file is opened for each event, so that a log which was rotated is followed by a new one.
+    """
     if path is None:
         yield lambda event: None
         return
+    file = Path(path).absolute()
     try:
-        file = open(path, "ab", buffering=0)  # noqa: SIM115
+        file.open("ab").close()
     except OSError as error:
-        raise UsageError(path, f"cannot be written: {error.strerror}", "Give --log another file.") from None
+        raise UsageError("--log", f"{path} cannot be written: {error.strerror}", "Give another file.") from None
     lock = threading.Lock()
 
     def write(event: CureEvent) -> None:
         line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="seconds"), **asdict(event)})
-        with lock, suppress(OSError):
-            file.write(line.encode() + b"\n")
+        with lock, suppress(OSError), file.open("ab", buffering=0) as log:
+            log.write(line.encode() + b"\n")
 
-    with file:
-        yield write
+    yield write

@@ -24,9 +24,9 @@ from convdoctor.support.system import expand_paths, prepare_output
 from convdoctor.version import __version__
 
 COMMANDS = tuple(name for group in COMMAND_GROUPS.values() for name in group)
-"""Each is the function `command` in the module of that name, which may also have click's `CONTEXT_SETTINGS`."""
+"""Each is the function `command` in the module of its name. That may have `CONTEXT_SETTINGS` and a `COMMAND_CLASS`."""
 
-_TEXT_OPTIONS = ("--error", "--conversation", "--select", "--ignore", "--model", "--table", "--column")
+_TEXT_OPTIONS = ("--error", "--conversation", "--select", "--ignore", "--model", "--table", "--column", "--exclude")
 _INTERRUPTED = 130
 _WHOLE = "No store is left half-written; `convdoctor undo --list` shows whether one was changed."
 
@@ -74,7 +74,8 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         module = import_module(f"{__package__}.{name}")
-        app.command(name, cls=GroupedHelp, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+        kind = getattr(module, "COMMAND_CLASS", GroupedHelp)
+        app.command(name, cls=kind, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
     return app
 
 

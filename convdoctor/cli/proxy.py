@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convdoctor.cli.environment import WithEnvironment
 from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, SaveRejected, event_log
 from convdoctor.support.phrases import count
 from convdoctor.wire.events import CureEvent
@@ -13,9 +14,17 @@ from convdoctor.wire.events import CureEvent
 if TYPE_CHECKING:
     from convdoctor.wire.proxy.server import Proxy
 
+COMMAND_CLASS = WithEnvironment
+
 
 def command(
-    upstream: Annotated[str, typer.Option(metavar="URL", help="Where requests go. Their path and query are appended.")],
+    upstream: Annotated[
+        list[str],
+        typer.Option(
+            metavar="[NAME=]URL",
+            help="Where requests go, with their path and query. With names, /NAME/… goes to that URL.",
+        ),
+    ],
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")] = 8400,
     listen: Annotated[
         str,
@@ -37,6 +46,9 @@ def command(
     rejects, and forwards the service's own API key. It does not change stored conversations, so use `convdoctor
     repair` to make a cure permanent.
 
+    It answers /_convdoctor/health, and /_convdoctor/metrics for Prometheus. Each option can be given as a variable,
+    such as CONVDOCTOR_UPSTREAM or CONVDOCTOR_MAX_REQUESTS. Several values are separated by spaces.
+
     \b
     Examples:
       convdoctor proxy --upstream https://api.anthropic.com
@@ -45,8 +57,12 @@ def command(
     import asyncio
 
     from convdoctor.wire.healer import Healer
+    from convdoctor.wire.proxy.metrics import Metrics
+    from convdoctor.wire.proxy.routing import Upstreams
     from convdoctor.wire.proxy.server import Proxy
 
+    upstreams = Upstreams(upstream)
+    metrics = Metrics(upstreams.by_name)
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)  # unlike the other commands this one lasts, so cycles must be collected
     with event_log(log) as write:
@@ -56,9 +72,17 @@ def command(
             if event.event != "remembered":
                 sys.stderr.write(f"convdoctor: {event}\n")
 
-        healer = Healer(provider, bisect, max_requests, observe, report, save_rejected=save_rejected)
+        healer = Healer(
+            provider,
+            bisect,
+            max_requests,
+            observe,
+            report,
+            save_rejected=save_rejected,
+            on_account=metrics.count_healing,
+        )
         with suppress(KeyboardInterrupt):
-            asyncio.run(_serve(Proxy(upstream, healer), listen, port, drain))
+            asyncio.run(_serve(Proxy(upstreams, healer, metrics=metrics), listen, port, drain))
 
 
 async def _serve(proxy: "Proxy", host: str, port: int, drain_seconds: float) -> None:

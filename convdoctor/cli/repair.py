@@ -17,6 +17,7 @@ from convdoctor.cli.endpoint import (
     reply_lines,
     show_progress,
 )
+from convdoctor.cli.for_scripts import Format, accounting
 from convdoctor.cli.help import ASKING, CHOOSING
 from convdoctor.cli.shared_options import ErrorText, Reading, Store, confirm, is_interactive, reads_stores
 from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Verbose, Writing, Yes, caution_for
@@ -28,7 +29,7 @@ from convdoctor.output.lines import command_line, print_lines
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.scan import MOST_REHEARSED, ScanText
 from convdoctor.output.text import as_argument, failure_lines
-from convdoctor.repairing.apply import RepairResult
+from convdoctor.repairing.apply import RepairResult, unwritten
 from convdoctor.repairing.offers import Rehearsal, why_no_repair
 from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
@@ -59,6 +60,7 @@ def command(
             "--simplify", help="If no rule explains the error, simplify the history by a step. Repeat it to go further."
         ),
     ] = False,
+    format: Format = "text",
     verbose: Verbose = False,
     backup: Backup = True,
     backup_dir: BackupDir = None,
@@ -97,41 +99,44 @@ def command(
       convdoctor repair --replay --base-url http://localhost:8080 chat.json
     """
     writing = Writing(backup, backup_dir, dry_run, yes, output, force)
-    writing.check()
+    writing.check(format)
     access = access_from(base_url, api_key_env, headers_from(header), timeout, max_requests)
     if not replay:
         check_unused(access)
     elif simplify:
         raise both_replay_and_simplify()
     options = access.applied_to(replace(reading.options, error=error))
-    if store is None:
-        store, options = _offer(options, reading.flags, simplify)
-    screen = writing.screen
-    with View() as view:
-        if not dry_run:
-            print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
-        with progress_bar("Planning"):
-            plan = plan_repair(view, [store], options, Policy(strict, quarantine, limit), record)
-            if simplify:
-                from convdoctor.repairing import simplifying_stores
+    with accounting(format) as account:
+        if store is None:
+            store, options = _offer(options, reading.flags, simplify)
+        screen = writing.screen
+        with View() as view:
+            if not dry_run:
+                print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
+            with progress_bar("Planning"):
+                plan = plan_repair(view, [store], options, Policy(strict, quarantine, limit), record)
+                if simplify:
+                    from convdoctor.repairing import simplifying_stores
 
-                simplifying_stores.simplify(plan)
-        accepted = not replay or _replayed(plan, access, yes, screen)
-        print_lines(plan_lines(plan.outcomes, screen.isatty(), verbose), screen)
-        if not accepted:
-            print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
-            raise typer.Exit(1)
-        result = writing.carry_out(plan, "repair", caution_for(plan))
-        is_about_warnings = verbose or not plan.changed
-        offers_strict = is_about_warnings and not (strict or output) and _can_repair_warnings(view, result, options)
-    chosen = (
-        ["--conversation", options.conversations[0]] if options.conversation != reading.options.conversation else []
-    )
-    words = ["convdoctor", "repair", "--backup", "--strict", *reading.flags, *chosen, as_argument(shown(store))]
-    writing.report(result, "repaired", command_line(words) if offers_strict else None)
-    if simplify and result.written:
-        print_lines([["If the provider still rejects it, the same command takes the next step."]], screen)
-    raise typer.Exit(result.exit_status(strict))
+                    simplifying_stores.simplify(plan)
+            accepted = not replay or _replayed(plan, access, yes, screen)
+            print_lines(plan_lines(plan.outcomes, screen.isatty(), verbose), screen)
+            if not accepted:
+                account.add_repair(unwritten(plan), "repaired")
+                print_lines([[("The provider would still reject it", "bold red"), ". Nothing was written."]], screen)
+                raise typer.Exit(1)
+            result = writing.carry_out(plan, "repair", caution_for(plan))
+            account.add_repair(result, "repaired")
+            is_about_warnings = verbose or not plan.changed
+            offers_strict = is_about_warnings and not (strict or output) and _can_repair_warnings(view, result, options)
+        chosen = (
+            ["--conversation", options.conversations[0]] if options.conversation != reading.options.conversation else []
+        )
+        words = ["convdoctor", "repair", "--backup", "--strict", *reading.flags, *chosen, as_argument(shown(store))]
+        writing.report(result, "repaired", command_line(words) if offers_strict else None)
+        if simplify and result.written:
+            print_lines([["If the provider still rejects it, the same command takes the next step."]], screen)
+        raise typer.Exit(result.exit_status(strict))
 
 
 def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from convdoctor.cli.for_scripts import Format, accounting
 from convdoctor.cli.shared_options import Reading, Store, reads_stores
 from convdoctor.cli.writing import Backup, BackupDir, DryRun, Force, Output, Verbose, Writing, Yes
 from convdoctor.output.diff import plan_lines
@@ -22,6 +23,7 @@ def command(
         str | None,
         typer.Option(metavar="PLACE", help="Take out everything from this line, key, pointer or call id on."),
     ] = None,
+    format: Format = "text",
     verbose: Verbose = False,
     backup: Backup = True,
     backup_dir: BackupDir = None,
@@ -42,17 +44,19 @@ def command(
     """
     assert store
     writing = Writing(backup, backup_dir, dry_run, yes, output, force)
-    writing.check()
-    screen = writing.screen
-    with View() as view:
-        if not dry_run:
-            print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
-        rewind = Rewind(view, store, reading.options, to)
-        print_lines(plan_lines(rewind.plan.outcomes, screen.isatty(), verbose), screen)
-        result = writing.carry_out(rewind.plan, "rewind")
-    print_lines(_prompt_lines(rewind.prompts, screen.isatty()), screen)
-    writing.report(result, "rewound")
-    raise typer.Exit(result.exit_status())
+    writing.check(format)
+    with accounting(format) as account:
+        screen = writing.screen
+        with View() as view:
+            if not dry_run:
+                print_lines(([note] for note in recover(view, store, backup_dir)), sys.stderr)
+            rewind = Rewind(view, store, reading.options, to)
+            print_lines(plan_lines(rewind.plan.outcomes, screen.isatty(), verbose), screen)
+            result = writing.carry_out(rewind.plan, "rewind")
+        account.add_repair(result, "rewound")
+        print_lines(_prompt_lines(rewind.prompts, screen.isatty()), screen)
+        writing.report(result, "rewound")
+        raise typer.Exit(result.exit_status())
 
 
 def _prompt_lines(prompts: list[str], unmasked: bool) -> Iterator[Line]:

@@ -1,23 +1,35 @@
 import sys
+from difflib import get_close_matches
 from typing import Annotated, Literal
 
 import typer
 
+from convdoctor.errors import UsageError
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import print_lines
-from convdoctor.rules import RULES
+from convdoctor.rules import BY_NAME, RULES
 
 
-def command(format: Annotated[Literal["text", "json"], typer.Option(help="How to print them.")] = "text") -> None:
-    """List the rules that conversations are checked against.
+def command(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A rule to explain.")] = None,
+    format: Annotated[Literal["text", "json"], typer.Option(help="How to print them.")] = "text",
+) -> None:
+    """List the rules that conversations are checked against, or explain one.
 
     \b
     Examples:
       convdoctor rules
-      convdoctor explain orphan-tool-result
+      convdoctor rules orphan-tool-result
     """
+    if name is not None and name not in BY_NAME:
+        hint = "".join(f"Did you mean {nearest}? " for nearest in get_close_matches(name, BY_NAME, 1))
+        raise UsageError(name, "there is no such rule", f"{hint}`convdoctor rules` lists them.", written="")
+    rules = [BY_NAME[name]] if name else RULES
     if format == "json":
         fields = ("name", "summary", "explanation", "cure")
-        sys.stdout.write(as_json([{field: getattr(rule, field) for field in fields} for rule in RULES]))
-    else:
-        print_lines(line for rule in RULES for line in ([(rule.name, "bold")], [f"    {rule.summary}"]))
+        described = [{field: getattr(rule, field) for field in fields} for rule in rules]
+        sys.stdout.write(as_json(described[0] if name else described))
+        return
+    print_lines(line for rule in rules for line in ([(rule.name, "bold")], [f"    {rule.summary}"]))
+    if name:
+        print_lines([[], [("Cause: ", "bold"), rules[0].explanation], [], [("Cure: ", "bold"), rules[0].cure]])

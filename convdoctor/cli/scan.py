@@ -1,11 +1,14 @@
+import io
 import sys
 from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
 
+from convdoctor.checking.baseline import baseline_text, leave_out_known, read_baseline
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.causes import cause_lines
+from convdoctor.cli.saving import save
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
 from convdoctor.output.lines import print_lines
@@ -20,6 +23,7 @@ from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
 from convdoctor.support.phrases import count
 
+_FOR_CI = "For CI"
 Format = Literal["text", "json", "sarif", "junit", "github"]
 
 
@@ -45,6 +49,19 @@ def command(
             "--pass-over", help="Skip named files that are excluded or are not stores. This is for commit hooks."
         ),
     ] = False,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the report to this file.", rich_help_panel=_FOR_CI)
+    ] = None,
+    exit_zero: Annotated[
+        bool,
+        typer.Option("--exit-zero", help="Exit 0 despite findings. A failure is still 2.", rich_help_panel=_FOR_CI),
+    ] = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Leave out the findings in this file.", rich_help_panel=_FOR_CI)
+    ] = None,
+    write_baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Record today's findings as known.", rich_help_panel=_FOR_CI)
+    ] = None,
 ) -> None:
     """Find the records that would get the next request rejected.
 
@@ -64,37 +81,48 @@ def command(
     selected = _rule_names(select)
     ignored = [*(name for name in options.ignore if name not in selected), *_rule_names(ignore)]
     options = replace(options, error=error, select=selected or options.select, ignore=ignored, pass_over=pass_over)
+    known = read_baseline(baseline) if baseline and not write_baseline else None
     view = View()
     with progress_bar("Scanning") as progress:
         report = scan_stores(names, options, progress, usable_cores(), prompts, view)
+    if write_baseline:
+        save(write_baseline, baseline_text(report), report)
+        known = read_baseline(write_baseline)
+    if known is not None:
+        leave_out_known(report, known)
+    file = io.StringIO() if output not in (None, "-") else sys.stdout
     if format == "text":
-        seen = sys.stdout.isatty()
-        rehearsal = Rehearsal(view, options)
-        shown_names = list(map(shown, names))
-        is_about_history = not error or read_error(error).history is not False
+        seen = file.isatty()
         text = ScanText(
             report,
-            shown_names,
+            list(map(shown, names)),
             reading.flags,
-            rehearsal,
+            Rehearsal(view, options),
             cause_lines,
             error,
-            seen and not show_all,
-            seen or prompts,
-            is_about_history=is_about_history,
+            brief=seen and not show_all,
+            prompts=seen or prompts,
+            is_about_history=not error or read_error(error).history is not False,
         )
-        print_lines(text.lines())
+        print_lines(text.lines(), file)
     else:
-        sys.stdout.write(_for_programs(report, format, strict, prompts))
+        file.write(_for_programs(report, format, strict, prompts))
         if report.passed_over and report.conversations and names and format != "json":
             print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
+    if output and output != "-" and isinstance(file, io.StringIO):
+        save(output, file.getvalue(), report)
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     if report.wedged or report.failures:
-        from convdoctor.journal.history import History
+        _mention_unfinished_runs()
+    status = report.exit_status(strict)
+    raise typer.Exit(0 if exit_zero and status == 1 else status)
 
-        for run in History().unfinished():
-            print(f"Run {run.id} is unfinished. If it was stopped, the next repair clears it up.", file=sys.stderr)
-    raise typer.Exit(report.exit_status(strict))
+
+def _mention_unfinished_runs() -> None:
+    from convdoctor.journal.history import History
+
+    for run in History().unfinished():
+        print(f"Run {run.id} is unfinished. If it was stopped, the next repair clears it up.", file=sys.stderr)
 
 
 def _rule_names(given: list[str] | None) -> list[str]:
@@ -109,5 +137,7 @@ def _for_programs(report: Report, format: Format, strict: bool, prompts: bool) -
     from convdoctor.output import ci_formats
 
     if format == "sarif":
-        return ci_formats.sarif(report, {rule.name: rule.summary for rule in RULES})
+        return ci_formats.sarif(
+            report, {rule.name: ci_formats.Help(rule.summary, rule.explanation, rule.cure) for rule in RULES}
+        )
     return ci_formats.junit(report, strict) if format == "junit" else ci_formats.github(report)

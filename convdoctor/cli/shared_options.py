@@ -46,6 +46,8 @@ _SHARED: dict[str, tuple[Any, str, str]] = {
         "An open call at the very end counts as killed once it is this old, such as 90s or 2h (default: 15m).",
     ),
     "tools": (Path | None, "FILE", "The tools on offer, as a JSON list in any dialect."),
+    "config": (str | None, "FILE", "The configuration, in place of the nearest convdoctor.toml or pyproject.toml."),
+    "exclude": (list[str] | None, "PATTERN", "Leave these paths of a folder out, besides the configured ones."),
     "layout": (str | None, "FILE", "A file that describes the store. `convdoctor layout` prints one to start from."),
     "table": (str | None, "NAME", "The table that holds the messages."),
     "column": (
@@ -97,7 +99,7 @@ def reads_stores(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the shared options, which it receives as its parameter `reading`."""
     own = inspect.signature(command, eval_str=True).parameters
     takes_many = "stores" in own or "limit" in own
-    names = [name for name in _SHARED if takes_many or name not in ("conversations_from", "match", "since")]
+    names = [name for name in _SHARED if takes_many or name not in ("conversations_from", "match", "since", "exclude")]
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_option(name, "last" in own))
         for name in names
@@ -121,7 +123,9 @@ def reads_stores(command: Callable[..., None]) -> Callable[..., None]:
 
 def _option(name: str, last_is_taken: bool) -> Any:
     kind, metavar, text = _SHARED[name]
-    panel = CHOOSING if name in ("conversation", "conversations_from", "match", "since", "newest") else READING
+    panel = (
+        CHOOSING if name in ("conversation", "conversations_from", "match", "since", "newest", "exclude") else READING
+    )
     if name == "newest":
         flag = "--newest" if last_is_taken else "--last"
         return Annotated[kind, typer.Option(flag, help=text, hidden=last_is_taken, rich_help_panel=panel)]
@@ -170,6 +174,7 @@ def _reading(given: dict[str, Any]) -> Reading:
         raise UsageError("--match", f"{match} is not known", "Choose prefix or exact.")
     if match == "exact" and "conversation" in given:
         given["conversation"] = list(map(ExactId, given["conversation"]))
+    given["also_exclude"] = given.pop("exclude", ())
     columns = dict(map(_column, given.pop("column", ())))
     tools = _tools(given.pop("tools")) if "tools" in given else None
     if "conversations_from" in given:

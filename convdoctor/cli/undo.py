@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from convdoctor.cli.for_scripts import Account, Format, accounting, runs_json
 from convdoctor.cli.shared_options import confirm, ids_from
 from convdoctor.errors import NOTHING_WRITTEN, ConvdoctorError
 from convdoctor.journal.history import History, runs_in_backup_dir
@@ -43,6 +44,7 @@ def command(
             "--store", metavar="STORE", help="Where the run's store or folder is now, or its URL with a password."
         ),
     ] = None,
+    format: Format = "text",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Go ahead although the store is in use, or it has no effect.")
@@ -60,21 +62,37 @@ def command(
       convdoctor undo /mnt/backups --store state.db
       convdoctor undo --list
     """
+    if list_runs:
+        _recover(target, backup_dir, store)
+        _list_runs(target, backup_dir, format)
+        return
+    with accounting(format) as account:
+        if finished := _recover(target, backup_dir, store):
+            print_lines(_result_lines(finished))
+            account.add_undo(finished, ())
+            return
+        listed = ids_from(conversations_from) if conversations_from else ()
+        safeguards = Safeguards(backup_dir=Path(backup_dir) if backup_dir else None, force=force)
+        _undo(target, store, [*(conversation or ()), *listed], safeguards, yes, account)
+    if account.failures:
+        raise typer.Exit(2)
+
+
+def _recover(target: str | None, backup_dir: str | None, store: str | None) -> UndoResult | None:
     with View() as view:
         notes, finished = recover_before_undo(view, target, backup_dir, store)
     print_lines(([note] for note in notes), sys.stderr)
-    if list_runs:
-        _list_runs(target, backup_dir)
-        return
-    if finished:
-        print_lines(_result_lines(finished))
-        return
-    safeguards = Safeguards(backup_dir=Path(backup_dir) if backup_dir else None, force=force)
-    failures: list[ConvdoctorError] = []
+    return finished
+
+
+def _undo(
+    target: str | None, store: str | None, ids: Sequence[str], safeguards: Safeguards, yes: bool, account: Account
+) -> None:
+    backup_dir = str(safeguards.backup_dir) if safeguards.backup_dir else None
 
     def undo_newest_run(only: Sequence[str]) -> UndoResult:
         with View() as view:
-            undo = Undo(view, target, force, only, backup_dir, store)
+            undo = Undo(view, target, safeguards.force, only, backup_dir, store)
             preview = _preview_lines(undo.entries, bool(undo.run.undoes))
             print_lines([[("Taking back ", "bold"), undo.run.id], *preview])
             if not yes:
@@ -82,11 +100,10 @@ def command(
             result = undo.write(safeguards)
         print_lines(_result_lines(result))
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
-        failures.extend(result.failures)
+        account.add_undo(result, undo.entries)
         return result
 
-    listed = ids_from(conversations_from) if conversations_from else ()
-    left = undo_newest_run([*(conversation or ()), *listed]).missing_ids
+    left = undo_newest_run(ids).missing_ids
     try:
         while left:  # a list may name conversations of several runs
             left = undo_newest_run(left).missing_ids
@@ -95,8 +112,6 @@ def command(
         if error.written == NOTHING_WRITTEN:
             error.written = "Only the conversations above were changed."
         raise
-    if failures:
-        raise typer.Exit(2)
 
 
 def _result_lines(result: UndoResult) -> Iterator[Line]:
@@ -106,11 +121,14 @@ def _result_lines(result: UndoResult) -> Iterator[Line]:
     yield ["Redo: ", (command_line(["convdoctor", "undo", result.run]), COMMAND)]
 
 
-def _list_runs(target: str | None, backup_dir: str | None) -> None:
+def _list_runs(target: str | None, backup_dir: str | None, format: str) -> None:
     if target and runs_in_backup_dir(target):
         target, backup_dir = None, target
     history = History(backup_dir, with_undos_by_others=True)
-    print_lines(list(_run_lines(history, target)) or [["No run is on record."]])
+    if format == "json":
+        sys.stdout.write(runs_json(history, [(run, entries_for(run, run.entries, target)) for run in history.runs]))
+    else:
+        print_lines(list(_run_lines(history, target)) or [["No run is on record."]])
     print_lines((line for failure in history.damaged for line in failure_lines(failure)), sys.stderr)
 
 

@@ -58,7 +58,9 @@ class Writing(NamedTuple):
     def screen(self) -> IO[str]:
         return sys.stderr if self.output == "-" else sys.stdout
 
-    def check(self) -> None:
+    def check(self, format: str) -> None:
+        if format == "json" and self.output == "-":
+            raise UsageError("--format json", "cannot share standard output with --output -", "Give --output a file.")
         if not (self.backup or self.yes or self.dry_run or self.output or is_interactive()):
             raise UsageError("--no-backup", "needs --yes when there is no terminal to ask on", "Add --yes, or drop it.")
 

@@ -27,6 +27,8 @@ class Finding:
     location: Location
     why_warning: str | None = None
     """For a warning, the reason why it is not an error."""
+    fingerprint: str | None = None
+    """What a scan knows it by again, after the store was reformatted or its records have moved."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -65,7 +67,7 @@ class ConversationReport:
     failing_since: datetime | None = None
     failed_turns: int = 0
     config: str | None = None
-    """The pyproject.toml whose settings were applied."""
+    """The configuration file whose settings were applied."""
 
     after_repair: AfterRepair | None = None
     """What has become of it since its last repair, if it had one."""
@@ -110,6 +112,10 @@ class Report:
     """Stores that could not be read. They are neither clean nor wedged."""
     nearly_empty: list[str] = field(default_factory=list)
     """The JSON files that were passed over because they are empty, or cut off at their start."""
+    git_ignored: int = 0
+    """The number of files and folders that were left out because git ignores them."""
+    in_baseline: int = 0
+    """The number of findings that were left out because the baseline has them."""
 
     @property
     def findings(self) -> list[Finding]:

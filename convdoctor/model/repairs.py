@@ -30,6 +30,8 @@ class Step:
     differences: list[Difference]
     lost: tuple[LossKind, ...] = ()
     """What the model is no longer sent after this step."""
+    call_ids: list[str] = field(default_factory=list)
+    """The calls that its findings are about."""
 
 
 @dataclass(slots=True)

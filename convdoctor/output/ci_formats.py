@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -40,12 +40,27 @@ def _relative(name: str) -> str:
     return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
-def sarif(report: Report, summaries: Mapping[str, str]) -> str:
+class Help(NamedTuple):
+    summary: str
+    explanation: str
+    cure: str
+
+
+def _sarif_rule(name: str, help: Help) -> dict[str, Any]:
+    return {
+        "id": name,
+        "shortDescription": {"text": help.summary},
+        "fullDescription": {"text": help.explanation},
+        "help": {"text": f"Cause: {help.explanation}\n\nCure: {help.cure}"},
+    }
+
+
+def sarif(report: Report, helps: Mapping[str, Help]) -> str:
     rules = {name: index for index, name in enumerate(dict.fromkeys(finding.rule for finding in report.findings))}
     driver = {
         "name": "convdoctor",
         "version": __version__,
-        "rules": [{"id": name, "shortDescription": {"text": summaries[name]}} for name in rules],
+        "rules": [_sarif_rule(name, helps[name]) for name in rules],
     }
     notifications = [{"level": "error", "message": {"text": _sarif_text(str(failure))}} for failure in report.failures]
     run = {
@@ -71,6 +86,7 @@ def _sarif_result(finding: Finding, rule_index: int) -> dict[str, Any]:
         "level": finding.severity,
         "message": {"text": _sarif_text(_described(finding))},
         "locations": [{"physicalLocation": place}],
+        "partialFingerprints": {"convdoctor/v1": finding.fingerprint},
         "properties": {"host": finding.host, "conversation": finding.conversation},
     }
 

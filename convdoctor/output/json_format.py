@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any
 
+from convdoctor.errors import ConvdoctorError
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.model.numbers import to_text
 from convdoctor.output.fleet import causes_of, stuck_in
@@ -25,7 +26,7 @@ def scan_json(report: Report, prompts: bool) -> str:
             "version": VERSION,
             "findings": [finding.to_dict() for finding in report.findings],
             "conversations": [conversation_json(conversation, prompts) for conversation in report.conversations],
-            "failures": [{"store": failure.place, "message": str(failure)} for failure in report.failures],
+            "failures": list(map(failure_json, report.failures)),
             "summary": {
                 "stores": report.stores,
                 "conversations": len(report.conversations),
@@ -34,12 +35,18 @@ def scan_json(report: Report, prompts: bool) -> str:
                 "warnings": report.count("warning"),
                 "notes": report.count("note"),
                 "passed_over": report.passed_over,
+                "git_ignored": report.git_ignored,
+                "in_baseline": report.in_baseline,
                 "failing": sum(conversation.is_failing for conversation in report.conversations),
                 "causes": dict(causes_of(stuck_in(report)).most_common()),
                 "unreadable": len(report.failures),
             },
         }
     )
+
+
+def failure_json(failure: ConvdoctorError) -> dict[str, str]:
+    return {"store": failure.place, "message": str(failure)}
 
 
 def conversation_json(conversation: ConversationReport, prompts: bool = True) -> dict[str, Any]:

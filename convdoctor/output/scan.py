@@ -98,6 +98,15 @@ class ScanText:
         if self.stores and report.nearly_empty:
             names = ", ".join(map(from_home, report.nearly_empty[:5])) + (", …" if report.nearly_empty[5:] else "")
             yield [(f"These JSON files are empty or cut off, and were passed over: {names}", "yellow")]
+        if report.git_ignored and report.conversations:
+            yield [
+                (
+                    f"Left out because git ignores them: {count(report.git_ignored, 'path')}. Name one to check it.",
+                    "dim",
+                )
+            ]
+        if report.in_baseline:
+            yield [(f"Left out because the baseline has them: {count(report.in_baseline, 'finding')}.", "dim")]
         if "--since" in self.flags:
             yield [("Conversations older than --since were not checked.", "dim")]
             if undated := sum(c.updated is None for c in report.conversations):
@@ -129,7 +138,11 @@ class ScanText:
         verdicts = [f"{len(report.wedged)} wedged"] if report.wedged else []
         verdicts += [f"{failing} failing with no faulty record found"] if failing else []
         verdicts += [f"{stale} waiting for its agent to reload"] if stale else []
-        verdict = (", ".join(verdicts), "bold red") if verdicts else ("none wedged", "bold green")
+        verdict = (
+            (", ".join(verdicts), "bold red")
+            if verdicts
+            else ("nothing new is wedged" if report.in_baseline else "none wedged", "bold green")
+        )
         tallies = [
             count(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)
         ]

@@ -18,6 +18,7 @@ from convdoctor.hosts.general.unread import UnreadProgram, refuse_unread_file
 from convdoctor.model.records import Json
 from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.config import Configs
+from convdoctor.reading.git_ignored import ignored_by_git, is_in_repository
 from convdoctor.reading.plugins import asked, plugin_hosts
 from convdoctor.stores import forms
 from convdoctor.stores.addresses import BACKUP_MARKER, address_of, from_sqlite_url, is_stream, is_url, shown
@@ -52,6 +53,7 @@ class Search:
     nearly_empty: list[str] = field(default_factory=list)
     """Those of the files passed over that may be all that is left of a conversation."""
     failures: list[ConvdoctorError] = field(default_factory=list)
+    git_ignored: int = 0
 
 
 def find_stores(view: View, names: Sequence[str], options: Options, workers: int = 1) -> Search:
@@ -89,13 +91,14 @@ class _Finder:
         elif not (is_url(name) or name == "-" or os.path.lexists(name)):
             self._add_by_id(name)
         else:
-            options = self.options if is_url(name) or is_stream(name) else self._configs.for_file(name)
+            options = self._configs.without_path if is_url(name) or is_stream(name) else self._configs.for_file(name)
             if not (options.pass_over and options.excludes(name)):
                 for outcome in _try_store((name, options), options.host, self.view):
                     self._take(outcome, named=not options.pass_over)
 
     def add_default_locations(self) -> None:
-        """A host's own folder is no part of any project, so no configuration applies."""
+        """A host's own folder is no part of any project, so only a configuration that the user names applies."""
+        self.options = self._configs.without_path
         for host, locations in default_locations(self.options.host):
             for place in map(str, locations):
                 if os.path.isdir(place):
@@ -123,7 +126,12 @@ class _Finder:
         def refuse(error: OSError) -> None:
             self.search.failures.append(_unreadable(error.filename, error))
 
+        ignored = ignored_by_git(folder) if configs and is_in_repository(folder) else set()
         for parent, folders, files in os.walk(folder, onerror=refuse):
+            if configs and parent != folder and ".git" in (*folders, *files):
+                ignored |= ignored_by_git(parent)
+            if ignored:
+                self._leave_out(ignored, parent, folders, files)
             if BACKUP_MARKER in files:
                 folders.clear()
                 continue
@@ -134,6 +142,12 @@ class _Finder:
                 path = os.path.normpath(os.path.join(parent, name))
                 if os.path.isfile(path) and not name.startswith(".convdoctor-") and not options.excludes(path):
                     yield path, options.for_path(path)
+
+    def _leave_out(self, ignored: set[str], parent: str, *lists_of_names: list[str]) -> None:
+        for names in lists_of_names:
+            going = {name for name in names if os.path.normpath(os.path.join(parent, name)) in ignored}
+            self.search.git_ignored += len(going - _NEVER_SEARCHED)
+            names[:] = [name for name in names if name not in going]
 
     def _add_files(self, files: Sequence[tuple[str, Options]], host_name: str | None) -> None:
         """Add the stores among these files. A program that is not read yet is named once, however many files it has."""

@@ -138,6 +138,7 @@ class RoundPlanner:
                 continue
             if fix in chosen.steps:
                 chosen.steps[fix].findings.append(target.finding)
+                chosen.steps[fix].call_ids += _call_ids(target.subject)
                 continue
             patches = [patch for edit in fix.edits if isinstance(edit, Mend) for patch in edit.patches]
             # Ready-made patches know nothing of changes to the same records, so a round has only one kind.
@@ -150,7 +151,7 @@ class RoundPlanner:
             relied_on |= touched
             shown = differences(self.host.as_stored(self.conversation, changes), patches, target.finding.location)
             lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
-            chosen.steps[fix] = Step([target.finding], fix.description, shown, lost)
+            chosen.steps[fix] = Step([target.finding], fix.description, shown, lost, _call_ids(target.subject))
             chosen.edits += fix.edits
             chosen.changes += changes
             chosen.patches += patches
@@ -171,6 +172,11 @@ class RoundPlanner:
             except Declined as reason:
                 chosen.declined.append(str(reason))
         return None, []
+
+
+def _call_ids(subject: object) -> list[str]:
+    parts = subject.parts if isinstance(subject, Message) else [subject] if isinstance(subject, Part) else []
+    return [part.id for part in parts if part.id and part.kind in ("call", "result")]
 
 
 class _ChangedPaths:

@@ -62,6 +62,8 @@ class UndoResult:
     """The listed conversations that the run has no repair in force for."""
     failures: list[ConvdoctorError] = field(default_factory=list)
     """One for each conversation that could not be undone, and so is still repaired."""
+    left_out: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    """The cause for each of those, by its host, store and id."""
 
 
 class Undo:
@@ -89,6 +91,7 @@ class Undo:
         self.has_effect = True
         """False if the records would be restored, but the host would not send them."""
         self.failures: list[ConvdoctorError] = []
+        self.left_out: dict[tuple[str, str, str], str] = {}
         for given in (name, store):
             if given and is_url(given):
                 reach(view, given)
@@ -155,6 +158,7 @@ class Undo:
             failure = self._refusal(refusals.get(entry.key, first), f"the repair of conversation {entry.id}", [entry])
             failure.written = "That conversation was not changed."
             self.failures.append(failure)
+            self.left_out[entry.key] = failure.cause
         keys = {entry.key for entry in left_out}
         self.entries = [entry for entry in self.entries if entry.key not in keys]
 
@@ -294,7 +298,9 @@ class Undo:
                 continue
             stores = [target.address for target in run.targets]
             notes = self.notes + notes
-            return UndoResult(run.id, self.run.id, stores, notes, self.has_effect, self.missing_ids, self.failures)
+            return UndoResult(
+                run.id, self.run.id, stores, notes, self.has_effect, self.missing_ids, self.failures, self.left_out
+            )
 
     def _commit(self, run: Run, safeguards: Safeguards) -> list[str]:
         self._record_restored_faults()

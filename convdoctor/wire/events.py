@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from convdoctor.model.losses import LossKind, describe_losses
 from convdoctor.rules import fallbacks
@@ -30,6 +31,12 @@ class CureEvent:
     """What the model is not sent because of the cure."""
     reason: str | None = None
     """Why the rejection was left to the client, if that was a choice or the request could not be read."""
+    call_ids: tuple[str, ...] = ()
+    """The ids of the tool calls that the fault concerns, as the client sent them."""
+    upstream: str | None = None
+    """The upstream's name, if the proxy has several."""
+    traceparent: str | None = None
+    request_id: str | None = None
 
     def __str__(self) -> str:
         what = self.rule or "a rejection"
@@ -39,6 +46,8 @@ class CureEvent:
             what += f" at message {self.position}"
         if facts := ", ".join(filter(None, [self.model, f"HTTP {self.status}" if self.status else None])):
             what += f" ({facts})"
+        if self.request_id:
+            what += f" in request {self.request_id}"
         lost = describe_losses(self.lost)
         sentences = {
             "cured": f"cured {what}, and lost {lost}",
@@ -48,3 +57,12 @@ class CureEvent:
             "failed": f"could not examine {what}",
         }
         return sentences[self.event]
+
+
+class Account(NamedTuple):
+    """What the healer did for one request."""
+
+    upstream: str | None
+    events: Sequence[CureEvent]
+    extra_requests: int = 0
+    seconds: float = 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -18,7 +19,7 @@ from convdoctor.replaying.replies import Reply
 from convdoctor.wire import recalling
 from convdoctor.wire.attempts import Attempts, Rejected, is_accepted, may_blame_history
 from convdoctor.wire.digests import HistoryDigests
-from convdoctor.wire.events import CureEvent, EventKind
+from convdoctor.wire.events import Account, CureEvent, EventKind
 from convdoctor.wire.keeping import RejectedRequests, leave_evidence
 from convdoctor.wire.memory import CureMemory, cure_of
 from convdoctor.wire.recalling import Recalled
@@ -28,6 +29,7 @@ from convdoctor.wire.responses import Response
 from convdoctor.wire.searching import Searcher
 from convdoctor.wire.setbacks import HOPELESS_SECONDS, Recent, RejectedPrompts
 from convdoctor.wire.steps import Steps, TakeTurn, compute
+from convdoctor.wire.tracing import Origin, plain_ids
 from convdoctor.wire.treating import Setting, treat
 from convdoctor.wire.unread import unread_body_event, unread_route_event
 from convdoctor.wire.versions import CuredFault, Treatment, Version
@@ -53,6 +55,7 @@ class Healer:
         *,
         leaves_evidence: bool = False,
         save_rejected: str | None = None,
+        on_account: Callable[[Account], None] | None = None,
     ) -> None:
         """With `leaves_evidence`, rejections are noted in the state folder for `scan` and `repair`."""
         if provider is not None and provider not in PROVIDERS:
@@ -64,6 +67,7 @@ class Healer:
         self.observe = observe
         self.policy = LossPolicy(bisect)
         self._on_event = on_event
+        self.on_account = on_account
         self.witnessed = WitnessedRejections() if leaves_evidence else None
         self.rejected_requests = RejectedRequests(save_rejected) if save_rejected else None
         self.memory = CureMemory()
@@ -74,13 +78,22 @@ class Healer:
 
     def exchange(self, request: Request) -> Steps[Ending]:
         relay = Relay()
-        response = yield from _Exchange(self, request, relay).run()
+        exchange = _Exchange(self, request, relay)
+        try:
+            response = yield from exchange.run()
+        finally:  # The client may have hung up.
+            exchange.give_account()
         return relay.ending(response)
 
-    def report_if_rejected(self, method: str, url: str, status: int) -> None:
+    def report_if_rejected(
+        self, method: str, url: str, status: int, headers: Iterable[tuple[str, str]], upstream: str | None = None
+    ) -> None:
         """Take note of the answer to a request that was passed on unread."""
         if event := unread_route_event(method, url, status):
+            event = Origin.of(headers, upstream).mark(event)
             self.report(event)
+            if self.on_account:
+                self.on_account(Account(upstream, [event]))
 
     def report(self, event: CureEvent) -> None:
         try:
@@ -100,6 +113,18 @@ class _Exchange:
         self._digests: HistoryDigests | None = None
         self._recalled: Recalled | None = None
         self._requests_sent = 0
+        self._events: list[CureEvent] = []
+        self._first_answered: float | None = None
+
+    def _report(self, event: CureEvent) -> None:
+        self._events.append(self._request.origin.mark(event))
+        self._healer.report(self._events[-1])
+
+    def give_account(self) -> None:
+        extra_requests = max(self._requests_sent - 1, 0)
+        if self._healer.on_account and (self._events or extra_requests):
+            seconds = time.monotonic() - self._first_answered if self._first_answered else 0
+            self._healer.on_account(Account(self._request.origin.upstream, self._events, extra_requests, seconds))
 
     @property
     def digests(self) -> HistoryDigests:
@@ -134,12 +159,13 @@ class _Exchange:
             self._report_failure(error, None)
         self._requests_sent += 1
         response = first = yield from self._relay.ask(outgoing)
+        self._first_answered = time.monotonic()
         try:
             response = (yield from self._heal(first)) or first
             if is_accepted(response.reply, self._healer.policy):
                 yield from self._after_acceptance(response, first.reply)
             elif response is not first and response.reply.passing:
-                self._healer.report(self._uncured_event(first.reply, _INTERRUPTED))
+                self._report(self._uncured_event(first.reply, _INTERRUPTED))
         except Exception as error:
             self._report_failure(error, first.status)
         return response
@@ -197,17 +223,17 @@ class _Exchange:
         if not (may_blame_history(reply, healer.policy) or may_blame_cure):
             return None
         if not (yield from self._read_body()):
-            healer.report(unread_body_event(reply.status))
+            self._report(unread_body_event(reply.status))
             return None
         size = len(self.digests.body.raw)
         if healer.rejected_requests:
             yield from compute(partial(healer.rejected_requests.save, self.digests.body.raw), size)
         if reason := healer.policy.why_not_healed(reply.clue):
-            healer.report(self._uncured_event(reply, reason))
+            self._report(self._uncured_event(reply, reason))
             return None
         request_key = yield from compute(lambda: (self._scope, self._history_hash(), reply.signature), size, True)
         if event := healer.hopeless.get(request_key):
-            healer.report(event)
+            self._report(event)
             return None
         yield from self._wait_for_turn()
         setting = yield from compute(lambda: self._setting, size, is_quick=True)
@@ -224,7 +250,7 @@ class _Exchange:
         if response is None and not attempts.was_interrupted:
             healer.hopeless.put(request_key, event)
             yield from compute(partial(self._after_failure, rejected, attempts.withheld), size)
-        healer.report(event)
+        self._report(event)
         return response
 
     def _wait_for_turn(self) -> Steps[None]:
@@ -269,9 +295,9 @@ class _Exchange:
         treatment = Treatment(rejected.reply.clue, may_replace=True)
         treated = treat(rejected.version.raw, self._setting, treatment)
         for fault in treated.cured:
-            self._healer.report(self._event("observed", fault, rejected.reply.status))
+            self._report(self._event("observed", fault, rejected.reply.status))
         if not treated.cured:
-            self._healer.report(self._uncured_event(rejected.reply, treated.withheld))
+            self._report(self._uncured_event(rejected.reply, treated.withheld))
         self._leave_evidence(rejected.reply, ())
 
     def _after_failure(self, rejected: Rejected, withheld: Withheld | None) -> None:
@@ -292,12 +318,12 @@ class _Exchange:
         if version.cured or (recalled and (recalled.has_grown or recalled.cure.has_expired)):
             yield from compute(partial(self._remember, version), len(version.raw))
         if not self._relay.can_deliver(response):
-            healer.report(self._uncured_event(first, _TOO_LATE))
+            self._report(self._uncured_event(first, _TOO_LATE))
             return
-        events = [self._event("remembered", fault._replace(position=None), None) for fault in version.remembered]
+        events = [self._event("remembered", fault, None) for fault in _one_for_each_rule(version.remembered)]
         events += [self._event("cured", fault, first.status) for fault in version.cured]
         for event in dict.fromkeys(events):
-            healer.report(event)
+            self._report(event)
 
     def _remember(self, version: Version) -> None:
         memory = self._healer.memory
@@ -323,7 +349,7 @@ class _Exchange:
         return model if model and re.fullmatch(r"[\w.:/@\[\]+-]{1,200}", model) else None
 
     def _event(self, kind: EventKind, fault: CuredFault, status: int | None) -> CureEvent:
-        return CureEvent(kind, fault.rule, fault.position, self._model, status, fault.lost)
+        return CureEvent(kind, fault.rule, fault.position, self._model, status, fault.lost, call_ids=fault.call_ids)
 
     def _uncured_event(self, reply: Reply, why: Withheld | str | None) -> CureEvent:
         reason = why.value if isinstance(why, Withheld) else why
@@ -332,4 +358,14 @@ class _Exchange:
     def _report_failure(self, error: Exception, status: int | None) -> None:
         """Report an internal error without its text, which may quote the conversation."""
         log.debug("convdoctor: the healer raised %s", type(error).__name__)
-        self._healer.report(CureEvent("failed", None, None, None, status))
+        self._report(CureEvent("failed", None, None, None, status))
+
+
+def _one_for_each_rule(faults: Sequence[CuredFault]) -> list[CuredFault]:
+    joined: dict[object, CuredFault] = {}
+    for fault in faults:
+        earlier = joined.get((fault.rule, fault.lost), fault)
+        joined[fault.rule, fault.lost] = fault._replace(
+            position=None, call_ids=plain_ids(earlier.call_ids + fault.call_ids)
+        )
+    return list(joined.values())

@@ -44,7 +44,7 @@ class RejectedRequests:
             disk.make_folder(self._folder)
         except OSError as error:
             raise UsageError(
-                folder, f"cannot be created: {error.strerror}", "Give --save-rejected another folder."
+                "--save-rejected", f"{folder} cannot be created: {error.strerror}", "Give another folder."
             ) from None
 
     def save(self, raw: bytes) -> None:

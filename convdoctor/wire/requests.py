@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from convdoctor.dialects.destinations import Destination
 from convdoctor.wire.bodies import Body, encoded_request, packed, unpacked, with_encoded_request, with_input_as_list
+from convdoctor.wire.tracing import Origin
 from convdoctor.wire.versions import Version
 
 _CREDENTIAL_NAME = re.compile(r"auth|key$|token$|secret|^cookie$|organization|project|account|tenant|workspace")
@@ -37,8 +38,16 @@ class Scope(NamedTuple):
 
 
 class Request:
-    def __init__(self, destination: Destination, url: str, headers: Iterable[tuple[str, str]], body: bytes) -> None:
+    def __init__(
+        self,
+        destination: Destination,
+        url: str,
+        headers: Iterable[tuple[str, str]],
+        body: bytes,
+        upstream: str | None = None,
+    ) -> None:
         self.destination = destination
+        self._upstream = upstream
         self.body = body
         self._url = url
         self._headers = {name.lower(): value for name, value in headers}
@@ -49,6 +58,10 @@ class Request:
     def size(self) -> int:
         """The size of the body, or for a compressed one an estimate of its content."""
         return len(self.body) * (_USUAL_COMPRESSION_RATIO if self.encoding else 1)
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.of(self._headers.items(), self._upstream)
 
     @cached_property
     def caller(self) -> Caller:

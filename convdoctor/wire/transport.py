@@ -55,7 +55,7 @@ class _Healing(_AnyTransport):  # type: ignore[misc]
 
     def _noted(self, request: Any, response: Any) -> Any:
         """Report it if a request that was passed on unread is rejected, and return the response."""
-        self._healer.report_if_rejected(request.method, str(request.url), response.status_code)
+        self._healer.report_if_rejected(request.method, str(request.url), response.status_code, request.headers.items())
         return response
 
     def _transport(self, request: Any, client_class: str) -> Any:

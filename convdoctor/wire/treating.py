@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from convdoctor.checking.evidence import Evidence
@@ -21,6 +22,7 @@ from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.single import plan_for_body
 from convdoctor.rules import BY_NAME
 from convdoctor.rules.reasoning.signatures import PREFIX_CHANGED
+from convdoctor.wire.tracing import plain_ids
 from convdoctor.wire.versions import CuredFault, Treatment
 
 
@@ -82,12 +84,14 @@ def planned_body(plan: Plan) -> bytes:
 def cured_faults(plan: Plan, treatment: Treatment | None) -> list[CuredFault]:
     faults: dict[tuple[object, ...], CuredFault] = {}
     for step in plan.cases[0].outcome.steps:
+        ids = plain_ids(step.call_ids)
         for finding in step.findings:
             # Of several attachments that may be at fault, the one that was replaced need not be the one first blamed.
             place = step.differences[0].location if "attachment" in step.lost and step.differences else finding.location
             index = re.search(r"/(\d+)", place.pointer or "")
             fault = CuredFault(finding.rule, int(index[1]) if index else None, step.lost, treatment)
-            faults[fault[:3]] = fault
+            earlier = faults.get(fault[:3], fault).call_ids
+            faults[fault[:3]] = fault._replace(call_ids=plain_ids(chain(earlier, ids)))
     return list(faults.values())
 
 

@@ -28,6 +28,7 @@ class CuredFault(NamedTuple):
     lost: tuple[LossKind, ...]
     treatment: Treatment | None
     """None if a search found the fault."""
+    call_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

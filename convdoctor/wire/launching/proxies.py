@@ -8,6 +8,7 @@ from functools import cached_property
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from convdoctor.wire.healer import Healer
+from convdoctor.wire.proxy.routing import Upstreams
 from convdoctor.wire.proxy.server import Proxy
 
 
@@ -21,7 +22,7 @@ class Proxies(ExitStack):
     def serve(self, origin: str) -> str:
         """Return the address of the proxy in front of this upstream. It is started if there is none yet."""
         if origin not in self._serving:
-            proxy = Proxy(origin, self._healer, self._wants_responses_over_http)
+            proxy = Proxy(Upstreams([origin]), self._healer, self._wants_responses_over_http)
             self._serving[origin] = proxy, self.enter_context(self._portal.wrap_async_context_manager(proxy.serving()))
         return self._serving[origin][1]
 

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import aiohttp
 from multidict import CIMultiDict
@@ -19,13 +19,18 @@ from convdoctor.support.limits import HELD_BODIES_BUDGET, LARGE_BODY, MAX_BODY_B
 from convdoctor.wire.budget import Budget
 from convdoctor.wire.driving import Workers, drive_async
 from convdoctor.wire.healer import Healer
-from convdoctor.wire.proxy.upstream import Upstream, end_to_end, is_loopback
+from convdoctor.wire.proxy.routing import Route, Upstreams
+from convdoctor.wire.proxy.upstream import end_to_end, is_loopback
 from convdoctor.wire.requests import Request
 from convdoctor.wire.steps import Head, Opened
+
+if TYPE_CHECKING:
+    from convdoctor.wire.proxy.metrics import Metrics
 
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 """One of these from `Forwarder.respond` means that the upstream hung up, and the client must see the same."""
 
+_OWN_PAGES = "/_convdoctor/"
 _NOT_FOR_PAGES = (
     "This request's Host or Origin is not this machine, so it may come from a web page. Use the address that "
     "convdoctor printed. To be reached by another name, start the proxy with --listen."
@@ -52,16 +57,37 @@ Parts = AsyncGenerator[ResponseHead | bytes, None]
 
 
 class Forwarder:
-    def __init__(self, upstream: Upstream, healer: Healer, is_local: bool) -> None:
+    def __init__(self, upstreams: Upstreams, healer: Healer, is_local: bool, metrics: Metrics | None) -> None:
         """`is_local` says that the proxy listens on loopback only."""
-        self._upstream = upstream
+        self._upstreams = upstreams
+        self._metrics = metrics
         self._healer = healer
         self._is_local = is_local
         self._workers = Workers()
         self._held_bodies = Budget(HELD_BODIES_BUDGET)
 
-    def refusal(self, request: Incoming) -> Parts | None:
-        """Return the response to a request that must not be forwarded."""
+    def own_response(self, request: Incoming, is_draining: bool) -> Parts | None:
+        """Return the response to a request that is not forwarded."""
+        path = request.target.partition("?")[0]
+        if path == f"{_OWN_PAGES}health":  # It tells nothing, so a probe may use any name for this machine.
+            return own_page(503, b"draining\n") if is_draining else own_page(200, b"ok\n")
+        if refusal := self._refusal(request):
+            return refusal
+        if path == f"{_OWN_PAGES}metrics" and self._metrics:
+            return own_page(200, self._metrics.page(), self._metrics.content_type)
+        if path.startswith(_OWN_PAGES):
+            return own_error(404, f"Its own pages are {_OWN_PAGES}health and {_OWN_PAGES}metrics.")
+        if self._upstreams.route(request.target) is None:
+            names = ", ".join(f"/{name}" for name in self._upstreams.by_name)
+            return own_error(404, f"The path must begin with the name of an upstream: {names}.")
+        return None
+
+    def route(self, request: Incoming) -> Route:
+        route = self._upstreams.route(request.target)
+        assert route is not None
+        return route
+
+    def _refusal(self, request: Incoming) -> Parts | None:
         # A page whose name has been rebound to this machine still sends that name.
         is_rebound = self._is_local and not is_loopback(re.sub(r":\d+$", "", request.host).strip("[]"))
         origin = request.headers.get("origin", "")
@@ -75,14 +101,32 @@ class Forwarder:
         return None
 
     async def respond(self, request: Incoming) -> Parts:
+        route = self.route(request)
+        status = None
+        try:
+            async with aclosing(self._answered(request, route)) as parts:
+                async for part in parts:
+                    if status is None and isinstance(part, ResponseHead):
+                        status = part.status
+                        self._count(route, status)
+                    yield part
+        finally:
+            if status is None:
+                self._count(route, None)
+
+    def _count(self, route: Route, status: int | None) -> None:
+        if self._metrics:
+            self._metrics.count_request(route.name, status)
+
+    async def _answered(self, request: Incoming, route: Route) -> Parts:
         failure: Parts | None = None
-        async with aclosing(self._forward(request)) as parts:
+        async with aclosing(self._forward(request, route)) as parts:
             try:
                 first = await anext(parts)
             except ConvdoctorError as error:
                 failure = own_error(403, str(error))
             except (aiohttp.ClientConnectorError, aiohttp.ClientResponseError, ValueError) as error:
-                failure = self.unreachable(error)
+                failure = unreachable(route, error)
             else:
                 yield response_head(first) if isinstance(first, Head) else first
                 async for part in parts:
@@ -91,20 +135,15 @@ class Forwarder:
             async for own_part in failure:
                 yield own_part
 
-    def unreachable(self, error: Exception) -> Parts:
-        """Respond that the upstream is unreachable, without the error's own text, which may quote a key."""
-        return own_error(502, f"{self._upstream.url.origin()} gave no response ({type(error).__name__}).")
-
-    async def _forward(self, request: Incoming) -> AsyncGenerator[Head | bytes, None]:
-        url = self._upstream.url_for(request.target)
-        destination = destination_of(request.method, url)
+    async def _forward(self, request: Incoming, route: Route) -> AsyncGenerator[Head | bytes, None]:
+        destination = destination_of(request.method, route.url)
         length = request.headers.get("content-length", "")
         size = int(length) if length.isdecimal() else LARGE_BODY if request.body else 0
         # Other bodies are held only if they are small, so that they can be sent again on a new connection.
         limit = MAX_BODY_BYTES if destination or aws.is_signed(request.headers) else LARGE_BODY
         give_back = await self._held_bodies.take(size if size <= limit else 0)
         try:
-            parts = await self._parts_for(request, url, destination, limit if size <= limit else 0)
+            parts = await self._parts_for(request, route, destination, limit if size <= limit else 0)
             async with aclosing(parts):
                 async for part in parts:
                     give_back()  # the response has begun, so the body is no longer needed
@@ -113,18 +152,19 @@ class Forwarder:
             give_back()
 
     async def _parts_for(
-        self, request: Incoming, url: str, destination: Destination | None, limit: int
+        self, request: Incoming, route: Route, destination: Destination | None, limit: int
     ) -> AsyncGenerator[Head | bytes, None]:
+        url = route.url
         headers = end_to_end(request.headers.items())
         body = await _read_up_to(request.body, limit) if request.body else b""
         if request.body and len(body) > limit:
-            opened = await self._upstream.stream(request.method, url, headers, _joined(body, request.body))
-            self._healer.report_if_rejected(request.method, url, opened.status)
+            opened = await route.upstream.stream(request.method, url, headers, _joined(body, request.body))
+            self._healer.report_if_rejected(request.method, url, opened.status, headers.items(), route.name)
             return passed_through(opened)
         is_signed = aws.is_signed(request.headers)
         if is_signed:
             _check_signature(request, body)
-        ours = Request(destination, url, headers.items(), body) if destination else None
+        ours = Request(destination, url, headers.items(), body, route.name) if destination else None
 
         async def send(data: bytes) -> Opened:
             own = headers.copy()
@@ -133,13 +173,18 @@ class Forwarder:
             elif request.body:
                 own["content-length"] = str(len(data))
             signed = aws.signed_anew(request.method, url, own, data) if is_signed else own
-            return await self._upstream.send(request.method, url, signed, data or None)
+            return await route.upstream.send(request.method, url, signed, data or None)
 
         if ours is None:
             opened = await send(body)
-            self._healer.report_if_rejected(request.method, url, opened.status)
+            self._healer.report_if_rejected(request.method, url, opened.status, headers.items(), route.name)
             return passed_through(opened)
         return drive_async(self._healer.exchange(ours), send, self._workers)
+
+
+def unreachable(route: Route, error: Exception) -> Parts:
+    """Respond that the upstream is unreachable, without the error's own text, which may quote a key."""
+    return own_error(502, f"{route.upstream.url.origin()} gave no response ({type(error).__name__}).")
 
 
 def _check_signature(request: Incoming, body: bytes) -> None:
@@ -180,11 +225,13 @@ def response_head(head: Head) -> ResponseHead:
     return ResponseHead(head.opened.status, head.opened.response.reason, headers)
 
 
-async def own_error(status: int, message: str) -> Parts:
+async def own_page(status: int, body: bytes, content_type: str = "text/plain") -> Parts:
+    yield ResponseHead(status, None, CIMultiDict({"Content-Type": content_type, "Content-Length": str(len(body))}))
+    yield body
+
+
+def own_error(status: int, message: str) -> Parts:
     """Respond in the shape that the SDKs show to their users."""
     error = {"type": "proxy_error", "message": f"convdoctor: {message}"}
     body = json.dumps({"type": "error", "error": error, "message": error["message"]}).encode()
-    yield ResponseHead(
-        status, None, CIMultiDict({"Content-Type": "application/json", "Content-Length": str(len(body))})
-    )
-    yield body
+    return own_page(status, body, "application/json")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from typing import cast
+from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, cast
 
 import aiohttp
 from aiohttp import web
@@ -17,8 +18,20 @@ from convdoctor.errors import UsageError
 from convdoctor.support.system import raise_open_file_limit
 from convdoctor.wire.healer import Healer
 from convdoctor.wire.proxy import websockets
-from convdoctor.wire.proxy.forwarding import CONNECTION_ERRORS, Forwarder, Incoming, Parts, ResponseHead, own_error
-from convdoctor.wire.proxy.upstream import LONGEST_HEADER, Upstream, is_loopback
+from convdoctor.wire.proxy.forwarding import (
+    CONNECTION_ERRORS,
+    Forwarder,
+    Incoming,
+    Parts,
+    ResponseHead,
+    own_error,
+    unreachable,
+)
+from convdoctor.wire.proxy.routing import Upstreams
+from convdoctor.wire.proxy.upstream import LONGEST_HEADER, is_loopback
+
+if TYPE_CHECKING:
+    from convdoctor.wire.proxy.metrics import Metrics
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0"
 _SILENT = logging.Logger("aiohttp", logging.CRITICAL + 1)
@@ -26,9 +39,18 @@ _SILENT = logging.Logger("aiohttp", logging.CRITICAL + 1)
 
 
 class Proxy:
-    def __init__(self, upstream: str, healer: Healer, wants_responses_over_http: bool = False) -> None:
+    def __init__(
+        self,
+        upstreams: Upstreams,
+        healer: Healer,
+        wants_responses_over_http: bool = False,
+        metrics: Metrics | None = None,
+    ) -> None:
         """`wants_responses_over_http` is for an agent that has no setting for it, but falls back to HTTP on a 426."""
-        self._upstream = Upstream(upstream)
+        self._upstreams = upstreams
+        self._metrics = metrics
+        if metrics:
+            metrics.watch_open_requests(lambda: self._open_requests)
         self._healer = healer
         self._wants_responses_over_http = wants_responses_over_http
         self.requests = 0
@@ -39,7 +61,7 @@ class Proxy:
     @asynccontextmanager
     async def serving(self, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
         """Yield the address to give to clients."""
-        self._forwarder = Forwarder(self._upstream, self._healer, is_loopback(host))
+        self._forwarder = Forwarder(self._upstreams, self._healer, is_loopback(host), self._metrics)
         self._is_idle = asyncio.Event()
         self._http1 = web.Server(
             self._handle_http1,
@@ -50,12 +72,13 @@ class Proxy:
             max_field_size=LONGEST_HEADER,
             max_line_size=LONGEST_HEADER,
         )
-        async with self._upstream:
+        async with self._upstreams:
             try:
                 self._listener = await asyncio.get_running_loop().create_server(self._accept, host, port, backlog=1024)
             except OSError as error:
-                cause = f"cannot be listened on ({error.strerror})"
-                raise UsageError(f"{host}:{port}", cause, "Give another --port, or 0.", "Nothing was sent.") from None
+                option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--listen"
+                cause = f"{host}:{port} cannot be listened on ({error.strerror})"
+                raise UsageError(option, cause, f"Give another {option}.", "Nothing was sent.") from None
             try:
                 yield str(URL.build(scheme="http", host=host, port=self._listener.sockets[0].getsockname()[1]))
             finally:
@@ -94,16 +117,17 @@ class Proxy:
                 self._is_idle.set()
 
     async def _respond_over_http2(self, request: Incoming) -> Parts:
-        with self._counted():
-            async with aclosing(self._forwarder.refusal(request) or self._forwarder.respond(request)) as parts:
+        own = self._forwarder.own_response(request, self._is_draining)
+        with nullcontext() if own else self._counted():
+            async with aclosing(own or self._forwarder.respond(request)) as parts:
                 async for part in parts:
                     yield part
 
     async def _handle_http1(self, request: web.BaseRequest) -> web.StreamResponse:
         body = request.content.iter_any() if request.body_exists else None
         incoming = Incoming(request.method, request.raw_path, request.host, CIMultiDict(request.headers), body)
-        if refusal := self._forwarder.refusal(incoming):
-            return await self._write(request, refusal)
+        if own := self._forwarder.own_response(incoming, self._is_draining):
+            return await self._write(request, own)
         with self._counted():
             if websockets.is_handshake(incoming):
                 return await self._tunnel(incoming, request)
@@ -115,12 +139,13 @@ class Proxy:
     async def _tunnel(self, incoming: Incoming, request: web.BaseRequest) -> web.StreamResponse:
         if self._wants_responses_over_http and request.path.endswith("/responses"):
             return await self._write(request, own_error(426, "Use HTTP, so that requests can be healed."))
+        route = self._forwarder.route(incoming)
         try:
-            return await websockets.tunnel(self._upstream, incoming, request)
+            return await websockets.tunnel(route.upstream, incoming._replace(target=route.target), request)
         except websockets.HandshakeDeclined as declined:
             return await self._write(request, declined.parts())
         except (aiohttp.ClientError, OSError) as error:
-            return await self._write(request, self._forwarder.unreachable(error))
+            return await self._write(request, unreachable(route, error))
 
     async def _write(self, request: web.BaseRequest, parts: Parts) -> web.StreamResponse:
         response = web.StreamResponse()

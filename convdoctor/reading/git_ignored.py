@@ -1,0 +1,36 @@
+"""The paths in a folder that git ignores. A file that is committed is never among them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+
+def is_in_repository(folder: str) -> bool:
+    path = Path(os.path.abspath(folder))
+    return any((each / ".git").exists() for each in (path, *path.parents))
+
+
+def ignored_by_git(folder: str) -> set[str]:
+    """Return paths that begin with `folder`. There are none if git is missing or fails, so more is checked."""
+    import subprocess
+
+    if not (git := shutil.which("git")):
+        return set()
+    # A repository's own settings can name a program as its file monitor, and a scan must not run that.
+    listing = [
+        "-c",
+        "core.fsmonitor=false",
+        "ls-files",
+        "-z",
+        "--others",
+        "--ignored",
+        "--exclude-standard",
+        "--directory",
+    ]
+    done = subprocess.run([git, *listing], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    names = os.fsdecode(done.stdout).split("\0") if done.returncode == 0 else []
+    if "./" in names:  # The folder itself is ignored, and whoever names it means all that it holds.
+        return set()
+    return {os.path.normpath(os.path.join(folder, name)) for name in names if name}
