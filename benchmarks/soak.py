@@ -2,7 +2,7 @@
 
 python benchmarks/soak.py [SECONDS]
 
-It needs the programs `haproxy` and `prometheus`. Everything listens on loopback. The replicas are restarted in turn during
+It needs `haproxy` and `prometheus`. Everything listens on loopback. The replicas are restarted in turn during
 the first third. For the rest, Prometheus's counters are compared with what the clients and the provider have counted.
 """
 
