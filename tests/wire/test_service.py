@@ -53,7 +53,7 @@ def test_a_client_cannot_add_a_series(provider, proxy):
     before = {(sample.name, str(sample.labels)) for sample in samples(url)}
     for number in range(5):
         httpx.post(url + CHAT, json=wedged(f"other_{number}", model=f"gpt-4.{number}"))
-        httpx.get(f"{url}/path/{number}")
+        httpx.post(f"{url}/{number}{CHAT}", json=SOUND)
     assert {(sample.name, str(sample.labels)) for sample in samples(url)} == before
 
 
