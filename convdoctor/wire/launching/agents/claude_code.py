@@ -62,6 +62,12 @@ def point(launch: Launch) -> None:
     launch.arguments.prepend("--settings", launch.overlay("settings.json", overlay))
 
 
+def uses_base_url(variables: dict[str, str]) -> bool:
+    """Tell whether an agent with these variables sends its requests to ANTHROPIC_BASE_URL, or to its default."""
+    switches = (*_PLATFORMS, "CLAUDE_CODE_USE_GATEWAY")
+    return not variables.get("ANTHROPIC_UNIX_SOCKET") and not any(_is_on(variables, name) for name in switches)
+
+
 def _default(launch: Launch, variable: str, variables: dict[str, str]) -> str:
     if variable == "ANTHROPIC_BASE_URL":
         ANTHROPIC.doubt_default(launch, anthropic_profiles(variables))

@@ -1,0 +1,77 @@
+// Written by `convdoctor setup`. To take it out, run `convdoctor setup --remove`.
+// It hands each failed turn to convdoctor, and carries out the actions that come back.
+
+const COMMAND: string[] = []
+const TIMEOUT_MS = 60_000
+
+let isInteractive = false
+let isBusy = false
+let timesCarriedOn = 0
+let proxy
+
+async function ask($, e) {
+  const event = {
+    ...e,
+    is_interactive: isInteractive,
+    times_carried_on: timesCarriedOn,
+    base_url: await $.env.get("ANTHROPIC_BASE_URL"),
+    proxy,
+  }
+  const { stdout } = await $.process.run(COMMAND, { stdin: JSON.stringify(event), timeoutMs: TIMEOUT_MS })
+  return JSON.parse(stdout || "{}")
+}
+
+// Claude Code accepts only a literal as the name of a variable.
+async function setVariables($, variables) {
+  if ("NO_PROXY" in variables) await $.env.set("NO_PROXY", variables.NO_PROXY)
+  if ("no_proxy" in variables) await $.env.set("no_proxy", variables.no_proxy)
+  const firstParty = variables._CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL
+  if (firstParty) await $.env.set("_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL", firstParty)
+  const result = await $.env.set("ANTHROPIC_BASE_URL", variables.ANTHROPIC_BASE_URL)
+  if (result?.deny) throw new Error(result.deny)
+}
+
+async function carryOut($, sessionId, actions) {
+  try {
+    if ((await $.session.id()) !== sessionId) throw new Error("The user has moved to another conversation.")
+    if (actions.variables) {
+      await setVariables($, actions.variables)
+      proxy = actions.proxy
+    }
+    if (actions.resume) await $.command.run({ command: "resume", args: sessionId })
+  } catch {
+    $.ui.log(actions.line_on_failure ?? actions.line)
+    return
+  } finally {
+    isBusy = false
+  }
+  $.ui.log(actions.line) // Resuming draws the screen anew, so the line comes after it.
+  if (actions.prompt) {
+    timesCarriedOn += 1
+    await $.prompt.submit({ text: actions.prompt })
+  }
+}
+
+export function register(on) {
+  on("session.start", async ($, e, next) => {
+    isInteractive = e.isInteractive
+    await $.env.set("CONVDOCTOR_HOOK_MODULE", "1") // This tells the shell hook that its advice is not needed.
+    return next(e)
+  })
+
+  on("classic.Stop", ($, e, next) => {
+    timesCarriedOn = 0
+    return next(e)
+  })
+
+  on("classic.StopFailure", async ($, e, next) => {
+    // A subagent's failure reaches its parent as a tool's result. A turn that fails during a cure is cured with it.
+    if (e.agent_id || isBusy) return next(e)
+    isBusy = true
+    const actions = await ask($, e).catch(() => ({}))
+    // A command cannot be run from inside a hook that the turn waits for.
+    if (actions.line) $.clock.after(0, () => carryOut($, e.session_id, actions).catch(() => {}))
+    else isBusy = false
+    return next(e)
+  })
+}
