@@ -34,7 +34,8 @@ jobs:
           # shellcheck source=/dev/null
           source "$RUNNER_TEMP/variables"
           python -m pytest --no-skips -n 2 \
-            tests/hosts/test_real_*.py tests/hosts/test_running_gemini.py tests/wire/launching/test_real_*.py
+            tests/hosts/test_real_*.py tests/hosts/test_running_gemini.py tests/wire/launching/test_real_*.py \
+            tests/hooks/test_real_*.py
 
   frameworks:
     runs-on: ubuntu-latest

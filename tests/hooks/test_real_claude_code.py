@@ -19,8 +19,9 @@ from tests.helpers.command import PYTHONPATH
 from tests.helpers.command import convdoctor as command
 from tests.helpers.tmux import Tmux
 from tests.provider import call, strictly
-from tests.provider.replies import Reply
 from tests.provider.messages import VAGUE
+from tests.provider.replies import Reply
+from tests.provider.verdicts import SECRET_START, accept_all, rejecting
 
 BAD_ID = "functions.Read:0"
 ANSWER = "High water is at dawn."
@@ -34,7 +35,10 @@ class Pinned(ClaudeCode):
         super().__init__(home, "anthropic", "claude-sonnet-4-6")
         trusted = {str(self.project): {"hasTrustDialogAccepted": True}}
         approved = {"approved": ["none"], "rejected": []}
-        self.save(".claude.json", {"hasCompletedOnboarding": True, "customApiKeyResponses": approved, "projects": trusted})
+        state = {"hasCompletedOnboarding": True, "customApiKeyResponses": approved, "projects": trusted}
+        # Otherwise an old version tries to download the list of plug-ins.
+        state |= {"officialMarketplaceAutoInstallAttempted": True, "officialMarketplaceAutoInstalled": True}
+        self.save(".claude.json", state)
 
     @property
     def variables(self):
@@ -104,7 +108,6 @@ def test_terminal_carries_on(agent):
     with agent.terminal() as terminal:
         terminal.enter(PROMPT, READY)
         await_text(terminal, ANSWER)
-        print(terminal.screen())
         assert shown(terminal).count(UNDO) == 1
         terminal.enter("And the moon?", ANSWER)
         await_text(terminal, "All done.")
@@ -122,6 +125,18 @@ def test_terminal_still_asks_for_permission(agent):
         assert not (agent.project / "made").exists()
 
 
+def test_terminal_keeps_plan_mode_and_an_unsent_draft(agent):
+    agent.wedge_next_turn()
+    with agent.terminal() as terminal:
+        terminal.press("BTab", READY)
+        terminal.press("BTab", "accept edits on")
+        terminal.enter(PROMPT, "plan mode on")
+        terminal.wait_for(lambda: agent.provider.turns)
+        terminal.run("send-keys", "Half a thought")
+        await_text(terminal, ANSWER)
+        assert "plan mode on" in shown(terminal) and "Half a thought" in shown(terminal), terminal.screen()
+
+
 def test_terminal_keeps_a_prompt_sent_during_the_cure(agent):
     agent.wedge_next_turn()
     with agent.terminal() as terminal:
@@ -131,7 +146,6 @@ def test_terminal_keeps_a_prompt_sent_during_the_cure(agent):
         terminal.run("send-keys", "Enter")
         await_text(terminal, ANSWER)
         time.sleep(3)
-        print(terminal.screen())
     agent.assert_sound("And the moon?")
 
 
@@ -143,7 +157,6 @@ def test_terminal_gives_up_if_the_provider_always_rejects(agent, error):
         terminal.enter(PROMPT, READY)
         await_text(terminal, "Run `convdoctor`")
         agent.assert_quiet()
-        print(terminal.screen())
     assert not broken_links(agent.store)
 
 
@@ -166,7 +179,6 @@ def test_terminal_leaves_a_failed_subagent_alone(agent):
         terminal.wait_for(lambda: any(turn.error for turn in agent.provider.turns))
         time.sleep(5)
         agent.assert_quiet()
-        print(terminal.screen())
         assert "convdoctor" not in shown(terminal)
 
 
@@ -180,21 +192,21 @@ def test_terminal_works_when_convdoctor_does_not(agent, stand_in):
     with agent.terminal() as terminal:
         terminal.enter(PROMPT, READY)
         await_text(terminal, "API Error")
-        agent.provider.rule, started = lambda request: None, time.monotonic()
+        agent.provider.rule, started = accept_all, time.monotonic()
         terminal.enter("And the moon?", "API Error")
         await_text(terminal, ANSWER)
         assert time.monotonic() - started < 30 and "convdoctor" not in shown(terminal)
 
 
 @contextmanager
-def streaming(agent):
+def streaming(agent, **variables):
     """Start the agent as the SDK does, and send the prompt."""
     words = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
     with open(agent.home / "output.txt", "wb") as output:
         process = subprocess.Popen(
             [agent.binary, *words, "--model", agent.model],
             cwd=agent.project,
-            env=agent.environment(agent.variables),
+            env=agent.environment(agent.variables | variables),
             stdin=subprocess.PIPE,
             stdout=output,
         )
@@ -238,26 +250,20 @@ def test_stream_json_carries_on(agent, in_settings):
         assert len(proxies_of(agent)) == 1
         process.stdin.close()
         process.wait(60)
-    print([l[:200] for l in (agent.home / "output.txt").read_text().splitlines()])
     assert_no_proxy_is_left(agent)
     assert agent.turn("And tomorrow?")
     agent.assert_sound(ANSWER, "And the moon?")
 
 
-def without_old_calls(request):
-    """Reject a call in the history without saying why. Its cure takes records out of the store."""
-    return VAGUE if '"tool_use"' in json.dumps(request.body["messages"]) else None
-
-
 @pytest.mark.parametrize("mode", ["terminal", "stream-json"])
 def test_a_cure_that_removes_records_loses_no_later_turn(agent, mode):
-    agent.provider.script, agent.provider.rule = [[agent.reading("toolu_1")], ANSWER], without_old_calls
+    agent.provider.script = [[agent.reading("toolu_1")], ANSWER]
+    agent.provider.reasons, agent.provider.rule = True, rejecting(SECRET_START)  # Each thought is a record.
     if mode == "terminal":
         with agent.terminal() as terminal:
             terminal.enter(PROMPT, READY)
             await_text(terminal, ANSWER)
             time.sleep(1)
-            print(terminal.screen())
     else:
         with streaming(agent) as process:
             await_output(agent, ANSWER)
@@ -272,16 +278,26 @@ def test_stream_json_gives_up_if_the_provider_always_rejects(agent):
     agent.wedge_next_turn()
     agent.provider.rule = lambda request: strictly(request) or (VAGUE if agent.provider.turns else None)
     with streaming(agent):
-        wait_for(lambda: (agent.home / "output.txt").read_text().count("ui_log") > 1, 90)
-        assert "ui_log" in (agent.home / "output.txt").read_text()
+        await_output(agent, "Run `convdoctor`")
         agent.assert_quiet()
         assert len(proxies_of(agent)) == 1
     assert_no_proxy_is_left(agent)
 
 
+def test_stream_json_outlives_its_proxy(agent):
+    agent.wedge_next_turn()
+    with streaming(agent, CLAUDE_CODE_MAX_RETRIES="1") as process:
+        await_output(agent, ANSWER)
+        proxies_of(agent)[0].kill()
+        agent.provider.rule = accept_all
+        send(process, "And the moon?")
+        await_output(agent, "The proxy has ended")
+        send(process, "And the moon?")
+        await_output(agent, "All done.")
+
+
 def test_print_mode_leaves_the_store_repaired(agent):
-    agent.turn(PROMPT, [agent.reading(BAD_ID)])
-    print(agent.output, len(agent.provider.turns))
+    assert not agent.turn(PROMPT, [agent.reading(BAD_ID)])  # No turn runs after the result has been printed.
     assert not convdoctor.scan(agent.store, at_rest=0).conversations[0].wedged
     assert_no_proxy_is_left(agent)
     assert agent.turn("And the moon?")
@@ -298,9 +314,29 @@ def test_an_old_version_gets_advice(home):
             assert "convdoctor" not in shown(terminal)
             terminal.enter("Go on", "API Error")
             await_text(terminal, ADVICE)
-            print(terminal.screen())
         assert command("repair", agent.store, "--yes").returncode == 0
+        agent.provider.script = [ANSWER]
         with agent.terminal("--continue") as terminal:
             terminal.enter("And the moon?", READY)
             await_text(terminal, ANSWER)
             assert ADVICE not in shown(terminal).split("And the moon?")[-1]
+
+
+@pytest.mark.parametrize("version", [Pinned, Newest, Old])
+def test_the_bare_command_cures_it_without_hooks(home, version):
+    with version(home) as agent:
+        agent.wedge_next_turn()
+        with agent.terminal() as terminal:
+            terminal.enter(PROMPT, READY)
+            terminal.enter("/exit", "API Error")
+            terminal.wait_for_exit()
+        # The shell stays, so that the command's last lines can be read.
+        words = ["sh", "-c", '"$0" -m convdoctor; echo "status $?"; read line', sys.executable]
+        with Tmux(home / "tmux-2", words, agent.project, agent.environment({"PYTHONPATH": PYTHONPATH})) as terminal:
+            terminal.enter("y", "Back up and repair?")
+            await_text(terminal, "status 0")
+            assert f"claude --resume {agent.store.stem}" in shown(terminal)
+        with agent.terminal("--resume", agent.store.stem) as terminal:
+            terminal.enter("And the moon?", READY)
+            await_text(terminal, ANSWER)
+        assert any("And the moon?" in turn.text and "06:40" in turn.text for turn in agent.provider.turns)

@@ -8,6 +8,7 @@ It keeps `proxy`, and sends it back with each later event.
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 from convdoctor.hooks.agents.claude_code import proxying
@@ -31,19 +32,29 @@ def actions_after(event: dict[str, Any]) -> dict[str, Any] | None:
     outcome = cure(FailedTurn("claude-code", event["session_id"], event["transcript_path"], error))
     if outcome is None:
         return None
-    line = outcome.line.removeprefix("convdoctor: ")  # Claude Code puts the plug-in's name first.
+    line = re.sub(r"^convdoctor:? ", "", outcome.line)  # Claude Code puts the plug-in's name first.
     times_carried_on = event.get("times_carried_on", 0)
     if outcome.kind == "stuck":
         return {"line": line}
-    if outcome.kind == "stale" and (times_carried_on or proxy):  # The old history was not what failed this time.
+    if outcome.kind == "stale" and times_carried_on:  # It has been reloaded already, and that did not help.
         return {"line": _STILL_REJECTED}
-    restart = f"{line} (to carry on, restart Claude Code and resume this conversation)"
-    means = {"resume": True} if event.get("is_interactive") else None if proxy else proxying.start(event.get("base_url"))
+    reload = f"type /resume {event['session_id']}" if event.get("is_interactive") else "restart and resume the session"
+    by_hand = f"{line} (to carry on, {reload})"
+    means = _means_to_carry_on(event)
     if means is None:
-        return {"line": restart}
+        return {"line": by_hand}
     if outcome.kind == "stale":
         line = "This conversation was repaired earlier, and that repair is now in effect."
     # Replies between the failures reset the limit on repairs, so a model that repeats a fault needs a limit of its own.
     if times_carried_on >= MOST_REPAIRS:
-        return {**means, "line": f"{line} (to carry on, send a message)", "line_on_failure": restart}
-    return {**means, "line": line, "line_on_failure": restart, "prompt": CARRY_ON}
+        return {**means, "line": f"{line} (to carry on, send a message)", "line_on_failure": by_hand}
+    return {**means, "line": line, "line_on_failure": by_hand, "prompt": CARRY_ON}
+
+
+def _means_to_carry_on(event: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the actions that keep the history in the agent's memory from being rejected again."""
+    if event.get("is_interactive"):
+        return {"resume": True}
+    if event.get("proxy"):  # It has had its chance to heal this request.
+        return None
+    return proxying.start(event.get("base_url"))

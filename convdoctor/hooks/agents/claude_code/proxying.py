@@ -1,4 +1,4 @@
-"""A proxy for an agent that has no `/resume`, and so keeps sending the history in its memory. It ends with the agent."""
+"""A proxy that heals the history in the agent's memory, where there is no `/resume`. It ends with the agent."""
 
 from __future__ import annotations
 

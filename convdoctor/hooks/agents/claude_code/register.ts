@@ -1,15 +1,27 @@
 // Written by `convdoctor setup`. To take it out, run `convdoctor setup --remove`.
 // It hands each failed turn to convdoctor, and carries out the actions that come back.
 
+import type { EngineInterface, On } from "claude-code"
+
+// convdoctor's actions.py describes these.
+type Actions = {
+  variables?: Record<string, string>
+  proxy?: unknown
+  resume?: boolean
+  line?: string
+  line_on_failure?: string
+  prompt?: string
+}
+
 const COMMAND: string[] = []
 const TIMEOUT_MS = 60_000
 
 let isInteractive = false
 let isBusy = false
 let timesCarriedOn = 0
-let proxy
+let proxy: unknown
 
-async function ask($, e) {
+async function ask($: EngineInterface, e: object): Promise<Actions> {
   const event = {
     ...e,
     is_interactive: isInteractive,
@@ -22,7 +34,7 @@ async function ask($, e) {
 }
 
 // Claude Code accepts only a literal as the name of a variable.
-async function setVariables($, variables) {
+async function setVariables($: EngineInterface, variables: Record<string, string>) {
   if ("NO_PROXY" in variables) await $.env.set("NO_PROXY", variables.NO_PROXY)
   if ("no_proxy" in variables) await $.env.set("no_proxy", variables.no_proxy)
   const firstParty = variables._CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL
@@ -31,16 +43,23 @@ async function setVariables($, variables) {
   if (result?.deny) throw new Error(result.deny)
 }
 
-async function carryOut($, sessionId, actions) {
+async function resume($: EngineInterface, sessionId: string) {
+  const draft = await $.prompt.read() // A command empties the prompt box.
+  await $.command.run({ command: "resume", args: sessionId })
+  if (draft.text && !(await $.prompt.read()).text) await $.prompt.fill({ text: draft.text })
+}
+
+async function carryOut($: EngineInterface, sessionId: string, actions: Actions) {
   try {
+    if (!actions.line) return
     if ((await $.session.id()) !== sessionId) throw new Error("The user has moved to another conversation.")
     if (actions.variables) {
       await setVariables($, actions.variables)
       proxy = actions.proxy
     }
-    if (actions.resume) await $.command.run({ command: "resume", args: sessionId })
+    if (actions.resume) await resume($, sessionId)
   } catch {
-    $.ui.log(actions.line_on_failure ?? actions.line)
+    $.ui.log(actions.line_on_failure ?? actions.line ?? "")
     return
   } finally {
     isBusy = false
@@ -52,7 +71,7 @@ async function carryOut($, sessionId, actions) {
   }
 }
 
-export function register(on) {
+export function register(on: On) {
   on("session.start", async ($, e, next) => {
     isInteractive = e.isInteractive
     await $.env.set("CONVDOCTOR_HOOK_MODULE", "1") // This tells the shell hook that its advice is not needed.
@@ -65,13 +84,14 @@ export function register(on) {
   })
 
   on("classic.StopFailure", async ($, e, next) => {
-    // A subagent's failure reaches its parent as a tool's result. A turn that fails during a cure is cured with it.
-    if (e.agent_id || isBusy) return next(e)
+    const result = await next(e)
+    // A subagent's failure is reported to its parent. A turn that fails during a cure is cured with it.
+    if (e.agent_id || isBusy) return result
     isBusy = true
-    const actions = await ask($, e).catch(() => ({}))
-    // A command cannot be run from inside a hook that the turn waits for.
-    if (actions.line) $.clock.after(0, () => carryOut($, e.session_id, actions).catch(() => {}))
-    else isBusy = false
-    return next(e)
+    // The hook returns without waiting, because Claude Code refuses to run a command while it is still running.
+    const answer = ask($, e).catch(() => ({}))
+    $.clock.after(0, () => answer.then((actions) => carryOut($, e.session_id, actions)).catch(() => {}))
+    $.session.waitUntil(answer) // With -p, Claude Code would otherwise exit before the store is repaired.
+    return result
   })
 }
