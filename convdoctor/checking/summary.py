@@ -62,12 +62,18 @@ def summarise(
         report.has_zoneless_times = is_zoneless(updated)
         report.first_prompt = (about.first_prompt or "")[:_PROMPT_LENGTH] or _prompt_in(messages, iter)
         report.last_prompt = _prompt_in(messages, reversed)
+    _add_what_followed(report, host, conversation, repair)
+    return report
+
+
+def _add_what_followed(
+    report: ConversationReport, host: Host, conversation: Conversation, repair: LastRepair | None
+) -> None:
     if repair:
         report.after_repair = _after(repair, conversation, report)
         report.needs_reload = not host.rereads_store and _needs_reload(repair, report)
-    elif rejection and not report.wedged and any(finding.rule == NOT_RETRIED.name for finding in findings):
+    elif report.last_error and not report.wedged and any(each.rule == NOT_RETRIED.name for each in report.findings):
         report.after_repair = "not-retried"
-    return report
 
 
 def _prompt_in(messages: Sequence[Message], order: Callable[[Sequence[Any]], Iterable[Any]]) -> str | None:

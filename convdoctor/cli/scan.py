@@ -1,7 +1,9 @@
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import IO, Annotated, Literal
 
 import typer
 
@@ -11,6 +13,7 @@ from convdoctor.cli.causes import cause_lines
 from convdoctor.cli.saving import save
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
+from convdoctor.options import Options
 from convdoctor.output.lines import print_lines
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.scan import ScanText
@@ -78,9 +81,7 @@ def command(
       convdoctor scan fixtures/ --format github --strict
     """
     names, options = stores or [], reading.options
-    selected = _rule_names(select)
-    ignored = [*(name for name in options.ignore if name not in selected), *_rule_names(ignore)]
-    options = replace(options, error=error, select=selected or options.select, ignore=ignored, pass_over=pass_over)
+    options = replace(_with_rules(options, select, ignore), error=error, pass_over=pass_over)
     known = read_baseline(baseline) if baseline and not write_baseline else None
     view = View()
     with progress_bar("Scanning") as progress:
@@ -90,32 +91,61 @@ def command(
         known = read_baseline(write_baseline)
     if known is not None:
         leave_out_known(report, known)
-    file = io.StringIO() if output not in (None, "-") else sys.stdout
-    if format == "text":
-        seen = file.isatty()
-        text = ScanText(
-            report,
-            list(map(shown, names)),
-            reading.flags,
-            Rehearsal(view, options),
-            cause_lines,
-            error,
-            brief=seen and not show_all,
-            prompts=seen or prompts,
-            is_about_history=not error or read_error(error).history is not False,
-        )
-        print_lines(text.lines(), file)
-    else:
-        file.write(_for_programs(report, format, strict, prompts))
-        if report.passed_over and report.conversations and names and format != "json":
-            print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
-    if output and output != "-" and isinstance(file, io.StringIO):
-        save(output, file.getvalue(), report)
+    with _destination(output, report) as file:
+        if format == "text":
+            _print_text(report, names, reading.flags, Rehearsal(view, options), error, show_all, prompts, file)
+        else:
+            file.write(_for_programs(report, format, strict, prompts))
+    if report.passed_over and report.conversations and names and format not in ("text", "json"):
+        print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     if report.wedged or report.failures:
         _mention_unfinished_runs()
     status = report.exit_status(strict)
     raise typer.Exit(0 if exit_zero and status == 1 else status)
+
+
+def _with_rules(options: Options, select: list[str] | None, ignore: list[str] | None) -> Options:
+    selected = _rule_names(select)
+    ignored = [*(name for name in options.ignore if name not in selected), *_rule_names(ignore)]
+    return replace(options, select=selected or options.select, ignore=ignored)
+
+
+@contextmanager
+def _destination(output: str | None, report: Report) -> Iterator[IO[str]]:
+    if output is None or output == "-":
+        yield sys.stdout
+        return
+    text = io.StringIO()
+    yield text
+    save(output, text.getvalue(), report)
+
+
+def _print_text(
+    report: Report,
+    names: list[str],
+    flags: list[str],
+    rehearsal: Rehearsal,
+    error: str | None,
+    show_all: bool,
+    prompts: bool,
+    file: IO[str],
+) -> None:
+    is_seen = file.isatty()
+    is_about_history = not error or read_error(error).history is not False
+    brief = is_seen and not show_all
+    text = ScanText(
+        report,
+        list(map(shown, names)),
+        flags,
+        rehearsal,
+        cause_lines,
+        error,
+        brief,
+        is_seen or prompts,
+        is_about_history=is_about_history,
+    )
+    print_lines(text.lines(), file)
 
 
 def _mention_unfinished_runs() -> None:

@@ -16,7 +16,7 @@ from convdoctor.layouts.host import LayoutHost
 from convdoctor.layouts.parsing import parse_layout
 from convdoctor.options import Options
 from convdoctor.reading.conversations import each_conversation
-from convdoctor.reading.discovery import Search, find_stores, is_database
+from convdoctor.reading.discovery import Search, Store, find_stores, is_database
 from convdoctor.stores.addresses import from_sqlite_url, shown
 from convdoctor.stores.view import View
 
@@ -38,16 +38,20 @@ def layout_text(view: View, store: str, options: Options) -> str:
     guess = next((host for host in hosts if isinstance(host, MessageTables | Request)), None)
     if hosts and not guess and not search.failures:
         raise _has_own_reader(store, hosts[0])
-    is_read = (
-        guess is not None and _refusal(view, Search([each for each in search.stores if each.host is guess])) is None
-    )
-    if isinstance(guess, MessageTables) and is_read:
+    if isinstance(guess, MessageTables) and not _refusal(view, Search([Store(guess, named=True)])):
         document = tables.guessed_document(view.database(store), guess)
-    elif is_database(store):
-        document = _first_that_reads(view, store, tables.drafted_documents(view.database(store), options))
+        document.remarks.insert(0, _GUESS)
+        return document.toml()
+    return _draft(view, store, options)
+
+
+def _draft(view: View, store: str, options: Options) -> str:
+    if is_database(store):
+        drafts = tables.drafted_documents(view.database(store), options)
     else:
-        document = _first_that_reads(view, store, files.drafted_documents(view.file(store)))
-    document.remarks.insert(0, _GUESS if isinstance(guess, MessageTables) and is_read else _DRAFT)
+        drafts = files.drafted_documents(view.file(store))
+    document = _first_that_reads(view, store, drafts)
+    document.remarks.insert(0, _DRAFT)
     return document.toml()
 
 

@@ -8,7 +8,7 @@ from convdoctor.errors import Declined
 from convdoctor.layouts.building import Builder
 from convdoctor.layouts.edits import Edits
 from convdoctor.layouts.model import Field, Items, MessageLayout
-from convdoctor.layouts.projecting import items_in
+from convdoctor.layouts.pieces import items_in
 from convdoctor.layouts.stored import Piece, Projected
 from convdoctor.model.records import Json, JsonPath, dig, members_of, pointer_to
 from convdoctor.syntax.jsontext import try_loads

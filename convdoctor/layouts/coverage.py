@@ -60,8 +60,10 @@ def is_covered(value: Json, coverage: Coverage, has_cells: bool = False) -> bool
         return all(is_covered(item, _for_item(item, coverage)) for item in value)
     if type(value) is not dict:
         return coverage.is_read or not (type(value) is str and value.startswith("data:"))
-    if coverage.is_read:
-        return True
+    return coverage.is_read or _is_object_covered(value, coverage, ("data:", "{", "[") if has_cells else ("data:",))
+
+
+def _is_object_covered(value: dict[str, Json], coverage: Coverage, suspect_starts: tuple[str, ...]) -> bool:
     keys = coverage.keys
     for key, item in value.items():
         inner = keys.get(key, _NOTHING)
@@ -74,7 +76,7 @@ def is_covered(value: Json, coverage: Coverage, has_cells: bool = False) -> bool
             if meaning == "kind":
                 meaning = meaning_of_kind(item[:40])
             is_suspect = meaning and not (meaning is CALL and coverage.is_call)
-            if (item and is_suspect) or item.startswith(("data:", "{", "[") if has_cells else "data:"):
+            if (item and is_suspect) or item.startswith(suspect_starts):
                 return False
         elif not item or isinstance(item, int | float):
             continue

@@ -8,14 +8,11 @@ from typing import Any
 from convdoctor.dialects.histories import ROLES
 from convdoctor.hostkit.column_guessing import role_of
 from convdoctor.layouts.coverage import coverage_of
-from convdoctor.layouts.model import Field, Items, Layout
-from convdoctor.layouts.paths import Match
-from convdoctor.layouts.stored import EveryKey, Piece, PieceKind, Projected, Source, StoredMessage
+from convdoctor.layouts.model import Layout
+from convdoctor.layouts.pieces import SAYS_NOTHING, pieces_of
+from convdoctor.layouts.stored import EveryKey, Piece, Projected, Source, StoredMessage
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
-
-_KIND_ORDER: tuple[PieceKind, ...] = ("result", "reasoning", "text", "attachment", "call")
-_SAYS_NOTHING = (None, "")
 
 
 class Projector:
@@ -76,7 +73,7 @@ class Projector:
             value = {"role": role, "content": content_of(content, role) if content_of else content}
             for key, at in self._optional:
                 found = dig(stored.value, at)
-                if found not in _SAYS_NOTHING:
+                if found not in SAYS_NOTHING:
                     _add_key(value, key, found)
             if self._has_pieces:
                 messages += self._from_pieces(stored, value, sends_thinking)
@@ -95,7 +92,7 @@ class Projector:
     def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[Projected]:
         """Split the pieces into messages. A result is a message of its own, and ends the turn of its call."""
         messages: list[Projected] = []
-        pieces = self._pieces(stored, value["role"], is_result="tool_call_id" in value)
+        pieces = pieces_of(self.message, stored, value["role"], is_result="tool_call_id" in value)
         if len(pieces) == 1 and pieces[0].kind in ("text", "call"):  # Most messages are this simple.
             return [self._said(stored, value, pieces)]
         if self.message.reasoning and not sends_thinking:
@@ -111,41 +108,6 @@ class Projector:
         for number, message in enumerate(messages):
             message.number = number
         return messages
-
-    def _pieces(self, stored: StoredMessage, role: str, is_result: bool) -> list[Piece]:
-        message = self.message
-        calls = items_in(stored, message.calls, "call") if message.calls else []
-        if role == "tool":  # Calls and results may be records with the same columns, which only the role tells apart.
-            calls = [call for call in calls if call.at != stored.path]
-        text = (calls and message.text_beside_calls) or message.text
-        pieces = _texts(stored.matches(text), any_value=is_result) if text else []
-        if message.attachments:
-            pieces += [each for each in items_in(stored, message.attachments, "attachment") if _has_media(each)]
-        if message.unchecked:
-            read = {piece.at for piece in pieces}
-            others = (match for match in stored.matches(message.unchecked) if match[1] and match[0] not in read)
-            pieces += [Piece("attachment", match[0], {"unchecked": match}) for match in others]
-        if is_result and len(pieces) > 1:  # One path may find a list, and others its blocks.
-            holders = {piece.at[:length] for piece in pieces for length in range(len(piece.at))}
-            pieces = [piece for piece in pieces if piece.at not in holders]
-        if message.reasoning:
-            pieces += items_in(stored, message.reasoning, "reasoning")
-        if message.calls:
-            for call in calls:
-                pieces += _with_its_result(stored, call, message.calls)
-        if message.results:
-            results = items_in(stored, message.results, "result")
-            if role == "assistant":
-                results = [result for result in results if result.at != stored.path]
-            for result in results:
-                item = dig(stored.source.record.value, result.at)
-                result.texts = _texts(message.results.fields["text"].matches(item, result.at), any_value=True)
-                result.texts += [each for each in pieces if each.kind == "attachment" and _is_inside(each, result)]
-            outputs = {text.at for result in results for text in result.texts}
-            pieces = [piece for piece in pieces if piece.at not in outputs] + results
-        if message.breaks:
-            pieces += [Piece("break", at) for at, _ in stored.matches(message.breaks)]
-        return _in_stored_order(pieces, len(stored.path)) if len(pieces) > 1 else pieces
 
     def _said(self, stored: StoredMessage, value: dict[str, Json], pieces: list[Piece]) -> Projected:
         message = Projected(value, stored)
@@ -177,73 +139,6 @@ def _add_key(value: dict[str, Json], key: str, found: Json) -> None:
 
 def _says_more(value: dict[str, Json]) -> bool:
     return "tool_calls" in value or (value["role"] == "assistant" and bool(value["content"]))
-
-
-def items_in(stored: StoredMessage, items: Items, kind: PieceKind) -> list[Piece]:
-    pieces = []
-    for at, item in stored.matches(items.each):
-        found = {name: match for name, field in items.fields.items() if (match := _value_of(field, item, at))}
-        # Where the message itself is the item, most messages are none.
-        if item is not None and (at != stored.path or _is_item(found)):
-            pieces.append(Piece(kind, at, found))
-    return pieces
-
-
-def _is_item(found: dict[str, Match]) -> bool:
-    names = ("id", "url", "data", "signature")
-    return any(name in found and found[name][1] not in _SAYS_NOTHING for name in names)
-
-
-def _value_of(field: Field, item: Json, at: JsonPath) -> Match | None:
-    return (at, field.always) if field.always else field.first(item, at)
-
-
-def _texts(matches: list[Match], any_value: bool) -> list[Piece]:
-    """A tool's output can be any JSON. Elsewhere a value that is no string is not text, and is left to other paths."""
-    return [
-        Piece("text", at, {"text": (at, value)})
-        for at, value in matches
-        if type(value) is str or (any_value and value is not None)
-    ]
-
-
-def _is_inside(piece: Piece, holder: Piece) -> bool:
-    return piece.at[: len(holder.at)] == holder.at
-
-
-def _has_media(attachment: Piece) -> bool:
-    return isinstance(attachment.value("url") or attachment.value("data"), str)
-
-
-def _with_its_result(stored: StoredMessage, call: Piece, calls: Items) -> list[Piece]:
-    if "result" not in calls.fields:
-        return [call]
-    item = dig(stored.source.record.value, call.at)
-    texts = _texts(calls.fields["result"].matches(item, call.at), any_value=True)
-    identity = {"id": call.found["id"]} if "id" in call.found else {}
-    return [call, Piece("result", call.at, identity, texts)] if texts else [call]
-
-
-def _in_stored_order(pieces: list[Piece], depth: int) -> list[Piece]:
-    """Keep the order of pieces that are items of one list. Otherwise put them in the usual order of their kinds."""
-    places = [_place_in_list(piece.at, depth) for piece in pieces]
-    lists = {place[0] if place else None for place in places}
-    if len(lists) == 1 and None not in lists:
-        return [piece for _, piece in sorted(zip(places, pieces, strict=True), key=lambda pair: pair[0] or ())]
-    own_ids = [piece.value("id") for piece in pieces if piece.kind == "call"]
-
-    def rank(piece: Piece) -> int:
-        answers_own_call = piece.kind == "result" and piece.value("id") in own_ids
-        return _KIND_ORDER.index("call" if answers_own_call else piece.kind)
-
-    return sorted((piece for piece in pieces if piece.kind != "break"), key=rank)
-
-
-def _place_in_list(path: JsonPath, depth: int) -> tuple[JsonPath, int] | None:
-    for position in range(depth, len(path)):
-        if type(index := path[position]) is int:
-            return path[:position], index
-    return None
 
 
 def _turns(pieces: list[Piece]) -> Iterator[list[Piece]]:

@@ -10,7 +10,7 @@ from convdoctor.hostkit.json_rows import json_in
 from convdoctor.layouts.coverage import Coverage, is_covered
 from convdoctor.layouts.meanings import ARGUMENT_KEYS, ATTACHMENT, CALL, NAME_KEYS, meaning_of_key, meaning_of_kind
 from convdoctor.layouts.model import MessageLayout
-from convdoctor.layouts.projecting import items_in
+from convdoctor.layouts.pieces import items_in
 from convdoctor.layouts.stored import Projected, StoredMessage
 from convdoctor.model.records import Json, JsonPath, dig, members_of, pointer_to
 from convdoctor.stores.database import RowRecord

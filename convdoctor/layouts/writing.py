@@ -9,7 +9,8 @@ from convdoctor.layouts.building import Builder, only_text
 from convdoctor.layouts.copying import check_no_copy_is_left
 from convdoctor.layouts.edits import Edits, nested
 from convdoctor.layouts.model import Layout
-from convdoctor.layouts.projecting import Projector, items_in
+from convdoctor.layouts.pieces import items_in
+from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.rewriting import Rewriter
 from convdoctor.layouts.stored import Projected, StoredMessage
 from convdoctor.model.changes import Add, Change, Cut, Moved, RecordChanges, Spawn, by_record, resolve

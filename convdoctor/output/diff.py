@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from convdoctor.model.findings import ConversationReport
+from convdoctor.model.findings import ConversationReport, Finding
 from convdoctor.model.losses import describe_losses
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, Location
@@ -38,17 +38,21 @@ def plan_lines(repairs: Sequence[ConversationRepair], unmasked: bool = False, ve
         if repair.config:
             yield [(f"  Settings from {repair.config}", "dim")]
         yield from _changes_lines(repair, unmasked, verbose)
-        shown = [finding for finding in left if verbose or not repair.steps or finding.severity == "error"]
-        if shown and repair.steps:
-            yield []
-            yield ["  Not repaired:"]
-        for finding in shown:
-            yield from finding_lines(finding)
-        if len(shown) < len(left):
-            yield [(f"  -v also shows {count(len(left) - len(shown), 'warning')}, which this leaves alone.", "dim")]
+        yield from _left_lines(left, bool(repair.steps), verbose)
         for reason in repair.declined:
             yield [("  Declined: ", "bold yellow"), reason]
         yield []
+
+
+def _left_lines(left: list[Finding], has_steps: bool, verbose: bool) -> Iterator[Line]:
+    shown = [finding for finding in left if verbose or not has_steps or finding.severity == "error"]
+    if shown and has_steps:
+        yield []
+        yield ["  Not repaired:"]
+    for finding in shown:
+        yield from finding_lines(finding)
+    if len(shown) < len(left):
+        yield [(f"  -v also shows {count(len(left) - len(shown), 'warning')}, which this leaves alone.", "dim")]
 
 
 def _changes_lines(repair: ConversationRepair, unmasked: bool, verbose: bool) -> Iterator[Line]:

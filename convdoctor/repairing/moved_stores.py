@@ -30,14 +30,18 @@ def choose_run(
     if not (own := _point_at(view, store, runs, only)):
         raise nothing_to_undo(shown(name or store))
     for run in own:
-        # A copy may have been made before or after an undo of the original. Only its content can tell.
-        undone_elsewhere = [entry for entry in history.entries_in_force(run) if id(entry) not in in_force]
-        patches = run.patches_by_address() if undone_elsewhere else {}
-        for entry in undone_elsewhere:
-            entry.undone = not _still_holds(view, run, entry, patches)
+        _note_what_is_undone(view, history, run, in_force)
     is_conversation = name and any(_may_mean([name], entry) for run in runs for entry in run.entries)
     ids = [run.id for run in own]
     return last_run(history, store, [name] if name and is_conversation and not only else only, ids)
+
+
+def _note_what_is_undone(view: View, history: History, run: Run, in_force: set[int]) -> None:
+    """A copy may have been made before or after an undo of the original. Only its content can tell."""
+    undone_elsewhere = [entry for entry in history.entries_in_force(run) if id(entry) not in in_force]
+    patches = run.patches_by_address() if undone_elsewhere else {}
+    for entry in undone_elsewhere:
+        entry.undone = not _still_holds(view, run, entry, patches)
 
 
 def _may_mean(names: Sequence[str], entry: Entry) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -122,6 +122,17 @@ def _check_no_newer_run_is_damaged(history: History, run: Run, name: str | None)
             raise error
 
 
+def _ids_meant(name: str, known: Collection[str], by_other_id: dict[str, list[str]], may_be_prefix: bool) -> list[str]:
+    if name in known:
+        return [name]
+    if name in by_other_id or not may_be_prefix:
+        return by_other_id.get(name, [])
+    ids = [id for id in known if is_prefix_of(name, id)]
+    if not ids and "/" in name:
+        return sorted({id for other, own in by_other_id.items() if is_prefix_of(name, other) for id in own})
+    return ids
+
+
 def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: set[str]) -> ChosenRun:
     known = dict.fromkeys(entry.id for entry in entries)
     by_other_id: dict[str, list[str]] = {}
@@ -131,16 +142,7 @@ def _with_ids(run: Run, entries: list[Entry], wanted: Sequence[str], whole_ids: 
     found: set[str] = set()
     missing = []
     for name in wanted:
-        if name in known:
-            ids = [name]
-        elif name in by_other_id:
-            ids = by_other_id[name]
-        elif name in whole_ids:
-            ids = []
-        else:
-            ids = [id for id in known if is_prefix_of(name, id)]
-            if not ids and "/" in name:
-                ids = sorted({id for other, own in by_other_id.items() if is_prefix_of(name, other) for id in own})
+        ids = _ids_meant(name, known, by_other_id, may_be_prefix=name not in whole_ids)
         if len(ids) > 1:
             raise UsageError(
                 name,

@@ -29,6 +29,14 @@ def _patterns() -> list[tuple[str, re.Pattern[str]]]:
     return [(rule.name, re.compile("|".join(rule.errors).replace(" ", ""))) for rule in ordered]
 
 
+def _other_cause(error: str, rule: str | None, is_from_rendering: bool) -> str | None:
+    """Return what an error is about, if that is the settings, the account or an outage."""
+    cause = causes.by_request_path(error) if rule != "too-many-cache-breakpoints" else None
+    cause = cause or (causes.by_wording(error) if rule is None else None)
+    cause = cause or (causes.by_account_limit(error) if rule in _ABOUT_SIZE else None)
+    return cause.subject if cause and not (cause is causes.OUTAGE and is_from_rendering) else None
+
+
 @lru_cache(maxsize=16)
 def read_error(text: str) -> Clue:
     """Parse an error.
@@ -43,12 +51,8 @@ def read_error(text: str) -> Clue:
         return Clue(text, rule, False, cause=causes.DOWNLOAD.subject)
     if rule == "context-overflow" and blames_output_limit(error):
         return Clue(text, history=False, cause=causes.OUTPUT_LIMIT.subject)
-    if found is None:
-        cause = causes.by_request_path(error) if rule != "too-many-cache-breakpoints" else None
-        cause = cause or (causes.by_wording(error) if rule is None else None)
-        cause = cause or (causes.by_account_limit(error) if rule in _ABOUT_SIZE else None)
-        if cause and not (cause is causes.OUTAGE and is_from_rendering):
-            return Clue(text, history=False, cause=cause.subject)
+    if found is None and (subject := _other_cause(error, rule, is_from_rendering)):
+        return Clue(text, history=False, cause=subject)
     rule = rule or rule_of_fragment(error)
     field = field_in(text)
     if rule is None and found is None and not field and not is_from_rendering:
