@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class RowDecoder:
         fields = [message.text, *(field for _, items in layout.items() for field in items.fields.values())]
         self._read_whole = {name for field in fields if field for path in field.paths for name in path.names[-1:]}
         self._may_be_text = {whole_column(path) for path in texts} | {self.content_column}
+        self._decoders = [(column, self._decoder_of(column)) for column in self.json_columns]
 
     def sources(self, session: Session) -> tuple[list[Source], list[Undecoded]]:
         """Return the rows that may be sent, and those whose JSON is broken."""
@@ -63,9 +64,10 @@ class RowDecoder:
             value = row
             column = ""
             try:
-                for column in self.json_columns:
+                for column, decoded in self._decoders:
                     if (cell := row[column]) is not None:
-                        value = {**value, column: self._decoded(column, cell)}
+                        value = value.copy()
+                        value[column] = decoded(cell)
             except (ValueError, TypeError) as error:
                 undecoded.append(Undecoded(DecodedRow(database, table, row, row, self.message_column), column, error))
                 continue
@@ -82,13 +84,10 @@ class RowDecoder:
             rows = [row for row in rows if self._table.key_of(row) not in session.unsent]
         return rows
 
-    def _decoded(self, column: str, cell: Any) -> Json:
+    def _decoder_of(self, column: str) -> Callable[[Any], Json]:
         if column in self._may_be_text:
-            return _json_or_text(cell)
-        value = json_of(cell)
-        if type(value) is not dict and value and type(value) is not list and column != self.message_column:
-            raise ValueError("it is not an object or a list")
-        return value
+            return _json_or_text
+        return json_of if column == self.message_column else _object_or_list
 
     def _joined_to(self, row: Row, joined: Mapping[str, Mapping[Any, list[Row]]]) -> dict[str, Json]:
         found = {}
@@ -104,6 +103,13 @@ class RowDecoder:
         if isinstance(value, str) and value not in ("", "null") and column not in self._read_whole:
             raise not_understood("", f"the {column} of one of its rows in {table} is not valid JSON")
         return value
+
+
+def _object_or_list(cell: Any) -> Json:
+    value = json_of(cell)
+    if value and not isinstance(value, dict | list):
+        raise ValueError("it is not an object or a list")
+    return value
 
 
 def _json_or_text(cell: Any) -> Json:

@@ -71,16 +71,16 @@ class StoredMessage(Struct, eq=False):
 class Projected(Record):
     """A Chat Completions message that is made of a stored one. The rules read and change it as any other record."""
 
-    __slots__ = ("blocks", "calls", "number", "result", "stored")
+    # Most messages keep these defaults, and setting them for each would slow a scan down.
+    number = 0
+    """Its place among the messages that are made of the same stored one."""
+    blocks: list[Piece] | tuple[()] = ()
+    calls: list[Piece] | tuple[()] = ()
+    result: Piece | None = None
 
     def __init__(self, value: Json, stored: StoredMessage) -> None:
         self._value = value
         self.stored = stored
-        self.number = 0
-        """Its place among the messages that are made of the same stored one."""
-        self.blocks: list[Piece] | tuple[()] = ()
-        self.calls: list[Piece] | tuple[()] = ()
-        self.result: Piece | None = None
 
     @property
     def origin(self) -> Record:

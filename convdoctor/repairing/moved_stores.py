@@ -23,9 +23,7 @@ def choose_run(
     """Find the run to undo. `store` is the value of `--store`; see `last_run` for the rest."""
     if store is None:
         return last_run(history, name, only, among)
-    runs = [run for run in history.runs if (not among or run.id in among) and entries_for(run, run.entries, name)]
-    if len(runs) > 1:
-        runs = [run for run in runs if not run.undoes]
+    runs = _runs_named(history, name, among)
     in_force = {id(entry) for run in runs for entry in history.entries_in_force(run)}
     if not (own := _point_at(view, store, runs, only)):
         raise nothing_to_undo(shown(name or store))
@@ -34,6 +32,11 @@ def choose_run(
     is_conversation = name and any(_may_mean([name], entry) for run in runs for entry in run.entries)
     ids = [run.id for run in own]
     return last_run(history, store, [name] if name and is_conversation and not only else only, ids)
+
+
+def _runs_named(history: History, name: str | None, among: Sequence[str]) -> list[Run]:
+    runs = [run for run in history.runs if (not among or run.id in among) and entries_for(run, run.entries, name)]
+    return [run for run in runs if not run.undoes] if len(runs) > 1 else runs
 
 
 def _note_what_is_undone(view: View, history: History, run: Run, in_force: set[int]) -> None:
