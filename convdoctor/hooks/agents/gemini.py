@@ -1,4 +1,4 @@
-"""Gemini CLI only gets advice, because it would write the history in its memory over a repair."""
+"""Gemini CLI only gets advice, because it would write the history in its memory over a repair. Tried with 0.72.0."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def installation(command: list[str]) -> Installation:
 
 
 def answer(event: dict[str, Any]) -> dict[str, Any] | None:
-    if b'"type":"error"' not in end_of(event.get("transcript_path")):
+    end = end_of(event.get("transcript_path"))
+    if end.rfind(b'"type":"error"') <= end.rfind(b'"type":"gemini"'):
         return None
     from convdoctor.hooks.curing import FailedTurn, failing
 

@@ -1,0 +1,249 @@
+"""The adapters, and the bare command without them, in the terminal interfaces of opencode, Codex and Gemini CLI."""
+
+import json
+import shutil
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from convdoctor.hooks.agents.opencode import CARRY_ON
+from convdoctor.hooks.curing import MOST_REPAIRS
+from convdoctor.journal.history import History
+from tests.helpers.agents import PROMPT, Codex, Gemini, Opencode
+from tests.helpers.cases import lost_from, query
+from tests.helpers.command import convdoctor as command
+from tests.provider import ANSWER, VAGUE, call, rejection, strictly
+
+pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+
+BAD_NAME = "bash<|channel|>x"
+NAME_ERROR = "Invalid 'input[3].name': string does not match pattern. Expected a string that matches the pattern"
+NAME_ERROR += " '^[a-zA-Z0-9_-]+$'."
+
+
+def set_up(name):
+    done = command("setup", name, "--yes")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def shows(tmux, text):
+    tmux.wait_for(lambda: text in tmux.screen())
+
+
+def say(agent, tmux, prompt, ready):
+    """Type a prompt, wait until its turn is stored, and return the request if it was accepted."""
+    agent.provider.turns = []
+    tmux.enter(prompt, once_shown=ready)
+    tmux.wait_for(lambda: agent.provider.turns)
+    time.sleep(2)
+    return agent.accepted()
+
+
+class OpencodeWithPlugins(Opencode):
+    ready = "ctrl+p"
+
+    def command(self, prompt):
+        words, variables = super().command(prompt)
+        del variables["OPENCODE_PURE"]
+        return words, variables
+
+    def wedge(self):
+        assert not self.turn(PROMPT, *self.reusing_an_id())
+
+    def reusing_an_id(self):
+        return [[self.reading("toolu_1")], [self.reading("toolu_1")]]
+
+    def interface(self):
+        _, variables = self.command("")
+        ((session,),) = query(self.store, "SELECT id FROM session")
+        return self.in_terminal(["--session", session], variables)
+
+
+@pytest.fixture
+def opencode(home):
+    with OpencodeWithPlugins(home, "anthropic") as agent:
+        yield agent
+
+
+def test_opencode_carries_on_with_the_same_agent(opencode):
+    opencode.wedge()
+    set_up("opencode")
+    with opencode.interface() as tmux:
+        shows(tmux, PROMPT)
+        tmux.press("Tab", once_shown=opencode.ready)
+        opencode.provider.turns = []
+        tmux.enter("And the moon", once_shown="Plan")
+        shows(tmux, "undo")
+        shows(tmux, ANSWER)
+        print(tmux.screen())
+    assert [bool(turn.error) for turn in opencode.provider.turns] == [True, False]
+    assert lost_from(opencode.accepted(), [PROMPT, "And the moon", CARRY_ON]) == []
+    users = "SELECT data ->> 'agent', data -> 'model' FROM message WHERE data ->> 'role' = 'user' ORDER BY id"
+    *_, failed, carried_on = query(opencode.store, users)
+    assert failed == carried_on and failed[0] == "plan"
+
+
+def test_opencode_gives_up_on_a_provider_that_rejects_everything(opencode):
+    opencode.wedge()
+    set_up("opencode")
+    opencode.provider.use(lambda request: VAGUE)
+    with opencode.interface() as tmux:
+        tmux.enter("And the moon", once_shown=PROMPT)
+        shows(tmux, "`convdoctor`")
+        time.sleep(3)
+    assert 2 <= len(opencode.provider.turns) <= MOST_REPAIRS + 1
+
+
+def test_opencode_run_is_repaired_for_the_next_run(opencode):
+    set_up("opencode")
+    opencode.wedge()
+    assert "convdoctor undo" in opencode.output
+    request = opencode.turn("And the moon")
+    assert request and CARRY_ON not in json.dumps(request)
+
+
+def test_opencode_repairs_a_subagent_and_leaves_the_rest_to_its_parent(opencode):
+    set_up("opencode")
+    task = call("call_1", "task", description="Tides", prompt="Look it up", subagent_type="general")
+    assert opencode.turn(PROMPT, [task], *opencode.reusing_an_id())
+    assert "subagent's session" in opencode.output
+    assert not any(CARRY_ON in turn.text for turn in opencode.provider.turns)
+
+
+def test_opencode_works_after_convdoctor_is_uninstalled(opencode, home):
+    set_up("opencode")
+    plugin = home / ".config/opencode/plugins/convdoctor.js"
+    plugin.write_text(plugin.read_text().replace('= ["', '= ["/uninstalled'))
+    opencode.provider.use(lambda request: VAGUE)
+    assert not opencode.turn(PROMPT)
+    assert "uninstalled" not in opencode.output
+    opencode.provider.use(strictly)
+    assert opencode.turn("And the moon")
+
+
+class CodexInTerminal(Codex):
+    ready = "Ask Codex"
+
+    def command(self, prompt):
+        """Keep the settings, in which Codex records which hooks are trusted."""
+        config = self.home / ".codex/config.toml"
+        kept = config.read_text() if config.exists() else None
+        words, self.variables = super().command(prompt)
+        config.write_text(kept or f'{config.read_text()}[projects."{self.project}"]\ntrust_level = "trusted"\n')
+        return words, self.variables
+
+    def wedge(self):
+        self.provider.refused[f'"name":"{BAD_NAME}"'] = NAME_ERROR
+        assert not self.turn(PROMPT, [call("call_1", BAD_NAME, cmd="true")])
+
+    @contextmanager
+    def interface(self, trusts_hooks=False):
+        thread = json.loads(self.store.read_text().splitlines()[0])["payload"]["id"]
+        with self.in_terminal(["resume", thread], self.variables) as tmux:
+            if trusts_hooks:
+                tmux.press("2", once_shown="Trust all")
+                tmux.run("send-keys", "Enter")
+            shows(tmux, PROMPT)
+            yield tmux
+
+    def quit(self, tmux):
+        tmux.enter("/quit", once_shown=self.ready)
+        tmux.wait_for_exit()
+
+    def stop_server(self):
+        stop = [self.binary, "app-server", "daemon", "stop"]
+        subprocess.run(stop, env=self.environment({}), capture_output=True, timeout=120)
+
+    def __exit__(self, *_):
+        self.stop_server()
+        shutil.rmtree(self.home / ".codex/packages", ignore_errors=True)  # The server runs from a copy of Codex.
+        super().__exit__()
+
+
+class NewestCodex(CodexInTerminal):
+    folder = "codex-newest"
+
+
+@pytest.fixture(params=[CodexInTerminal, NewestCodex])
+def codex(request, home):
+    with request.param(home, "responses") as agent:
+        yield agent
+
+
+def test_codex_is_repaired_at_the_next_prompt_and_goes_on_in_a_fork(codex):
+    codex.wedge()
+    set_up("codex")
+    rollout = codex.store
+    with codex.interface(trusts_hooks=True) as tmux:
+        codex.provider.turns = []
+        tmux.enter("And the moon", once_shown=codex.ready)
+        shows(tmux, "Type /fork")
+        assert "convdoctor undo" in tmux.screen()
+        tmux.enter("And the sun", once_shown=codex.ready)
+        shows(tmux, "still in memory")
+        print(tmux.screen())
+        assert not codex.provider.turns and len(History().runs) == 1
+        tmux.enter("/fork", once_shown=codex.ready)
+        tmux.press("Up", once_shown="Fork created")
+        shows(tmux, "› And the sun")  # noqa: RUF001
+        request = say(codex, tmux, "Space", "Fork created")
+        assert lost_from(request, [PROMPT, "And the sun"]) == []
+    events = [json.loads(line)["payload"].get("type") for line in rollout.read_text().splitlines()]
+    assert events.count("task_started") == events.count("task_complete") == 3
+
+
+def test_codex_may_be_resumed_instead_of_forked(codex):
+    codex.wedge()
+    set_up("codex")
+    with codex.interface(trusts_hooks=True) as tmux:
+        tmux.enter("And the moon", once_shown=codex.ready)
+        shows(tmux, "Type /fork")
+        codex.quit(tmux)
+    with codex.interface() as tmux:
+        assert say(codex, tmux, "And the moon", codex.ready)
+
+
+def test_codex_exec_fails_openly_and_works_the_next_time(codex):
+    codex.wedge()
+    set_up("codex")
+    with codex.interface(trusts_hooks=True) as tmux:
+        codex.quit(tmux)
+    codex.stop_server()
+    assert not codex.turn("And the moon") and codex.provider.turns
+    assert lost_from(codex.turn("And the sun"), [PROMPT, "And the moon", "And the sun"]) == []
+    assert len(History().runs) == 1
+
+
+class GeminiInTerminal(Gemini):
+    ready = "Type your message"
+
+    def wedge(self):
+        assert self.turn(PROMPT, [self.reading("call_1")])
+        arguments = json.dumps({"file_path": str(self.project / "tides.txt")}, separators=(",", ":"))
+        self.store.write_text(self.store.read_text().replace(f'"args":{arguments}', '"args":"tides.txt"'))
+        self.provider.refused['"args":"tides.txt"'] = "Invalid value at 'contents[1].parts[1].function_call.args'"
+
+
+@pytest.fixture
+def gemini(home):
+    with GeminiInTerminal(home, "gemini", reasons=True) as agent:
+        yield agent
+
+
+def test_gemini_gives_advice_only_when_the_history_is_rejected(gemini):
+    gemini.wedge()
+    start = gemini.command(None)  # This writes the settings, so it comes before `setup`.
+    set_up("gemini")
+    refused, gemini.provider.refused = gemini.provider.refused, {}
+    with gemini.in_terminal(*start) as tmux:
+        gemini.provider.use(lambda request: rejection("API key not valid.", 401, "gemini"))
+        say(gemini, tmux, "And the sun", gemini.ready)
+        time.sleep(2)
+        assert "convdoctor:" not in tmux.screen()
+        gemini.provider.refused = refused
+        assert not say(gemini, tmux, "And the moon", gemini.ready)
+        shows(tmux, "run `convdoctor`")
+        print(tmux.screen())
+    assert not History().runs
