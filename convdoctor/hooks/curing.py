@@ -39,8 +39,6 @@ class FailedTurn(NamedTuple):
     """Without it, the conversation is looked for where the host keeps its stores."""
     error: str | None = None
     """The provider's error, if the agent passes it on. Otherwise the one that it recorded is used."""
-    reads_store_again: bool = False
-    """The agent keeps no history in memory, so the same error after a repair calls for the next cure."""
 
     @property
     def options(self) -> Options:
@@ -69,7 +67,7 @@ def cure(turn: FailedTurn) -> Outcome | None:
     found = failing(turn)
     if found is None:
         return None
-    if found.needs_reload and not turn.reads_store_again:
+    if found.needs_reload:
         return Outcome("stale", "convdoctor has repaired this conversation, but the old history is still in memory.")
     repairs = entries_in_vain(History(), (found.host, address_of(found.store), found.id), found.last_worked)
     if len(repairs) >= MOST_REPAIRS:

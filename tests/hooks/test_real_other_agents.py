@@ -14,7 +14,9 @@ from convdoctor.journal.history import History
 from tests.helpers.agents import PROMPT, Codex, Gemini, Opencode
 from tests.helpers.cases import lost_from, query
 from tests.helpers.command import convdoctor as command
-from tests.provider import ANSWER, VAGUE, call, rejection, strictly
+from tests.helpers.terminal import on_terminal
+from tests.provider import ANSWER, REASONING_ERRORS, VAGUE, call, rejection, strictly
+from tests.provider.verdicts import SECRET_START
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 
@@ -26,6 +28,13 @@ NAME_ERROR += " '^[a-zA-Z0-9_-]+$'."
 def set_up(name):
     done = command("setup", name, "--yes")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def make_hooks_hang(settings, timeout):
+    content = json.loads(settings.read_text())
+    for (entry,) in content["hooks"].values():
+        entry["hooks"][0] |= {"command": "sleep 100", "timeout": timeout}
+    settings.write_text(json.dumps(content))
 
 
 def shows(tmux, text):
@@ -50,20 +59,28 @@ class OpencodeWithPlugins(Opencode):
         return words, variables
 
     def wedge(self):
-        assert not self.turn(PROMPT, *self.reusing_an_id())
+        assert not self.turn(PROMPT, self.poison())
 
-    def reusing_an_id(self):
-        return [[self.reading("toolu_1")], [self.reading("toolu_1")]]
+    def poison(self):
+        """Return a reply whose reasoning the provider refuses to take back."""
+
+        def refuse_its_reasoning(request):
+            if "toolu_1" in request.text and SECRET_START in request.text:
+                return REASONING_ERRORS["anthropic"]
+            return strictly(request)
+
+        self.provider.rule = refuse_its_reasoning
+        return [self.reading("toolu_1")]
 
     def interface(self):
         _, variables = self.command("")
         ((session,),) = query(self.store, "SELECT id FROM session")
-        return self.in_terminal(["--session", session], variables)
+        return self.in_terminal(["--session", session, "-m", f"anthropic/{self.model}"], variables)
 
 
 @pytest.fixture
 def opencode(home):
-    with OpencodeWithPlugins(home, "anthropic") as agent:
+    with OpencodeWithPlugins(home, "anthropic", reasons=True) as agent:
         yield agent
 
 
@@ -77,7 +94,6 @@ def test_opencode_carries_on_with_the_same_agent(opencode):
         tmux.enter("And the moon", once_shown="Plan")
         shows(tmux, "undo")
         shows(tmux, ANSWER)
-        print(tmux.screen())
     assert [bool(turn.error) for turn in opencode.provider.turns] == [True, False]
     assert lost_from(opencode.accepted(), [PROMPT, "And the moon", CARRY_ON]) == []
     users = "SELECT data ->> 'agent', data -> 'model' FROM message WHERE data ->> 'role' = 'user' ORDER BY id"
@@ -91,7 +107,7 @@ def test_opencode_gives_up_on_a_provider_that_rejects_everything(opencode):
     opencode.provider.use(lambda request: VAGUE)
     with opencode.interface() as tmux:
         tmux.enter("And the moon", once_shown=PROMPT)
-        shows(tmux, "`convdoctor`")
+        shows(tmux, "safe to apply")
         time.sleep(3)
     assert 2 <= len(opencode.provider.turns) <= MOST_REPAIRS + 1
 
@@ -107,7 +123,7 @@ def test_opencode_run_is_repaired_for_the_next_run(opencode):
 def test_opencode_repairs_a_subagent_and_leaves_the_rest_to_its_parent(opencode):
     set_up("opencode")
     task = call("call_1", "task", description="Tides", prompt="Look it up", subagent_type="general")
-    assert opencode.turn(PROMPT, [task], *opencode.reusing_an_id())
+    assert opencode.turn(PROMPT, [task], opencode.poison())
     assert "subagent's session" in opencode.output
     assert not any(CARRY_ON in turn.text for turn in opencode.provider.turns)
 
@@ -179,16 +195,13 @@ def test_codex_is_repaired_at_the_next_prompt_and_goes_on_in_a_fork(codex):
     with codex.interface(trusts_hooks=True) as tmux:
         codex.provider.turns = []
         tmux.enter("And the moon", once_shown=codex.ready)
-        shows(tmux, "Type /fork")
+        shows(tmux, "type /fork")
         assert "convdoctor undo" in tmux.screen()
         tmux.enter("And the sun", once_shown=codex.ready)
         shows(tmux, "still in memory")
-        print(tmux.screen())
         assert not codex.provider.turns and len(History().runs) == 1
         tmux.enter("/fork", once_shown=codex.ready)
-        tmux.press("Up", once_shown="Fork created")
-        shows(tmux, "› And the sun")  # noqa: RUF001
-        request = say(codex, tmux, "Space", "Fork created")
+        request = say(codex, tmux, "And the sun", "Fork created")
         assert lost_from(request, [PROMPT, "And the sun"]) == []
     events = [json.loads(line)["payload"].get("type") for line in rollout.read_text().splitlines()]
     assert events.count("task_started") == events.count("task_complete") == 3
@@ -199,7 +212,7 @@ def test_codex_may_be_resumed_instead_of_forked(codex):
     set_up("codex")
     with codex.interface(trusts_hooks=True) as tmux:
         tmux.enter("And the moon", once_shown=codex.ready)
-        shows(tmux, "Type /fork")
+        shows(tmux, "type /fork")
         codex.quit(tmux)
     with codex.interface() as tmux:
         assert say(codex, tmux, "And the moon", codex.ready)
@@ -214,6 +227,14 @@ def test_codex_exec_fails_openly_and_works_the_next_time(codex):
     assert not codex.turn("And the moon") and codex.provider.turns
     assert lost_from(codex.turn("And the sun"), [PROMPT, "And the moon", "And the sun"]) == []
     assert len(History().runs) == 1
+
+
+def test_codex_goes_on_when_the_hook_hangs(codex, home):
+    assert codex.turn(PROMPT)
+    set_up("codex")
+    make_hooks_hang(home / ".codex/hooks.json", timeout=1)
+    with codex.interface(trusts_hooks=True) as tmux:
+        assert say(codex, tmux, "And the moon", codex.ready)
 
 
 class GeminiInTerminal(Gemini):
@@ -241,9 +262,65 @@ def test_gemini_gives_advice_only_when_the_history_is_rejected(gemini):
         gemini.provider.use(lambda request: rejection("API key not valid.", 401, "gemini"))
         say(gemini, tmux, "And the sun", gemini.ready)
         time.sleep(2)
-        assert "convdoctor:" not in tmux.screen()
+        assert "convdoctor" not in tmux.screen()
         gemini.provider.refused = refused
         assert not say(gemini, tmux, "And the moon", gemini.ready)
-        shows(tmux, "run `convdoctor`")
-        print(tmux.screen())
+        shows(tmux, "in this folder. [convdoctor]")
     assert not History().runs
+
+
+def test_gemini_goes_on_when_the_hook_hangs(gemini, home):
+    start = gemini.command(None)
+    set_up("gemini")
+    make_hooks_hang(home / ".gemini/settings.json", timeout=1000)
+    with gemini.in_terminal(*start) as tmux:
+        assert say(gemini, tmux, PROMPT, gemini.ready) and say(gemini, tmux, "And the moon", gemini.ready)
+
+
+def bare_command(agent):
+    return on_terminal("convdoctor", typed="y\n", cwd=agent.project)
+
+
+def test_the_bare_command_cures_opencode_while_it_runs(opencode):
+    opencode.wedge()
+    with opencode.interface() as tmux:
+        assert not say(opencode, tmux, "Go on", PROMPT)
+        status, screen = bare_command(opencode)
+        assert status == 0 and "no restart" in screen, screen
+        assert lost_from(say(opencode, tmux, "And the moon", opencode.ready), [PROMPT, "And the moon"]) == []
+
+
+def test_the_bare_command_cures_codex_while_it_runs(codex):
+    codex.wedge()
+    with codex.interface() as tmux:
+        assert not say(codex, tmux, "Go on", codex.ready)
+        status, screen = bare_command(codex)
+        assert status == 0 and "In codex, type: /fork" in screen, screen
+        tmux.enter("/fork", once_shown=codex.ready)
+        assert lost_from(say(codex, tmux, "And the moon", "Fork created"), [PROMPT, "And the moon"]) == []
+
+
+def test_the_bare_command_waits_for_the_background_server_of_codex(codex):
+    codex.wedge()
+    with codex.interface() as tmux:
+        assert not say(codex, tmux, "Go on", codex.ready)
+        codex.quit(tmux)
+    status, screen = bare_command(codex)
+    assert status == 0 and "background server" in " ".join(screen.split()) and "codex resume" in screen, screen
+    set_up("codex")  # The hook must not hold back the first prompt after a repair.
+    with codex.interface(trusts_hooks=True) as tmux:
+        assert lost_from(say(codex, tmux, "And the moon", codex.ready), [PROMPT, "And the moon"]) == []
+
+
+def test_the_bare_command_refuses_until_gemini_has_quit(gemini):
+    gemini.wedge()
+    with gemini.in_terminal(*gemini.command(None)) as tmux:
+        assert not say(gemini, tmux, "Go on", gemini.ready)
+        status, screen = bare_command(gemini)
+        assert status == 2 and "Quit it" in screen and "repair?" not in screen, screen
+        tmux.enter("/quit", once_shown=gemini.ready)
+        tmux.wait_for_exit()
+    status, screen = bare_command(gemini)
+    assert status == 0 and "Resume:" in screen, screen
+    with gemini.in_terminal(*gemini.command(None)) as tmux:
+        assert lost_from(say(gemini, tmux, "And the moon", gemini.ready), [PROMPT, "And the moon"]) == []

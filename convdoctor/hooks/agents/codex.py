@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
     from convdoctor.hooks.installation import Installation
 
-_FORK = "Your prompt was not sent. Type /fork, then send it again (the Up key brings it back)."
+# The fork does not show a blocked prompt, and its Up key recalls every other prompt first.
+_FORK = "Your prompt was not sent. Copy it, type /fork, and send it again there."
 _STILL_IN_MEMORY = "convdoctor has repaired this conversation, but the old history is still in memory."
 
 

@@ -22,7 +22,9 @@ def installation(command: list[str]) -> Installation:
 
     from convdoctor.hooks.installation import Hooks, Installation, shell_hook
 
-    hooks = Hooks(Path(folder(), "settings.json"), {"AfterAgent": shell_hook(command, timeout=20_000)})
+    entry = shell_hook(command, timeout=20_000)
+    entry["hooks"][0]["name"] = "convdoctor"  # Without a name, the whole command is shown after the advice.
+    hooks = Hooks(Path(folder(), "settings.json"), {"AfterAgent": entry})
     return Installation("If a turn fails because of its history, you are told what to do.", hooks=hooks)
 
 
@@ -35,5 +37,5 @@ def answer(event: dict[str, Any]) -> dict[str, Any] | None:
     if failing(FailedTurn("gemini", event["session_id"], event["transcript_path"])) is None:
         return None
     return {
-        "systemMessage": "convdoctor: The provider rejects this history. Quit, and run `convdoctor` in this folder."
+        "systemMessage": "The provider rejects this history. To repair it, quit and run `convdoctor` in this folder."
     }

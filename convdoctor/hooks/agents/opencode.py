@@ -9,6 +9,7 @@ from typing import Any
 
 from convdoctor.hooks.curing import FailedTurn, Outcome, cure
 from convdoctor.hooks.installation import Installation
+from convdoctor.journal.history import last_repairs
 from convdoctor.model.records import Json, dig
 
 CARRY_ON = "Continue where you left off."
@@ -30,10 +31,11 @@ const ask = (question) =>
   })
 
 export const Convdoctor = async ({ client }) => {
-  const handle = async ({ sessionID, error }) => {
+  const handle = async ({ sessionID, error }, earlier) => {
     const path = { id: sessionID }
     const session = (await client.session.get({ path })).data
     const messages = (await client.session.messages({ path })).data?.map((message) => message.info)
+    await earlier // One repair at a time.
     const actions = JSON.parse(await ask({ sessionID, error, session, messages, argv: process.argv }))
     if (actions.print) console.error(actions.print)
     if (actions.toast) await client.tui.showToast({ body: actions.toast })
@@ -43,7 +45,7 @@ export const Convdoctor = async ({ client }) => {
   return {
     event: async ({ event }) => {
       // Nothing that goes wrong here may reach opencode.
-      if (event.type === "session.error") pending = pending.then(() => handle(event.properties)).catch(() => {})
+      if (event.type === "session.error") pending = Promise.allSettled([pending, handle(event.properties, pending)])
     },
     dispose: () => pending,
   }
@@ -65,15 +67,18 @@ def installation(command: list[str]) -> Installation:
 
 def answer(event: dict[str, Any]) -> dict[str, Any] | None:
     error = _error_text(event.get("error"))
-    outcome = error and cure(FailedTurn("opencode", event["sessionID"], error=error, reads_store_again=True))
-    if not outcome:
+    messages = event.get("messages") or []
+    if not error or _was_sent_before_a_repair(event["sessionID"], messages):
+        return None
+    outcome = cure(FailedTurn("opencode", event["sessionID"], error=error))
+    if outcome is None:
         return None
     is_repaired = outcome.kind == "repaired"
     if dig(event, ("session", "parentID")):
         # The parent has been told that its subagent failed, and decides itself whether to resume it.
         return _tell(event, outcome, "In a subagent's session: ") if is_repaired else None
     actions = _tell(event, outcome)
-    if is_repaired and not _is_single_run(event) and (prompt := _next_prompt(event.get("messages") or [])):
+    if is_repaired and not _is_run_or_mini(event) and (prompt := _next_prompt(messages)):
         actions["prompt"] = prompt
     return actions
 
@@ -86,15 +91,22 @@ def _error_text(error: Json) -> str:
     return f"{dig(error, ('data', 'statusCode')) or ''} {text}".strip()
 
 
-def _is_single_run(event: dict[str, Any]) -> bool:
-    """`opencode run` exits when its turn fails, so it would cut off another turn, and it shows no toasts."""
-    words = set(event.get("argv") or ())
-    return "run" in words and words.isdisjoint(("-i", "--interactive"))
+def _was_sent_before_a_repair(session: str, messages: list[Json]) -> bool:
+    """A prompt that was typed during a repair fails on the old history, which is no reason for another repair."""
+    replies = (message for message in reversed(messages) if message.get("role") == "assistant")
+    sent = dig(next(replies, None), ("time", "created"))
+    repairs = (by_id[session] for by_id in last_repairs().values() if session in by_id)
+    return sent is not None and any(repair.time.timestamp() * 1000 > sent for repair in repairs)
+
+
+def _is_run_or_mini(event: dict[str, Any]) -> bool:
+    """Neither shows toasts or a turn that a plug-in starts: `run` exits, and `--mini` draws only part of it."""
+    return not {"run", "--mini"}.isdisjoint(event.get("argv") or ())
 
 
 def _tell(event: dict[str, Any], outcome: Outcome, prefix: str = "") -> dict[str, Any]:
     line = prefix + outcome.line
-    if _is_single_run(event):
+    if _is_run_or_mini(event):
         return {"print": line}
     variant = "success" if outcome.kind == "repaired" else "warning"
     return {"toast": {"message": line, "variant": variant, "duration": _TOAST_MILLISECONDS}}
