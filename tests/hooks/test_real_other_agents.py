@@ -148,6 +148,8 @@ class CodexInTerminal(Codex):
         kept = config.read_text() if config.exists() else None
         words, self.variables = super().command(prompt)
         config.write_text(kept or f'{config.read_text()}[projects."{self.project}"]\ntrust_level = "trusted"\n')
+        # The background server has an updater of its own, which would outlive `daemon stop`.
+        self.save(".codex/app-server-daemon/settings.json", {"updater": {"autoUpdateEnabled": False}})
         return words, self.variables
 
     def wedge(self):
