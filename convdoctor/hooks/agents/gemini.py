@@ -1,4 +1,4 @@
-"""Gemini CLI only gets advice, because it would write the history in its memory over a repair."""
+"""Gemini CLI only gets advice, because it would write the history in its memory over a repair. Tried with 0.72.0."""
 
 from __future__ import annotations
 
@@ -22,17 +22,20 @@ def installation(command: list[str]) -> Installation:
 
     from convdoctor.hooks.installation import Hooks, Installation, shell_hook
 
-    hooks = Hooks(Path(folder(), "settings.json"), {"AfterAgent": shell_hook(command, timeout=20_000)})
+    entry = shell_hook(command, timeout=20_000)
+    entry["hooks"][0]["name"] = "convdoctor"  # Without a name, the whole command is shown after the advice.
+    hooks = Hooks(Path(folder(), "settings.json"), {"AfterAgent": entry})
     return Installation("If a turn fails because of its history, you are told what to do.", hooks=hooks)
 
 
 def answer(event: dict[str, Any]) -> dict[str, Any] | None:
-    if b'"type":"error"' not in end_of(event.get("transcript_path")):
+    end = end_of(event.get("transcript_path"))
+    if end.rfind(b'"type":"error"') <= end.rfind(b'"type":"gemini"'):
         return None
     from convdoctor.hooks.curing import FailedTurn, failing
 
     if failing(FailedTurn("gemini", event["session_id"], event["transcript_path"])) is None:
         return None
     return {
-        "systemMessage": "convdoctor: The provider rejects this history. Quit, and run `convdoctor` in this folder."
+        "systemMessage": "The provider rejects this history. To repair it, quit and run `convdoctor` in this folder."
     }
