@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -75,8 +76,8 @@ def cure(turn: FailedTurn) -> Outcome | None:
     try:
         return _repair(turn, found)
     except ConvdoctorError as error:
-        cause = visible(masked(error.cause)).rstrip(".")
-        return Outcome("stuck", f"convdoctor could not repair this conversation: {cause}. {_ASK_CONVDOCTOR}")
+        cause = visible(masked(f"{os.path.basename(error.place)}: {error.cause}")).removeprefix(": ").rstrip(".")
+        return Outcome("stuck", f"convdoctor could not repair this conversation ({cause}). {_ASK_CONVDOCTOR}")
 
 
 def _repair(turn: FailedTurn, found: ConversationReport, attempts_left: int = _ATTEMPTS_TO_WRITE) -> Outcome:

@@ -31,7 +31,8 @@ def _fixes(repair: ConversationRepair) -> str:
 
 
 def what_changes(repair: ConversationRepair) -> str:
-    return f"repaired this conversation ({_fixes(repair)}), which loses {_losses(repair)}"
+    rules = _first_few([step.findings[0].rule for step in repair.steps], "rule")
+    return f"repaired this conversation ({rules}: {_fixes(repair)}), which loses {_losses(repair)}"
 
 
 def brief_lines(repair: ConversationRepair, with_fault: bool = True) -> Iterator[Line]:

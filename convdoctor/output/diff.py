@@ -210,7 +210,7 @@ def aftercare_lines(repairs: Sequence[ConversationRepair], is_running: bool = Fa
                 (repair.reload_command, COMMAND),
             ]
         elif _must_be_restarted(repair):
-            yield [f"If {repair.host} is still open, quit it first: it keeps the old history."]
+            yield [f"If {repair.host} has it open, restart that, since it keeps the old history."]
 
 
 def reload_lines(conversation: ConversationReport) -> Iterator[Line]:

@@ -47,7 +47,8 @@ provide node from_conda nodejs=24 ripgrep
 provide claude-code-2.0.77 from_npm --ignore-scripts @anthropic-ai/claude-code@2.0.77
 provide claude-code-2.1.358 from_npm @anthropic-ai/claude-code@2.1.358
 # The newest version changes, so it is never kept.
-rm -f "$folder/claude-code-newest/installed"
+rm -f "$folder/claude-code-newest/installed" "$folder/codex-newest/installed"
+provide codex-newest from_npm --ignore-scripts @openai/codex@latest
 provide claude-code-newest from_npm @anthropic-ai/claude-code@latest
 provide cline from_npm --ignore-scripts cline@3.0.76
 provide codex-0.80.0 from_npm --ignore-scripts @openai/codex@0.80.0

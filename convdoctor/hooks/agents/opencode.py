@@ -61,7 +61,6 @@ def installation(command: list[str]) -> Installation:
     return Installation(
         "If a turn fails because of its history, the conversation is repaired and carries on.",
         files={Path(folder(), "plugins", "convdoctor.js"): _PLUGIN.replace("COMMAND", json.dumps(command))},
-        next_step="Restart opencode if it is running.",
     )
 
 

@@ -42,7 +42,6 @@ def installation(command: list[str]) -> Installation:
         },
         # Every version knows this event. An old version may reject settings that name a newer one.
         hooks=Hooks(Path(folder(), "settings.json"), {"UserPromptSubmit": shell_hook(command, timeout=10)}),
-        next_step="Restart Claude Code if it is running.",
     )
 
 
