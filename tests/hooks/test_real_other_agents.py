@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+import convdoctor
 from convdoctor.hooks.agents.opencode import CARRY_ON
 from convdoctor.hooks.curing import MOST_REPAIRS
 from convdoctor.journal.history import History
@@ -269,6 +270,15 @@ def test_gemini_gives_advice_only_when_the_history_is_rejected(gemini):
         assert not say(gemini, tmux, "And the moon", gemini.ready)
         shows(tmux, "in this folder. [convdoctor]")
     assert not History().runs
+
+
+def test_each_failed_prompt_of_gemini_is_counted(gemini):
+    gemini.wedge()
+    with gemini.in_terminal(*gemini.command(None)) as tmux:
+        for prompt in ("And the sun", "And the moon", "And the stars"):
+            assert not say(gemini, tmux, prompt, gemini.ready)
+            time.sleep(2)
+    assert max(each.failed_turns for each in convdoctor.scan(gemini.store).conversations) == 3
 
 
 def test_gemini_goes_on_when_the_hook_hangs(gemini, home):

@@ -69,7 +69,7 @@ class GeminiCli(OverwritingHost[Session]):
         turns = list(turns_of(stored, transcript.damage))
         transcript.messages = [context_message(stored), *turns]
         transcript.left_out(turn for turn in turns_of(session.removed, []) if turn.parts)
-        _note_replies_and_errors(transcript, stored)
+        _note_replies_and_errors(transcript, _with_earlier_failures(stored, session.removed))
         transcript.goes_to(Route("", transcript.model or "", "gemini"))
 
         transcript.about.updated = session.metadata.get("lastUpdated")
@@ -102,6 +102,17 @@ class GeminiCli(OverwritingHost[Session]):
 
 def _is_header_or_reply(record: dict[str, Json]) -> bool:
     return {"sessionId", "projectHash"} <= record.keys() or (record.get("type") == "gemini" and "id" in record)
+
+
+def _with_earlier_failures(stored: list[StoredMessage], removed: Sequence[StoredMessage]) -> list[StoredMessage]:
+    """Each failed prompt takes the error of the one before out of the session. Those are failed turns too."""
+    errors = [index for index, message in enumerate(stored) if message.type == "error"]
+    if not errors or not removed:
+        return stored
+    replies = (str(message.value.get("timestamp")) for message in stored if message.type == "gemini")
+    last_reply = max(replies, default="")
+    earlier = [each for each in removed if each.type == "error" and str(each.value.get("timestamp")) > last_reply]
+    return [*stored[: errors[-1]], *earlier, *stored[errors[-1] :]]
 
 
 def _note_replies_and_errors(transcript: Transcript, stored: Sequence[StoredMessage]) -> None:
