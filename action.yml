@@ -45,7 +45,7 @@ runs:
         ARGS: ${{ inputs.args }}
       run: |
         export PATH="$RUNNER_TEMP/convdoctor/bin:$RUNNER_TEMP/convdoctor/Scripts:$PATH"
-        read -r -a words <<<"$ARGS"
+        read -r -a words <<<"${ARGS//$'\n'/ }"
         words+=(--format "$FORMAT" ${OUTPUT:+--output "$OUTPUT"} ${BASELINE:+--baseline "$BASELINE"} --)
         while IFS= read -r path; do
           if [ -n "$path" ]; then words+=("$path"); fi

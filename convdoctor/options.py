@@ -101,6 +101,9 @@ class Options:
 
 def _matches(path: str, pattern: str, root: str) -> bool:
     """Match a path or one of its folders. A pattern without a slash matches a name at any depth."""
+    if os.path.isabs(pattern):
+        glob = os.path.normpath(pattern)
+        return any(fnmatchcase(os.path.abspath(path), each) for each in (glob, os.path.join(glob, "*")))
     steps = os.path.abspath(path).removeprefix(os.path.join(root, "")).split(os.sep)
     pattern = pattern.removeprefix("./").rstrip("/")
     names = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)] + ([] if "/" in pattern else steps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -30,8 +31,14 @@ def baseline_text(report: Report) -> str:
     return msgspec.json.format(msgspec.json.encode(_Baseline(_VERSION, known))).decode() + "\n"
 
 
+def is_baseline(name: str) -> bool:
+    with suppress(OSError), open(name, "rb") as file:
+        return b'"convdoctor_baseline"' in file.read(4096)
+    return False
+
+
 def read_baseline(name: str) -> dict[str | None, Severity]:
-    advice = f"`convdoctor scan STORE --write-baseline {name}` writes one."
+    advice = "Give --baseline a file that --write-baseline has written."
     try:
         baseline = msgspec.json.decode(Path(name).read_text(encoding="utf-8-sig"), type=_Baseline)
     except OSError as error:

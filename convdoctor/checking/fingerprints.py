@@ -15,12 +15,16 @@ from functools import lru_cache
 from pathlib import Path
 
 from convdoctor.checking.examine import Diagnosis
+from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import ConversationReport, Finding
 from convdoctor.model.messages import Message, Part
 from convdoctor.stores.addresses import is_stream, is_url, shown
+from convdoctor.support.repositories import repository_of
+
+_LOOK_BACK = 50
 
 
-def with_fingerprint(diagnosis: Diagnosis) -> Finding:
+def with_fingerprint(stored: Conversation, diagnosis: Diagnosis) -> Finding:
     import hashlib  # Most scans have no finding.
 
     finding, subject = diagnosis.finding, diagnosis.subject
@@ -28,9 +32,22 @@ def with_fingerprint(diagnosis: Diagnosis) -> Finding:
     # In a file, a conversation's id is often no more than its position.
     conversation = finding.conversation if finding.location.table else ""
     content = list(map(_content_of, parts)) or re.sub(r"\d+", "", finding.message)
-    facts = [_name_in_project(finding.store, os.getcwd()), conversation, finding.rule, content]
+    facts = [
+        _name_in_project(finding.store, os.getcwd()),
+        conversation,
+        finding.rule,
+        content,
+        _prompt_before(stored, subject),
+    ]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
     return replace(finding, fingerprint=digest[:32])
+
+
+def _prompt_before(conversation: Conversation, subject: object) -> str:
+    """Faults can be alike, as empty messages are. What the user last said tells their places apart."""
+    index = conversation.position(subject) if isinstance(subject, Part | Message) else None
+    nearby = conversation.messages[max(index - _LOOK_BACK, 0) : index] if index else []
+    return next((message.text for message in reversed(nearby) if message.role == "user" and message.text), "")
 
 
 def _content_of(part: Part) -> object:
@@ -45,7 +62,7 @@ def _name_in_project(store: str, current_folder: str) -> str:
     if is_url(store) or is_stream(store):
         return shown(store)
     path = Path(os.path.abspath(store))
-    root = next((folder for folder in path.parents if (folder / ".git").exists()), Path(current_folder))
+    root = repository_of(path.parent) or Path(current_folder)
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 

@@ -165,7 +165,11 @@ def _scan_store(
     def judged(conversation: Conversation, evidence: Evidence | None) -> ConversationReport:
         diagnoses = Examination(conversation, host.options, host.store, host.name).run(evidence)
         return summarise(
-            host, conversation, list(map(with_fingerprint, diagnoses)), repaired.get(conversation.id), prompts
+            host,
+            conversation,
+            [with_fingerprint(conversation, each) for each in diagnoses],
+            repaired.get(conversation.id),
+            prompts,
         )
 
     try:

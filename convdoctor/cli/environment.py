@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +11,7 @@ import typer
 
 from convdoctor.cli.help import GroupedHelp
 from convdoctor.errors import UsageError
+from convdoctor.output.lines import print_lines
 
 _PREFIX = "CONVDOCTOR_"
 _NOT_STARTED = "Nothing was started."
@@ -44,9 +46,14 @@ class WithEnvironment(GroupedHelp):
         return next((name for name in variables if os.environ.get(name) and option not in self._given), None)
 
     def _refuse_misspelt_variables(self) -> None:
-        """Others with the prefix are left alone, because Kubernetes sets some for a service named convdoctor."""
+        """Others only get a warning, because Kubernetes sets some for a service that is named convdoctor."""
         known = [str(parameter.envvar).removeprefix(_PREFIX) for parameter in self.params]
         for name in (name.removeprefix(_PREFIX) for name in os.environ if name.startswith(_PREFIX)):
-            if name not in known and (nearest := get_close_matches(name, known, 1, 0.75)):
+            if name in (*known, "DEBUG"):
+                continue
+            if nearest := get_close_matches(name, known, 1, 0.7):
                 advice = f"Did you mean {_PREFIX}{nearest[0]}?"
                 raise UsageError(_PREFIX + name, "is not a variable that convdoctor reads", advice, _NOT_STARTED)
+            print_lines(
+                [[f"convdoctor: {_PREFIX}{name} is not a variable of the proxy, and has no effect."]], sys.stderr
+            )

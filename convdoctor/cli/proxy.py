@@ -1,4 +1,5 @@
 import gc
+import math
 import signal
 import sys
 from contextlib import suppress
@@ -8,7 +9,9 @@ import typer
 
 from convdoctor.cli.environment import WithEnvironment
 from convdoctor.cli.healing import Bisect, Log, MaxRequests, Observe, Provider, SaveRejected, event_log
+from convdoctor.errors import UsageError
 from convdoctor.support.phrases import count
+from convdoctor.support.system import write_without_waiting
 from convdoctor.wire.events import CureEvent
 
 if TYPE_CHECKING:
@@ -61,16 +64,19 @@ def command(
     from convdoctor.wire.proxy.routing import Upstreams
     from convdoctor.wire.proxy.server import Proxy
 
+    if not math.isfinite(drain):
+        raise UsageError("--drain", "must be a number of seconds")
     upstreams = Upstreams(upstream)
     metrics = Metrics(upstreams.by_name)
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)  # unlike the other commands this one lasts, so cycles must be collected
-    with event_log(log) as write:
+    with event_log(log, metrics.count_lost_event) as write:
 
         def report(event: CureEvent) -> None:
             write(event)
             if event.event != "remembered":
-                sys.stderr.write(f"convdoctor: {event}\n")
+                with suppress(OSError):
+                    write_without_waiting(sys.stderr.fileno(), f"convdoctor: {event}\n".encode())
 
         healer = Healer(
             provider,

@@ -10,7 +10,7 @@ import typer
 from convdoctor.checking.baseline import baseline_text, leave_out_known, read_baseline
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.causes import cause_lines
-from convdoctor.cli.saving import save
+from convdoctor.cli.saving import check_destinations, save
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
 from convdoctor.options import Options
@@ -24,7 +24,7 @@ from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import usable_cores
-from convdoctor.support.phrases import count
+from convdoctor.support.phrases import count, listed
 
 _FOR_CI = "For CI"
 Format = Literal["text", "json", "sarif", "junit", "github"]
@@ -82,12 +82,13 @@ def command(
     """
     names, options = stores or [], reading.options
     options = replace(_with_rules(options, select, ignore), error=error, pass_over=pass_over)
+    check_destinations(output, write_baseline)
     known = read_baseline(baseline) if baseline and not write_baseline else None
     view = View()
     with progress_bar("Scanning") as progress:
         report = scan_stores(names, options, progress, usable_cores(), prompts, view)
     if write_baseline:
-        save(write_baseline, baseline_text(report), report)
+        save(write_baseline, baseline_text(report))
         known = read_baseline(write_baseline)
     if known is not None:
         leave_out_known(report, known)
@@ -98,6 +99,10 @@ def command(
             file.write(_for_programs(report, format, strict, prompts))
     if report.passed_over and report.conversations and names and format not in ("text", "json"):
         print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
+    if report.git_ignored:
+        print_lines(
+            [[f"Left out because git ignores them: {listed(report.git_ignored, 5)}. Name one to check it."]], sys.stderr
+        )
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     if report.wedged or report.failures:
         _mention_unfinished_runs()
@@ -118,7 +123,9 @@ def _destination(output: str | None, report: Report) -> Iterator[IO[str]]:
         return
     text = io.StringIO()
     yield text
-    save(output, text.getvalue(), report)
+    save(output, text.getvalue())
+    tallies = ", ".join(count(report.count(severity), severity) for severity in ("error", "warning"))
+    print_lines([[f"Wrote {output}: {tallies}."]], sys.stderr)
 
 
 def _print_text(

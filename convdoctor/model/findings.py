@@ -112,8 +112,8 @@ class Report:
     """Stores that could not be read. They are neither clean nor wedged."""
     nearly_empty: list[str] = field(default_factory=list)
     """The JSON files that were passed over because they are empty, or cut off at their start."""
-    git_ignored: int = 0
-    """The number of files and folders that were left out because git ignores them."""
+    git_ignored: list[str] = field(default_factory=list)
+    """The files and folders that were left out because git ignores them."""
     in_baseline: int = 0
     """The number of findings that were left out because the baseline has them."""
 

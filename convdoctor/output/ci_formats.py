@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from convdoctor.model.findings import Finding, Report
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import visible
+from convdoctor.support.repositories import repository_of
 from convdoctor.support.system import real_path
 from convdoctor.version import __version__
 
@@ -30,10 +31,10 @@ def _file(finding: Finding) -> str:
 
 
 def _relative(name: str) -> str:
-    """Make a path relative to the current folder if it is beneath it, as code hosting sites need."""
+    """Make a path relative to the repository, or else the current folder, as code hosting sites need."""
     if not name or "://" in name:
         return name
-    path, here = Path(os.path.abspath(name)), Path.cwd()
+    path, here = Path(os.path.abspath(name)), repository_of(os.curdir) or Path.cwd()
     if not path.is_relative_to(here):  # it may be named through a link, as /tmp is one to /private/tmp on macOS
         resolved, here = Path(real_path(path)), Path(real_path(here))
         path = resolved if resolved.is_relative_to(here) else path

@@ -35,7 +35,7 @@ def scan_json(report: Report, prompts: bool) -> str:
                 "warnings": report.count("warning"),
                 "notes": report.count("note"),
                 "passed_over": report.passed_over,
-                "git_ignored": report.git_ignored,
+                "git_ignored": len(report.git_ignored),
                 "in_baseline": report.in_baseline,
                 "failing": sum(conversation.is_failing for conversation in report.conversations),
                 "causes": dict(causes_of(stuck_in(report)).most_common()),

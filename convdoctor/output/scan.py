@@ -98,13 +98,6 @@ class ScanText:
         if self.stores and report.nearly_empty:
             names = ", ".join(map(from_home, report.nearly_empty[:5])) + (", …" if report.nearly_empty[5:] else "")
             yield [(f"These JSON files are empty or cut off, and were passed over: {names}", "yellow")]
-        if report.git_ignored and report.conversations:
-            yield [
-                (
-                    f"Left out because git ignores them: {count(report.git_ignored, 'path')}. Name one to check it.",
-                    "dim",
-                )
-            ]
         if report.in_baseline:
             yield [(f"Left out because the baseline has them: {count(report.in_baseline, 'finding')}.", "dim")]
         if "--since" in self.flags:

@@ -18,7 +18,6 @@ from convdoctor.hosts.general.unread import UnreadProgram, refuse_unread_file
 from convdoctor.model.records import Json
 from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.config import Configs
-from convdoctor.reading.git_ignored import ignored_by_git, is_in_repository
 from convdoctor.reading.plugins import asked, plugin_hosts
 from convdoctor.stores import forms
 from convdoctor.stores.addresses import BACKUP_MARKER, address_of, from_sqlite_url, is_stream, is_url, shown
@@ -26,6 +25,7 @@ from convdoctor.stores.sqlite import is_sqlite
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import spread
 from convdoctor.support.phrases import count
+from convdoctor.support.repositories import ignored_by_git, repository_of
 from convdoctor.syntax.jsontext import try_loads
 
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
@@ -53,7 +53,7 @@ class Search:
     nearly_empty: list[str] = field(default_factory=list)
     """Those of the files passed over that may be all that is left of a conversation."""
     failures: list[ConvdoctorError] = field(default_factory=list)
-    git_ignored: int = 0
+    git_ignored: list[str] = field(default_factory=list)
 
 
 def find_stores(view: View, names: Sequence[str], options: Options, workers: int = 1) -> Search:
@@ -126,7 +126,7 @@ class _Finder:
         def refuse(error: OSError) -> None:
             self.search.failures.append(_unreadable(error.filename, error))
 
-        ignored = ignored_by_git(folder) if configs and is_in_repository(folder) else set()
+        ignored = ignored_by_git(folder) if configs and repository_of(folder) else set()
         for parent, folders, files in os.walk(folder, onerror=refuse):
             if configs and parent != folder and ".git" in (*folders, *files):
                 ignored |= ignored_by_git(parent)
@@ -146,7 +146,9 @@ class _Finder:
     def _leave_out(self, ignored: set[str], parent: str, *lists_of_names: list[str]) -> None:
         for names in lists_of_names:
             going = {name for name in names if os.path.normpath(os.path.join(parent, name)) in ignored}
-            self.search.git_ignored += len(going - _NEVER_SEARCHED)
+            self.search.git_ignored += (
+                os.path.normpath(os.path.join(parent, name)) for name in sorted(going - _NEVER_SEARCHED)
+            )
             names[:] = [name for name in names if name not in going]
 
     def _add_files(self, files: Sequence[tuple[str, Options]], host_name: str | None) -> None:
@@ -275,6 +277,8 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
         return found
     if head and not head.strip(b"\0") and name.endswith((".json", ".jsonl")):
         raise UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
+    if head.startswith(b"<<<<<<< ") and name.endswith((".json", ".jsonl")) and b'"role"' in head:
+        raise UnreadableStore(name, "begins with the marker of a merge conflict", "Resolve the conflict.")
     cause = "is empty" if not head.strip() else f"is not a {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
         raise UnrecognisedStore(

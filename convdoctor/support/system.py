@@ -169,6 +169,18 @@ def has_writer(file: io.FileIO) -> bool | None:
     return False
 
 
+def write_without_waiting(descriptor: int, line: bytes) -> None:
+    """Raises `BlockingIOError` if a pipe or a socket is full. Windows cannot tell that, so it waits."""
+    if sys.platform != "win32":
+        import select
+
+        waiting = select.poll()
+        waiting.register(descriptor, select.POLLOUT)
+        if not waiting.poll(0):
+            raise BlockingIOError(errno.EAGAIN, "its reader has stalled")
+    os.write(descriptor, line)
+
+
 def sync(descriptor: int) -> None:
     """Flush a file to the storage medium."""
     os.fsync(descriptor)

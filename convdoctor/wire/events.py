@@ -66,3 +66,5 @@ class Account(NamedTuple):
     events: Sequence[CureEvent]
     extra_requests: int = 0
     seconds: float = 0
+    is_finished: bool = True
+    """False if the client hung up first."""

@@ -79,10 +79,11 @@ class Healer:
     def exchange(self, request: Request) -> Steps[Ending]:
         relay = Relay()
         exchange = _Exchange(self, request, relay)
+        response = None
         try:
             response = yield from exchange.run()
-        finally:  # The client may have hung up.
-            exchange.give_account()
+        finally:
+            exchange.give_account(is_finished=response is not None)
         return relay.ending(response)
 
     def report_if_rejected(
@@ -120,11 +121,13 @@ class _Exchange:
         self._events.append(self._request.origin.mark(event))
         self._healer.report(self._events[-1])
 
-    def give_account(self) -> None:
+    def give_account(self, is_finished: bool) -> None:
         extra_requests = max(self._requests_sent - 1, 0)
         if self._healer.on_account and (self._events or extra_requests):
             seconds = time.monotonic() - self._first_answered if self._first_answered else 0
-            self._healer.on_account(Account(self._request.origin.upstream, self._events, extra_requests, seconds))
+            self._healer.on_account(
+                Account(self._request.origin.upstream, self._events, extra_requests, seconds, is_finished)
+            )
 
     @property
     def digests(self) -> HistoryDigests:

@@ -12,6 +12,7 @@ FOLDER = Path(__file__).parent / "exports"
 def test_stored_conversations_can_be_resumed():
     report = convdoctor.scan(FOLDER)
     problems = [str(failure) for failure in report.failures]
+    problems += [f"{path} was not checked, because git ignores it" for path in report.git_ignored]
     for finding in report.findings:
         if finding.severity == "error":
             fix = f" (repair would {finding.fix})" if finding.fix else ""

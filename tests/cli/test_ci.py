@@ -76,7 +76,7 @@ def test_what_git_ignores_is_left_out_unless_it_is_named_or_committed(repo):
     repo.write(".gitignore", "build/\n")
     repo.write("build/deep/old.json", request(*open_call("c1")))
     done = repo.scan()
-    assert done.returncode == 0 and "git ignores" in done.stdout
+    assert done.returncode == 0 and "git ignores them: build" in done.stderr
     assert [repo.scan(name).returncode for name in ("build", "build/deep", "build/deep/old.json")] == [1, 1, 1]
     repo.git("add", "-f", "build")
     assert repo.scan().returncode == 1
@@ -109,8 +109,9 @@ def test_sarif_has_the_baselines_fingerprints_and_each_rules_help(repo):
 
 @pytest.mark.parametrize("option", ["--output", "--write-baseline", "--baseline"])
 def test_a_store_is_never_taken_for_a_report_or_a_baseline(repo, option):
+    repo.write("other.json", request())
     before = (repo.folder / "good.json").read_bytes()
-    assert repo.scan(option, "good.json").returncode == 2
+    assert repo.scan("other.json", option, "good.json").returncode == 2
     assert (repo.folder / "good.json").read_bytes() == before
 
 
@@ -174,3 +175,28 @@ def test_the_service_examples_name_the_same_upstreams():
     upstreams = plistlib.loads((folder / "convdoctor-proxy.plist").read_bytes())["EnvironmentVariables"]
     pod = yaml.safe_load((folder / "sidecar.yaml").read_text(encoding="utf-8"))["spec"]["template"]["spec"]
     assert {"name": "CONVDOCTOR_UPSTREAM", "value": upstreams["CONVDOCTOR_UPSTREAM"]} in pod["initContainers"][0]["env"]
+
+
+def test_a_fault_that_was_fixed_does_not_hide_a_new_one_that_is_alike(repo):
+    repo.write("old.jsonl", json.dumps(request(*open_call("c1"))))
+    repo.scan("--write-baseline", "known.json")
+    other = request(HELLO[1], {"role": "user", "content": "Another matter"}, *open_call("c1"))
+    repo.write("old.jsonl", "\n".join(map(json.dumps, [request(), other])))
+    assert repo.scan("--baseline", "known.json").returncode == 1
+
+
+@pytest.mark.parametrize("format", ["text", "json", "sarif", "junit", "github"])
+def test_a_report_is_written_again_over_the_last(repo, format):
+    repo.write("sub/old.json", request(*open_call("c1")))
+    assert [repo.scan("--format", format, "--output", "report.json").returncode for _ in range(2)] == [1, 1]
+
+
+def test_annotations_name_the_path_in_the_repository(repo):
+    repo.write("sub/old.json", request(*open_call("c1")))
+    assert "file=sub/old.json" in convdoctor("scan", ".", "--format", "github", cwd=repo.folder / "sub").stdout
+    assert repo.scan("--exclude", str(repo.folder / "sub")).returncode == 0
+
+
+def test_a_merge_conflict_is_not_passed_over(repo):
+    repo.write("merged.json", f"<<<<<<< HEAD\n{json.dumps(request(), indent=1)}\n=======\n>>>>>>> other\n")
+    assert repo.scan().returncode == 2

@@ -1,6 +1,7 @@
 """The proxy as a service: health, metrics, several upstreams, the environment, and events that can be traced."""
 
 import json
+import sys
 
 import httpx
 import pytest
@@ -40,7 +41,7 @@ def test_the_counters_add_up(provider, proxy):
     provider.use(lambda seen: "prompt is too long: 300000 tokens > 200000 maximum")
     assert httpx.post(url + CHAT, json=SOUND).status_code == 400
     assert [total(url, "requests_total", status=status) for status in ("2xx", "4xx")] == [3, 1]
-    assert [total(url, "rejections_total", outcome=outcome) for outcome in ("cured", "uncured")] == [1, 1]
+    assert [total(url, "rejections_total", outcome=outcome) for outcome in ("cured", "passed_on")] == [1, 1]
     for source in ("rejection", "memory"):
         assert total(url, "cures_total", rule="missing-tool-result", lost="nothing", source=source) == 1
     assert total(url, "extra_requests_total") == 1
@@ -105,3 +106,12 @@ def test_an_event_leads_to_its_request_and_the_log_survives_rotation(provider, p
 def test_a_bad_variable_names_itself(provider, variable, value):
     done = convdoctor("proxy", env={"CONVDOCTOR_UPSTREAM": provider.url, "CONVDOCTOR_PORT": "0", variable: value})
     assert done.returncode == 2 and f"{variable}:" in done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot tell that a pipe is full")
+def test_a_log_that_nobody_reads_loses_events_and_stops_no_request(provider, proxy):
+    url = proxy(provider.url, "--log", "/dev/stdout")
+    ids = [f"call_{number:035}" for number in range(20)]
+    with httpx.Client() as client:
+        assert {client.post(url + CHAT, json=wedged(*ids)).status_code for _ in range(100)} == {200}
+    assert total(url, "lost_events_total") > 0

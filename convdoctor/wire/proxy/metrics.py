@@ -18,7 +18,7 @@ from prometheus_client import (
 from convdoctor.wire.events import Account
 
 _ONLY_UPSTREAM = "default"
-_OUTCOMES = ("cured", "uncured", "observed")
+_OUTCOMES = ("cured", "uncured", "passed_on", "observed", "abandoned")
 _STATUS_CLASSES = ("2xx", "3xx", "4xx", "5xx", "none")
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -41,6 +41,9 @@ class Metrics:
             ["upstream"],
             buckets=_BUCKETS,
             registry=self._registry,
+        )
+        self._lost_events = Counter(
+            "convdoctor_lost_events", "Events that the log did not take.", registry=self._registry
         )
         for upstream in upstreams:
             self._start_at_zero(upstream or _ONLY_UPSTREAM)
@@ -70,7 +73,7 @@ class Metrics:
     def count_healing(self, account: Account) -> None:
         upstream = account.upstream or _ONLY_UPSTREAM
         kinds = {event.event for event in account.events}
-        if outcome := next((outcome for outcome in _OUTCOMES if outcome in kinds), None):
+        if outcome := _outcome_of(account):
             self._rejections.labels(upstream, outcome).inc()
         if "failed" in kinds:
             self._failures.labels(upstream).inc()
@@ -81,5 +84,15 @@ class Metrics:
         if outcome or account.extra_requests:
             self._healing.labels(upstream).observe(account.seconds)
 
+    def count_lost_event(self) -> None:
+        self._lost_events.inc()
+
     def page(self) -> bytes:
         return generate_latest(self._registry)
+
+
+def _outcome_of(account: Account) -> str | None:
+    for event in account.events:
+        if event.event in ("cured", "uncured", "observed"):
+            return "passed_on" if event.reason else event.event
+    return "abandoned" if account.extra_requests and not account.is_finished else None

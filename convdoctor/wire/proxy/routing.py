@@ -38,6 +38,10 @@ class Upstreams(AsyncExitStack):
             name, address = named.groups() if named else (None, text)
             if name is not None and not _NAME.fullmatch(name):
                 raise _mistake("has a name that is not valid", "Use letters, digits, dots and dashes before the =.")
+            if re.search(r",[\w.-]*=?https?://", address):
+                raise _mistake(
+                    "has several addresses with commas between them", "Separate them with spaces, or repeat the option."
+                )
             if name is None and len(given) > 1:
                 raise _mistake("is given several times, and one has no name", "Give each as NAME=URL.")
             if name in self.by_name:

@@ -1,4 +1,4 @@
-"""The paths in a folder that git ignores. A file that is committed is never among them."""
+"""The git repository around a folder, and what git ignores there. A file that is committed is never ignored."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 
 
-def is_in_repository(folder: str) -> bool:
+def repository_of(folder: str | Path) -> Path | None:
     path = Path(os.path.abspath(folder))
-    return any((each / ".git").exists() for each in (path, *path.parents))
+    return next((each for each in (path, *path.parents) if os.path.exists(each / ".git")), None)
 
 
 def ignored_by_git(folder: str) -> set[str]:
