@@ -68,6 +68,8 @@ def _changes_lines(repair: ConversationRepair, unmasked: bool, verbose: bool) ->
         yield from _difference_lines(Difference(Location(), text), unmasked)
     for note, times in Counter(repair.bookkeeping if verbose else ()).items():
         yield [(f"  Also, {count(times, 'record')}: {note}", "dim")]
+    if repair.bookkeeping and not verbose:
+        yield [(f"  -v also shows {count(len(repair.bookkeeping), 'change')} to keep the store consistent.", "dim")]
 
 
 def _without_file(step: Step) -> Step:

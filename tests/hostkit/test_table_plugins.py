@@ -180,6 +180,6 @@ def test_the_diff_mentions_an_emptied_message_only_if_one_is_removed(words, is_r
     store = make_database(tmp_path / "app.db", f"CREATE TABLE messages({columns})")
     for turn in turns:
         query(store, "INSERT INTO messages(role, content, tool_calls) VALUES (?, ?, ?)", *turn)
-    done = command.convdoctor("repair", store, *words)
+    done = command.convdoctor("repair", store, "-v", *words)
     assert done.returncode == 0 and len(query(store, "SELECT * FROM messages")) == 3 - is_removed
     assert ("leaves empty is removed" in done.stdout) == is_removed

@@ -36,6 +36,7 @@ def test_only_a_replay_touches_the_network(tmp_path, provider):
         "rules": [],
         "backups": [],
         "hosts": [],
+        "setup": ["gemini", "--yes"],
         "rewind": [store, "--to", "/messages/1", "--dry-run"],
     }
     variables = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "key"}

@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from convdoctor.support.system import IS_WINDOWS
 from convdoctor.wire.launching.agents.claude_code import uses_base_url
 from convdoctor.wire.launching.launch import is_address, origin_of, without_proxy_for_loopback
 from convdoctor.wire.launching.sdks import ANTHROPIC, anthropic_profiles
@@ -63,7 +64,7 @@ def _is_alive(process: psutil.Process) -> bool:
 def _agent_pid() -> int:
     parent = psutil.Process(os.getppid())
     # On Windows, a virtual environment's Python is a launcher that stands between us and the agent.
-    return parent.ppid() if os.name == "nt" and parent.cmdline()[1:] == sys.orig_argv[1:] else parent.pid
+    return parent.ppid() if IS_WINDOWS and parent.cmdline()[1:] == sys.orig_argv[1:] else parent.pid
 
 
 def _serve(origin: str, agent: psutil.Process) -> None:
