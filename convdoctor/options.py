@@ -62,6 +62,8 @@ class Options:
     ignore: Sequence[str] = ()
     unsent: bool = False
     """Whether hosts also decode the messages that they would not send, into `About.unsent`."""
+    fingerprints: bool = True
+    """Whether a scan gives each finding a fingerprint."""
     pass_over: bool = False
     """Named files are treated like those found in a folder, and finding no store is no failure."""
     removal_asked: bool = False

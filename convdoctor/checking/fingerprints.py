@@ -72,5 +72,5 @@ def number_repeats(conversations: Sequence[ConversationReport]) -> None:
     for conversation in conversations:
         for index, finding in enumerate(conversation.findings):
             seen[finding.fingerprint] += 1
-            if (number := seen[finding.fingerprint]) > 1:
+            if finding.fingerprint and (number := seen[finding.fingerprint]) > 1:
                 conversation.findings[index] = replace(finding, fingerprint=f"{finding.fingerprint}-{number}")

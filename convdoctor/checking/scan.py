@@ -164,13 +164,8 @@ def _scan_store(
 
     def judged(conversation: Conversation, evidence: Evidence | None) -> ConversationReport:
         diagnoses = Examination(conversation, host.options, host.store, host.name).run(evidence)
-        return summarise(
-            host,
-            conversation,
-            [with_fingerprint(conversation, each) for each in diagnoses],
-            repaired.get(conversation.id),
-            prompts,
-        )
+        findings = [with_fingerprint(conversation, d) if host.options.fingerprints else d.finding for d in diagnoses]
+        return summarise(host, conversation, findings, repaired.get(conversation.id), prompts)
 
     try:
         for conversation in conversations(view, host, store.only):

@@ -7,10 +7,8 @@ from typing import IO, Annotated, Literal
 
 import typer
 
-from convdoctor.checking.baseline import baseline_text, leave_out_known, read_baseline
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.causes import cause_lines
-from convdoctor.cli.saving import check_destinations, save
 from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
 from convdoctor.options import Options
@@ -82,16 +80,16 @@ def command(
     """
     names, options = stores or [], reading.options
     options = replace(_with_rules(options, select, ignore), error=error, pass_over=pass_over)
-    check_destinations(output, write_baseline)
-    known = read_baseline(baseline) if baseline and not write_baseline else None
+    options = replace(options, fingerprints=bool(baseline or write_baseline) or format in ("json", "sarif"))
+    if output or write_baseline:
+        from convdoctor.cli.saving import check_destinations
+
+        check_destinations(output, write_baseline)
     view = View()
     with progress_bar("Scanning") as progress:
         report = scan_stores(names, options, progress, usable_cores(), prompts, view)
-    if write_baseline:
-        save(write_baseline, baseline_text(report))
-        known = read_baseline(write_baseline)
-    if known is not None:
-        leave_out_known(report, known)
+    if baseline_file := write_baseline or baseline:
+        _apply_baseline(report, baseline_file, is_new=bool(write_baseline))
     with _destination(output, report) as file:
         if format == "text":
             _print_text(report, names, reading.flags, Rehearsal(view, options), error, show_all, prompts, file)
@@ -116,11 +114,22 @@ def _with_rules(options: Options, select: list[str] | None, ignore: list[str] | 
     return replace(options, select=selected or options.select, ignore=ignored)
 
 
+def _apply_baseline(report: Report, name: str, is_new: bool) -> None:
+    from convdoctor.checking.baseline import baseline_text, leave_out_known, read_baseline
+    from convdoctor.cli.saving import save
+
+    if is_new:
+        save(name, baseline_text(report))
+    leave_out_known(report, read_baseline(name))
+
+
 @contextmanager
 def _destination(output: str | None, report: Report) -> Iterator[IO[str]]:
     if output is None or output == "-":
         yield sys.stdout
         return
+    from convdoctor.cli.saving import save
+
     text = io.StringIO()
     yield text
     save(output, text.getvalue())

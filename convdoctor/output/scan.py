@@ -11,7 +11,6 @@ from typing import Protocol
 from convdoctor.errors import HEAL_ON_THE_WIRE
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
-from convdoctor.output.diff import reload_lines
 from convdoctor.output.fleet import fleet_lines, repaired_lines
 from convdoctor.output.lines import COMMAND, Line, command_line
 from convdoctor.output.text import as_argument, finding_lines
@@ -27,6 +26,7 @@ MOST_REHEARSED = 20
 """If a command fails for this many of the conversations that it would cover, it is not printed."""
 MOST_MESSAGES_REHEARSED = 10_000
 """Planning reads a conversation, or all of its file, several times. Past this, a dry run is offered instead."""
+_MOST_FINDINGS_REHEARSED = 100
 DRY_RUN_HEADING = "To see what a repair would do (without --dry-run it repairs, with a backup):"
 
 
@@ -193,7 +193,7 @@ class ScanText:
         """Tell whether planning would take several times as long as the scan. A table is read by conversation."""
         is_in_table = any(finding.location.table for finding in conversation.findings)
         read = conversation.messages if is_in_table else self._messages_by_store[conversation.store]
-        return read > MOST_MESSAGES_REHEARSED
+        return read > MOST_MESSAGES_REHEARSED or len(conversation.findings) > _MOST_FINDINGS_REHEARSED
 
     @cached_property
     def _messages_by_store(self) -> Counter[str]:
@@ -215,6 +215,8 @@ class ScanText:
     def _ways_out(self, conversation: ConversationReport, has_known_cause: bool) -> Iterator[Line]:
         one = [conversation]
         if conversation.needs_reload:
+            from convdoctor.output.diff import reload_lines
+
             yield from reload_lines(conversation)
             return
         cause = [] if has_known_cause else list(self.cause_lines(self.error or conversation.last_error or ""))
