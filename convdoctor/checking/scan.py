@@ -11,7 +11,7 @@ from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
 from convdoctor.checking.fingerprints import number_repeats, with_fingerprint
 from convdoctor.checking.fit import Candidate, Shortlist, choose
-from convdoctor.checking.summary import summarise
+from convdoctor.checking.summary import settle_those_left_behind, summarise
 from convdoctor.errors import (
     ConvdoctorError,
     ConversationsNotChecked,
@@ -65,6 +65,7 @@ def scan_stores(
         workers = 1 if any(map(is_stream, names)) else workers
         report, contenders = _scan_all(view, search, progress, workers, prompts)
     is_placed = not options.error or _place_error(report, contenders, may_choose=not names)
+    settle_those_left_behind(report.conversations)
     is_placed = is_placed or read_error(options.error or "").history is False  # It is about none of them.
     search.passed_over = report.passed_over
     if not (report.conversations or report.failures or options.pass_over or (options.since and search.stores)):

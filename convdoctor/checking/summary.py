@@ -94,6 +94,15 @@ def _needs_reload(repair: LastRepair, report: ConversationReport) -> bool:
     return any(rule == named or named in BY_NAME[rule].reported_as for rule in repair.rules if rule in BY_NAME)
 
 
+def settle_those_left_behind(conversations: Sequence[ConversationReport]) -> None:
+    """A repaired conversation waits for no reload once a later one of its project has worked, as a fork of it does."""
+    for stale in (each for each in conversations if each.needs_reload and each.updated and each.project):
+        siblings = (each for each in conversations if (each.host, each.project) == (stale.host, stale.project))
+        if any(each.last_worked and stale.updated and each.last_worked > stale.updated for each in siblings):
+            stale.needs_reload = False
+            stale.after_repair = "not-retried"
+
+
 def _after(repair: LastRepair, conversation: Conversation, report: ConversationReport) -> AfterRepair | None:
     later = set(conversation.stored_parts[repair.parts :])
     messages = conversation.whole or conversation.messages
@@ -101,7 +110,7 @@ def _after(repair: LastRepair, conversation: Conversation, report: ConversationR
     # A host that trims or compacts has no more parts than before, so the times count too.
     replied = replied or bool(report.last_worked and report.last_worked > repair.time)
     is_spent = any(finding.rule == NOT_RETRIED.name for finding in report.findings)
-    if report.wedged or (report.last_error and not is_spent):
+    if report.wedged or (report.last_error and not is_spent and report.blames_history is not False):
         moved_on = later or replied or (report.updated and report.updated > repair.time)
         return "wedged-again" if moved_on or repair.was_whole else None
     return "resumed" if replied and not is_spent else "not-retried"

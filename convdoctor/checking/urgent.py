@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from convdoctor.checking.scan import Progress, scan_found
+from convdoctor.checking.summary import settle_those_left_behind
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
 from convdoctor.reading.activity import Activity
@@ -35,6 +36,7 @@ def find_urgent(view: View, workers: int, progress: Progress | None = None) -> U
     for batch in batches:
         part = scan_found(view, Search(batch), progress if len(batch) > 1 else None, workers)
         report.absorb(part)
+        settle_those_left_behind(report.conversations)
         unread -= len(batch)
         if any(_is_meant(each) and each.is_failing and each.blames_history is not False for each in part.conversations):
             break

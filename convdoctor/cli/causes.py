@@ -8,6 +8,7 @@ from convdoctor.output.lines import Line
 from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.provider_errors.causes import advice_for
+from convdoctor.rules.size.context import CONTEXT
 
 
 def cause_lines(error: str) -> Iterator[Line]:
@@ -19,4 +20,5 @@ def cause_lines(error: str) -> Iterator[Line]:
     elif rule := BY_NAME.get(clue.rule or ""):
         yield [("The error means: ", "bold"), rule.summary]
         yield [("Cause: ", "bold"), rule.explanation]
-        yield [("Cure: ", "bold"), rule.cure]
+        if rule is CONTEXT:
+            yield ["Have the agent compact the conversation. Most have a command for that, such as /compact."]

@@ -14,7 +14,7 @@ from convdoctor.errors import HEAL_ON_THE_WIRE, StoreInUse, UnrecognisedStore
 from convdoctor.model.findings import ConversationReport
 from convdoctor.options import ExactId, Options
 from convdoctor.output.brief import brief_lines
-from convdoctor.output.conversations import by_urgency, heading_lines, short_ids
+from convdoctor.output.conversations import by_urgency, heading_lines
 from convdoctor.output.diff import aftercare_lines, reload_lines
 from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
 from convdoctor.output.progress import progress_bar
@@ -25,6 +25,7 @@ from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
 from convdoctor.repairing.simplifying_stores import may_help, simplify
+from convdoctor.rules import fallbacks
 from convdoctor.stores.view import View
 from convdoctor.support.masking import masked
 from convdoctor.support.parallel import usable_cores
@@ -41,7 +42,7 @@ def cure() -> int:
     if not urgent.here:
         print_lines([["Nothing in this project is failing, but this conversation elsewhere is:"], []])
     found = troubled[0]
-    print_lines(_heading(found, short_ids(urgent.report.conversations)[found.id]))
+    print_lines(_heading(found))
     status = _deal_with(found)
     print_lines(_others_lines(urgent))
     return status
@@ -56,13 +57,18 @@ def _all_is_well(urgent: Urgent) -> int:
     print_lines([[("Nothing is failing", "bold green"), f", in this project or any other ({checked} checked)."]])
     for repaired in (each for each in report.conversations if each.after_repair == "not-retried"):
         print_lines([[f"Conversation {repaired.id} is repaired, and has not been tried since."]])
-    print_lines([["If your agent shows an error all the same, paste it: ", ("convdoctor scan --error -", COMMAND)]])
+    print_lines(
+        [
+            ["A refused key, a rate limit or an outage does not count. To have an error explained:"],
+            ["  ", ("convdoctor scan --error -", COMMAND)],
+        ]
+    )
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     return 2 if report.failures else 0
 
 
-def _heading(found: ConversationReport, id: str) -> Iterator[Line]:
-    yield from heading_lines(found, id, prompts=sys.stdout.isatty())
+def _heading(found: ConversationReport) -> Iterator[Line]:
+    yield from heading_lines(found, found.id, prompts=sys.stdout.isatty())
     if found.is_failing and not found.wedged:
         yield [("  Error:  ", "dim"), shortened(masked(found.last_error or ""), 140)]
 
@@ -79,11 +85,15 @@ def _deal_with(found: ConversationReport) -> int:
         if not plan.changed:
             print_lines(_no_cure_lines(found, plan))
             return 1
-        if is_interactive() and wait_for_release(plan):  # The agent may have written as it let go.
-            view.discard_patches()
-            with View() as later:
-                return _offer(found, _plan(later, found))
-        return _offer(found, plan)
+        print_lines(_plan_lines(plan))
+        if not is_interactive():
+            print_lines(_command_lines(found, plan))
+            return 1
+        if not wait_for_release(plan):
+            return _ask_and_repair(plan)
+    with View() as view:  # The agent may have written as it let go.
+        plan = _plan(view, found)
+        return _ask_and_repair(plan) if plan.changed else 0
 
 
 def _plan(view: View, found: ConversationReport) -> Plan:
@@ -95,21 +105,37 @@ def _plan(view: View, found: ConversationReport) -> Plan:
     return plan
 
 
-def _offer(found: ConversationReport, plan: Plan) -> int:
-    outcome = plan.changed[0].outcome
-    is_simplifying = not plan.can_be_planned_again
-    if is_simplifying:
-        print_lines([["  No rule explains the error. A simpler history often cures it, and keeps all text."]])
-    print_lines(brief_lines(outcome, with_fault=not is_simplifying))
-    print_lines([(caution, "bold yellow")] for caution in filter(None, [caution_for(plan)]))
-    if not is_interactive():
-        command = _command(found, "repair", *["--simplify"] * is_simplifying)
-        print_lines([["Nothing was written. To see the diff and repair, with a backup:"], ["  ", (command, COMMAND)]])
-        return 1
+def _is_simplifying(plan: Plan) -> bool:
+    return not fallbacks.NAMES.isdisjoint(plan.changed[0].outcome.rules_used)
+
+
+def _plan_lines(plan: Plan) -> Iterator[Line]:
+    if _is_simplifying(plan):
+        yield ["  No rule explains the error. If a new conversation fails too, the history is not at fault."]
+        yield ["  Otherwise a simpler history often cures it, and keeps all text."]
+    yield from brief_lines(plan.changed[0].outcome, with_fault=not _is_simplifying(plan))
+    if caution := caution_for(plan):
+        yield [(caution, "bold yellow")]
+
+
+def _command_lines(found: ConversationReport, plan: Plan) -> Iterator[Line]:
+    options = ["--simplify"] if _is_simplifying(plan) else []
+    yield ["Nothing was written. To see the diff and repair, with a backup:"]
+    try:
+        is_running = _is_running(plan)
+    except StoreInUse:
+        is_running = False
+        yield [f"  (Quit {found.host} first, since it has the conversation open.)"]
+    yield ["  ", (_command(found, "repair", *options, *(["--force"] if is_running else [])), COMMAND)]
+    if is_running and found.reload_command:
+        yield [f"Then type in {found.host}: ", (found.reload_command, COMMAND)]
+
+
+def _ask_and_repair(plan: Plan) -> int:
     is_running = _is_running(plan)
     confirm("Back up and repair?")
     result = write_in_place(plan, Safeguards(force=is_running))
-    print_lines(_done_lines(result, is_running, is_simplifying))
+    print_lines(_done_lines(result, is_running, _is_simplifying(plan)))
     return result.exit_status()
 
 
@@ -157,8 +183,7 @@ def _command(found: ConversationReport, *words: str) -> str:
 
 def _others_lines(urgent: Urgent) -> Iterator[Line]:
     others = len(urgent.here) + len(urgent.elsewhere) - 1
-    remarks = [f"{count(others, 'other conversation')} failing"] if others else []
-    unread = urgent.unread + len(urgent.report.failures)
-    remarks += [f"{count(unread, 'other store')} not read"] if unread else []
-    if remarks:
-        yield [(f"There is more to see ({', '.join(remarks)}): `convdoctor scan` checks everything.", "dim")]
+    if others:
+        yield [(f"`convdoctor scan` shows {count(others, 'other failing conversation')}.", "dim")]
+    elif urgent.unread or urgent.report.failures:
+        yield [("Some other conversations were not read. `convdoctor scan` checks them all.", "dim")]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from convdoctor.cli.for_scripts import Account, Format, accounting, runs_json
-from convdoctor.cli.shared_options import confirm, ids_from
+from convdoctor.cli.shared_options import confirm, ids_from, is_interactive
 from convdoctor.errors import NOTHING_WRITTEN, ConvdoctorError
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
@@ -95,7 +95,8 @@ def _undo(
             undo = Undo(view, target, safeguards.force, only, backup_dir, store)
             preview = _preview_lines(undo.entries, bool(undo.run.undoes))
             print_lines([[("Taking back ", "bold"), undo.run.id], *preview])
-            if not yes:
+            if not yes and is_interactive():
+                undo.check_is_free(safeguards)
                 confirm("Undo it?")
             result = undo.write(safeguards)
         print_lines(_result_lines(result))

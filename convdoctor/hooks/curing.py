@@ -31,6 +31,7 @@ MOST_REPAIRS = 4
 """How often a conversation is repaired unasked, with no reply in between."""
 _ATTEMPTS_TO_WRITE = 3
 _ASK_CONVDOCTOR = "Run `convdoctor` in this project's folder."
+_UNEXPLAINED = "convdoctor does not know this error. Run `convdoctor` in this folder if a new conversation works."
 
 
 class FailedTurn(NamedTuple):
@@ -60,7 +61,7 @@ def failing(turn: FailedTurn) -> ConversationReport | None:
     error = found and (turn.error or (found.last_error if found.is_failing else None))
     if not found or not error or not may_simplify_after(clue := read_error(error)):
         return None
-    return found if clue.history or is_bad_request(error) else None
+    return found if clue.history or found.is_failing or is_bad_request(error) else None
 
 
 def cure(turn: FailedTurn) -> Outcome | None:
@@ -70,6 +71,9 @@ def cure(turn: FailedTurn) -> Outcome | None:
         return None
     if found.needs_reload:
         return Outcome("stale", "convdoctor has repaired this conversation, but the old history is still in memory.")
+    if not found.wedged and not read_error(turn.error or found.last_error or "").history:
+        # On the wire the provider tells whether a simpler history helps. A store would stay changed either way.
+        return Outcome("stuck", _UNEXPLAINED)
     repairs = entries_in_vain(History(), (found.host, address_of(found.store), found.id), found.last_worked)
     if len(repairs) >= MOST_REPAIRS:
         return Outcome("stuck", f"convdoctor has tried {MOST_REPAIRS} repairs in vain. {_ASK_CONVDOCTOR}")

@@ -64,7 +64,7 @@ def _own_hooks(settings: Json) -> list[JsonPath]:
 
 
 def _parsed(file: Path, raw: bytes, events: Iterable[str] = ()) -> Record:
-    advice = "Correct it, then run the command again. docs/setup.md shows what to add by hand."
+    advice = "Correct it, or name only the other agents, as in `convdoctor setup codex opencode`."
     try:
         value = loads(raw.removeprefix(BOM_UTF8))
     except ValueError as error:

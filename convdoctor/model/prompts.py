@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import re
 
-_OPENINGS = ("[Request interrupted", "Caveat: The messages below", "# AGENTS.md instructions", "[Output of ")
+_OPENINGS = (
+    "[Request interrupted",
+    "Caveat: The messages below",
+    "# AGENTS.md instructions",
+    "[Output of ",
+    "The convdoctor plugin sent",
+)
 _TAGGED = re.compile(r"<([a-z][\w]*[-_ ][\w -]*)(?: [^>]*)?>")
 
 

@@ -216,12 +216,13 @@ def aftercare_lines(repairs: Sequence[ConversationRepair], is_running: bool = Fa
 
 
 def reload_lines(conversation: ConversationReport) -> Iterator[Line]:
-    yield [f"The store is repaired, but {conversation.host} still sends the old history from its memory."]
+    yield [f"Conversation {conversation.id} is repaired, but {conversation.host} sent the old history from its memory."]
     if conversation.reload_command:
-        yield ["To reload it, type: ", (conversation.reload_command, COMMAND)]
-    elif conversation.resume_command:
-        yield ["Quit it, and resume: ", (_resume(conversation), COMMAND)]
-    else:
+        yield ["If it is still open, type: ", (conversation.reload_command, COMMAND)]
+    if conversation.resume_command:
+        heading = "Or resume it: " if conversation.reload_command else "Quit it, and resume: "
+        yield [heading, (_resume(conversation), COMMAND)]
+    elif not conversation.reload_command:
         yield ["Restart it."]
 
 

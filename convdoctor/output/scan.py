@@ -153,6 +153,8 @@ class ScanText:
             yield from self._offer("To see the diff and repair, with a backup:", ["repair", "--backup"], curable)
         for conversation, reason in declined[:1]:
             yield [f"Conversation {self._id(conversation)} cannot be repaired in its store: {reason}."]
+        if curable and self.error:  # The error is that of the conversation which can be repaired.
+            stuck = [conversation for conversation in stuck if not conversation.needs_reload]
         if stuck:
             yield from self._ways_out(stuck[0], has_known_cause=bool(declined))
         elif self.error and not curable and not any(each.after_repair == "not-retried" for each in reported):

@@ -28,7 +28,7 @@ class ChosenRun(NamedTuple):
 
 def nothing_to_undo(place: str) -> UsageError:
     advice = (
-        "`convdoctor undo --list` shows the runs. For a repair that was made elsewhere, "
+        "`convdoctor undo --list` shows the runs, and which are undone already. For a repair that was made elsewhere, "
         "use `convdoctor undo BACKUP_DIR --store STORE`."
     )
     return UsageError(place, "there is no repair to undo", advice)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -275,6 +275,14 @@ class Undo:
         before = self._before.get(entry.key)
         return bool(entry.spends and before and before.has_continued)
 
+    def check_is_free(self, safeguards: Safeguards) -> None:
+        """Raise `StoreInUse` now, and not after a person has agreed."""
+        with suppress(OSError), ExitStack() as held:  # Writing reports an OSError with its place.
+            Commit(self.view, Run.new(), safeguards).claim(self._conversations_to_lock(), held)
+
+    def _conversations_to_lock(self) -> list[tuple[Host, str]]:
+        return [(host, entry.id) for entry in self.entries if (host := self._hosts.get((entry.store, entry.host)))]
+
     def write(self, safeguards: Safeguards) -> UndoResult:
         if self.runs_dir and not safeguards.backup_dir and os.access(self.runs_dir, os.W_OK):
             safeguards = safeguards._replace(backup_dir=Path(self.runs_dir))  # The folder's next user must see this.
@@ -311,11 +319,10 @@ class Undo:
             replace(entry, patches=self._inverse.indexes_of(entry), parts=parts.get(entry.key, entry.parts))
             for entry in self.entries
         ]
-        held = [(host, entry.id) for entry in self.entries if (host := self._hosts.get((entry.store, entry.host)))]
         commit = Commit(self.view, run, safeguards, self._exact_backups())
         commit.first_addresses = {target.address: self.run.first_address(target) for target in self.run.targets}
         commit.group_rows(self._inverse.rows.values())
-        return commit.execute(held, lambda staged: None)
+        return commit.execute(self._conversations_to_lock(), lambda staged: None)
 
     def _parts_after_undo(self) -> dict[EntryKey, int]:
         """Count the parts of the conversations in databases, so that a redo can tell which rows were added since."""

@@ -96,10 +96,13 @@ def test_a_running_agent_that_can_reload_is_told_how(home, project):
     assert status == 0 and f"type: /resume {session.id}" in screen and "Resume:" not in screen
 
 
-def test_repair_finds_out_that_the_store_is_in_use_before_it_asks(home, project):
+@pytest.mark.parametrize("command", ["repair", "undo"])
+def test_it_finds_out_that_the_store_is_in_use_before_it_asks(home, project, command):
     session = Session(home, project)
+    if command == "undo":
+        library.repair(session.path)
     is_running(home, session)
-    status, screen = on_terminal(f"convdoctor repair {session.id}", "y\n", project)
+    status, screen = on_terminal(f"convdoctor {command} {session.id}", "y\n", project)
     assert status == 2 and "in use" in " ".join(screen.split()) and "[y/N]" not in screen
 
 
@@ -140,3 +143,21 @@ def test_asking_for_completions_does_not_start_a_cure(home, project):
     Session(home, project)
     asking = {"_CONVDOCTOR_COMPLETE": "complete_bash", "COMP_WORDS": "convdoctor se", "COMP_CWORD": "1"}
     assert convdoctor(cwd=project, env=asking).stdout.split() == ["setup"]
+
+
+def test_from_the_agents_own_shell_it_prints_a_command_that_works_beside_it(home, project):
+    session = Session(home, project)
+    is_running(home, session)
+    said = convdoctor(cwd=project).stdout
+    command = next(line for line in said.splitlines() if "convdoctor repair" in line)
+    assert convdoctor(*shlex.split(command)[1:], cwd=project).returncode == 0 and "/resume" in said
+
+
+def test_a_conversation_that_was_left_for_its_fork_is_settled(home, project):
+    session = Session(home, project)
+    library.repair(session.path)
+    session.fails_again(BAD_ID_ERROR)
+    fork = Session(home, project, error=None, id=OTHER_ID)
+    fork.path.write_text(fork.path.read_text().replace("2026-01-01", "2099-01-01"))
+    assert convdoctor(cwd=project).returncode == 0
+    assert "FAILING" not in convdoctor("scan").stdout

@@ -54,11 +54,12 @@ def test_an_agent_that_was_not_reloaded_gets_no_further_repair(home):
 
 
 def test_it_gives_up_before_tool_exchanges_become_text(home):
-    session = Session(home, home, UNKNOWN_ERROR)
+    error = "API Error: 400 messages.1.content.0: not permitted here (code Q7)"
+    session = Session(home, home, error)
     kinds = []
     for _ in range(MOST_REPAIRS + 2):
         kinds.append(cure(turn_of(session)).kind)
-        session.fails_again(UNKNOWN_ERROR)
+        session.fails_again(error)
     assert kinds[0] == "repaired" and kinds[-2:] == ["stuck", "stuck"]
     assert "tool_result" in json.dumps(convdoctor.export(session.path))
 
@@ -82,3 +83,10 @@ def test_a_turn_that_is_appended_meanwhile_is_kept(home, monkeypatch):
 def test_a_hook_never_fails(agent, event):
     done = command("hook", agent, stdin=event)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_an_error_that_may_not_be_about_the_history_changes_nothing(home):
+    session = Session(home, home, UNKNOWN_ERROR)
+    before = session.path.read_bytes()
+    assert "if a new conversation works" in cure(turn_of(session)).line
+    assert session.path.read_bytes() == before

@@ -94,6 +94,9 @@ class GeminiCli(OverwritingHost[Session]):
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
         return session_patches(self.state_of(conversation), changes)
 
+    def advice(self, conversation: Conversation) -> str | None:
+        return "Gemini CLI drops a prompt that failed, so send it again." if conversation.about.rejection else None
+
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         if conversation.about.secondary or not re.fullmatch(r"\w[\w-]*", conversation.id):
             return None
