@@ -10,7 +10,6 @@ import pytest
 
 import convdoctor
 from convdoctor.hooks.agents.opencode import CARRY_ON
-from convdoctor.hooks.curing import MOST_REPAIRS
 from convdoctor.journal.history import History
 from tests.helpers.agents import PROMPT, Codex, Gemini, Opencode
 from tests.helpers.cases import lost_from, query
@@ -102,15 +101,15 @@ def test_opencode_carries_on_with_the_same_agent(opencode):
     assert failed == carried_on and failed[0] == "plan"
 
 
-def test_opencode_gives_up_on_a_provider_that_rejects_everything(opencode):
+def test_opencode_leaves_an_unknown_error_to_the_user(opencode):
     opencode.wedge()
     set_up("opencode")
     opencode.provider.use(lambda request: VAGUE)
     with opencode.interface() as tmux:
         tmux.enter("And the moon", once_shown=PROMPT)
-        shows(tmux, "safe to apply")
+        shows(tmux, "does not know this error")
         time.sleep(3)
-    assert 2 <= len(opencode.provider.turns) <= MOST_REPAIRS + 1
+    assert len(opencode.provider.turns) == 1 and not History().runs
 
 
 def test_opencode_run_is_repaired_for_the_next_run(opencode):

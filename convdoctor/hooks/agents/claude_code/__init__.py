@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from convdoctor.hooks.installation import Installation
 
-_SECONDS_TO_RECORD = 2
+_SECONDS_TO_RECORD = 5
 _ADVICE = "convdoctor: The provider rejects this history. Quit, and run `convdoctor` in this folder."
 
 
