@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from convdoctor.model.messages import Message
@@ -79,7 +80,7 @@ def _selects_messages(name: str, values: list[Any]) -> bool:
 
 
 def names_in(fields: Sequence[Fields]) -> list[str]:
-    return list({name: None for own in fields for name in own})
+    return list(dict.fromkeys(chain.from_iterable(fields)))
 
 
 def _has_branches(messages: Sequence[Message], parents: list[Any]) -> bool:

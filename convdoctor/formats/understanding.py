@@ -7,7 +7,7 @@ function named `why_…` returns the reason to refuse a conversation, or None.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import filterfalse, pairwise
 from typing import Any
@@ -160,8 +160,10 @@ def _why_keys_are_unknown(message: dict[str, Json]) -> str | None:
         own.pop("parts", None)  # Gemini keeps its content there.
     if not own:
         return None
-    has_calls = bool(calls or message.get("tool_call_id")) or was_turned_into_text(message.get("content"))
-    return why_fields_are_unknown(own, has_calls)
+    cause = why_fields_are_unknown(own, has_calls=bool(calls or message.get("tool_call_id")))
+    return (
+        why_fields_are_unknown(own, has_calls=True) if cause and was_turned_into_text(message.get("content")) else cause
+    )
 
 
 def was_turned_into_text(content: Json) -> bool:
@@ -307,16 +309,18 @@ def why_partner_is_elsewhere(messages: Sequence[Message], fields: Iterable[Json]
         return None
     holders = {(index, part.id) for index, message in enumerate(messages) for part in message.parts}
     for index, value in enumerate([*fields, around]):
-        is_named_here = any(text in unpaired and (index, text) not in holders for text in _strings(value))
+        is_named_here = any((index, id) not in holders for id in unpaired.intersection(_strings(value)))
         if is_named_here and not (index < len(messages) and was_turned_into_text(messages[index].text)):
             return f"{CALLS_UNKNOWN}: the id of an unpaired call or result is stored elsewhere too"
     return None
 
 
-def _strings(value: Json) -> Iterator[str]:
+def _strings(value: Json) -> list[str]:
     pending = [value]
     for item in pending:
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, dict | list):
-            pending += [*item, *item.values()] if isinstance(item, dict) else item
+        if type(item) is dict:
+            pending += item
+            pending += item.values()
+        elif type(item) is list:
+            pending += item
+    return [item for item in pending if type(item) is str]

@@ -36,7 +36,7 @@ def _may_need_mending(messages: Sequence[Message], fields: Sequence[Fields]) -> 
     for message, own in zip(messages, fields, strict=True):
         if message.extra or "status" in own or "error" in own:
             return True
-        for part in message.parts:
+        for part in message.parts if message.role == "assistant" else ():
             if part.kind == "reasoning" or (part.kind == "call" and type(part.content) is dict):
                 return True
     return False

@@ -83,10 +83,12 @@ class Projector:
 
     def _whole_messages(self, stored_messages: Iterable[StoredMessage], at: JsonPath) -> list[Projected]:
         """A record that has nothing where its message would be is not sent."""
+        key = at[0] if len(at) == 1 else None  # Usually it is a whole cell, which is found faster without `dig`.
         return [
             Projected(value, stored)
             for stored in stored_messages
-            if (value := dig(stored.value, at)) or value not in (None, [])
+            if (key and type(stored.value) is dict and (value := stored.value.get(key)))
+            or (value := dig(stored.value, at)) not in (None, [])
         ]
 
     def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[Projected]:

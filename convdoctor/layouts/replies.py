@@ -17,13 +17,12 @@ from convdoctor.options import Options
 _FAILED = ("error", "failed", "aborted", "cancelled", "canceled", "interrupted", "pending", "streaming")
 _OUTCOME_KEYS = ("status", "state", "finish_reason", "finishReason", "stop_reason", "stopReason")
 _ERROR_KEYS = ("error", "is_error", "isError", "error_message", "errorMessage")
-_NOTICE = re.compile(
-    r"\W*((\w+[ .]){0,3}\w*(error|exception|failed)\b|something went wrong"
-    r"|(sorry|oops|i apologi[sz]e|i'm sorry)\b.{0,60}\b(error|went wrong|try again)|(?<=\[)[^]]{0,80}\berror\W*\]$)",
-    re.IGNORECASE,
+_NOTICE = (
+    r"(?i)\W*((\w+[ .]){0,3}\w*(error|exception|failed)\b|something went wrong"
+    r"|(sorry|oops|i apologi[sz]e|i'm sorry)\b.{0,60}\b(error|went wrong|try again)|(?<=\[)[^]]{0,80}\berror\W*\]$)"
 )
 """The start of a text that a program stores in place of a reply when the request has failed."""
-_REJECTION = re.compile(r"\b(400|413|422)\b|invalid_request|bad ?request|INVALID_ARGUMENT|ValidationExc", re.IGNORECASE)
+_REJECTION = r"(?i)\b(400|413|422)\b|invalid_request|bad ?request|INVALID_ARGUMENT|ValidationExc"
 _NOTICE_LENGTH = 500
 
 
@@ -50,12 +49,12 @@ def credit_last_reply(conversation: Conversation, fields: Sequence[Fields], opti
 
 
 def _records_a_failure(message: Message, own: Fields) -> bool:
-    return is_marked_failed(own) or (not message.of("call") and bool(_NOTICE.match(message.text[:_NOTICE_LENGTH])))
+    return is_marked_failed(own) or (not message.of("call") and bool(re.match(_NOTICE, message.text[:_NOTICE_LENGTH])))
 
 
 def _records_a_rejection(message: Message, own: Fields) -> bool:
     texts = [message.text[:_NOTICE_LENGTH], *(str(own.get(key)) for key in _ERROR_KEYS)]
-    return bool(_REJECTION.search(" ".join(texts)))
+    return bool(re.search(_REJECTION, " ".join(texts)))
 
 
 def _is_from_a_model(message: Message) -> bool:

@@ -35,6 +35,8 @@ _WRAPPER = "message"
 """The key under which a log's line may hold its message, beside a time and the like."""
 _TIME_KEYS = ("timestamp", "created_at", "ts", "time")
 _LINES_SAMPLED = 50
+_shared = lru_cache(maxsize=256)(str)
+"""It returns one string object for equal strings, to save memory."""
 
 
 def message_path(line: Json) -> JsonPath | None:
@@ -157,7 +159,6 @@ def _conversation(
 
 def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloads: bool) -> Iterator[Message]:
     is_wrapped = None
-    shared = lru_cache(maxsize=256)(str)  # It returns one string object for equal strings, to save memory.
     for record in records:
         value = record.value
         path = message_path(value)
@@ -167,11 +168,11 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
             raise mixed_lines(host.store, record, "a message like the others")
         message = dialect.read(record, path or ())
         if unloads and is_ordinary(value):
-            message.role = shared(message.role)
+            message.role = _shared(message.role)
             for part in message.parts:
                 if part.id:  # A result is stored soon after its call, so the call's id is still in the cache.
-                    part.id = shared(part.id)
-                    part.name = shared(part.name)
+                    part.id = _shared(part.id)
+                    part.name = _shared(part.name)
                 if type(part.content) is str and (part.content.isascii() or not SURROGATE.search(part.content)):
                     part.unload()
             record.unload()
