@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
@@ -20,7 +21,7 @@ from convdoctor.errors import (
     UsageError,
     not_checked,
 )
-from convdoctor.journal.history import LastRepair, last_repairs
+from convdoctor.journal.folders import runs_folder
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
@@ -32,6 +33,9 @@ from convdoctor.stores.addresses import address_of, is_stream, shown
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import WORTH_WORKERS, spread
 from convdoctor.support.phrases import count
+
+if TYPE_CHECKING:
+    from convdoctor.journal.history import LastRepair
 
 Progress = Callable[[int, int], None]
 """It is called with the number of stores that are done, and the total."""
@@ -90,7 +94,7 @@ def _scan_all(
     scan_one = partial(
         _scan_store,
         evidence_finder=EvidenceFinder(None),
-        repairs=last_repairs(),
+        repairs=_last_repairs(),
         prompts=prompts,
         view=view.fresh() if is_spread else view,
     )
@@ -104,6 +108,14 @@ def _scan_all(
     for _, of_store in groupby(zip(shares, parts, strict=True), lambda pair: (pair[0].host.store, pair[0].host.name)):
         report.absorb(_joined([part for _, part in of_store]))
     return report, contenders
+
+
+def _last_repairs() -> Mapping[str, Mapping[str, LastRepair]]:
+    if not os.path.exists(runs_folder()):
+        return {}
+    from convdoctor.journal.history import last_repairs
+
+    return last_repairs()
 
 
 def _shares(view: View, stores: list[Store], workers: int) -> list[Store]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from convdoctor.hostkit.host import Host
-from convdoctor.journal.history import LastRepair
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import AfterRepair, ConversationReport, Finding
 from convdoctor.model.messages import Message
@@ -16,6 +15,9 @@ from convdoctor.model.times import is_zoneless, moment
 from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.recorded import NOT_RETRIED
+
+if TYPE_CHECKING:
+    from convdoctor.journal.history import LastRepair
 
 _PROMPT_LENGTH = 200
 

@@ -7,9 +7,10 @@ import typer
 
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import UsageError
+from convdoctor.journal.folders import runs_folder
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.keeping import bytes_kept, delete_entries
-from convdoctor.journal.run import Run, runs_folder
+from convdoctor.journal.run import Run
 from convdoctor.output.lines import Line, print_lines
 from convdoctor.output.text import failure_lines
 from convdoctor.repairing.past_runs import entries_for

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from convdoctor.errors import StoreChanged, UsageError, WriteFailed
 from convdoctor.hooks.installation import OWN_FILE, Installation
 from convdoctor.hooks.settings import with_hooks, without_hooks
-from convdoctor.journal.run import state_folder
+from convdoctor.journal.folders import state_folder
 from convdoctor.programs import KNOWN_PROGRAMS, Program
 from convdoctor.stores import disk
 

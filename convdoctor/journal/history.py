@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convdoctor.errors import UnreadableStore
-from convdoctor.journal.run import Entry, Run, Target, runs_folder
+from convdoctor.journal.folders import runs_folder
+from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.stores.addresses import BACKUP_MARKER, DATABASES_REACHED
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from convdoctor.errors import UnreadableStore
+from convdoctor.journal.folders import runs_folder
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.stores import disk
 from convdoctor.stores.addresses import BACKUP_MARKER, is_within
@@ -21,17 +22,6 @@ FORMAT = 3
 
 State = Literal["preparing", "committing", "done", "abandoned"]
 """No store changes before `committing`. A run found in one of the first two states was interrupted."""
-
-
-def runs_folder() -> Path:
-    return state_folder() / "runs"
-
-
-def state_folder() -> Path:
-    """Return the folder for runs. It is not beside the store, because hosts resume or delete stray files there."""
-    from platformdirs import user_state_path
-
-    return user_state_path("convdoctor", appauthor=False)
 
 
 @dataclass

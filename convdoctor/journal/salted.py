@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from convdoctor.journal.run import state_folder
+from convdoctor.journal.folders import state_folder
 from convdoctor.model.records import Json
 from convdoctor.stores import disk
 from convdoctor.syntax.jsontext import try_loads

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from convdoctor.errors import ConvdoctorError, StoreChanged, UsageError
 from convdoctor.hostkit.host import Host
+from convdoctor.journal.folders import runs_folder
 from convdoctor.journal.history import History
-from convdoctor.journal.run import Entry, Run, Target, runs_folder
+from convdoctor.journal.run import Entry, Run, Target
 from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.discovery import find_stores
 from convdoctor.stores.addresses import address_of, is_url, is_within, shown

@@ -10,7 +10,7 @@ import pytest
 
 import convdoctor
 from convdoctor import ConvdoctorError
-from convdoctor.journal.run import runs_folder
+from convdoctor.journal.folders import runs_folder
 from tests.helpers.cases import FIXTURES, copy_case, make_database, query, snapshot
 from tests.helpers.command import convdoctor as run
 

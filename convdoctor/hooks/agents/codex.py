@@ -61,7 +61,7 @@ def answer(event: dict[str, Any]) -> dict[str, Any] | None:
 def _marker(thread: str) -> Path:
     from hashlib import sha256
 
-    from convdoctor.journal.run import state_folder
+    from convdoctor.journal.folders import state_folder
 
     return state_folder() / "codex-threads" / sha256(thread.encode()).hexdigest()[:32]
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from convdoctor.errors import Declined
-from convdoctor.journal.run import state_folder
+from convdoctor.journal.folders import state_folder
 from convdoctor.model.records import Json
 from convdoctor.stores import disk
 from convdoctor.support.system import copy_extended_attributes
