@@ -5,9 +5,11 @@ from __future__ import annotations
 import base64
 import gzip
 import json
+import os
 import random
 import sqlite3
 import struct
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -21,6 +23,10 @@ _VOCABULARY = [
     *("tide", "pier", "ferry", "crew", "cargo", "route", "berth", "signal", "anchor", "the", "of", "to", "is", "and"),
     *("return", "def", "self", "None", "import", "error", "line", "value"),
 ]
+REJECTION = (
+    'API Error: 400 {"type":"error","error":{"type":"invalid_request_error","message":'
+    '"messages.412.content.0.tool_result: content cannot be empty if `is_error` is true"}}'
+)
 _RARE = ["façade", "⚓", "港口", "🚢", '"said"', "D:\\logs", "\t", "\x1b[1m"]
 
 
@@ -55,6 +61,7 @@ class Transcript:
     """A Claude Code session: a record for each block, parallel calls, thinking, screenshots and bookkeeping."""
 
     def __init__(self, seed: int, small: bool) -> None:
+        self.project = "/srv/harbour"
         self.prose, self.small = Prose(seed), small
         self.random = self.prose.random
         self.session, self.tip = self._uuid(), None
@@ -66,7 +73,7 @@ class Transcript:
     def _record(self, kind: str, **fields: Any) -> bytes:
         parent, self.tip = self.tip, self._uuid()
         self.clock += timedelta(seconds=1)
-        head = {"parentUuid": parent, "isSidechain": False, "userType": "external", "cwd": "/srv/harbour"}
+        head = {"parentUuid": parent, "isSidechain": False, "userType": "external", "cwd": self.project}
         about = {"sessionId": self.session, "version": "2.1.30", "gitBranch": "main", "type": kind}
         return _line({**head, **about, **fields, "uuid": self.tip, "timestamp": f"{self.clock.isoformat()}.000Z"})
 
@@ -121,6 +128,10 @@ class Transcript:
         yield from self._reply([{"type": "tool_use", "id": call_id, "name": "Bash", "input": {}}])
         yield self._user([{"tool_use_id": call_id, "type": "tool_result", "content": "", "is_error": True}])
 
+    def rejection(self) -> bytes:
+        message = {"model": "<synthetic>", "role": "assistant", "content": [{"type": "text", "text": REJECTION}]}
+        return self._record("assistant", message=message, isApiErrorMessage=True)
+
 
 def transcript(
     path: Path, megabytes: float, compacted: bool = True, small: bool = False, fault: bool = False, seed: int = 1
@@ -141,6 +152,24 @@ def transcripts(folder: Path, count: int) -> None:
     for _ in range(count):
         session.session, session.tip = session._uuid(), None
         (folder / f"{session.session}.jsonl").write_bytes(b"".join(line for _ in range(4) for line in session.turn()))
+
+
+def home(folder: Path, count: int) -> None:
+    """Sessions of 1 MB in twenty projects, an hour apart. The 41st newest is in the folder `project`, and has failed."""
+    session = Transcript(1, small=False)
+    for number in range(count):
+        project = folder / (f"other-{number % 20}" if number % 20 else "project")
+        session.session, session.tip, session.project = session._uuid(), None, str(project)
+        path = folder / ".claude" / "projects" / str(project).replace(os.sep, "-") / f"{session.session}.jsonl"
+        project.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            while file.tell() < MB:
+                file.writelines(session.turn())
+            if number == 40:
+                file.writelines([*session.fault(), session.rejection()])
+        saved = time.time() - 3600 * (number + 1)
+        os.utime(path, (saved, saved))
 
 
 def chat_messages(prose: Prose, count: int, faults: int = 0) -> Iterator[dict[str, Any]]:
