@@ -155,7 +155,7 @@ def transcripts(folder: Path, count: int) -> None:
 
 
 def home(folder: Path, count: int) -> None:
-    """Sessions of 1 MB in twenty projects, an hour apart. The 41st newest is in the folder `project`, and has failed."""
+    """Sessions of 1 MB in twenty projects, an hour apart. The 41st newest is in `project`, and has failed."""
     session = Transcript(1, small=False)
     for number in range(count):
         project = folder / (f"other-{number % 20}" if number % 20 else "project")

@@ -47,13 +47,14 @@ class Reading(TypedDict, total=False):
     ignore: Sequence[str]
 
 
-def scan(store: StoreName | Iterable[StoreName] = (), **reading: Unpack[Reading]) -> Report:
-    """Report on one store or several; with none, on those where known hosts keep theirs. Changes nothing.
+def scan(store: StoreName | Iterable[StoreName] = (), *, cache: bool = False, **reading: Unpack[Reading]) -> Report:
+    """Report on one store or several; with none, on those where known hosts keep theirs. It changes no store.
 
-    Raises `ConvdoctorError` if nothing could be read. If only some could not, they are in `Report.failures`.
+    With `cache`, it uses and writes the command's cache of sound stores. Raises `ConvdoctorError` if nothing could be
+    read. If only some could not, they are in `Report.failures`.
     """
     stores = [store] if isinstance(store, str | os.PathLike) else store
-    report = scan_stores([os.fspath(name) for name in stores], Options(**reading))
+    report = scan_stores([os.fspath(name) for name in stores], Options(**reading), use_cache=cache)
     if report.failures and not report.conversations:
         raise report.failures[0]
     return report

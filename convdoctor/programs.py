@@ -21,6 +21,15 @@ class FileSign(NamedTuple):
     """The file may begin like a plain request or list of messages. Other hosts are not asked about such files."""
 
 
+class SignsOfFailure(NamedTuple):
+    """What shows at a glance whether a log may be this project's failing conversation. Such logs are read first."""
+
+    error: bytes
+    """A pattern for a recorded error, which is looked for near the end."""
+    project_key: bytes = b"cwd"
+    """The key under which one of the first records names the project's folder."""
+
+
 class Launcher(NamedTuple):
     """How `convdoctor run` recognises the program and points it at the proxy."""
 
@@ -54,6 +63,7 @@ class Program(NamedTuple):
     """The environment variable in which it gives the conversation's id to the commands that it runs."""
     has_hooks: bool = False
     """`setup` has an adapter for it, in the module of its name in `hooks/agents`."""
+    signs_of_failure: SignsOfFailure | None = None
 
 
 _CHECKPOINT_TABLES = ("checkpoints", "checkpoint_blobs")
@@ -79,6 +89,7 @@ KNOWN_PROGRAMS = (
         launcher=Launcher("claude_code", ("claude", "@anthropic-ai/claude-code"), ("--resume",)),
         session_variable="CLAUDE_CODE_SESSION_ID",
         has_hooks=True,
+        signs_of_failure=SignsOfFailure(rb'"isApiErrorMessage": ?true'),
     ),
     Program(
         "codex",
@@ -88,6 +99,7 @@ KNOWN_PROGRAMS = (
         launcher=Launcher("codex", ("codex", "@openai/codex"), needs_websocket_refusal=True),
         session_variable="CODEX_THREAD_ID",
         has_hooks=True,
+        signs_of_failure=SignsOfFailure(rb'"error": ?\{'),
     ),
     Program(
         "pi",
@@ -100,6 +112,7 @@ KNOWN_PROGRAMS = (
             ("--session", "--session-dir"),
             needs_websocket_refusal=True,
         ),
+        signs_of_failure=SignsOfFailure(rb'"stopReason": ?"error"'),
     ),
     Program(
         "gemini",

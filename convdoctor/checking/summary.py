@@ -68,6 +68,14 @@ def summarise(
     return report
 
 
+def drop_needless_prompts(reports: Iterable[ConversationReport]) -> None:
+    """Make these reports what `summarise` gives without `prompts`."""
+    for report in reports:
+        if not (report.findings or report.last_error):
+            report.has_zoneless_times = False
+            report.first_prompt = report.last_prompt = None
+
+
 def _add_what_followed(
     report: ConversationReport, host: Host, conversation: Conversation, repair: LastRepair | None
 ) -> None:

@@ -1,19 +1,19 @@
-"""Finding the conversation that a person who types `convdoctor` means."""
+"""Finding the conversation that has just failed, without reading all the others."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from convdoctor.checking.scan import Progress, scan_found
+from convdoctor.checking.cache import Cache
+from convdoctor.checking.fit import Fit
 from convdoctor.checking.summary import settle_those_left_behind
+from convdoctor.checking.verdicts import Contender, Progress, Verdicts
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
-from convdoctor.reading.activity import Activity
-from convdoctor.reading.discovery import Search, find_stores
 from convdoctor.reading.latest import is_here, started_from
+from convdoctor.reading.likeliest import likeliest_first
+from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.view import View
-
-_LOOKED_AT_FIRST = 12
 
 
 class Urgent(NamedTuple):
@@ -21,31 +21,57 @@ class Urgent(NamedTuple):
     """Those of this project that are failing or wedged."""
     elsewhere: list[ConversationReport]
     report: Report
-    unread: int
-    """The number of older stores that were not read, because the answer was found before them."""
 
 
 def find_urgent(view: View, workers: int, progress: Progress | None = None) -> Urgent:
-    """The conversation has nearly always just failed, so the newest stores are read first, one at a time."""
-    search = find_stores(view, [], Options(), workers)
-    stores = sorted(search.stores, key=lambda store: -(Activity(view, store.host).modified or 0))
-    view.release()
-    report = Report(failures=search.failures)
-    batches = [*([store] for store in stores[:_LOOKED_AT_FIRST]), stores[_LOOKED_AT_FIRST:]]
-    unread = len(stores)
-    for batch in batches:
-        part = scan_found(view, Search(batch), progress if len(batch) > 1 else None, workers)
-        report.absorb(part)
+    """Find the conversation that a person who types `convdoctor` means."""
+    cache = Cache([])
+    verdicts = Verdicts(view, progress, workers, prompts=False, cache=cache)
+    report = verdicts.report
+    for stage in likeliest_first(view, Options(fingerprints=False), workers):
+        verdicts.add(stage.search)
+        report.not_read = stage.files_left
         settle_those_left_behind(report.conversations)
-        unread -= len(batch)
-        if any(_is_meant(each) and each.is_failing and each.blames_history is not False for each in part.conversations):
+        failing = [each for each in report.conversations if _fails_on_history(each) and _is_meant(each)]
+        # Whether an agent still has to reload depends on the project's later conversations.
+        if any(stage.has_all_of_this_project or not each.needs_reload for each in failing):
             break
+    if not report.not_read:
+        cache.save()
     troubled = [each for each in report.conversations if each.wedged or each.is_failing]
     here = [each for each in troubled if _is_meant(each)]
     # An old error about an account, or a subagent that has ended, is nothing to act on.
     others = [each for each in troubled if not _is_meant(each) and not each.secondary]
-    return Urgent(here, [each for each in others if each.wedged or each.blames_history is not False], report, unread)
+    return Urgent(here, [each for each in others if each.wedged or each.blames_history is not False], report)
+
+
+def _fails_on_history(conversation: ConversationReport) -> bool:
+    return conversation.is_failing and conversation.blames_history is not False
 
 
 def _is_meant(conversation: ConversationReport) -> bool:
     return not conversation.secondary and (conversation.id in started_from() or is_here(conversation.project))
+
+
+def search_for_error(view: View, options: Options, workers: int, verdicts: Verdicts) -> bool:
+    """Add stores to `verdicts` until one has the pasted error. Return whether any store was found."""
+    # An id that the error quotes is proof, and may lie in a conversation that has recorded nothing.
+    is_alike_enough = not read_error(options.error or "").ids
+    has_stores = False
+    for stage in likeliest_first(view, options, workers):
+        verdicts.add(stage.search)
+        verdicts.report.not_read = stage.files_left
+        has_stores = has_stores or bool(stage.search.stores)
+        if stage.has_all_of_this_project:
+            least = Fit.RECORDED_ALIKE if is_alike_enough else Fit.CERTAIN
+            if any(contender.candidate.fit >= least for contender in verdicts.contenders):
+                break
+        elif any(map(_leaves_no_doubt, verdicts.contenders)):
+            break
+    return has_stores
+
+
+def _leaves_no_doubt(contender: Contender) -> bool:
+    report = contender.reports[True]
+    is_waiting = report.needs_reload or report.after_repair == "not-retried"
+    return contender.candidate.fit == Fit.CERTAIN and _is_meant(report) and not is_waiting

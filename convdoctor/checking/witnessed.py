@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from convdoctor.journal.folders import state_folder
 from convdoctor.journal.salted import SaltedFile
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message, Part
@@ -20,6 +22,7 @@ from convdoctor.rules import BY_NAME
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.rule import Clue
 
+_FILE_NAME = "rejections.json"
 _MOST_REJECTIONS = 1000
 _MOST_SUBJECTS = 20
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -47,9 +50,13 @@ class _Rejection(msgspec.Struct):
     """No healer stands between the program and the provider, so a new reply shows that the history is accepted."""
 
 
+def rejections_file() -> Path:
+    return state_folder() / _FILE_NAME
+
+
 class WitnessedRejections:
     def __init__(self) -> None:
-        self._file = SaltedFile("rejections.json", "rejections", _MOST_REJECTIONS)
+        self._file = SaltedFile(_FILE_NAME, "rejections", _MOST_REJECTIONS)
         self._by_opening: dict[str, list[_Rejection]] = {}
         for entry in self._file.entries.values():
             try:

@@ -18,7 +18,7 @@ from convdoctor.output.conversations import by_urgency, heading_lines
 from convdoctor.output.diff import aftercare_lines, reload_lines
 from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
 from convdoctor.output.progress import progress_bar
-from convdoctor.output.text import as_argument, failure_lines
+from convdoctor.output.text import NOT_ALL_READ, as_argument, failure_lines
 from convdoctor.repairing.apply import RepairResult, check_is_free, write_in_place
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.plan import Plan, plan_repair
@@ -183,7 +183,9 @@ def _command(found: ConversationReport, *words: str) -> str:
 
 def _others_lines(urgent: Urgent) -> Iterator[Line]:
     others = len(urgent.here) + len(urgent.elsewhere) - 1
-    if others:
+    if urgent.report.not_read:
+        yield [(NOT_ALL_READ, "dim")]
+    elif others:
         yield [(f"`convdoctor scan` shows {count(others, 'other failing conversation')}.", "dim")]
-    elif urgent.unread or urgent.report.failures:
-        yield [("Some other conversations were not read. `convdoctor scan` checks them all.", "dim")]
+    elif urgent.report.failures:
+        yield [("Some other conversations could not be read. `convdoctor scan` says why.", "dim")]

@@ -1,10 +1,11 @@
 import sys
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
 
 from convdoctor.checking.scan import scan_stores
-from convdoctor.cli.shared_options import Prompts, Reading, Stores, reads_stores
+from convdoctor.cli.shared_options import NoCache, Prompts, Reading, Stores, reads_stores
 from convdoctor.output.conversations import list_lines
 from convdoctor.output.json_format import VERSION, as_json, conversation_json
 from convdoctor.output.lines import print_lines
@@ -20,6 +21,7 @@ def command(
     format: Annotated[Literal["text", "json"], typer.Option(help="How to print the list.")] = "text",
     show_all: Annotated[bool, typer.Option("--all", help="Also list sound subagents and side branches.")] = False,
     prompts: Prompts = False,
+    no_cache: NoCache = False,
 ) -> None:
     """List all conversations, newest first.
 
@@ -34,7 +36,8 @@ def command(
       convdoctor list state.db --format json
     """
     with progress_bar("Reading") as progress:
-        report = scan_stores(stores or [], reading.options, progress=progress, workers=usable_cores())
+        options = replace(reading.options, fingerprints=False)
+        report = scan_stores(stores or [], options, progress, usable_cores(), use_cache=not no_cache)
     found = sorted(report.conversations, key=lambda c: -c.updated.timestamp() if c.updated else 0)
     if format == "json":
         sys.stdout.write(as_json({"version": VERSION, "conversations": [conversation_json(c, prompts) for c in found]}))

@@ -9,13 +9,13 @@ import typer
 
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.causes import cause_lines
-from convdoctor.cli.shared_options import ErrorText, Prompts, Reading, Stores, reads_stores
+from convdoctor.cli.shared_options import ErrorText, NoCache, Prompts, Reading, Stores, reads_stores
 from convdoctor.model.findings import Report
 from convdoctor.options import Options
 from convdoctor.output.lines import print_lines
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.scan import ScanText
-from convdoctor.output.text import failure_lines
+from convdoctor.output.text import NOT_ALL_READ, failure_lines
 from convdoctor.repairing.offers import Rehearsal
 from convdoctor.rules import RULES
 from convdoctor.rules.provider_errors import read_error
@@ -42,8 +42,11 @@ def command(
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     error: ErrorText = None,
-    show_all: Annotated[bool, typer.Option("--all", help="On a terminal, list every finding.")] = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every finding on a terminal. With --error, read every store.")
+    ] = False,
     prompts: Prompts = False,
+    no_cache: NoCache = False,
     pass_over: Annotated[
         bool,
         typer.Option(
@@ -87,7 +90,8 @@ def command(
         check_destinations(output, write_baseline)
     view = View()
     with progress_bar("Scanning") as progress:
-        report = scan_stores(names, options, progress, usable_cores(), prompts, view)
+        may_stop_early = not (show_all or baseline or write_baseline)
+        report = scan_stores(names, options, progress, usable_cores(), prompts, view, not no_cache, may_stop_early)
     if baseline_file := write_baseline or baseline:
         _apply_baseline(report, baseline_file, is_new=bool(write_baseline))
     with _destination(output, report) as file:
@@ -97,6 +101,8 @@ def command(
             file.write(_for_programs(report, format, strict, prompts))
     if report.passed_over and report.conversations and names and format not in ("text", "json"):
         print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
+    if report.not_read and format != "text":
+        print(NOT_ALL_READ, file=sys.stderr)
     if report.git_ignored:
         print_lines(
             [[f"Left out because git ignores them: {listed(report.git_ignored, 5)}. Name one to check it."]], sys.stderr

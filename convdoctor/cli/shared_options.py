@@ -243,3 +243,6 @@ Stores = Annotated[
     typer.Argument(metavar="[STORE]...", help="Files, folders, URLs, conversation ids, or - for standard input."),
 ]
 Prompts = Annotated[bool, typer.Option("--prompts", help="Quote prompts even if the output is not a terminal.")]
+NoCache = Annotated[
+    bool, typer.Option("--no-cache", help="Read unchanged stores again, and neither use nor write the cache.")
+]

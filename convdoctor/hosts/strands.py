@@ -26,6 +26,7 @@ from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.options import Options
+from convdoctor.stores.inputs import depends_on
 from convdoctor.syntax.jsontext import try_loads
 
 _MESSAGE_FILE = re.compile(r"message_(\d+)\.json")
@@ -168,10 +169,12 @@ class Strands(DocumentHost):
     def files(self) -> Sequence[str]:
         """Return `agent.json`, followed by the message files that the conversation manager has not trimmed."""
         agent = Path(self.store, "agent.json")
+        depends_on(agent)
         trimmed = dig(try_loads(agent.read_bytes()), ("conversation_manager_state", "removed_message_count"))
         if type(trimmed) is not int:
             raise not_understood(str(agent), "it does not say how many messages were trimmed", _NEXT_STEP)
         folder = Path(self.store, "messages")
+        depends_on(folder)
         numbered = [(int(found[1]), name) for name in os.listdir(folder) if (found := _MESSAGE_FILE.fullmatch(name))]
         return [str(agent), *(str(folder / name) for _, name in sorted(numbered)[trimmed:])]
 

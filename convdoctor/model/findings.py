@@ -116,6 +116,8 @@ class Report:
     """The files and folders that were left out because git ignores them."""
     in_baseline: int = 0
     """The number of findings that were left out because the baseline has them."""
+    not_read: int = 0
+    """The number of files that were not read, because the conversation that was looked for was found before them."""
 
     @property
     def findings(self) -> list[Finding]:

@@ -36,6 +36,7 @@ def scan_json(report: Report, prompts: bool) -> str:
                 "notes": report.count("note"),
                 "passed_over": report.passed_over,
                 "git_ignored": len(report.git_ignored),
+                "not_read": report.not_read,
                 "in_baseline": report.in_baseline,
                 "failing": sum(conversation.is_failing for conversation in report.conversations),
                 "causes": dict(causes_of(stuck_in(report)).most_common()),

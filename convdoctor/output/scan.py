@@ -13,7 +13,7 @@ from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
 from convdoctor.output.fleet import fleet_lines, repaired_lines
 from convdoctor.output.lines import COMMAND, Line, command_line
-from convdoctor.output.text import as_argument, finding_lines
+from convdoctor.output.text import NOT_ALL_READ, as_argument, finding_lines
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import count, from_home
 
@@ -66,6 +66,7 @@ class ScanText:
         self._fits_none = self.error and not self.stores and all(c.error_rank is None for c in conversations)
         # Another id may begin alike where the scan did not look.
         is_whole = not {"--since", "--conversation", "--conversations-from", "--host"} & set(self.flags)
+        is_whole = is_whole and not self.report.not_read
         self._ids = short_ids(conversations) if self._reported and not self.stores and is_whole else {}
         self._is_fleet = bool(self.stores) and (
             len(conversations) >= _MANY or len(self._reported) > _SCREEN_CONVERSATIONS
@@ -100,6 +101,8 @@ class ScanText:
             yield [(f"These JSON files are empty or cut off, and were passed over: {names}", "yellow")]
         if report.in_baseline:
             yield [(f"Left out because the baseline has them: {count(report.in_baseline, 'finding')}.", "dim")]
+        if report.not_read:
+            yield [(NOT_ALL_READ, "dim")]
         if "--since" in self.flags:
             yield [("Conversations older than --since were not checked.", "dim")]
             if undated := sum(c.updated is None for c in report.conversations):

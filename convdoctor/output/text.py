@@ -12,6 +12,8 @@ from convdoctor.output.lines import PATH, SEVERITY_STYLES, Line, command_line
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import from_home
 
+NOT_ALL_READ = "Other conversations were not read. `convdoctor scan` checks them all."
+
 
 def place_line(location: Location, indent: str) -> Line:
     return [indent, (str(replace(location, file=location.file and from_home(location.file))), PATH)]

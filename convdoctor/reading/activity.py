@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
 
@@ -13,6 +15,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Moment
 from convdoctor.model.times import latest_reading, moment
 from convdoctor.stores.addresses import is_stream, is_url
+from convdoctor.stores.inputs import depends_on_more_than_files
 from convdoctor.stores.view import View
 
 _FIRST_LIKELY_YEAR = 2001
@@ -53,6 +56,7 @@ class Activity:
         return zones
 
     def _is_running(self, conversation: str, recorded: Moment, open_call: str, has_stopped: bool) -> bool | None:
+        depends_on_more_than_files()
         host = self._host
         if host.writer(conversation) or self._open_for_writing:
             return True
@@ -71,13 +75,19 @@ class Activity:
 
     @cached_property
     def modified(self) -> float | None:
-        """When the store's files last changed. A reader creates an empty `-wal` file, so empty files do not count."""
-        if not self._is_on_disk:
-            return None
-        store = self._host.store
-        inside = [entry.path for entry in os.scandir(store)] if os.path.isdir(store) else [store, f"{store}-wal"]
-        return max((os.path.getmtime(p) for p in inside if os.path.isfile(p) and os.path.getsize(p)), default=None)
+        return last_modified(self._host.store) if self._is_on_disk else None
 
     @property
     def _is_on_disk(self) -> bool:
         return not is_url(self._host.store) and not is_stream(self._host.store)
+
+
+def last_modified(store: str) -> float | None:
+    """Tell when a store's files last changed. A reader creates an empty `-wal` file, so empty files do not count."""
+    times = []
+    for path in [entry.path for entry in os.scandir(store)] if os.path.isdir(store) else [store, f"{store}-wal"]:
+        with suppress(OSError):
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and status.st_size:
+                times.append(status.st_mtime)
+    return max(times, default=None)

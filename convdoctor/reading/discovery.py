@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -28,7 +27,11 @@ from convdoctor.support.phrases import count
 from convdoctor.support.repositories import ignored_by_git, repository_of
 from convdoctor.syntax.jsontext import try_loads
 
+OWN_FILE_PREFIX = ".convdoctor-"
+"""The names of our own working files begin with this, and a search leaves them out."""
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
+_FILES_WORTH_WORKERS = 2000
+"""Recognising a file takes so little time that workers pay only for this many."""
 _FEW_IDS = 8
 _FEW_BYTES = 64
 _SHOWS_THE_IDS = "`convdoctor list` with the same store shows the ids."
@@ -37,6 +40,13 @@ _SQLITE = b"SQLite format 3\0"
 _SQLITE_SIDE_FILE = re.compile(r"(.+)-(wal|shm|journal)")
 
 Outcome: TypeAlias = Host | ConvdoctorError
+
+
+class File(NamedTuple):
+    path: str
+    options: Options
+    host_name: str | None
+    """If it is set, no other host is asked about the file."""
 
 
 class Store(NamedTuple):
@@ -58,7 +68,7 @@ class Search:
 
 def find_stores(view: View, names: Sequence[str], options: Options, workers: int = 1) -> Search:
     """Find stores by files, folders, URLs or conversation ids. With no name, look where hosts keep their stores."""
-    finder = _Finder(view, options, workers)
+    finder = Finder(view, options, workers)
     for name in names:
         finder.add(from_sqlite_url(name))
     if not names:
@@ -76,7 +86,7 @@ def default_locations(name: str | None = None) -> Iterator[tuple[type[Host], lis
         yield host, asked(host, lambda plugin: list(plugin.default_locations())) or []
 
 
-class _Finder:
+class Finder:
     def __init__(self, view: View, options: Options, workers: int) -> None:
         self.view = view
         self.options = options
@@ -87,27 +97,36 @@ class _Finder:
 
     def add(self, name: str) -> None:
         if os.path.isdir(name):
-            self._add_files(list(self._files_in(name, self._configs)), self.options.host)
+            self._add_files(list(self._files_in(name, self.options.host, self._configs)))
         elif not (is_url(name) or name == "-" or os.path.lexists(name)):
             self._add_by_id(name)
         else:
             options = self._configs.without_path if is_url(name) or is_stream(name) else self._configs.for_file(name)
             if not (options.pass_over and options.excludes(name)):
-                for outcome in _try_store((name, options), options.host, self.view):
+                for outcome in _try_store(File(name, options, options.host), self.view):
                     self._take(outcome, named=not options.pass_over)
 
     def add_default_locations(self) -> None:
+        self._add_files(list(self.default_files()))
+
+    def default_files(self) -> Iterator[File]:
         """A host's own folder is no part of any project, so only a configuration that the user names applies."""
         self.options = self._configs.without_path
         for host, locations in default_locations(self.options.host):
             for place in map(str, locations):
                 if os.path.isdir(place):
-                    self._add_files(list(self._files_in(place)), host.name)
+                    yield from self._files_in(place, host.name)
                 elif os.path.exists(place):
-                    self._add_files([(place, self.options)], host.name)
+                    yield File(place, self.options, host.name)
+
+    def stores_among(self, files: Sequence[File]) -> Search:
+        """Return the stores of these files that no earlier call has returned, and the failures since that call."""
+        self._add_files(files)
+        search, self.search = self.search, Search()
+        return search
 
     def _add_by_id(self, name: str) -> None:
-        elsewhere = _Finder(self.view, self.options, self.workers)
+        elsewhere = Finder(self.view, self.options, self.workers)
         if len(name) >= 4 and not {"/", os.sep, "."} & set(name):
             elsewhere.add_default_locations()
         if stores := elsewhere.matching([name])[0]:
@@ -122,7 +141,7 @@ class _Finder:
                 )
             self.search.failures.append(UnreadableStore(shown(name), cause, advice))
 
-    def _files_in(self, folder: str, configs: Configs | None = None) -> Iterator[tuple[str, Options]]:
+    def _files_in(self, folder: str, host_name: str | None, configs: Configs | None = None) -> Iterator[File]:
         def refuse(error: OSError) -> None:
             self.search.failures.append(_unreadable(error.filename, error))
 
@@ -140,8 +159,8 @@ class _Finder:
             folders[:] = [name for name in searched if not options.excludes(os.path.join(parent, name))]
             for name in sorted(files):
                 path = os.path.normpath(os.path.join(parent, name))
-                if os.path.isfile(path) and not name.startswith(".convdoctor-") and not options.excludes(path):
-                    yield path, options.for_path(path)
+                if os.path.isfile(path) and not name.startswith(OWN_FILE_PREFIX) and not options.excludes(path):
+                    yield File(path, options.for_path(path), host_name)
 
     def _leave_out(self, ignored: set[str], parent: str, *lists_of_names: list[str]) -> None:
         for names in lists_of_names:
@@ -151,10 +170,10 @@ class _Finder:
             )
             names[:] = [name for name in names if name not in going]
 
-    def _add_files(self, files: Sequence[tuple[str, Options]], host_name: str | None) -> None:
+    def _add_files(self, files: Sequence[File]) -> None:
         """Add the stores among these files. A program that is not read yet is named once, however many files it has."""
         unread: dict[str, list[UnreadProgram]] = {}
-        for outcomes in spread(partial(_try_store, host_name=host_name), files, self.workers):
+        for outcomes in spread(_try_store, files, self.workers, least=_FILES_WORTH_WORKERS):
             for outcome in outcomes:
                 if isinstance(outcome, UnreadProgram):
                     unread.setdefault(outcome.cause, []).append(outcome)
@@ -231,12 +250,13 @@ def _ids_in(view: View, host: Host, prefixes: Sequence[str]) -> Iterator[tuple[s
         yield from ((prefix, id) for id in ids)
 
 
-def _try_store(file: tuple[str, Options], host_name: str | None, view: View | None = None) -> Sequence[Outcome]:
+def _try_store(file: File, view: View | None = None) -> Sequence[Outcome]:
     """Find the hosts of one file.
 
     A database may hold the stores of several hosts, and tables that none of them reads.
     """
-    (name, options), view = file, view or View()
+    name, options, host_name = file
+    view = view or View()
     try:
         if is_database(name):
             from convdoctor.reading.claims import stores_in

@@ -12,6 +12,7 @@ from convdoctor.errors import UnreadableStore
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.stores.addresses import STDIN, address_of, is_stream, is_url, shown
 from convdoctor.stores.database import Database
+from convdoctor.stores.inputs import depends_on, depends_on_more_than_files, depends_on_sqlite
 from convdoctor.stores.source import Piece, Source
 from convdoctor.support.limits import MAX_DECODED_BYTES, MIB
 
@@ -46,9 +47,12 @@ class View:
     def file(self, path: str | os.PathLike[str]) -> Source:
         name = os.fspath(path)
         address = address_of(name)
+        depends_on(name)
         if address not in self.files:
             self.files[address] = Source(name, address, _piped(name) if is_stream(name) else None)
         self._in_use.add(address)
+        if self.files[address].stat is None:  # It was piped in.
+            depends_on_more_than_files()
         return self.files[address]
 
     def database(self, path: str | os.PathLike[str]) -> Database:
@@ -58,6 +62,11 @@ class View:
         """
         name = os.fspath(path)
         address = address_of(name)
+        if is_url(name):
+            depends_on_more_than_files()
+        else:
+            depends_on_sqlite(address)
+            depends_on(name)  # It may be a link.
         if address not in self.databases:
             self.databases[address] = self._open_database(name, address)
         self._in_use.add(address)

@@ -14,6 +14,7 @@ from convdoctor.model.changes import Add, Change, Cut, Put
 from convdoctor.model.edits import REMOVE
 from convdoctor.model.messages import Fields, Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
+from convdoctor.stores.inputs import depends_on
 
 _CALL: Fields = {"id": ("id",), "name": ("name",), "content": ("arguments",), "signature": ("thoughtSignature",)}
 _TEXT: Fields = {"content": ("text",), "signature": ("textSignature",)}
@@ -126,8 +127,10 @@ def _read_blob(reference: str, record: Record) -> str | None:
         return None
     for folder in Path(file).absolute().parents:
         if folder.name == "sessions":
+            blob = folder.parent / "blobs" / name
+            depends_on(blob)
             with suppress(OSError):
-                return b64encode((folder.parent / "blobs" / name).read_bytes()).decode()
+                return b64encode(blob.read_bytes()).decode()
     return None
 
 

@@ -13,6 +13,7 @@ from convdoctor.model.changes import BytePatch
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.records import Location
+from convdoctor.stores.inputs import depends_on
 from convdoctor.stores.source import Source
 from convdoctor.support.limits import MIB
 from convdoctor.syntax.sexp_edit import literal
@@ -34,9 +35,11 @@ def segments_in(folder: str) -> list[str]:
 
 def files_of(store: str) -> list[str]:
     """List a conversation's files, oldest first. A file in the old layout, next to the folder, is the oldest."""
+    depends_on(store)
     if not os.path.isdir(store):
         return [store]
     old_layout = os.path.abspath(store) + ".sexp"
+    depends_on(old_layout)
     return [*filter(os.path.isfile, [old_layout]), *segments_in(store)]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from convdoctor.hosts.autolith.records import Parsed
 from convdoctor.model.records import Json
+from convdoctor.stores.inputs import depends_on
 from convdoctor.syntax import sexp
 
 
@@ -49,6 +50,8 @@ class ImageItem:
         fields = sexp.properties(sexp.items_of(descriptor))
         name = sexp.text_of(fields.get("ARTIFACT")) or ""
         media_type = sexp.text_of(fields.get("MIME"))
+        if self.folder:
+            depends_on(self.folder / name)
         # A stored name must not lead out of the folder.
         if not self.folder or name != os.path.basename(name) or not os.path.isfile(self.folder / name):
             self.missing.append(name)

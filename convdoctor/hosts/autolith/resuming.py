@@ -29,6 +29,7 @@ from convdoctor.hosts.autolith.versions import Version
 from convdoctor.model.conversation import About, Behaviour, Conversation, Damage, Demand
 from convdoctor.model.messages import Message
 from convdoctor.options import Options
+from convdoctor.stores.inputs import depends_on
 from convdoctor.stores.view import View
 
 SPEAKS = Speaks(("chat", "responses", "anthropic"))
@@ -175,7 +176,10 @@ def _about(loader: Loader, store: str, options: Options) -> About:
 
 def _is_subagent_folder(folder: Path) -> bool:
     """Tell whether child agents or traces keep their conversations in this folder."""
-    return folder.name in ("tasks", "inferences") and (folder.parent / "conversations").is_dir()
+    if folder.name not in ("tasks", "inferences"):
+        return False
+    depends_on(folder.parent)
+    return (folder.parent / "conversations").is_dir()
 
 
 def _last_reply(sent: Sequence[Message], by_current_model: Sequence[Message]) -> Message | None:

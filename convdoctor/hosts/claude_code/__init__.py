@@ -22,6 +22,7 @@ from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, dig
 from convdoctor.options import Options
+from convdoctor.stores.inputs import depends_on_more_than_files
 from convdoctor.stores.view import View
 from convdoctor.support.limits import LARGE_FILE
 from convdoctor.syntax.jsontext import try_loads
@@ -108,6 +109,7 @@ class ClaudeCode(Host[Chain]):
 
     def writer(self, conversation: str) -> str | None:
         """Find the process in `sessions/<pid>.json`, which 2.1 keeps while it runs. A copy elsewhere has no writer."""
+        depends_on_more_than_files()
         above = Path(os.path.realpath(self.store)).parents
         for folder in (parent.parent / "sessions" for parent in above if parent.name == "projects"):
             for path, pid_file in _pid_files_in(folder):

@@ -33,6 +33,7 @@ from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.records import Json, Record, dig
 from convdoctor.options import Options
+from convdoctor.stores.inputs import depends_on
 from convdoctor.stores.locks import process_named
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
@@ -131,6 +132,7 @@ class Cline(OverwritingHost[None]):
             return
         transcript = self.transcript(id)
         manifest_path = f"{self._stem}.json"
+        depends_on(manifest_path)
         manifest = try_loads(view.file(manifest_path).whole()) if os.path.isfile(manifest_path) else None
         document: Record | Damage = document_or_damage(view.file(self.store), "fatal", _OVERWRITES)
         if isinstance(document, Damage):
@@ -154,6 +156,7 @@ class Cline(OverwritingHost[None]):
     def _after_compaction(self, view: View, transcript: Transcript, history: list[Message]) -> list[Message]:
         """Replace the start of the history with the compaction's messages, if there is one that Cline accepts."""
         path = f"{self._stem}.compaction.json"
+        depends_on(path)
         if not os.path.isfile(path):
             return history
         document = document_or_damage(view.file(path), "lossy", _IGNORES_SUMMARY)

@@ -16,6 +16,7 @@ from pathlib import Path
 from convdoctor.hostkit.host import folder_from
 from convdoctor.model.records import Json, dig
 from convdoctor.stores import forms
+from convdoctor.stores.inputs import depends_on_more_than_files
 from convdoctor.syntax.jsontext import try_loads
 
 ROLLOUT_FOLDERS = ("sessions", "archived_sessions")
@@ -76,6 +77,7 @@ def _header(path: str) -> Json:
 
 def find_rollout(beside: str, thread: str) -> str | None:
     """Find the file that Codex would open for this thread. Copies may be renamed, so their headers are read too."""
+    depends_on_more_than_files()
     home = home_of(beside)
     likely_folders = _likely_folders(home, thread) if home else []
     for folder in likely_folders:
@@ -120,6 +122,7 @@ def _parent_of(path: str) -> str | None:
 
 def parents_beside(path: str) -> frozenset[str | None]:
     """Return the threads that have a fork in this file's folder."""
+    depends_on_more_than_files()
     folder = os.path.dirname(os.path.abspath(path))
     return _parents_in(folder, os.stat(folder).st_mtime_ns)
 

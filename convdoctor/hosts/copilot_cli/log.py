@@ -13,6 +13,7 @@ from convdoctor.model.changes import Cut, Put
 from convdoctor.model.conversation import Damage
 from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.records import Json, Location, dig, pointer_to
+from convdoctor.stores.inputs import depends_on
 from convdoctor.stores.spans import LineRecord
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsonlines import Salvage
@@ -45,6 +46,7 @@ class Log:
         if not self._start:
             self._find_start()
         self._check_events()
+        depends_on(Path(path).parent)
         for backup in sorted(glob.glob(f"{glob.escape(path)}{BACKUP_INFIX}*")):
             self._check_backup(view, backup)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from convdoctor.stores.inputs import depends_on
 from convdoctor.stores.locks import process_named
 from convdoctor.support.system import Program, real_path, running_programs
 
@@ -20,8 +21,11 @@ def folder_of_project(store: str) -> Path | None:
 
 
 def project_root(folder: Path | None) -> str | None:
-    with suppress(OSError, ValueError):
-        return (folder / ".project_root").read_text("utf-8").strip() if folder else None
+    if folder:
+        marker = folder / ".project_root"
+        depends_on(marker)
+        with suppress(OSError, ValueError):
+            return marker.read_text("utf-8").strip()
     return None
 
 

@@ -34,6 +34,7 @@ from convdoctor.model.edits import Fix, Mend
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json, Location, Record, dig
 from convdoctor.options import Options
+from convdoctor.stores.inputs import depends_on
 from convdoctor.stores.locks import locked
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
@@ -96,6 +97,7 @@ class OpenHands(Host[None]):
 
     def _read_state(self, view: View, damage: list[Damage]) -> dict[str, Json]:
         path = os.path.join(self.store, _STATE_FILE)
+        depends_on(path)
         state = try_loads(view.file(path).whole()) if os.path.exists(path) else {}
         if isinstance(state, dict):
             return state
@@ -104,6 +106,7 @@ class OpenHands(Host[None]):
 
     def _read_events(self, view: View, damage: list[Damage]) -> list[Record]:
         folder = os.path.join(self.store, "events")
+        depends_on(folder)
         events: list[Record] = []
         previous_number = -1
         for name in filter(None, map(_EVENT_FILE.fullmatch, sorted(os.listdir(folder)))):

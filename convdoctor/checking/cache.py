@@ -1,0 +1,149 @@
+"""Remembering the verdicts of sound stores from one scan to the next. Nothing that writes a store relies on it.
+
+A verdict is used again only if the code, the options and every file that it rests on are unchanged. The cache only
+saves time, so a file of it that is missing, damaged or cannot be written is no error.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+
+import msgspec
+from platformdirs import user_cache_path
+
+from convdoctor.checking.witnessed import rejections_file
+from convdoctor.hostkit.host import Host
+from convdoctor.model.findings import ConversationReport, Report
+from convdoctor.reading.discovery import OWN_FILE_PREFIX, Store
+from convdoctor.stores import disk
+from convdoctor.stores.inputs import Inputs, Stamp, stamp_of
+from convdoctor.support.limits import MIB
+from convdoctor.support.system import IS_WINDOWS, is_owned_by_user, others_may_write
+from convdoctor.version import __version__
+
+MOST_FILES = 8
+MOST_BYTES_PER_FILE = 16 * MIB
+_NO_PART_OF_A_VERDICT = ("fingerprints", "pass_over", "also_exclude")
+
+
+class _Entry(msgspec.Struct, array_like=True):
+    stamps: dict[str, Stamp]
+    conversations: list[ConversationReport]
+
+
+_decode_entry = msgspec.json.Decoder(_Entry).decode
+
+
+class Cache:
+    """The verdicts for one list of names. Each scan replaces the file, so stores that are gone are forgotten."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._started = time.time_ns()
+        folder = user_cache_path("convdoctor", appauthor=False, opinion=False) / "verdicts"
+        self._path = folder / f"{OWN_FILE_PREFIX}{_digest(list(map(os.path.abspath, names)))}"
+        self._heading = _digest([__version__, _code_stamps(), _witnessed()]).encode()
+        self._earlier = self._load()
+        self._kept: dict[str, msgspec.Raw] = {}
+        self._kept_bytes = 0
+
+    def new_inputs(self, store: Store) -> Inputs | None:
+        """Return an empty record of inputs, or None if this reading of the store is never remembered."""
+        return Inputs(self._started) if _may_be_remembered(store) else None
+
+    def recall(self, store: Store) -> Report | None:
+        key = _key_of(store.host)
+        if key not in self._earlier or not _may_be_remembered(store):
+            return None
+        try:
+            entry = _decode_entry(self._earlier[key])
+        except msgspec.DecodeError:
+            return None
+        if any(stamp_of(path) != stamp for path, stamp in entry.stamps.items()):
+            return None
+        self._keep(key, self._earlier[key])
+        report = Report(entry.conversations, stores=1)
+        # A fingerprint depends on the current folder and on the repository, so it is never remembered.
+        return None if report.findings and store.host.options.fingerprints else report
+
+    def remember(self, host: Host, report: Report, inputs: Sequence[Inputs]) -> None:
+        """Remember a store if it is sound. `inputs` has those of each share in which it was read."""
+        is_sound = not (report.failures or any(each.wedged or each.last_error for each in report.conversations))
+        has_fingerprints = host.options.fingerprints and report.findings
+        if not (report.stores and is_sound and all(each.are_complete for each in inputs)) or has_fingerprints:
+            return
+        entry = _Entry({path: stamp for each in inputs for path, stamp in each.stamps.items()}, report.conversations)
+        # JSON cannot hold everything that a store can, such as a lone surrogate or a key of bytes.
+        with suppress(msgspec.MsgspecError, TypeError, ValueError):
+            encoded = msgspec.json.encode(entry)
+            if _decode_entry(encoded) == entry:
+                self._keep(_key_of(host), msgspec.Raw(encoded))
+
+    def _keep(self, key: str, entry: msgspec.Raw) -> None:
+        size = len(key) + len(entry) + len('"":,')
+        if key not in self._kept and self._kept_bytes + size < MOST_BYTES_PER_FILE:
+            self._kept[key] = entry
+            self._kept_bytes += size
+
+    def _load(self) -> dict[str, msgspec.Raw]:
+        with suppress(OSError, msgspec.DecodeError):
+            is_private = IS_WINDOWS or (is_owned_by_user(self._path) and not others_may_write(self._path))
+            if is_private and self._path.is_file() and self._path.stat().st_size < 2 * MOST_BYTES_PER_FILE:
+                first_line, _, body = self._path.read_bytes().partition(b"\n")
+                if first_line == self._first_line(body):
+                    return msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        return {}
+
+    def _first_line(self, body: bytes) -> bytes:
+        return b"%s %08x" % (self._heading, zlib.crc32(body))
+
+    def save(self) -> None:
+        """Write what this scan has recalled or remembered. Call it only after a scan that read every store."""
+        if self._kept == self._earlier:
+            return
+        body = msgspec.json.encode(self._kept)
+        with suppress(OSError):
+            disk.make_folder(self._path.parent)
+            disk.rewrite(self._path, self._first_line(body) + b"\n" + body)
+            for old in sorted(self._path.parent.glob(f"{OWN_FILE_PREFIX}*"), key=os.path.getmtime)[:-MOST_FILES]:
+                disk.remove(old)
+
+
+def _may_be_remembered(store: Store) -> bool:
+    """A plug-in's code and a layout's file may change unseen. The other options need the conversations themselves."""
+    options = store.host.options
+    needs_reading = store.only is not None or options.error or options.since
+    return not (store.host.is_plugin or options.has_layout or needs_reading)
+
+
+def _key_of(host: Host) -> str:
+    options = {name: value for name, value in vars(host.options).items() if name not in _NO_PART_OF_A_VERDICT}
+    options["configured"] = sorted(host.options.configured)
+    return _digest([host.name, host.store, os.path.abspath(host.store), sorted(host.tables), options])
+
+
+def _digest(value: object) -> str:
+    return blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+
+
+def _code_stamps() -> list[Stamp]:
+    """Two commits have the same version, and an installation from git may be of either."""
+    return [stamp_of(path) for path in sorted(_source_files(str(Path(__file__).parents[1])))]
+
+
+def _source_files(folder: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        yield from (os.path.join(parent, name) for name in names)
+
+
+def _witnessed() -> bytes:
+    """A rejection that `run` has seen makes an error of a store that has not changed."""
+    with suppress(OSError):
+        return rejections_file().read_bytes()
+    return b""

@@ -1,0 +1,207 @@
+"""Reading and judging the conversations of many stores, on all cores, with the cache if there is one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from convdoctor.checking.evidence import Evidence, EvidenceFinder
+from convdoctor.checking.examine import Examination
+from convdoctor.checking.summary import drop_needless_prompts, summarise
+from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, NotUnderstood, UnrecognisedStore, not_checked
+from convdoctor.journal.folders import runs_folder
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.findings import ConversationReport, Report
+from convdoctor.reading.conversations import conversations
+from convdoctor.reading.discovery import Search, Store, is_nearly_empty
+from convdoctor.stores.addresses import address_of
+from convdoctor.stores.inputs import Inputs, noting
+from convdoctor.stores.view import View
+from convdoctor.support.parallel import WORTH_WORKERS, spread
+
+if TYPE_CHECKING:
+    from convdoctor.checking.cache import Cache
+    from convdoctor.checking.fit import Candidate
+    from convdoctor.journal.history import LastRepair
+
+Progress = Callable[[int, int], None]
+"""It is called with the number of stores that are done, and the total."""
+
+
+class Contender(NamedTuple):
+    """A conversation that a pasted error may be about. That is known only at the end, so it is judged both ways."""
+
+    candidate: Candidate
+    reports: dict[bool, ConversationReport]
+    """Its report if the error is certainly its own, and if it is not."""
+
+
+class _Share(NamedTuple):
+    """One worker's part of a store, or all of it."""
+
+    store: Store
+    repairs: Mapping[str, LastRepair]
+    inputs: Inputs | None
+
+
+class _Result(NamedTuple):
+    report: Report
+    contenders: list[Contender]
+    inputs: Inputs | None
+
+
+class Verdicts:
+    """Collects the report of one scan, from one search or from several in turn."""
+
+    def __init__(self, view: View, progress: Progress | None, workers: int, prompts: bool, cache: Cache | None) -> None:
+        self._view = view
+        self._progress = progress
+        self._workers = workers
+        self._prompts = prompts
+        self._cache = cache
+        self._evidence_finder = EvidenceFinder(None)
+        self._repairs = _last_repairs()
+        self.report = Report()
+        self.contenders: list[Contender] = []
+
+    def add(self, search: Search) -> None:
+        report = self.report
+        report.absorb(
+            Report(passed_over=search.passed_over, failures=search.failures, nearly_empty=search.nearly_empty)
+        )
+        report.git_ignored += search.git_ignored
+        recalled = [self._recall(store) for store in search.stores]
+        read = iter(self._read([store for store, known in zip(search.stores, recalled, strict=True) if not known]))
+        for known in recalled:
+            of_store = known or next(read)
+            if self._cache and not self._prompts:
+                drop_needless_prompts(of_store.conversations)
+            report.absorb(of_store)
+
+    def _repairs_of(self, store: Store) -> Mapping[str, LastRepair]:
+        return self._repairs.get(address_of(store.host.store), {}) if self._repairs else {}
+
+    def _cache_for(self, store: Store) -> Cache | None:
+        """What is said of a repaired store depends on the journal."""
+        return None if self._repairs_of(store) else self._cache
+
+    def _recall(self, store: Store) -> Report | None:
+        cache = self._cache_for(store)
+        return cache.recall(store) if cache else None
+
+    def _read(self, stores: list[Store]) -> list[Report]:
+        """Return the report of each store."""
+        may_split = self._workers > 1 and len(stores) < WORTH_WORKERS  # Many stores keep the workers busy as they are.
+        shares_by_store = [self._shares(store, may_split) for store in stores]
+        shares = [share for of_store in shares_by_store for share in of_store]
+        is_spread = self._workers > 1 and (len(shares) > len(stores) or len(shares) >= WORTH_WORKERS)
+        scan_share = partial(
+            _scan_share,
+            evidence_finder=self._evidence_finder,
+            prompts=self._prompts or self._cache is not None,  # The cache serves `list` too.
+            view=self._view.fresh() if is_spread else self._view,
+        )
+        results: list[_Result] = []
+        for result in spread(scan_share, shares, self._workers if is_spread else 1, least=2):
+            results.append(result)
+            self.contenders += result.contenders
+            if self._progress:
+                self._progress(len(results), len(shares))
+        in_turn = iter(results)
+        return [
+            self._report_of(store, list(islice(in_turn, len(own))))
+            for store, own in zip(stores, shares_by_store, strict=True)
+        ]
+
+    def _shares(self, store: Store, may_split: bool) -> list[_Share]:
+        hosts = [store.host]
+        if may_split and store.only is None:
+            with suppress(ConvdoctorError):  # The scan proper reports it.
+                hosts = list(store.host.split(self._view, self._workers))
+            self._view.release()
+        cache, repairs = self._cache_for(store), self._repairs_of(store)
+        return [
+            _Share(store._replace(host=host), repairs, cache.new_inputs(store) if cache else None) for host in hosts
+        ]
+
+    def _report_of(self, store: Store, results: Sequence[_Result]) -> Report:
+        report = _joined([result.report for result in results])
+        if store.host.options.fingerprints and report.findings:
+            from convdoctor.checking.fingerprints import number_repeats
+
+            number_repeats(report.conversations)
+        if self._cache and (inputs := [result.inputs for result in results if result.inputs]):
+            self._cache.remember(store.host, report, inputs)
+        return report
+
+
+def _last_repairs() -> Mapping[str, Mapping[str, LastRepair]]:
+    if not os.path.exists(runs_folder()):
+        return {}
+    from convdoctor.journal.history import last_repairs
+
+    return last_repairs()
+
+
+def _joined(shares: list[Report]) -> Report:
+    """Return the report of one store."""
+    whole = Report()
+    for share in shares:
+        whole.absorb(share)
+    whole.stores = int(all(share.stores for share in shares))
+    whole.passed_over = min(whole.passed_over, 1)
+    partial_refusals = [failure for failure in whole.failures if isinstance(failure, ConversationsNotChecked)]
+    others = {str(failure): failure for failure in whole.failures if failure not in partial_refusals}
+    whole.failures = list(others.values())
+    if misread := [failure for failure in whole.failures if isinstance(failure, NotUnderstood)]:
+        whole.conversations, whole.failures = [], [misread[0]]  # the verdicts rest on the same wrong guess
+    elif partial_refusals:
+        causes = {name: cause for refusal in partial_refusals for name, cause in refusal.causes.items()}
+        whole.failures.append(not_checked(partial_refusals[0].place, causes, partial_refusals[0].next_step))
+    return whole
+
+
+def _scan_share(share: _Share, evidence_finder: EvidenceFinder, prompts: bool, view: View) -> _Result:
+    store, host = share.store, share.store.host
+    result = _Result(Report(), [], share.inputs)
+    report = result.report
+    shortlist = None
+    if pasted := host.options.error:
+        from convdoctor.checking.fit import Shortlist
+
+        shortlist = Shortlist(host, evidence_finder.clue(pasted))
+
+    def judged(conversation: Conversation, evidence: Evidence | None) -> ConversationReport:
+        diagnoses = Examination(conversation, host.options, host.store, host.name).run(evidence)
+        findings = [diagnosis.finding for diagnosis in diagnoses]
+        if diagnoses and host.options.fingerprints:
+            from convdoctor.checking.fingerprints import with_fingerprint
+
+            findings = [with_fingerprint(conversation, diagnosis) for diagnosis in diagnoses]
+        return summarise(host, conversation, findings, share.repairs.get(conversation.id), prompts)
+
+    try:
+        with noting(share.inputs):
+            for conversation in conversations(view, host, store.only):
+                report.conversations.append(judged(conversation, evidence_finder.evidence(host, conversation)))
+                if shortlist and (candidate := shortlist.candidate(conversation)):
+                    ways = (True, False) if candidate.fit else (True,)
+                    supposed = {own: evidence_finder.supposing(host, conversation, pasted, own) for own in ways}
+                    reports = {own: judged(conversation, supposed[own]) for own in ways}
+                    result.contenders.append(Contender(candidate, reports))
+                del conversation  # Otherwise two are in memory while the next is read.
+        report.stores = 1
+    except ConvdoctorError as error:
+        if isinstance(error, UnrecognisedStore) and not store.named:
+            report.passed_over = 1
+            if is_nearly_empty(host.store):
+                report.nearly_empty.append(host.store)
+        else:
+            report.failures.append(error)
+    finally:
+        view.release()
+    return result
