@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from convdoctor.cli.program import build_app
-from convdoctor.rules import RULES
+from convdoctor.rules import all_rules
 from convdoctor.version import __version__
 
 DATE = "2026-12-29"
@@ -90,8 +90,8 @@ def rules_page() -> Iterator[str]:
         "A note is never a failure. No hosted provider was called to establish these rules: unless a rule says "
         "that something was run, it rests on public reports, recorded traffic and documentation."
     )
-    yield ".SH RULES"
-    for rule in RULES:
+    yield ".SH all_rules()"
+    for rule in all_rules():
         yield from (f".SS {escaped(rule.name)}", *prose(rule.summary), ".PP", *prose(rule.explanation))
         yield from (".PP", ".B Cure:", *prose(rule.cure))
     yield from (".SH SEE ALSO", ".BR convdoctor (1),", ".BR convdoctor\\-explain (1)")

@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from hashlib import blake2b
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -20,6 +20,7 @@ from platformdirs import user_cache_path
 from convdoctor.checking.witnessed import rejections_file
 from convdoctor.hostkit.host import Host
 from convdoctor.model.findings import ConversationReport, Report
+from convdoctor.options import Options
 from convdoctor.reading.discovery import OWN_FILE_PREFIX, Store
 from convdoctor.stores import disk
 from convdoctor.stores.inputs import Inputs, Stamp, stamp_of
@@ -29,6 +30,9 @@ from convdoctor.version import __version__
 
 MOST_FILES = 8
 MOST_BYTES_PER_FILE = 16 * MIB
+_WORTH_SAVING = 200_000_000
+"""If named files are read in fewer nanoseconds than this, saving would cost more than it gains."""
+_DEFAULT_OPTIONS = vars(Options())
 _NO_PART_OF_A_VERDICT = ("fingerprints", "pass_over", "also_exclude")
 
 
@@ -46,8 +50,9 @@ class Cache:
     def __init__(self, names: Sequence[str]) -> None:
         self._started = time.time_ns()
         folder = user_cache_path("convdoctor", appauthor=False, opinion=False) / "verdicts"
-        self._path = folder / f"{OWN_FILE_PREFIX}{_digest(list(map(os.path.abspath, names)))}"
-        self._heading = _digest([__version__, _code_stamps(), _witnessed()]).encode()
+        self._path = folder / f"{OWN_FILE_PREFIX}{_checksum(list(map(os.path.abspath, names)))}"
+        self._witnessed = _witnessed()
+        self._is_of_single_files = bool(names) and all(map(os.path.isfile, names))
         self._earlier = self._load()
         self._kept: dict[str, msgspec.Raw] = {}
         self._kept_bytes = 0
@@ -99,12 +104,17 @@ class Cache:
                     return msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         return {}
 
+    @cached_property
+    def _heading(self) -> str:
+        return f"{__version__} {_checksum(_code_stamps())} {zlib.crc32(self._witnessed):08x}"
+
     def _first_line(self, body: bytes) -> bytes:
-        return b"%s %08x" % (self._heading, zlib.crc32(body))
+        return f"{self._heading} {zlib.crc32(body):08x}".encode()
 
     def save(self) -> None:
         """Write what this scan has recalled or remembered. Call it only after a scan that read every store."""
-        if self._kept == self._earlier:
+        was_quick = self._is_of_single_files and time.time_ns() - self._started < _WORTH_SAVING
+        if was_quick or self._kept == self._earlier:
             return
         body = msgspec.json.encode(self._kept)
         with suppress(OSError):
@@ -122,13 +132,16 @@ def _may_be_remembered(store: Store) -> bool:
 
 
 def _key_of(host: Host) -> str:
-    options = {name: value for name, value in vars(host.options).items() if name not in _NO_PART_OF_A_VERDICT}
-    options["configured"] = sorted(host.options.configured)
-    return _digest([host.name, host.store, os.path.abspath(host.store), sorted(host.tables), options])
+    given = {
+        name: sorted(value) if isinstance(value, frozenset) else value
+        for name, value in vars(host.options).items()
+        if value != _DEFAULT_OPTIONS[name] and name not in _NO_PART_OF_A_VERDICT
+    }
+    return ascii([host.name, host.store, os.path.abspath(host.store), sorted(host.tables), given])
 
 
-def _digest(value: object) -> str:
-    return blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+def _checksum(value: object) -> str:
+    return f"{zlib.crc32(ascii(value).encode()):08x}"
 
 
 def _code_stamps() -> list[Stamp]:

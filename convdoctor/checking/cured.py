@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import CALL_AS_TEXT, RESULT_AS_TEXT
-from convdoctor.rules import BY_NAME, pairing, reasoning
+from convdoctor.rules import pairing, reasoning, rules_by_name
 from convdoctor.rules.pairing.answers import UNKNOWN_OUTCOME
 from convdoctor.rules.rule import Clue
 
 
 def looks_cured(conversation: Conversation, clue: Clue) -> bool:
     """Decide whether the fault that an error names was once in the store. The caller has found that it is not now."""
-    rule = BY_NAME.get(clue.rule or "")
+    rule = rules_by_name().get(clue.rule or "")
     if rule is None or not clue.history or rule.cumulative:
         return False
     if rule in pairing.RULES:

@@ -14,19 +14,20 @@ from convdoctor.checking.witnessed import Witness
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix
 from convdoctor.model.findings import RANK, Finding, Severity
-from convdoctor.model.messages import Message, Part
+from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import Location
 from convdoctor.model.target import Target
 from convdoctor.options import Options
-from convdoctor.rules import BY_NAME, RULES, recorded, store
+from convdoctor.rules import recorded, rules_by_name, rules_except, store
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.provider_errors.guess import guess
 from convdoctor.rules.rule import Hit, Rule
 from convdoctor.support.masking import masked
 
 _NEVER_MUTED = frozenset(rule.name for rule in store.RULES)
 """These rules report what could not be read. Their errors are shown whatever `--select` and `--ignore` say."""
 _CARRIES_ON = "the agent carries on, but without some of the content"
+_KINDS_WITH_MEDIA = frozenset({*MEDIA, "opaque"})
+"""A file that is given by its id is an opaque part."""
 _UNBOUND = "thinking-prefix-changed"
 
 
@@ -81,7 +82,8 @@ class Examination:
     def _rules(self, blamed: str | None, hints: bool) -> list[Rule]:
         demands = tuple(self.conversation.behaviour.demands)
         select, ignore = tuple(self.options.select), tuple(self.options.ignore)
-        return _rules_for(self.conversation.target, demands, blamed, select, ignore, hints)
+        has_media = not _KINDS_WITH_MEDIA.isdisjoint(self.conversation.kinds) or self.conversation.unhealed is not None
+        return _rules_for(self.conversation.target, demands, blamed, select, ignore, hints, has_media)
 
     def _selected(self, found: list[Diagnosis]) -> list[Diagnosis]:
         """Apply `--select` and `--ignore`."""
@@ -102,7 +104,7 @@ class Examination:
             if is_current and self.conversation.unhealed and not is_explained:
                 proven = self._proven_unhealed(rules, blamed)
                 found, is_explained = _replaced_by(found, proven), bool(proven)
-            may_single_out = suspects and (not is_explained or BY_NAME[blamed].quotes_limit)
+            may_single_out = suspects and (not is_explained or rules_by_name()[blamed].quotes_limit)
             if may_single_out and (singled_out := list(self._singled_out(evidence))):
                 return [diagnosis for diagnosis in found if diagnosis.finding.rule != blamed] + singled_out
         return found if is_explained else found + self._unexplained(evidence)
@@ -165,7 +167,7 @@ class Examination:
                 yield diagnosis._replace(finding=finding)
 
     def _singled_out(self, evidence: Evidence) -> Iterator[Diagnosis]:
-        rule = BY_NAME[evidence.clue.rule or ""]
+        rule = rules_by_name()[evidence.clue.rule or ""]
         if rule.suspect:
             for hit in rule.suspect(self.conversation, evidence.clue):
                 yield self.diagnosis(rule, hit, _milder("error", hit.max_severity))._replace(
@@ -185,6 +187,8 @@ class Examination:
             cause = clue.cause or "the request's settings or the account"
             rule, message = recorded.UNEXPLAINED, f"the error {said} is about {cause}, not about the history"
         else:
+            from convdoctor.rules.provider_errors.guess import guess
+
             advice = "`convdoctor replay --bisect` can ask the provider"
             for hit in guess(self.conversation, clue):
                 message = f"no rule explains the error {said}, and {hit.message}; {advice}"
@@ -303,11 +307,17 @@ def _rules_for(
     select: tuple[str, ...],
     ignore: tuple[str, ...],
     hints: bool,
+    has_media: bool,
 ) -> list[Rule]:
     """Return the rules that could report anything for this target."""
+    needless = {"fallbacks"}
+    if not has_media:
+        needless.add("media")
+    if not (hints or select):
+        needless.add("hints")
     return [
         rule
-        for rule in RULES
+        for rule in rules_except(needless)
         if rule.find and (hints or not rule.hint or rule.name in select)
         if rule.name in _NEVER_MUTED or _wanted(rule.name, select, ignore) or _names(blamed, rule)
         if rule.verdicts.severity(target) or rule.demand in demands or _names(blamed, rule)

@@ -11,7 +11,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
 from convdoctor.model.losses import Loss, losses_of
 from convdoctor.model.messages import Message, Part
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.rule import Clue
 from convdoctor.rules.size.context import CONTEXT
 from convdoctor.rules.size.filtered import is_policy_refusal
@@ -57,7 +57,7 @@ class LossPolicy:
             if loss.kind in ("text", "unknown") and not (self.bisect and self.is_last_resort):
                 return Withheld.TEXT
             # Cutting tool output to fit a limit on the whole request is compaction, which is the client's job.
-            is_compaction = loss.kind == "tool-output" and BY_NAME[rule].cumulative
+            is_compaction = loss.kind == "tool-output" and rules_by_name()[rule].cumulative
             if is_compaction and not (self.bisect and loss.subject and conversation.was_answered(loss.subject)):
                 return Withheld.OVERFLOW
         return None

@@ -12,7 +12,7 @@ from convdoctor.model.findings import AfterRepair, ConversationReport, Finding
 from convdoctor.model.messages import Message
 from convdoctor.model.prompts import is_boilerplate
 from convdoctor.model.times import is_zoneless, moment
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.recorded import NOT_RETRIED
 
@@ -101,7 +101,9 @@ def _needs_reload(repair: LastRepair, report: ConversationReport) -> bool:
     if report.wedged or not report.is_failing or has_worked:
         return False
     named = read_error(report.last_error or "").rule
-    return any(rule == named or named in BY_NAME[rule].reported_as for rule in repair.rules if rule in BY_NAME)
+    return any(
+        rule == named or named in rules_by_name()[rule].reported_as for rule in repair.rules if rule in rules_by_name()
+    )
 
 
 def settle_those_left_behind(conversations: Sequence[ConversationReport]) -> None:

@@ -18,7 +18,7 @@ from convdoctor.journal.folders import state_folder
 from convdoctor.journal.salted import SaltedFile
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message, Part
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.rule import Clue
 
@@ -63,7 +63,7 @@ class WitnessedRejections:
                 rejection = msgspec.convert(entry, _Rejection)
             except msgspec.ValidationError:
                 continue
-            if rejection.rule in BY_NAME and rejection.time > time.time() - _KEPT_SECONDS:
+            if rejection.rule in rules_by_name() and rejection.time > time.time() - _KEPT_SECONDS:
                 self._by_opening.setdefault(rejection.opening, []).append(rejection)
 
     def add(

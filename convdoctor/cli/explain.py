@@ -10,7 +10,7 @@ from convdoctor.cli.shared_options import text_from_standard_input
 from convdoctor.errors import UsageError
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
-from convdoctor.rules import BY_NAME, RULES
+from convdoctor.rules import all_rules, rules_by_name
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.provider_errors.causes import advice_for
 from convdoctor.rules.rule import Clue, Rule
@@ -42,7 +42,7 @@ def command(
     text = (text_from_standard_input() if words == ["-"] else " ".join(words)).strip()
     if not text:
         raise UsageError("TEXT", "is empty", "Give the provider's error, or a rule's name.")
-    clue = Clue("", text, True) if text in BY_NAME else read_error(text)
+    clue = Clue("", text, True) if text in rules_by_name() else read_error(text)
     if format == "json":
         sys.stdout.write(as_json(_as_object(clue)))
     else:
@@ -51,11 +51,11 @@ def command(
 
 def _alike(clue: Clue) -> list[Rule]:
     """Return the other faults that providers report in the same words."""
-    return [rule for rule in RULES if clue.text and clue.rule in rule.reported_as]
+    return [rule for rule in all_rules() if clue.text and clue.rule in rule.reported_as]
 
 
 def _as_object(clue: Clue) -> dict[str, Any]:
-    rule = BY_NAME.get(clue.rule or "") if clue.history else None
+    rule = rules_by_name().get(clue.rule or "") if clue.history else None
     return {
         "rule": clue.rule,
         "history": clue.history,
@@ -76,7 +76,7 @@ def _lines(clue: Clue) -> Iterator[Line]:
     if clue.history is False:
         yield from cause_lines(clue.text)
     elif clue.rule:
-        yield from _rule_lines(BY_NAME[clue.rule], clue)
+        yield from _rule_lines(rules_by_name()[clue.rule], clue)
     else:
         yield from _unknown_lines(clue)
 
@@ -114,7 +114,7 @@ def _place_lines(clue: Clue) -> Iterator[Line]:
 def _unknown_lines(clue: Clue) -> Iterator[Line]:
     from difflib import get_close_matches
 
-    if nearest := get_close_matches(clue.text[:80], BY_NAME, 1, 0.7):
+    if nearest := get_close_matches(clue.text[:80], rules_by_name(), 1, 0.7):
         yield [f"This is not recognised, as an error or as a rule. Did you mean {nearest[0]}?"]
         return
     if clue.history:

@@ -7,7 +7,7 @@ import typer
 from convdoctor.errors import UsageError
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import print_lines
-from convdoctor.rules import BY_NAME, RULES
+from convdoctor.rules import all_rules, rules_by_name
 
 
 def command(
@@ -21,10 +21,10 @@ def command(
       convdoctor rules
       convdoctor rules orphan-tool-result
     """
-    if name is not None and name not in BY_NAME:
-        hint = "".join(f"Did you mean {nearest}? " for nearest in get_close_matches(name, BY_NAME, 1))
+    if name is not None and name not in rules_by_name():
+        hint = "".join(f"Did you mean {nearest}? " for nearest in get_close_matches(name, rules_by_name(), 1))
         raise UsageError(name, "there is no such rule", f"{hint}`convdoctor rules` lists them.", written="")
-    rules = [BY_NAME[name]] if name else RULES
+    rules = [rules_by_name()[name]] if name else all_rules()
     if format == "json":
         fields = ("name", "summary", "explanation", "cure")
         described = [{field: getattr(rule, field) for field in fields} for rule in rules]

@@ -17,7 +17,7 @@ from convdoctor.output.progress import progress_bar
 from convdoctor.output.scan import ScanText
 from convdoctor.output.text import NOT_ALL_READ, failure_lines
 from convdoctor.repairing.offers import Rehearsal
-from convdoctor.rules import RULES
+from convdoctor.rules import all_rules
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.addresses import shown
 from convdoctor.stores.view import View
@@ -34,11 +34,11 @@ def command(
     stores: Stores = None,
     format: Annotated[Format, typer.Option(help="How to print the findings.")] = "text",
     select: Annotated[
-        list[str] | None, typer.Option(metavar="RULES", help="Only these rules, separated by commas.")
+        list[str] | None, typer.Option(metavar="all_rules()", help="Only these rules, separated by commas.")
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="RULES", help="Do not report these rules. Unreadable data is always an error."),
+        typer.Option(metavar="all_rules()", help="Do not report these rules. Unreadable data is always an error."),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     error: ErrorText = None,
@@ -116,7 +116,7 @@ def command(
 
 def _with_rules(options: Options, select: list[str] | None, ignore: list[str] | None) -> Options:
     selected = _rule_names(select)
-    ignored = [*(name for name in options.ignore if name not in selected), *_rule_names(ignore)]
+    ignored = (*(name for name in options.ignore if name not in selected), *_rule_names(ignore))
     return replace(options, select=selected or options.select, ignore=ignored)
 
 
@@ -190,6 +190,6 @@ def _for_programs(report: Report, format: Format, strict: bool, prompts: bool) -
 
     if format == "sarif":
         return ci_formats.sarif(
-            report, {rule.name: ci_formats.Help(rule.summary, rule.explanation, rule.cure) for rule in RULES}
+            report, {rule.name: ci_formats.Help(rule.summary, rule.explanation, rule.cure) for rule in all_rules()}
         )
     return ci_formats.junit(report, strict) if format == "junit" else ci_formats.github(report)

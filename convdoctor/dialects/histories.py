@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from convdoctor.dialects import ANTHROPIC, CHAT, DIALECTS, RESPONSES, detect_dialect
 from convdoctor.dialects.dialect import Dialect
 from convdoctor.dialects.shape import add_message
-from convdoctor.dialects.variants import VARIANTS
 from convdoctor.model.changes import Moved
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Drop, Fix, Mend
@@ -76,7 +75,9 @@ def stored_dialect(messages: Iterable[Json], options: Options, request: dict[str
 
     Plain text is the same in several, and then the options and the rest of the request decide.
     """
-    if options.dialect in VARIANTS:
+    if options.dialect and options.dialect not in DIALECTS:
+        from convdoctor.dialects.variants import VARIANTS
+
         return VARIANTS[options.dialect]
     request = request or {}
     if isinstance(request.get("input"), list):

@@ -14,13 +14,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from convdoctor.errors import HEAL_ON_THE_WIRE, Declined, NotUnderstood, not_checked, not_understood
 from convdoctor.hostkit.routes import Speaks
-from convdoctor.hostkit.transcript import OnWire, Sending, Transcript
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation, OpenCall
 from convdoctor.model.messages import Message
 from convdoctor.model.records import Json
 from convdoctor.options import Options
-from convdoctor.stores.database import Database
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
 
@@ -55,6 +53,9 @@ class Sample:
 
 if TYPE_CHECKING:
     import typing_extensions
+
+    from convdoctor.hostkit.transcript import OnWire, Sending, Transcript
+    from convdoctor.stores.database import Database
 
     State = typing_extensions.TypeVar("State", default=Any)
 else:
@@ -134,6 +135,8 @@ class Host(ABC, Generic[State]):
 
     def transcript(self, id: str) -> Transcript:
         """Start the transcript of a conversation. Fill it in, and then call its `conversation`."""
+        from convdoctor.hostkit.transcript import Transcript
+
         transcript = Transcript(id, self)
         transcript.behaviour.open_call = self.open_call
         return transcript
@@ -147,6 +150,8 @@ class Host(ABC, Generic[State]):
 
     def to_wire(self, messages: list[Message], transcript: Transcript) -> OnWire:
         """Convert healed messages to the form in which the program sends them in `transcript.route.dialect`."""
+        from convdoctor.hostkit.transcript import OnWire
+
         return OnWire(messages)
 
     def ids(self, view: View, prefix: str = "") -> list[str]:

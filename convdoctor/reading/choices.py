@@ -10,7 +10,7 @@ from convdoctor.model.providers import PROVIDERS
 from convdoctor.options import Options
 from convdoctor.programs import PROGRAMS
 from convdoctor.reading.plugins import entry_points
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 
 
 def check_options(options: Options) -> None:
@@ -23,10 +23,10 @@ def check_options(options: Options) -> None:
         if unknown := next((value for value in values if value and value not in known), None):
             raise UsageError(option, f"{unknown} is not known", f"Choose from {', '.join(known)}.")
     named = (*options.select, *options.ignore, *(name for names in options.per_path_ignores.values() for name in names))
-    if unknown := next((name for name in named if name not in BY_NAME), None):
+    if unknown := next((name for name in named if name not in rules_by_name()), None):
         from difflib import get_close_matches
 
-        nearest = "".join(f"Did you mean {name}? " for name in get_close_matches(unknown, BY_NAME, 1))
+        nearest = "".join(f"Did you mean {name}? " for name in get_close_matches(unknown, rules_by_name(), 1))
         raise UsageError(unknown, "there is no such rule", f"{nearest}`convdoctor rules` lists them.")
     if options.layout:
         from convdoctor.layouts.loading import given_layout

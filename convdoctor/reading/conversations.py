@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.errors import DESCRIBE_THE_LAYOUT, HEAL_ON_THE_WIRE, NotUnderstood, UnrecognisedStore, UsageError
-from convdoctor.hostkit.healing import without
 from convdoctor.hostkit.host import Host
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.model_names import target_for
@@ -85,6 +84,8 @@ def _cut(conversation: Conversation, window: int) -> None:
     whole = conversation.whole = conversation.messages
     kept = whole[: preamble_length(whole)] + whole[cut_index(whole, window - 1) :]
     if conversation.behaviour.window_cut == "mended":
+        from convdoctor.hostkit.healing import without
+
         kept = without(kept, pair(kept, conversation.dialect).orphans)
     conversation.messages = kept
 

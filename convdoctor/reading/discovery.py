@@ -20,11 +20,10 @@ from convdoctor.reading.config import Configs
 from convdoctor.reading.plugins import asked, plugin_hosts
 from convdoctor.stores import forms
 from convdoctor.stores.addresses import BACKUP_MARKER, address_of, from_sqlite_url, is_stream, is_url, shown
-from convdoctor.stores.sqlite import is_sqlite
+from convdoctor.stores.sqlite_files import is_sqlite
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import spread
 from convdoctor.support.phrases import count
-from convdoctor.support.repositories import ignored_by_git, repository_of
 from convdoctor.syntax.jsontext import try_loads
 
 OWN_FILE_PREFIX = ".convdoctor-"
@@ -142,6 +141,8 @@ class Finder:
             self.search.failures.append(UnreadableStore(shown(name), cause, advice))
 
     def _files_in(self, folder: str, host_name: str | None, configs: Configs | None = None) -> Iterator[File]:
+        from convdoctor.support.repositories import ignored_by_git, repository_of
+
         def refuse(error: OSError) -> None:
             self.search.failures.append(_unreadable(error.filename, error))
 

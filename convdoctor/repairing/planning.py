@@ -21,7 +21,7 @@ from convdoctor.repairing.cases import Case, Original
 from convdoctor.repairing.ownership import stored_offset
 from convdoctor.repairing.removed_text import unshown_text
 from convdoctor.repairing.rounds import Round, RoundPlanner
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.stores.view import View
 
 MAX_ROUNDS = 20
@@ -268,7 +268,7 @@ class StorePlanner:
         outcome.steps += steps
         outcome.bookkeeping += chosen.notes
         holds_only_stray_lines = conversation.about.secondary and not conversation.messages
-        is_over_a_limit = any(BY_NAME[finding.rule].cumulative for step in steps for finding in step.findings)
+        is_over_a_limit = any(rules_by_name()[finding.rule].cumulative for step in steps for finding in step.findings)
         if holds_only_stray_lines or is_over_a_limit or self.policy.named:
             case.original.size = None
         case.baseline = gate.Baseline(conversation, chosen.edits, case.fingerprints)

@@ -12,7 +12,7 @@ from convdoctor.journal.run import Entry
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
 from convdoctor.repairing import gate
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 
 
 def record_restored_fault(entry: Entry, restored: Conversation, before: Collection[gate.Fingerprint]) -> None:
@@ -25,5 +25,5 @@ def record_restored_fault(entry: Entry, restored: Conversation, before: Collecti
     if not subjects:
         return
     witnessed = WitnessedRejections()
-    for rule in BY_NAME.keys() & {step["rule"] for step in entry.steps}:
+    for rule in rules_by_name().keys() & {step["rule"] for step in entry.steps}:
         witnessed.add(restored, rule, "", subjects, until_next_reply=True)

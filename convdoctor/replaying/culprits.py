@@ -13,7 +13,7 @@ from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.repairing.plan import requested
 from convdoctor.replaying.bisect import Culprit
 from convdoctor.replaying.probes import NOTE, Piece, own_keys
-from convdoctor.rules import RULES
+from convdoctor.rules import all_rules
 from convdoctor.rules.fixes import call_named, flattening, quoted
 from convdoctor.rules.recorded import SINGLED_OUT
 from convdoctor.rules.rule import Clue, Hit
@@ -70,7 +70,7 @@ def lossless_cures(examination: Examination, culprit: Culprit) -> dict[str, list
     near = _exchange_of(conversation, subject)
     clue = Clue(culprit.reply.message, position=conversation.position(subject))
     cures = {}
-    for rule in (rule for rule in RULES if not rule.hint and not rule.cumulative):
+    for rule in (rule for rule in all_rules() if not rule.hint and not rule.cumulative):
         hits = list(rule.find(conversation)) if rule.find else []
         hits = hits or (list(rule.suspect(conversation, clue._replace(rule=rule.name))) if rule.suspect else [])
         hits = [hit._replace(fixes=hit.fixes[:1]) for hit in hits if hit.fixes and _keeps_content(hit.fixes[0])]

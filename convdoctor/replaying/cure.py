@@ -21,9 +21,9 @@ from convdoctor.replaying.explaining import meaning
 from convdoctor.replaying.probes import Piece
 from convdoctor.replaying.replies import Reply
 from convdoctor.replaying.trial import Trial, Verdict, diagnoses_named
-from convdoctor.rules import BY_NAME, recorded
+from convdoctor.rules import recorded, rules_by_name
+from convdoctor.rules.attachments import attachments
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.media.attachments import attachments
 from convdoctor.rules.rule import Clue, Hit
 from convdoctor.support.masking import masked
 
@@ -120,14 +120,14 @@ class Cure:
             return None
         selector = partial(diagnoses_named, clue=self.trial.clue(reply))
         # A fix for a limit may have to be repeated while the error stays exactly the same.
-        may_repeat = BY_NAME[reply.clue.rule or ""].cumulative
+        may_repeat = rules_by_name()[reply.clue.rule or ""].cumulative
         better = yield from self.try_each([Attempt(selector, lambda new: may_repeat or new.message != reply.message)])
         if better is None:
             self._tried_in_vain.add(reply.signature)
         return better
 
     def _names_a_fixable_rule(self, reply: Reply) -> bool:
-        rule = BY_NAME.get(reply.clue.rule or "")
+        rule = rules_by_name().get(reply.clue.rule or "")
         return bool(rule and (rule.find or rule.suspect)) and reply.signature not in self._tried_in_vain
 
     def try_fallbacks(self, verdict: Verdict, among: Callable[[Level], bool]) -> Asking[Verdict | None]:
@@ -251,5 +251,5 @@ def _is_other_fault(new: Reply, old: Reply) -> bool:
 
 def _size_repairs(examination: Examination, clue: Clue) -> list[Diagnosis]:
     message = "the provider rejects the history from a certain size on, and no single turn is to blame"
-    diagnoses = diagnoses_named(examination, clue) if clue.rule in BY_NAME else []
+    diagnoses = diagnoses_named(examination, clue) if clue.rule in rules_by_name() else []
     return [diagnosis._replace(finding=replace(diagnosis.finding, message=message)) for diagnosis in diagnoses]

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from convdoctor.dialects.answers import Answer, read_answer
 from convdoctor.model.records import Json, dig
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.rule import Clue
 from convdoctor.rules.size.filtered import FILTERED
@@ -72,7 +72,7 @@ class Reply:
         clue = read_error(self.complaint)
         if self.proven and clue.history is False:
             return Clue(self.complaint)
-        if self.status == 413 and not clue.rule and "request-too-large" in BY_NAME:
+        if self.status == 413 and not clue.rule and "request-too-large" in rules_by_name():
             return clue._replace(rule="request-too-large", history=True)
         return clue
 

@@ -20,7 +20,7 @@ from convdoctor.reading.conversations import prepare
 from convdoctor.reproducing.error_text import renumbered, without_content
 from convdoctor.reproducing.reduction import reduced
 from convdoctor.reproducing.scrubbing import Detail, Scrubber, public_model, strings_in
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors import read_error
 
 _TYPICAL_MODELS = {"anthropic": "claude", "openai": "gpt-x", "mistral": "mistral-large-latest", "deepseek": "deepseek"}
@@ -162,7 +162,7 @@ def _fault(conversation: Conversation, diagnosis: Diagnosis) -> _Fault:
     """Identify a fault. One of the whole request, such as its size, moves when messages go, so it gets no index."""
     rule, subject = diagnosis.finding.rule, diagnosis.subject
     index = conversation.position(subject) if isinstance(subject, Part | Message) else None
-    return _Fault(rule, diagnosis.finding.severity, None if BY_NAME[rule].cumulative else index)
+    return _Fault(rule, diagnosis.finding.severity, None if rules_by_name()[rule].cumulative else index)
 
 
 def _error_after_cut(error: str, kept: list[int]) -> str:

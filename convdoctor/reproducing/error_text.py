@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 
 from convdoctor.reproducing import vocabulary as allowed
-from convdoctor.rules import RULES
+from convdoctor.rules import all_rules
 from convdoctor.support.masking import masked
 
 _GAP = "…"
@@ -88,7 +88,7 @@ def _quoted_words(error: str, stored: Iterable[str]) -> set[str]:
 
 @cache
 def _words() -> frozenset[str]:
-    said = [pattern for rule in RULES for pattern in rule.errors]
+    said = [pattern for rule in all_rules() for pattern in rule.errors]
     text = " ".join([*said, *allowed.KEYS, *allowed.LABELS, *allowed.MEDIA_TYPES])
     words = re.findall(r"[a-z][a-z0-9]+", text.lower()) + re.findall(r"[a-z]{2,}", text)
     return allowed.ERROR_WORDS.union(words, map(str.lower, allowed.KEYS))

@@ -12,8 +12,8 @@ from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.prompts import is_boilerplate
 from convdoctor.model.shown import Entry, Item
 from convdoctor.model.times import moment
+from convdoctor.rules.attachments import images
 from convdoctor.rules.hints.turns import has_failed
-from convdoctor.rules.media.attachments import images
 from convdoctor.showing.timeline import Row, Timeline
 from convdoctor.support.masking import masked
 

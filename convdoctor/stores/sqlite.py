@@ -17,7 +17,6 @@ from convdoctor.stores.conditions import CONDITIONS
 from convdoctor.stores.database import Database, Key, Reference, Row, Table, quoted
 
 BUSY_SECONDS = 5.0
-_SMALLEST_PAGE = 512
 _NOT_A_DATABASE = ("SQLITE_NOTADB", "SQLITE_CANTOPEN")
 
 
@@ -35,13 +34,8 @@ def connect(address: str, mode: str) -> sqlite3.Connection:
     return connection
 
 
-def is_sqlite(path: str) -> bool:
-    """Ask SQLite whether this is a database.
-
-    Opening and closing the file ourselves would drop this process's locks on it.
-    """
-    size = os.path.getsize(path)
-    return size > 0 and size % _SMALLEST_PAGE == 0 and _probe(path, "immutable=1") not in _NOT_A_DATABASE
+def opens_as_database(path: str) -> bool:
+    return _probe(path, "immutable=1") not in _NOT_A_DATABASE
 
 
 def _probe(path: str, mode: str) -> str | None:

@@ -6,15 +6,17 @@ import io
 import os
 import sys
 from collections.abc import Iterable
-from typing import IO, Self, TypeAlias
+from typing import IO, TYPE_CHECKING, Self, TypeAlias
 
 from convdoctor.errors import UnreadableStore
 from convdoctor.model.changes import BytePatch, Patch, RowPatch
 from convdoctor.stores.addresses import STDIN, address_of, is_stream, is_url, shown
-from convdoctor.stores.database import Database
 from convdoctor.stores.inputs import depends_on, depends_on_more_than_files, depends_on_sqlite
 from convdoctor.stores.source import Piece, Source
 from convdoctor.support.limits import MAX_DECODED_BYTES, MIB
+
+if TYPE_CHECKING:
+    from convdoctor.stores.database import Database
 
 Mark: TypeAlias = tuple[dict[str, list[Piece]], dict[str, list[RowPatch]]]
 
@@ -107,17 +109,17 @@ class View:
         patched = self.patched()
         return (
             {store.address: store.pieces for store in patched if isinstance(store, Source)},
-            {store.address: list(store.patches) for store in patched if isinstance(store, Database)},
+            {store.address: list(store.patches) for store in patched if not isinstance(store, Source)},
         )
 
     def reset(self, mark: Mark) -> None:
         """Take back every patch since `mark`."""
         pieces, patches = mark
         for store in self.patched():
-            if isinstance(store, Database):
-                store.lay(patches.get(store.address, []))
-            else:
+            if isinstance(store, Source):
                 store.lay(pieces.get(store.address))
+            else:
+                store.lay(patches.get(store.address, []))
 
     def discard_patches(self) -> None:
         self.reset(({}, {}))

@@ -20,7 +20,7 @@ from convdoctor.options import Options
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.single import plan_for_body
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.reasoning.signatures import PREFIX_CHANGED
 from convdoctor.wire.tracing import plain_ids
 from convdoctor.wire.versions import CuredFault, Treatment
@@ -114,7 +114,7 @@ class _FixChooser:
         chosen = self._from_choice(diagnosis, fixes)
         if chosen and chosen[0] in fixes.replacing and (diagnosis.singled_out or not diagnosis.named):
             self.treated.is_certain = False
-            is_limit = BY_NAME[diagnosis.finding.rule].cumulative  # its fix may need repeating
+            is_limit = rules_by_name()[diagnosis.finding.rule].cumulative  # its fix may need repeating
             self.treated.is_one_of_several_guesses |= (
                 diagnosis.singled_out and len(fixes.replacing) > 1 and not is_limit
             )
@@ -152,7 +152,7 @@ def _without_guesses(
     conversation: Conversation, diagnosis: Diagnosis, fixes: SortedFixes, recurrence: Recurrence
 ) -> SortedFixes:
     """Content that looks sound is replaced on the strength of an old error only if that error left no doubt."""
-    rule, subject = BY_NAME[diagnosis.finding.rule], diagnosis.subject
+    rule, subject = rules_by_name()[diagnosis.finding.rule], diagnosis.subject
     if rule.exact_suspect:
         return fixes
     position = conversation.position(subject) if isinstance(subject, Part | Message) else None

@@ -10,7 +10,7 @@ import pytest
 from convdoctor import hostkit
 from convdoctor.cli.program import COMMANDS
 from convdoctor.programs import GENERAL_PROGRAMS, PROGRAMS
-from convdoctor.rules import RULES
+from convdoctor.rules import all_rules
 from tests.helpers.cases import FIXTURES, ROOT, case_names, read_case
 from tests.helpers.command import convdoctor
 
@@ -56,8 +56,8 @@ def test_each_rule_has_a_fixture_or_a_test_of_its_own():
     }
     in_requests = {path.name.partition("--")[0] for path in (FIXTURES / "rules").iterdir()}
     tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
-    assert [r.name for r in RULES if r.name not in in_stores | in_requests and f'"{r.name}"' not in tests] == []
+    assert [r.name for r in all_rules() if r.name not in in_stores | in_requests and f'"{r.name}"' not in tests] == []
 
 
 def test_rule_names_are_unique():
-    assert len({rule.name for rule in RULES}) == len(RULES)
+    assert len({rule.name for rule in all_rules()}) == len(all_rules())

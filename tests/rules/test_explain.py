@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.provider_errors.fragments import _FRAGMENTS
 from tests.helpers.cases import FIXTURES
@@ -55,7 +55,10 @@ def test_a_cut_or_unknown_error_about_history(text, rule):
 
 
 def test_every_name_that_errors_lead_to_is_a_rule():
-    assert {*_FRAGMENTS, *(name for rule in BY_NAME.values() for name in rule.reported_as)} <= BY_NAME.keys()
+    assert {
+        *_FRAGMENTS,
+        *(name for rule in rules_by_name().values() for name in rule.reported_as),
+    } <= rules_by_name().keys()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_standard_input(encoding):
 
 def test_text_gives_the_place_the_cure_and_the_next_step():
     shown = convdoctor("explain", MISSING).stdout
-    expected = ("message 3", "toolu_01Qx7Lm2Zp", BY_NAME["missing-tool-result"].cure, "convdoctor scan --error")
+    expected = ("message 3", "toolu_01Qx7Lm2Zp", rules_by_name()["missing-tool-result"].cure, "convdoctor scan --error")
     assert [text for text in expected if text not in shown] == []
     assert "not at fault" in convdoctor("explain", "Your credit balance is too low").stdout
     assert "orphan-tool-result?" in convdoctor("explain", "orphan-tool-reslt").stdout

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import convdoctor
-from convdoctor.rules import RULES
+from convdoctor.rules import all_rules
 from convdoctor.rules.hints.schema import breaches
 from tests.helpers.cases import case_names, copy_case, make_database, read_case
 from tests.helpers.pictures import with_output
 
-HINTS = [rule.name for rule in RULES if rule.hint]
+HINTS = [rule.name for rule in all_rules() if rule.hint]
 
 
 def hints(store, **options):

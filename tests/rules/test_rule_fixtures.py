@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import convdoctor
-from convdoctor.rules import BY_NAME
+from convdoctor.rules import rules_by_name
 from tests.helpers import judge
 from tests.helpers.cases import FIXTURES, lost_from, read_case
 
@@ -15,7 +15,7 @@ NAMES = sorted(path.parent.name for path in FIXTURES.glob("rules/*/case.json"))
 
 def options_for(name):
     rule = name.partition("--")[0]
-    hinted = {"select": [rule]} if BY_NAME[rule].hint else {}
+    hinted = {"select": [rule]} if rules_by_name()[rule].hint else {}
     return rule, {**read_case(f"rules/{name}").get("options", {}), **hinted}
 
 

@@ -9,10 +9,10 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, AsText, Drop, Fix, Insert, SetKey
 from convdoctor.model.messages import MEDIA, Kind, Part
 from convdoctor.model.records import dig
+from convdoctor.rules.attachments import as_note
 from convdoctor.rules.content.keys import keys_with_content
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import every_part, message_at, quoted, stored_as_sent
-from convdoctor.rules.media.attachments import as_note
 from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 _OF_OTHER_DIALECTS = frozenset({

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix, Insert, Move, Set, SetKey
 from convdoctor.model.messages import MEDIA, Part
+from convdoctor.rules.attachments import note_for
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.media.attachments import note_for
 from convdoctor.rules.rule import NEVER, Hit, Rule, Verdicts
 
 NO_OUTPUT = "The tool failed and gave no output."

@@ -9,7 +9,7 @@ from convdoctor.model.edits import REMOVE, AsText, Edit, Fix, SetKey
 from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import Part
 from convdoctor.model.records import dig
-from convdoctor.rules.media.attachments import as_note, attachments, note_for
+from convdoctor.rules.attachments import as_note, attachments, note_for
 from convdoctor.rules.rule import Hit
 
 _WHY = "may be what the provider rejected"

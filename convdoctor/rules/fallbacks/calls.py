@@ -10,9 +10,9 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Edit, Fix, Insert, Set
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.pairing import Exchange
+from convdoctor.rules.attachments import is_attachment
 from convdoctor.rules.calls.names import sanitised
 from convdoctor.rules.fixes import call_named, quoted, with_new_id
-from convdoctor.rules.media.attachments import is_attachment
 from convdoctor.rules.pairing import misplaced, missing
 from convdoctor.rules.rule import NEVER, Clue, Hit
 from convdoctor.rules.turns.call_lists import split_into_rounds

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from convdoctor.media.images import USEFUL_EDGE
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Part
+from convdoctor.rules.attachments import images
 from convdoctor.rules.ceilings import megabytes
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.media.attachments import images
 from convdoctor.rules.rule import NOTE, Hit, Rule
 from convdoctor.rules.size import estimate
 

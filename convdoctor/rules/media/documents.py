@@ -8,9 +8,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix, Insert, SetKey
 from convdoctor.model.messages import Message, Part
 from convdoctor.rules import ceilings
-from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
-from convdoctor.rules.fixes import stored_as_sent
-from convdoctor.rules.media.attachments import (
+from convdoctor.rules.attachments import (
     UNREADABLE,
     as_note,
     at_position,
@@ -21,6 +19,8 @@ from convdoctor.rules.media.attachments import (
     note_for,
     pdfs,
 )
+from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
+from convdoctor.rules.fixes import stored_as_sent
 from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 _ATTACHED = "[Attached:]"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Part
+from convdoctor.rules.attachments import address_of, as_note, at_position, attachments, file_id_of
 from convdoctor.rules.error_text import squashed
-from convdoctor.rules.media.attachments import address_of, as_note, at_position, attachments, file_id_of
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule
 
 _FROM_S3 = r"s3(uri|location)|extraneous key \[toolresult\]|(document|image)\.source\.type: field required"

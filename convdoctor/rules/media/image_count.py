@@ -8,13 +8,13 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Part
 from convdoctor.rules import ceilings
-from convdoctor.rules.ceilings import ceiling, quoted_number
-from convdoctor.rules.fixes import every_part
-from convdoctor.rules.media.attachments import (
+from convdoctor.rules.attachments import (
     by_message,
     in_whole_batches,
     note_for,
 )
+from convdoctor.rules.ceilings import ceiling, quoted_number
+from convdoctor.rules.fixes import every_part
 from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 

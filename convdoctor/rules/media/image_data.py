@@ -10,8 +10,8 @@ from convdoctor.media.images import COMMON_TYPES, ImageFacts
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Edit, Fix, Set
 from convdoctor.model.messages import Part
+from convdoctor.rules.attachments import UNREADABLE, as_note, at_position, guessing_hit, images, shrinking
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.media.attachments import UNREADABLE, as_note, at_position, guessing_hit, images, shrinking
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 _CHECKS_TYPE = Verdicts(rejects=("anthropic",), usually=("anthropic", "bedrock"), otherwise=None)

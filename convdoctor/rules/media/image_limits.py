@@ -10,9 +10,9 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
 from convdoctor.model.messages import Part
 from convdoctor.rules import ceilings
+from convdoctor.rules.attachments import SHRUNK_LENGTH, as_note, at_position, images, shrinking
 from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
 from convdoctor.rules.media import image_patches
-from convdoctor.rules.media.attachments import SHRUNK_LENGTH, as_note, at_position, images, shrinking
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 

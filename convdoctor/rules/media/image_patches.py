@@ -12,8 +12,8 @@ from convdoctor.model.edits import Edit, Fix, Set, SetKey
 from convdoctor.model.messages import Part
 from convdoctor.model.records import dig
 from convdoctor.rules import ceilings
+from convdoctor.rules.attachments import SHRUNK_LENGTH, address_of, as_note, attachments, images
 from convdoctor.rules.fixes import stored_as_sent
-from convdoctor.rules.media.attachments import SHRUNK_LENGTH, address_of, as_note, attachments, images
 from convdoctor.rules.rule import Hit, Verdicts
 
 _PATCH_EDGE = 32

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA
+from convdoctor.rules.attachments import as_note, at_position
 from convdoctor.rules.fixes import quoted
-from convdoctor.rules.media.attachments import as_note, at_position
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Kind, Part
-from convdoctor.rules.media.attachments import images
+from convdoctor.rules.attachments import images
 
 CHARACTERS_PER_TOKEN = 4
 """This holds for English prose. Code, JSON and other scripts take more tokens, so the estimate is on the low side."""

@@ -10,9 +10,9 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Edit, Fix, Set
 from convdoctor.model.messages import MEDIA, Part
 from convdoctor.rules import ceilings
+from convdoctor.rules.attachments import note_for, shrinking
 from convdoctor.rules.ceilings import MIB, ceiling, megabytes, quoted_number
 from convdoctor.rules.fixes import every_part
-from convdoctor.rules.media.attachments import note_for, shrinking
 from convdoctor.rules.rule import Clue, Hit, Rule
 from convdoctor.rules.size import estimate
 from convdoctor.rules.size.totals import ESTIMATED, FILL, latest_parts, shortening_hit

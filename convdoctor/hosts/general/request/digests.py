@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 
-from convdoctor.stores.sqlite import is_sqlite
+from convdoctor.stores.sqlite_files import is_sqlite
 from convdoctor.support.limits import LARGE_FILE, MIB
 from convdoctor.syntax.jsontext import try_loads
 
