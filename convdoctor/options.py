@@ -36,6 +36,8 @@ def without_padding(name: str) -> str:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
+    """Most fields are the command-line option of the same name."""
+
     host: str | None = None
     host_version: str | None = None
     provider: str | None = None

@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from convdoctor.cli.program import build_app
+from convdoctor.cli.app import build_app
 from convdoctor.rules import all_rules
 from convdoctor.version import __version__
 

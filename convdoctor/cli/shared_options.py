@@ -232,7 +232,7 @@ def confirm(question: str) -> None:
         agreed = False
     if not agreed:
         print("Nothing was written.", file=sys.stderr)
-        raise typer.Exit(2)
+        sys.exit(2)
 
 
 Store = Annotated[

@@ -16,6 +16,8 @@ RANK: Final[dict[Severity, int]] = {"error": 0, "warning": 1, "note": 2}
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One fault, with its place and what a repair would do about it."""
+
     rule: str
     severity: Severity
     message: str
@@ -36,6 +38,8 @@ class Finding:
 
 @dataclass(slots=True, kw_only=True)
 class ConversationReport:
+    """One conversation's findings, and what a person needs to recognise it."""
+
     store: str
     host: str
     id: str
@@ -104,6 +108,8 @@ class ConversationReport:
 
 @dataclass(slots=True)
 class Report:
+    """The result of a scan."""
+
     conversations: list[ConversationReport] = field(default_factory=list)
     stores: int = 0
     passed_over: int = 0

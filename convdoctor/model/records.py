@@ -13,6 +13,8 @@ JsonPath: TypeAlias = tuple[str | int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Location:
+    """The place of a record, or of a value in it. What does not apply to its store is None."""
+
     file: str | None = None
     line: int | None = None
     table: str | None = None

@@ -40,8 +40,10 @@ class Rehearsal(Protocol):
     def can_rewind(self, conversation: ConversationReport) -> bool: ...
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ScanText:
+    """The lines of a scan's report."""
+
     report: Report
     stores: Sequence[str]
     flags: Sequence[str]

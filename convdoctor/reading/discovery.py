@@ -57,6 +57,8 @@ class Store(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class Search:
+    """The stores that were found, and what was found beside them."""
+
     stores: list[Store] = field(default_factory=list)
     passed_over: int = 0
     nearly_empty: list[str] = field(default_factory=list)

@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class OneOf:
+    """The column has one of these values."""
+
     values: Collection[Any]
 
     def holds(self, value: Any) -> bool:

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from convdoctor import hostkit
-from convdoctor.cli.program import COMMANDS
+from convdoctor.cli.app import COMMANDS
 from convdoctor.programs import GENERAL_PROGRAMS, PROGRAMS
 from convdoctor.rules import all_rules
 from tests.helpers.cases import FIXTURES, ROOT, case_names, read_case

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import convdoctor
-from convdoctor.cli.program import build_app
+from convdoctor.cli.app import build_app
 from convdoctor.hostkit.json_log import plain_patches
 from convdoctor.hosts.claude_code import ClaudeCode
 from convdoctor.hosts.pi import Pi

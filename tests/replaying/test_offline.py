@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from convdoctor.cli.program import build_app
+from convdoctor.cli.app import build_app
 from tests.helpers.cases import ROOT
 from tests.replaying.histories import request, write
 
