@@ -39,6 +39,7 @@ _NO_PART_OF_A_VERDICT = ("fingerprints", "pass_over", "also_exclude")
 class _Entry(msgspec.Struct, array_like=True):
     stamps: dict[str, Stamp]
     conversations: list[ConversationReport]
+    has_prompts: bool
 
 
 _decode_entry = msgspec.json.Decoder(_Entry).decode
@@ -47,7 +48,11 @@ _decode_entry = msgspec.json.Decoder(_Entry).decode
 class Cache:
     """The verdicts for one list of names. Each scan replaces the file, so stores that are gone are forgotten."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], prompts: bool) -> None:
+        """`prompts` says whether the caller needs the prompts of sound conversations."""
+        self._needs_prompts = prompts
+        self.keeps_prompts = prompts or not names
+        """In the agents' own folders they are kept anyway, so that `scan` and `list` serve each other."""
         self._started = time.time_ns()
         folder = user_cache_path("convdoctor", appauthor=False, opinion=False) / "verdicts"
         self._path = folder / f"{OWN_FILE_PREFIX}{_checksum(list(map(os.path.abspath, names)))}"
@@ -71,6 +76,8 @@ class Cache:
             return None
         if any(stamp_of(path) != stamp for path, stamp in entry.stamps.items()):
             return None
+        if self._needs_prompts and not entry.has_prompts:
+            return None
         self._keep(key, self._earlier[key])
         report = Report(entry.conversations, stores=1)
         # A fingerprint depends on the current folder and on the repository, so it is never remembered.
@@ -82,7 +89,8 @@ class Cache:
         has_fingerprints = host.options.fingerprints and report.findings
         if not (report.stores and is_sound and all(each.are_complete for each in inputs)) or has_fingerprints:
             return
-        entry = _Entry({path: stamp for each in inputs for path, stamp in each.stamps.items()}, report.conversations)
+        stamps = {path: stamp for each in inputs for path, stamp in each.stamps.items()}
+        entry = _Entry(stamps, report.conversations, self.keeps_prompts)
         # JSON cannot hold everything that a store can, such as a lone surrogate or a key of bytes.
         with suppress(msgspec.MsgspecError, TypeError, ValueError):
             encoded = msgspec.json.encode(entry)

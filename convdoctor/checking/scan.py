@@ -41,7 +41,7 @@ def scan_stores(
     """
     check_options(options)
     workers = 1 if any(map(is_stream, names)) else workers  # Only this process has what was piped in.
-    cache = _cache_for(names, options) if use_cache else None
+    cache = _cache_for(names, options, prompts) if use_cache else None
     with view or View() as view:
         verdicts = Verdicts(view, progress, workers, prompts, cache)
         if may_stop_early and options.error and not names and not options.conversation:
@@ -65,7 +65,7 @@ def scan_stores(
     return report
 
 
-def _cache_for(names: Sequence[str], options: Options) -> Cache | None:
+def _cache_for(names: Sequence[str], options: Options, prompts: bool) -> Cache | None:
     """Open the cache, unless it cannot help or would take longer than the scan."""
     files = [name for name in names if not (is_url(name) or is_stream(name))]
     is_small = all(map(os.path.isfile, files)) and sum(map(os.path.getsize, files)) < MIB
@@ -73,7 +73,7 @@ def _cache_for(names: Sequence[str], options: Options) -> Cache | None:
         return None
     from convdoctor.checking.cache import Cache
 
-    return Cache(files)
+    return Cache(files, prompts)
 
 
 def _place_error(report: Report, contenders: list[Contender], may_choose: bool) -> bool:

@@ -25,7 +25,7 @@ class Urgent(NamedTuple):
 
 def find_urgent(view: View, workers: int, progress: Progress | None = None) -> Urgent:
     """Find the conversation that a person who types `convdoctor` means."""
-    cache = Cache([])
+    cache = Cache([], prompts=False)
     verdicts = Verdicts(view, progress, workers, prompts=False, cache=cache)
     report = verdicts.report
     for stage in likeliest_first(view, Options(fingerprints=False), workers):

@@ -102,7 +102,7 @@ class Verdicts:
         scan_share = partial(
             _scan_share,
             evidence_finder=self._evidence_finder,
-            prompts=self._prompts or self._cache is not None,  # The cache serves `list` too.
+            prompts=self._cache.keeps_prompts if self._cache else self._prompts,
             view=self._view.fresh() if is_spread else self._view,
         )
         results: list[_Result] = []

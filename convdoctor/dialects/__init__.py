@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from convdoctor.dialects.anthropic import Anthropic
 from convdoctor.dialects.bedrock import Bedrock
-from convdoctor.dialects.chat import Chat
+from convdoctor.dialects.chat import OWN_KEYS, Chat
 from convdoctor.dialects.dialect import Dialect
 from convdoctor.dialects.gemini import Gemini
 from convdoctor.dialects.responses import Responses
@@ -35,7 +35,8 @@ def detect_dialect(messages: Iterable[Json]) -> Dialect | None:
 
 
 def _is_plain_text(message: dict[str, Json]) -> bool:
-    return len(message) == 2 and type(message.get("content")) is str and message.get("role") != "tool"
+    is_text = type(message.get("content")) is str and message.get("role", "tool") != "tool"
+    return is_text and OWN_KEYS.isdisjoint(message)
 
 
 def render_request(conversation: Conversation) -> dict[str, Json]:

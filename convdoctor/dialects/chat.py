@@ -35,7 +35,7 @@ _CALLING_KEYS = _MESSAGE_KEYS | {"tool_calls"}
 _RESULT_KEYS = _MESSAGE_KEYS | {"tool_call_id"}
 _TEXT_KEYS = frozenset({"type", "text"})
 _CALL_KEYS = frozenset({"id", "type", "function"})
-_OWN_KEYS = frozenset({"tool_calls", "tool_call_id", "thinking_blocks", "reasoning_details"})
+OWN_KEYS = frozenset({"tool_calls", "tool_call_id", "thinking_blocks", "reasoning_details"})
 _OWN_BLOCKS = ("image_url", "input_audio", "file")
 
 
@@ -43,7 +43,7 @@ class Chat(Dialect):
     name = "chat"
 
     def recognises(self, message: dict[str, Json]) -> bool:
-        if not _OWN_KEYS.isdisjoint(message) or message.get("role") == "tool":
+        if not OWN_KEYS.isdisjoint(message) or message.get("role") == "tool":
             return True
         content = message.get("content")
         return isinstance(content, list) and any(dig(block, ("type",)) in _OWN_BLOCKS for block in content)
@@ -53,10 +53,13 @@ class Chat(Dialect):
             return unknown_message(slot, value)
         role, content = value["role"], value.get("content")
         # These two shortcuts give what `decode_any` would. They cover three quarters of a history, and save its time.
-        if type(content) is str and len(value) == 2 and (role == "user" or role == "assistant"):
-            return Message(role, [Part("text", slot, ("content",), WHOLE, content)], (slot,), "string")
-        if role == "tool" and type(content) is str and len(value) == 3 and type(id := value.get("tool_call_id")) is str:
-            return Message(role, [Part("result", slot, (), _RESULT, content, id)], (slot,), "string")
+        if type(content) is str and (role == "user" or role == "assistant") and "tool_calls" not in value:
+            extra = None if len(value) == 2 else beyond(value, _MESSAGE_KEYS)
+            return Message(role, [Part("text", slot, ("content",), WHOLE, content)], (slot,), "string", extra)
+        id = value.get("tool_call_id")
+        if type(content) is str and role == "tool" and type(id) is str and "name" not in value:
+            extra = None if len(value) == 3 else beyond(value, _RESULT_KEYS)
+            return Message(role, [Part("result", slot, (), _RESULT, content, id)], (slot,), "string", extra)
         return self.decode_any(value, slot)
 
     def decode_any(self, value: dict[str, Json], slot: Slot) -> Message:

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from convdoctor.model.messages import Message
@@ -80,7 +79,7 @@ def _selects_messages(name: str, values: list[Any]) -> bool:
 
 
 def names_in(fields: Sequence[Fields]) -> list[str]:
-    return list(dict.fromkeys(chain.from_iterable(fields)))
+    return sorted(set().union(*fields))
 
 
 def _has_branches(messages: Sequence[Message], parents: list[Any]) -> bool:

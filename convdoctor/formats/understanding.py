@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import filterfalse, pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 from convdoctor.dialects.histories import ROLES, is_message
@@ -59,7 +59,7 @@ class ResultsNotStored(NotUnderstood):
 
 def check_results_are_stored(conversation: Conversation, place: str) -> None:
     messages = conversation.messages
-    if any(message.of("result") for message in messages):
+    if has_result(messages):
         return
     replied_to = sum(bool(first.of("call")) and _is_reply(second) for first, second in pairwise(messages))
     if replied_to > 1:
@@ -67,25 +67,50 @@ def check_results_are_stored(conversation: Conversation, place: str) -> None:
         raise not_understood(place, why, kind=ResultsNotStored)
 
 
-def is_ordinary(value: Json) -> bool:
-    """Tell whether a message has only a role, text and plain calls. Most do, and need none of the checks here."""
+def has_result(messages: Sequence[Message]) -> bool:
+    return any(part.kind == "result" for message in messages for part in message.parts)
+
+
+def is_ordinary(value: Json, keys: frozenset[str] = _ORDINARY_KEYS) -> bool:
+    """Tell whether a message has only a role, text and plain calls. Most do, and need none of the checks here.
+
+    It may have any of `keys`.
+    """
     if type(value) is not dict:
         return False
     role = value.get("role")
     content = value.get("content", 0)  # The 0 makes a message without content unusual.
     if type(role) is not str or role not in ROLES or not (type(content) is str or content is None):
         return False
+    if role == "tool" and "tool_call_id" not in value:
+        return False
     if len(value) == 2:
-        return role != "tool"
+        return True
     calls = value.get("tool_calls")
-    return _ORDINARY_KEYS.issuperset(value) and (not calls or (type(calls) is list and all(map(_is_wire_call, calls))))
+    return keys.issuperset(value) and (not calls or (type(calls) is list and all(map(_is_wire_call, calls))))
 
 
-def unusual_values(conversation: Conversation) -> list[Json]:
-    """List the stored messages that are not ordinary. Only ordinary records are ever unloaded from memory."""
+def unusual_among(values: list[Json]) -> list[Json]:
+    """List the messages that need checking. A key such as a thread's id or a time does not make a message unusual.
+
+    A program gives all its messages such keys, so each key is judged once, and not for every message.
+    """
+    objects = [value for value in values if type(value) is dict]
+    idle = {name for name in names_in(objects) if _may_be_idle(name)}
+    idle -= {name for name in idle if dict in set(map(type, map(dict.get, objects, repeat(name))))}
+    keys = _ORDINARY_KEYS | idle
+    return [value for value in values if not is_ordinary(value, keys)]
+
+
+def _may_be_idle(name: str) -> bool:
+    """Tell whether no check here objects to this key, unless its value is an object."""
+    return name not in _WIRE_KEYS and not _may_hold_content(name)
+
+
+def loaded_values(conversation: Conversation) -> list[Json]:
+    """List the stored messages that are in memory. Only ordinary ones are ever unloaded."""
     slots = [message.slots[0] for message in conversation.messages]
-    values = [slot.value for slot in slots if not slot.record.is_unloaded]
-    return list(filterfalse(is_ordinary, values))
+    return [slot.value if slot.path else slot.record.value for slot in slots if not slot.record.is_unloaded]
 
 
 def why_not_understood(conversation: Conversation, unusual: Sequence[Json], is_request: bool) -> str | None:
@@ -250,11 +275,12 @@ def why_blocks_are_unknown(blocks: list[Json], is_request: bool) -> str | None:
 def why_guess_fails(conversation: Conversation) -> str | None:
     """Look for signs that the layout leaves out what the program sends, or holds more than messages."""
     messages = conversation.messages
-    others = [message.slots[0].value for message in messages if message.role == "other"]
-    if conversation.dialect != "responses" and any(isinstance(value, dict) for value in others):
-        return "it has records of other kinds among its messages"
-    blank = [message.parts for message in messages if not message.parts or message.parts[0].blank]
-    empty = sum(all(part.blank and part.kind == "text" for part in parts) for parts in blank)
+    empty = 0
+    for message in messages:
+        if message.role == "other" and conversation.dialect != "responses" and isinstance(message.slots[0].value, dict):
+            return "it has records of other kinds among its messages"
+        if not message.parts or message.parts[0].blank:
+            empty += all(part.blank and part.kind == "text" for part in message.parts)
     if empty > 1 and 2 * empty > len(messages):
         return f"{empty} of its {len(messages)} messages read as empty, so their content must lie elsewhere"
     return _why_replies_contradict(conversation)
@@ -267,21 +293,23 @@ def _is_reply(message: Message) -> bool:
 def _why_replies_contradict(conversation: Conversation) -> str | None:
     """Look for shapes that no provider accepts. A reply after one shows that the program converts its messages."""
     earlier = before_last_reply(conversation.messages)
-    results = [(message.role, part.id) for message in earlier for part in message.parts if part.kind == "result"]
-    if "assistant" in dict(results) or _has_impossible_tool_message(earlier, conversation.dialect):
-        return f"{CALLS_UNKNOWN}: calls or results lie in messages of another role"
-    if not results or conversation.dialect == "gemini" or any(id for _, id in results):
+    in_another_role = f"{CALLS_UNKNOWN}: calls or results lie in messages of another role"
+    lacks_tool_role = conversation.dialect == "anthropic"
+    result_ids = []
+    for message in earlier:
+        role = message.role
+        if role == "tool" and (lacks_tool_role or (message.extra and message.slots[0].value.get("tool_calls"))):
+            return in_another_role
+        for part in message.parts:
+            if part.kind == "result":
+                if role == "assistant":
+                    return in_another_role
+                result_ids.append(part.id)
+    if not result_ids or conversation.dialect == "gemini" or any(result_ids):
         return None
     if any(part.id for message in earlier for part in message.of("call")):
         return f"{CALLS_UNKNOWN}: no result names its call"
     return None
-
-
-def _has_impossible_tool_message(messages: Sequence[Message], dialect: str) -> bool:
-    tool_messages = [message for message in messages if message.role == "tool"]
-    if dialect == "anthropic":  # It has no such role.
-        return bool(tool_messages)
-    return any(message.extra and message.slots[0].value.get("tool_calls") for message in tool_messages)
 
 
 def before_last_reply(messages: Sequence[Message]) -> Sequence[Message]:

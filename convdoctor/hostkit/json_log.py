@@ -19,11 +19,15 @@ def read_lines(source: Source) -> Iterator[tuple[LineRecord, Salvage | None]]:
     for offset, line in source.lines():
         try:
             yield LineRecord(source, offset, len(line), loads(line)), None
-        except TooDeep as error:
-            raise too_deep(source, offset, error) from None
         except ValueError as error:
             if line.strip():
-                yield LineRecord(source, offset, len(line), None), salvage(line, error)
+                yield unreadable_line(source, offset, line, error)
+
+
+def unreadable_line(source: Source, offset: int, line: bytes, error: ValueError) -> tuple[LineRecord, Salvage]:
+    if isinstance(error, TooDeep):
+        raise too_deep(source, offset, error) from None
+    return LineRecord(source, offset, len(line), None), salvage(line, error)
 
 
 def parsed_document(source: Source, raw: bytes) -> DocumentRecord:

@@ -1,13 +1,13 @@
 """What an unknown program evidently does to its stored messages before it sends them.
 
-A provider would reject each of these things. If a reply follows one, the program must mend it, so it is no fault. In
-the functions here, `earlier` holds the messages before the last reply.
+A provider would reject each of these things. If a reply follows one, the program must mend it, so it is no fault.
+Each step returns the list that it was given if it has nothing to change.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from convdoctor.dialects import DIALECTS
 from convdoctor.formats.thread_keys import Fields
@@ -15,6 +15,7 @@ from convdoctor.formats.understanding import SENT_KEYS, before_last_reply
 from convdoctor.layouts.replies import is_marked_failed
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Message, Part
+from convdoctor.model.records import Json
 from convdoctor.model.window import preamble_length
 
 
@@ -26,86 +27,77 @@ def apply_habits(conversation: Conversation, fields: Sequence[Fields], error: st
     stored = conversation.messages
     if not before_last_reply(stored):
         return
-    if _may_need_mending(stored, fields):
-        _mend(conversation, fields, error)
+    sent = stored
+    if conversation.dialect != "responses":
+        sent = _without_own_keys(sent, set(re.findall(r"\w+", error)) if error else set())
+    sent = _with_arguments_as_text(sent)
+    if conversation.dialect == "anthropic":
+        sent = _without_unsigned_thinking(sent)
+    if sent is not stored and (reply := conversation.behaviour.last_accepted_reply):
+        conversation.behaviour.last_accepted_reply = sent[stored.index(reply)]
+    sent = _without_failed_turns(sent, fields)
+    if sent is not stored:
+        conversation.messages = sent
+        conversation.unhealed = conversation.unhealed or stored
     _lift_system_prompt(conversation)
 
 
-def _may_need_mending(messages: Sequence[Message], fields: Sequence[Fields]) -> bool:
-    """Tell whether `_mend` could change anything. Most histories need not be copied."""
-    for message, own in zip(messages, fields, strict=True):
-        if message.extra or "status" in own or "error" in own:
-            return True
-        for part in message.parts if message.role == "assistant" else ():
-            if part.kind == "reasoning" or (part.kind == "call" and type(part.content) is dict):
-                return True
-    return False
+def _without_own_keys(messages: list[Message], named_in_error: set[str]) -> list[Message]:
+    """Drop the keys that no provider takes, and the empty keys that a fixed schema gives every message."""
+    accepted = [message.extra for message in before_last_reply(messages) if message.extra]
+    names = set().union(*accepted)
+    own = names - SENT_KEYS - named_in_error
+    empty = {name for name in names - own if any(extra.get(name, True) in (None, []) for extra in accepted)}
+    if not own and not empty:
+        return messages
+
+    def sent_keys(extra: Mapping[str, Json]) -> dict[str, Json] | None:
+        return {key: value for key, value in extra.items() if key not in own and (value or key not in empty)} or None
+
+    sent = []
+    for message in messages:
+        extra = sent_keys(message.extra) if message.extra and not own.issuperset(message.extra) else None
+        sent.append(Message(message.role, message.parts, message.slots, message.form, extra, message.time))
+    return sent
 
 
-def _mend(conversation: Conversation, fields: Sequence[Fields], error: str | None) -> None:
-    stored = conversation.messages
-    copies = [message.with_parts(list(message.parts)) for message in stored]
-    earlier = before_last_reply(copies)
-    if conversation.dialect != "responses":
-        _drop_own_keys(copies, earlier, set(re.findall(r"\w+", error or "")))
-    _serialise_arguments(copies, earlier)
-    _drop_unsigned_thinking(copies, earlier, conversation.dialect)
-    sent = _without_failed_turns(copies, earlier, fields)
-    if _are_alike(sent, stored):
-        return
-    conversation.messages = sent
-    conversation.unhealed = conversation.unhealed or stored
-    if reply := conversation.behaviour.last_accepted_reply:
-        conversation.behaviour.last_accepted_reply = copies[stored.index(reply)]
+def _with_arguments_as_text(messages: list[Message]) -> list[Message]:
+    """Treat arguments as JSON text if every call stores them as an object, and a reply has followed one."""
+    if not any(_calls_with_json_text(before_last_reply(messages))):
+        return messages
+    if not all(isinstance(call.content, dict) for call in _calls_with_json_text(messages)):
+        return messages
+    return [message.with_parts(list(map(_as_value, message.parts))) for message in messages]
 
 
-def _are_alike(sent: Sequence[Message], stored: Sequence[Message]) -> bool:
-    if len(sent) != len(stored):
-        return False
-    return all((a.parts, a.extra) == (b.parts, b.extra) for a, b in zip(sent, stored, strict=True))
+def _calls_with_json_text(messages: Sequence[Message]) -> Iterator[Part]:
+    return (part for message in messages for part in message.parts if "json_text" in part.fields)
 
 
-def _without_failed_turns(
-    messages: list[Message], earlier: Sequence[Message], fields: Sequence[Fields]
-) -> list[Message]:
-    failed = {message for message, own in zip(messages, fields, strict=True) if _is_failed_turn(message, own)}
-    if failed.isdisjoint(earlier):
+def _as_value(part: Part) -> Part:
+    if "json_text" not in part.fields:
+        return part
+    return part.sent_as(fields={"content" if name == "json_text" else name: at for name, at in part.fields.items()})
+
+
+def _without_unsigned_thinking(messages: list[Message]) -> list[Message]:
+    """Drop the thinking if none of it has a signature. The program then keeps it only for display."""
+    if any(part.kind == "reasoning" and part.signature for message in messages for part in message.parts):
+        return messages
+    if not any(part.kind == "reasoning" for message in before_last_reply(messages) for part in message.parts):
+        return messages
+    kept = [[part for part in message.parts if part.kind != "reasoning"] or message.parts for message in messages]
+    if kept == [message.parts for message in messages]:
+        return messages
+    return [message.with_parts(parts) for message, parts in zip(messages, kept, strict=True)]
+
+
+def _without_failed_turns(messages: list[Message], fields: Sequence[Fields]) -> list[Message]:
+    blank = [index for index, message in enumerate(messages) if not message.parts or message.parts[0].blank]
+    failed = {messages[index] for index in blank if _is_failed_turn(messages[index], fields[index])}
+    if not failed or failed.isdisjoint(before_last_reply(messages)):
         return messages
     return [message for message in messages if message not in failed]
-
-
-def _drop_own_keys(messages: Sequence[Message], earlier: Sequence[Message], named_in_error: set[str]) -> None:
-    """Drop the keys that no provider takes, and the empty keys that a fixed schema gives every message."""
-    accepted = [item for message in earlier if message.extra for item in message.extra.items()]
-    own = {key for key, _ in accepted} - SENT_KEYS - named_in_error
-    empty = {key for key, value in accepted if value in (None, [])}
-    if not own and not empty:
-        return
-
-    def is_sent(key: str, value: object) -> bool:
-        return key not in own and bool(value or key not in empty)
-
-    for message in messages:
-        message.extra = {key: value for key, value in (message.extra or {}).items() if is_sent(key, value)} or None
-
-
-def _serialise_arguments(messages: Sequence[Message], earlier: Sequence[Message]) -> None:
-    """Treat arguments as JSON text if every call stores them as an object, and a reply has followed one."""
-    calls = [(m, index) for m in messages for index, part in enumerate(m.parts) if "json_text" in part.fields]
-    if calls and calls[0][0] in earlier and all(isinstance(m.parts[index].content, dict) for m, index in calls):
-        for message, index in calls:
-            call = message.parts[index]
-            fields = {"content" if name == "json_text" else name: path for name, path in call.fields.items()}
-            message.parts[index] = call.sent_as(fields=fields)
-
-
-def _drop_unsigned_thinking(messages: Sequence[Message], earlier: Sequence[Message], dialect: str) -> None:
-    """Drop the thinking if none of it has a signature. The program then keeps it only for display."""
-    thinking: list[Part] = [part for message in messages for part in message.of("reasoning")]
-    is_unsigned = dialect == "anthropic" and not any(part.signature for part in thinking)
-    if is_unsigned and any(message.of("reasoning") for message in earlier):
-        for message in messages:
-            message.parts = [part for part in message.parts if part.kind != "reasoning"] or message.parts
 
 
 def _is_failed_turn(message: Message, own: Fields) -> bool:

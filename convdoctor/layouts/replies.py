@@ -28,7 +28,8 @@ _NOTICE_LENGTH = 500
 
 def is_marked_failed(own: Fields) -> bool:
     """Tell whether the fields stored with a message or a run say that it did not complete."""
-    return any(str(own.get(key)).lower() in _FAILED for key in _OUTCOME_KEYS) or any(map(own.get, _ERROR_KEYS))
+    outcomes = (own[key] for key in _OUTCOME_KEYS if key in own)
+    return any(str(outcome).lower() in _FAILED for outcome in outcomes) or any(map(own.get, _ERROR_KEYS))
 
 
 def credit_last_reply(conversation: Conversation, fields: Sequence[Fields], options: Options) -> None:

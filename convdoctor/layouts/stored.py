@@ -71,6 +71,8 @@ class StoredMessage(Struct, eq=False):
 class Projected(Record):
     """A Chat Completions message that is made of a stored one. The rules read and change it as any other record."""
 
+    __slots__ = ("__dict__", "stored")
+
     # Most messages keep these defaults, and setting them for each would slow a scan down.
     number = 0
     """Its place among the messages that are made of the same stored one."""

@@ -14,7 +14,8 @@ def described(message):
 
 @pytest.mark.parametrize("content", ["Hello", "", " ", "\ud83d"])
 @pytest.mark.parametrize("keys", [{"role": "user"}, {"role": "assistant"}, {"role": "tool", "tool_call_id": "c1"}])
-def test_a_shortcut_agrees_with_the_general_path(keys, content):
-    value = {**keys, "content": content}
+@pytest.mark.parametrize("more", [{}, {"session_id": "s1"}, {"name": "read"}, {"tool_calls": []}, {"tool_call_id": 7}])
+def test_a_shortcut_agrees_with_the_general_path(keys, content, more):
+    value = {**keys, **more, "content": content}
     slot = Slot(Record(value), (), CHAT)
     assert described(CHAT.decode(value, slot)) == described(CHAT.decode_any(value, slot))

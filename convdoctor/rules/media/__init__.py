@@ -1,4 +1,7 @@
-"""Rules about images and documents, in messages and inside tool results."""
+"""Rules about images and documents, in messages and inside tool results.
+
+They are not even imported for a conversation without media, so each `find` must be about some.
+"""
 
 from convdoctor.rules.media import document_names, documents, files, image_count, image_data, image_limits, links
 

@@ -11,6 +11,7 @@ from convdoctor.formats.thread_keys import TURN, is_named, parent_link, why_not_
 from convdoctor.formats.understanding import (
     ResultsNotStored,
     check_results_are_stored,
+    has_result,
     why_calls_are_unread,
     why_guess_fails,
     why_not_understood,
@@ -161,7 +162,7 @@ class Refusals(Unchecked):
         self._has_seen_result = False
 
     def accept(self, conversation: Conversation) -> None:
-        self._has_seen_result = self._has_seen_result or any(m.of("result") for m in conversation.messages)
+        self._has_seen_result = self._has_seen_result or has_result(conversation.messages)
 
     def refuse(self, conversation: str, refusal: NotUnderstood) -> None:
         super().refuse(conversation, refusal)

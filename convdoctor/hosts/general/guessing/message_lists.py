@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from convdoctor.formats.thread_keys import Fields, is_named, parent_link
-from convdoctor.formats.understanding import SENT_KEYS, unusual_values
+from convdoctor.formats.understanding import SENT_KEYS, loaded_values, unusual_among
 from convdoctor.layouts.own_keys import JsonLayout, NewFields
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig
@@ -38,7 +38,8 @@ class MessageList:
         """The key of the list, if it is in an object."""
         self.parent: dict[str, Json] = {} if self.key is None else dig(holder, path[:-1])
         """The object that holds the list."""
-        self.unusual = unusual_values(conversation)
+        self._loaded = loaded_values(conversation)
+        self.unusual = unusual_among(self._loaded)
         self.is_request = is_request_body(self.parent)
         path_in_record = conversation.messages[0].slots[0].path if holder is None and conversation.messages else ()
         self.wrapper = str(path_in_record[0]) if path_in_record else None
@@ -49,10 +50,12 @@ class MessageList:
     def _has_programs_own_keys(self) -> bool:
         if self.wrapper or any(is_named(_STORE_KEY, key) for key in self.parent):
             return True
-        return any(_has_unsent_keys(value, self.conversation.dialect) for value in self.unusual)
+        return any(_has_unsent_keys(value, self.conversation.dialect) for value in self._loaded)
 
     @cached_property
     def values(self) -> list[Json]:
+        if len(self._loaded) == len(self.conversation.messages):
+            return self._loaded
         return [message.slots[0].value for message in self.conversation.messages]
 
     @cached_property

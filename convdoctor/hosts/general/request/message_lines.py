@@ -15,13 +15,13 @@ from convdoctor.dialects.histories import THREAD_KEYS, conversation_of, is_messa
 from convdoctor.errors import NotUnderstood, not_understood
 from convdoctor.formats.understanding import CALLS_UNKNOWN, is_call_role, is_ordinary
 from convdoctor.hostkit.host import Host
-from convdoctor.hostkit.json_log import line_damage, read_lines
+from convdoctor.hostkit.json_log import line_damage, unreadable_line
 from convdoctor.hosts.general.guessing.checks import accept, refuse_other_layouts
 from convdoctor.hosts.general.guessing.message_lists import MessageList
 from convdoctor.hosts.general.request.documents import is_item
 from convdoctor.hosts.general.request.found import Found, Share, file_id, refused
 from convdoctor.model.conversation import About, Conversation, Damage
-from convdoctor.model.messages import Message
+from convdoctor.model.messages import Message, Slot
 from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import LineRecord
@@ -66,28 +66,29 @@ class _Index:
     def _read(self, source: Source, name: str, ruled_out: Collection[str]) -> bool:
         """Fill in the index. Return False if a line lacks the thread key, so that another key must be tried."""
         threads = self.threads
-        for record, damage in read_lines(source):
-            self.total += 1
-            value = record.value
-            if damage:
-                self.damaged.append((record, damage))
+        for offset, line in source.lines():
+            try:
+                value = loads(line)
+            except ValueError as error:
+                if line.strip():
+                    self.total += 1
+                    self.damaged.append(unreadable_line(source, offset, line, error))
                 continue
-            if message_path(value) is None and not is_item(value):
-                record.unload()
-                self.others.append(record)
+            self.total += 1
+            if not is_message(value) and message_path(value) is None and not is_item(value):
+                self.others.append(LineRecord(source, offset, len(line)))
                 continue
             if not threads:
                 self.key = next((key for key in thread_keys(value) if key not in ruled_out), None)
             if (thread := value.get(self.key) if self.key else name) is None:
                 return False
             runs = threads.get(str(thread))
-            start = record.offset
             if runs is None:
-                threads[str(thread)] = array("Q", (start, start + record.length))
-            elif runs[-1] == start and start - runs[-2] < MIB:
-                runs[-1] += record.length
+                threads[str(thread)] = array("Q", (offset, offset + len(line)))
+            elif runs[-1] == offset and offset - runs[-2] < MIB:
+                runs[-1] += len(line)
             else:
-                runs.extend((start, start + record.length))
+                runs.extend((offset, offset + len(line)))
         return True
 
 
@@ -150,7 +151,8 @@ def _conversation(
     is_large = sum(runs[1::2]) - sum(runs[::2]) >= LARGE_FILE
     held = None if is_large else list(_records(source, runs))
     values = (record.value for record in held or _records(source, runs))
-    dialect = stored_dialect((dig(value, message_path(value) or ()) for value in values), host.options)
+    unwrapped = (value[_WRAPPER] if _WRAPPER in value and message_path(value) else value for value in values)
+    dialect = stored_dialect(unwrapped, host.options)
     messages = _messages(host, iter(held or _records(source, runs)), dialect, is_large)
     conversation = conversation_of(name, dialect, messages)
     conversation.damage += damage
@@ -161,12 +163,12 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
     is_wrapped = None
     for record in records:
         value = record.value
-        path = message_path(value)
+        path = () if is_message(value) else message_path(value)
         if is_wrapped is None:
             is_wrapped = bool(path)
         if (path is None and dialect is not DIALECTS["responses"]) or bool(path) != is_wrapped:
             raise mixed_lines(host.store, record, "a message like the others")
-        message = dialect.read(record, path or ())
+        message = dialect.decode(value[_WRAPPER] if path else value, Slot(record, path or (), dialect))
         if unloads and is_ordinary(value):
             message.role = _shared(message.role)
             for part in message.parts:
@@ -177,7 +179,10 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
                     part.unload()
             record.unload()
         else:
-            message.time = next((value[key] for key in _TIME_KEYS if key in value), None)
+            for key in _TIME_KEYS:
+                if key in value:
+                    message.time = value[key]
+                    break
         yield message
 
 

@@ -18,7 +18,7 @@ from convdoctor.dialects.histories import conversation_of as conversation_of
 from convdoctor.dialects.histories import stored_dialect as stored_dialect
 from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, Declined, NotUnderstood
 from convdoctor.formats.thread_keys import is_named, parent_link
-from convdoctor.formats.understanding import is_ordinary, says_it_is_a_call, was_turned_into_text
+from convdoctor.formats.understanding import is_ordinary, says_it_is_a_call, unusual_among, was_turned_into_text
 from convdoctor.hostkit.column_guessing import guess_layout, tenant_columns
 from convdoctor.hostkit.json_rows import json_in
 from convdoctor.hostkit.json_rows import unreadable_row as unreadable_row
@@ -164,7 +164,7 @@ class MessageTables(LayoutTables):
         unusual = list(filterfalse(is_ordinary, values))
         if is_json:
             checks.check_kinds([value for value in unusual if not is_message(value)], len(messages))
-        checks.check_rows(conversation, rows, values, unusual)
+        checks.check_rows(conversation, rows, values, unusual_among(unusual) if unusual else [])
         if notes:
             conversation.damage.append(_notes_not_checked(notes))
         if model := session.layout.columns.get("model"):
