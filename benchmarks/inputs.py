@@ -269,3 +269,36 @@ def segment(path: Path, megabytes: float) -> None:
             for kind, body in records(prose, f"call_{sequence}"):
                 sequence += 1
                 file.write(f"(:{kind} :SEQ {sequence} :TIME {3997253067 + sequence} {body})\n".encode())
+
+
+def strands_session(folder: Path, count: int) -> None:
+    """A session of Strands Agents, which has a file for each message."""
+    prose, agent = Prose(1), folder / "session_s1" / "agents" / "agent_default"
+    (agent / "messages").mkdir(parents=True)
+    state = {"agent_id": "default", "conversation_manager_state": {"removed_message_count": 0}}
+    (agent / "agent.json").write_text(json.dumps(state))
+    for number in range(count):
+        call_id = f"tooluse_{number // 4}"
+        block = [
+            {"text": prose(50, 2000)},
+            {"toolUse": {"toolUseId": call_id, "name": "search", "input": {"query": prose(20, 200)}}},
+            {"toolResult": {"toolUseId": call_id, "status": "success", "content": [{"text": prose(100, 4000)}]}},
+            {"text": prose(80, 2000)},
+        ][number % 4]
+        record = {"message": {"role": "assistant" if number % 2 else "user", "content": [block]}, "message_id": number}
+        (agent / "messages" / f"message_{number}.json").write_text(json.dumps(record, indent=2))
+
+
+def cassette(path: Path, count: int) -> None:
+    """A VCR cassette of requests with twenty messages each, and the headers that an SDK sends."""
+    import yaml
+
+    prose, interactions = Prose(1), []
+    for number in range(count):
+        body = json.dumps({"model": "gpt-4o", "messages": list(chat_messages(prose, 20))[:-1]})
+        headers = {f"x-header-{index}": [f"value {number}"] for index in range(16)}
+        request = {"body": body, "headers": headers, "method": "POST", "uri": "https://llm.test/v1/chat/completions"}
+        reply = json.dumps({"choices": [{"message": {"role": "assistant", "content": prose(80, 2000)}}]})
+        response = {"body": {"string": reply}, "headers": json.loads(json.dumps(headers)), "status": {"code": 200}}
+        interactions.append({"request": request, "response": response})
+    path.write_text(yaml.dump({"interactions": interactions, "version": 1}, Dumper=yaml.CSafeDumper))

@@ -31,6 +31,10 @@ SERVER_CURSOR_FLOOR = (
     "    cursor.itersize = 2000\n"
     "    for row in cursor.execute('SELECT * FROM messages'): orjson.loads(row[2])"
 )
+FILES_FLOOR = (
+    "import orjson, pathlib, sys\nfor f in pathlib.Path(sys.argv[1]).rglob('*.json'): orjson.loads(f.read_bytes())"
+)
+YAML_FLOOR = "import sys, yaml\nyaml.load(open(sys.argv[1], 'rb'), yaml.CSafeLoader)"
 IN_MEMORY = "import convdoctor, json, sys\nrequest = json.loads(text := open(sys.argv[1], 'rb').read())\n"
 """What follows it runs 300 times, so that starting counts for little."""
 EMPTY_TYPER = "import typer\ntyper.run(lambda: None)"
@@ -150,8 +154,16 @@ class Bench:
         path = self.made(f"conversations/2Bench7/{1:020}.sexp", inputs.segment, 50)
         return convdoctor("scan", path), script(SEXPDATA, path)
 
-    def small_file(self) -> Pair:
-        return convdoctor("scan", self.made("small.jsonl", inputs.message_log, 20, 0)), script(EMPTY_TYPER)
+    def small_file(self, *options: str) -> Pair:
+        return convdoctor("scan", self.made("small.jsonl", inputs.message_log, 20, 0), *options), script(EMPTY_TYPER)
+
+    def strands(self) -> Pair:
+        path = self.made("strands", inputs.strands_session, 4000)
+        return convdoctor("scan", path), script(FILES_FLOOR, path)
+
+    def cassette(self) -> Pair:
+        path = self.made("cassette.yaml", inputs.cassette, 1000)
+        return convdoctor("scan", path), script(YAML_FLOOR, path)
 
     def hook(self) -> Pair:
         """The hook that runs at every prompt, after a turn that did not fail."""
@@ -198,6 +210,10 @@ class Bench:
 
     def _rows_of_other_programs(self) -> Iterator[Row]:
         yield Row("A small file", "an empty typer command", 1.6, self.small_file)
+        as_json = partial(self.small_file, "--format", "json")
+        yield Row("A small file, with `--format json`", "an empty typer command", 1.6, as_json)
+        yield Row("Strands, 4,000 files", "reading them", 4, self.strands)
+        yield Row("A cassette of 1,000 requests (7 MB)", "`yaml.load`", 4, self.cassette)
         yield Row("SQLite, 1,000,000 messages, on one core", "a bare cursor", 4, self.table)
         on_two_cores = partial(self.on_two_cores, lambda: self.million_rows)
         yield Row("That table on two cores (wall time)", "one core", 0.63, on_two_cores)

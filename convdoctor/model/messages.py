@@ -1,7 +1,8 @@
 """Messages and their parts, free of any wire format.
 
 A large transcript makes hundreds of thousands of these, so they are msgspec's structs, which are built in C.
-They are compared by identity and hold no reference cycles, and a part can drop its content and read it again.
+They are compared by identity, and a part can drop its content and read it again. The garbage collector does not see
+them, which saves time and memory, so a record that keeps its own slot or parts must let go of them when it is done.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ class ShapeLike(Protocol):
     def shared_text(self, part: Part) -> tuple[JsonPath, ...]: ...
 
 
-class Slot(Struct, eq=False):
+class Slot(Struct, eq=False, gc=False):
     """Where one stored message is. If `path` ends in an index, the message is an item of a list."""
 
     record: Record
@@ -75,7 +76,7 @@ class Slot(Struct, eq=False):
         return bool(self.path) and isinstance(self.path[-1], int)
 
 
-class Part(Struct, eq=False):
+class Part(Struct, eq=False, gc=False):
     """One block of a message. `slot` is None for a part that the host makes up while sending.
 
     `content` is the text of a text or reasoning part, the arguments of a call, the base64 of
@@ -201,7 +202,7 @@ def _size_of(value: Json) -> int:
     return size
 
 
-class Message(Struct, eq=False):
+class Message(Struct, eq=False, gc=False):
     """One message as it is sent. Merging gives it several `slots`; one that the host makes up has none.
 
     `role` is user, assistant, tool, system, developer, or other (an item that we do not know).

@@ -10,7 +10,7 @@ from msgspec import Struct
 from convdoctor.model.messages import Message, Part
 
 
-class Exchange(Struct, eq=False):
+class Exchange(Struct, eq=False, gc=False):
     """One assistant turn's calls, and the results that directly follow it."""
 
     calls: list[Part]
@@ -71,8 +71,15 @@ class _Matcher:
         self.aside = "system" if dialect == "anthropic" else None
         self.current: Exchange | None = None
         self.waiting: dict[str, list[tuple[Part, Exchange]]] = {}
-        self.answered: dict[str, tuple[Part, Exchange]] = {}
-        """For each id, the call with that id that was answered last."""
+        self._answered: dict[str, tuple[Part, Exchange]] | None = None
+
+    @property
+    def answered(self) -> dict[str, tuple[Part, Exchange]]:
+        """For each id, the call with that id that was answered last. A sound history never needs it."""
+        if self._answered is None:
+            exchange_of = {call: exchange for exchange in self.pairing.exchanges for call in exchange.calls}
+            self._answered = {call.id: (call, exchange_of[call]) for call in self.pairing.result_of}
+        return self._answered
 
     def read(self, messages: Sequence[Message]) -> None:
         for index, message in enumerate(messages):
@@ -122,7 +129,9 @@ class _Matcher:
         if waiting[-1][1] is not current and key in self.answered and self.answered[key][1] is current:
             return self._second_or_orphan(result, key)  # it does not answer an older turn's open call with this id
         answered = self.waiting.pop(key)[0] if len(waiting) == 1 else waiting.pop(self._choose(waiting, result))
-        call, exchange = self.answered[key] = answered
+        call, exchange = answered
+        if self._answered is not None:
+            self._answered[key] = answered
         self.pairing.result_of[call], self.pairing.call_of[result] = result, call
         if result.extra and _is_progress(result):
             self.running[key] = call

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 from convdoctor.errors import Declined
 from convdoctor.model.changes import RowPatch
-from convdoctor.stores.database import Database, Reference, Row
+from convdoctor.stores.conditions import Range
+from convdoctor.stores.database import Database, Key, Reference, Row
 
 _MOST_GAPS_TRIED = 20
 
@@ -116,10 +117,15 @@ class Reordering:
         database = self.database
         places = [(self.table, self.column)]
         places += [(each.table, each.column) for each in self._references if each.to_column == self.column]
-        for number in (
-            range(low + 1, high)[:_MOST_GAPS_TRIED] if not database.is_counted(self.table, self.column) else ()
-        ):
-            if not any(database.first(t, {c: number}) for t, c in places):
+        if database.is_counted(self.table, self.column):
+            return None
+        numbers = range(low + 1, high)[:_MOST_GAPS_TRIED]
+        taken: set[Key] = set()
+        if numbers and not database.patches:  # One query then rules out most of them.
+            among = {self.column: Range(numbers.start, numbers.stop)}
+            taken.update(database.distinct(self.table, [self.column], among))
+        for number in numbers:
+            if (number,) not in taken and not any(database.first(t, {c: number}) for t, c in places):
                 return number
         return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from convdoctor.support.secret_settings import secret_spans
 
@@ -40,9 +41,18 @@ def masked(text: str) -> str:
         kept.append(text[position:start])
         position = end
     text = HIDDEN.join([*kept, text[position:]])
-    for pattern in _SECRETS:
-        text = re.sub(pattern, rf"\1{HIDDEN}", text)
+    for pattern in _secret_patterns():
+        text = pattern.sub(_hidden, text)
     return text
+
+
+@cache
+def _secret_patterns() -> list[re.Pattern[str]]:
+    return list(map(re.compile, _SECRETS))
+
+
+def _hidden(found: re.Match[str]) -> str:
+    return found[1] + HIDDEN
 
 
 def without_password(address: str) -> str:

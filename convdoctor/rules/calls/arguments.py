@@ -21,10 +21,13 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
+_STRICT = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=exact_float)
+
+
 def parse_strictly(text: str) -> Json:
     """Parse JSON as a provider would: NaN is refused. Lone surrogates pass, since another rule reports them."""
     try:
-        return json.loads(text, parse_constant=_refuse_constant, parse_float=exact_float)
+        return _STRICT.decode(text)
     except RecursionError:
         raise TooDeep from None
 

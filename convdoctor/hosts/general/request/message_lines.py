@@ -161,6 +161,7 @@ def _conversation(
 
 def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloads: bool) -> Iterator[Message]:
     is_wrapped = None
+    numbers: dict[int, int] = {}  # One object serves for equal lengths, to save memory.
     for record in records:
         value = record.value
         path = () if is_message(value) else message_path(value)
@@ -171,7 +172,9 @@ def _messages(host: Host, records: Iterator[LineRecord], dialect: Dialect, unloa
         message = dialect.decode(value[_WRAPPER] if path else value, Slot(record, path or (), dialect))
         if unloads and is_ordinary(value):
             message.role = _shared(message.role)
+            record.length = numbers.setdefault(record.length, record.length)
             for part in message.parts:
+                part.size = numbers.setdefault(part.size, part.size)
                 if part.id:  # A result is stored soon after its call, so the call's id is still in the cache.
                     part.id = _shared(part.id)
                     part.name = _shared(part.name)
