@@ -115,6 +115,10 @@ class Host(ABC, Generic[State]):
     def for_database(cls, database: Database, options: Options) -> Self | None:
         return None
 
+    def has_file(self, path: str) -> bool:
+        """Tell from its path alone that a file belongs to this store. A search then saves the time to open it."""
+        return False
+
     @property
     def layout_text(self) -> str | None:
         """The user's layout that describes this store, if there is one. The journal keeps it for `undo`."""

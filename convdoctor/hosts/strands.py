@@ -162,6 +162,10 @@ class Strands(DocumentHost):
             return cast(Self, _Snapshot(sample.path, options))
         return super().for_file(sample, options) if cls.recognises(sample) else None
 
+    def has_file(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return folder == os.path.join(self.store, "messages") and bool(_MESSAGE_FILE.fullmatch(name))
+
     def conversation_id(self) -> str:
         agent = Path(os.path.abspath(self.store))
         return f"{agent.parent.parent.name.removeprefix('session_')}/{agent.name.removeprefix('agent_')}"
@@ -173,10 +177,10 @@ class Strands(DocumentHost):
         trimmed = dig(try_loads(agent.read_bytes()), ("conversation_manager_state", "removed_message_count"))
         if type(trimmed) is not int:
             raise not_understood(str(agent), "it does not say how many messages were trimmed", _NEXT_STEP)
-        folder = Path(self.store, "messages")
+        folder = str(Path(self.store, "messages"))
         depends_on(folder)
         numbered = [(int(found[1]), name) for name in os.listdir(folder) if (found := _MESSAGE_FILE.fullmatch(name))]
-        return [str(agent), *(str(folder / name) for _, name in sorted(numbered)[trimmed:])]
+        return [str(agent), *(os.path.join(folder, name) for _, name in sorted(numbered)[trimmed:])]
 
     def message_in(self, record: Record) -> Message:
         key = "redact_message" if dig(record.value, ("redact_message",)) is not None else "message"

@@ -29,7 +29,8 @@ from convdoctor.syntax.jsontext import try_loads
 OWN_FILE_PREFIX = ".convdoctor-"
 """The names of our own working files begin with this, and a search leaves them out."""
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
-_FILES_WORTH_WORKERS = 2000
+_FILES_A_BATCH = 200
+_BATCHES_WORTH_WORKERS = 10
 """Recognising a file takes so little time that workers pay only for this many."""
 _FEW_IDS = 8
 _FEW_BYTES = 64
@@ -176,7 +177,8 @@ class Finder:
     def _add_files(self, files: Sequence[File]) -> None:
         """Add the stores among these files. A program that is not read yet is named once, however many files it has."""
         unread: dict[str, list[UnreadProgram]] = {}
-        for outcomes in spread(_try_store, files, self.workers, least=_FILES_WORTH_WORKERS):
+        batches = [files[start : start + _FILES_A_BATCH] for start in range(0, len(files), _FILES_A_BATCH)]
+        for outcomes in spread(_try_stores, batches, self.workers, least=_BATCHES_WORTH_WORKERS):
             for outcome in outcomes:
                 if isinstance(outcome, UnreadProgram):
                     unread.setdefault(outcome.cause, []).append(outcome)
@@ -251,6 +253,16 @@ def _ids_in(view: View, host: Host, prefixes: Sequence[str]) -> Iterator[tuple[s
         if not ids and without_padding(prefix) != prefix:
             ids = meant_by(without_padding(prefix))
         yield from ((prefix, id) for id in ids)
+
+
+def _try_stores(files: Sequence[File]) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    latest: Host | None = None
+    for file in files:
+        if not (latest and latest.has_file(file.path)):
+            outcomes += (found := _try_store(file))
+            latest = next((outcome for outcome in found if isinstance(outcome, Host)), latest)
+    return outcomes
 
 
 def _try_store(file: File, view: View | None = None) -> Sequence[Outcome]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
+import stat
+from contextlib import suppress
 from urllib.parse import unquote
 
 from convdoctor.support.masking import without_password
@@ -43,7 +44,9 @@ def from_sqlite_url(store: str) -> str:
 
 def is_stream(store: str) -> bool:
     """Tell whether this is standard input, or a pipe such as the shell's `<(…)` gives."""
-    return store == STDIN or (not is_url(store) and Path(store).is_fifo())
+    with suppress(OSError, ValueError):
+        return store == STDIN or (not is_url(store) and stat.S_ISFIFO(os.stat(store).st_mode))
+    return False
 
 
 def shown(store: str) -> str:

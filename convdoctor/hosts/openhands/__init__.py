@@ -74,6 +74,10 @@ class OpenHands(Host[None]):
                 return cls(str(folder), options)
         return None
 
+    def has_file(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return folder == os.path.join(self.store, "events") and bool(_EVENT_FILE.fullmatch(name))
+
     def ids(self, view: View, prefix: str = "") -> list[str]:
         id = os.path.basename(os.path.abspath(self.store))
         return [id] if id.startswith(prefix) else []
