@@ -71,8 +71,14 @@ def invoke(words: list[str]) -> None:
     secret = {word: shown(word) for word in words if shown(word) != word}
     if secret:
         sys.stderr = _WithoutPasswords(secret)
-    app = build_app(words[:1] if words and words[0] in COMMANDS else COMMANDS)
-    app(words, prog_name="convdoctor")
+    build_app(_commands_needed(words))(words, prog_name="convdoctor")
+
+
+def _commands_needed(words: list[str]) -> Iterable[str]:
+    """All are needed only to complete a name, or to suggest one for a mistyped name."""
+    if words in (["--help"], ["-h"], ["--version"]):
+        return ()
+    return words[:1] if words and words[0] in COMMANDS else COMMANDS
 
 
 class _WithoutPasswords(io.TextIOWrapper):

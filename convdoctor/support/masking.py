@@ -13,13 +13,21 @@ _LONG = 8
 _PUBLIC_HEADERS = r"anthropic-(version|beta)|openai-beta|user-agent|content-type|accept|http-referer|x-title"
 _KEYWORD_PASSWORD = r"(?i)(?:^|(?<=\s))\w*password\s*=\s*(?:'(?:\\.|[^'\\])*'?|(?:\\.|[^\s\\])*) ?"
 
+
+def _word_start(alternatives: str) -> str:
+    """Return a pattern for `\\b(?:…)`. One that begins with the letters is searched for several times as fast."""
+    return "(?:" + "|".join(rf"{each}(?<!\w{each})" for each in alternatives.split("|")) + ")"
+
+
+_KEY_PREFIXES = _word_start("sk|pk|rk|xai|gsk|hf|r8|pplx|nvapi|glpat|npm|pypi|gh[pousr]|github_pat|xox[a-z]")
+
 # The first group stays, so that a reader can tell what stood there.
 _SECRETS = (
     r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)(?:[^-]|-(?!----))*+",
-    r"(\b(?:sk|pk|rk|xai|gsk|hf|r8|pplx|nvapi|glpat|npm|pypi|gh[pousr]|github_pat|xox[a-z])[-_])(?=[\w-]{0,60}\d|[\w-]{24})[\w-]{10,}",
-    r"(\b(?:AIza|AKIA|ASIA|ABSK|ya29\.))[\w+/=-]{10,}",
-    r"(\beyJ)[\w-]{8,}(?:\.[\w-]*){0,2}",
-    r"(\b(?:Bearer|Basic) +)(?=[\w.~+/=-]{0,60}[\d=])[\w.~+/=-]{8,}",
+    "(" + _KEY_PREFIXES + r"[-_])(?=[\w-]{0,60}\d|[\w-]{24})[\w-]{10,}",
+    "(" + _word_start(r"AIza|AKIA|ASIA|ABSK|ya29\.") + r")[\w+/=-]{10,}",
+    "(" + _word_start("eyJ") + r")[\w-]{8,}(?:\.[\w-]*){0,2}",
+    "(" + _word_start("Bearer|Basic") + r" +)(?=[\w.~+/=-]{0,60}[\d=])[\w.~+/=-]{8,}",
     # A password may hold / and @. Digits before a path are a port.
     r"(://[^\s:/\"'\[]{0,100}:)(?!\d{1,5}[/?,\\])[^\s\"]{1,200}(?=@)",
     r"(://)[\w-]{20,200}(?=@)",
@@ -29,7 +37,8 @@ _SECRETS = (
     r"(IDENTIFIED BY ')[^']+",
     r"([?&](?:amp;)?[\w.%-]{1,60}=)(?!\[redacted\])[^\s&\"'<>\\)]+",
     # In a sentence, only a value with a digit can be told from the next word.
-    r"((?:[kK]ey|KEY|[sS]ecret|[tT]oken|[pP]assword)(?:(?<=(?i:api key)):|(?: provided:| is:?)) {1,3}\\*[\"']?)"
+    r"((?:key|Key|KEY|secret|Secret|token|Token|password|Password)"
+    r"(?:(?<=(?i:api key)):|(?: provided:| is:?)) {1,3}\\*[\"']?)"
     r"(?=[\w.~+/@!#$%*-]{0,60}\d)[\w.~+/@!#$%*=-]{8,}",
 )
 

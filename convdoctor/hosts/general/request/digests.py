@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -18,7 +19,8 @@ from convdoctor.syntax.jsontext import try_loads
 _ALGORITHMS = ("md5", "sha1", "sha256", "sha512", "blake2b", "blake2s", "sha3_256")
 _DIGITS = 12
 """Digests are often shortened. A match of this many characters is no coincidence."""
-_COULD_BE_DIGEST = re.compile(rb"[\w+/-]{%d}" % _DIGITS)
+_IS_IN_DIGESTS = bytes(chr(byte) in f"{string.ascii_letters}{string.digits}_+/-" for byte in range(256))
+"""A table that translates each character of hexadecimal and base64 to 1, and any other to 0."""
 _INDEX_NAME = re.compile(r"manifest|sums?\b|index|meta|lock|sha\d|md5|digest|hash|integrity|state|head", re.IGNORECASE)
 _NEVER_OPENED = ("-wal", "-shm", "-journal")
 _SMALL_FOLDER = 50
@@ -30,11 +32,24 @@ def digest_holder(path: str) -> str | None:
     file = Path(path).absolute()
     digests: set[bytes] = set()
     for name, text in _texts_around(file):
-        if _COULD_BE_DIGEST.search(text):  # Hashing a large file in so many ways takes seconds, so it is put off.
+        if candidates := _possible_digests(
+            text
+        ):  # Hashing a large file in so many ways takes seconds, so it is put off.
             digests = digests or {mark for form in _hashable_forms(file) for mark in _digests(form)}
-            if any(mark in text for mark in digests):
+            if any(mark in candidates for mark in digests):
                 return name
     return None
+
+
+def _possible_digests(text: bytes) -> bytes:
+    """Keep only the runs that are long enough. The rest, which is most of a text, is then not searched many times."""
+    flags = text.translate(_IS_IN_DIGESTS) + b"\0"
+    runs = set()
+    end = 0
+    while (start := flags.find(b"\1" * _DIGITS, end)) >= 0:
+        end = flags.find(b"\0", start)
+        runs.add(text[start:end])
+    return b" ".join(runs)
 
 
 def _texts_around(file: Path) -> Iterator[tuple[str, bytes]]:
