@@ -25,7 +25,7 @@ from convdoctor.reading.discovery import OWN_FILE_PREFIX, Store
 from convdoctor.stores import disk
 from convdoctor.stores.inputs import Inputs, Stamp, stamp_of
 from convdoctor.support.limits import MIB
-from convdoctor.support.system import IS_WINDOWS, is_owned_by_user, others_may_write
+from convdoctor.support.system import IS_WINDOWS, is_owned_by_user
 from convdoctor.version import __version__
 
 MOST_FILES = 8
@@ -105,8 +105,9 @@ class Cache:
 
     def _load(self) -> dict[str, msgspec.Raw]:
         with suppress(OSError, msgspec.DecodeError):
-            is_private = IS_WINDOWS or (is_owned_by_user(self._path) and not others_may_write(self._path))
-            if is_private and self._path.is_file() and self._path.stat().st_size < 2 * MOST_BYTES_PER_FILE:
+            status = self._path.stat()
+            is_private = IS_WINDOWS or (is_owned_by_user(self._path) and not status.st_mode & 0o077)
+            if is_private and self._path.is_file() and status.st_size < 2 * MOST_BYTES_PER_FILE:
                 first_line, _, body = self._path.read_bytes().partition(b"\n")
                 if first_line == self._first_line(body):
                     return msgspec.json.decode(body, type=dict[str, msgspec.Raw])

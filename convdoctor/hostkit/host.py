@@ -120,6 +120,11 @@ class Host(ABC, Generic[State]):
         return False
 
     @property
+    def hides_tool_output(self) -> bool:
+        """The program may show a user's rows to its customer, so a repair must put no tool output into them."""
+        return False
+
+    @property
     def layout_text(self) -> str | None:
         """The user's layout that describes this store, if there is one. The journal keeps it for `undo`."""
         return None

@@ -60,7 +60,6 @@ class TablesHost(DatabaseHost[State]):
 
     @property
     def hides_tool_output(self) -> bool:
-        """The program may show a user's rows to its customer, so a repair must put no tool output into them."""
         return self.is_plugin
 
     @classmethod

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from convdoctor.errors import ConvdoctorError, StoreChanged
 from convdoctor.journal.history import History, runs_in_backup_dir
@@ -18,13 +19,15 @@ from convdoctor.options import ExactId
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.inverse import matches_guard
 from convdoctor.repairing.past_runs import check_is_same_database, entries_for, hosts_of, reach
-from convdoctor.repairing.undo import Undo, UndoResult
 from convdoctor.stores import disk, locks
 from convdoctor.stores.addresses import is_url
 from convdoctor.stores.file_writer import link_beside
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 from convdoctor.stores.writer import differ
+
+if TYPE_CHECKING:
+    from convdoctor.repairing.undo import UndoResult
 
 
 def recover(view: View, store: str | None = None, backup_dir: str | None = None) -> list[str]:
@@ -49,6 +52,8 @@ def recover_before_undo(
 
     Its user is running the same command again, and does not mean to take back an older repair as well.
     """
+    from convdoctor.repairing.undo import UndoResult
+
     is_folder_of_runs = bool(name and runs_in_backup_dir(name))
     runs_dir, meant = (name, None) if is_folder_of_runs else (backup_dir, name)
     interrupted = {run.id for run in History(runs_dir).unfinished() if run.undoes}
@@ -111,6 +116,8 @@ def _finish(view: View, run: Run, unwritten: list[Target]) -> list[str]:
 
 def _take_back(view: View, run: Run, backup_dir: str | None) -> list[str]:
     """Undo the conversations of which only some stores were written. The others are whole either way."""
+    from convdoctor.repairing.undo import Undo  # Every repair imports this module, and hardly any needs that.
+
     written = {target.address for target in run.targets if target.written}
     halves = [entry.id for entry in run.entries if 0 < len(written.intersection(entry.targets)) < len(entry.targets)]
     if not halves:

@@ -12,7 +12,6 @@ from convdoctor.dialects.editing import changes_for, tidying
 from convdoctor.dialects.shape import remove_message
 from convdoctor.errors import Declined, PluginFailed
 from convdoctor.hostkit.host import Host
-from convdoctor.hostkit.tables import TablesHost
 from convdoctor.model.changes import Add, BytePatch, Change, Cut, Patch, RowPatch, Spawn
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Answer, Edit, Fix, Insert, Mend, Move, SetKey, subjects
@@ -91,7 +90,7 @@ class RoundPlanner:
 
     @cached_property
     def _tool_output(self) -> ToolOutput | None:
-        if not isinstance(self.host, TablesHost) or not self.host.hides_tool_output:
+        if not self.host.hides_tool_output:
             return None
         from convdoctor.layouts.tool_output import ToolOutput
 

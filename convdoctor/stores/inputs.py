@@ -73,6 +73,7 @@ def stamp_of(path: str) -> Stamp:
         status = os.stat(path)
     except (OSError, ValueError):
         return ()
-    if not status.st_size and path.endswith("-wal"):  # A mere reader of SQLite leaves such a file.
-        return ()
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    identity = (status.st_dev, status.st_ino, status.st_size)
+    if path.endswith("-wal"):  # A mere reader of SQLite leaves an empty one, and as root it sets the owner again.
+        return (*identity, status.st_mtime_ns, status.st_mtime_ns) if status.st_size else ()
+    return (*identity, status.st_mtime_ns, status.st_ctime_ns)
