@@ -25,7 +25,7 @@ def command(
 ) -> None:
     """List all conversations, newest first.
 
-    Healthy conversations are listed too, and nothing is changed. Without a STORE, it searches the default folders of
+    Healthy conversations are listed too, and no store is changed. Without a STORE, it searches the default folders of
     known agents. You can give an id from the list to any command in place of a STORE. The exit status is 0 even if
     a conversation has errors.
 

@@ -52,8 +52,11 @@ def command(
     """Find the records that would get the next request rejected.
 
     A STORE is the file, folder or database in which a program keeps its conversations. Folders are searched
-    recursively. Without a STORE, it searches the default folders of known agents. It changes nothing. A conversation
+    recursively. Without a STORE, it searches the default folders of known agents. It changes no store. A conversation
     with an error is reported as wedged, which means that every new turn will fail.
+
+    With --error and no STORE, it stops at the conversation that has that error. A sound store that has not changed
+    since the last scan is not read again.
 
     \b
     Examples:

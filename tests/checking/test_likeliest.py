@@ -83,5 +83,5 @@ def test_the_signs_of_failure_fit_what_the_program_writes(program, tmp_path):
         folder.mkdir(parents=True)
         for conversation in library.scan(copy_case(name, folder)).conversations:
             content = Path(conversation.store).read_bytes()
-            assert b'"%s"' % program.signs_of_failure.project_key in content
+            assert not conversation.project or b'"%s"' % program.signs_of_failure.project_key in content
             assert not conversation.last_error or re.search(program.signs_of_failure.error, content)

@@ -69,7 +69,7 @@ class ClaudeCode(Host[Chain]):
         head = sample.head
         opened = any(re.match(_OPENING, line) for line in head.split(b"\n", 8))
         # Qwen Code links its records in the same way, but keeps `parts` in its messages.
-        is_foreign = any(dig(value, ("message", "parts")) is not None for value in sample.objects)
+        is_foreign = b'"parts"' in head and any(dig(v, ("message", "parts")) is not None for v in sample.objects)
         known = not is_foreign and (opened or any(map(_is_own_record, sample.objects)))
         is_requested = options.host == cls.name and b'"parentUuid"' in head
         return cls(sample.path, options, head) if known or is_requested else None
