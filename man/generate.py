@@ -18,7 +18,7 @@ from convdoctor.version import __version__
 DATE = "2026-12-29"
 
 ENVIRONMENT = {
-    "XDG_CACHE_HOME": "The verdicts of sound stores are cached in convdoctor under it (~/.cache). It is safe to delete.",
+    "XDG_CACHE_HOME": "Verdicts of sound stores are cached in convdoctor under it (~/.cache).",
     "XDG_STATE_HOME": "Backups, journals and quarantines are kept in convdoctor/runs under it (~/.local/state).",
     "NO_COLOR": "Turns colour off.",
     "CONVDOCTOR_DEBUG": "Shows the traceback of an internal error.",
