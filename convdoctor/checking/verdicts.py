@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -64,7 +64,6 @@ class Verdicts:
         self._prompts = prompts
         self._cache = cache
         self._evidence_finder = EvidenceFinder(None)
-        self._repairs = _last_repairs()
         self.report = Report()
         self.contenders: list[Contender] = []
 
@@ -81,6 +80,15 @@ class Verdicts:
             if self._cache and not self._prompts:
                 drop_needless_prompts(of_store.conversations)
             report.absorb(of_store)
+
+    @cached_property
+    def _repairs(self) -> Mapping[str, Mapping[str, LastRepair]]:
+        """This must follow the search, because the journal knows a database only once it has been reached."""
+        if not os.path.exists(runs_folder()):
+            return {}
+        from convdoctor.journal.history import last_repairs
+
+        return last_repairs()
 
     def _repairs_of(self, store: Store) -> Mapping[str, LastRepair]:
         return self._repairs.get(address_of(store.host.store), {}) if self._repairs else {}
@@ -137,14 +145,6 @@ class Verdicts:
         if self._cache and (inputs := [result.inputs for result in results if result.inputs]):
             self._cache.remember(store.host, report, inputs)
         return report
-
-
-def _last_repairs() -> Mapping[str, Mapping[str, LastRepair]]:
-    if not os.path.exists(runs_folder()):
-        return {}
-    from convdoctor.journal.history import last_repairs
-
-    return last_repairs()
 
 
 def _joined(shares: list[Report]) -> Report:

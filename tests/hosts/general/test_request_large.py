@@ -86,7 +86,7 @@ def test_the_shares_of_workers_add_up_to_the_whole(layout, tmp_path, as_large, m
     as_large()
     shares = []
     monkeypatch.setattr(
-        "convdoctor.checking.scan.spread", lambda work, items, *_, **__: shares.extend(items) or map(work, items)
+        "convdoctor.checking.verdicts.spread", lambda work, items, *_, **__: shares.extend(items) or map(work, items)
     )
     report = scan_stores([str(store)], Options(), workers=5)
     assert verdicts(report) == verdicts(whole) and report.stores == 1
