@@ -79,7 +79,10 @@ def _selects_messages(name: str, values: list[Any]) -> bool:
 
 
 def names_in(fields: Sequence[Fields]) -> list[str]:
-    return sorted(set().union(*fields))
+    merged: dict[str, Any] = {}
+    for own in fields:
+        merged |= own
+    return list(merged)
 
 
 def _has_branches(messages: Sequence[Message], parents: list[Any]) -> bool:
