@@ -110,10 +110,11 @@ class Examination:
         return found if is_explained else found + self._unexplained(evidence)
 
     def _judged(self, rules: Iterable[Rule], conversation: Conversation, blamed: str | None) -> Iterator[Diagnosis]:
-        held = {None, *conversation.kinds, "damage" if conversation.damage else None}
+        damage = conversation.damage
+        held = {None, *conversation.kinds, "damage" if damage else None}
         for rule in rules:
             hits = rule.find(conversation) if rule.needs in held and rule.find else ()
-            if conversation.damage and rule.demand:
+            if damage and rule.demand:
                 hits = chain(store.damage_hits(rule.demand, conversation), hits)
             for hit in hits:
                 if diagnosis := self._verdict(rule, conversation, hit, _names(blamed, rule)):

@@ -20,7 +20,8 @@ GEMINI = Gemini()
 BEDROCK = Bedrock()
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (ANTHROPIC, CHAT, RESPONSES, GEMINI, BEDROCK)}
 
-_ENOUGH_SIGNS = 7
+_ENOUGH_SIGNS = 4
+"""The first dialect that this many messages show signs of is taken."""
 
 
 def detect_dialect(messages: Iterable[Json]) -> Dialect | None:
@@ -29,7 +30,7 @@ def detect_dialect(messages: Iterable[Json]) -> Dialect | None:
     for message in messages:
         if isinstance(message, dict) and not _is_plain_text(message):
             signs += [dialect for dialect in DIALECTS.values() if dialect.recognises(message)]
-            if len(signs) >= _ENOUGH_SIGNS:
+            if signs and signs.count(signs[-1]) >= _ENOUGH_SIGNS:
                 break
     return max(signs, key=signs.count, default=None)
 

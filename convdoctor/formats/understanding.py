@@ -76,10 +76,9 @@ def is_ordinary(value: Json, keys: frozenset[str] = _ORDINARY_KEYS) -> bool:
 
     It may have any of `keys`.
     """
-    if type(value) is not dict:
+    if type(value) is not dict or "content" not in value or "role" not in value:
         return False
-    role = value.get("role")
-    content = value.get("content", 0)  # The 0 makes a message without content unusual.
+    role, content = value["role"], value["content"]
     if type(role) is not str or role not in ROLES or not (type(content) is str or content is None):
         return False
     if role == "tool" and "tool_call_id" not in value:
@@ -313,7 +312,10 @@ def _why_replies_contradict(conversation: Conversation) -> str | None:
 
 
 def before_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
-    return messages[: next((i for i in reversed(range(len(messages))) if messages[i].role == "assistant"), 0)]
+    for index in reversed(range(len(messages))):
+        if messages[index].role == "assistant":
+            return messages[:index]
+    return []
 
 
 def why_calls_are_unread(messages: Sequence[Message], fields: Sequence[Fields]) -> str | None:
@@ -331,9 +333,14 @@ def why_calls_are_unread(messages: Sequence[Message], fields: Sequence[Fields]) 
 
 def why_partner_is_elsewhere(messages: Sequence[Message], fields: Iterable[Json], around: Json = None) -> str | None:
     """Look for an unpaired call or result whose id is also stored with another message, or next to the list."""
-    parts = [part for message in messages for part in message.parts if part.id]
-    calls, results = ({part.id for part in parts if part.kind == kind} for kind in ("call", "result"))
-    if not (unpaired := calls ^ results):
+    calls, results = set(), set()
+    for message in messages:
+        for part in message.parts:
+            if part.kind == "call":
+                calls.add(part.id)
+            elif part.kind == "result":
+                results.add(part.id)
+    if not (unpaired := (calls ^ results) - {""}):
         return None
     holders = {(index, part.id) for index, message in enumerate(messages) for part in message.parts}
     for index, value in enumerate([*fields, around]):

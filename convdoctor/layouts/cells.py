@@ -14,7 +14,7 @@ from convdoctor.model.records import Json, JsonPath, Location, dig
 from convdoctor.stores.database import Row, RowRecord, cell_bytes, like_cell
 from convdoctor.syntax import sqlite_jsonb
 from convdoctor.syntax.jsonspans import JsonText
-from convdoctor.syntax.jsontext import Style, dumps, loads, try_loads
+from convdoctor.syntax.jsontext import Style, dumps, loads, loads_strictly, try_loads
 
 _BLOCK_TYPES = (
     "text", "image", "image_url", "document", "file", "tool_use", "tool_result", "thinking", "redacted_thinking",
@@ -30,6 +30,13 @@ _LARGEST_DECOMPRESSED = 1 << 28
 
 def json_of(cell: Any) -> Json:
     """Decode JSON text, compressed JSON or SQLite's JSONB. NULL and '' give None. Raises ValueError or TypeError."""
+    try:
+        return loads_strictly(cell)
+    except (ValueError, TypeError, RecursionError):
+        return _unusual_json_of(cell)
+
+
+def _unusual_json_of(cell: Any) -> Json:
     try:
         return loads(cell or "null")
     except ValueError:

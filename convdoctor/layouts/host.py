@@ -26,7 +26,7 @@ from convdoctor.layouts.own_keys import changes_the_list
 from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.replies import credit_last_reply
 from convdoctor.layouts.shape import PROJECTED_CHAT
-from convdoctor.layouts.stored import Projected, Source
+from convdoctor.layouts.stored import Projected, Source, values_of
 from convdoctor.layouts.tool_output import ToolOutput
 from convdoctor.layouts.unread import why_unread
 from convdoctor.layouts.writing import Writer, check_may_change_records
@@ -102,7 +102,7 @@ class LayoutHost(Host[State]):
         return conversation
 
     def decoded(self, id: str, layout: Layout, messages: Sequence[Projected]) -> Conversation:
-        values = [message.value for message in messages]
+        values = values_of(messages)
         dialect: Dialect = PROJECTED_CHAT if layout.message.attachments or layout.message.reasoning else CHAT
         if not layout.message.has_pieces:
             dialect = stored_dialect(values, self.options)

@@ -59,21 +59,22 @@ class RowDecoder:
         """Return the rows that may be sent, and those whose JSON is broken."""
         database, table = session.database, self._table.name
         sources, undecoded = [], []
+        decoders, message_column = self._decoders, self.message_column
         joined = session.joined if isinstance(session, JoinedSession) else {}
         for row in self._sent_rows(session):
             value = row
             column = ""
             try:
-                for column, decoded in self._decoders:
+                for column, decoded in decoders:
                     if (cell := row[column]) is not None:
                         value = value.copy()
                         value[column] = decoded(cell)
             except (ValueError, TypeError) as error:
-                undecoded.append(Undecoded(DecodedRow(database, table, row, row, self.message_column), column, error))
+                undecoded.append(Undecoded(DecodedRow(database, table, row, row, message_column), column, error))
                 continue
             if joined:
                 value = {**value, **self._joined_to(row, joined)}
-            sources.append(Source(DecodedRow(database, table, row, value, self.message_column), (), value))
+            sources.append(Source(DecodedRow(database, table, row, value, message_column), (), value))
         return sources, undecoded
 
     def _sent_rows(self, session: Session) -> Sequence[Row]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -113,3 +113,8 @@ class Projected(Record):
             call = self.calls[index]
             return call.found[str(path[-1])][0] if path[-1] in call.found else call.at
         return self.pieces[0].at if stored.count > 1 and self.pieces else stored.path
+
+
+def values_of(messages: Iterable[Projected]) -> list[Json]:
+    """This reads the field, since a call of the property for each message slows the scan of a table."""
+    return [message._value for message in messages]

@@ -121,9 +121,10 @@ class _Matcher:
 
     def _answer(self, result: Part, leading: bool) -> None:
         key, current = result.id, self.current
-        if (not key or key not in self.waiting) and self._may_answer_by_position(result):
-            key = self._key_by_position(result)
         waiting = self.waiting.get(key)
+        if (not key or waiting is None) and self._may_answer_by_position(result):
+            key = self._key_by_position(result)
+            waiting = self.waiting.get(key)
         if not waiting:
             return self._without_call(result, key)
         if waiting[-1][1] is not current and key in self.answered and self.answered[key][1] is current:

@@ -24,7 +24,7 @@ def _in_history(conversation: Conversation) -> list[Part | Message]:
     marked: list[Part | Message] = []
     for message in conversation.messages:
         for part in message.parts:
-            if not (part.extra or part.children or part.name):  # This runs on every part, and most have none of these.
+            if not (part.extra or part.children or part.kind == "opaque"):  # This runs on every part.
                 continue
             if part.children:
                 marked += [child for child in part.children if child.extra and child.extra.get("cache_control")]

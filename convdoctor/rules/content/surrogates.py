@@ -98,18 +98,25 @@ def find(conversation: Conversation) -> Iterator[Hit]:
             yield Hit(
                 message, "a key of this message holds half a surrogate pair", [Fix(_REPLACE, edits, keeps_content=True)]
             )
-        for outer in message.parts:
-            for part in (outer, *outer.children) if outer.children else (outer,):
-                if part.is_unloaded:
-                    continue
-                content = part.content
-                # This runs on every part, so the commonest ones are let through early.
-                if not part.extra and part.id.isascii() and part.name.isascii():
-                    is_whole = (type(content) is str and content.isascii()) or not _has_surrogate(content)
-                    if is_whole and (part.kind != "call" or type(content) is not str or "\\u" not in content):
-                        continue
-                if edits := _part_edits(conversation, part):
-                    yield _hit(conversation, part, edits)
+        for part in message.parts:
+            # This runs on every part, so the commonest ones are let through without a call.
+            if part.is_unloaded:
+                is_whole = True
+            elif part.extra or not (part.id + part.name).isascii():
+                is_whole = False
+            elif type(content := part.content) is not str:
+                is_whole = not _has_surrogate(content)
+            else:
+                has_escapes = part.kind == "call" and "\\u" in content
+                is_whole = not has_escapes and (content.isascii() or not _has_surrogate(content))
+            if not is_whole or part.children:
+                yield from _hits_in(conversation, [part, *part.children])
+
+
+def _hits_in(conversation: Conversation, parts: list[Part]) -> Iterator[Hit]:
+    for part in parts:
+        if not part.is_unloaded and (edits := _part_edits(conversation, part)):
+            yield _hit(conversation, part, edits)
 
 
 def _hit(conversation: Conversation, part: Part, edits: list[Edit]) -> Hit:

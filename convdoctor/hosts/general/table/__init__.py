@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import filterfalse
+from operator import attrgetter
 from typing import Self, cast
 
 from convdoctor.dialects.histories import (
@@ -34,7 +35,7 @@ from convdoctor.layouts.host import State
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.own_keys import JsonLayout, changes_the_list, check_types_are_kept, within_layout
 from convdoctor.layouts.replies import credit_last_reply
-from convdoctor.layouts.stored import Projected
+from convdoctor.layouts.stored import Projected, values_of
 from convdoctor.layouts.tables import LayoutTables, TableReader
 from convdoctor.layouts.tool_output import ToolOutput as ToolOutput
 from convdoctor.model.changes import Change, by_record
@@ -157,7 +158,7 @@ class MessageTables(LayoutTables):
         if not is_json:
             checks.check_roles(messages)
             messages, notes = _messages_and_notes(messages)
-        values = [message.value for message in messages]
+        values = values_of(messages)
         rows = _rows_of(messages)
         conversation = self.decoded(session.id, layout, messages)
 
@@ -207,8 +208,7 @@ def _row_of(message: Record) -> Row:
 
 
 def _rows_of(messages: Sequence[Projected]) -> list[Row]:
-    records = cast(list[RowRecord], [message.stored.source.record for message in messages])
-    return [record.row for record in records]
+    return list(map(attrgetter("stored.source.record.row"), messages))
 
 
 def _what_fixes_the_list(rows: list[Row]) -> str:
