@@ -38,7 +38,7 @@ from convdoctor.model.records import Json, JsonPath, Record, dig
 _DESCRIBE_IT = "Describe that in the layout. If it is not sent, name it in message.ignore."
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class State:
     """What a repair needs of a conversation that was read through a layout."""
 

@@ -61,8 +61,10 @@ class Items(NamedTuple):
     """Their paths start at one item."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MessageLayout:
+    """Where the pieces of one message are."""
+
     each: Path | None = None
     json: Path | None = None
     role: Field | None = None
@@ -121,8 +123,10 @@ class Program(NamedTuple):
     resume: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Layout:
+    """The description of one store."""
+
     source_name: str = ""
     """The file that it was read from, for error messages."""
     text: str = ""

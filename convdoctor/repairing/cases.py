@@ -15,7 +15,7 @@ from convdoctor.model.repairs import ConversationRepair
 from convdoctor.repairing import gate
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Original:
     """What the conversation was like before the repair."""
 
@@ -29,7 +29,7 @@ class Original:
     """Digests of the texts that the first round's fixes touch."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Footprint:
     """Which of the planned patches are this conversation's, so that it can be left out or undone alone."""
 
@@ -53,7 +53,7 @@ class Footprint:
         self.offsets += other.offsets
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Case:
     """One conversation on its way through the rounds. It keeps no content, only what the gate compares."""
 

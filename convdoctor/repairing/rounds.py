@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from convdoctor.layouts.tool_output import ToolOutput
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Round:
     steps: dict[Fix, Step] = field(default_factory=dict)
     edits: list[Edit] = field(default_factory=list)

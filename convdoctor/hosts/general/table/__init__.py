@@ -195,7 +195,7 @@ class MessageTables(LayoutTables):
         return changes
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class _State(State):
     rows: list[Row]
     own_keys: JsonLayout | None
