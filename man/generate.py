@@ -91,7 +91,7 @@ def rules_page() -> Iterator[str]:
         "A note is never a failure. No hosted provider was called to establish these rules: unless a rule says "
         "that something was run, it rests on public reports, recorded traffic and documentation."
     )
-    yield ".SH all_rules()"
+    yield ".SH RULES"
     for rule in all_rules():
         yield from (f".SS {escaped(rule.name)}", *prose(rule.summary), ".PP", *prose(rule.explanation))
         yield from (".PP", ".B Cure:", *prose(rule.cure))

@@ -11,25 +11,29 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 from platformdirs import user_cache_path
 
+from convdoctor.checking.summary import drop_needless_prompts
 from convdoctor.checking.witnessed import rejections_file
 from convdoctor.hostkit.host import Host
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.options import Options
-from convdoctor.reading.discovery import OWN_FILE_PREFIX, Store
+from convdoctor.reading.discovery import Store
 from convdoctor.stores import disk
 from convdoctor.stores.inputs import Inputs, Stamp, stamp_of
 from convdoctor.support.limits import MIB
+from convdoctor.support.masking import masked
 from convdoctor.support.system import IS_WINDOWS, is_owned_by_user
 from convdoctor.version import __version__
 
 MOST_FILES = 8
 MOST_BYTES_PER_FILE = 16 * MIB
+_MOST_CONVERSATIONS_OF_A_STORE = 20_000
 _WORTH_SAVING = 200_000_000
 """If named files are read in fewer nanoseconds than this, saving would cost more than it gains."""
 _DEFAULT_OPTIONS = vars(Options())
@@ -55,7 +59,7 @@ class Cache:
         """In the agents' own folders they are kept anyway, so that `scan` and `list` serve each other."""
         self._started = time.time_ns()
         folder = user_cache_path("convdoctor", appauthor=False, opinion=False) / "verdicts"
-        self._path = folder / f"{OWN_FILE_PREFIX}{_checksum(list(map(os.path.abspath, names)))}"
+        self._path = folder / f"{_checksum(list(map(os.path.abspath, names)))}.cache"
         self._witnessed = _witnessed()
         self._is_of_single_files = bool(names) and all(map(os.path.isfile, names))
         self._earlier = self._load()
@@ -87,10 +91,17 @@ class Cache:
         """Remember a store if it is sound. `inputs` has those of each share in which it was read."""
         is_sound = not (report.failures or any(each.wedged or each.last_error for each in report.conversations))
         has_fingerprints = host.options.fingerprints and report.findings
+        if len(report.conversations) > _MOST_CONVERSATIONS_OF_A_STORE:
+            return
         if not (report.stores and is_sound and all(each.are_complete for each in inputs)) or has_fingerprints:
             return
         stamps = {path: stamp for each in inputs for path, stamp in each.stamps.items()}
         entry = _Entry(stamps, report.conversations, self.keeps_prompts)
+        if any(map(_has_secret, report.conversations)):
+            if report.findings:  # A conversation with a finding always has its prompts.
+                return
+            entry = _Entry(stamps, list(map(copy, report.conversations)), has_prompts=False)
+            drop_needless_prompts(entry.conversations)
         # JSON cannot hold everything that a store can, such as a lone surrogate or a key of bytes.
         with suppress(msgspec.MsgspecError, TypeError, ValueError):
             encoded = msgspec.json.encode(entry)
@@ -129,7 +140,7 @@ class Cache:
         with suppress(OSError):
             disk.make_folder(self._path.parent)
             disk.rewrite(self._path, self._first_line(body) + b"\n" + body)
-            for old in sorted(self._path.parent.glob(f"{OWN_FILE_PREFIX}*"), key=os.path.getmtime)[:-MOST_FILES]:
+            for old in sorted(self._path.parent.glob("*.cache*"), key=os.path.getmtime)[:-MOST_FILES]:
                 disk.remove(old)
 
 
@@ -138,6 +149,11 @@ def _may_be_remembered(store: Store) -> bool:
     options = store.host.options
     needs_reading = store.only is not None or options.error or options.since
     return not (store.host.is_plugin or options.has_layout or needs_reading)
+
+
+def _has_secret(conversation: ConversationReport) -> bool:
+    """What the output would mask must not be copied into another file."""
+    return any(prompt and masked(prompt) != prompt for prompt in (conversation.first_prompt, conversation.last_prompt))
 
 
 def _key_of(host: Host) -> str:

@@ -17,7 +17,7 @@ from convdoctor.model.times import moment
 from convdoctor.options import Options
 from convdoctor.reading.conversations import conversations
 from convdoctor.reading.discovery import Search, Store
-from convdoctor.reading.latest import is_here
+from convdoctor.reading.latest import is_of_this_project
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.rules.rule import Clue
@@ -64,7 +64,7 @@ class Shortlist:
         updated = moment(about.updated or (last.time if last else None))
         unanswered = bool(about.rejection or (last and last.role != "assistant"))
         seconds, key = updated.timestamp() if updated else 0, (self._host.store, conversation.id)
-        return Candidate(fit, unanswered, is_here(about.project), seconds, about.secondary, key)
+        return Candidate(fit, unanswered, is_of_this_project(about.project), seconds, about.secondary, key)
 
 
 def choose(candidates: Sequence[Candidate], may_choose: bool = False) -> dict[tuple[str, str], bool]:

@@ -47,18 +47,16 @@ def scan_stores(
         if may_stop_early and options.error and not names and not options.conversation:
             from convdoctor.checking.urgent import search_for_error
 
-            has_stores = search_for_error(view, options, workers, verdicts)
+            search_for_error(view, options, workers, verdicts)
         else:
-            search = find_stores(view, names, options, workers)
-            verdicts.add(search)
-            has_stores = bool(search.stores)
+            verdicts.add(find_stores(view, names, options, workers))
     if cache:
         cache.save()
     report = verdicts.report
     is_placed = not options.error or _place_error(report, verdicts.contenders, may_choose=not names)
     settle_those_left_behind(report.conversations)
     is_placed = is_placed or read_error(options.error or "").history is False  # It is about none of them.
-    if not (report.conversations or report.failures or options.pass_over or (options.since and has_stores)):
+    if not (report.conversations or report.failures or options.pass_over or (options.since and verdicts.stores_found)):
         report.failures.append(nothing_found(names, report))
     elif not is_placed and report.conversations and not report.wedged:
         report.failures.append(whose_error())

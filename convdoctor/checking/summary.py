@@ -14,7 +14,7 @@ from convdoctor.model.prompts import is_boilerplate
 from convdoctor.model.times import is_zoneless, moment
 from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors import read_error
-from convdoctor.rules.recorded import NOT_RETRIED
+from convdoctor.rules.recorded import NOT_RETRIED, UNEXPLAINED
 
 if TYPE_CHECKING:
     from convdoctor.journal.history import LastRepair
@@ -82,6 +82,8 @@ def _add_what_followed(
     if repair:
         report.after_repair = _after(repair, conversation, report)
         report.needs_reload = not host.rereads_store and _needs_reload(repair, report)
+        if report.needs_reload:  # That is the explanation.
+            report.findings = [finding for finding in report.findings if finding.rule != UNEXPLAINED.name]
     elif report.last_error and not report.wedged and any(each.rule == NOT_RETRIED.name for each in report.findings):
         report.after_repair = "not-retried"
 

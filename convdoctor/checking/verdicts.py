@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -13,12 +12,12 @@ from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
 from convdoctor.checking.summary import drop_needless_prompts, summarise
 from convdoctor.errors import ConvdoctorError, ConversationsNotChecked, NotUnderstood, UnrecognisedStore, not_checked
-from convdoctor.journal.folders import runs_folder
+from convdoctor.journal.folders import stores_in_journals
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.findings import ConversationReport, Report
 from convdoctor.reading.conversations import conversations
 from convdoctor.reading.discovery import Search, Store, is_nearly_empty
-from convdoctor.stores.addresses import address_of
+from convdoctor.stores.addresses import address_of, is_url
 from convdoctor.stores.inputs import Inputs, noting
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import WORTH_WORKERS, spread
@@ -63,8 +62,8 @@ class Verdicts:
         self._workers = workers
         self._prompts = prompts
         self._cache = cache
-        self._evidence_finder = EvidenceFinder(None)
         self.report = Report()
+        self.stores_found = 0
         self.contenders: list[Contender] = []
 
     def add(self, search: Search) -> None:
@@ -73,6 +72,7 @@ class Verdicts:
             Report(passed_over=search.passed_over, failures=search.failures, nearly_empty=search.nearly_empty)
         )
         report.git_ignored += search.git_ignored
+        self.stores_found += len(search.stores)
         recalled = [self._recall(store) for store in search.stores]
         read = iter(self._read([store for store, known in zip(search.stores, recalled, strict=True) if not known]))
         for known in recalled:
@@ -84,14 +84,21 @@ class Verdicts:
     @cached_property
     def _repairs(self) -> Mapping[str, Mapping[str, LastRepair]]:
         """This must follow the search, because the journal knows a database only once it has been reached."""
-        if not os.path.exists(runs_folder()):
-            return {}
         from convdoctor.journal.history import last_repairs
 
         return last_repairs()
 
+    @cached_property
+    def _stores_in_journals(self) -> set[str]:
+        return stores_in_journals()
+
     def _repairs_of(self, store: Store) -> Mapping[str, LastRepair]:
-        return self._repairs.get(address_of(store.host.store), {}) if self._repairs else {}
+        """The journals of bulk repairs are large, so they are parsed only if one may be about this store."""
+        if not self._stores_in_journals:
+            return {}
+        address = address_of(store.host.store)
+        # A database may be in the journal under another URL.
+        return self._repairs.get(address, {}) if is_url(address) or address in self._stores_in_journals else {}
 
     def _cache_for(self, store: Store) -> Cache | None:
         """What is said of a repaired store depends on the journal."""
@@ -109,7 +116,7 @@ class Verdicts:
         is_spread = self._workers > 1 and (len(shares) > len(stores) or len(shares) >= WORTH_WORKERS)
         scan_share = partial(
             _scan_share,
-            evidence_finder=self._evidence_finder,
+            evidence_finder=EvidenceFinder(None),  # One that has been used cannot be sent to a worker.
             prompts=self._cache.keeps_prompts if self._cache else self._prompts,
             view=self._view.fresh() if is_spread else self._view,
         )

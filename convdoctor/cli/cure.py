@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
-from convdoctor.checking.urgent import Urgent, find_urgent
+from convdoctor.checking.urgent import Urgent, find_urgent, is_recent
 from convdoctor.cli.causes import cause_lines
 from convdoctor.cli.in_use import wait_for_release
 from convdoctor.cli.shared_options import confirm, is_interactive
@@ -14,7 +14,7 @@ from convdoctor.errors import HEAL_ON_THE_WIRE, StoreInUse, UnrecognisedStore
 from convdoctor.model.findings import ConversationReport
 from convdoctor.options import ExactId, Options
 from convdoctor.output.brief import brief_lines
-from convdoctor.output.conversations import by_urgency, heading_lines
+from convdoctor.output.conversations import heading_lines
 from convdoctor.output.diff import aftercare_lines, reload_lines
 from convdoctor.output.lines import COMMAND, Line, command_line, print_lines
 from convdoctor.output.progress import progress_bar
@@ -29,19 +29,21 @@ from convdoctor.rules import fallbacks
 from convdoctor.stores.view import View
 from convdoctor.support.masking import masked
 from convdoctor.support.parallel import usable_cores
-from convdoctor.support.phrases import count, shortened
+from convdoctor.support.phrases import count, from_home, shortened
 
 
 def cure() -> int:
     """Return the exit status."""
     with View() as view, progress_bar("Looking") as progress:
         urgent = find_urgent(view, usable_cores(), progress)
-    troubled = by_urgency(urgent.here or urgent.elsewhere)
+    troubled = urgent.here or urgent.elsewhere
     if not troubled:
         return _all_is_well(urgent)
     if not urgent.here:
         print_lines([["Nothing in this project is failing, but this conversation elsewhere is:"], []])
     found = troubled[0]
+    if urgent.here and urgent.elsewhere and not is_recent(found) and is_recent(urgent.elsewhere[0]):
+        print_lines(_newer_failure_lines(urgent.elsewhere[0]))
     print_lines(_heading(found))
     status = _deal_with(found)
     print_lines(_others_lines(urgent))
@@ -65,6 +67,13 @@ def _all_is_well(urgent: Urgent) -> int:
     )
     print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
     return 2 if report.failures else 0
+
+
+def _newer_failure_lines(newer: ConversationReport) -> Iterator[Line]:
+    where = from_home(newer.project) if newer.project else "another project"
+    yield [(f"A conversation in {where} has failed more recently than the one below. If you mean that one:", "yellow")]
+    yield ["  ", (_command(newer, "scan"), COMMAND)]
+    yield []
 
 
 def _heading(found: ConversationReport) -> Iterator[Line]:

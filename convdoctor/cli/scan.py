@@ -16,11 +16,11 @@ def command(
     stores: Stores = None,
     format: Annotated[Format, typer.Option(help="How to print the findings.")] = "text",
     select: Annotated[
-        list[str] | None, typer.Option(metavar="all_rules()", help="Only these rules, separated by commas.")
+        list[str] | None, typer.Option(metavar="RULES", help="Only these rules, separated by commas.")
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="all_rules()", help="Do not report these rules. Unreadable data is always an error."),
+        typer.Option(metavar="RULES", help="Do not report these rules. Unreadable data is always an error."),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
     error: ErrorText = None,

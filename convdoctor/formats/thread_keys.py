@@ -11,7 +11,9 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from convdoctor.dialects.histories import THREAD_KEYS
 from convdoctor.model.messages import Message
+from convdoctor.model.times import moment
 
 Fields: TypeAlias = Mapping[str, Any]
 
@@ -21,6 +23,9 @@ TIME = r".*_(at|on|time|date|ts|timestamp)|(time|date)_.*|timestamp|ts|time|date
 _EXPLAINED = (
     rf"{TURN}|{TIME}|(.*_)?(model|provider|tokens?|cost|latency|duration|temperature|lang|language|version)(_.*)?"
 )
+_THREAD = "|".join(THREAD_KEYS)
+_CREATED = r"(created|sent)(_(at|on))?|timestamp|ts|time"
+_ENOUGH_TIMES = 3
 _PARENT = r"(parent|prev|previous|(in_)?reply_to)(_(message|msg|node))?(_(id|uuid|key))?"
 _SELECTS = (
     r"(is_)?(in)?active|(is_)?(hidden|visible|archived|compacted|excluded|superseded|summary|summari[sz]ed|pruned"
@@ -68,6 +73,33 @@ def why_not_one_list(
             return NotOneList(f"{name} seems to decide which messages are sent, in a way that is not known")
         if not is_named(_EXPLAINED, name) and _splits_into_threads(name, messages, values):
             return NotOneList(f"{name} seems to split the messages into separate threads", name)
+    return None
+
+
+def why_threads_are_nested(messages: Sequence[Message], fields: Sequence[Fields], depth: int = 3) -> str | None:
+    """Look for a thread's id inside an object such as `metadata`. Ask this only where no thread key is known."""
+    for name in names_in(fields) if depth else ():
+        if name in _WIRE_KEYS or not any(type(own.get(name)) is dict for own in fields):
+            continue
+        inner = [value if type(value := own.get(name)) is dict else {} for own in fields]
+        for key in (key for key in names_in(inner) if is_named(_THREAD, key)):
+            if _splits_into_threads(key, messages, [own.get(key) for own in inner]):
+                return f"{name}.{key} seems to split the messages into separate threads"
+        if cause := why_threads_are_nested(messages, inner, depth - 1):
+            return f"{name}.{cause}"
+    return None
+
+
+def why_order_is_reversed(messages: Sequence[Message], fields: Sequence[Fields]) -> str | None:
+    """Look for a list that ends on the opening prompt, and whose times only ever go back."""
+    if len(messages) < _ENOUGH_TIMES or messages[-1].role not in ("user", "system", "developer"):
+        return None
+    for name in (name for name in fields[0] if is_named(_CREATED, name)):
+        first, last = moment(fields[0][name]), moment(fields[-1].get(name))
+        if first and last and first > last:
+            times = [time for own in fields if (time := moment(own.get(name)))]
+            if len(set(times)) >= _ENOUGH_TIMES and times == sorted(times, reverse=True):
+                return f"by their {name}, its messages are stored newest first"
     return None
 
 

@@ -216,7 +216,11 @@ def aftercare_lines(repairs: Sequence[ConversationRepair], is_running: bool = Fa
 
 
 def reload_lines(conversation: ConversationReport) -> Iterator[Line]:
-    yield [f"Conversation {conversation.id} is repaired, but {conversation.host} sent the old history from its memory."]
+    cause = f"{conversation.host} sent the old history from its memory"
+    if conversation.error_rank is None:
+        yield [f"Conversation {conversation.id} is repaired, but {cause}."]
+    else:  # The pasted error may be from before the repair.
+        yield [f"Conversation {conversation.id} is repaired. If this error has come since then, {cause}."]
     if conversation.reload_command:
         yield ["If it is still open, type: ", (conversation.reload_command, COMMAND)]
     if conversation.resume_command:

@@ -146,7 +146,8 @@ class ScanText:
         ]
         passed_over = report.passed_over if self.stores else 0
         asides = [f"{count(passed_over, 'other file')} passed over"] if passed_over else []
-        asides += [f"{count(len(report.failures), 'store')} NOT checked"] if report.failures else []
+        unchecked = sum(failure.place != "--error" for failure in report.failures)
+        asides += [f"{count(unchecked, 'store')} NOT checked"] if unchecked else []
         return [f"{scope} checked: ", verdict, "".join(f", {t}" for t in tallies), *(f"; {a}" for a in asides), "."]
 
     def _next_steps(self) -> Iterator[Line]:
@@ -227,6 +228,8 @@ class ScanText:
             yield from reload_lines(conversation)
             return
         cause = [] if has_known_cause else list(self.cause_lines(self.error or conversation.last_error or ""))
+        if cause and len(self._reported) > 1:
+            yield [f"About conversation {self._id(conversation)}:"]
         yield from cause
         blames_history = self.is_about_history if self.error else conversation.blames_history is not False
         if not blames_history and not conversation.wedged:

@@ -26,8 +26,6 @@ from convdoctor.support.parallel import spread
 from convdoctor.support.phrases import count
 from convdoctor.syntax.jsontext import try_loads
 
-OWN_FILE_PREFIX = ".convdoctor-"
-"""The names of our own working files begin with this, and a search leaves them out."""
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".hypothesis"})
 _FILES_A_BATCH = 200
 _BATCHES_WORTH_WORKERS = 10
@@ -163,7 +161,7 @@ class Finder:
             folders[:] = [name for name in searched if not options.excludes(os.path.join(parent, name))]
             for name in sorted(files):
                 path = os.path.normpath(os.path.join(parent, name))
-                if os.path.isfile(path) and not name.startswith(OWN_FILE_PREFIX) and not options.excludes(path):
+                if os.path.isfile(path) and not name.startswith(".convdoctor-") and not options.excludes(path):
                     yield File(path, options.for_path(path), host_name)
 
     def _leave_out(self, ignored: set[str], parent: str, *lists_of_names: list[str]) -> None:

@@ -18,6 +18,7 @@ from convdoctor.reading.conversations import conversations
 from convdoctor.reading.discovery import find_stores
 from convdoctor.stores.addresses import is_within
 from convdoctor.stores.view import View
+from convdoctor.support.repositories import repository_of
 from convdoctor.support.system import real_path
 
 
@@ -30,6 +31,16 @@ def is_here(project: str | None) -> bool:
         return False
     here, there = real_path(os.curdir), real_path(project)
     return here == there or (is_within(here, there) and not is_within(real_path(os.path.expanduser("~")), there))
+
+
+def is_of_this_project(project: str | None) -> bool:
+    """Do what `is_here` does, and also accept a folder below the current one in the same repository."""
+    if not project or is_here(project):
+        return bool(project)
+    here, there = real_path(os.curdir), real_path(project)
+    repository = repository_of(here) if is_within(there, here) else None
+    is_home = repository is not None and str(repository) == real_path(os.path.expanduser("~"))
+    return repository is not None and not is_home and repository == repository_of(there)
 
 
 def started_from() -> set[str]:

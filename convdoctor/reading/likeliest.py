@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from enum import IntEnum
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,68 +18,76 @@ from convdoctor.options import Options
 from convdoctor.programs import PROGRAMS
 from convdoctor.reading.activity import last_modified
 from convdoctor.reading.discovery import File, Finder, Search
-from convdoctor.reading.latest import is_here, started_from
+from convdoctor.reading.latest import is_of_this_project, started_from
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsontext import try_loads
 
 _HEAD_BYTES = 16 << 10
 _TAIL_BYTES = 64 << 10
+_RIVALS = 6
 
 
-class Likelihood(IntEnum):
-    HIGH = 0
-    """Nothing shows that the file is another project's, or that its last turn did not fail."""
-    MIDDLE = 1
-    """It is this project's, or it ends in an error."""
-    LOW = 2
+class _Glance(NamedTuple):
+    may_be_here: bool
+    may_have_failed: bool
 
 
 class Stage(NamedTuple):
     search: Search
     has_all_of_this_project: bool
     """After this stage, every store that looks like this project's has been given."""
-    files_left: int
 
 
-def likeliest_first(view: View, options: Options, workers: int) -> Iterator[Stage]:
-    """Yield the stores in the agents' folders in stages. Nothing is opened for a stage that is not asked for."""
-    finder = Finder(view, options, workers)
-    files = sorted(finder.default_files(), key=lambda file: -(last_modified(file.path) or 0))
-    left = len(files)
-    later: dict[Likelihood, list[File]] = {Likelihood.MIDDLE: [], Likelihood.LOW: []}
+class LikeliestFirst:
+    """Gives each store in the agents' folders once. Nothing is opened for a stage that is not asked for."""
 
-    def likely_files() -> Iterator[File]:
-        likelihood_of = partial(_likelihood, is_here=cache(is_here), ids=started_from())
-        for file in files:
-            if (likelihood := likelihood_of(file)) == Likelihood.HIGH:
-                yield file
-            else:
-                later[likelihood].append(file)
+    def __init__(self, view: View, options: Options, workers: int) -> None:
+        self._finder = Finder(view, options, workers)
+        self._newest_first = sorted(self._finder.default_files(), key=lambda file: -(last_modified(file.path) or 0))
+        self._given: set[int] = set()
+        self._glances: dict[int, _Glance] = {}
+        self._is_of_this_project = cache(is_of_this_project)
+        self._ids = started_from()
 
-    likely, size = likely_files(), 1
-    while batch := list(islice(likely, size)):
-        left -= len(batch)
-        yield Stage(finder.stores_among(batch), False, left)
-        size *= 2
-    for batch in later.values():
-        left -= len(batch)
-        yield Stage(finder.stores_among(batch), True, left)
+    @property
+    def files_left(self) -> int:
+        return len(self._newest_first) - len(self._given)
 
+    def stages(self) -> Iterator[Stage]:
+        likely, size = self._waiting(all), 1
+        while batch := list(islice(likely, size)):
+            yield Stage(self._give(batch), False)
+            size *= 2
+        yield Stage(self._give(self._waiting(any)), True)
+        yield Stage(self._give(range(len(self._newest_first))), True)
 
-def _likelihood(file: File, is_here: Callable[[str], bool], ids: set[str]) -> Likelihood:
-    program = PROGRAMS.get(file.host_name or "")
-    if program is None or program.signs_of_failure is None:
-        return Likelihood.HIGH
-    signs = program.signs_of_failure
-    head = tail = b""
-    with suppress(OSError), open(file.path, "rb", 0) as opened:
-        head = opened.read(_HEAD_BYTES)
-        opened.seek(max(os.fstat(opened.fileno()).st_size - _TAIL_BYTES, 0))
-        tail = opened.read(_TAIL_BYTES)
-    named = re.search(rb'"%s": ?("(?:[^"\\]|\\.)*")' % signs.project_key, head)
-    project = try_loads(named[1]) if named else None
-    may_be_here = not project or is_here(project) or any(id in file.path for id in ids)
-    has_error = re.search(signs.error, tail) is not None
-    if may_be_here and has_error:
-        return Likelihood.HIGH
-    return Likelihood.MIDDLE if may_be_here or has_error else Likelihood.LOW
+    def rivals(self) -> Search:
+        """Return the newest few stores that are this project's or end in an error, of those not yet given."""
+        return self._give(islice(self._waiting(any), _RIVALS))
+
+    def _waiting(self, is_chosen: Callable[[_Glance], bool]) -> Iterator[int]:
+        for index, file in enumerate(self._newest_first):
+            if index not in self._glances:
+                self._glances[index] = self._glance(file)
+            if index not in self._given and is_chosen(self._glances[index]):
+                yield index
+
+    def _give(self, indexes: Iterable[int]) -> Search:
+        new = [index for index in indexes if index not in self._given]
+        self._given.update(new)
+        return self._finder.stores_among([self._newest_first[index] for index in new])
+
+    def _glance(self, file: File) -> _Glance:
+        program = PROGRAMS.get(file.host_name or "")
+        if program is None or program.signs_of_failure is None:
+            return _Glance(may_be_here=True, may_have_failed=True)
+        signs = program.signs_of_failure
+        head = tail = b""
+        with suppress(OSError), open(file.path, "rb", 0) as opened:
+            head = opened.read(_HEAD_BYTES)
+            opened.seek(max(os.fstat(opened.fileno()).st_size - _TAIL_BYTES, 0))
+            tail = opened.read(_TAIL_BYTES)
+        named = re.search(rb'"%s": ?("(?:[^"\\]|\\.)*")' % signs.project_key, head)
+        project = try_loads(named[1]) if named else None
+        may_be_here = not project or self._is_of_this_project(project) or any(id in file.path for id in self._ids)
+        return _Glance(may_be_here, re.search(signs.error, tail) is not None)

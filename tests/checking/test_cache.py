@@ -65,7 +65,7 @@ def chat(tmp_path):
 
 
 def cache_files():
-    return sorted((user_cache_path("convdoctor", appauthor=False, opinion=False) / "verdicts").glob(".*"))
+    return sorted((user_cache_path("convdoctor", appauthor=False, opinion=False) / "verdicts").glob("*"))
 
 
 def described(report):
@@ -156,6 +156,17 @@ def test_prompts_of_a_named_store_are_kept_only_if_they_were_asked_for(chat, at_
     scanned(chat.parent, prompts=False)
     assert b"Read it" not in cache_files()[0].read_bytes()
     assert scanned(chat.parent, prompts=True).conversations[0].last_prompt == "Read it"
+
+
+def test_a_prompt_with_a_secret_is_not_stored(home, at_rest, reads):
+    session = Session(home, home, error=None)
+    session.path.write_text(session.path.read_text().replace("Read the notes", "Use DB_PASS=hunter22"))
+    for _ in range(2):
+        scanned(prompts=False)
+    assert len(reads) == 3
+    assert "hunter22" in scanned(prompts=True).conversations[0].last_prompt
+    assert b"hunter22" not in cache_files()[0].read_bytes()
+    assert convdoctor.scan([home / ".claude", cache_files()[0].parent]).stores == 1
 
 
 @pytest.mark.skipif(IS_WINDOWS, reason="Windows has no time of change")

@@ -12,7 +12,7 @@ import convdoctor as library
 from convdoctor.programs import KNOWN_PROGRAMS
 from tests.helpers.cases import case_names, copy_case
 from tests.helpers.command import convdoctor
-from tests.helpers.failing_sessions import BAD_ID_ERROR, UNKNOWN_ERROR, Session
+from tests.helpers.failing_sessions import BAD_ID_ERROR, NO_CREDIT, UNKNOWN_ERROR, Session
 
 NOT_READ = "Other conversations were not read"
 
@@ -22,9 +22,11 @@ def add(home):
     """Add a session that is older than the ones before it."""
     sessions = []
 
-    def added(project, error=None):
-        (home / project).mkdir(exist_ok=True)
+    def added(project, error=None, is_recent=True):
+        (home / project).mkdir(parents=True, exist_ok=True)
         session = Session(home, home / project, error, f"{len(sessions):08}-0000-4000-8000-000000000000")
+        if error and is_recent:
+            session.fails_again(error)
         sessions.append(session)
         os.utime(session.path, (time.time() - 60 * len(sessions),) * 2)
         return session
@@ -74,6 +76,37 @@ def test_an_error_far_from_the_end_of_its_file_is_still_found(home, add):
         file.write(json.dumps({"type": "file-history-snapshot", "snapshot": {"text": "x" * 100_000}}) + "\n")
     assert found(home, BAD_ID_ERROR) == ([failing.id], 1)
     assert failing.id in convdoctor(cwd=home / "here").stdout
+
+
+def test_workers_take_over_after_a_first_stage_that_settles_nothing(home, add):
+    add("here", NO_CREDIT)
+    for _ in range(40):
+        add("here")
+    assert "history is not at fault" in convdoctor(cwd=home / "here").stdout
+    assert len(found(home, UNKNOWN_ERROR)[0]) == 41
+
+
+@pytest.mark.parametrize("error", [BAD_ID_ERROR, NO_CREDIT])
+@pytest.mark.parametrize("project", ["here", "here/backend"])
+def test_an_abandoned_failure_with_a_newer_file_does_not_hide_a_fresh_one(home, add, project, error):
+    (home / "here" / ".git").mkdir(parents=True)
+    abandoned, fresh = add("here", BAD_ID_ERROR, is_recent=False), add(project, error)
+    printed = convdoctor(cwd=home / "here").stdout
+    assert fresh.id in printed and abandoned.id not in printed
+    assert fresh.id in found(home, error)[0]
+
+
+def test_a_fresh_failure_elsewhere_is_named_above_an_abandoned_one_here(home, add):
+    abandoned, fresh = add("here", BAD_ID_ERROR, is_recent=False), add("there", BAD_ID_ERROR)
+    printed = convdoctor(cwd=home / "here").stdout
+    assert printed.index("more recently") < printed.index(fresh.id) < printed.index(abandoned.id)
+
+
+def test_an_old_error_about_the_account_gives_way_to_a_failure_elsewhere(home, add):
+    add("here", NO_CREDIT, is_recent=False)
+    fresh = add("there", BAD_ID_ERROR)
+    done = convdoctor(cwd=home / "here")
+    assert done.returncode == 1 and fresh.id in done.stdout and "credit" not in done.stdout
 
 
 @pytest.mark.parametrize("program", [each for each in KNOWN_PROGRAMS if each.signs_of_failure], ids=lambda p: p.name)

@@ -7,7 +7,14 @@ from typing import TypeAlias
 
 from convdoctor.dialects.histories import ROLES
 from convdoctor.errors import NotUnderstood, not_understood
-from convdoctor.formats.thread_keys import TURN, is_named, parent_link, why_not_one_list
+from convdoctor.formats.thread_keys import (
+    TURN,
+    is_named,
+    parent_link,
+    why_not_one_list,
+    why_order_is_reversed,
+    why_threads_are_nested,
+)
 from convdoctor.formats.understanding import (
     ResultsNotStored,
     check_results_are_stored,
@@ -86,6 +93,16 @@ def _check_is_one_list(found: MessageList) -> str | None:
     return objection.cause if objection else None
 
 
+def _check_no_thread_is_nested(found: MessageList) -> str | None:
+    if found.is_known_to_be_one_thread:
+        return None
+    return why_threads_are_nested(found.conversation.messages, found.fields)
+
+
+def _check_order(found: MessageList) -> str | None:
+    return why_order_is_reversed(found.conversation.messages, found.fields)
+
+
 def _check_calls_are_read(found: MessageList) -> str | None:
     return why_calls_are_unread(found.conversation.messages, found.fields)
 
@@ -121,6 +138,8 @@ _CHECKS_OF_GUESSED_LAYOUTS: tuple[Check, ...] = (
     _check_results_are_stored,
     _check_guess_holds,
     _check_is_one_list,
+    _check_no_thread_is_nested,
+    _check_order,
     _check_calls_are_read,
     _check_is_no_failed_run,
     _check_no_partner_is_elsewhere,

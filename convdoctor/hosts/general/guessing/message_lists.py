@@ -29,11 +29,13 @@ class MessageList:
         holder: Json = None,
         path: JsonPath = (),
         thread_key: str | None = None,
+        has_thread_column: bool = False,
     ) -> None:
         """The list is at `path` in `holder`. Without a holder, each message has a record of its own."""
         self.conversation = conversation
         self.place = place
         self.thread_key = thread_key
+        self.is_known_to_be_one_thread = bool(thread_key) or has_thread_column
         self.key = path[-1] if path and isinstance(path[-1], str) else None
         """The key of the list, if it is in an object."""
         self.parent: dict[str, Json] = {} if self.key is None else dig(holder, path[:-1])

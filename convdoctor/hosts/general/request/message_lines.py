@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice, starmap
 
@@ -61,6 +61,7 @@ class _Index:
         self.others: list[LineRecord] = []
         self.key: str | None = None
         self.total = 0
+        self.lacks_key_at = 0
         self.is_complete = self._read(source, name, ruled_out)
 
     def _read(self, source: Source, name: str, ruled_out: Collection[str]) -> bool:
@@ -81,6 +82,7 @@ class _Index:
             if not threads:
                 self.key = next((key for key in thread_keys(value) if key not in ruled_out), None)
             if (thread := value.get(self.key) if self.key else name) is None:
+                self.lacks_key_at = offset
                 return False
             runs = threads.get(str(thread))
             if runs is None:
@@ -95,8 +97,10 @@ class _Index:
 def read_message_lines(host: Host, source: Source, share: Share) -> Iterator[Found]:
     """Find one conversation, or several if every line names its thread."""
     ruled_out: set[str] = set()
+    gap = ""
     while not (index := _Index(source, file_id(host.store), ruled_out)).is_complete:
         ruled_out.add(index.key or "")
+        gap = gap or f"line {source.line_at(index.lacks_key_at)} has no {index.key}"
     refused_threads = _check_lines(host, index)
     damage = [line_damage(record, found, "fatal") for record, found in index.damaged]
     damage_has_no_thread = bool(index.key and damage)
@@ -108,13 +112,23 @@ def read_message_lines(host: Host, source: Source, share: Share) -> Iterator[Fou
     for name, runs in islice(threads.items(), *share.bounds(len(threads))):
         if name not in refused_threads:
             own_damage = damage if name == last else []
-            yield Found(name, partial(_conversation, host, source, name, runs, index.key, own_damage))
+            read = partial(_conversation, host, source, name, runs, index.key, own_damage)
+            yield Found(name, partial(_naming_gap, read, gap) if gap and not index.key else read)
     if share.is_last:
         yield from starmap(refused, refused_threads.items())
     if damage_has_no_thread and share.is_last:
         yield Found(
             UNREADABLE, lambda: Conversation(UNREADABLE, [], "chat", damage=damage, about=About(secondary=True))
         )
+
+
+def _naming_gap(read: Callable[[], Conversation], gap: str) -> Conversation:
+    """A file is read as one conversation if a line lacks the thread key. If that fails, say which line."""
+    try:
+        return read()
+    except NotUnderstood as refusal:
+        refusal.next_step = f"The lines were not divided into threads, because {gap}. {refusal.next_step}"
+        raise
 
 
 def _check_lines(host: Host, index: _Index) -> dict[str, NotUnderstood]:

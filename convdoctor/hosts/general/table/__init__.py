@@ -172,7 +172,8 @@ class MessageTables(LayoutTables):
             conversation.model = next((str(row[model]) for row in reversed(rows) if row[model]), None)
 
         if is_json and unusual:
-            accept(MessageList(conversation, session.database.name), self.options)
+            has_threads = "conversation" in session.layout.columns
+            accept(MessageList(conversation, session.database.name, has_thread_column=has_threads), self.options)
             rows = [_row_of(message.slots[0].record) for message in conversation.messages]  # Some may be gone.
         if checks.has_own_columns and not conversation.about.guessed:
             credit_last_reply(conversation, rows, self.options)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from convdoctor.dialects.histories import ROLES
 from convdoctor.errors import HEAL_ON_THE_WIRE, not_understood
-from convdoctor.formats.thread_keys import TIME, TURN, is_named, why_not_one_list
+from convdoctor.formats.thread_keys import TIME, TURN, is_named, why_not_one_list, why_threads_are_nested
 from convdoctor.formats.understanding import (
     CALLS_UNKNOWN,
     check_results_are_stored,
@@ -136,6 +136,8 @@ class TableChecks:
         explained = self.table.key if len(self.table.key) == 1 else ()
         if found := why_not_one_list(conversation.messages, others, explained):
             self.refuse(found.cause, self._next_step_for(found.thread_field))
+        if "conversation" not in self.columns:
+            self.refuse(why_threads_are_nested(conversation.messages, others))
         return decoded
 
     def _next_step_for(self, thread_column: str | None) -> str:
