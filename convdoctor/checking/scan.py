@@ -66,8 +66,8 @@ def scan_stores(
 def _cache_for(names: Sequence[str], options: Options, prompts: bool) -> Cache | None:
     """Open the cache, unless it cannot help or would take longer than the scan."""
     files = [name for name in names if not (is_url(name) or is_stream(name))]
-    is_small = all(map(os.path.isfile, files)) and sum(map(os.path.getsize, files)) < MIB
-    if (names and is_small) or options.error or options.since or options.conversation:
+    is_quick = all(map(os.path.isfile, files)) and (len(files) == 1 or sum(map(os.path.getsize, files)) < MIB)
+    if (names and is_quick) or options.error or options.since or options.conversation:
         return None
     from convdoctor.checking.cache import Cache
 

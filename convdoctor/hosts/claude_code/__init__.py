@@ -45,14 +45,13 @@ class ClaudeCode(Host[Chain]):
 
     def __init__(self, store: str, options: Options, head: bytes = b"") -> None:
         super().__init__(store, options)
-        session, agent = (_first_string(head, key) for key in ("sessionId", "agentId"))
+        session = _first_string(head, "sessionId")
         stem = Path(store).name.partition(".")[0]
         # The host finds a conversation by its file's name; the records of a fork may still name the original.
         named = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|agent-[\w-]+", stem)
-        is_subagent = agent and re.match(rb'[^\n]*?"isSidechain": ?true', head)
         if named:
             self._id = stem
-        elif is_subagent:
+        elif re.match(rb'[^\n]*?"isSidechain": ?true', head) and (agent := _first_string(head, "agentId")):
             self._id = f"agent-{agent}"
         else:
             self._id = session or stem

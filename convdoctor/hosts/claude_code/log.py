@@ -19,7 +19,7 @@ from convdoctor.model.records import Json, JsonPath
 from convdoctor.stores.source import Source
 from convdoctor.stores.spans import ON_DISK, LineRecord
 from convdoctor.syntax.jsonlines import Salvage, appended_record, salvage
-from convdoctor.syntax.jsontext import SURROGATE, TooDeep, loads, loads_strictly
+from convdoctor.syntax.jsontext import SURROGATE, TooDeep, loads
 
 MESSAGE: JsonPath = ("message",)
 CONTENT: JsonPath = ("content",)
@@ -130,12 +130,11 @@ class Log:
         sidechain = self.sidechain
         for offset, line in self._lines:
             try:
-                value = ON_DISK if self.unloads else loads_strictly(line)
-                keys = _skim(line) if self.unloads else _keys_of(value)
+                keys = _skim(line)
             except (ValueError, RecursionError):
                 entry = self._add_unparsed_line(offset, line)
             else:
-                entry = self._add_record(offset, len(line), value, keys, self.unloads)
+                entry = self._add_record(offset, len(line), keys, self.unloads)
             if entry and (entry.uuid == wanted if wanted else entry.parent is None and entry.uuid not in sidechain):
                 self.position = offset
                 return True
@@ -173,16 +172,16 @@ class Log:
                 entry.slot = entry.parts = None
         self._lines = iter(())
 
-    def _add_record(self, offset: int, length: int, value: Json, keys: _Line, unload: bool) -> Entry | None:
+    def _add_record(self, offset: int, length: int, keys: _Line, unload: bool) -> Entry | None:
         uuid = keys.uuid
         kind = keys.type
         parent = keys.parent_uuid
         message = keys.message
         if type(uuid) is not str or type(kind) is not str or (parent is UNSET and message is UNSET):
             if keys.leaf_uuid is not UNSET:
-                self.pointers.append(Entry(self.source, offset, length, value).loaded())
+                self.pointers.append(Entry(self.source, offset, length).loaded())
             return None
-        entry = Entry(self.source, offset, length, ON_DISK if self.unloads else value)
+        entry = Entry(self.source, offset, length)
         # The record read just before is nearly always the child, and one string can serve them both.
         entry.uuid = uuid = self._last_parent if uuid == self._last_parent else uuid
         if type(parent) is not str:
@@ -219,7 +218,7 @@ class Log:
 
     def _add_with_surrogates(self, offset: int, length: int, value: Json) -> Entry | None:
         """Add a record, keeping only its blocks with a lone surrogate in memory, so that a fix affects no others."""
-        entry = self._add_record(offset, length, value, _keys_of(value), unload=False)
+        entry = self._add_record(offset, length, _keys_of(value), unload=False)
         if entry is None:
             return None
         for part in entry.parts or ():
