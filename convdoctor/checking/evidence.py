@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from convdoctor.checking.witnessed import Witness, WitnessedRejections
 from convdoctor.hostkit.host import Host
@@ -14,7 +16,7 @@ from convdoctor.rules.rule import Clue
 from convdoctor.stores.addresses import address_of
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, frozen=True):
     clue: Clue
     spent: bool = False
     """A repair in the journal has dealt with this error, and there has been no retry since."""
@@ -35,7 +37,7 @@ class EvidenceSource(Protocol):
     def marks(self, host: Host, conversation: Conversation) -> list[str]: ...
 
 
-class GivenEvidence(NamedTuple):
+class GivenEvidence(Struct, frozen=True):
     """Evidence for a history that is in no store.
 
     No journal is read, because the caller knows whether the error is new.

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from convdoctor.checking.evidence import Evidence, EvidenceFinder
 from convdoctor.checking.examine import Examination
@@ -31,7 +33,7 @@ Progress = Callable[[int, int], None]
 """It is called with the number of stores that are done, and the total."""
 
 
-class Contender(NamedTuple):
+class Contender(Struct, frozen=True):
     """A conversation that a pasted error may be about. That is known only at the end, so it is judged both ways."""
 
     candidate: Candidate
@@ -39,7 +41,7 @@ class Contender(NamedTuple):
     """Its report if the error is certainly its own, and if it is not."""
 
 
-class _Share(NamedTuple):
+class _Share(Struct, frozen=True):
     """One worker's part of a store, or all of it."""
 
     store: Store
@@ -47,7 +49,7 @@ class _Share(NamedTuple):
     inputs: Inputs | None
 
 
-class _Result(NamedTuple):
+class _Result(Struct, frozen=True):
     report: Report
     contenders: list[Contender]
     inputs: Inputs | None

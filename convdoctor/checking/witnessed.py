@@ -10,9 +10,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from convdoctor.journal.folders import state_folder
 from convdoctor.journal.salted import SaltedFile
@@ -29,7 +29,7 @@ _KEPT_SECONDS = 30 * 24 * 3600
 _MARK_LENGTH = 300
 
 
-class Witness(NamedTuple):
+class Witness(Struct, frozen=True):
     """A rejection that was seen on the wire, in terms of a stored conversation."""
 
     clue: Clue

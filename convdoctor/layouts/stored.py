@@ -14,7 +14,7 @@ from convdoctor.model.records import Json, JsonPath, Location, Record
 PieceKind: TypeAlias = Literal["text", "attachment", "reasoning", "call", "result", "break"]
 
 
-class Source(Struct, eq=False):
+class Source(Struct, eq=False, gc=False):
     """What a layout calls a record: a row, a line, or a part of a document."""
 
     record: Record
@@ -49,7 +49,7 @@ class EveryKey(dict[str, JsonPath]):
         return (*self.message_at, key)
 
 
-class StoredMessage(Struct, eq=False):
+class StoredMessage(Struct, eq=False, gc=False):
     source: Source
     path: JsonPath
     value: Json

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.media.encoding import Blob, standardised
 
@@ -17,7 +18,7 @@ _REACH = 1 << 18
 _MAX_NODES = 2000
 
 
-class PdfFacts(NamedTuple):
+class PdfFacts(Struct, frozen=True):
     pages: int | None = None
     flaw: str | None = None
     """Why no provider could read it. It completes "this PDF …"."""

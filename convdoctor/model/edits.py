@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, TypeAlias
+
+from msgspec import Struct
 
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.messages import Message, Part
@@ -16,7 +18,7 @@ CALL_AS_TEXT, RESULT_AS_TEXT = "[Called the tool", "[Output of"
 """How a call and a result begin once a fix has turned them into text."""
 
 
-class Set(NamedTuple):
+class Set(Struct, frozen=True):
     """Give a part a new `content`, `id`, `name`, `signature`, or `media` (a media type and base64).
 
     A call's content is given as a value; it is encoded where the format stores JSON text.
@@ -27,7 +29,7 @@ class Set(NamedTuple):
     value: Json
 
 
-class SetKey(NamedTuple):
+class SetKey(Struct, frozen=True):
     """Set or delete a key of the wire format itself, such as `cache_control`."""
 
     target: Part | Message
@@ -35,27 +37,27 @@ class SetKey(NamedTuple):
     value: Json
 
 
-class SetOption(NamedTuple):
+class SetOption(Struct, frozen=True):
     """Set or delete a top-level key of a stored request."""
 
     key: str
     value: Json
 
 
-class Drop(NamedTuple):
+class Drop(Struct, frozen=True):
     """Take out a part or a message. A message that this leaves empty is taken out too."""
 
     target: Part | Message
 
 
-class AsText(NamedTuple):
+class AsText(Struct, frozen=True):
     """Put text where the part is."""
 
     part: Part
     text: str
 
 
-class Move(NamedTuple):
+class Move(Struct, frozen=True):
     """Put a part ahead of another, or behind it."""
 
     part: Part
@@ -63,7 +65,7 @@ class Move(NamedTuple):
     before: bool = True
 
 
-class Insert(NamedTuple):
+class Insert(Struct, frozen=True):
     """Add a message beside `anchor`, made of new texts and of parts that move into it."""
 
     anchor: Message
@@ -72,7 +74,7 @@ class Insert(NamedTuple):
     before: bool = False
 
 
-class Answer(NamedTuple):
+class Answer(Struct, frozen=True):
     """Put results where the dialect wants them. Each call gets a stored result, or the text of a new error result.
 
     `after` is the last result that is already in place, or else the turn's last message. `follower` is the message
@@ -84,7 +86,7 @@ class Answer(NamedTuple):
     follower: Message | None = None
 
 
-class Mend(NamedTuple):
+class Mend(Struct, frozen=True):
     """A host's own fix for damage below the level of messages. Its patches and changes are applied as they are."""
 
     patches: Sequence[Patch] = ()

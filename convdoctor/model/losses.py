@@ -9,7 +9,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Final, Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, TypeAlias
+
+from msgspec import Struct
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, Answer, AsText, Drop, Edit, Fix, Insert, Mend, Move, Set, SetKey, SetOption
@@ -35,7 +37,7 @@ _TEXT_KEYS = ("text", "content", "parts", "refusal", "output", "function_call", 
 _LABEL_KEYS = frozenset({"type", "id", "role", "status", "index", "detail", "signature", "cache_control"})
 
 
-class Loss(NamedTuple):
+class Loss(Struct, frozen=True):
     kind: LossKind
     subject: Part | Message | None = None
     """The part or message that loses it. It is None for a request's setting, or a record that a host mends itself."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 GEMINI_PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 """The signature that Google documents for a call that no Gemini model signed."""
@@ -12,7 +13,7 @@ AZURE_SERVERS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services
 """The host names of Azure's deployments of OpenAI models end in one of these."""
 
 
-class Provider(NamedTuple):
+class Provider(Struct, frozen=True):
     name: str
     dialects: tuple[str, ...]
     """The dialects that it speaks at `base_url`, the usual one first."""

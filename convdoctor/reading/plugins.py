@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
 
 from convdoctor.errors import ConvdoctorError
 from convdoctor.hostkit.host import Host
@@ -23,7 +25,7 @@ GROUP = "convdoctor.hosts"
 Result = TypeVar("Result")
 
 
-class Plugin(NamedTuple):
+class Plugin(Struct, frozen=True):
     name: str
     package: str
     host: type[Host] | None

@@ -77,7 +77,7 @@ class Rewind:
         return min(positions)
 
 
-class _SpentByRewind(GivenEvidence):
+class _SpentByRewind(GivenEvidence, frozen=True):
     """Evidence in which the recorded error leads to no fix, but counts as dealt with afterwards."""
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from convdoctor.model.conversation import Conversation, Damage, Demand
 from convdoctor.model.edits import Fix
 from convdoctor.model.findings import Severity
@@ -74,7 +76,7 @@ class Clue(NamedTuple):
     """The key at the end of the path that it gives into the history, such as `status` for `input.status`."""
 
 
-class Rule(NamedTuple):
+class Rule(Struct, frozen=True):
     name: str
     summary: str
     """One line: what is wrong."""

@@ -6,7 +6,9 @@ import codecs
 import io
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import IO, NamedTuple
+from typing import IO
+
+from msgspec import Struct
 
 from convdoctor.support.limits import MAX_DECODED_BYTES, MIB
 
@@ -16,7 +18,7 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
-class FileForm(NamedTuple):
+class FileForm(Struct, frozen=True):
     compression: str | None = None
     encoding: str | None = None
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from convdoctor.syntax.jsonspans import end_of_value
 from convdoctor.syntax.jsontext import loads, why_invalid
@@ -11,7 +13,7 @@ from convdoctor.syntax.jsontext import loads, why_invalid
 _PADDING = re.compile(r"[\0\ufeff \t\r\n]*")
 
 
-class Salvage(NamedTuple):
+class Salvage(Struct, frozen=True):
     kind: Literal["unreadable", "torn", "joined", "encoding"]
     problem: str
     """Completes "the line …"."""

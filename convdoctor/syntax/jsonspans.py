@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from convdoctor.errors import Declined
 from convdoctor.model.changes import ChangeTree
 from convdoctor.model.records import JsonPath
@@ -16,7 +18,7 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _skip_value = json.JSONDecoder(strict=False, parse_int=len, parse_float=len).raw_decode
 
 
-class Member(NamedTuple):
+class Member(Struct, frozen=True):
     key: str | int
     start: int
     """Where its key begins. In a list, it is the same as `value_start`."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.hosts.claude_code.log import Entry
 from convdoctor.model.messages import Part
 
 
-class Branch(NamedTuple):
+class Branch(Struct, frozen=True):
     entries: Sequence[Entry]
     entries_to_heal: Sequence[Entry]
     """The entries that may need healing. In a large file they are few, and most steps look at no others."""

@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from convdoctor.hosts.claude_code.log import Entry, Log
 from convdoctor.hosts.claude_code.versions import Version
@@ -18,7 +20,7 @@ BRIDGED_SECONDS = 5
 _LEAF_KINDS = ("user", "assistant", "error", "attachment", "system")
 
 
-class Break(NamedTuple):
+class Break(Struct, frozen=True):
     """A link that points at a missing record or forms a cycle. `parent` is the record that it should point at."""
 
     kind: Literal["dangling", "cycle"]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.hostkit.json_log import line_damage
 from convdoctor.hosts.claude_code.chain import Break, Chain
@@ -64,7 +65,7 @@ def _by_missing_parent(chain: Chain) -> dict[str, list[Entry]]:
     return orphans
 
 
-class _Links(NamedTuple):
+class _Links(Struct, frozen=True):
     uuid: str
     parent: str
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from sys import intern
-from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.json import Decoder
@@ -99,7 +98,7 @@ class Entry(LineRecord):
         return entry
 
 
-class BadLine(NamedTuple):
+class BadLine(Struct, frozen=True):
     record: LineRecord
     found: Salvage
     unread: Sequence[dict[str, Json]]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.hosts.claude_code.attachments import with_attached_images
 from convdoctor.hosts.claude_code.blocks import with_mended_blocks
@@ -26,7 +27,7 @@ from convdoctor.model.messages import Message, Part
 NO_RESPONSE = "No response requested."
 
 
-class Sent(NamedTuple):
+class Sent(Struct, frozen=True):
     messages: list[Message]
     unhealed: list[Message] | None
     """What would be sent without healing, or None if healing changed nothing."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from convdoctor.hostkit.host import version_of
 from convdoctor.model.messages import Kind
@@ -66,7 +68,7 @@ HEALING_STEPS: dict[Feature, tuple[int, ...]] = {
 _RECOVERS_SINCE: dict[Kind, tuple[int, ...]] = {"image": (2, 1, 142), "reasoning": (2, 1, 169), "document": (2, 1, 142)}
 
 
-class Version(NamedTuple):
+class Version(Struct, frozen=True):
     text: str | None
     number: tuple[int, ...]
 

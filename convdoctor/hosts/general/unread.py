@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood, UnrecognisedStore
 from convdoctor.hostkit.host import Sample
@@ -17,7 +18,7 @@ class UnreadProgram(NotUnderstood):
     """The store is that of a program which has no host yet."""
 
 
-class Files(NamedTuple):
+class Files(Struct, frozen=True):
     program: str
     opening: tuple[bytes, ...] = ()
     """Patterns that all occur at the start of one of its JSON files."""
@@ -25,13 +26,13 @@ class Files(NamedTuple):
     """A pattern for the path of one of its files."""
 
 
-class Tables(NamedTuple):
+class Tables(Struct, frozen=True):
     program: str
     columns: Mapping[str, str]
     """The tables that must all be present, each with some of its columns."""
 
 
-class Messages(NamedTuple):
+class Messages(Struct, frozen=True):
     program: str
     fits: Callable[[dict[str, Json]], bool]
 

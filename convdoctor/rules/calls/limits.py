@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.model.findings import Severity
 from convdoctor.model.target import Target
@@ -13,7 +14,7 @@ from convdoctor.model.target import Target
 WORD = "a-zA-Z0-9_-"
 
 
-class Spelling(NamedTuple):
+class Spelling(Struct, frozen=True):
     selector: str
     """The providers that it applies to, as a selector of `Target.is_any`."""
     source: str
@@ -59,7 +60,7 @@ def problems(limits: Sequence[Spelling], texts: set[str]) -> dict[str, tuple[str
     return found
 
 
-class Count(NamedTuple):
+class Count(Struct, frozen=True):
     selector: str
     source: str
     most: int

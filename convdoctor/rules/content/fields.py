@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, Fix, SetKey
@@ -19,7 +20,7 @@ from convdoctor.rules.fixes import every_part, message_at, quoted, stored_as_sen
 from convdoctor.rules.rule import Clue, Hit, Rule, Verdicts
 
 
-class BadKeys(NamedTuple):
+class BadKeys(Struct, frozen=True):
     selector: str
     kind: Kind | None
     """The kind of block that they are wrong on. None for the message itself."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix
@@ -13,7 +14,7 @@ from convdoctor.model.records import Json
 from convdoctor.rules.fixes import call_as_text, fenced
 
 
-class ServerPairs(NamedTuple):
+class ServerPairs(Struct, frozen=True):
     result_of: dict[Part, Part]
     split: set[Part]
     """Calls whose result lies in a later turn."""

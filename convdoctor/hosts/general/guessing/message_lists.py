@@ -40,7 +40,7 @@ class MessageList:
         """The key of the list, if it is in an object."""
         self.parent: dict[str, Json] = {} if self.key is None else dig(holder, path[:-1])
         """The object that holds the list."""
-        self._loaded = loaded_values(conversation)
+        self._loaded = loaded_values(conversation) if holder is None else dig(holder, path)
         self.unusual = unusual_among(self._loaded)
         self.is_request = is_request_body(self.parent)
         path_in_record = conversation.messages[0].slots[0].path if holder is None and conversation.messages else ()
@@ -52,7 +52,9 @@ class MessageList:
     def _has_programs_own_keys(self) -> bool:
         if self.wrapper or any(is_named(_STORE_KEY, key) for key in self.parent):
             return True
-        return any(_has_unsent_keys(value, self.conversation.dialect) for value in self._loaded)
+        messages = [value for value in self._loaded if isinstance(value, dict) and "role" in value]
+        keys: set[str] = set().union(*messages)
+        return not SENT_KEYS.issuperset(keys) or ("id" in keys and self.conversation.dialect != "responses")
 
     @cached_property
     def values(self) -> list[Json]:
@@ -76,12 +78,6 @@ class MessageList:
 def is_request_body(parent: Json) -> bool:
     """Tell by the keys next to a list of messages whether it is a request, and not a program's own record."""
     return not _REQUEST_KEYS.isdisjoint(parent) and not any(is_named(_STORE_KEY, key) for key in parent)
-
-
-def _has_unsent_keys(value: Json, dialect: str) -> bool:
-    if not isinstance(value, dict) or "role" not in value:
-        return False
-    return not SENT_KEYS.issuperset(value) or ("id" in value and dialect != "responses")
 
 
 def describe_layout(found: MessageList) -> JsonLayout | None:
