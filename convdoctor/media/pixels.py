@@ -60,13 +60,19 @@ def shrunk(base64: str, edge: int, max_length: int = 2_000_000) -> tuple[str, st
 def _shrink(base64: str, edge: int, max_length: int) -> tuple[str, str]:
     image, was_jpeg = _decoded(Blob(standardised(base64)[0]).whole(), edge)
     while True:
-        image.thumbnail((edge, edge), Image.Resampling.LANCZOS)
+        # Not `thumbnail`, which since Pillow 13 rounds the short side of a thin image down to no pixels at all.
+        image = image.resize(_size_within(image, edge), Image.Resampling.LANCZOS, reducing_gap=2.0)
         for kind in ("jpeg",) if was_jpeg else ("png", "jpeg"):
             if len(text := encoded(_saved(image, kind))) <= max_length:
                 return f"image/{kind}", text
         edge = max(image.size) * 3 // 4
         if edge < _SMALLEST_EDGE:
             raise Declined("the image cannot be made small enough")
+
+
+def _size_within(image: Image.Image, edge: int) -> tuple[int, int]:
+    scale = min(1.0, edge / max(image.size))
+    return max(1, round(image.width * scale)), max(1, round(image.height * scale))
 
 
 def _decoded(data: bytes, edge: int) -> tuple[Image.Image, bool]:
@@ -93,8 +99,7 @@ def _opened(data: bytes, is_jpeg: bool, edge: int) -> Image.Image:
         return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
     # Not through `Image.open`, which refuses a 200-megapixel photo before its scale can be reduced.
     image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
-    scale = min(1.0, edge / max(image.size))
-    image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    image.draft(None, _size_within(image, edge))
     return image
 
 

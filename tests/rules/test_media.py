@@ -1,6 +1,7 @@
 """Reading headers, held to what Pillow says of the same bytes; and shrinking."""
 
 import base64
+import io
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from convdoctor.errors import Declined
 from convdoctor.media import pixels
 from convdoctor.media.encoding import Blob
 from convdoctor.media.images import USEFUL_EDGE, inspect_image
-from convdoctor.media.pdf import inspect_pdf
+from convdoctor.media.pdf import PdfFacts, inspect_pdf
 from tests.helpers.pictures import blank, encoded, noise, opened, packed_pdf, pdf, saved
 
 FORMS = {
@@ -70,6 +71,12 @@ def test_every_png_mode_shrinks(mode):
     assert (media_type, opened(text).size) == ("image/png", (1568, 10))
 
 
+@pytest.mark.parametrize(("size", "smaller"), [((9000, 1), (USEFUL_EDGE, 1)), ((1, 9000), (1, USEFUL_EDGE))])
+def test_a_thin_image_keeps_at_least_one_pixel(size, smaller):
+    _, text = pixels.shrunk(encoded(blank(*size)), USEFUL_EDGE)
+    assert Image.open(io.BytesIO(base64.b64decode(text))).size == smaller
+
+
 def test_transparency_becomes_white_where_only_jpeg_fits():
     image = noise(600, 600).convert("RGBA")
     image.paste((0, 0, 0, 0), (0, 0, 100, 100))
@@ -88,7 +95,7 @@ def test_nothing_over_the_pixel_limit_is_decoded(monkeypatch):
 
 
 def test_pdf_pages_and_flaws():
-    assert inspect_pdf(encoded(pdf(3))) == (3, None, False)
+    assert inspect_pdf(encoded(pdf(3))) == PdfFacts(pages=3, flaw=None, encrypted=False)
     assert inspect_pdf(encoded(packed_pdf(120))).pages == 120
     assert inspect_pdf(encoded(pdf(3)[:400])).flaw == "is cut off"
     assert inspect_pdf(encoded(b"%PDF-1.7\n%%EOF")).flaw == "has a header but no content"
