@@ -1,7 +1,6 @@
 """Reading headers, held to what Pillow says of the same bytes; and shrinking."""
 
 import base64
-import io
 
 import pytest
 from hypothesis import given, settings
@@ -74,7 +73,7 @@ def test_every_png_mode_shrinks(mode):
 @pytest.mark.parametrize(("size", "smaller"), [((9000, 1), (USEFUL_EDGE, 1)), ((1, 9000), (1, USEFUL_EDGE))])
 def test_a_thin_image_keeps_at_least_one_pixel(size, smaller):
     _, text = pixels.shrunk(encoded(blank(*size)), USEFUL_EDGE)
-    assert Image.open(io.BytesIO(base64.b64decode(text))).size == smaller
+    assert opened(text).size == smaller
 
 
 def test_transparency_becomes_white_where_only_jpeg_fits():
@@ -97,5 +96,5 @@ def test_nothing_over_the_pixel_limit_is_decoded(monkeypatch):
 def test_pdf_pages_and_flaws():
     assert inspect_pdf(encoded(pdf(3))) == PdfFacts(pages=3, flaw=None, encrypted=False)
     assert inspect_pdf(encoded(packed_pdf(120))).pages == 120
-    assert inspect_pdf(encoded(pdf(3)[:400])).flaw == "is cut off"
+    assert inspect_pdf(encoded(pdf(3).split(b"xref")[0])).flaw == "is cut off"
     assert inspect_pdf(encoded(b"%PDF-1.7\n%%EOF")).flaw == "has a header but no content"
