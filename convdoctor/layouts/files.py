@@ -15,7 +15,7 @@ from convdoctor.layouts.host import LayoutHost, State
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.paths import Path
 from convdoctor.layouts.projecting import Projector
-from convdoctor.layouts.stored import Source
+from convdoctor.layouts.stored import FileSource, Source
 from convdoctor.model.changes import Change, Patch
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, Record
@@ -80,11 +80,11 @@ class LayoutFile(LayoutHost, LogHost[State]):
         grouped: dict[str, list[Source]] = {}
         for path, value in matches:
             id = (holds_conversations and _name_of(path, layout.records)) or self.thread_of(value) or ""
-            grouped.setdefault(id, []).append(Source(document, path, value))
+            grouped.setdefault(id, []).append(FileSource(path, value, document))
         return grouped
 
     def conversation_of(self, id: str, records: Sequence[Record]) -> Conversation:
-        return self._from_sources(id, [Source(record, (), record.value) for record in records])
+        return self._from_sources(id, [FileSource((), record.value, record) for record in records])
 
     def _from_sources(self, id: str, sources: list[Source]) -> Conversation:
         layout = self.described_by

@@ -10,7 +10,7 @@ from convdoctor.hostkit.column_guessing import role_of
 from convdoctor.layouts.coverage import coverage_of
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.pieces import SAYS_NOTHING, pieces_of
-from convdoctor.layouts.stored import EveryKey, Piece, Projected, Source, StoredMessage
+from convdoctor.layouts.stored import EveryKey, MadeOfPieces, Piece, Projected, Source, StoredMessage
 from convdoctor.model.numbers import to_text
 from convdoctor.model.records import Json, JsonPath, dig
 
@@ -91,9 +91,9 @@ class Projector:
             or (value := dig(stored.value, at)) not in (None, [])
         ]
 
-    def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[Projected]:
+    def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[MadeOfPieces]:
         """Split the pieces into messages. A result is a message of its own, and ends the turn of its call."""
-        messages: list[Projected] = []
+        messages: list[MadeOfPieces] = []
         pieces = pieces_of(self.message, stored, value["role"], is_result="tool_call_id" in value)
         if len(pieces) == 1 and pieces[0].kind in ("text", "call"):  # Most messages are this simple.
             return [self._said(stored, value, pieces)]
@@ -111,19 +111,19 @@ class Projector:
             message.number = number
         return messages
 
-    def _said(self, stored: StoredMessage, value: dict[str, Json], pieces: list[Piece]) -> Projected:
-        message = Projected(value, stored)
-        message.blocks = []
-        message.calls = []
+    def _said(self, stored: StoredMessage, value: dict[str, Json], pieces: list[Piece]) -> MadeOfPieces:
+        blocks: list[Piece] = []
+        calls: list[Piece] = []
         for piece in pieces:
-            (message.calls if piece.kind == "call" else message.blocks).append(piece)
-        if message.calls:
-            value["tool_calls"] = list(map(_call, message.calls))
+            (calls if piece.kind == "call" else blocks).append(piece)
+        message = MadeOfPieces(value, stored, blocks, calls)
+        if calls:
+            value["tool_calls"] = list(map(_call, calls))
             value["role"] = "assistant"
         if "content" not in self._as_sent:
-            value["content"] = _content(message.blocks) if message.blocks or "tool_calls" not in value else None
-            if message.calls and self.message.text_beside_calls and value["content"] == "":
-                value["content"] = list(map(block_of, message.blocks))  # That place is null if no text is sent.
+            value["content"] = _content(blocks) if blocks or "tool_calls" not in value else None
+            if calls and self.message.text_beside_calls and value["content"] == "":
+                value["content"] = list(map(block_of, blocks))  # That place is null if no text is sent.
         return message
 
 
@@ -206,8 +206,6 @@ def _call(piece: Piece) -> dict[str, Json]:
     }
 
 
-def _result(stored: StoredMessage, piece: Piece) -> Projected:
-    message = Projected({"role": "tool", "tool_call_id": piece.value("id"), "content": _content(piece.texts)}, stored)
-    message.result = piece
-    message.blocks = piece.texts
-    return message
+def _result(stored: StoredMessage, piece: Piece) -> MadeOfPieces:
+    value = {"role": "tool", "tool_call_id": piece.value("id"), "content": _content(piece.texts)}
+    return MadeOfPieces(value, stored, piece.texts, [], piece)

@@ -13,7 +13,7 @@ from convdoctor.layouts.model import Layout
 from convdoctor.layouts.paths import Path
 from convdoctor.layouts.stored import Source
 from convdoctor.model.records import Json
-from convdoctor.stores.database import Key, Row, Table
+from convdoctor.stores.database import Database, Key, Row, Table
 
 _NOT_DELETED = (None, 0, "", "0", "f", "false", "False")
 
@@ -31,6 +31,22 @@ class Undecoded(NamedTuple):
     record: DecodedRow
     column: str
     error: Exception
+
+
+class RowSource(Source):
+    """A row and its decoded cells. Only a finding or a repair needs a record, so that is made on demand."""
+
+    row: Row
+    database: Database
+    table: str
+    message_column: str | None
+    _record: DecodedRow | None = None
+
+    @property
+    def record(self) -> DecodedRow:
+        if self._record is None:  # Records are compared by identity, so it is made only once.
+            self._record = DecodedRow(self.database, self.table, self.row, self.value, self.message_column)
+        return self._record
 
 
 def whole_column(path: Path | None) -> str | None:
@@ -58,7 +74,8 @@ class RowDecoder:
     def sources(self, session: Session) -> tuple[list[Source], list[Undecoded]]:
         """Return the rows that may be sent, and those whose JSON is broken."""
         database, table = session.database, self._table.name
-        sources, undecoded = [], []
+        sources: list[Source] = []
+        undecoded = []
         decoders, message_column = self._decoders, self.message_column
         joined = session.joined if isinstance(session, JoinedSession) else {}
         for row in self._sent_rows(session):
@@ -74,7 +91,7 @@ class RowDecoder:
                 continue
             if joined:
                 value = {**value, **self._joined_to(row, joined)}
-            sources.append(Source(DecodedRow(database, table, row, value, message_column), (), value))
+            sources.append(RowSource((), value, row, database, table, message_column))
         return sources, undecoded
 
     def _sent_rows(self, session: Session) -> Sequence[Row]:

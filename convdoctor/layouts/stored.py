@@ -17,9 +17,21 @@ PieceKind: TypeAlias = Literal["text", "attachment", "reasoning", "call", "resul
 class Source(Struct, eq=False, gc=False):
     """What a layout calls a record: a row, a line, or a part of a document."""
 
-    record: Record
     path: JsonPath
     value: Json
+
+    @property
+    def record(self) -> Record:
+        """The store's own record, in which `path` begins."""
+        raise NotImplementedError
+
+
+class FileSource(Source):
+    line_or_document: Record
+
+    @property
+    def record(self) -> Record:
+        return self.line_or_document
 
 
 class Piece(Struct, eq=False):
@@ -71,9 +83,9 @@ class StoredMessage(Struct, eq=False, gc=False):
 class Projected(Record):
     """A Chat Completions message that is made of a stored one. The rules read and change it as any other record."""
 
-    __slots__ = ("__dict__", "stored")
+    __slots__ = ("stored",)
 
-    # Most messages keep these defaults, and setting them for each would slow a scan down.
+    # Only a `MadeOfPieces` has other values than these. Storing them in every message would slow a scan down.
     number = 0
     """Its place among the messages that are made of the same stored one."""
     blocks: list[Piece] | tuple[()] = ()
@@ -113,6 +125,22 @@ class Projected(Record):
             call = self.calls[index]
             return call.found[str(path[-1])][0] if path[-1] in call.found else call.at
         return self.pieces[0].at if stored.count > 1 and self.pieces else stored.path
+
+
+class MadeOfPieces(Projected):
+    """A message whose stored one keeps text, calls or results in separate places."""
+
+    __slots__ = ("blocks", "calls", "number", "result")
+
+    def __init__(
+        self, value: Json, stored: StoredMessage, blocks: list[Piece], calls: list[Piece], result: Piece | None = None
+    ) -> None:
+        self._value = value
+        self.stored = stored
+        self.number = 0
+        self.blocks = blocks
+        self.calls = calls
+        self.result = result
 
 
 def values_of(messages: Iterable[Projected]) -> list[Json]:

@@ -7,7 +7,7 @@ from convdoctor.layouts import unread
 from convdoctor.layouts.coverage import is_covered
 from convdoctor.layouts.parsing import parse_layout
 from convdoctor.layouts.projecting import Projector
-from convdoctor.layouts.stored import Source
+from convdoctor.layouts.stored import FileSource
 from convdoctor.model.records import Record
 
 CALL = 'id = "id", name = "name", arguments = "input"'
@@ -29,7 +29,7 @@ VALUES = st.recursive(
 def test_a_covered_message_has_nothing_unread(keys, value):
     layout = parse_layout(f'file = "json"\n[message]\nrole = {{ always = "assistant" }}\ntext = "text"\n{keys}', "")
     projector = Projector(layout)
-    stored = projector.stored_messages([Source(Record(value), (), value)])
+    stored = projector.stored_messages([FileSource((), value, Record(value))])
     messages = projector.projected(stored)
     if is_covered(value, projector.coverage):
         assert unread._Search(layout.message, stored[0], messages).first_unread() is None

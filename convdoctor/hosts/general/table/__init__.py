@@ -209,7 +209,7 @@ def _row_of(message: Record) -> Row:
 
 
 def _rows_of(messages: Sequence[Projected]) -> list[Row]:
-    return list(map(attrgetter("stored.source.record.row"), messages))
+    return list(map(attrgetter("stored.source.row"), messages))
 
 
 def _what_fixes_the_list(rows: list[Row]) -> str:
