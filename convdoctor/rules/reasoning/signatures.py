@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
@@ -28,7 +28,7 @@ def find_unsigned(conversation: Conversation) -> Iterator[Hit]:
             yield Hit(block, "this thinking block has no signature", removals(conversation, [block]), verdicts)
 
 
-def _from_named_block(conversation: Conversation, clue: Clue) -> list[Part]:
+def _from_named_block(conversation: Conversation, clue: Clue) -> Sequence[Part]:
     """Return the thinking blocks from the error's position on, or all of them if none is at that position."""
     blocks = thinking_blocks(conversation)
     start = next((i for i, block in enumerate(blocks) if conversation.position(block) == clue.position), 0)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix
 from convdoctor.model.messages import Message, Part
 
 NO_REASONING = "[The reasoning for this step was removed.]"
+
+# Several rules ask for these, and each search of a long conversation costs about 1% of its scan.
+_BLOCKS: WeakKeyDictionary[Conversation, list[Part]] = WeakKeyDictionary()
+_MESSAGES: WeakKeyDictionary[Conversation, list[Message]] = WeakKeyDictionary()
 
 
 def is_thinking(part: Part) -> bool:
@@ -18,16 +23,25 @@ def is_thinking(part: Part) -> bool:
     return part.name == "redacted_thinking" or ("content" in part.fields and "signature" in part.fields)
 
 
-def thinking_blocks(conversation: Conversation) -> list[Part]:
+def thinking_blocks(conversation: Conversation) -> Sequence[Part]:
     if conversation.dialect not in ("anthropic", "bedrock"):
         return []
-    return [part for part in conversation.parts("reasoning") if is_thinking(part)]
+    if conversation not in _BLOCKS:
+        _BLOCKS[conversation] = [part for part in conversation.parts("reasoning") if is_thinking(part)]
+    return _BLOCKS[conversation]
 
 
-def thinking_messages(conversation: Conversation) -> list[Message]:
-    blocks = set(thinking_blocks(conversation))
-    messages = conversation.messages if blocks else ()
-    return [message for message in messages if message.role == "assistant" and not blocks.isdisjoint(message.parts)]
+def thinking_messages(conversation: Conversation) -> Sequence[Message]:
+    if not thinking_blocks(conversation):
+        return []
+    if conversation not in _MESSAGES:
+        blocks = set(thinking_blocks(conversation))
+        _MESSAGES[conversation] = [
+            message
+            for message in conversation.messages
+            if message.role == "assistant" and not blocks.isdisjoint(message.parts)
+        ]
+    return _MESSAGES[conversation]
 
 
 def thinking_in(message: Message) -> list[Part]:

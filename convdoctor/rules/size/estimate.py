@@ -26,7 +26,7 @@ def size_of(parts: Sequence[Part]) -> int:
 
 def characters(conversation: Conversation) -> int:
     """Count the characters, without reasoning, since providers drop most of that before they count."""
-    return sum(size_of(conversation.parts(kind)) for kind in _WRITTEN)
+    return sum(size for kind, size in conversation.size_by_kind.items() if kind in _WRITTEN)
 
 
 def tokens(conversation: Conversation) -> int:
@@ -45,4 +45,4 @@ def _media_tokens(conversation: Conversation, part: Part) -> int:
 
 
 def request_bytes(conversation: Conversation) -> int:
-    return sum(size_of(conversation.parts(kind)) for kind in IN_REQUEST)
+    return sum(size for kind, size in conversation.size_by_kind.items() if kind in IN_REQUEST)
