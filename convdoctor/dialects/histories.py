@@ -110,12 +110,17 @@ def conversation_at(id: str, record: Record, path: JsonPath, options: Options) -
     slots = [Slot(record, (*path, index), dialect) for index in range(len(history))]
     conversation = conversation_of(id, dialect, map(dialect.decode, history, slots))
     if request:
-        model = request.get("model") or request.get("modelId")
-        conversation.model = model if isinstance(model, str) else None
-        conversation.tools = tools_of(request)
-        conversation.settings = {key: value for key, value in request.items() if key != path[-1]}
-        conversation.settings_at = (record, path[:-1])
+        add_settings(conversation, request, record, path)
     return conversation
+
+
+def add_settings(conversation: Conversation, request: dict[str, Json], record: Record, path: JsonPath) -> None:
+    """Give a conversation the model, tools and other keys of the request whose history lies at `path`."""
+    model = request.get("model") or request.get("modelId")
+    conversation.model = model if isinstance(model, str) else None
+    conversation.tools = tools_of(request)
+    conversation.settings = {key: value for key, value in request.items() if key != path[-1]}
+    conversation.settings_at = (record, path[:-1])
 
 
 def conversation_of(id: str, dialect: Dialect, messages: Iterable[Message]) -> Conversation:

@@ -14,13 +14,12 @@ from pathlib import PurePath
 from typing import ClassVar, Literal, TypeAlias
 
 from convdoctor.dialects.dialect import WHOLE, Dialect
-from convdoctor.dialects.histories import conversation_of
+from convdoctor.dialects.histories import add_settings, conversation_of
 from convdoctor.errors import Declined, UnrecognisedStore
 from convdoctor.hostkit.host import Host, Unchecked
 from convdoctor.model.conversation import About, Conversation, Damage, Rejection
 from convdoctor.model.messages import MEDIA, Message, Moment, Part, Slot
 from convdoctor.model.records import JsonPath, Record, dig
-from convdoctor.model.tools import tools_of
 from convdoctor.model.window import preamble_length
 from convdoctor.stores.addresses import STDIN
 from convdoctor.stores.source import Source
@@ -73,12 +72,7 @@ def request_at(record: Record, path: JsonPath, dialect: Dialect) -> Conversation
         messages = [dialect.read(record, path)]
     conversation = conversation_of("", dialect, messages)
     if path and isinstance(path[-1], str):
-        request = dig(record.value, path[:-1])
-        model = request.get("model") or request.get("modelId")
-        conversation.model = model if isinstance(model, str) else None
-        conversation.tools = tools_of(request)
-        conversation.settings = {key: value for key, value in request.items() if key != path[-1]}
-        conversation.settings_at = (record, path[:-1])
+        add_settings(conversation, dig(record.value, path[:-1]), record, path)
     return conversation
 
 

@@ -165,13 +165,17 @@ class ScanText:
             yield from self._ways_out(stuck[0], has_known_cause=bool(declined))
         elif self.error and not curable and not any(each.after_repair == "not-retried" for each in reported):
             yield from self.cause_lines(self.error)
-        warned = [] if fixable else [c for c in reported if any(finding.fix for finding in c.findings)]
-        if warned := self._rehearsed(warned, strict=True)[0]:
-            yield from self._offer("To repair the warnings too:", ["repair", "--backup", "--strict"], warned)
+        if not fixable:
+            yield from self._offer_to_repair_warnings()
         if self._fits_none and self.is_about_history and not self.report.failures:
             yield ["The error does not match any of them. Find its conversation with `convdoctor list`, and name it."]
         if self._others:
             yield [(f"{count(self._others, 'other conversation')} wedged by something else: convdoctor scan", "dim")]
+
+    def _offer_to_repair_warnings(self) -> Iterator[Line]:
+        warned = [each for each in self._reported if any(finding.fix for finding in each.findings)]
+        if curable := self._rehearsed(warned, strict=True)[0]:
+            yield from self._offer("To repair the warnings too:", ["repair", "--backup", "--strict"], curable)
 
     def _has_no_fix(self, conversation: ConversationReport) -> bool:
         fits_error = self.error and self.is_about_history and conversation.error_rank is not None

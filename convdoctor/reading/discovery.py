@@ -308,16 +308,20 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
     refuse_unread_file(sample)
     if host_name in (None, "request") and (found := host_class("request").for_file(sample, options)):
         return found
+    raise _why_no_host_reads(name, head, host_name)
+
+
+def _why_no_host_reads(name: str, head: bytes, host_name: str | None) -> UnreadableStore | UnrecognisedStore:
     if head and not head.strip(b"\0") and name.endswith((".json", ".jsonl")):
-        raise UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
+        return UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
     if head.startswith(b"<<<<<<< ") and name.endswith((".json", ".jsonl")) and b'"role"' in head:
-        raise UnreadableStore(name, "begins with the marker of a merge conflict", "Resolve the conflict.")
+        return UnreadableStore(name, "begins with the marker of a merge conflict", "Resolve the conflict.")
     cause = "is empty" if not head.strip() else f"is not a {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
-        raise UnrecognisedStore(
+        return UnrecognisedStore(
             name, "begins with a code fence or a comment, which JSON does not allow", "Take that out."
         )
-    raise UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
+    return UnrecognisedStore(name, cause, "Give a host's own file or folder, a JSON or JSONL history, or a database.")
 
 
 def _described_file(sample: Sample, options: Options) -> Host | None:
