@@ -312,12 +312,13 @@ def _host_of_file(view: View, name: str, options: Options, host_name: str | None
 
 
 def _why_no_host_reads(name: str, head: bytes, host_name: str | None) -> UnreadableStore | UnrecognisedStore:
+    has_messages = b'"role"' in head or (b'"conversations"' in head and b'"from"' in head)  # The latter is ShareGPT.
     if head and not head.strip(b"\0") and name.endswith((".json", ".jsonl")):
         return UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
-    if head.startswith(b"<<<<<<< ") and name.endswith((".json", ".jsonl")) and b'"role"' in head:
+    if head.startswith(b"<<<<<<< ") and name.endswith((".json", ".jsonl")) and has_messages:
         return UnreadableStore(name, "begins with the marker of a merge conflict", "Resolve the conflict.")
     cause = "is empty" if not head.strip() else f"is not a {host_name or 'conversation'} store"
-    if head.lstrip().startswith((b"```", b"//", b"/*")) and b'"role"' in head:
+    if head.lstrip().startswith((b"```", b"//", b"/*")) and has_messages:
         return UnrecognisedStore(
             name, "begins with a code fence or a comment, which JSON does not allow", "Take that out."
         )

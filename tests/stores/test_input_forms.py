@@ -224,6 +224,13 @@ def test_a_code_fence_is_named_as_the_cause(tmp_path):
         convdoctor.scan(tmp_path / "pasted")
 
 
+def test_a_code_fence_around_sharegpt_is_named_as_the_cause(tmp_path):
+    path = tmp_path / "data.json"
+    path.write_text('```json\n[{"conversations": [{"from": "human", "value": "Hello"}]}]\n```\n')
+    with pytest.raises(ConvdoctorError, match="code fence"):
+        convdoctor.scan(path)
+
+
 def test_nesting_within_the_limit_is_repaired(tmp_path):
     request = (FIXTURES / "rules/tool-arguments-not-object/healthy.json").read_text()
     (tmp_path / "deep").write_text(request.replace('"input": {}', '"input": ' + "[" * 490 + "]" * 490))
