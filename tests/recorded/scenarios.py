@@ -76,6 +76,12 @@ def store_first_result_last(store):
     store.write_text("".join(lines))
 
 
+def orphan_last_result(store):
+    """Claude Code's two tools finish in either order, and what it sends depends on the result that is last."""
+    last = re.findall(r'"tool_use_id":"call\d"', store.read_text())[-1]
+    replacing(last, '"tool_use_id":"lost"')(store)
+
+
 CODEX_ORPHAN = replacing(r'("function_call_output".*?"call_id":)"call2"', r'\1"lost2"')
 GOOSE_ORPHAN = running("UPDATE messages SET content_json = replace(content_json, 'call2', 'lost') WHERE role = 'user'")
 HERMES_ORPHAN = running("UPDATE messages SET tool_call_id = 'lost' WHERE tool_call_id = 'call2'")
@@ -88,7 +94,7 @@ SCENARIOS = [
     *plain(agents.ClaudeCode, "anthropic"),
     Scenario(agents.ClaudeCode, "other-model", "anthropic", resumed_model="claude-opus-4-5"),
     image(agents.ClaudeCode, "anthropic"),
-    healed(agents.ClaudeCode, "anthropic", "orphan", replacing('"tool_use_id":"call2"', '"tool_use_id":"lost"')),
+    healed(agents.ClaudeCode, "anthropic", "orphan", orphan_last_result),
     *plain(agents.Cline, "anthropic", "chat"),
     switch(agents.Cline, "chat", "anthropic"),
     image(agents.Cline, "anthropic"),
