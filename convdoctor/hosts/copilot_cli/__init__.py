@@ -20,12 +20,11 @@ from convdoctor.hostkit.healing import (
     replace_bad_arguments,
     well_formed,
     with_each_part,
-    without,
 )
 from convdoctor.hostkit.host import Host, Sample, folder_from, matching
 from convdoctor.hostkit.passed_reasoning import ItemKeys, as_items
 from convdoctor.hostkit.routes import KnownProvider, Speaks
-from convdoctor.hostkit.transcript import OnWire, Step, Transcript, TranscriptStep
+from convdoctor.hostkit.transcript import OnWire, Step, Transcript
 from convdoctor.hostkit.wire_forms import as_chat_messages
 from convdoctor.hosts.copilot_cli.log import BACKUP_INFIX, Log
 from convdoctor.hosts.copilot_cli.session import Session
@@ -46,17 +45,6 @@ _FIRST_EVENT = rb'\W*"type": ?"session\.start", ?"data"'
 _TYPICAL_EVENTS = ("session.start", "user.message", "assistant.message", "tool.execution_complete")
 
 
-def _drop_foreign_reasoning(messages: list[Message], transcript: Transcript) -> list[Message]:
-    """Drop reasoning that was received in another dialect than that of the next request."""
-    foreign = []
-    for message in messages:
-        for part in message.of("reasoning"):
-            received_in = "responses" if part.name == RESPONSES_ITEM else "anthropic"
-            if received_in != transcript.route.dialect:
-                foreign.append(part)
-    return without(messages, foreign)
-
-
 class CopilotCli(Host[Session]):
     name = "copilot-cli"
     speaks = Speaks(("anthropic", "chat", "responses"), {"gemini": KnownProvider("gemini", "chat")})
@@ -66,8 +54,7 @@ class CopilotCli(Host[Session]):
         move_late_results,
         answer_open_calls("The execution of this tool, or a previous tool was interrupted.", failed=False),
         each_part(well_formed),
-        TranscriptStep(_drop_foreign_reasoning),
-        Step(drop_unsigned_reasoning, only=("anthropic",)),
+        Step(drop_unsigned_reasoning, only=("anthropic",)),  # That includes what was received on Responses.
         Step(drop_blank_text, only=("anthropic",)),
         Step(replace_bad_arguments(), only=("anthropic",)),
     )

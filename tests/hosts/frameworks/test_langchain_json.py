@@ -99,3 +99,19 @@ def test_what_is_not_understood_is_refused(store, messages, cause):
 def test_messages_with_a_role_are_left_to_the_general_host(store):
     store.write_text(json.dumps([{"type": "human", "role": "user", "content": "Hi"}, {**REPLY, "role": "assistant"}]))
     assert convdoctor.scan(store).conversations[0].host == "request"
+
+
+def test_an_empty_reply_is_not_sent_to_anthropic(tmp_path):
+    store = tmp_path / "history.json"
+    store.write_text(json.dumps([ASK, {"type": "ai", "content": ""}, ASK]))
+    request = convdoctor.export(store, provider="anthropic", at_rest=0)
+    assert {message["role"] for message in request["messages"]} == {"user"}
+    assert not convdoctor.scan(store, provider="anthropic", at_rest=0).wedged
+
+
+def test_a_call_id_that_anthropic_would_reject_is_sent_as_a_valid_one(tmp_path):
+    store = tmp_path / "history.json"
+    store.write_text(json.dumps(SOUND).replace("call_1", "functions.look_up:0"))
+    request = convdoctor.export(store, provider="anthropic", at_rest=0)
+    assert "functions.look_up:0" not in json.dumps(request)
+    assert judge.objections(request) == []
