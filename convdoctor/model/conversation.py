@@ -186,11 +186,6 @@ class Conversation:
         return self._by_kind.get(kind, ())
 
     @cached_property
-    def size_by_kind(self) -> dict[Kind, int]:
-        """The total size of the parts of each kind that it has."""
-        return {kind: sum([part.size for part in parts]) for kind, parts in self._by_kind.items()}
-
-    @cached_property
     def stored_parts(self) -> list[Part]:
         """The top-level parts that have a record, in order, including those that the window cuts off."""
         return [part for message in self.whole or self.messages for part in message.parts if part.slot]

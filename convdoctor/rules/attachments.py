@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from weakref import WeakKeyDictionary
 
 from convdoctor.media.images import USEFUL_EDGE, ImageFacts, inspect_image
 from convdoctor.media.pdf import PdfFacts, inspect_pdf
@@ -13,10 +12,9 @@ from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import dig
 from convdoctor.rules.fixes import every_part
+from convdoctor.rules.remembering import once_per_conversation
 from convdoctor.rules.rule import Clue, Hit
 
-_IMAGES: WeakKeyDictionary[Conversation, dict[Part, ImageFacts]] = WeakKeyDictionary()
-_PDFS: WeakKeyDictionary[Conversation, dict[Part, PdfFacts]] = WeakKeyDictionary()
 SHRUNK_LENGTH = 2_000_000
 UNREADABLE = "could not be read"
 _MOST_GUESSES = 9
@@ -29,18 +27,16 @@ def _data_of(part: Part) -> str | None:
     return data if held and isinstance(data := part.content, str) else None
 
 
+@once_per_conversation
 def images(conversation: Conversation) -> dict[Part, ImageFacts]:
-    if conversation not in _IMAGES:
-        parts = conversation.parts("image")
-        _IMAGES[conversation] = {part: inspect_image(data) for part in parts if (data := _data_of(part)) is not None}
-    return _IMAGES[conversation]
+    parts = conversation.parts("image")
+    return {part: inspect_image(data) for part in parts if (data := _data_of(part)) is not None}
 
 
+@once_per_conversation
 def pdfs(conversation: Conversation) -> dict[Part, PdfFacts]:
-    if conversation not in _PDFS:
-        parts = [part for part in conversation.parts("document") if part.media_type == "application/pdf"]
-        _PDFS[conversation] = {part: inspect_pdf(data) for part in parts if (data := _data_of(part)) is not None}
-    return _PDFS[conversation]
+    parts = [part for part in conversation.parts("document") if part.media_type == "application/pdf"]
+    return {part: inspect_pdf(data) for part in parts if (data := _data_of(part)) is not None}
 
 
 def attachments(conversation: Conversation) -> list[Part]:

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import AsText, Drop, Edit, Fix
 from convdoctor.model.messages import Message, Part
+from convdoctor.rules.remembering import once_per_conversation
 
 NO_REASONING = "[The reasoning for this step was removed.]"
-
-# Several rules ask for these, and each search of a long conversation costs about 1% of its scan.
-_BLOCKS: WeakKeyDictionary[Conversation, list[Part]] = WeakKeyDictionary()
-_MESSAGES: WeakKeyDictionary[Conversation, list[Message]] = WeakKeyDictionary()
 
 
 def is_thinking(part: Part) -> bool:
@@ -23,25 +19,18 @@ def is_thinking(part: Part) -> bool:
     return part.name == "redacted_thinking" or ("content" in part.fields and "signature" in part.fields)
 
 
+@once_per_conversation
 def thinking_blocks(conversation: Conversation) -> Sequence[Part]:
     if conversation.dialect not in ("anthropic", "bedrock"):
         return []
-    if conversation not in _BLOCKS:
-        _BLOCKS[conversation] = [part for part in conversation.parts("reasoning") if is_thinking(part)]
-    return _BLOCKS[conversation]
+    return [part for part in conversation.parts("reasoning") if is_thinking(part)]
 
 
+@once_per_conversation
 def thinking_messages(conversation: Conversation) -> Sequence[Message]:
-    if not thinking_blocks(conversation):
-        return []
-    if conversation not in _MESSAGES:
-        blocks = set(thinking_blocks(conversation))
-        _MESSAGES[conversation] = [
-            message
-            for message in conversation.messages
-            if message.role == "assistant" and not blocks.isdisjoint(message.parts)
-        ]
-    return _MESSAGES[conversation]
+    blocks = set(thinking_blocks(conversation))
+    messages = conversation.messages if blocks else ()
+    return [message for message in messages if message.role == "assistant" and not blocks.isdisjoint(message.parts)]
 
 
 def thinking_in(message: Message) -> list[Part]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Kind, Part
 from convdoctor.rules.attachments import images
+from convdoctor.rules.remembering import once_per_conversation
 
 CHARACTERS_PER_TOKEN = 4
 """This holds for English prose. Code, JSON and other scripts take more tokens, so the estimate is on the low side."""
@@ -24,9 +25,14 @@ def size_of(parts: Sequence[Part]) -> int:
     return sum([part.size for part in parts])
 
 
+@once_per_conversation
+def _size_by_kind(conversation: Conversation) -> dict[Kind, int]:
+    return {kind: size_of(conversation.parts(kind)) for kind in conversation.kinds}
+
+
 def characters(conversation: Conversation) -> int:
     """Count the characters, without reasoning, since providers drop most of that before they count."""
-    return sum(size for kind, size in conversation.size_by_kind.items() if kind in _WRITTEN)
+    return sum(size for kind, size in _size_by_kind(conversation).items() if kind in _WRITTEN)
 
 
 def tokens(conversation: Conversation) -> int:
@@ -45,4 +51,4 @@ def _media_tokens(conversation: Conversation, part: Part) -> int:
 
 
 def request_bytes(conversation: Conversation) -> int:
-    return sum(size for kind, size in conversation.size_by_kind.items() if kind in IN_REQUEST)
+    return sum(size for kind, size in _size_by_kind(conversation).items() if kind in IN_REQUEST)
