@@ -95,11 +95,13 @@ def _undo(
             undo = Undo(view, target, safeguards.force, only, backup_dir, store)
             preview = _preview_lines(undo.entries, bool(undo.run.undoes))
             print_lines([[("Taking back ", "bold"), undo.run.id], *preview])
+            planned_notes = list(undo.notes)
+            print_lines([(note, "yellow")] for note in planned_notes)
             if not yes and is_interactive():
                 undo.check_is_free(safeguards)
                 confirm("Undo it?")
             result = undo.write(safeguards)
-        print_lines(_result_lines(result))
+        print_lines(_result_lines(result, planned_notes))
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
         account.add_undo(result, undo.entries)
         return result
@@ -115,10 +117,10 @@ def _undo(
         raise
 
 
-def _result_lines(result: UndoResult) -> Iterator[Line]:
+def _result_lines(result: UndoResult, already_said: Sequence[str] = ()) -> Iterator[Line]:
     verdict = ("Undone", "bold green") if result.has_effect else ("Records restored", "bold yellow")
     yield [verdict, f": {', '.join(map(from_home, result.stores))}"]
-    yield from ([(note, "yellow")] for note in result.notes)
+    yield from ([(note, "yellow")] for note in result.notes if note not in already_said)
     yield ["Redo: ", (command_line(["convdoctor", "undo", result.run]), COMMAND)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -56,6 +57,12 @@ class History:
 
     def entries_in_force(self, run: Run) -> list[Entry]:
         return list({entry.key: entry for _, _, entry in self._parts_in_force(run)}.values())
+
+    def later_repairs(self, run: Run, entries: Iterable[Entry]) -> list[Run]:
+        """List the newer runs that are in force for any of these conversations, newest first."""
+        keys = {entry.key for entry in entries}
+        newer = (each for each in self.runs if each.started > run.started and not each.undoes)
+        return [each for each in newer if any(entry.key in keys for entry in self.entries_in_force(each))]
 
     def describe(self, run: Run) -> str:
         state: str = run.state if run.state != "done" else "in force" if self.in_force(run) else "undone"

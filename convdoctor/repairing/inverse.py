@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from convdoctor.stores.database import Database, cell_bytes, like_cell
 from convdoctor.stores.file_writer import guard_of
 from convdoctor.stores.source import Source
 from convdoctor.stores.writer import changed_columns
-from convdoctor.syntax.jsonmerge import without_change
+from convdoctor.syntax.jsonmerge import lines_without_change, without_change
 
 
 def for_file(
@@ -31,7 +32,7 @@ def for_file(
         shift += len(patch.after) - len(patch.before) if index in applied else 0
     placed = [patch._replace(offset=offset) for patch, offset in zip(patches, offsets, strict=True)]
     if not _is_as_left(source, target, [patch for index, patch in enumerate(placed) if index not in applied]):
-        return [_by_values(source, target, [patch for index, patch in enumerate(patches) if index in wanted])]
+        return _by_values(source, target, [patch for index, patch in enumerate(patches) if index in wanted])
     inverse = [BytePatch(p.address, p.offset, p.after, p.before) for index, p in enumerate(placed) if index in wanted]
     ends_file = len(patches) - 1 in wanted and target.facts["guard"][0] == target.facts["size"]
     if (
@@ -67,22 +68,21 @@ def _would_join_next(source: Source, last: BytePatch) -> bool:
     return old_end != b"\n" and source.read(last.offset + len(last.before), 1) not in (b"\r", b"\n")
 
 
-def _by_values(source: Source, target: Target, patches: Sequence[BytePatch]) -> BytePatch:
-    """Undo by comparing values with the backup. A host saves a JSON document whole, so the offsets no longer hold."""
-    restored = None
-    if target.backup and Path(target.backup).exists():
-        backup = Source(target.backup, target.backup)
-        try:
-            old = backup.whole()
-            backup.patch(patches)
-            restored = without_change(old, backup.whole(), source.whole())
-        except (UnreadableStore, Declined):
-            restored = None
-        finally:
-            backup.close()
-    if restored is None:
-        raise StoreChanged(source.name, "the file has been rewritten since")
-    return BytePatch(source.address, source.start, source.whole(), restored)
+def _by_values(source: Source, target: Target, patches: Sequence[BytePatch]) -> list[BytePatch]:
+    """Undo by comparing values with the backup. Some hosts save a file whole, so the offsets no longer hold."""
+    if not target.backup or not Path(target.backup).exists():
+        raise StoreChanged(source.name, "the file has been rewritten since, and there is no backup to compare it with")
+    with suppress(UnreadableStore, Declined), closing(Source(target.backup, target.backup)) as backup:
+        old = backup.whole()
+        backup.patch(patches)
+        changed, current = backup.whole(), source.whole()
+        if (document := without_change(old, changed, current)) is not None:
+            return [BytePatch(source.address, source.start, current, document)]
+        if lines := lines_without_change(old, changed, current):
+            return [
+                BytePatch(source.address, source.start + start, current[start:end], text) for start, end, text in lines
+            ]
+    raise StoreChanged(source.name, "the file has been rewritten since, and the repaired records cannot be found in it")
 
 
 def for_database(database: Database, patches: Sequence[RowPatch], has_grown: bool) -> list[RowPatch]:

@@ -145,6 +145,8 @@ class Undo:
             self._leave_out(refusals)
         if any(map(self._restores_rejected_records, self.entries)):
             self.notes.append(_MAY_FAIL_AGAIN)
+        if later := self._history.later_repairs(self.run, self.entries):
+            self.notes.append(f"Later repairs stay in force. To take them back too: {_undo_commands(later)}")
 
     def _leave_out(self, refusals: Refusals) -> None:
         """Leave these conversations repaired. Raise the first error if there is then nothing to undo."""
@@ -171,6 +173,8 @@ class Undo:
             return ChangeForbidden(error.place, cause, f"{_FORBIDDEN} {kept}")
         if isinstance(error, RowsRefused):
             return RowsRefused(error.place, cause, error.next_step)
+        if later := self._history.later_repairs(self.run, entries):
+            kept = f"It was repaired again later, so first run {_undo_commands(later)}. {kept}"
         return StoreChanged(error.place, cause, kept)
 
     def _missing_stores(self) -> Refusals:
@@ -346,6 +350,10 @@ class Undo:
                 if source.form.compression and _holds_same(Path(target.backup), source):
                     backups[target.address] = Path(target.backup)
         return backups
+
+
+def _undo_commands(runs: Sequence[Run]) -> str:
+    return ", then ".join(f"`convdoctor undo {run.id}`" for run in runs)
 
 
 def _entangled(named: list[Entry], together: list[Entry]) -> UsageError:

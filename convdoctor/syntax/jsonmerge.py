@@ -1,13 +1,38 @@
-"""Reverting a change in JSON that has been saved again since: a three-way merge by values, not offsets."""
+"""Reverting a change in JSON that has been saved again since: a three-way merge by values, not offsets.
+
+The three versions are `old` (before the change), `changed` (directly after it) and `current`. A program that saves its
+history again may reformat it, add or leave out empty keys, append items, and drop the oldest ones.
+"""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import NamedTuple
+
 from convdoctor.model.changes import Add, ChangeTree, Cut, Moved, Put
 from convdoctor.model.records import Json, JsonPath, Record
-from convdoctor.syntax.jsonspans import JsonText
-from convdoctor.syntax.jsontext import loads_exactly
+from convdoctor.syntax.jsonspans import JsonText, Splice
+from convdoctor.syntax.jsontext import loads_exactly, try_loads
 
 _ABSENT = object()
+_EMPTY: tuple[object, ...] = (_ABSENT, None, "", [], {})
+
+
+class _Conflict(ValueError):
+    """What is to be reverted has been changed again."""
+
+
+class _Item(NamedTuple):
+    """An item of a list that the change affected, with its index in each version."""
+
+    old: int | None
+    """None if the change added it."""
+    changed: int | None
+    """None if the change removed it. `current` is then the index before which it belongs."""
+    current: int
 
 
 class _Text(Record):
@@ -22,38 +47,143 @@ class _Text(Record):
 
 
 def without_change(old: bytes, changed: bytes, current: bytes) -> bytes | None:
-    """Return `current` with the change from `old` to `changed` reverted. None if a later change conflicts."""
+    """Return the document `current` with the change reverted, or None if a later change conflicts with that."""
     try:
-        original, tree = _Text(old), ChangeTree()
-        merged = _revert(tree, original, (), (original.value, loads_exactly(changed), loads_exactly(current)))
+        return _reverted(old, changed, current)
     except (ValueError, RecursionError):
         return None
-    return JsonText(current).rewritten(tree) if merged else None
 
 
-def _revert(tree: ChangeTree, original: Record, path: JsonPath, values: tuple[Json, Json, Json]) -> bool:
+def lines_without_change(old: bytes, changed: bytes, current: bytes) -> list[Splice] | None:
+    """Do the same for JSON lines, and return the lines of `current` to replace."""
+    lines = [text.splitlines(keepends=True) for text in (old, changed, current)]
+    if not all(isinstance(try_loads(own[0]), dict) for own in lines[1:] if own):
+        return None
+    try:
+        return list(_line_splices(*lines))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _line_splices(old: list[bytes], changed: list[bytes], current: list[bytes]) -> Iterator[Splice]:
+    offsets = [0, *accumulate(map(len, current))]
+    values = ([try_loads(line, default=[repr(line)]) for line in own] for own in (old, changed, current))
+    for item in _affected_items(*values):
+        start = offsets[item.current]
+        if item.old is None:
+            yield Splice(start, offsets[item.current + 1], b"")
+        elif item.changed is not None and changed[item.changed] != current[item.current]:
+            merged = _reverted(old[item.old], changed[item.changed], current[item.current])
+            yield Splice(start, offsets[item.current + 1], merged)
+        elif not old[item.old].endswith(b"\n") or (item.current and not current[item.current - 1].endswith(b"\n")):
+            raise _Conflict  # Two records would share a line.
+        else:
+            yield Splice(start, start if item.changed is None else offsets[item.current + 1], old[item.old])
+
+
+def _reverted(old: bytes, changed: bytes, current: bytes) -> bytes:
+    original, tree = _Text(old), ChangeTree()
+    _revert(tree, original, (), (), (original.value, loads_exactly(changed), loads_exactly(current)))
+    return JsonText(current).rewritten(tree)
+
+
+def _revert(
+    tree: ChangeTree, original: Record, old_path: JsonPath, path: JsonPath, values: tuple[Json, Json, Json]
+) -> None:
+    """Add the changes that revert one value, which was at `old_path` and is now at `path`."""
     old, changed, current = values
     if old == changed:
-        return True
+        return
     if all(isinstance(value, dict) for value in values):
-        below = (
-            (key, (old.get(key, _ABSENT), changed.get(key, _ABSENT), current.get(key, _ABSENT)))
-            for key in old | changed
-        )
-        return all(_revert(tree, original, (*path, key), sides) for key, sides in below)
-    if all(isinstance(value, list) for value in values):
-        if len(old) == len(changed) <= len(current):
-            items = enumerate(zip(old, changed, current, strict=False))
-            return all(_revert(tree, original, (*path, index), sides) for index, sides in items)
-        if current[: len(changed)] != changed:
-            return False
-        start = next((i for i, pair in enumerate(zip(old, changed, strict=False)) if pair[0] != pair[1]), None)
-        start = min(len(old), len(changed)) if start is None else start
-        for index in range(start, len(changed)):
-            tree.take(Cut(original, (*path, index)))
-        for index in range(start, len(old)):
-            tree.take(Add(original, (*path, start), Moved(original, (*path, index))))
-        return True
-    if current == changed:
-        tree.take(Cut(original, path) if old is _ABSENT else Put(original, path, Moved(original, path)))
-    return bool(current == changed)
+        for key in old | changed:
+            below = (old.get(key, _ABSENT), changed.get(key, _ABSENT), current.get(key, _ABSENT))
+            _revert(tree, original, (*old_path, key), (*path, key), below)
+    elif all(isinstance(value, list) for value in values):
+        for item in _affected_items(old, changed, current):
+            place = (*path, item.current)
+            if item.old is None:
+                tree.take(Cut(original, place))
+            elif item.changed is None:
+                tree.take(Add(original, place, Moved(original, (*old_path, item.old))))
+            else:
+                below = (old[item.old], changed[item.changed], current[item.current])
+                _revert(tree, original, (*old_path, item.old), place, below)
+    elif _without_empty_keys(current) != _without_empty_keys(changed):
+        raise _Conflict
+    elif old is not _ABSENT:
+        tree.take(Put(original, path, Moved(original, old_path)))
+    elif current is not _ABSENT:
+        tree.take(Cut(original, path))
+
+
+def _affected_items(old: Sequence[Json], changed: Sequence[Json], current: Sequence[Json]) -> Iterator[_Item]:
+    now = _positions_now(changed, current)
+    for kind, old_range, changed_range in _aligned(old, changed):
+        if kind == "equal":
+            continue
+        if not all(index in now for index in changed_range):
+            raise _Conflict
+        if len(old_range) == len(changed_range):
+            yield from (_Item(*pair, now[pair[1]]) for pair in zip(old_range, changed_range, strict=True))
+            continue
+        if any(_without_empty_keys(changed[i]) != _without_empty_keys(current[now[i]]) for i in changed_range):
+            raise _Conflict  # The item would be removed with whatever has been added to it.
+        gap = now[changed_range[0]] if changed_range else _gap_now(changed_range.start, len(changed), now)
+        yield from (_Item(index, None, gap) for index in old_range)
+        yield from (_Item(None, index, now[index]) for index in changed_range)
+
+
+def _gap_now(index: int, length: int, now: dict[int, int]) -> int:
+    """Find the gap that was before the item at `index`. It needs the neighbour that it had."""
+    if index - 1 in now:
+        return now[index - 1] + 1
+    if index == 0 and (0 in now or not length):
+        return now.get(0, 0)
+    raise _Conflict
+
+
+def _positions_now(changed: Sequence[Json], current: Sequence[Json]) -> dict[int, int]:
+    """Return the present index of each item that is still there, even if it has been edited."""
+    changed, current = ([_without_empty_keys(item) for item in items] for items in (changed, current))
+    positions = {}
+    for kind, then, now in _aligned(changed, current):
+        for before, after in zip(then, now, strict=False):
+            if kind == "equal" or _is_mostly_in(changed[before], current[after]):
+                positions[before] = after
+    return positions
+
+
+def _aligned(before: Sequence[Json], after: Sequence[Json]) -> Iterator[tuple[str, range, range]]:
+    """Yield the stretches of two lists that correspond. The common start comes first, since turns may repeat."""
+    left, right = ([json.dumps(item, sort_keys=True) for item in items] for items in (before, after))
+    same = next((i for i, pair in enumerate(zip(left, right, strict=False)) if pair[0] != pair[1]), None)
+    same = min(len(left), len(right)) if same is None else same
+    yield "equal", range(same), range(same)
+    for kind, start, stop, after_start, after_stop in SequenceMatcher(None, left[same:], right[same:]).get_opcodes():
+        yield kind, range(same + start, same + stop), range(same + after_start, same + after_stop)
+
+
+def _without_empty_keys(value: Json) -> Json:
+    if isinstance(value, dict):
+        value = {key: kept for key, item in value.items() if (kept := _without_empty_keys(item)) is not None}
+    elif isinstance(value, list):
+        value = list(map(_without_empty_keys, value))
+    return None if value in _EMPTY else value
+
+
+def _is_mostly_in(item: Json, other: Json) -> bool:
+    """Tell whether `other` is the same item after an edit: it still has over half of the item's values."""
+    own = set(_leaves(item))
+    return 2 * len(own.intersection(_leaves(other))) > len(own)
+
+
+def _leaves(value: Json, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Json]]:
+    """Yield each scalar with the keys that lead to it. Indexes are left out, since items move."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, (*keys, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, keys)
+    else:
+        yield keys, value

@@ -42,6 +42,66 @@ def test_later_turns_survive_in_a_document_that_the_host_saved_again(rule, style
     assert json.loads(store.read_text()) == json.loads(with_turn(before))
 
 
+def saved_again(messages, as_lines):
+    """This is how a program saves its objects: in its own style, and with every optional key."""
+    full = [{**message, "metadata": {}, "refusal": None} for message in messages]
+    return "".join(json.dumps(m, sort_keys=True) + "\n" for m in full) if as_lines else json.dumps(full, indent=1)
+
+
+def messages_in(store):
+    text = store.read_text()
+    messages = list(map(json.loads, text.splitlines())) if store.suffix == ".jsonl" else json.loads(text)
+    return [{key: value for key, value in m.items() if key not in ("metadata", "refusal")} for m in messages]
+
+
+def call(id, arguments="{}"):
+    function = {"name": "tide", "arguments": arguments}
+    return {"role": "assistant", "content": "", "tool_calls": [{"id": id, "type": "function", "function": function}]}
+
+
+def result(id):
+    return {"role": "tool", "tool_call_id": id, "content": f"Result of {id}"}
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+FAULTS = {
+    "changed": [call("b", '{"port": "Ob'), result("b"), user("Go on")],
+    "added": [call("b"), user("Go on")],
+    "moved": [call("b"), user("Go on"), result("b")],
+    "removed": [user("Are you there?"), {"role": "assistant", "content": None}, user("Go on")],
+}
+
+
+@pytest.mark.parametrize("dropped", [0, 4])
+@pytest.mark.parametrize("name", ["chat.json", "chat.jsonl"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_undo_finds_the_records_after_the_program_saved_its_objects_again(fault, name, dropped, tmp_path):
+    store, as_lines = tmp_path / name, name.endswith("l")
+    reply = {"role": "assistant", "content": "Done."}
+    messages = [user("First"), call("a"), result("a"), reply, user("Second"), *FAULTS[fault]]
+    store.write_text("".join(json.dumps(m) + "\n" for m in messages) if as_lines else json.dumps(messages))
+    assert convdoctor.repair(store, strict=True).written
+    later = [reply, user("Third"), call("c"), result("c"), reply]
+    store.write_text(saved_again([*messages_in(store)[dropped:], *later], as_lines))
+    convdoctor.undo(store)
+    assert messages_in(store) == [*messages[dropped:], *later]
+
+
+def test_undo_of_an_older_run_names_the_later_one(tmp_path):
+    store = tmp_path / "chat.jsonl"
+    store.write_text("".join(json.dumps(m) + "\n" for m in [user("First"), *FAULTS["changed"]]))
+    first = convdoctor.repair(store).run
+    store.write_text(store.read_text() + json.dumps(call("c")) + "\n" + json.dumps(user("And?")) + "\n")
+    second = convdoctor.repair(store).run
+    said = run("undo", first).stdout
+    assert said.count(f"Later repairs stay in force. To take them back too: `convdoctor undo {second}`") == 1
+    assert run("undo", second).returncode == 0
+    assert messages_in(store) == [user("First"), *FAULTS["changed"], call("c"), user("And?")]
+
+
 def test_a_document_that_changed_where_it_was_repaired_is_not_overwritten(tmp_path):
     store = copy_case("request/wedged", tmp_path)
     convdoctor.repair(store)
