@@ -72,6 +72,8 @@ class Host(ABC, Generic[State]):
     """The program is not known, so a user can describe a store that is refused."""
     rereads_store: ClassVar[bool] = False
     """The program reads its store for every turn, so a repair takes effect while it runs."""
+    only_appends: ClassVar[bool] = False
+    """The program opens its file in append mode and skips blank lines, so the file can be lengthened while it runs."""
     reload_command: ClassVar[str | None] = None
     """What a user types into the running program to make it read the store again. `{id}` is the conversation's."""
     owns_database: ClassVar[bool] = False

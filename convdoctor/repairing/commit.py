@@ -134,10 +134,11 @@ class Commit:
             free = held.enter_context(host.lock(conversation))
             if (process or not free) and not force:
                 raise _in_use(host.store, process or "its host, which holds the lock", _with_force(host, conversation))
+        only_appends = bool(conversations) and all(host.only_appends for host, _ in conversations)
         for writer in self.writers:
             self._doing = (writer.name, "the store")
             processes = writer.holders()
-            if processes and not (force and writer.work_beside_holders()):
+            if processes and not (force and writer.work_beside_holders(only_appends)):
                 advice = _NOT_EVEN_FORCE if force else _with_force(*conversations[0]) if conversations else ""
                 raise _in_use(writer.name, ", ".join(processes), advice)
 

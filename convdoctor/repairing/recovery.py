@@ -19,7 +19,7 @@ from convdoctor.options import ExactId
 from convdoctor.repairing.commit import Commit, Safeguards
 from convdoctor.repairing.inverse import matches_guard
 from convdoctor.repairing.past_runs import check_is_same_database, entries_for, hosts_of, reach
-from convdoctor.stores import disk, locks
+from convdoctor.stores import disk, in_place, locks
 from convdoctor.stores.addresses import is_url
 from convdoctor.stores.file_writer import link_beside
 from convdoctor.stores.source import Source
@@ -132,25 +132,10 @@ def _take_back(view: View, run: Run, backup_dir: str | None) -> list[str]:
     return [f"Its changes to {undone} have been taken back.", *map(str, result.failures)]
 
 
-def _finish_overwriting(view: View, run: Run, target: Target) -> bool:
-    """Complete an overwrite in place, if it had begun. That is the only write which is not atomic."""
-    source = view.file(target.address)
-    patches = [patch for patch in run.patches() if isinstance(patch, BytePatch) and patch.address == target.address]
-    found = [source.read(patch.offset, len(patch.before)) for patch in patches]
-    view.release()
-    if found == [patch.before for patch in patches]:
-        return False
-    for patch, held in zip(patches, found, strict=True):
-        sides = zip(held, patch.before, patch.after, strict=False)
-        if len(held) != len(patch.before) or any(byte not in (old, new) for byte, old, new in sides):
-            return False  # it has been rewritten since, and holds nothing of ours
-    disk.overwrite(Path(target.address), [(patch.offset, patch.after) for patch in patches])
-    return True
-
-
 def _was_written(view: View, run: Run, target: Target) -> bool:
     if target.facts.get("in_place"):
-        return _finish_overwriting(view, run, target)
+        patches = [patch for patch in run.patches_by_address()[target.address] if isinstance(patch, BytePatch)]
+        return in_place.finish(Path(target.address), patches, Path(target.facts["staged"]))
     if target.medium == "file":
         return not Path(target.facts["staged"]).exists()
     check_is_same_database(view, run, target)

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from convdoctor.errors import StoreInUse
 from convdoctor.model.changes import BytePatch
-from convdoctor.stores import disk, forms, locks
+from convdoctor.stores import disk, forms, in_place, locks
 from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 from convdoctor.stores.writer import Writer
@@ -83,30 +83,16 @@ class FileWriter(Writer):
             return ["a process that may belong to another user"]
         return named
 
-    def work_beside_holders(self) -> bool:
-        """Switch to overwriting in place, since appends to a replaced file are lost. False if the length changes."""
+    def work_beside_holders(self, they_only_append: bool) -> bool:
+        """Switch to overwriting in place, since appends to a replaced file are lost."""
         if not self._sees_writers and not locks.holders([self.address], writers_only=True):
             return True  # no writer is known, and the user vouches that there is none
-        growth = sum(len(patch.after) - len(patch.before) for patch in self.patches)
-        if growth or self.source.form != forms.PLAIN:
+        growth = in_place.growth_of(self.patches)
+        if growth < 0 or (growth and not they_only_append) or self.source.form != forms.PLAIN:
             return False
-        self.patches = self._of_equal_length()
         self._in_place = True
         self.may_fail_halfway = True
         return True
-
-    def _of_equal_length(self) -> list[BytePatch]:
-        """Join neighbouring patches, with what lies between them, until each is as long as what it replaces."""
-        joined: list[BytePatch] = []
-        for patch in self.patches:
-            if joined and len((last := joined[-1]).before) != len(last.after):
-                gap = self.source.read(last.offset + len(last.after), patch.offset - last.offset - len(last.before))
-                joined[-1] = last._replace(
-                    before=last.before + gap + patch.before, after=last.after + gap + patch.after
-                )
-            else:
-                joined.append(patch)
-        return joined
 
     def begin(self) -> None:
         # Opening it for writing refuses a read-only file, which a rename would replace regardless.
@@ -144,9 +130,8 @@ class FileWriter(Writer):
         self._held.callback(staged.close)
 
     def facts(self) -> dict[str, Any]:
-        end = sum(len(p.after) - len(p.before) for p in self.patches) + max(
-            (patch.offset + len(patch.before) for patch in self.patches), default=0
-        )
+        last = max((patch.offset + len(patch.before) for patch in self.patches), default=0)
+        end = last + in_place.growth_of(self.patches)
         guard = [end, guard_of(self.source, end)]
         return {"staged": str(self.staged), "in_place": self._in_place, "size": self.source.size, "guard": guard}
 
@@ -157,7 +142,7 @@ class FileWriter(Writer):
             raise StoreInUse(self.name, "has just been opened by another program", _STOP_IT)
         self.source.check_unchanged()
         if self._in_place:
-            disk.overwrite(self.path, [(patch.offset, patch.after) for patch in self.patches])
+            in_place.write(self.path, self.patches, self.staged)
         elif system.REPLACES_OPEN_FILES:
             disk.replace(self.staged, self.path)
         else:

@@ -32,7 +32,7 @@ class Writer(ABC):
         """Return the processes that visibly use the store."""
         return []
 
-    def work_beside_holders(self) -> bool:
+    def work_beside_holders(self, they_only_append: bool) -> bool:
         """For `--force`, arrange to write so that nothing that those processes write is lost.
 
         Return False if that fails.

@@ -3,17 +3,23 @@
 import json
 import sys
 from datetime import UTC, datetime
+from functools import partial
+from itertools import count
 
 import pytest
 
+from convdoctor import ConvdoctorError, repair, scan
 from convdoctor.hooks.agents import codex
 from convdoctor.journal.history import History
+from convdoctor.stores import disk
+from tests.helpers import faults
 from tests.helpers.cases import copy_case
 from tests.helpers.command import convdoctor
 from tests.hooks.other_agents import OTHER_ERRORS, append, hook, slow_imports
 
 NAME_ERROR = "Invalid 'input[6].name': string does not match pattern. Expected a string that matches the pattern"
 NAME_ERROR += " '^[a-zA-Z0-9_-]+$'."
+LATE = b'{"late":true}\n'
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux is sure to show who has a file open")
 
 
@@ -58,17 +64,55 @@ def test_the_next_prompt_is_held_back_and_the_repair_can_be_undone(rollout):
 def test_what_codex_appends_to_its_open_file_is_kept(rollout):
     with open(rollout, "ab") as held:
         assert prompt(rollout)["decision"] == "block"
-        held.write(b'{"late":true}\n')
-    assert rollout.read_bytes().endswith(b'{"late":true}\n')
+        held.write(LATE)
+    assert rollout.read_bytes().endswith(LATE)
+
+
+def with_fault_whose_repair_is_longer(rollout):
+    rollout.write_bytes(rollout.read_bytes().replace(b'"name":"multi_tool_use.parallel"', b'"name":""'))
+    return rollout.read_bytes()
 
 
 @linux
-def test_a_repair_that_would_lengthen_the_open_file_is_left_to_the_user(rollout):
-    rollout.write_bytes(before := rollout.read_bytes().replace(b'"name":"multi_tool_use.parallel"', b'"name":""'))
+def test_a_repair_may_lengthen_the_open_file(rollout):
+    before = with_fault_whose_repair_is_longer(rollout)
+    with open(rollout, "ab") as held:
+        assert prompt(rollout)["decision"] == "block"
+        held.write(LATE)
+    assert len(rollout.read_bytes()) > len(before + LATE)
+    assert all(map(json.loads, rollout.read_bytes().splitlines()))
+    assert convdoctor("undo").returncode == 0
+    assert rollout.read_bytes() == before + LATE
+
+
+@linux
+def test_a_record_that_is_appended_just_before_the_file_is_lengthened_is_kept(rollout, monkeypatch):
+    before = with_fault_whose_repair_is_longer(rollout)
+    real_append = disk.append
+    monkeypatch.setattr(disk, "append", lambda path, data: real_append(path, LATE + data))
+    with open(rollout, "ab"), pytest.raises(ConvdoctorError, match="was appended to"):
+        repair(rollout, force=True)
+    monkeypatch.setattr(disk, "append", real_append)
+    assert rollout.read_bytes().rstrip() == (before + LATE).rstrip()
     with open(rollout, "ab"):
-        answer = prompt(rollout)
-    assert "decision" not in answer and "Quit Codex" in answer["systemMessage"]
-    assert rollout.read_bytes() == before
+        assert repair(rollout, force=True).written
+    assert LATE in rollout.read_bytes() and not scan(rollout).wedged
+
+
+@linux
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_lengthening_that_is_killed_is_completed_by_the_next_run(rollout):
+    before = with_fault_whose_repair_is_longer(rollout)
+    repair(rollout)
+    repaired = rollout.read_bytes()
+    with open(rollout, "ab"):
+        for step in count(1):
+            rollout.write_bytes(before)
+            if not faults.killed_at_step(step, partial(repair, rollout, force=True)):
+                break
+            repair(rollout, force=True)
+            assert rollout.read_bytes().rstrip() == repaired.rstrip()
+    assert step > 3
 
 
 def test_without_a_fork_the_user_is_told_again(rollout):

@@ -209,6 +209,21 @@ def test_codex_is_repaired_at_the_next_prompt_and_goes_on_in_a_fork(codex):
     assert events.count("task_started") == events.count("task_complete") == 3
 
 
+def test_codex_is_cured_by_a_repair_that_lengthens_its_open_rollout(codex):
+    codex.provider.refused['"name":""'] = NAME_ERROR
+    assert not codex.turn(PROMPT, [call("call_1", "", cmd="true")])
+    set_up("codex")
+    rollout = codex.store
+    with codex.interface(trusts_hooks=True) as tmux:
+        tmux.enter("And the moon", once_shown=codex.ready)
+        shows(tmux, "type /fork")
+        (target,) = (target for target in History().runs[0].targets if target.medium == "file")
+        assert target.facts["in_place"]
+        tmux.enter("/fork", once_shown=codex.ready)
+        assert lost_from(say(codex, tmux, "And the sun", "Fork created"), [PROMPT, "And the sun"]) == []
+    assert all(map(json.loads, rollout.read_text().splitlines()))
+
+
 def test_codex_may_be_resumed_instead_of_forked(codex):
     codex.wedge()
     set_up("codex")

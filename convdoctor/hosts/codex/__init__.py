@@ -38,6 +38,7 @@ _PROVIDERS = {"openai": "openai", "ollama": "self-hosted", "lmstudio": "self-hos
 class Codex(Host[Sequence[FileRange]]):
     name = "codex"
     reload_command = "/fork"
+    only_appends = True
 
     def __init__(self, store: str, options: Options) -> None:
         super().__init__(store, options)
