@@ -1,3 +1,4 @@
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -61,6 +62,9 @@ def _comparison_lines(comparison: Comparison) -> Iterator[Line]:
         yield []
     if len(comparison.mismatches) > _MOST_MISMATCHES:
         yield [f"They differ in {count(len(comparison.mismatches) - _MOST_MISMATCHES, 'more place')}."]
+    if comparison.heals:
+        yield ["If the program always does this, say so at the top of the layout:"]
+        yield [f"  heals = {json.dumps(comparison.heals)}"]
     if comparison.stored_later:
         yield [f"The store goes on for {count(comparison.stored_later, 'message')}, which may have been added since."]
     if comparison.sent_later:

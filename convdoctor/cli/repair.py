@@ -30,7 +30,7 @@ from convdoctor.output.progress import progress_bar
 from convdoctor.output.scan import MOST_REHEARSED, ScanText
 from convdoctor.output.text import as_argument, failure_lines
 from convdoctor.repairing.apply import RepairResult, unwritten
-from convdoctor.repairing.offers import Rehearsal, why_no_repair
+from convdoctor.repairing.offers import Rehearsal, rehearse_repair
 from convdoctor.repairing.plan import Plan, plan_repair
 from convdoctor.repairing.planning import Policy
 from convdoctor.repairing.recovery import recover
@@ -149,7 +149,7 @@ def _can_repair_warnings(view: View, result: RepairResult, options: Options) -> 
     with view.fresh() as now:
         for repair in warned[:MOST_REHEARSED]:
             own = replace(options, conversation=[ExactId(repair.id)], since=None, error=None)
-            if is_stream(repair.store) or why_no_repair(now, repair.store, own, strict=True) is None:
+            if is_stream(repair.store) or rehearse_repair(now, repair.store, own, strict=True).fixes:
                 return True
     return False
 

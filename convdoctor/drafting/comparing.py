@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from convdoctor.errors import NotUnderstood, UnrecognisedStore
+from convdoctor.layouts.healing import HEALING_STEPS
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.numbers import to_text
@@ -42,6 +43,8 @@ class Comparison:
     stored_later: int = 0
     sent_later: int = 0
     sent: int = 0
+    heals: list[str] = field(default_factory=list)
+    """The healing steps that make the layout's request more like the real one."""
 
 
 def compare(view: View, store: str, request_file: str, options: Options) -> Comparison:
@@ -51,7 +54,7 @@ def compare(view: View, store: str, request_file: str, options: Options) -> Comp
     except UnrecognisedStore:
         advice = "Give --against a request body as JSON, such as one that --save-rejected has saved."
         raise UnrecognisedStore(shown(request_file), "is not a request", advice) from None
-    sent = _said_in(request)
+    sent = _said_in(request.messages)
     wanted = {part for said, _ in sent for part in said.parts}
     search = find_stores(view, [store], replace(options, dialect=request.dialect))
     if search.failures and not search.stores:
@@ -59,17 +62,37 @@ def compare(view: View, store: str, request_file: str, options: Options) -> Comp
     best, most = None, -1
     try:
         for _, conversation in each_conversation(view, search):
-            stored = _said_in(conversation)
+            stored = _said_in(conversation.messages)
             shared = len(wanted.intersection(part for said, _ in stored for part in said.parts))
             if shared > most:
-                best, most = (conversation.id, stored), shared
+                best, most = conversation, shared
     except NotUnderstood:
         if 2 * most <= len(wanted):  # The request probably belongs to a conversation that was refused.
             raise
     if best is None or not (most or options.conversation):
         cause = f"has no conversation that shares a message with {request_file}"
         raise UnrecognisedStore(shown(store), cause, "To compare them all the same, name one with --conversation.")
-    return _compared(*best, sent)
+    comparison = _compared(best.id, _said_in(best.messages), sent)
+    if comparison.mismatches:
+        comparison.heals = _explaining_steps(best, sent)
+    return comparison
+
+
+def _explaining_steps(conversation: Conversation, sent: list[tuple[Said, Message]]) -> list[str]:
+    names = []
+    messages = conversation.messages
+    differing = _differing(_compared(conversation.id, _said_in(messages), sent))
+    for name, step in HEALING_STEPS.items():
+        healed = step(list(messages), conversation.dialect)
+        left = _differing(_compared(conversation.id, _said_in(healed), sent))
+        if left < differing:
+            names.append(name)
+            messages, differing = healed, left
+    return names
+
+
+def _differing(comparison: Comparison) -> int:
+    return sum(len(mismatch.stored) + len(mismatch.sent) for mismatch in comparison.mismatches)
 
 
 def _compared(id: str, stored: list[tuple[Said, Message]], sent: list[tuple[Said, Message]]) -> Comparison:
@@ -95,9 +118,9 @@ def _is_one_prompt(messages: Sequence[tuple[Said, Message]]) -> bool:
     return len(messages) == 1 and messages[0][1].role == "user" and not messages[0][1].of("result")
 
 
-def _said_in(conversation: Conversation) -> list[tuple[Said, Message]]:
+def _said_in(messages: Sequence[Message]) -> list[tuple[Said, Message]]:
     """The system prompt is left out, since few stores hold it."""
-    messages = conversation.messages[preamble_length(conversation.messages) :]
+    messages = messages[preamble_length(messages) :]
     return [(Said(message.role, tuple(_described(message.parts))), message) for message in messages]
 
 

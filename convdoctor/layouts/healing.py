@@ -51,6 +51,15 @@ def _drop_messages_without_parts(messages: list[Message], dialect: str) -> list[
     return [message for message in messages if not has_no_parts(message)]
 
 
+def _drop_text_beside_calls(messages: list[Message], dialect: str) -> list[Message]:
+    texts = [part for message in messages if message.of("call") for part in message.of("text")]
+    return healing.without(messages, texts)
+
+
+def _drop_reasoning(messages: list[Message], dialect: str) -> list[Message]:
+    return healing.without(messages, [part for message in messages for part in message.of("reasoning")])
+
+
 def _without_attachments(part: Part) -> Part:
     kept = [child for child in part.children if child.kind not in MEDIA]
     return part if len(kept) == len(part.children) else part.sent_as(children=kept)
@@ -63,8 +72,10 @@ HEALING_STEPS: Mapping[str, HealingStep] = {
     "drop-messages-without-parts": _drop_messages_without_parts,
     "drop-open-calls": healing.drop_open_calls,
     "drop-orphan-results": healing.drop_orphan_results,
+    "drop-reasoning": _drop_reasoning,
     "drop-repeated-results": healing.drop_repeated_results,
     "drop-result-attachments": healing.each_part(_without_attachments),
+    "drop-text-beside-calls": _drop_text_beside_calls,
     "drop-unsigned-reasoning": healing.drop_unsigned_reasoning,
     "move-late-results": healing.move_late_results,
     "replace-bad-arguments": healing.replace_bad_arguments(),

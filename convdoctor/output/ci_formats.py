@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from convdoctor.model.findings import Finding, Report
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import visible
+from convdoctor.output.text import fix_sentence
 from convdoctor.support.repositories import repository_of
 from convdoctor.support.system import real_path
 from convdoctor.version import __version__
@@ -23,7 +24,7 @@ def _described(finding: Finding) -> str:
     location = finding.location
     inside = location.place if location.table else location.pointer
     where = f" (at {inside})" if inside else ""
-    return visible(f"{finding.message}{where}" + (f"; repair would {finding.fix}" if finding.fix else ""))
+    return visible(f"{finding.message}{where}" + (f"; {fix_sentence(finding)}" if finding.fix else ""))
 
 
 def _file(finding: Finding) -> str:

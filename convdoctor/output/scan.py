@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Protocol
 
 from convdoctor.errors import HEAL_ON_THE_WIRE
-from convdoctor.model.findings import ConversationReport, Report
+from convdoctor.model.findings import ConversationReport, Finding, Report
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
 from convdoctor.output.fleet import fleet_lines, repaired_lines
 from convdoctor.output.lines import COMMAND, Line, command_line
@@ -34,6 +34,8 @@ class Rehearsal(Protocol):
     """Tells whether a command would work, so that only those which do are printed."""
 
     def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None: ...
+
+    def planned_fix(self, conversation: ConversationReport, finding: Finding, strict: bool) -> str | None: ...
 
     def can_simplify(self, conversation: ConversationReport) -> bool: ...
 
@@ -121,10 +123,18 @@ class ScanText:
         for finding in findings:
             if not in_short:
                 yield []
-            yield from finding_lines(finding, with_place=not in_short)
+            yield from finding_lines(finding, not in_short, self._planned_fix(conversation, finding))
         if hidden := len(conversation.findings) - len(findings):
             yield [(f"  … and {hidden} more; --all lists them", "dim")]
         yield []
+
+    def _planned_fix(self, conversation: ConversationReport, finding: Finding) -> str | None:
+        """Plan the repair of the few conversations that fit on a screen. Planning all would slow a large scan."""
+        strict = not _has_fixable_error(conversation)
+        is_covered = finding.fix and (strict or finding.severity == "error")
+        if not is_covered or len(self._reported) > _SCREEN_CONVERSATIONS or self._is_long(conversation):
+            return None
+        return self.rehearsal.planned_fix(conversation, finding, strict)
 
     def _summary(self) -> Line:
         report = self.report

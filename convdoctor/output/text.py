@@ -19,7 +19,7 @@ def place_line(location: Location, indent: str) -> Line:
     return [indent, (str(replace(location, file=location.file and from_home(location.file))), PATH)]
 
 
-def finding_lines(finding: Finding, with_place: bool = True) -> Iterator[Line]:
+def finding_lines(finding: Finding, with_place: bool = True, planned_fix: str | None = None) -> Iterator[Line]:
     yield ["  ", (finding.severity, SEVERITY_STYLES[finding.severity]), " ", (finding.rule, "bold")]
     if with_place:
         yield place_line(finding.location, "    ")
@@ -27,7 +27,13 @@ def finding_lines(finding: Finding, with_place: bool = True) -> Iterator[Line]:
     if finding.why_warning:
         yield ["    ", (f"only a warning, since {finding.why_warning}", "dim")]
     if finding.fix:
-        yield ["    ", (f"repair{'' if finding.severity == 'error' else ' --strict'} would {finding.fix}", "green")]
+        yield ["    ", (fix_sentence(finding, planned_fix), "green")]
+
+
+def fix_sentence(finding: Finding, planned_fix: str | None = None) -> str:
+    """Only planning shows whether the store takes the finding's own fix, so without a plan nothing is promised."""
+    command = "repair" if finding.severity == "error" else "repair --strict"
+    return f"{command} would {planned_fix}" if planned_fix else f"{command} would try to {finding.fix}"
 
 
 def path_word(path: str) -> str:

@@ -6,11 +6,19 @@ Most scans suggest no command, so the planner is imported only when it is needed
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from convdoctor.errors import ConvdoctorError
-from convdoctor.model.findings import ConversationReport
+from convdoctor.model.findings import ConversationReport, Finding
+from convdoctor.model.records import Location
 from convdoctor.options import ExactId, Options
 from convdoctor.stores.view import View
+
+
+class Rehearsed(NamedTuple):
+    fixes: dict[tuple[str, Location], str]
+    """The fix of each finding, by its rule and place."""
+    why_no_change: str | None = None
 
 
 class Rehearsal:
@@ -24,13 +32,24 @@ class Rehearsal:
         self._view = view
         self._options = options
         self._is_error_placed = is_error_placed
+        self._repairs: dict[tuple[str, str, str, bool], Rehearsed] = {}
 
     def why_no_repair(self, conversation: ConversationReport, strict: bool = False) -> str | None:
         """Return the reason why `repair` would change nothing in this conversation, or None if it would."""
-        options = self._options_for(conversation)
-        if self._is_error_placed and conversation.error_rank is None:
-            options = replace(options, error=None)
-        return why_no_repair(self._view, conversation.store, options, strict)
+        return self._repair(conversation, strict).why_no_change
+
+    def planned_fix(self, conversation: ConversationReport, finding: Finding, strict: bool) -> str | None:
+        """Return what `repair` would do about a finding. A store may decline the fix that the finding names."""
+        return self._repair(conversation, strict).fixes.get((finding.rule, finding.location))
+
+    def _repair(self, conversation: ConversationReport, strict: bool) -> Rehearsed:
+        key = (conversation.host, conversation.store, conversation.id, strict)
+        if key not in self._repairs:
+            options = self._options_for(conversation)
+            if self._is_error_placed and conversation.error_rank is None:
+                options = replace(options, error=None)
+            self._repairs[key] = rehearse_repair(self._view, conversation.store, options, strict)
+        return self._repairs[key]
 
     def can_simplify(self, conversation: ConversationReport) -> bool:
         """Tell whether `repair --simplify` would change the conversation, and might cure its error."""
@@ -61,17 +80,18 @@ class Rehearsal:
         return replace(self._options, conversation=[ExactId(conversation.id)], since=None, pass_over=False)
 
 
-def why_no_repair(view: View, store: str, options: Options, strict: bool) -> str | None:
+def rehearse_repair(view: View, store: str, options: Options, strict: bool) -> Rehearsed:
     from convdoctor.repairing.plan import plan_repair
     from convdoctor.repairing.planning import Policy
 
     try:
         plan = plan_repair(view, [store], options, Policy(strict))
     except ConvdoctorError as error:
-        return error.cause
+        return Rehearsed({}, error.cause)
     finally:
         view.discard_patches()
     if plan.changed:
-        return None
+        steps = [step for outcome in plan.outcomes for step in outcome.steps]
+        return Rehearsed({(each.rule, each.location): step.fix for step in reversed(steps) for each in step.findings})
     reasons = [reason for outcome in plan.outcomes for reason in outcome.declined]
-    return reasons[0] if reasons else "none of its faults has a fix"
+    return Rehearsed({}, reasons[0] if reasons else "none of its faults has a fix")

@@ -89,3 +89,47 @@ def test_a_key_in_the_store_cannot_add_a_line_to_the_draft(tmp_path):
     draft = convdoctor("layout", store).stdout
     assert [line[0] for line in draft.splitlines() if "window" in line] == ["#"]
     assert "\x1b" not in draft
+
+
+PLAIN_LAYOUT = """file = "jsonl"
+[message]
+role = "who"
+text = "says"
+calls = { each = "$.calls[*]", id = "id", name = "name", arguments = "input" }
+tool_call_id = "answers"
+"""
+
+
+def plain_store(folder, records):
+    (folder / "chat.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    (folder / "chat.toml").write_text(PLAIN_LAYOUT)
+    return folder / "chat.jsonl", "--layout", folder / "chat.toml"
+
+
+def test_a_comparison_names_the_healing_step_that_explains_a_difference(tmp_path):
+    reply = {"who": "assistant", "says": "Looking.", "calls": [{"id": "c1", "name": "find", "input": {}}]}
+    store = plain_store(
+        tmp_path, [{"who": "user", "says": "Hi"}, reply, {"who": "tool", "says": "42", "answers": "c1"}]
+    )
+    call = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    sent = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "42"},
+    ]
+    (tmp_path / "sent.json").write_text(json.dumps({"model": "m", "messages": sent}))
+    compared = convdoctor("layout", *store, "--against", tmp_path / "sent.json")
+    line = 'heals = ["drop-text-beside-calls"]'
+    assert compared.returncode == 1 and line in compared.stdout
+    (tmp_path / "chat.toml").write_text(f"{line}\n{PLAIN_LAYOUT}")
+    assert convdoctor("layout", *store, "--against", tmp_path / "sent.json").returncode == 0
+
+
+def test_scan_announces_the_fix_that_the_layout_allows(tmp_path):
+    reply = {"who": "assistant", "says": "Looking.", "calls": [{"id": "c1", "name": "find", "input": {}}]}
+    store = plain_store(tmp_path, [{"who": "user", "says": "Hi"}, reply, {"who": "user", "says": "Well?"}])
+    (finding,) = json.loads(convdoctor("scan", *store, "--format", "json").stdout)["findings"]
+    planned = json.loads(convdoctor("repair", *store, "--dry-run", "--format", "json").stdout)
+    fix = planned["conversations"][0]["changes"][0]["fix"]
+    assert fix != finding["fix"]
+    assert f"repair would {fix}" in " ".join(convdoctor("scan", *store).stdout.split())

@@ -11,6 +11,7 @@ from convdoctor.model.records import Location
 from convdoctor.model.shown import ShownConversation, ToolUse
 from convdoctor.output.lines import COMMAND, PATH, SEVERITY_STYLES, Line, Span, command_line
 from convdoctor.output.scan import DRY_RUN_HEADING, MOST_MESSAGES_REHEARSED, Rehearsal
+from convdoctor.output.text import fix_sentence
 from convdoctor.stores.addresses import is_stream
 from convdoctor.support.phrases import count, from_home, shortened, size, when
 
@@ -116,7 +117,7 @@ def finding_title(finding: Finding) -> list[Span]:
 def finding_details(finding: Finding) -> Iterator[Span]:
     yield finding.message
     if finding.fix:
-        yield f"repair{'' if finding.severity == 'error' else ' --strict'} would {finding.fix}", "green"
+        yield fix_sentence(finding), "green"
 
 
 def foot_lines(
