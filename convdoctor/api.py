@@ -115,7 +115,7 @@ def repair(
         if simplify:
             from convdoctor.repairing import simplifying_stores
 
-            simplifying_stores.simplify(plan)
+            simplifying_stores.simplify_as_asked(plan)
         if (replay and not _accepted(plan, access)) or dry_run:
             result = unwritten(plan)
         elif output is not None:

@@ -20,6 +20,7 @@ from convdoctor.dialects.sdk_values import (
     plain,
     plain_tools,
     readable_setting,
+    variant_of,
 )
 from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation, OpenCall
@@ -126,6 +127,7 @@ class _Given:
             self.history = plain(self.stored, may_consume)
         except RecursionError:
             raise UsageError("messages", "holds itself, or is nested too deeply", "Pass what you would send.") from None
+        self.variant = variant_of(self.stored)
         self.turns = _turns(self.history, self.key)
         self.value: Json = self.turns
         if self.key is not None:
@@ -133,6 +135,7 @@ class _Given:
             self.value = {**settings, self.key: self.turns}
 
     def read(self, value: Json, options: Options) -> Conversation:
+        options = replace(options, dialect=self.variant) if self.variant else options
         return conversation_at("", Record(value), self.path, options)
 
     def one_for_one(self) -> Conversation:

@@ -118,7 +118,7 @@ def command(
                 if simplify:
                     from convdoctor.repairing import simplifying_stores
 
-                    simplifying_stores.simplify(plan)
+                    simplifying_stores.simplify_as_asked(plan)
             accepted = not replay or _replayed(plan, access, yes, screen)
             print_lines(plan_lines(plan.outcomes, screen.isatty(), verbose), screen)
             if not accepted:

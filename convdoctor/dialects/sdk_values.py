@@ -61,6 +61,12 @@ def is_langchain_message(item: Any) -> bool:
     return module is not None and isinstance(item, module.BaseMessage)
 
 
+def variant_of(messages: Any) -> str | None:
+    """Name the variant of Chat Completions whose SDK made these messages. Dictionaries do not show it."""
+    packages = {type(item).__module__.partition(".")[0] for item in messages} if isinstance(messages, list) else set()
+    return "cohere" if "cohere" in packages else None
+
+
 def copied(value: Any) -> Any:
     """Return new lists and dictionaries around the same strings and objects."""
     kind = type(value)

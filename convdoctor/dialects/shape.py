@@ -25,6 +25,8 @@ BYTES = (bytes, bytearray, memoryview)
 class Shape(ABC):
     name: ClassVar[str]
     content_key: ClassVar[str] = "content"
+    needless_keys: ClassVar[frozenset[str]] = frozenset()
+    """The keys of a message that may be dropped when it is merged into another."""
     results_are_blocks: ClassVar[bool] = False
     """Results are blocks of a user message, not messages of their own."""
     results_share_message: ClassVar[bool] = False

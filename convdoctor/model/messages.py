@@ -46,6 +46,7 @@ class ShapeLike(Protocol):
 
     name: ClassVar[str]
     content_key: ClassVar[str]
+    needless_keys: ClassVar[frozenset[str]]
     media_joins_text: ClassVar[bool]
     makes_ids: ClassVar[bool]
     ids_optional: ClassVar[bool]

@@ -160,7 +160,8 @@ def _own_keys(message: Message) -> list[str]:
     for slot in message.slots:
         stored = slot.value if isinstance(slot.value, dict) else {}
         for key, value in stored.items():
-            if value and key != slot.shape.content_key and not _ORDINARY_KEY.fullmatch(str(key)):
+            is_ordinary = key == slot.shape.content_key or _ORDINARY_KEY.fullmatch(str(key))
+            if value and not is_ordinary and key not in slot.shape.needless_keys:
                 keys.append(str(key))
     return keys
 

@@ -23,7 +23,16 @@ from convdoctor.rules.size import request_bytes
 _ABOUT_MEDIA_OR_SIZE = frozenset(rule.name for rule in (*media.RULES, UNSUPPORTED, request_bytes.REQUEST))
 
 
-Replaced: TypeAlias = Literal["older", "newest", "all"]
+Replaced: TypeAlias = Literal["older", "newest", "second newest", "third newest", "all"]
+_AGES: dict[Replaced, slice] = {
+    "older": slice(1, None),
+    "newest": slice(0, 1),
+    "second newest": slice(1, 2),
+    "third newest": slice(2, 3),
+}
+"""Which of the messages that have attachments each choice means, counting from the newest."""
+
+ALTERATIONS = frozenset(rule.name for rule in fallbacks.ALTERATIONS)
 
 
 class Level(NamedTuple):
@@ -33,34 +42,58 @@ class Level(NamedTuple):
     """How many of the steps to apply."""
     replaces: Replaced | None = None
     """Which attachments to replace with notes."""
-    only: frozenset[str] = fallbacks.NAMES
-    """Steps whose names are not among these are left out."""
+    only: frozenset[str] = fallbacks.NAMES - ALTERATIONS
+    """Steps and alterations whose names are not among these are left out."""
 
     @property
     def description(self) -> str:
-        steps = [f"up to step {self.steps} of {LAST_STEP}"] if self.steps else []
-        which = "" if self.replaces == "all" else f"the {self.replaces} "
-        return ", ".join([*steps, *([f"without {which}attachments"] if self.replaces else [])])
+        words = [f"up to step {self.steps} of {LAST_STEP}"] if self.steps else []
+        if self.alters:
+            words.append("with a last user turn and no template tokens")
+        if self.replaces:
+            which = "" if self.replaces == "all" else f"the {self.replaces} "
+            words.append(f"without {which}attachments")
+        return ", ".join(words)
 
     @property
     def turns_tools_into_text(self) -> bool:
         return fallbacks.OLD_TOOLS in fallbacks.STEPS[: self.steps]
 
+    @property
+    def alters(self) -> bool:
+        return not ALTERATIONS.isdisjoint(self.only)
+
+    def with_alterations(self) -> Level:
+        return self._replace(only=fallbacks.NAMES)
+
 
 NO_ATTACHMENTS = Level(0, "all")
 LAST_STEP = len(fallbacks.STEPS)
+SIMPLEST = Level(LAST_STEP).with_alterations()
+SIMPLEST_WITHOUT_ATTACHMENTS = SIMPLEST._replace(replaces="all")
+
+
+def _without_and_with_alterations(steps: int, replaces: Replaced | None = None) -> tuple[Level, Level]:
+    level = Level(steps, replaces)
+    return level, level.with_alterations()
+
 
 _ORDER = (
-    *map(Level, range(1, 6)),
+    *map(Level, range(1, 5)),
+    *_without_and_with_alterations(5),
     # Replacing attachments comes before tool exchanges become text, in case that alone is enough. The older ones go
     # first, because under a limit on their number or size the model needs the newest most.
+    Level(0, "second newest"),
+    Level(0, "third newest"),
     Level(0, "older"),
     Level(0, "newest"),
     NO_ATTACHMENTS,
-    Level(5, "all"),
-    *map(Level, range(6, LAST_STEP + 1)),
-    Level(7, "all"),
-    Level(LAST_STEP, "all"),
+    *_without_and_with_alterations(5, "all"),
+    *_without_and_with_alterations(6),
+    *_without_and_with_alterations(7),
+    *_without_and_with_alterations(LAST_STEP),
+    *_without_and_with_alterations(7, "all"),
+    *_without_and_with_alterations(LAST_STEP, "all"),
 )
 
 
@@ -87,8 +120,8 @@ def passes_for(level: Level, policy: LossPolicy | None) -> list[Selector]:
     if level.replaces:
         (find,) = PASSES[fallbacks.ATTACHMENTS.name]
         select = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
-        passes.append(select if level.replaces == "all" else partial(_by_age, select, level.replaces == "newest"))
-    for rule in (rule for rule in fallbacks.STEPS[: level.steps] if rule.name in level.only):
+        passes.append(select if level.replaces == "all" else partial(_by_age, select, _AGES[level.replaces]))
+    for rule in (rule for rule in (*fallbacks.STEPS[: level.steps], *fallbacks.ALTERATIONS) if rule.name in level.only):
         may_lose: LossKind | None = None if rule is fallbacks.SHAPE else "reasoning"
         passes += [partial(_select, rule, find, may_lose, policy) for find in PASSES[rule.name]]
     return passes
@@ -119,11 +152,11 @@ def _is_allowed(
     return policy is None or policy.why_not_used(conversation, rule.name, losses) is None
 
 
-def _by_age(select: Selector, wants_newest: bool, examination: Examination) -> list[Diagnosis]:
+def _by_age(select: Selector, ages: slice, examination: Examination) -> list[Diagnosis]:
     positions = [
         (examination.conversation.position(diagnosis.subject) or 0, diagnosis)
         for diagnosis in select(examination)
         if isinstance(diagnosis.subject, Part | Message)
     ]
-    newest = max((position for position, _ in positions), default=None)
-    return [diagnosis for position, diagnosis in positions if (position == newest) == wants_newest]
+    chosen = set(sorted({position for position, _ in positions}, reverse=True)[ages])
+    return [diagnosis for position, diagnosis in positions if position in chosen]

@@ -14,17 +14,21 @@ from convdoctor.model.times import moment
 from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.simplifying import (
+    ALTERATIONS,
     LAST_STEP,
     NO_ATTACHMENTS,
+    SIMPLEST,
+    SIMPLEST_WITHOUT_ATTACHMENTS,
     Level,
     is_about_media,
     may_simplify_after,
     passes_for,
 )
 from convdoctor.rules import fallbacks
+from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.addresses import address_of
 
-_IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), Level(LAST_STEP, "all"))
+_IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), SIMPLEST, SIMPLEST_WITHOUT_ATTACHMENTS)
 """No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
 
 
@@ -38,30 +42,47 @@ def simplify(plan: Plan, unasked: LossPolicy | None = None) -> bool:
     return any(simplified)
 
 
+def simplify_as_asked(plan: Plan) -> None:
+    """Do what `--simplify` means. After the last step, that is to make the newer turns as simple as the rest."""
+    if plan.options.error and not may_simplify_after(read_error(plan.options.error)):
+        advice = "Leave out --simplify. `convdoctor explain` says what to do about that error."
+        raise UsageError("--simplify", "a simpler history cannot cure the error that --error gives", advice)
+    history = History()
+    for case in _chosen(plan):
+        if not _take_next_level(plan, case, history, None):
+            _try_level(plan, case, SIMPLEST, None, taken=0)
+
+
 def _take_next_level(plan: Plan, case: Case, history: History, unasked: LossPolicy | None) -> bool:
     conversation = plan.conversation(case)
     if conversation is None:
         return False
-    request = render_request(conversation)
     taken = _steps_taken(history, case, moment(conversation.about.last_worked))
     needed = fallbacks.highest_step({finding.rule for finding in case.outcome.found})  # as `run` has found
-    levels = [level for level in _IN_A_STORE if level.replaces or level.steps >= max(taken + 1, needed)]
+    levels = [level for level in _IN_A_STORE if level.alters or level.steps >= max(taken + 1, needed)]
     if unasked:
         levels = [level for level in levels if not level.turns_tools_into_text]
     if is_about_media(case.evidence.clue if case.evidence else None):
         levels.insert(0, NO_ATTACHMENTS)
-    reasons: list[str] = []
-    for level in levels:
-        mark = plan.view.mark()
-        extended = case.copy()
-        is_simpler = plan.extend(extended, passes=passes_for(level, unasked)) and _goes_further(extended, level, taken)
-        if is_simpler and _request(plan, case) != request:  # A host may undo a change as it sends.
-            plan.replace_case(case, extended)
-            return True
-        plan.view.reset(mark)
-        reasons += extended.outcome.declined
-    case.outcome.declined = list(dict.fromkeys(reasons))
+    case.outcome.declined = []
+    if any(_try_level(plan, case, level, unasked, taken) for level in levels):
+        return True
     case.outcome.is_simplest = True
+    return False
+
+
+def _try_level(plan: Plan, case: Case, level: Level, unasked: LossPolicy | None, taken: int) -> bool:
+    """Plan a level if it changes the request. If it does not, note in `case` what the store declined."""
+    request = _request(plan, case)
+    mark = plan.view.mark()
+    extended = case.copy()
+    is_simpler = plan.extend(extended, passes=passes_for(level, unasked)) and _goes_further(extended, level, taken)
+    if is_simpler and _request(plan, case) != request:  # A host may undo a change as it sends.
+        extended.outcome.is_simplest = False
+        plan.replace_case(case, extended)
+        return True
+    plan.view.reset(mark)
+    case.outcome.declined = list(dict.fromkeys([*case.outcome.declined, *extended.outcome.declined]))
     return False
 
 
@@ -85,7 +106,9 @@ def _is_after(time: datetime | None, other: datetime | None) -> bool:
 def _goes_further(case: Case, level: Level, taken: int) -> bool:
     """Each rejected prompt gives the earlier steps a little more to do, and that alone is no progress."""
     used = case.outcome.rules_used
-    return fallbacks.ATTACHMENTS.name in used if level.replaces else fallbacks.highest_step(used) > taken
+    if level.replaces:
+        return fallbacks.ATTACHMENTS.name in used
+    return fallbacks.highest_step(used) > taken or not ALTERATIONS.isdisjoint(used)
 
 
 def _request(plan: Plan, case: Case) -> Json:

@@ -66,6 +66,7 @@ class Cure:
         self.trial = self._read()
         self.strategies: list[Strategy] = [
             self.try_named_rule,
+            self.try_unchanged,
             partial(self.try_fallbacks, among=_keeps_tools_and_attachments),
             self.try_search,
             # This comes after the search, which can find the one attachment that is at fault and keep the others.
@@ -76,6 +77,8 @@ class Cure:
         """What searches have found, each with the rule that cured it without loss, or "" if it was taken out."""
         self._tried_in_vain: set[str] = set()
         """The signatures of the errors for which the fix of the rule that they name did not help."""
+        self._lasting_errors: set[str] = set()
+        """The signatures of the errors for which the same history has been sent twice."""
         self.levels = levels_for(None)
         self.untried_levels = set(self.levels)
         """The fallbacks that have not been sent since the error last changed."""
@@ -129,6 +132,14 @@ class Cure:
     def _names_a_fixable_rule(self, reply: Reply) -> bool:
         rule = rules_by_name().get(reply.clue.rule or "")
         return bool(rule and (rule.find or rule.suspect)) and reply.signature not in self._tried_in_vain
+
+    def try_unchanged(self, verdict: Verdict) -> Asking[Verdict | None]:
+        """Find out whether the error was a passing one, because any change would then seem to have cured it."""
+        if verdict.reply.proven or verdict.reply.signature in self._lasting_errors:
+            return None
+        self._lasting_errors.add(verdict.reply.signature)
+        reply = yield from self.trial.ask_again()
+        return Verdict(reply) if reply.outcome == "accepted" else None
 
     def try_fallbacks(self, verdict: Verdict, among: Callable[[Level], bool]) -> Asking[Verdict | None]:
         clue = verdict.reply.clue

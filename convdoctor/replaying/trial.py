@@ -96,6 +96,13 @@ class Trial:
             reply = yield from self._ask_within_budget(self.probes.whole(), "the whole history, again")
         return Verdict(reply, control)
 
+    def ask_again(self) -> Asking[Reply]:
+        """Send the whole history, although the provider has judged it already."""
+        try:
+            return (yield from self._ask(self.probes.whole(), "the whole history, again"))
+        except OutOfRequests:
+            return out_of_requests()
+
     def ask_control(self) -> Asking[Reply]:
         return self._ask_within_budget(self.probes.control(), "one message", on_its_own=True)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from convdoctor.media.images import USEFUL_EDGE, ImageFacts, inspect_image
 from convdoctor.media.pdf import PdfFacts, inspect_pdf
@@ -70,6 +72,27 @@ def note_for(part: Part, why: str) -> AsText:
 
 def as_note(part: Part, why: str) -> Fix:
     return Fix("replace it with a text note", [note_for(part, why)])
+
+
+def in_place_of(part: Part, why: str) -> Fix:
+    """Write out a text file, which any model can read in that form. Replace any other attachment with a note."""
+    text = _text_in(part)
+    if not text:
+        return as_note(part, why)
+    name = (part.name if part.kind in MEDIA else "") or dig(part.raw, ("title",))
+    label = f"[The attached file {name}]" if name else "[An attached file]"
+    written = AsText(part, f"{label}\n{text}\n[End of the attached file]")
+    return Fix("write its text into the message", [written], keeps_content=True)
+
+
+def _text_in(part: Part) -> str | None:
+    if part.kind == "opaque":  # Anthropic's documents can have text as their source.
+        text = dig(part.content, ("source", "data")) if dig(part.content, ("source", "type")) == "text" else None
+        return text if isinstance(text, str) else None
+    if part.media_type.startswith("text/") and (data := _data_of(part)):
+        with suppress(ValueError):
+            return b64decode(data, validate=True).decode()
+    return None
 
 
 def shrinking(part: Part, edge: int = USEFUL_EDGE, max_length: int = SHRUNK_LENGTH) -> list[Edit]:

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from convdoctor.checking.loss_policy import LossPolicy, Withheld
 from convdoctor.repairing.simplifying import (
-    LAST_STEP,
     NO_ATTACHMENTS,
+    SIMPLEST,
+    SIMPLEST_WITHOUT_ATTACHMENTS,
     Level,
     is_about_media,
     levels_for,
@@ -35,7 +36,7 @@ from convdoctor.wire.versions import Treatment, Version
 MAX_ATTEMPTS = 14
 """The most requests that are sent for one of the client's, including the first. A search has its own budget."""
 
-_NEVER_SKIPPED = (NO_ATTACHMENTS, Level(LAST_STEP), Level(LAST_STEP, "all"))
+_NEVER_SKIPPED = (NO_ATTACHMENTS, SIMPLEST, SIMPLEST_WITHOUT_ATTACHMENTS)
 """When requests run short, only these levels are tried. They include all the others."""
 _KEPT_FOR_FALLBACKS = 2
 """The requests that the rules may not use up."""
@@ -102,7 +103,7 @@ class Attempts:
         self._rules_named = {first.reply.clue.rule}
         self._tried: set[bytes] = set()
         self._original: Version | None = None
-        self._has_retried = self._has_error = False
+        self._has_retried = self._has_error = self._is_last_round = False
         self.is_over = False
         """Nothing more may be tried, not even a search."""
         self.furthest = first
@@ -138,6 +139,7 @@ class Attempts:
             return response
         self._level = None
         self._requests_reserved = 0
+        self._is_last_round = True
         return (yield from self._try_waiting())
 
     def _push(self, parent: Rejected, action: Treatment | Version, rank: Rank, may_wait: bool = False) -> None:
@@ -149,9 +151,16 @@ class Attempts:
 
     def _try_pending(self) -> Steps[Response | None]:
         while self._pending and self._requests_left > self._requests_reserved and not self.is_over:
+            if self._is_behind(self._pending[0]) and not self._is_last_round:
+                break
             if response := (yield from self._try(heapq.heappop(self._pending))):
                 return response
         return None
+
+    def _is_behind(self, pending: _Pending) -> bool:
+        """Tell whether this is another fix for a fault that is cured, since the provider has named the next one."""
+        has_named_next = self.furthest.reply.clue.rule is not None
+        return has_named_next and pending.parent.faults_passed < self.furthest.faults_passed
 
     def _try_waiting(self) -> Steps[Response | None]:
         for pending in self._waiting or ():

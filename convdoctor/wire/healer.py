@@ -27,7 +27,7 @@ from convdoctor.wire.relay import Ending, Relay
 from convdoctor.wire.requests import Outgoing, Request, Scope
 from convdoctor.wire.responses import Response
 from convdoctor.wire.searching import Searcher
-from convdoctor.wire.setbacks import HOPELESS_SECONDS, Recent, RejectedPrompts
+from convdoctor.wire.setbacks import HopelessRequests, RejectedPrompts
 from convdoctor.wire.steps import Steps, TakeTurn, compute
 from convdoctor.wire.tracing import Origin, plain_ids
 from convdoctor.wire.treating import Setting, treat
@@ -73,8 +73,7 @@ class Healer:
         self.memory = CureMemory()
         self.searcher = Searcher() if bisect and not observe else None
         self.rejected_prompts = RejectedPrompts()
-        self.hopeless: Recent[CureEvent] = Recent(HOPELESS_SECONDS)
-        """The requests for which nothing worked, by their history and their error."""
+        self.hopeless = HopelessRequests()
 
     def exchange(self, request: Request) -> Steps[Ending]:
         relay = Relay()
@@ -234,8 +233,8 @@ class _Exchange:
         if reason := healer.policy.why_not_healed(reply.clue):
             self._report(self._uncured_event(reply, reason))
             return None
-        request_key = yield from compute(lambda: (self._scope, self._history_hash(), reply.signature), size, True)
-        if event := healer.hopeless.get(request_key):
+        failed_before = partial(healer.hopeless.event_for, self._scope, self.digests, reply.signature)
+        if event := (yield from compute(failed_before, size, is_quick=True)):
             self._report(event)
             return None
         yield from self._wait_for_turn()
@@ -251,8 +250,7 @@ class _Exchange:
         why = _INTERRUPTED if attempts.was_interrupted else attempts.withheld
         event = self._uncured_event(response.reply if response else reply, why)
         if response is None and not attempts.was_interrupted:
-            healer.hopeless.put(request_key, event)
-            yield from compute(partial(self._after_failure, rejected, attempts.withheld), size)
+            yield from compute(partial(self._after_failure, rejected, attempts.withheld, event), size)
         self._report(event)
         return response
 
@@ -261,11 +259,6 @@ class _Exchange:
         self._digests = None  # a request that waits holds no more than the bytes that the client sent
         yield turn
         yield from self._read_body()
-
-    def _history_hash(self) -> bytes:
-        """Hash only the history, because a client that repeats a request may give it a new id or time."""
-        body = self.digests.body
-        return self.digests.of_exact_prefix(len(body.messages)) + body.stored_history
 
     def _attempts(self, setting: Setting, rejected: Rejected) -> Attempts:
         attempts = Attempts(setting, rejected, self._retry, self._healer.max_requests)
@@ -303,7 +296,8 @@ class _Exchange:
             self._report(self._uncured_event(rejected.reply, treated.withheld))
         self._leave_evidence(rejected.reply, ())
 
-    def _after_failure(self, rejected: Rejected, withheld: Withheld | None) -> None:
+    def _after_failure(self, rejected: Rejected, withheld: Withheld | None, event: CureEvent) -> None:
+        self._healer.hopeless.add(self._scope, self.digests, rejected.reply.signature, event)
         self._healer.rejected_prompts.add(self._scope, self.digests)
         if self._recalled and withheld is None:
             self._healer.memory.forget(self._recalled.cure)
@@ -319,7 +313,7 @@ class _Exchange:
         if version is None:
             return
         if version.cured or (recalled and (recalled.has_grown or recalled.cure.has_expired)):
-            yield from compute(partial(self._remember, version), len(version.raw))
+            yield from compute(partial(self._remember, version, first), len(version.raw))
         if not self._relay.can_deliver(response):
             self._report(self._uncured_event(first, _TOO_LATE))
             return
@@ -328,10 +322,11 @@ class _Exchange:
         for event in dict.fromkeys(events):
             self._report(event)
 
-    def _remember(self, version: Version) -> None:
+    def _remember(self, version: Version, first: Reply) -> None:
         memory = self._healer.memory
         earlier = self._recalled.cure if self._recalled and version.remembered else None
-        if cure := cure_of(self._scope, self.digests.body, version, earlier):
+        is_in_doubt = first.doubtful and self._recalled is None  # A second rejection removes the doubt.
+        if cure := cure_of(self._scope, self.digests.body, version, earlier, is_in_doubt):
             if earlier and not version.cured:
                 memory.forget(earlier)  # or a recurring fault would leave one cure for every turn
             memory.remember(cure)

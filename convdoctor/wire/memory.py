@@ -78,8 +78,11 @@ class Cure:
         return self.splice.fits(digests.body, digests.preamble_length)
 
 
-def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | None) -> Cure | None:
-    """Build the cure to remember. `earlier` is the remembered cure that the accepted version builds on."""
+def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | None, is_in_doubt: bool) -> Cure | None:
+    """Build the cure to remember. `earlier` is the remembered cure that the accepted version builds on.
+
+    `is_in_doubt` says that the error may have been an outage, which the change outlasted and did not cure.
+    """
     healed = Body(accepted.raw, original.dialect_name)
     length = len(original.messages)
     if not length or not healed.messages:
@@ -89,12 +92,9 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
     splice, digests = splice_between(original, healed), HistoryDigests(original)
     # What is inserted or taken out depends on the message behind it, which shows that nothing else follows.
     depends_on = max(splice.replaced_count + (len(healed.messages) != length), digests.preamble_length + 1)
-    expires = None
     if accepted.lost:
         # A shorter history may be within a limit, or may not be wedged yet. Clients do rewrite their last message.
         depends_on = max(depends_on, splice.replaced_count + 1, length - 1)
-        is_continued = earlier is not None and earlier.expires is not None and not earlier.has_expired
-        expires = earlier.expires if earlier and is_continued else time.monotonic() + LOSSY_CURE_SECONDS
     depends_on = min(depends_on, length)
     cured_again = {fault.rule for fault in accepted.cured} & {fault.rule for fault in accepted.remembered}
     return Cure(
@@ -102,7 +102,7 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
         splice=splice,
         faults=_one_for_each_rule(accepted.faults),
         recurring=frozenset(cured_again) | (earlier.recurring if earlier else frozenset()),
-        expires=expires,
+        expires=_expiry(accepted, earlier, is_in_doubt),
         history_length=length,
         adds_at_end=splice.replaced_count == length and len(healed.messages) > length,
         depends_on=depends_on,
@@ -110,6 +110,14 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
         digest=digests.of_prefix(depends_on),
         exact_digest=digests.of_exact_prefix(depends_on),
     )
+
+
+def _expiry(accepted: Version, earlier: Cure | None, is_in_doubt: bool) -> float | None:
+    if is_in_doubt and any(kind != "reasoning" for kind in accepted.lost):
+        return 0  # The next turn tries the original first.
+    if earlier and earlier.expires is not None and not earlier.has_expired:
+        return earlier.expires
+    return time.monotonic() + LOSSY_CURE_SECONDS if accepted.lost or is_in_doubt else None
 
 
 def _one_for_each_rule(faults: tuple[CuredFault, ...]) -> tuple[CuredFault, ...]:

@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from convdoctor.checking.loss_policy import unanswered_prompt
 from convdoctor.wire.digests import HistoryDigests
+from convdoctor.wire.events import CureEvent
 from convdoctor.wire.requests import Scope
 
 Value = TypeVar("Value")
@@ -41,6 +42,33 @@ class Recent(Generic[Value]):
                 del self._entries[next(iter(self._entries))]
 
 
+class HopelessRequests:
+    """Remembers the requests for which nothing worked. Only the history counts, since a repeat may have a new id."""
+
+    def __init__(self) -> None:
+        self._events: Recent[CureEvent] = Recent(HOPELESS_SECONDS)
+        self._lengths: Recent[int] = Recent(HOPELESS_SECONDS)
+        """For a conversation and an error, the number of messages in its last hopeless request."""
+
+    def add(self, scope: Scope, digests: HistoryDigests, error: str, event: CureEvent) -> None:
+        length = len(digests.body.messages)
+        self._events.put(_history_key(scope, digests, error, length), event)
+        # Later turns cannot cure what is before them. But they end the protection of an attachment.
+        prompt = _prompt_of(scope, digests)
+        if event.reason is None and not (prompt and prompt.has_attachments):
+            self._lengths.put((scope, digests.opening, error), length)
+
+    def event_for(self, scope: Scope, digests: HistoryDigests, error: str) -> CureEvent | None:
+        """Return the event of an earlier request with this error, and with this history or the start of it."""
+        lengths = (len(digests.body.messages), self._lengths.get((scope, digests.opening, error)))
+        events = (self._events.get(_history_key(scope, digests, error, length)) for length in lengths if length)
+        return next(filter(None, events), None)
+
+
+def _history_key(scope: Scope, digests: HistoryDigests, error: str, length: int) -> Hashable:
+    return scope, digests.of_exact_prefix(length), digests.body.stored_history, error
+
+
 class _Prompt(NamedTuple):
     key: Hashable
     """Its place in its conversation, and its first attachment."""
@@ -48,6 +76,7 @@ class _Prompt(NamedTuple):
     excerpts: list[str]
     """The start of each of its texts."""
     part_count: int
+    has_attachments: bool
 
 
 class RejectedPrompts:
@@ -84,4 +113,5 @@ def _prompt_of(scope: Scope, digests: HistoryDigests) -> _Prompt | None:
     before = digests.of_message(index - 1) if index > digests.preamble_length else b""
     attachments = [(part.url, part.digest) for part in message.parts if part.kind not in ("text", "result")]
     excerpts = [part.text.strip()[:_EXCERPT_LENGTH] for part in message.of("text")]
-    return _Prompt((scope, index, before, *attachments[:1]), message.text, excerpts, len(message.parts))
+    key = (scope, index, before, *attachments[:1])
+    return _Prompt(key, message.text, excerpts, len(message.parts), bool(attachments))

@@ -57,14 +57,14 @@ class Simplifier:
             self._source = source
             self._latest = {None: (0, source)}
         if level.replaces not in self._latest:
-            self._latest[level.replaces] = (0, self._applied(source, level._replace(steps=0)))
+            self._latest[level.replaces] = (0, self._applied(source, Level(0, level.replaces)))
         steps_made, version = self._latest[level.replaces]
         if level.steps < steps_made:
             return self._applied(source, level)
         if level.steps:
             version = self._applied(version, Level(level.steps))
             self._latest[level.replaces] = (level.steps, version)
-        return version
+        return self._applied(version, Level(0).with_alterations()) if level.alters else version
 
     def can_replace_attachments(self, source: Version) -> bool:
         if source is not self._source or NO_ATTACHMENTS.replaces not in self._latest:

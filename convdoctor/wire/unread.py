@@ -15,7 +15,7 @@ _ENDPOINT_NAME = re.compile(r"(/[a-z_]{1,20}|:[a-z]{1,12}(?:[A-Z][a-z]{2,12}){0,
 
 
 def unread_body_event(status: int | None) -> CureEvent:
-    return _event(status, "it cannot read a history in the request's body")
+    return _event(status, "it finds no list of messages in the request's body")
 
 
 def unread_route_event(method: str, url: str, status: int) -> CureEvent | None:

@@ -137,3 +137,21 @@ def test_the_results_of_claude_codes_parallel_calls_survive_each_step(tmp_path):
         assert lost_from(request, ["output a", "output b", "output c"]) == []
         assert judge.objections(request) == []
     assert "tool_result" not in json.dumps(convdoctor.export(store))
+
+
+def test_after_the_last_step_newer_turns_are_simplified_too(tmp_path):
+    store = tmp_path / "chat.json"
+    store.write_text(json.dumps([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]))
+    assert convdoctor.repair(store, simplify=True).written
+    assert not convdoctor.repair(store, simplify=True).written
+    store.write_text(json.dumps([*json.loads(store.read_text()), {"role": "user", "content": "Anyone?"}]))
+    assert convdoctor.repair(store, simplify=True).written
+    assert [message["role"] for message in json.loads(store.read_text())] == ["user", "assistant", "user"]
+
+
+@pytest.mark.parametrize("error", ["maximum context length is 8192 tokens", "invalid api key"])
+def test_an_error_that_no_simpler_history_cures_is_refused(error, tmp_path):
+    store = tmp_path / "chat.json"
+    store.write_text(json.dumps([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]))
+    with pytest.raises(convdoctor.ConvdoctorError, match="cannot cure"):
+        convdoctor.repair(store, simplify=True, error=error)

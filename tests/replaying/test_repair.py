@@ -9,6 +9,7 @@ import pytest
 import convdoctor
 from tests.helpers.cases import copy_case, lost_from, read_case, snapshot, strings_in
 from tests.provider import VAGUE, Response, rejecting
+from tests.provider.messages import rejection
 from tests.replaying.histories import DIALECTS, image, request, write
 
 
@@ -204,3 +205,11 @@ def test_a_filter_is_told_from_a_bad_key_and_from_acceptance(answer, tmp_path, p
     assert (report.outcome, report.cause, report.status) == ("rejected", "history", answer.status)
     assert repair(store, server).status == 0
     assert "output 2." not in store.read_text() and "output 3." in store.read_text()
+
+
+def test_a_passing_error_changes_nothing(tmp_path, provider, repair):
+    errors = iter([rejection("Please retry.")])
+    store, server = write(tmp_path, request("chat", 3, images=(1,))), provider(lambda seen: next(errors, None))
+    before = store.read_bytes()
+    assert repair(store, server).status == 0
+    assert store.read_bytes() == before

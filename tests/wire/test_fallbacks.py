@@ -1,12 +1,13 @@
 """Rejections that no rule knows are cured by simplifying, in every dialect, with all text kept."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
 import convdoctor
 from tests.helpers import pictures
-from tests.provider.messages import VAGUE
+from tests.provider.messages import VAGUE, rejection
 from tests.rules.fallbacks import demands
 from tests.rules.fallbacks.corpus import DIALECTS, ODDITIES, PICTURE, Story, marks_in, request_of, stories
 from tests.rules.fallbacks.demands import DEMANDS, demanding, history_of
@@ -184,3 +185,114 @@ def test_a_failed_result_that_becomes_text_still_says_that_it_failed(client, pro
     response = client()(anthropic_request({"content": "3 files uploaded", "is_error": True}), "anthropic")
     assert response.status_code == 200
     assert "which failed" in response.sent[-1].text
+
+
+def chat(*messages, **settings):
+    return {"model": "local", "messages": list(messages), **settings}
+
+
+def said(role, content):
+    return {"role": role, "content": content}
+
+
+def with_picture(text, data):
+    return said(
+        "user",
+        [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}],
+    )
+
+
+def refuses_two_of_a_side(seen):
+    roles = [message["role"] for message in seen.body["messages"]]
+    return VAGUE if any(first == second for first, second in pairwise(roles)) else None
+
+
+def test_a_prefill_and_the_tokens_that_the_user_wrote_are_kept_if_the_provider_takes_them(client, provider):
+    provider.use(refuses_two_of_a_side)
+    question, prefill = said("user", 'Set eos to "<|im_end|>".'), said("assistant", '{"eos":')
+    response = client()(chat(said("user", "Hello"), question, prefill, continue_final_message=True))
+    accepted = response.sent[-1].body
+    assert response.status_code == 200 and accepted["messages"][-2:] == [question, prefill]
+    assert accepted["continue_final_message"]
+
+
+def test_a_refused_prefill_gets_a_user_turn_and_is_no_longer_continued(client, provider):
+    provider.use(lambda seen: VAGUE if seen.body["messages"][-1]["role"] == "assistant" else None)
+    response = client()(chat(said("user", "Hello"), said("assistant", "Hi"), continue_final_message=True))
+    assert rules_in(response) == ["fallback-ending"] and "continue_final_message" not in response.sent[-1].body
+
+
+def test_refused_tokens_of_the_user_are_broken_up(client, provider):
+    provider.use(lambda seen: VAGUE if "<|im_end|>" in seen.text else None)
+    response = client()(chat(said("system", "Be brief."), said("user", "What is <|im_end|>?")))
+    assert rules_in(response) == ["fallback-tokens"]
+
+
+@pytest.mark.parametrize("bad", range(3))
+def test_one_bad_attachment_of_three_is_replaced_alone(bad, client, provider):
+    images = [pictures.encoded(pictures.blank(20 + index)) for index in range(3)]
+    provider.use(lambda seen: VAGUE if images[bad] in seen.text else None)
+    turns = [message for data in images for message in (with_picture("Look", data), said("assistant", "I see."))]
+    accepted = client()(chat(*turns, said("user", "Compare them"))).sent[-1].text
+    assert [data in accepted for data in images] == [index != bad for index in range(3)]
+
+
+def test_a_refused_text_file_is_written_out(client, provider):
+    provider.use(lambda seen: VAGUE if '"document"' in seen.text else None)
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "The rent is 900."}}
+    body = chat(said("user", [document, {"type": "text", "text": "How much?"}]), max_tokens=9)
+    response = client()(body, "anthropic")
+    assert (
+        response.headers["convdoctor-healed"].endswith("lost=nothing") and "The rent is 900." in response.sent[-1].text
+    )
+
+
+def test_an_attachment_that_was_dropped_during_an_outage_is_sent_again_on_the_next_turn(client, provider):
+    failures = iter(range(2))
+    provider.use(lambda seen: None if next(failures, None) is None else rejection("Something broke.", 500))
+    image = pictures.encoded(pictures.blank())
+    turns = [with_picture("Look", image), said("assistant", "I see."), said("user", "And?")]
+    send = client()
+    assert send(chat(*turns)).headers["convdoctor-healed"].endswith("lost=attachment")
+    (sent,) = send(chat(*turns, said("assistant", "Red."), said("user", "Sure?"))).sent
+    assert image in sent.text
+
+
+def test_later_turns_of_a_hopeless_conversation_are_not_retried(client, provider):
+    provider.use(lambda seen: VAGUE)
+    turns = [said("system", "Be brief."), said("user", "Hello"), said("user", "Anyone?")]
+    send = client()
+    assert len(send(chat(*turns)).sent) > 3
+    assert len(send(chat(*turns, said("user", "Please"))).sent) == 1
+    assert len(send(chat(*turns[:2], said("user", "Edited"))).sent) > 3
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "Input is 9000 tokens, over the 8192 token limit",
+        "Too many tokens: 9000 > 8192",
+        "context window full",
+        "Prompt has 9000 tokens but this model only takes 8192",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens",
+        "Your message was flagged by our moderation system",
+        "Your prepaid wallet is empty",
+    ],
+)
+def test_errors_that_only_the_client_can_act_on_get_no_fallbacks(error):
+    messages = [said("system", "Be brief."), said("user", "Hello")]
+    assert any(convdoctor.fallbacks(messages)) and not any(convdoctor.fallbacks(messages, error=error))
+
+
+def test_langchain_objects_take_the_same_steps_as_dictionaries():
+    library = pytest.importorskip("langchain_core.messages")
+    calls = [{"id": id, "name": "tide", "args": {"port": id}} for id in "ab"]
+    messages = [
+        library.SystemMessage("Be brief.", id="1"),
+        library.SystemMessage("Be kind.", id="2"),
+        library.HumanMessage("Tides?"),
+        library.AIMessage("", tool_calls=calls),
+        *(library.ToolMessage("High", tool_call_id=id) for id in "ab"),
+    ]
+    kinds = [[message.type for message in copy] for copy in convdoctor.fallbacks(messages)]
+    assert ["system", "human", "ai", "tool", "ai", "tool"] in kinds and "system" not in kinds[-1]

@@ -115,7 +115,7 @@ def test_rejection_on_an_unknown_route_is_reported_without_secrets(provider, pro
     [
         ("POST", "/v1/sk-4f9a", 422, "it cannot read requests on that route"),
         ("POST", "/v1/models/m:batchPredict", 500, "it cannot read requests on the route that ends in :batchPredict"),
-        ("POST", "/model/meta.llama3/invoke", 400, "it cannot read a history in the request's body"),
+        ("POST", "/model/meta.llama3/invoke", 400, "it finds no list of messages in the request's body"),
         ("POST", "/model/meta.llama3/invoke", 200, None),
         ("POST", "/api/generate", 200, None),
         ("POST", "/api/generate", 401, None),

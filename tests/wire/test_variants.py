@@ -178,7 +178,7 @@ def test_every_fallback_is_written_in_a_form_that_the_api_takes(provider, send, 
     for request in sent:
         assert on_any_route(request).status == 200
         assert [words for words in said if words not in request.text] == []
-        assert request.text.count('"citations"') == sent[0].text.count('"citations"')
+    assert '"citations"' not in sent[-1].text
 
 
 def test_cohere_gets_the_text_beside_calls_as_their_plan(send):

@@ -155,11 +155,13 @@ class LangChainMessages(Shape):
         return _new(role, text)
 
     def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
-        if any(part and part.kind == "call" for part in parts):
-            raise Declined(
-                "a call is stored in several places in its message, so it cannot be moved to another message"
-            )
-        return _new(role, blocks)
+        moved = [part for part in parts if part and part.kind == "call"]
+        if not moved:
+            return _new(role, blocks)
+        if len(moved) < len(parts) or not all(call.fields is calls.PARSED and not call.altered for call in moved):
+            raise Declined("this call is not stored in LangChain's usual form, so it cannot move to another message")
+        # Every integration builds its own copies of a call from this list.
+        return {**_new(role, ""), "tool_calls": blocks}
 
     def set(self, slot: Slot, part: Part, field: str, value: Json) -> list[Change]:
         signature = ("additional_kwargs", calls.GEMINI_SIGNATURES, part.id)

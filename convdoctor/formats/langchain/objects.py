@@ -31,6 +31,12 @@ class _Integration:
         return on_wire(messages, transcript.route.dialect)
 
 
+class _CopiedMessages(LangChainMessages):
+    """The caller keeps its own objects, and the copy is only sent."""
+
+    needless_keys = frozenset({"id"})
+
+
 class MessageObjects:
     """This class turns the objects into dictionaries of their fields, and repaired dictionaries back into objects."""
 
@@ -46,7 +52,7 @@ class MessageObjects:
 
     @staticmethod
     def messages(record: Record, dialect: str) -> list[Message]:
-        shape = LangChainMessages(dialect)
+        shape = _CopiedMessages(dialect)
         return [shape.read(record, (index,)) for index in range(len(record.value))]
 
     def conversation(self, record: Record, options: Options) -> Conversation:

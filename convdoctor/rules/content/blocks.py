@@ -9,7 +9,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import REMOVE, AsText, Drop, Fix, Insert, SetKey
 from convdoctor.model.messages import MEDIA, Kind, Part
 from convdoctor.model.records import dig
-from convdoctor.rules.attachments import as_note
+from convdoctor.rules.attachments import in_place_of
 from convdoctor.rules.content.keys import keys_with_content
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import every_part, message_at, quoted, stored_as_sent
@@ -132,9 +132,8 @@ def _outside_user_turns(conversation: Conversation) -> Iterator[Hit]:
 
 
 def _unsupported(part: Part) -> Hit:
-    return Hit(
-        part, f"the model does not accept {part.kind} input", [as_note(part, "is a medium that the model cannot read")]
-    )
+    fix = in_place_of(part, "is a medium that the model cannot read")
+    return Hit(part, f"the model does not accept {part.kind} input", [fix])
 
 
 FOREIGN = Rule(
@@ -164,7 +163,8 @@ UNSUPPORTED = Rule(
     "An attachment that an earlier model accepted, or that a tool returned, is sent again with every request. "
     "DeepSeek rejects images, files and audio in recorded traffic. For other models, convdoctor needs the provider's "
     "error to detect it. Switching to a model that can read the attachment also cures it.",
-    "Each such attachment is replaced with a note. The original is kept in the quarantine.",
+    "Each such attachment is replaced with a note, and a text file with its text. The original is kept in the "
+    "quarantine.",
     find_unsupported,
     _TEXT_ONLY,
     errors=(

@@ -70,7 +70,7 @@ CALLS = _fallback(
 TURNS = _fallback(
     "fallback-turns",
     "Step 5 of simplifying: the user and the assistant take turns.",
-    "A short turn is put between two messages of the same side, and the history starts and ends with the user.",
+    "A short turn is put between two messages of the same side, and the history starts with the user.",
 )
 OLD_TOOLS = _fallback(
     "fallback-old-tools",
@@ -90,13 +90,27 @@ NO_SYSTEM = _fallback(
 ATTACHMENTS = _fallback(
     "fallback-attachments",
     "A choice in simplifying: attachments are replaced with notes.",
-    "Each attachment is replaced with a note, so the model no longer sees it. On the wire, what the user has just "
-    "attached is never replaced.",
+    "Each attachment is replaced with a note, so the model no longer sees it. A text file is written out instead. On "
+    "the wire, what the user has just attached is never replaced.",
+)
+ENDING = _fallback(
+    "fallback-ending",
+    "A choice in simplifying: the request ends with a user turn.",
+    "A short user turn is added after a last assistant turn. The model then writes a new reply instead of continuing "
+    "that one, so each step is tried without this first.",
+)
+TOKENS = _fallback(
+    "fallback-tokens",
+    "A choice in simplifying: a chat template's tokens are broken up wherever they occur.",
+    "Spaces are put into tokens such as `<|im_end|>`, also in what the user and the tools wrote. The model then sees "
+    "that text slightly changed, so each step is tried without this first.",
 )
 
 STEPS = (SHAPE, REASONING, SYSTEM, CALLS, TURNS, OLD_TOOLS, ALL_TEXT, NO_SYSTEM)
 """Each step includes those before it."""
-RULES = (*STEPS, ATTACHMENTS)
+ALTERATIONS = (ENDING, TOKENS)
+"""These lose nothing, but change what the model is asked. They are made after the steps, and only if those fail."""
+RULES = (*STEPS, *ALTERATIONS, ATTACHMENTS)
 NAMES = frozenset(rule.name for rule in RULES)
 
 

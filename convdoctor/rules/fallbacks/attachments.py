@@ -9,7 +9,7 @@ from convdoctor.model.edits import REMOVE, AsText, Edit, Fix, SetKey
 from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import Part
 from convdoctor.model.records import dig
-from convdoctor.rules.attachments import as_note, attachments, note_for
+from convdoctor.rules.attachments import attachments, in_place_of, note_for
 from convdoctor.rules.rule import Hit
 
 _WHY = "may be what the provider rejected"
@@ -17,7 +17,7 @@ _WHY = "may be what the provider rejected"
 
 def find(conversation: Conversation) -> Iterator[Hit]:
     for part in attachments(conversation):
-        yield Hit(part, "this is an attachment", [as_note(part, _WHY)])
+        yield Hit(part, "this is an attachment", [in_place_of(part, _WHY)])
     for message in conversation.messages:
         held = [key for key, value in (message.extra or {}).items() if value and loss_in_key(key) == "attachment"]
         if held and message.role != "other":

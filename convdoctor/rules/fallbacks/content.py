@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
@@ -17,30 +17,46 @@ from convdoctor.rules.fixes import every_part
 from convdoctor.rules.rule import Hit
 from convdoctor.syntax.jsontext import try_loads
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|<\|[\w.-]{1,40}\|>")
-"""A control character, or a chat template's own token such as `<|channel|>`."""
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_TOKEN = re.compile(r"<\|[\w.-]{1,40}\|>")
+"""A chat template's own token, such as `<|channel|>`."""
 _TAKE_STRINGS = ("chat", "anthropic", "responses")
 
 
 def control_characters(conversation: Conversation) -> Iterator[Hit]:
-    for part in every_part(conversation):
+    return _escaping(every_part(conversation), _CONTROL, "this text holds control characters")
+
+
+def leaked_tokens(conversation: Conversation) -> Iterator[Hit]:
+    """In a reply, a template's token is one that the server failed to parse. Elsewhere it is usually meant."""
+    replies = (message for message in conversation.messages if message.role == "assistant")
+    texts = (part for message in replies for part in message.of("text"))
+    return _escaping(texts, _TOKEN, "this reply holds a chat template's tokens")
+
+
+def all_tokens(conversation: Conversation) -> Iterator[Hit]:
+    return _escaping(every_part(conversation), _TOKEN, "this text holds a chat template's tokens")
+
+
+def _escaping(parts: Iterable[Part], pattern: re.Pattern[str], problem: str) -> Iterator[Hit]:
+    for part in parts:
         if part.kind in ("text", "call", "result") and part.slot and not part.altered:
             value = part.content
             if "json_text" in part.fields and isinstance(value, str):
-                if "\\" not in value and not _CONTROL.search(value):
+                if "\\" not in value and not pattern.search(value):
                     continue
                 value = try_loads(value)
-            if (escaped := _escaped(value)) != value:
+            if (escaped := _escaped(value, pattern)) != value:
                 fix = Fix("write them as visible text", [Set(part, "content", escaped)], keeps_content=True)
-                yield Hit(part, "this text holds control characters or a chat template's tokens", [fix])
+                yield Hit(part, problem, [fix])
 
 
-def _escaped(value: Json) -> Json:
+def _escaped(value: Json, pattern: re.Pattern[str]) -> Json:
     if isinstance(value, str):
-        return _CONTROL.sub(_visible, value)
+        return pattern.sub(_visible, value)
     if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    return [_escaped(item) for item in value] if isinstance(value, list) else value
+        return {key: _escaped(item, pattern) for key, item in value.items()}
+    return [_escaped(item, pattern) for item in value] if isinstance(value, list) else value
 
 
 def _visible(match: re.Match[str]) -> str:
@@ -115,7 +131,7 @@ def lists_of_text(conversation: Conversation) -> Iterator[Hit]:
     """Join a list of plain text blocks into a string. A host's own store is left alone, since its loader may mind."""
     if not conversation.behaviour.is_verbatim or conversation.dialect not in _TAKE_STRINGS:
         return
-    if dialect_of(conversation).variant:
+    if dialect_of(conversation).variant not in ("", "cohere"):  # The other variants have one form for text.
         return
     # The markers move with every turn, so joining only the unmarked messages would change the cached prefix.
     if any(part.extra and "cache_control" in part.extra for part in every_part(conversation)):

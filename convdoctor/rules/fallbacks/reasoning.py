@@ -85,6 +85,8 @@ def provider_marks(conversation: Conversation) -> Iterator[Hit]:
         edits: list[Edit] = []
         for part in message.of("text"):
             edits += [SetKey(part, key, REMOVE) for key in _CITATIONS if dig(part.extra, (key,))]
+        if message.role == "assistant" and dig(message.extra, ("citations",)):  # Cohere has them on the message.
+            edits.append(SetKey(message, "citations", REMOVE))
         if conversation.dialect == "responses" and _works_without_id(message):
             edits += linked.without_ids(conversation, [message])
             if conversation.behaviour.is_verbatim and linked.key_of(message, "status"):

@@ -52,19 +52,18 @@ def _separator(before: Message, after: Message) -> tuple[str, str] | None:
     return None
 
 
-def first_and_last(conversation: Conversation) -> Iterator[Hit]:
+def opening(conversation: Conversation) -> Iterator[Hit]:
     messages = conversation.messages
     start = preamble_length(messages)
     has_opening = start < len(messages) and messages[start].role != "assistant"
     if messages and not has_opening and not held_by_provider(conversation):
         first = messages[min(start, len(messages) - 1)]
         yield Hit(first, "the history does not start with a user message", openings(conversation))
+
+
+def ending(conversation: Conversation) -> Iterator[Hit]:
     # A stored conversation rightly ends with a reply, since the next user message is still to come.
-    if conversation.behaviour.is_being_sent:
-        for hit in find_trailing(conversation):
-            last = messages[-1]
-            marks = [SetKey(last, key, REMOVE) for key in ("prefix", "partial") if dig(last.extra, (key,))]
-            yield hit._replace(fixes=[Fix(fix.description, [*fix.edits, *marks]) for fix in hit.fixes])
+    return find_trailing(conversation) if conversation.behaviour.is_being_sent else iter(())
 
 
 def speakers_names(conversation: Conversation) -> Iterator[Hit]:

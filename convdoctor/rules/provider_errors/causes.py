@@ -21,6 +21,7 @@ _OPTIONS = (
     r"|context_management|output_config|output_format|response_format|reasoning[._](effort|summary)|service_tier"
     r"|parallel_tool_calls|stream_options|(frequency|presence)_penalty|generation_?config|inferenceconfig"
     r"|prompt_cache_\w{3,9}|anthropic[-_]beta|anthropic[-_]version|safety_?settings|enable_thinking|text\.verbosity"
+    r"|logprobs|logit_bias"
     r"|thinking[._]?(type|budget|level|config|enabled|adaptive)|metadata\.user_id"
 )
 _BEFORE_AN_ECHO = r"(failed to parse messages:[^{]*|(?:invalid|in the same) (?:assistant )?message[:.]? (?=role=))"
@@ -69,7 +70,7 @@ CREDIT = Cause(
     "Add credit, raise the limit, or wait until it is reset.",
     r"credit balance|(insufficient|out of|more|no) (credits?|balance|funds|extra usage)|insufficient_quota|billing"
     r"|(usage|spend(ing)?|budget|weekly|monthly|daily) (limit|cap)|exceeded your (current )?quota|quota exceeded"
-    r"|payment required|budget has been exceeded|hit your limit|arrearage",
+    r"|payment required|budget has been exceeded|hit your limit|arrearage|wallet|allowance",
 )
 CREDENTIALS = Cause(
     "the credentials",
@@ -93,6 +94,7 @@ OUTAGE = Cause(
     r"overloaded|service (is )?(temporarily )?_?unavailable|bad gateway|gateway time-?out"
     r"|internal (server )?error(?!\.algo)"
     r"|server had an error|connection (error|refused|reset|closed)|econn(reset|refused)|etimedout|enotfound"
+    r"|out of memory|(worker|runner|engine)( process)? (has )?(crashed|died|terminated)"
     r"|request timed out|fetch failed|stream disconnected|socket hang up|(error|status|code|http):? 5(0[234]|29)(?!\d)",
 )
 DOWNLOAD = Cause(

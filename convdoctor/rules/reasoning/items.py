@@ -25,6 +25,7 @@ from convdoctor.rules.reasoning.passed_back import signed_keys
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule, Verdicts
 
 _OPENAI = Verdicts(rejects=("openai",), accepts=("gpt-oss",), otherwise=None)
+_NO_TEXT = r"item\[content\] is (not an array|empty)"
 _BOUND = r"(item|id)s? (does not|doesnt|do not) belong to (this|the current) (connection|session|account)"
 
 
@@ -32,6 +33,13 @@ def find_foreign(conversation: Conversation) -> Iterator[Hit]:
     for item in reasoning_items(conversation):
         if key_of(item, "content"):
             yield Hit(item, "this reasoning item holds another model's plain text", removals(conversation, [item]))
+
+
+def suspect_foreign(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
+    """llama.cpp is the opposite of OpenAI: it takes only reasoning that has plain text."""
+    without_text = [item for item in reasoning_items(conversation) if not key_of(item, "content")]
+    if without_text and re.search(_NO_TEXT.replace(" ", ""), squashed(clue.text)):
+        yield Hit(without_text[0], "this reasoning item has no plain text", removals(conversation, without_text))
 
 
 def find_orphans(conversation: Conversation) -> Iterator[Hit]:
@@ -151,13 +159,15 @@ def suspect_stale(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 
 FOREIGN = Rule(
     "foreign-reasoning-item",
-    "A reasoning item holds plain text from another model.",
+    "A reasoning item is in the form of another provider.",
     "Open-weight models return their reasoning in the item's content. After a switch to OpenAI, the host sends that "
-    "item back. The Codex backend is reported to reject any content in a reasoning item.",
+    "item back. The Codex backend is reported to reject any content in a reasoning item. In a test, llama.cpp "
+    "rejected a reasoning item without content.",
     "The item is removed, along with the ids that link later output to it. Text and tool calls are kept.",
     find_foreign,
     _OPENAI,
-    errors=(r"array (with|of) (a )?max(imum)? length (of )?0(?!\d)",),
+    errors=(r"array (with|of) (a )?max(imum)? length (of )?0(?!\d)", _NO_TEXT),
+    suspect=suspect_foreign,
 )
 
 ORPHAN = Rule(

@@ -7,9 +7,10 @@ from functools import partial
 from itertools import groupby, pairwise
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import AsText, Drop, Edit, Fix, Insert
+from convdoctor.model.edits import REMOVE, AsText, Drop, Edit, Fix, Insert, SetKey, SetOption
 from convdoctor.model.messages import Message
 from convdoctor.model.provider_state import held_by_provider
+from convdoctor.model.records import dig
 from convdoctor.model.window import preamble_length
 from convdoctor.rules.error_text import squashed
 from convdoctor.rules.fixes import exchanges_as_text
@@ -102,7 +103,12 @@ def suspect_tool_turns(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
 def find_trailing(conversation: Conversation) -> Iterator[Hit]:
     last = conversation.messages[-1] if conversation.messages else None
     if last and last.role == "assistant" and not last.of("call"):
-        fix = Fix(f"add a user turn that says {CONTINUE}", [Insert(last, "user", [CONTINUE])])
+        edits: list[Edit] = [Insert(last, "user", [CONTINUE])]
+        # These ask the server to continue the last message, which would now be the user's.
+        edits += [SetKey(last, key, REMOVE) for key in ("prefix", "partial") if dig(last.extra, (key,))]
+        options = ("continue_final_message", "add_generation_prompt") if conversation.settings_at else ()
+        edits += [SetOption(key, REMOVE) for key in options if key in conversation.settings]
+        fix = Fix(f"add a user turn that says {CONTINUE}", edits)
         yield Hit(last, "the history ends on an assistant turn; any new user message cures that", [fix])
 
 

@@ -55,8 +55,7 @@ def suspect(conversation: Conversation, clue: Clue) -> Iterator[Hit]:
         for message in _system(stray):
             yield Hit(message, "no reply follows this system message", _as_user_turn(message))
     else:
-        late = [message for message in instructions if message is not conversation.messages[0]]
-        yield from _hits(conversation, late, "is not the first message")
+        yield from late_instructions(conversation)
 
 
 def developer_messages(conversation: Conversation) -> Iterator[Hit]:
@@ -79,8 +78,15 @@ def developer_messages(conversation: Conversation) -> Iterator[Hit]:
 
 
 def late_instructions(conversation: Conversation) -> Iterator[Hit]:
-    late = [message for message in conversation.messages[1:] if message.role in INSTRUCTION_ROLES]
-    return _hits(conversation, [message for message in late if message.slots], "is not the first message")
+    later = conversation.messages if _has_instructions(conversation) else conversation.messages[1:]
+    late = [message for message in later if message.role in INSTRUCTION_ROLES and message.slots]
+    return _hits(conversation, late, "is not the first message")
+
+
+def _has_instructions(conversation: Conversation) -> bool:
+    """A self-hosted server makes a Responses request's `instructions` the first system message."""
+    is_responses = conversation.dialect == "responses" and conversation.settings_at is not None
+    return is_responses and bool(conversation.settings.get("instructions"))
 
 
 def _system(messages: Sequence[Message]) -> list[Message]:
@@ -102,7 +108,7 @@ def _merges(conversation: Conversation, misplaced: list[Message]) -> list[Fix]:
     drops, first = list(map(Drop, misplaced)), conversation.messages[0]
     if not text:
         return [Fix("move the empty message to the quarantine", drops)]
-    if conversation.dialect in _IN_SETTINGS:
+    if conversation.dialect in _IN_SETTINGS or _has_instructions(conversation):
         option = extended_prompt(conversation, text) if conversation.settings_at else None
         return [Fix("move its text into the request's system prompt", [option, *drops])] if option else []
     texts = [part for part in first.of("text") if part.slot] if first.role in INSTRUCTION_ROLES else []

@@ -41,7 +41,7 @@ FILTERED = Rule(
         r"(input|output) new_sensitive",
         r"responsible ai (policy|practices)",
         r"code: content_?filter",
-        r"requires moderation|input was flagged|flagged (by|for) (the )?(moderation|safety)",
+        r"requires moderation|input was flagged|flagged (by|for) (the |our )?(content )?(moderation|safety)",
         r"violat\w{1,4} (of )?(our |the |\w{1,20} )?(usage|content|acceptable use|safety) (polic|guideline)",
         r"violated guardrail|blocked by (the )?guardrail",
         r"request blocked\.?(,|\}|$)",
