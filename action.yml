@@ -5,7 +5,7 @@ branding:
   color: green
 inputs:
   paths:
-    description: The files and folders to scan, one on each line.
+    description: The files and folders to scan, one on each line. A line may have wildcards.
     default: "."
   format:
     description: github, sarif, junit, json or text.
@@ -17,7 +17,7 @@ inputs:
     description: A file from `convdoctor scan --write-baseline`. Only new findings then fail.
     default: ""
   args:
-    description: Further options of `convdoctor scan`, separated by spaces.
+    description: Further options of `convdoctor scan`, separated by spaces. Quote a value that has spaces.
     default: ""
 runs:
   using: composite
@@ -45,9 +45,17 @@ runs:
         ARGS: ${{ inputs.args }}
       run: |
         export PATH="$RUNNER_TEMP/convdoctor/bin:$RUNNER_TEMP/convdoctor/Scripts:$PATH"
-        read -r -a words <<<"${ARGS//$'\n'/ }"
-        words+=(--format "$FORMAT" ${OUTPUT:+--output "$OUTPUT"} ${BASELINE:+--baseline "$BASELINE"} --)
-        while IFS= read -r path; do
-          if [ -n "$path" ]; then words+=("$path"); fi
+        words=(--format "$FORMAT" ${OUTPUT:+--output "$OUTPUT"} ${BASELINE:+--baseline "$BASELINE"})
+        # xargs reads quotes as a shell does, but it expands nothing.
+        options=$(xargs printf '%s\n' <<<"$ARGS")
+        while IFS= read -r word; do
+          if [ -n "$word" ]; then words+=("$word"); fi
+        done <<<"$options"
+        words+=(--)
+        while IFS= read -r pattern; do
+          if [ -n "$pattern" ]; then
+            if [ ! -e "$pattern" ]; then pattern=$(compgen -G "$pattern" || printf '%s' "$pattern"); fi
+            while IFS= read -r path; do words+=("$path"); done <<<"$pattern"
+          fi
         done <<<"${PATHS:-.}"
         convdoctor scan "${words[@]}"

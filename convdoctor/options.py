@@ -92,7 +92,12 @@ class Options:
         return bool(self.layout or self.layout_text)
 
     def excludes(self, path: str) -> bool:
-        if any(_matches(path, pattern, os.getcwd()) for pattern in self.also_exclude):
+        if any(
+            _matches(path, pattern, os.getcwd())
+            for given in self.also_exclude
+            for pattern in {given, *given.split(",")}
+            if pattern
+        ):
             return True
         return any(_matches(path, pattern, self.root) for pattern in self.exclude)
 
@@ -107,8 +112,10 @@ def _matches(path: str, pattern: str, root: str) -> bool:
     """Match a path or one of its folders. A pattern without a slash matches a name at any depth."""
     if os.path.isabs(pattern):
         glob = os.path.normpath(pattern)
-        return any(fnmatchcase(os.path.abspath(path), each) for each in (glob, os.path.join(glob, "*")))
+        if any(fnmatchcase(os.path.abspath(path), each) for each in (glob, os.path.join(glob, "*"))):
+            return True
     steps = os.path.abspath(path).removeprefix(os.path.join(root, "")).split(os.sep)
     pattern = pattern.removeprefix("./").rstrip("/")
     names = ["/".join(steps[:depth]) for depth in range(1, len(steps) + 1)] + ([] if "/" in pattern else steps)
+    pattern = pattern.removeprefix("/")  # As in .gitignore, a leading slash can also mean the root.
     return any(fnmatchcase(name, glob) for name in names for glob in (pattern, pattern.replace("**/", "")))

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from convdoctor.checking.fingerprints import name_in_project
 from convdoctor.errors import UsageError
 from convdoctor.model.findings import RANK, Report, Severity
+from convdoctor.options import Options
+from convdoctor.stores.addresses import is_url
+from convdoctor.support.repositories import repository_of
 
 _VERSION = 1
 
 
-class _Known(msgspec.Struct, order=True):
+class Known(msgspec.Struct, order=True):
+    file: str
     rule: str
     fingerprint: str
     severity: Severity
@@ -21,14 +27,38 @@ class _Known(msgspec.Struct, order=True):
 
 class _Baseline(msgspec.Struct):
     convdoctor_baseline: int
-    findings: list[_Known]
+    findings: list[Known]
 
 
-def baseline_text(report: Report) -> str:
+def as_text(known: list[Known]) -> str:
     """It is sorted and has no line numbers, so it changes only when the findings do. It holds no content."""
-    findings = (finding for finding in report.findings if finding.severity != "note")
-    known = sorted(_Known(finding.rule, finding.fingerprint or "", finding.severity) for finding in findings)
-    return msgspec.json.format(msgspec.json.encode(_Baseline(_VERSION, known))).decode() + "\n"
+    return msgspec.json.format(msgspec.json.encode(_Baseline(_VERSION, sorted(known)))).decode() + "\n"
+
+
+def updated(known: list[Known], report: Report, options: Options) -> list[Known]:
+    """Return the report's findings, and the known ones that this scan did not look for."""
+    looked_for = {each.fingerprint for each in _looked_for(known, report, options)}
+    by_fingerprint = {each.fingerprint: each for each in known if each.fingerprint not in looked_for}
+    for finding in report.findings:
+        if finding.severity != "note" and finding.fingerprint:
+            file = name_in_project(finding.store, os.getcwd())
+            by_fingerprint[finding.fingerprint] = Known(file, finding.rule, finding.fingerprint, finding.severity)
+    return list(by_fingerprint.values())
+
+
+def no_longer_found(known: list[Known], report: Report, options: Options) -> list[Known]:
+    found = {finding.fingerprint for finding in report.findings}
+    return [each for each in _looked_for(known, report, options) if each.fingerprint not in found]
+
+
+def _looked_for(known: list[Known], report: Report, options: Options) -> list[Known]:
+    """Choose the findings that this scan would have made again: those of the files that it read, or that are gone."""
+    if options.select or options.ignore or options.since or options.conversation or report.failures:
+        return []
+    folder = os.getcwd()
+    checked = {name_in_project(conversation.store, folder) for conversation in report.conversations}
+    root = repository_of(Path(folder)) or Path(folder)
+    return [each for each in known if each.file in checked or not (is_url(each.file) or (root / each.file).exists())]
 
 
 def is_baseline(name: str) -> bool:
@@ -37,7 +67,7 @@ def is_baseline(name: str) -> bool:
     return False
 
 
-def read_baseline(name: str) -> dict[str | None, Severity]:
+def read(name: str) -> list[Known]:
     advice = "Give --baseline a file that --write-baseline has written."
     try:
         baseline = msgspec.json.decode(Path(name).read_text(encoding="utf-8-sig"), type=_Baseline)
@@ -47,11 +77,12 @@ def read_baseline(name: str) -> dict[str | None, Severity]:
         raise UsageError(name, f"is not a baseline: {error}", advice) from None
     if baseline.convdoctor_baseline != _VERSION:
         raise UsageError(name, "is a baseline of a later version of convdoctor", advice)
-    return {known.fingerprint: known.severity for known in baseline.findings}
+    return baseline.findings
 
 
-def leave_out_known(report: Report, known: dict[str | None, Severity]) -> None:
+def leave_out_known(report: Report, baseline: list[Known]) -> None:
     """A known warning that has become an error is new."""
+    known: dict[str | None, Severity] = {each.fingerprint: each.severity for each in baseline}
     for conversation in report.conversations:
         findings = conversation.findings
         new = [f for f in findings if f.fingerprint not in known or RANK[f.severity] < RANK[known[f.fingerprint]]]

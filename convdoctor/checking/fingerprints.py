@@ -33,7 +33,7 @@ def with_fingerprint(stored: Conversation, diagnosis: Diagnosis) -> Finding:
     conversation = finding.conversation if finding.location.table else ""
     content = list(map(_content_of, parts)) or re.sub(r"\d+", "", finding.message)
     facts = [
-        _name_in_project(finding.store, os.getcwd()),
+        name_in_project(finding.store, os.getcwd()),
         conversation,
         finding.rule,
         content,
@@ -57,7 +57,7 @@ def _content_of(part: Part) -> object:
 
 
 @lru_cache(maxsize=64)
-def _name_in_project(store: str, current_folder: str) -> str:
+def name_in_project(store: str, current_folder: str) -> str:
     """Return the path from the root of its repository, so that it is the same in every checkout."""
     if is_url(store) or is_stream(store):
         return shown(store)

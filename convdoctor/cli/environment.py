@@ -30,7 +30,8 @@ class WithEnvironment(GroupedHelp):
             return super().parse_args(ctx, args)
         except typer.BadParameter as error:
             if error.param and (variable := self._variable_behind(error.param.opts[0])):
-                raise UsageError(variable, error.message, "Correct it, or unset it.", _NOT_STARTED) from None
+                cause = error.message.replace("int range", "whole number").replace("float range", "number")
+                raise UsageError(variable, cause, "Correct it, or unset it.", _NOT_STARTED) from None
             raise
 
     def invoke(self, ctx: Any) -> Any:
@@ -38,6 +39,7 @@ class WithEnvironment(GroupedHelp):
             return super().invoke(ctx)
         except UsageError as error:
             error.place = self._variable_behind(error.place) or error.place
+            error.written = _NOT_STARTED
             raise
 
     def _variable_behind(self, option: str) -> str | None:

@@ -26,6 +26,8 @@ Format = Annotated[
     typer.Option(help="With json, the result is printed for a script, and the diff goes to stderr."),
 ]
 
+_UNREAD: dict[str, Any] = {"host": None, "outcome": "left-out", "changes": [], "errors_left": []}
+
 
 class Account:
     """What a command has done so far."""
@@ -41,7 +43,7 @@ class Account:
         self._runs += filter(None, [result.run])
         self._backups += result.backups
         self.failures += result.failures
-        concerned = (each for each in result.conversations if each.steps or each.declined or _errors(each, False))
+        concerned = filter(_is_concerned, result.conversations)
         self._conversations += (_repair_json(each, result.written, done) for each in concerned)
 
     def add_undo(self, result: UndoResult, entries: Sequence[Entry]) -> None:
@@ -63,7 +65,7 @@ class Account:
 
     def as_object(self) -> dict[str, Any]:
         unread = [
-            {"id": id, "store": failure.place, "host": None, "outcome": "left-out", "reason": masked(cause)}
+            {**_UNREAD, "id": id, "store": failure.place, "reason": masked(cause)}
             for failure in self.failures
             for id, cause in getattr(failure, "causes", {}).items()
         ]
@@ -79,6 +81,10 @@ class Account:
         }
 
 
+def _is_concerned(repair: ConversationRepair) -> bool:
+    return bool(repair.steps or repair.declined or repair.is_simplest or _errors(repair, is_written=False))
+
+
 def _errors(repair: ConversationRepair, is_written: bool) -> list[str]:
     findings = repair.remaining if is_written else repair.found
     return [finding.rule for finding in findings if finding.severity == "error"]
@@ -87,7 +93,9 @@ def _errors(repair: ConversationRepair, is_written: bool) -> list[str]:
 def _repair_json(repair: ConversationRepair, is_written: bool, done: str) -> dict[str, Any]:
     outcome = "left-out" if not repair.steps else done if is_written else "planned"
     reason = "; ".join(repair.declined) or None
-    if not repair.steps and not reason:
+    if not repair.steps and not reason and repair.is_simplest:
+        reason = "the history is already as simple as its store allows"
+    elif not repair.steps and not reason:
         reason = "--limit was reached" if repair.postponed else "none of its faults has a fix"
     return {
         "id": repair.id,

@@ -1,5 +1,4 @@
 import sys
-from difflib import get_close_matches
 from typing import Annotated, Literal
 
 import typer
@@ -7,6 +6,7 @@ import typer
 from convdoctor.errors import UsageError
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import print_lines
+from convdoctor.reading.choices import rule_suggestion
 from convdoctor.rules import all_rules, rules_by_name
 
 
@@ -22,7 +22,7 @@ def command(
       convdoctor rules orphan-tool-result
     """
     if name is not None and name not in rules_by_name():
-        hint = "".join(f"Did you mean {nearest}? " for nearest in get_close_matches(name, rules_by_name(), 1))
+        hint = rule_suggestion(name)
         raise UsageError(name, "there is no such rule", f"{hint}`convdoctor rules` lists them.", written="")
     rules = [rules_by_name()[name]] if name else all_rules()
     if format == "json":

@@ -9,12 +9,13 @@ from typing import IO, Literal
 
 from convdoctor.checking.scan import scan_stores
 from convdoctor.cli.causes import cause_lines
+from convdoctor.errors import NOTHING_WRITTEN, UsageError
 from convdoctor.model.findings import Report
 from convdoctor.options import Options
 from convdoctor.output.lines import print_lines
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.scan import ScanText
-from convdoctor.output.text import NOT_ALL_READ, failure_lines
+from convdoctor.output.text import NOT_ALL_READ, failure_lines, nearly_empty_line
 from convdoctor.repairing.offers import Rehearsal
 from convdoctor.rules import all_rules
 from convdoctor.rules.provider_errors import read_error
@@ -46,6 +47,8 @@ class ScanCommand:
 
     def run(self) -> int:
         """Return the exit status."""
+        if self.baseline and self.write_baseline:
+            raise UsageError("--write-baseline", "would accept every new finding, so it cannot go with --baseline")
         baseline = self.write_baseline or self.baseline
         options = replace(self.options, fingerprints=bool(baseline) or self.format in ("json", "sarif"))
         if self.output or self.write_baseline:
@@ -65,7 +68,7 @@ class ScanCommand:
                 may_stop_early=not (self.show_all or baseline),
             )
         if baseline:
-            _apply_baseline(report, baseline, is_new=bool(self.write_baseline))
+            self._apply_baseline(report, baseline)
         with _destination(self.output, report) as file:
             if self.format == "text":
                 self._print_text(report, Rehearsal(view, options), file)
@@ -74,6 +77,24 @@ class ScanCommand:
         self._print_remarks(report)
         status = report.exit_status(self.strict)
         return 0 if self.exit_zero and status == 1 else status
+
+    def _apply_baseline(self, report: Report, name: str) -> None:
+        from convdoctor.checking import baseline
+        from convdoctor.cli.saving import save
+
+        if self.write_baseline and report.failures:
+            _remark(f"{name} was not written, because it would lack the findings of the stores that were not checked.")
+            return
+        known = baseline.read(name) if self.baseline or baseline.is_baseline(name) else []
+        if self.write_baseline:
+            known = baseline.updated(known, report, self.options)
+            save(name, baseline.as_text(known))
+            _remark(f"Wrote {name}: {count(len(known), 'finding')}.")
+        elif fixed := baseline.no_longer_found(known, report, self.options):
+            files = listed(list(dict.fromkeys(each.file for each in fixed)), 5)
+            _remark(f"{name} has {count(len(fixed), 'finding')} that the scan no longer finds, in {files}.")
+            _remark("Run --write-baseline again, so that those faults cannot come back unnoticed.")
+        baseline.leave_out_known(report, known)
 
     def _print_text(self, report: Report, rehearsal: Rehearsal, file: IO[str]) -> None:
         is_seen, error = file.isatty(), self.options.error
@@ -86,6 +107,7 @@ class ScanCommand:
             error,
             brief=is_seen and not self.show_all,
             prompts=is_seen or self.prompts,
+            has_left_out_findings=bool(report.in_baseline or self.options.select or self.options.ignore),
             is_about_history=not error or read_error(error).history is not False,
         )
         print_lines(text.lines(), file)
@@ -93,23 +115,20 @@ class ScanCommand:
     def _print_remarks(self, report: Report) -> None:
         if report.passed_over and report.conversations and self.names and self.format not in ("text", "json"):
             print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
+        if report.nearly_empty and self.names and self.format != "text":
+            print_lines([nearly_empty_line(report.nearly_empty)], sys.stderr)
         if report.not_read and self.format != "text":
             print(NOT_ALL_READ, file=sys.stderr)
         if report.git_ignored:
             ignored = listed(report.git_ignored, 5)
-            print_lines([[f"Left out because git ignores them: {ignored}. Name one to check it."]], sys.stderr)
+            _remark(f"Left out because git ignores them: {ignored}. Name one to check it.")
         print_lines((line for failure in report.failures for line in failure_lines(failure)), sys.stderr)
         if report.wedged or report.failures:
             _mention_unfinished_runs()
 
 
-def _apply_baseline(report: Report, name: str, is_new: bool) -> None:
-    from convdoctor.checking.baseline import baseline_text, leave_out_known, read_baseline
-    from convdoctor.cli.saving import save
-
-    if is_new:
-        save(name, baseline_text(report))
-    leave_out_known(report, read_baseline(name))
+def _remark(text: str) -> None:
+    print_lines([[text]], sys.stderr)
 
 
 @contextmanager
@@ -123,7 +142,9 @@ def _destination(output: str | None, report: Report) -> Iterator[IO[str]]:
     yield text
     save(output, text.getvalue())
     tallies = ", ".join(count(report.count(severity), severity) for severity in ("error", "warning"))
-    print_lines([[f"Wrote {output}: {tallies}."]], sys.stderr)
+    _remark(f"Wrote {output}: {tallies}.")
+    for failure in report.failures:
+        failure.written = failure.written.replace(NOTHING_WRITTEN, "No store was changed.")
 
 
 def _mention_unfinished_runs() -> None:

@@ -52,6 +52,8 @@ def command(
 ) -> None:
     """Reverse the last repair, and keep the turns added since.
 
+    Without an argument, that is your newest run on any store, or with --backup-dir the newest in that folder.
+
     If a conversation cannot be undone, for example because the repaired records have changed, it is left as it is and
     its backup's path is printed. The other conversations are still undone, and the exit status is 2.
 

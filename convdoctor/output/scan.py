@@ -13,7 +13,7 @@ from convdoctor.model.findings import ConversationReport, Finding, Report
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
 from convdoctor.output.fleet import fleet_lines, repaired_lines
 from convdoctor.output.lines import COMMAND, Line, command_line
-from convdoctor.output.text import NOT_ALL_READ, as_argument, finding_lines
+from convdoctor.output.text import NOT_ALL_READ, as_argument, finding_lines, nearly_empty_line
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import count, from_home
 
@@ -59,6 +59,8 @@ class ScanText:
     brief: bool = False
     """Keep to about one screen."""
     prompts: bool = False
+    has_left_out_findings: bool = False
+    """A baseline or a choice of rules hides findings, which a repair of a whole folder would change too."""
 
     def __post_init__(self) -> None:
         conversations = self.report.conversations
@@ -101,8 +103,7 @@ class ScanText:
             guess = "The layout is a guess. If the provider rejects a conversation, give its error with --error."
             yield [(guess, "dim")]
         if self.stores and report.nearly_empty:
-            names = ", ".join(map(from_home, report.nearly_empty[:5])) + (", …" if report.nearly_empty[5:] else "")
-            yield [(f"These JSON files are empty or cut off, and were passed over: {names}", "yellow")]
+            yield nearly_empty_line(report.nearly_empty)
         if report.in_baseline:
             yield [(f"Left out because the baseline has them: {count(report.in_baseline, 'finding')}.", "dim")]
         if report.not_read:
@@ -286,6 +287,7 @@ class ScanText:
             yield ["  ", (command, COMMAND)]
 
     def _arguments(self, conversation: ConversationReport, verb: str, alone: bool) -> list[str]:
+        alone = alone or self.has_left_out_findings
         flags = _without(self.flags, ("--conversation", "--conversations-from", "--since")) if alone else self.flags
         words = [*flags, *(self._error_flag(conversation) if verb not in ("rewind", "export") else ())]
         if not self.stores:

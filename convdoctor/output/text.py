@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from convdoctor.errors import ConvdoctorError
@@ -10,7 +10,7 @@ from convdoctor.model.findings import Finding
 from convdoctor.model.records import Location
 from convdoctor.output.lines import PATH, SEVERITY_STYLES, Line, command_line
 from convdoctor.support.masking import masked
-from convdoctor.support.phrases import from_home
+from convdoctor.support.phrases import from_home, listed
 
 NOT_ALL_READ = "Other conversations were not read. `convdoctor scan` checks them all."
 
@@ -34,6 +34,11 @@ def fix_sentence(finding: Finding, planned_fix: str | None = None) -> str:
     """Only planning shows whether the store takes the finding's own fix, so without a plan nothing is promised."""
     command = "repair" if finding.severity == "error" else "repair --strict"
     return f"{command} would {planned_fix}" if planned_fix else f"{command} would try to {finding.fix}"
+
+
+def nearly_empty_line(files: Sequence[str]) -> Line:
+    names = listed(list(map(from_home, files)), 5)
+    return [(f"These JSON files are empty or cut off, and were passed over: {names}", "yellow")]
 
 
 def path_word(path: str) -> str:

@@ -24,9 +24,7 @@ def check_options(options: Options) -> None:
             raise UsageError(option, f"{unknown} is not known", f"Choose from {', '.join(known)}.")
     named = (*options.select, *options.ignore, *(name for names in options.per_path_ignores.values() for name in names))
     if unknown := next((name for name in named if name not in rules_by_name()), None):
-        from difflib import get_close_matches
-
-        nearest = "".join(f"Did you mean {name}? " for name in get_close_matches(unknown, rules_by_name(), 1))
+        nearest = rule_suggestion(unknown)
         raise UsageError(unknown, "there is no such rule", f"{nearest}`convdoctor rules` lists them.")
     if options.layout:
         from convdoctor.layouts.loading import given_layout
@@ -37,3 +35,10 @@ def check_options(options: Options) -> None:
         given_layout(options)
     if options.window is not None and options.window < 1:
         raise UsageError("--window", "must be at least 1", "It counts the new user message too.")
+
+
+def rule_suggestion(unknown: str) -> str:
+    from difflib import get_close_matches
+
+    names = [name for name in rules_by_name() if unknown in name][:3] or get_close_matches(unknown, rules_by_name(), 1)
+    return f"Did you mean {' or '.join(names)}? " if names else ""

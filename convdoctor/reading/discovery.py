@@ -315,8 +315,8 @@ def _why_no_host_reads(name: str, head: bytes, host_name: str | None) -> Unreada
     has_messages = b'"role"' in head or (b'"conversations"' in head and b'"from"' in head)  # The latter is ShareGPT.
     if head and not head.strip(b"\0") and name.endswith((".json", ".jsonl")):
         return UnreadableStore(name, "is filled with NUL bytes, as after a power cut", "Restore it from a backup.")
-    if head.startswith(b"<<<<<<< ") and name.endswith((".json", ".jsonl")) and has_messages:
-        return UnreadableStore(name, "begins with the marker of a merge conflict", "Resolve the conflict.")
+    if re.search(rb"(?m)^<{7} ", head) and name.endswith((".json", ".jsonl")) and has_messages:
+        return UnreadableStore(name, "has the marker of a merge conflict", "Resolve the conflict.")
     cause = "is empty" if not head.strip() else f"is not a {host_name or 'conversation'} store"
     if head.lstrip().startswith((b"```", b"//", b"/*")) and has_messages:
         return UnrecognisedStore(
@@ -343,9 +343,13 @@ def is_nearly_empty(name: str) -> bool:
     """Tell whether this is a JSON file that is empty, or is cut off too early to show what it held."""
     try:
         is_small = name.endswith((".json", ".jsonl")) and os.path.isfile(name) and os.path.getsize(name) < _FEW_BYTES
-        return is_small and try_loads(Path(name).read_bytes()) is None
+        if not is_small:
+            return False
+        text = Path(name).read_bytes()
     except OSError:
         return False
+    is_closed = 0 < text.count(b"{") + text.count(b"[") == text.count(b"}") + text.count(b"]")
+    return try_loads(text) is None and not is_closed  # A small file of settings may have comments.
 
 
 def _is_bare(value: Json) -> bool:

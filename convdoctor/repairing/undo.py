@@ -95,6 +95,7 @@ class Undo:
         for given in (name, store):
             if given and is_url(given):
                 reach(view, given)
+        name = name or (None if store else backup_dir)  # An empty shell variable must not undo another store's repair.
         runs_in_folder = [folder.name for folder in runs_in_backup_dir(name)] if name else []
         self.runs_dir = folder_of_runs(name) if name and runs_in_folder else backup_dir
         self._history = History(self.runs_dir, with_undos_by_others=True)

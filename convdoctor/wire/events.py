@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from convdoctor.model.losses import LossKind, describe_losses
 from convdoctor.rules import fallbacks
 
-EventKind: TypeAlias = Literal["cured", "remembered", "observed", "uncured", "failed"]
+EventKind: TypeAlias = Literal["cured", "remembered", "observed", "uncured", "abandoned", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +18,8 @@ class CureEvent:
     """What happened to the request.
 
     `cured`: the provider accepted the healed request. `remembered`: an earlier cure was applied before sending.
-    `observed`: a cure would have been tried without `observe`. `uncured`: the client got the rejection. `failed`: the
-    healer had an error of its own, and the request went on unhealed.
+    `observed`: a cure would have been tried without `observe`. `uncured`: the client got the rejection. `abandoned`:
+    the client left during the cure. `failed`: the healer had an error of its own, and the request went on unhealed.
     """
     rule: str | None
     position: int | None
@@ -37,6 +37,8 @@ class CureEvent:
     """The upstream's name, if the proxy has several."""
     traceparent: str | None = None
     request_id: str | None = None
+    saved_as: str | None = None
+    """The name of the file that `--save-rejected` wrote for the request."""
 
     def __str__(self) -> str:
         what = self.rule or "a rejection"
@@ -48,12 +50,15 @@ class CureEvent:
             what += f" ({facts})"
         if self.request_id:
             what += f" in request {self.request_id}"
+        if self.event == "observed" and self.rule is None:
+            return f"would try the fallbacks on {what}, since no rule has a cure"
         lost = describe_losses(self.lost)
         sentences = {
             "cured": f"cured {what}, and lost {lost}",
             "remembered": f"applied the remembered cure of {what}, and lost {lost}",
             "observed": f"would try to cure {what}, and would lose {lost}",
             "uncured": f"passed on {what}, because {self.reason}" if self.reason else f"has no cure for {what}",
+            "abandoned": f"stopped curing {what}, because the client left",
             "failed": f"could not examine {what}",
         }
         return sentences[self.event]
@@ -66,5 +71,3 @@ class Account(NamedTuple):
     events: Sequence[CureEvent]
     extra_requests: int = 0
     seconds: float = 0
-    is_finished: bool = True
-    """False if the client hung up first."""

@@ -115,18 +115,19 @@ class _Exchange:
         self._requests_sent = 0
         self._events: list[CureEvent] = []
         self._first_answered: float | None = None
+        self._saved_as: str | None = None
 
     def _report(self, event: CureEvent) -> None:
-        self._events.append(self._request.origin.mark(event))
+        self._events.append(self._request.origin.mark(replace(event, saved_as=self._saved_as)))
         self._healer.report(self._events[-1])
 
     def give_account(self, is_finished: bool) -> None:
         extra_requests = max(self._requests_sent - 1, 0)
+        if extra_requests and not is_finished and not self._events:
+            self._report(CureEvent("abandoned", None, None, None, None))
         if self._healer.on_account and (self._events or extra_requests):
             seconds = time.monotonic() - self._first_answered if self._first_answered else 0
-            self._healer.on_account(
-                Account(self._request.origin.upstream, self._events, extra_requests, seconds, is_finished)
-            )
+            self._healer.on_account(Account(self._request.origin.upstream, self._events, extra_requests, seconds))
 
     @property
     def digests(self) -> HistoryDigests:
@@ -229,7 +230,7 @@ class _Exchange:
             return None
         size = len(self.digests.body.raw)
         if healer.rejected_requests:
-            yield from compute(partial(healer.rejected_requests.save, self.digests.body.raw), size)
+            self._saved_as = yield from compute(partial(healer.rejected_requests.save, self.digests.body.raw), size)
         if reason := healer.policy.why_not_healed(reply.clue):
             self._report(self._uncured_event(reply, reason))
             return None
@@ -293,7 +294,8 @@ class _Exchange:
         for fault in treated.cured:
             self._report(self._event("observed", fault, rejected.reply.status))
         if not treated.cured:
-            self._report(self._uncured_event(rejected.reply, treated.withheld))
+            event = self._uncured_event(rejected.reply, treated.withheld)
+            self._report(event if treated.withheld else replace(event, event="observed", rule=None))
         self._leave_evidence(rejected.reply, ())
 
     def _after_failure(self, rejected: Rejected, withheld: Withheld | None, event: CureEvent) -> None:

@@ -47,9 +47,13 @@ class RejectedRequests:
                 "--save-rejected", f"{folder} cannot be created: {error.strerror}", "Give another folder."
             ) from None
 
-    def save(self, raw: bytes) -> None:
+    def save(self, raw: bytes) -> str | None:
+        """Return the file's name, or None if it could not be written."""
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.urandom(4).hex()}.json"
         try:
+            disk.make_folder(self._folder)  # A clean-up may have deleted it.
             disk.write_new(self._folder / name, [raw])
-        except OSError:  # a full disk must not fail the request
+        except OSError:  # A full disk must not fail the request.
             disk.remove(self._folder / name)
+            return None
+        return name

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from convdoctor.support.masking import masked
 from convdoctor.wire.events import CureEvent
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -29,10 +30,14 @@ class Origin(NamedTuple):
         by_name = {name.lower(): value for name, value in headers}
         traceparent = _TRACEPARENT.match(by_name.get("traceparent", ""))
         ids = (by_name.get(name, "") for name in _REQUEST_ID_HEADERS)
-        return cls(upstream, traceparent and traceparent[0], next(filter(_PLAIN_ID.fullmatch, ids), None))
+        return cls(upstream, traceparent and traceparent[0], next(filter(_is_plain, ids), None))
 
     def mark(self, event: CureEvent) -> CureEvent:
         return replace(event, upstream=self.upstream, traceparent=self.traceparent, request_id=self.request_id)
+
+
+def _is_plain(request_id: str) -> bool:
+    return bool(_PLAIN_ID.fullmatch(request_id)) and masked(request_id) == request_id
 
 
 def plain_ids(ids: Iterable[str]) -> tuple[str, ...]:

@@ -93,6 +93,6 @@ class Metrics:
 
 def _outcome_of(account: Account) -> str | None:
     for event in account.events:
-        if event.event in ("cured", "uncured", "observed"):
+        if event.event in ("cured", "uncured", "observed", "abandoned"):
             return "passed_on" if event.reason else event.event
-    return "abandoned" if account.extra_requests and not account.is_finished else None
+    return None

@@ -38,7 +38,7 @@ class Upstreams(AsyncExitStack):
             name, address = named.groups() if named else (None, text)
             if name is not None and not _NAME.fullmatch(name):
                 raise _mistake("has a name that is not valid", "Use letters, digits, dots and dashes before the =.")
-            if re.search(r",[\w.-]*=?https?://", address):
+            if re.search(r",([\w.-]*=?https?://|$)", address):
                 raise _mistake(
                     "has several addresses with commas between them", "Separate them with spaces, or repeat the option."
                 )
