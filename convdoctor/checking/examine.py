@@ -26,6 +26,7 @@ from convdoctor.support.masking import masked
 _NEVER_MUTED = frozenset(rule.name for rule in store.RULES)
 """These rules report what could not be read. Their errors are shown whatever `--select` and `--ignore` say."""
 _CARRIES_ON = "the agent carries on, but without some of the content"
+_WAS_ACCEPTED = "the model has replied after it (if the conversation is failing now, give its error with --error)"
 _KINDS_WITH_MEDIA = frozenset({*MEDIA, "opaque"})
 """A file that is given by its id is an opaque part."""
 _UNBOUND = "thinking-prefix-changed"
@@ -129,7 +130,7 @@ class Examination:
         if severity and isinstance(hit.subject, Part) and hit.subject.kind in recovers:
             severity, why = _milder(severity, "warning"), "the agent drops it by itself once it is rejected"
         if severity and not rule.cumulative and _was_accepted(conversation, hit.subject):
-            severity = "note"
+            severity, why = "note", _WAS_ACCEPTED
         severity = severity and behaviour.max_severity and _milder(severity, behaviour.max_severity)
         if named or rule.demand in behaviour.demands:
             severity = "error"
@@ -215,7 +216,7 @@ class Examination:
             self.host,
             self.conversation.id,
             location,
-            why if severity == "warning" else None,
+            why if severity == "warning" or (severity == "note" and why == _WAS_ACCEPTED) else None,
         )
         return Diagnosis(finding, hit.subject, hit.fixes, rule.removable)
 

@@ -57,7 +57,7 @@ def scan_stores(
     settle_those_left_behind(report.conversations)
     is_placed = is_placed or read_error(options.error or "").history is False  # It is about none of them.
     if not (report.conversations or report.failures or options.pass_over or (options.since and verdicts.stores_found)):
-        report.failures.append(nothing_found(names, report))
+        report.failures.append(nothing_found(names, report, options.has_layout))
     elif not is_placed and report.conversations and not report.wedged:
         report.failures.append(whose_error())
     return report
@@ -86,15 +86,15 @@ def _place_error(report: Report, contenders: list[Contender], may_choose: bool) 
     return bool(fitting)
 
 
-def nothing_found(names: Sequence[str], search: Search | Report) -> UnrecognisedStore:
+def nothing_found(names: Sequence[str], search: Search | Report, has_layout: bool = False) -> UnrecognisedStore:
     if not names:
         return UnrecognisedStore(
             "", "No conversation was found in the folders where known hosts keep them", "Name a file or folder."
         )
     files = f" ({count(search.passed_over, 'file')} passed over)" if search.passed_over else ""
-    advice = (
-        "What git ignores was left out. To check such a path, name it." if search.git_ignored else "Check the path."
-    )
+    advice = "Check the path, and with a layout also its where and deleted." if has_layout else "Check the path."
+    if search.git_ignored:
+        advice = "What git ignores was left out. To check such a path, name it."
     return UnrecognisedStore(", ".join(map(shown, names)), f"there is no conversation{files}", advice)
 
 

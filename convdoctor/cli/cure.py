@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 from convdoctor.checking.urgent import Urgent, find_urgent, is_recent
+from convdoctor.cli import in_use
 from convdoctor.cli.causes import cause_lines
-from convdoctor.cli.in_use import wait_for_release
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.cli.writing import caution_for
 from convdoctor.errors import HEAL_ON_THE_WIRE, StoreInUse, UnrecognisedStore
@@ -98,7 +99,7 @@ def _deal_with(found: ConversationReport) -> int:
         if not is_interactive():
             print_lines(_command_lines(found, plan))
             return 1
-        if not wait_for_release(plan):
+        if not in_use.wait_for_release(plan):
             return _ask_and_repair(plan)
     with View() as view:  # The agent may have written as it let go.
         plan = _plan(view, found)
@@ -109,7 +110,8 @@ def _plan(view: View, found: ConversationReport) -> Plan:
     if is_interactive():
         print_lines(([note] for note in recover(view, found.store, None)), sys.stderr)
     plan = plan_repair(view, [found.store], Options(host=found.host, conversation=[ExactId(found.id)]), Policy())
-    if not plan.changed and found.is_failing and not found.read_only and all(map(may_help, plan.cases)):
+    is_rejected = found.is_failing or found.rule in fallbacks.NAMES  # The latter is known from `run` or `undo`.
+    if not plan.changed and is_rejected and not found.read_only and all(map(may_help, plan.cases)):
         simplify(plan)
     return plan
 
@@ -150,16 +152,7 @@ def _ask_and_repair(plan: Plan) -> int:
 
 def _is_running(plan: Plan) -> bool:
     """Raises `StoreInUse` if the agent is running and has to be stopped first."""
-    try:
-        check_is_free(plan, Safeguards())
-    except StoreInUse as error:
-        host = plan.changed[0].host
-        if not (host.rereads_store or host.reload_command):
-            error.next_step = "Quit it, and run `convdoctor` again."
-            raise
-        check_is_free(plan, Safeguards(force=True))
-        return True
-    return False
+    return in_use.is_running(plan.changed[0].host, partial(check_is_free, plan))
 
 
 def _done_lines(result: RepairResult, is_running: bool, is_simplifying: bool) -> Iterator[Line]:

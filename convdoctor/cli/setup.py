@@ -60,6 +60,9 @@ def _setup_lines(setup: AgentSetup, remove: bool) -> Iterator[Line]:
     yield [title] if remove else [title, f": {setup.installation.effect}"]
     for change in setup.changes:
         yield from _change_lines(change)
+        as_written = setup.installation.files.get(change.path, "").encode()
+        if change.before and not change.is_settings and change.before != as_written:
+            yield [("    It was edited, or written by another version. Copy it first if you need it.", "yellow")]
     yield []
 
 
@@ -74,4 +77,4 @@ def _change_lines(change: FileChange) -> Iterator[Line]:
         yield ["  Change " if before else "  Write ", path]
         for row in list(difflib.unified_diff(before, after, n=0, lineterm=""))[2:]:
             if not row.startswith("@"):
-                yield [(f"    {row[0]} {masked(row[1:])}", "green" if row[0] == "+" else "red")]
+                yield [(f"    {row[0]} {masked(row[1:].expandtabs(4))}", "green" if row[0] == "+" else "red")]

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from convdoctor.cli.for_scripts import Account, Format, accounting, runs_json
+from convdoctor.cli.in_use import is_running
 from convdoctor.cli.shared_options import confirm, ids_from, is_interactive
 from convdoctor.errors import NOTHING_WRITTEN, ConvdoctorError
+from convdoctor.hostkit.host import Host
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
 from convdoctor.output.diff import undo_lines
@@ -99,11 +101,14 @@ def _undo(
             print_lines([[("Taking back ", "bold"), undo.run.id], *preview])
             planned_notes = list(undo.notes)
             print_lines([(note, "yellow")] for note in planned_notes)
+            running = None
             if not yes and is_interactive():
-                undo.check_is_free(safeguards)
+                running = _running_agent(undo, safeguards)
                 confirm("Undo it?")
-            result = undo.write(safeguards)
+            result = undo.write(safeguards._replace(force=True) if running else safeguards)
         print_lines(_result_lines(result, planned_notes))
+        if running and (reload := running[0].reloading(running[1])):
+            print_lines([[f"In {running[0].name}, type: ", (reload, COMMAND)]])
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
         account.add_undo(result, undo.entries)
         return result
@@ -117,6 +122,16 @@ def _undo(
         if error.written == NOTHING_WRITTEN:
             error.written = "Only the conversations above were changed."
         raise
+
+
+def _running_agent(undo: Undo, safeguards: Safeguards) -> tuple[Host, str] | None:
+    """Return the host and the conversation, if an agent runs that can take the undo as it took the repair."""
+    conversations = undo.conversations_to_lock()
+    host = conversations[0][0] if len(conversations) == 1 else None
+    if safeguards.force or not host or not (host.rereads_store or host.reload_command):
+        undo.check_is_free(safeguards)
+        return None
+    return conversations[0] if is_running(host, undo.check_is_free) else None
 
 
 def _result_lines(result: UndoResult, already_said: Sequence[str] = ()) -> Iterator[Line]:

@@ -41,6 +41,8 @@ def layout_text(view: View, store: str, options: Options) -> str:
     if isinstance(guess, MessageTables) and not _refusal(view, Search([Store(guess, named=True)])):
         document = tables.guessed_document(view.database(store), guess)
         document.remarks.insert(0, _GUESS)
+        if _is_mended_while_sending(view, guess):
+            document.top.pop("exact", None)
         return document.toml()
     return _draft(view, store, options)
 
@@ -69,10 +71,16 @@ def _first_that_reads(view: View, store: str, drafts: Iterable[Document]) -> Doc
             refusal = _refusal(view, find_stores(view, [store], replace(Options(), layout_text=text)))
         except UsageError as mistake:
             refusal = mistake
-        if refusal is None:
+        if refusal is None or draft.is_example:
             return draft
         draft.remarks.append(f"It does not explain everything yet: {refusal.cause.rstrip('.')}. {refusal.next_step}")
     return draft
+
+
+def _is_mended_while_sending(view: View, guess: Host) -> bool:
+    """The guess infers what the program changes as it sends, and `exact` in a layout would deny that."""
+    read = islice(each_conversation(view, Search([Store(guess, named=True)])), _CONVERSATIONS_TRIED)
+    return any(conversation.unhealed is not None for _, conversation in read)
 
 
 def _refusal(view: View, search: Search) -> ConvdoctorError | None:

@@ -81,14 +81,15 @@ def compare(view: View, store: str, request_file: str, options: Options) -> Comp
 def _explaining_steps(conversation: Conversation, sent: list[tuple[Said, Message]]) -> list[str]:
     names = []
     messages = conversation.messages
-    differing = _differing(_compared(conversation.id, _said_in(messages), sent))
+    first = best = _compared(conversation.id, _said_in(messages), sent)
     for name, step in HEALING_STEPS.items():
         healed = step(list(messages), conversation.dialect)
-        left = _differing(_compared(conversation.id, _said_in(healed), sent))
-        if left < differing:
+        comparison = _compared(conversation.id, _said_in(healed), sent)
+        if _differing(comparison) < _differing(best):
             names.append(name)
-            messages, differing = healed, left
-    return names
+            messages, best = healed, comparison
+    # Dropping a message that was misread makes a difference smaller too, but does not explain it.
+    return names if len(best.mismatches) < len(first.mismatches) else []
 
 
 def _differing(comparison: Comparison) -> int:

@@ -12,6 +12,10 @@ from convdoctor.drafting.messages import MessageDraft
 from convdoctor.output.lines import visible
 
 _MOST_UNEXPLAINED = 40
+_EXACT = (
+    "Add exact = true here if your program sends these messages unchanged. Otherwise a fault that a reply has "
+    "followed is only a note."
+)
 _WRITING = (
     'A repair may change values. With allow = "records" it may also add and remove records, and with "nothing" the '
     "store is only read."
@@ -24,6 +28,7 @@ class Document:
     message: dict[str, Any]
     joins: dict[str, Any] = field(default_factory=dict)
     allow: str = "values"
+    is_example: bool = False
     remarks: list[str] = field(default_factory=list)
     """Paragraphs for the comment at the top."""
     unexplained: list[tuple[str, str]] = field(default_factory=list)
@@ -32,6 +37,14 @@ class Document:
     def of_draft(cls, top: dict[str, Any], draft: MessageDraft, explained: set[str]) -> Document:
         """`explained` holds the paths that `top` reads."""
         document = cls({**top, "roles": draft.roles}, draft.keys)
+        if "model" not in top and (model := draft.model_place()):
+            draft.use(model)
+            document.top["model"] = draft.keys.get("each", "$") + "".join(model.seen_from(draft.start).steps)
+        document.is_example = draft.is_example
+        if draft.is_example:
+            document.remarks.append(
+                "No key that names the speaker was found, so role and text below are only examples."
+            )
         document.unexplained = [each for each in draft.unexplained() if each[0] not in explained]
         if draft.unknown_roles:
             names = ", ".join(draft.unknown_roles[:_MOST_UNEXPLAINED])
@@ -41,6 +54,8 @@ class Document:
     def toml(self) -> str:
         lines = [line for remark in self.remarks for line in _comment(remark)]
         lines += _assignments(self.top)
+        if "exact" not in self.top:
+            lines += _comment(_EXACT)
         if self.joins:
             lines += ["", "[join]", *_assignments(self.joins)]
         lines += ["", "[message]", *_assignments(self.message)]

@@ -9,13 +9,12 @@ from typing import Any
 
 from convdoctor.dialects import detect_dialect
 from convdoctor.dialects.histories import ROLES, is_message
-from convdoctor.drafting.places import Place, is_word, places_in, top_of
+from convdoctor.drafting.places import Place, is_role_key, is_word, places_in, top_of
 from convdoctor.formats.thread_keys import is_named
 from convdoctor.formats.understanding import MEDIA_KEY, MEDIA_TYPE
 from convdoctor.hostkit.column_guessing import role_of
 from convdoctor.model.records import Json, dig
 
-_ROLE_KEY = r"(.*_)?(role|type|kind|sender|author|speaker|from|source|direction|actor)"
 _ROLE_WORDS = (
     ("tool", r"(.*_)?(tool|function)(_.*(result|response|output|return).*|_message)?|observation"),
     ("user", r"(.*_)?(user|human|customer|client|visitor|inbound|incoming|request)(_.*)?"),
@@ -25,13 +24,14 @@ _ROLE_WORDS = (
     ),
     ("system", r"(.*_)?system(_.*)?"),
 )
-_TEXT_KEY = r"((message|msg)_)?(content|text|body)|message|msg|thought"
+_TEXT_KEY = r"((message|msg)_)?(content|text|txt|body)|message|msg|thought"
 _NOT_SPEECH = r".*(reason|think|tool|function|meta|usage|error|summary).*"
 _CALL_ID = r"(tool|function)?_?(call|use)_id|tool_id"
 _NAME = r"((tool|function)_)?name|tool"
 _ARGUMENTS = r"((tool|function)_)?(arguments|args|input|params|parameters)(_json)?"
 _OUTPUT = r"((tool|function)_)?(output|result|response|content)"
 _RESULT = r"(.*_)?(tool|function)_(call_)?(result|response|output|return)"
+_MODEL_KEY = r"((ai|llm)_)?model(_(id|name))?"
 _FEW_WORDS = 8
 
 
@@ -45,6 +45,8 @@ class MessageDraft:
     used: list[Place] = field(default_factory=list)
     """What lies at or below these places is explained."""
     texts: list[Place] = field(default_factory=list)
+    is_example: bool = False
+    """No speaker was found, so the keys only show what to fill in."""
 
     def use(self, place: Place, start: Place | None = None) -> str:
         """Note that a place is explained, and return the path to it."""
@@ -53,6 +55,10 @@ class MessageDraft:
 
     def is_used(self, place: Place) -> bool:
         return any(map(place.is_within, self.used))
+
+    def model_place(self) -> Place | None:
+        places = places_in(self.start, by_kind=False)
+        return next((each for each in places if each.strings and is_named(_MODEL_KEY, each.key)), None)
 
     def unexplained(self) -> Iterator[tuple[str, str]]:
         """Yield the path of each value that the draft does not read, and say what is there. No text is quoted."""
@@ -73,7 +79,7 @@ def _described(key: str, values: Sequence[Json]) -> str:
 
 def role_place(records: Sequence[Json]) -> Place | None:
     """Find the place that names the most speakers."""
-    places = [each for each in places_in(top_of(records), by_kind=False) if is_named(_ROLE_KEY, each.key)]
+    places = [each for each in places_in(top_of(records), by_kind=False) if is_role_key(each.key)]
     speaking = [each for each in places if "user" in map(_role_meant, each.strings)]
     return max(speaking, key=_rank_as_role, default=None)
 
@@ -93,7 +99,7 @@ def message_drafts(records: Sequence[Json], are_rows: bool) -> Iterator[MessageD
     """Yield the drafts that are worth trying, the simplest first. There is always one."""
     role = role_place(records)
     if role is None:
-        yield MessageDraft({"role": "role", "text": "content"}, top_of(records))
+        yield MessageDraft({"role": "role", "text": "content"}, top_of(records), is_example=True)
         return
     places = {place.steps: place for place in places_in(top_of(records), by_kind=False)}
     depth = max((index + 1 for index, step in enumerate(role.steps) if step == "[*]"), default=0)

@@ -46,18 +46,26 @@ class Place(NamedTuple):
     def seen_from(self, other: Place) -> Place:
         return self._replace(steps=self.steps[len(other.steps) :])
 
+    @property
+    def _is_map(self) -> bool:
+        """Tell whether this one object holds conversations by their ids. Its values are then all alike."""
+        shapes = [_keys_in_lists(value) for value in self.objects[0].values()] if len(self.objects) == 1 else []
+        return len(shapes) > 1 and all(shapes) and bool(set.intersection(*shapes))
+
     def members(self) -> list[Place]:
         by_key: dict[str, list[Json]] = defaultdict(list)
         for each in self.objects:
             for key, value in each.items():
                 if value is not None:
                     by_key[key].append(value)
-        if len(by_key) > _MOST_KEYS:
+        if len(by_key) > _MOST_KEYS or self._is_map:
             return []
         return [Place((*self.steps, _step_to(key)), key, values, self.kind) for key, values in by_key.items()]
 
     def items(self, by_kind: bool) -> list[Place]:
         items = [item for value in self.values if isinstance(value, list) for item in value]
+        if self._is_map:
+            items = [item for each in self.objects for item in each.values()]
         kind_key = _kind_key(items) if by_kind else None
         if kind_key is None:
             return [Place((*self.steps, "[*]"), self.key, items)] if items else []
@@ -85,6 +93,17 @@ def places_in(start: Place, by_kind: bool) -> Iterator[Place]:
 def is_word(value: Json) -> bool:
     """Tell whether a value looks like a name that a program chose, and not like something that a person wrote."""
     return isinstance(value, str) and _WORD.fullmatch(value) is not None
+
+
+def _keys_in_lists(value: Json) -> set[tuple[str, str]]:
+    """Describe a list of objects, or an object that has such lists, by the keys of each list's first item."""
+    lists = value.items() if isinstance(value, dict) else [("", value)]
+    firsts = [(name, items[0]) for name, items in lists if isinstance(items, list) and items]
+    return {(name, key) for name, first in firsts if isinstance(first, dict) for key in first if is_role_key(key)}
+
+
+def is_role_key(key: str) -> bool:
+    return is_named(r"(.*_)?(role|type|kind|sender|author|speaker|from|source|direction|actor|who)", key)
 
 
 def _step_to(key: str) -> str:

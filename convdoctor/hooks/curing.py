@@ -31,7 +31,9 @@ MOST_REPAIRS = 4
 """How often a conversation is repaired unasked, with no reply in between."""
 _ATTEMPTS_TO_WRITE = 3
 _ASK_CONVDOCTOR = "Run `convdoctor` in this project's folder."
-_UNEXPLAINED = "convdoctor does not know this error. Run `convdoctor` in this folder if a new conversation works."
+_UNEXPLAINED = (
+    "convdoctor does not know this error. Try a new conversation. If that works, run `convdoctor` in this folder."
+)
 
 
 class FailedTurn(NamedTuple):

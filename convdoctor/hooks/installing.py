@@ -40,6 +40,8 @@ class AgentSetup(NamedTuple):
 
 def plan_setup(names: Sequence[str], remove: bool) -> list[AgentSetup]:
     """Without names, take every agent that is installed. Raises `UsageError` if any file cannot be changed."""
+    by_command = {program.launcher.commands[0]: name for name, program in AGENTS.items() if program.launcher}
+    names = [by_command.get(name, name) for name in names]
     for name in names:
         if name not in AGENTS:
             raise UsageError(name, "is not an agent that has an adapter", f"Choose from {', '.join(AGENTS)}.")

@@ -64,7 +64,7 @@ def _own_hooks(settings: Json) -> list[JsonPath]:
 
 
 def _parsed(file: Path, raw: bytes, events: Iterable[str] = ()) -> Record:
-    advice = "Correct it, or name only the other agents, as in `convdoctor setup codex opencode`."
+    advice = "Correct it, or add the names of the other agents to the same command, so that this one is left out."
     try:
         value = loads(raw.removeprefix(BOM_UTF8))
     except ValueError as error:

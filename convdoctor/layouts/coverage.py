@@ -54,16 +54,29 @@ def coverage_of(layout: MessageLayout) -> Coverage:
     return top
 
 
-def is_covered(value: Json, coverage: Coverage, has_cells: bool = False) -> bool:
+def keys_of_a_call(layout: MessageLayout) -> frozenset[str]:
+    """Return the keys by which this store's calls can be recognised wherever they are, or none."""
+    fields = [layout.calls.fields[name] for name in ("id", "name", "arguments")] if layout.calls else []
+    keys = frozenset(name for each in fields for path in each.paths[:1] for name in path.names[:1] if name)
+    return keys if len(keys) > 1 else frozenset()
+
+
+def is_covered(value: Json, coverage: Coverage, call_keys: frozenset[str], has_cells: bool = False) -> bool:
     """`has_cells` says that the strings of this object may hold JSON."""
     if type(value) is list:
-        return all(is_covered(item, _for_item(item, coverage)) for item in value)
+        return all(is_covered(item, _for_item(item, coverage), call_keys) for item in value)
     if type(value) is not dict:
         return coverage.is_read or not (type(value) is str and value.startswith("data:"))
-    return coverage.is_read or _is_object_covered(value, coverage, ("data:", "{", "[") if has_cells else ("data:",))
+    if coverage.is_read:
+        return True
+    if call_keys and not coverage.is_call and call_keys <= value.keys():
+        return False
+    return _is_object_covered(value, coverage, call_keys, ("data:", "{", "[") if has_cells else ("data:",))
 
 
-def _is_object_covered(value: dict[str, Json], coverage: Coverage, suspect_starts: tuple[str, ...]) -> bool:
+def _is_object_covered(
+    value: dict[str, Json], coverage: Coverage, call_keys: frozenset[str], suspect_starts: tuple[str, ...]
+) -> bool:
     keys = coverage.keys
     for key, item in value.items():
         inner = keys.get(key, _NOTHING)
@@ -80,7 +93,11 @@ def _is_object_covered(value: dict[str, Json], coverage: Coverage, suspect_start
                 return False
         elif not item or isinstance(item, int | float):
             continue
-        elif type(item) is bytes or (meaning and not _holds_only_calls(item, inner)) or not is_covered(item, inner):
+        elif (
+            type(item) is bytes
+            or (meaning and not _holds_only_calls(item, inner))
+            or not is_covered(item, inner, call_keys)
+        ):
             return False
     return True
 

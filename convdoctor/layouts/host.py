@@ -20,7 +20,13 @@ from convdoctor.hostkit.transcript import Sending, Transcript
 from convdoctor.layouts.choosing import fact_in, holds, is_paused, rejection_in, sent_sources, without_abandoned_calls
 from convdoctor.layouts.habits import apply_habits
 from convdoctor.layouts.healing import HEALING_STEPS, join_parallel_calls
-from convdoctor.layouts.misreading import why_misread, why_nothing_is_found, why_paths_miss, why_roles_are_unknown
+from convdoctor.layouts.misreading import (
+    why_all_are_skipped,
+    why_misread,
+    why_nothing_is_found,
+    why_paths_miss,
+    why_roles_are_unknown,
+)
 from convdoctor.layouts.model import Field, Layout
 from convdoctor.layouts.own_keys import changes_the_list
 from convdoctor.layouts.projecting import Projector
@@ -28,7 +34,7 @@ from convdoctor.layouts.replies import credit_last_reply
 from convdoctor.layouts.shape import PROJECTED_CHAT
 from convdoctor.layouts.stored import Projected, Source, values_of
 from convdoctor.layouts.tool_output import ToolOutput
-from convdoctor.layouts.unread import why_unread
+from convdoctor.layouts.unread import why_call_is_missed, why_unread
 from convdoctor.layouts.writing import Writer, check_may_change_records
 from convdoctor.model.changes import Change
 from convdoctor.model.conversation import Conversation
@@ -82,6 +88,10 @@ class LayoutHost(Host[State]):
         sources = _live_branch(layout, sources) if layout.parent else sources
         model = _fact(layout, "model", sources)
         sent = sent_sources(layout, sources)
+        if not sent and not self.is_shipped and (cause := why_all_are_skipped(layout, sources)):
+            raise not_understood(
+                self.store, cause, "Any value counts as a mark there. To skip by a value, use roles or where."
+            )
         route = self._route(layout, model, dialect_by_model_name(model))
         messages = projector.projected(projector.stored_messages(sent), content_of, _sends_thinking(route))
         conversation = self.decoded(id, layout, messages)
@@ -146,7 +156,8 @@ class LayoutHost(Host[State]):
         is_told_of_failure = self.options.error and layout.text  # A guess is too unsure of what is sent.
         if not layout.exact and not layout.window and not has_failed and not is_told_of_failure:
             credit_last_reply(conversation, own_fields(), self.options)
-        if not self.is_shipped and not layout.message.has_pieces:
+        is_said_to_be_exact = layout.exact and layout.text
+        if not self.is_shipped and not layout.message.has_pieces and not is_said_to_be_exact:
             apply_habits(conversation, own_fields(), self.options.error)
 
     def _check_is_understood(
@@ -157,7 +168,7 @@ class LayoutHost(Host[State]):
         for reason, mark in layout.refusals.items():
             if any(holds(mark, source) for source in sources):
                 raise not_understood(self.store, reason)
-        if cause := why_unread(layout.message, projector.coverage, messages):
+        if cause := why_unread(projector, messages):
             raise not_understood(self.store, cause, next_step)
         if cause := why_roles_are_unknown(layout, messages):
             raise not_understood(self.store, cause, next_step and 'Add it to roles, as "skip" if it is not sent.')
@@ -165,6 +176,8 @@ class LayoutHost(Host[State]):
         if not cause and not self.is_shipped:
             as_stored = () if layout.message.has_pieces else (message.value for message in messages)
             cause = why_paths_miss(layout, messages) or why_misread(conversation, as_stored, self.store)
+        if not cause and not self.is_shipped and layout.text:
+            cause = why_call_is_missed(projector, conversation, messages)
         if cause:
             raise not_understood(
                 self.store, cause, next_step and "Correct the layout: docs/layouts.md describes each key."

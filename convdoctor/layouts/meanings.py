@@ -10,7 +10,7 @@ from convdoctor.formats.understanding import CALL_KEY, CALL_TYPE, KIND_KEY, MEDI
 CALL = "a tool call or its result"
 ATTACHMENT = "an attachment"
 NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function_name")
-ARGUMENT_KEYS = frozenset({"arguments", "args", "input"})
+ARGUMENT_KEYS = frozenset({"arguments", "args", "input", "params"})
 
 
 @lru_cache(maxsize=4096)

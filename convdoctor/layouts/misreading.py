@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
-from convdoctor.dialects.histories import ROLES
+from convdoctor.dialects.histories import ROLES, THREAD_KEYS
 from convdoctor.formats import understanding
+from convdoctor.formats.thread_keys import is_named
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.stored import Piece, Projected, Source
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.stores.database import Row
 
 
 def why_roles_are_unknown(layout: Layout, messages: Iterable[Projected]) -> str | None:
@@ -30,6 +32,29 @@ def why_nothing_is_found(layout: Layout, sources: Sequence[Source], messages: Se
     start: JsonPath = tuple(filter(None, names[: names.index(None)] if None in names else names))
     is_there = any(dig(source.value, start) is not None for source in sources)
     return None if is_there else f"message.each ({each.text}) finds nothing in its records"
+
+
+def why_all_are_skipped(layout: Layout, sources: Sequence[Source]) -> str | None:
+    """A few failed runs have one mark. Several different values show that `skip` names ordinary content."""
+    skip = layout.skip
+    values = {str(value) for source in sources for _, value in skip.matches(source.value, ())} if skip else ()
+    return "skip leaves out every one of its records" if len(values) > 1 else None
+
+
+def why_rows_are_of_several(layout: Layout, rows: Sequence[Row]) -> str | None:
+    """Without the key `conversation`, a table is one conversation. Look for a column that tells several apart."""
+    if layout.conversation or not rows:
+        return None
+    positions = [tuple(row.get(column) for column in layout.order) for row in rows]
+    are_repeated = bool(layout.order) and len(set(positions)) < len(rows)
+    for column in (column for column in rows[0] if column.lower().endswith("id") and column not in layout.order):
+        values = [row[column] for row in rows]
+        if None in values or not 1 < len(set(values)) < len(rows):
+            continue
+        restarts_order = are_repeated and len(set(zip(values, positions, strict=True))) == len(rows)
+        if restarts_order or is_named("|".join(THREAD_KEYS), column):
+            return f"{column} seems to tell several conversations apart, and the layout has no key conversation"
+    return None
 
 
 def why_paths_miss(layout: Layout, messages: Sequence[Projected]) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from convdoctor.dialects.histories import ROLES
 from convdoctor.hostkit.column_guessing import role_of
-from convdoctor.layouts.coverage import coverage_of
+from convdoctor.layouts.coverage import coverage_of, keys_of_a_call
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.pieces import SAYS_NOTHING, pieces_of
 from convdoctor.layouts.stored import EveryKey, MadeOfPieces, Piece, Projected, Source, StoredMessage
@@ -22,6 +22,7 @@ class Projector:
         self.layout = layout
         self.message = layout.message
         self.coverage = coverage_of(layout.message)
+        self.call_keys = keys_of_a_call(layout.message)
         self._has_pieces = layout.message.has_pieces
         self._as_sent = {key: path.location or () for key, path in layout.message.as_sent.items()}
         self._optional = [(key, at) for key, at in self._as_sent.items() if key != "content"]

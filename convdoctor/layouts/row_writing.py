@@ -46,7 +46,7 @@ class RowWriter:
         own = [
             new
             for change in (*own, *unlinkings)
-            for new in ([change] if change.record in moved else self._with_soft_removal(change))
+            for new in ([change] if change.record in moved else self.with_soft_removal(change))
         ]
         patches = row_patches(self._reordering, self._rows_around(own), own, self) if own else []
         self._check_new_keys_are_free(patches)
@@ -88,7 +88,7 @@ class RowWriter:
             raise Declined(f'the layout does not allow a row of {table} to be deleted (write.allow = "records")')
         return self._database.delete(table, row)
 
-    def _with_soft_removal(self, change: Change) -> list[Change]:
+    def with_soft_removal(self, change: Change) -> list[Change]:
         marks = self._layout.write.remove
         if not marks or change.path or not isinstance(change, Cut):
             return [change]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -19,6 +20,7 @@ from convdoctor.hostkit.tables import Session, SessionReader, TablesHost
 from convdoctor.hostkit.tenants import by_stored_id
 from convdoctor.layouts.cells import CellRecord, ContentColumn, DecodedRow
 from convdoctor.layouts.host import LayoutHost, State
+from convdoctor.layouts.misreading import why_rows_are_of_several
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.row_writing import RowWriter
@@ -150,6 +152,8 @@ class LayoutTables(LayoutHost, TablesHost[State]):
         check_mostly_readable(self, unreadable=len(undecoded), readable=max(len(sources), 1))
         if not sources and not undecoded:
             return None
+        if reader.layout.text and (cause := why_rows_are_of_several(reader.layout, session.rows)):
+            raise not_understood(self.store, cause, "Add it, or use a query that leaves that column out.")
         if cell := reader.history_in(sources):
             conversation = self.history_at(session.id, cell, history_path(cell.value) or ())
             conversation.host_state = State(reader.projector, ())
@@ -183,11 +187,22 @@ class LayoutTables(LayoutHost, TablesHost[State]):
         conversation.damage += [each._replace(fix=None) if self.read_only else each for each in damage]
 
     def write(self, view: View, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Patch]:
-        state = self.state_of(conversation)
         stored = self.stored_changes(conversation, changes)
+        return self._row_writer(conversation).patches(stored)
+
+    def as_stored(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
+        if self.described_by.write.remove:
+            with suppress(Declined):  # Writing will decline it too, and give the reason.
+                stored, writer = self.stored_changes(conversation, changes), self._row_writer(conversation)
+                return [each for change in stored for each in writer.with_soft_removal(change)]
+        return super().as_stored(conversation, changes)
+
+    def _row_writer(self, conversation: Conversation) -> RowWriter:
+        state = self.state_of(conversation)
         if not isinstance(state.store, RowWriter):  # Only a repair needs one, and a scan does not pay for it.
             state.store = state.store()
-        return state.store.patches(stored)
+        assert isinstance(state.store, RowWriter)
+        return state.store
 
     def only_read(self) -> Declined:
         if self._query and self.described_by.write.allow != "nothing":

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from convdoctor.formats.understanding import was_turned_into_text
 from convdoctor.hostkit.json_rows import json_in
-from convdoctor.layouts.coverage import Coverage, is_covered
+from convdoctor.layouts.coverage import is_covered
 from convdoctor.layouts.meanings import ARGUMENT_KEYS, ATTACHMENT, CALL, NAME_KEYS, meaning_of_key, meaning_of_kind
-from convdoctor.layouts.model import MessageLayout
 from convdoctor.layouts.pieces import items_in
+from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.stored import Projected, StoredMessage
+from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig, members_of, pointer_to
 from convdoctor.stores.database import RowRecord
 
@@ -19,25 +20,42 @@ _EMPTY = ("", "[]", "{}", "null")
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,")
 
 
-def why_unread(layout: MessageLayout, coverage: Coverage, messages: Sequence[Projected]) -> str | None:
+def why_unread(projector: Projector, messages: Sequence[Projected]) -> str | None:
     """Look at what the layout leaves of each stored message. `messages` are all those of one conversation."""
+    layout, call_keys = projector.message, projector.call_keys
     start = 0
     if layout.json and not layout.json.location:  # Nothing is stored beside the message.
         return None
     while start < len(messages):
         stored = messages[start].stored
         start += stored.count
-        if is_covered(stored.value, coverage, has_cells=True):
+        if is_covered(stored.value, projector.coverage, call_keys, has_cells=True):
             continue
-        if found := _Search(layout, stored, messages[start - stored.count : start]).first_unread():
+        if found := _Search(projector, stored, messages[start - stored.count : start]).first_unread():
             what, path = found
             place = stored.source.record.locate(path).place or pointer_to(path)
             return f"{place} looks like {what}, and the layout does not read it"
     return None
 
 
+def why_call_is_missed(projector: Projector, conversation: Conversation, messages: Sequence[Projected]) -> str | None:
+    """A result seems to have no call. If a reply holds its id, the call is there and the layout does not read it."""
+    orphans = {result.id for result in conversation.pairing.orphans if result.id}
+    ignore = projector.message.ignore
+    for message in messages if orphans else ():
+        stored = message.stored
+        if dig(message.value, ("role",)) == "assistant" and stored.count == 1:
+            ignored = {text for _, value in (stored.matches(ignore) if ignore else ()) for text in _strings_in(value)}
+            read = set(_strings_in(message.value))
+            if found := (orphans - ignored - read).intersection(_strings_in(stored.value)):
+                return f"{message.locate().place} holds the call {min(found)[:60]}, and the layout does not read it"
+    return None
+
+
 class _Search:
-    def __init__(self, layout: MessageLayout, stored: StoredMessage, messages: Sequence[Projected]) -> None:
+    def __init__(self, projector: Projector, stored: StoredMessage, messages: Sequence[Projected]) -> None:
+        layout = projector.message
+        self._call_keys = projector.call_keys
         self._stored = stored
         self._messages = messages
         pieces = [piece for message in messages for piece in (*message.pieces, *message.blocks)]
@@ -67,7 +85,7 @@ class _Search:
     def _in(self, value: Json, path: JsonPath, inherited: str | None) -> tuple[str, JsonPath] | None:
         """Search an object or a list. `inherited` is what the key of the list that holds it suggests."""
         is_object = type(value) is dict
-        meaning = inherited or (_meaning_of_object(value) if is_object else None)
+        meaning = inherited or (_meaning_of_object(value, self._call_keys) if is_object else None)
         if meaning and is_object and path not in self._items:
             if not self._is_explained(meaning, value, path):
                 return meaning, path
@@ -116,12 +134,12 @@ class _Search:
         return any(was_turned_into_text(dig(message.value, ("content",))) for message in self._messages)
 
 
-def _meaning_of_object(value: dict[str, Json]) -> str | None:
+def _meaning_of_object(value: dict[str, Json], call_keys: frozenset[str]) -> str | None:
     for key, kind in value.items():
         if type(kind) is str and meaning_of_key(key) == "kind" and (meaning := meaning_of_kind(kind[:40])):
             return meaning
     is_call = any(map(value.get, NAME_KEYS)) and any(value.get(key) is not None for key in ARGUMENT_KEYS)
-    return CALL if is_call else None
+    return CALL if is_call or (call_keys and all(map(value.get, call_keys))) else None
 
 
 def _strings_in(value: Json) -> Iterator[str]:

@@ -77,6 +77,8 @@ class About:
     rejection: Rejection | None = None
     secondary: bool = False
     """It is a subagent's conversation, or some other one that a user who names the store does not mean."""
+    forked_from: Sequence[tuple[str, str]] = ()
+    """The store and the id of each conversation whose history this one has inherited."""
     compacted: bool = False
     guessed: bool = False
     """The layout was inferred from the store's contents, so a rescan cannot verify what its program will send."""

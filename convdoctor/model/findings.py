@@ -28,7 +28,7 @@ class Finding:
     conversation: str
     location: Location
     why_warning: str | None = None
-    """For a warning, the reason why it is not an error."""
+    """For a warning, or a fault that a later reply has made a note, the reason why it is not an error."""
     fingerprint: str | None = None
     """What a scan knows it by again, after the store was reformatted or its records have moved."""
 

@@ -32,6 +32,8 @@ class Step:
     """What the model is no longer sent after this step."""
     call_ids: list[str] = field(default_factory=list)
     """The calls that its findings are about."""
+    purpose: str | None = None
+    """For an edit of a fallback, a clause that says what holds once the whole fallback is made."""
 
 
 @dataclass(slots=True)

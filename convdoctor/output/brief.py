@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from convdoctor.model.losses import describe_losses, in_order
-from convdoctor.model.repairs import ConversationRepair, Step
+from convdoctor.model.repairs import ConversationRepair
 from convdoctor.output.lines import Line
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import count, shortened
@@ -25,19 +25,14 @@ def _first_few(texts: list[str], noun: str) -> str:
     return "; ".join(different[:_MOST_NAMED]) + more
 
 
-def _fix(step: Step) -> str:
-    """A fallback has no fault that is named beside it, so its fix needs to say what it is about."""
-    first = step.findings[0]
-    return (
-        f"{shortened(masked(first.message), _LONGEST_FAULT)}: {step.fix}"
-        if first.rule.startswith("fallback-")
-        else step.fix
-    )
-
-
 def _fixes(repair: ConversationRepair) -> str:
+    """A fallback makes many small edits, none of which is a diagnosis, so it is described by its purpose."""
+    purposes = list(dict.fromkeys(step.purpose for step in repair.steps if step.purpose))
+    texts = [_first_few([step.fix for step in repair.steps if not step.purpose], "change")]
+    if purposes:
+        texts.append(f"simplify the history so that {', and '.join(purposes)}")
     places = f" ({count(len(repair.steps), 'place')})" if len(repair.steps) > 1 else ""
-    return _first_few(list(map(_fix, repair.steps)), "change") + places
+    return "; ".join(filter(None, texts)) + places
 
 
 def what_changes(repair: ConversationRepair) -> str:

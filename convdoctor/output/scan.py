@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from convdoctor.errors import HEAL_ON_THE_WIRE
+from convdoctor.errors import HEAL_ON_THE_WIRE, ConversationsNotChecked
 from convdoctor.model.findings import ConversationReport, Finding, Report
 from convdoctor.output.conversations import by_urgency, error_lines, heading_lines, short_ids
 from convdoctor.output.fleet import fleet_lines, repaired_lines
@@ -157,8 +158,10 @@ class ScanText:
         ]
         passed_over = report.passed_over if self.stores else 0
         asides = [f"{count(passed_over, 'other file')} passed over"] if passed_over else []
-        unchecked = sum(failure.place != "--error" for failure in report.failures)
-        asides += [f"{count(unchecked, 'store')} NOT checked"] if unchecked else []
+        failures = [failure for failure in report.failures if failure.place != "--error"]
+        refused = [len(each.causes) for each in failures if isinstance(each, ConversationsNotChecked)]
+        unchecked = {"conversation": sum(refused), "store": len(failures) - len(refused)}
+        asides += [f"{count(number, noun)} NOT checked" for noun, number in unchecked.items() if number]
         return [f"{scope} checked: ", verdict, "".join(f", {t}" for t in tallies), *(f"; {a}" for a in asides), "."]
 
     def _next_steps(self) -> Iterator[Line]:
@@ -172,9 +175,10 @@ class ScanText:
             yield [f"Conversation {self._id(conversation)} cannot be repaired in its store: {reason}."]
         if curable and self.error:  # The error is that of the conversation which can be repaired.
             stuck = [conversation for conversation in stuck if not conversation.needs_reload]
+        awaits_retry = any(each.after_repair == "not-retried" for each in reported)
         if stuck:
             yield from self._ways_out(stuck[0], has_known_cause=bool(declined))
-        elif self.error and not curable and not any(each.after_repair == "not-retried" for each in reported):
+        elif self.error and not (curable and self.is_about_history) and not awaits_retry:
             yield from self.cause_lines(self.error)
         if not fixable:
             yield from self._offer_to_repair_warnings()
@@ -290,7 +294,7 @@ class ScanText:
         alone = alone or self.has_left_out_findings
         flags = _without(self.flags, ("--conversation", "--conversations-from", "--since")) if alone else self.flags
         words = [*flags, *(self._error_flag(conversation) if verb not in ("rewind", "export") else ())]
-        if not self.stores:
+        if not self.stores or self._is_named_by_id(conversation):
             return [*_without(words, ("--conversation", "--conversations-from")), self._id(conversation)]
         name = self.stores[0] if len(self.stores) == 1 and not alone else conversation.store
         if name == "-" or name.startswith("/dev/fd/"):
@@ -298,10 +302,15 @@ class ScanText:
         shared = alone and (len(self.report.conversations) > self.report.stores or flags != self.flags)
         return [*words, *(["--conversation", conversation.id] if shared else []), as_argument(name)]
 
+    def _is_named_by_id(self, conversation: ConversationReport) -> bool:
+        """Its store may hold other conversations, which the user did not name."""
+        return any(conversation.id.startswith(name) and not os.path.exists(name) for name in self.stores)
+
     def _error_flag(self, conversation: ConversationReport) -> list[str]:
         """Return `--error` with its text, unless the host has recorded that error."""
         pasted, recorded = ("".join((text or "").split()) for text in (self.error, conversation.last_error))
-        is_needed = pasted and conversation.error_rank is not None and (self.stores or pasted not in recorded)
+        fits = self.is_about_history and conversation.error_rank is not None
+        is_needed = pasted and fits and (self.stores or pasted not in recorded)
         return ["--error", masked(self.error or "")] if is_needed else []
 
 

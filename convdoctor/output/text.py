@@ -25,7 +25,7 @@ def finding_lines(finding: Finding, with_place: bool = True, planned_fix: str | 
         yield place_line(finding.location, "    ")
     yield ["    ", finding.message]
     if finding.why_warning:
-        yield ["    ", (f"only a warning, since {finding.why_warning}", "dim")]
+        yield ["    ", (f"only a {finding.severity}, since {finding.why_warning}", "dim")]
     if finding.fix:
         yield ["    ", (fix_sentence(finding, planned_fix), "green")]
 

@@ -255,9 +255,9 @@ def _in_use(store: str, process: str, about_force: str) -> StoreInUse:
 
 def _with_force(host: Host, conversation: str) -> str:
     if host.rereads_store:
-        return "Or add --force: this program reads its store for every turn, so the repair takes effect at once."
+        return "Or add --force: this program reads its store for every turn, so the change takes effect at once."
     if command := host.reloading(conversation):
-        return f"Or add --force, and then type {command} in the program to make it read the repaired history."
+        return f"Or add --force, and then type {command} in the program to make it read the history again."
     return "--force goes ahead where that is safe, but a running program may keep the old history in memory."
 
 

@@ -20,6 +20,7 @@ from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.repairs import Step, differences
 from convdoctor.repairing.gate import GateRefusal, check_no_keys_are_merged_away
 from convdoctor.repairing.row_patches import merged_by_row
+from convdoctor.rules import fallbacks
 from convdoctor.rules.fixes import take_out
 from convdoctor.stores.view import View
 
@@ -150,7 +151,8 @@ class RoundPlanner:
             relied_on |= touched
             shown = differences(self.host.as_stored(self.conversation, changes), patches, target.finding.location)
             lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
-            chosen.steps[fix] = Step([target.finding], fix.description, shown, lost, _call_ids(target.subject))
+            purpose = fallbacks.PURPOSES.get(target.finding.rule)
+            chosen.steps[fix] = Step([target.finding], fix.description, shown, lost, _call_ids(target.subject), purpose)
             chosen.edits += fix.edits
             chosen.changes += changes
             chosen.patches += patches

@@ -9,6 +9,7 @@ from convdoctor.dialects import render_request
 from convdoctor.errors import UsageError
 from convdoctor.journal.history import History
 from convdoctor.journal.run import Entry
+from convdoctor.model.conversation import About
 from convdoctor.model.records import Json
 from convdoctor.model.times import moment
 from convdoctor.repairing.cases import Case
@@ -57,7 +58,7 @@ def _take_next_level(plan: Plan, case: Case, history: History, unasked: LossPoli
     conversation = plan.conversation(case)
     if conversation is None:
         return False
-    taken = _steps_taken(history, case, moment(conversation.about.last_worked))
+    taken = _steps_taken(history, case, conversation.about)
     needed = fallbacks.highest_step({finding.rule for finding in case.outcome.found})  # as `run` has found
     levels = [level for level in _IN_A_STORE if level.alters or level.steps >= max(taken + 1, needed)]
     if unasked:
@@ -86,10 +87,13 @@ def _try_level(plan: Plan, case: Case, level: Level, unasked: LossPolicy | None,
     return False
 
 
-def _steps_taken(history: History, case: Case, last_worked: datetime | None) -> int:
-    """Return the last step that was taken in vain, which is one that no reply has followed."""
-    key = (case.host.name, address_of(case.host.store), case.outcome.id)
-    entries = entries_in_vain(history, key, last_worked)
+def _steps_taken(history: History, case: Case, about: About) -> int:
+    """Return the last step that was taken in vain, which is one that no reply has followed.
+
+    Some agents load a repair only into a fork, so the steps of the conversations before it count too.
+    """
+    keys = [(case.host.name, *each) for each in ((address_of(case.host.store), case.outcome.id), *about.forked_from)]
+    entries = [entry for key in keys for entry in entries_in_vain(history, key, moment(about.last_worked))]
     return fallbacks.highest_step({step["rule"] for entry in entries for step in entry.steps})
 
 

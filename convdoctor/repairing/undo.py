@@ -42,7 +42,7 @@ from convdoctor.stores.source import Source
 from convdoctor.stores.view import View
 from convdoctor.support.phrases import listed
 
-_MAY_FAIL_AGAIN = "What the provider rejected is back in the history, so the next turn is likely to fail again."
+_MAY_FAIL_AGAIN = "The undo puts back what the provider rejected, so the next turn is likely to fail again."
 _FORBIDDEN = (
     "If a trigger forbids the change, disable it and undo again. "
     "Do not remove a constraint, because the old rows would then conflict with newer ones."
@@ -276,16 +276,16 @@ class Undo:
         self.notes.append(f"{entry.store}: {cause}, so the host does not send the restored records.")
 
     def _restores_rejected_records(self, entry: Entry) -> bool:
-        """Tell whether the repair was made because of a provider's error, and the conversation has continued since."""
+        """Tell whether the repair was made because of a provider's error, and has cured it."""
         before = self._before.get(entry.key)
-        return bool(entry.spends and before and before.has_continued)
+        return bool(entry.spends and before and before.was_answered)
 
     def check_is_free(self, safeguards: Safeguards) -> None:
         """Raise `StoreInUse` now, and not after a person has agreed."""
         with suppress(OSError), ExitStack() as held:  # Writing reports an OSError with its place.
-            Commit(self.view, Run.new(), safeguards).claim(self._conversations_to_lock(), held)
+            Commit(self.view, Run.new(), safeguards).claim(self.conversations_to_lock(), held)
 
-    def _conversations_to_lock(self) -> list[tuple[Host, str]]:
+    def conversations_to_lock(self) -> list[tuple[Host, str]]:
         return [(host, entry.id) for entry in self.entries if (host := self._hosts.get((entry.store, entry.host)))]
 
     def write(self, safeguards: Safeguards) -> UndoResult:
@@ -327,7 +327,7 @@ class Undo:
         commit = Commit(self.view, run, safeguards, self._exact_backups())
         commit.first_addresses = {target.address: self.run.first_address(target) for target in self.run.targets}
         commit.group_rows(self._inverse.rows.values())
-        return commit.execute(self._conversations_to_lock(), lambda staged: None)
+        return commit.execute(self.conversations_to_lock(), lambda staged: None)
 
     def _parts_after_undo(self) -> dict[EntryKey, int]:
         """Count the parts of the conversations in databases, so that a redo can tell which rows were added since."""

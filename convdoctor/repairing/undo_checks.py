@@ -31,6 +31,8 @@ class BeforeUndo(NamedTuple):
     """None if the conversation is still as the repair left it."""
     errors: set[str]
     """The rules that it breaks, if it has continued."""
+    was_answered: bool = False
+    """The model has replied since the repair."""
 
     @property
     def has_continued(self) -> bool:
@@ -45,7 +47,12 @@ def before_undo(entry: Entry, host: Host, conversation: Conversation, is_redo: b
         return BeforeUndo(conversation.id, later_rows, [], [], damage_count, None, set())
     later_parts = fingerprints[entry.parts :]
     digest, errors = _request_digest(conversation), _errors_in(host, conversation)
-    return BeforeUndo(conversation.id, later_rows, fingerprints, later_parts, damage_count, digest, errors)
+    later = set(conversation.stored_parts[entry.parts :])
+    messages = conversation.whole or conversation.messages
+    was_answered = any(message.role == "assistant" and not later.isdisjoint(message.parts) for message in messages)
+    return BeforeUndo(
+        conversation.id, later_rows, fingerprints, later_parts, damage_count, digest, errors, was_answered
+    )
 
 
 def _errors_in(host: Host, conversation: Conversation) -> set[str]:

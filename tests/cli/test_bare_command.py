@@ -161,3 +161,39 @@ def test_a_conversation_that_was_left_for_its_fork_is_settled(home, project):
     fork.path.write_text(fork.path.read_text().replace("2026-01-01", "2099-01-01"))
     assert convdoctor(cwd=project).returncode == 0
     assert "FAILING" not in convdoctor("scan").stdout
+
+
+def test_the_turn_that_has_just_failed_comes_before_an_older_fault(home, project):
+    Session(home, project).fails_again(BAD_ID_ERROR)
+    newer = Session(home, project, NO_CREDIT, id=OTHER_ID)
+    newer.fails_again(NO_CREDIT)
+    newer.fails_again(NO_CREDIT)
+    said = convdoctor(cwd=project).stdout
+    assert "credit" in said and "Repair:" not in said
+
+
+def test_a_step_that_was_undone_is_offered_again(home, project):
+    session = Session(home, project, UNKNOWN_ERROR)
+    library.repair(session.path, simplify=True)
+    session.works_again()
+    library.undo(session.path)
+    said = convdoctor(cwd=project).stdout
+    assert "repair --simplify" in said and "convdoctor run" not in said
+
+
+def test_undo_on_a_terminal_works_beside_an_agent_that_can_reload(home, project):
+    session = Session(home, project)
+    before = session.path.read_bytes()
+    library.repair(session.path)
+    is_running(home, session)
+    status, screen = on_terminal("convdoctor undo", "y\n", project)
+    assert status == 0 and f"type: /resume {session.id}" in screen
+    assert session.path.read_bytes() == before
+
+
+def test_the_commands_for_a_conversation_that_was_named_by_its_id_name_it_too(home, project):
+    session = Session(home, project, UNKNOWN_ERROR)
+    commands = [
+        line for line in convdoctor("scan", session.id[:8]).stdout.splitlines() if line.startswith("  convdoctor")
+    ]
+    assert commands and all(line.endswith(session.id) for line in commands)

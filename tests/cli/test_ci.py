@@ -139,12 +139,13 @@ def test_the_actions_script_passes_its_inputs_on_as_text(repo, tmp_path_factory)
     program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m convdoctor "$@"\n')
     program.chmod(0o755)
     repo.write("my $(folder)/old.json", request(*open_call("c1")))
+    repo.write("skipped/not this one.json", '{"messages": [{"role": "user",')
     inputs = {
-        "PATHS": "good.json\nmy $(folder)\n",
+        "PATHS": "g*.json\nmy $(folder)\nskipped\n",
         "FORMAT": "github",
         "OUTPUT": "",
         "BASELINE": "",
-        "ARGS": "--strict",
+        "ARGS": "--strict --exclude 'not this*'",
     }
     script = yaml.safe_load((ROOT / "action.yml").read_text(encoding="utf-8"))["runs"]["steps"][-1]["run"]
     environment = {**os.environ, **inputs, "RUNNER_TEMP": str(runner), "PYTHONPATH": PYTHONPATH}
@@ -200,3 +201,64 @@ def test_annotations_name_the_path_in_the_repository(repo):
 def test_a_merge_conflict_is_not_passed_over(repo):
     repo.write("merged.json", f"<<<<<<< HEAD\n{json.dumps(request(), indent=1)}\n=======\n>>>>>>> other\n")
     assert repo.scan().returncode == 2
+
+
+def test_a_merge_conflict_inside_a_file_is_not_passed_over(repo):
+    repo.write(
+        "other.json",
+        '{\n<<<<<<< HEAD\n"model": "a",\n=======\n"model": "b",\n>>>>>>> x\n"messages": [{"role": "user"}]}',
+    )
+    done = repo.scan()
+    assert done.returncode == 2 and "merge conflict" in done.stderr
+
+
+def known_files(repo):
+    return [each["file"] for each in json.loads((repo.folder / "known.json").read_text())["findings"]]
+
+
+def test_a_baseline_names_what_is_fixed_and_keeps_what_was_not_scanned(repo):
+    for name in ("a.json", "b.json", "c.json"):
+        repo.write(name, request(*open_call("c1")))
+    assert "Wrote known.json: 3 findings" in repo.scan("--write-baseline", "known.json").stderr
+    assert "no longer finds" not in repo.scan("a.json", "--baseline", "known.json").stderr
+    repo.write("a.json", request())
+    (repo.folder / "b.json").unlink()
+    done = repo.scan("--baseline", "known.json")
+    assert done.returncode == 0 and "2 findings that the scan no longer finds, in a.json, b.json" in done.stderr
+    repo.scan("a.json", "--write-baseline", "known.json")
+    assert known_files(repo) == ["c.json"]
+
+
+def test_a_baseline_is_not_written_if_a_store_cannot_be_read(repo):
+    repo.write("old.json", request(*open_call("c1")))
+    repo.scan("--write-baseline", "known.json")
+    repo.write("old.json", '{"messages": [{"role": "user",')
+    assert repo.scan("--write-baseline", "known.json").returncode == 2
+    assert known_files(repo) == ["old.json"]
+
+
+def test_the_suggested_repair_leaves_the_baselines_faults_alone(repo):
+    repo.write("old.json", request(*open_call("c1")))
+    repo.scan("--write-baseline", "known.json")
+    repo.write("new.json", request(*open_call("c2")))
+    assert repo.scan("--baseline", "known.json").stdout.splitlines()[-1].endswith("repair --backup new.json")
+
+
+@pytest.mark.parametrize("format", ["json", "sarif", "junit", "github"])
+def test_an_emptied_file_is_named_in_every_format(repo, format):
+    repo.write("emptied.json", "")
+    repo.write("tsconfig.json", '{ // Strict\n"strict": true, }')
+    assert repo.scan("--format", format).stderr.count(".json") == 1
+
+
+@pytest.mark.parametrize("pattern", ["/sub/old.json", "other.json,old.json"])
+def test_patterns_may_be_anchored_or_listed(repo, pattern):
+    repo.write("sub/old.json", request(*open_call("c1")))
+    assert repo.scan("--exclude", pattern).returncode == 0
+
+
+def test_undo_with_only_a_backup_folder_takes_no_run_from_elsewhere(repo):
+    repo.write("old.json", request(*open_call("c1")))
+    assert convdoctor("repair", "old.json", cwd=repo.folder).returncode == 0
+    (repo.folder / "backups").mkdir()
+    assert convdoctor("undo", "--backup-dir", "backups", cwd=repo.folder).returncode == 2

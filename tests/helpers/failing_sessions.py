@@ -37,3 +37,10 @@ class Session:
     def fails_again(self, error):
         later = {"timestamp": (datetime.now(UTC) + timedelta(seconds=len(self.log.records))).isoformat()}
         self._append([self.log.user("Well?", **later), self.log.error(error, **later)])
+
+    def works_again(self):
+        later = {"timestamp": (datetime.now(UTC) + timedelta(seconds=len(self.log.records))).isoformat()}
+        count = len(self.log.records)
+        self.log.user("Well?", **later)
+        self.log.reply(claude_code.text("Milk."), **later)
+        self._append(self.log.records[count:])

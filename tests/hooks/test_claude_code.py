@@ -121,7 +121,7 @@ def test_without_a_cure_it_only_says_so(project):
     made.user("Check the tides")
     made.error(error)
     actions = hook(failure(made.save(project), error))
-    assert set(actions) == {"line"} and "Run `convdoctor`" in actions["line"]
+    assert set(actions) == {"line"} and "`convdoctor` in this" in actions["line"]
 
 
 def test_at_the_limit_it_repairs_but_does_not_carry_on(store):

@@ -151,7 +151,7 @@ def test_a_provider_that_rejects_everything_ends_in_advice(tmp_path):
             break
         hook("codex", event(rollout, "SessionStart"))
         assert prompt(rollout) is None
-    assert "Run `convdoctor`" in answer["systemMessage"]
+    assert "`convdoctor` in this" in answer["systemMessage"]
 
 
 @pytest.mark.parametrize(("status", "message"), OTHER_ERRORS)

@@ -88,5 +88,5 @@ def test_a_hook_never_fails(agent, event):
 def test_an_error_that_may_not_be_about_the_history_changes_nothing(home):
     session = Session(home, home, UNKNOWN_ERROR)
     before = session.path.read_bytes()
-    assert "if a new conversation works" in cure(turn_of(session)).line
+    assert "Try a new conversation" in cure(turn_of(session)).line
     assert session.path.read_bytes() == before

@@ -82,7 +82,7 @@ def test_a_turn_that_was_sent_before_the_repair_causes_no_second_one(event):
 def test_a_provider_that_rejects_everything_ends_in_advice(event):
     event["error"] = api_error(400, "The request could not be processed.")
     *_, last = (opencode.answer(event) for _ in range(MOST_REPAIRS + 1))
-    assert list(last) == ["toast"] and "Run `convdoctor`" in last["toast"]["message"]
+    assert list(last) == ["toast"] and "`convdoctor` in this" in last["toast"]["message"]
 
 
 def test_setup_writes_the_plugin_and_removes_it(tmp_path):

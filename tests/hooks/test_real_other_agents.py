@@ -224,6 +224,23 @@ def test_codex_is_cured_by_a_repair_that_lengthens_its_open_rollout(codex):
     assert all(map(json.loads, rollout.read_text().splitlines()))
 
 
+def test_simplifying_goes_further_in_each_fork_of_codex(codex):
+    assert codex.turn(PROMPT, [call("call_1", "exec_command", cmd="true")])
+    codex.provider.refused['"function_call_output"'] = "Upstream said no (code Q7)"
+    with codex.interface() as tmux:
+        for number in range(6):
+            if say(codex, tmux, f"Try {number}", "Fork created" if number else codex.ready):
+                break
+            time.sleep(1)
+            status, screen = bare_command(codex)
+            assert status == 0, screen
+            tmux.run("send-keys", "C-l")
+            tmux.enter("/fork", once_shown=codex.ready)
+            time.sleep(2)
+        else:
+            pytest.fail("No step cured it.")
+
+
 def test_codex_may_be_resumed_instead_of_forked(codex):
     codex.wedge()
     set_up("codex")
@@ -284,6 +301,16 @@ def test_gemini_gives_advice_only_when_the_history_is_rejected(gemini):
         assert not say(gemini, tmux, "And the moon", gemini.ready)
         shows(tmux, "in this folder. [convdoctor]")
     assert not History().runs
+
+
+def test_gemini_gives_advice_when_a_turn_fails_after_a_tool_call(gemini):
+    start = gemini.command(None)
+    set_up("gemini")
+    gemini.provider.refused['"functionResponse"'] = "Corrupted thought signature."
+    gemini.provider.script = [[gemini.reading("call_1")]]
+    with gemini.in_terminal(*start) as tmux:
+        tmux.enter(PROMPT, once_shown=gemini.ready)
+        shows(tmux, "in this folder. [convdoctor]")
 
 
 def test_each_failed_prompt_of_gemini_is_counted(gemini):

@@ -31,5 +31,5 @@ def test_a_covered_message_has_nothing_unread(keys, value):
     projector = Projector(layout)
     stored = projector.stored_messages([FileSource((), value, Record(value))])
     messages = projector.projected(stored)
-    if is_covered(value, projector.coverage):
-        assert unread._Search(layout.message, stored[0], messages).first_unread() is None
+    if is_covered(value, projector.coverage, projector.call_keys):
+        assert unread._Search(projector, stored[0], messages).first_unread() is None

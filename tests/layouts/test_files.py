@@ -133,3 +133,49 @@ def test_scan_announces_the_fix_that_the_layout_allows(tmp_path):
     fix = planned["conversations"][0]["changes"][0]["fix"]
     assert fix != finding["fix"]
     assert f"repair would {fix}" in " ".join(convdoctor("scan", *store).stdout.split())
+
+
+ODD_LAYOUT = PLAIN_LAYOUT.replace(
+    '"$.calls[*]", id = "id", name = "name", arguments = "input"', '"EACH", id = "r", name = "t", arguments = "p"'
+)
+
+
+@pytest.mark.parametrize("each", ["$.act[*]", "$.acts[0]", None])
+def test_calls_that_a_layout_misses_are_never_repaired_away(each, tmp_path):
+    calls = [{"r": id, "t": "find", "p": {"order": 1}} for id in ("c1", "c2")]
+    results = [{"who": "tool", "says": "42", "answers": id} for id in ("c1", "c2")]
+    store = plain_store(
+        tmp_path, [{"who": "user", "says": "Hi"}, {"who": "assistant", "says": "Hm.", "acts": calls}, *results]
+    )
+    lines = [line.replace("EACH", each or "") for line in ODD_LAYOUT.splitlines() if each or "EACH" not in line]
+    (tmp_path / "chat.toml").write_text("\n".join(lines))
+    before = store[0].read_bytes()
+    repaired = convdoctor("repair", *store)
+    assert repaired.returncode == 2 and "the layout does not read it" in repaired.stderr
+    assert store[0].read_bytes() == before
+
+
+def test_a_skip_that_leaves_out_everything_is_not_clean(tmp_path):
+    store = plain_store(tmp_path, [{"who": "user", "says": "Hi"}, {"who": "assistant", "says": "Hello"}])
+    (tmp_path / "chat.toml").write_text(f'skip = "who"\n{PLAIN_LAYOUT}')
+    assert "skip leaves out every one" in convdoctor("scan", *store).stderr
+
+
+def test_a_draft_reads_every_conversation_of_a_map_and_names_the_model(tmp_path):
+    turns = [{"who": "user", "text": "Hi"}, {"who": "bot", "text": "Hello", "model_id": "gpt-4o"}]
+    store = tmp_path / "chats.json"
+    store.write_text(json.dumps({"chats": {"first": {"log": turns}, "second": {"log": turns}}}))
+    (tmp_path / "draft.toml").write_text(convdoctor("layout", store).stdout)
+    report = json.loads(convdoctor("scan", store, "--layout", tmp_path / "draft.toml", "--format", "json").stdout)
+    assert [(each["id"], each["model"]) for each in report["conversations"]] == [
+        ("first", "gpt-4o"),
+        ("second", "gpt-4o"),
+    ]
+
+
+def test_with_exact_a_key_of_the_program_counts_as_sent(tmp_path):
+    store = tmp_path / "chat.jsonl"
+    messages = [{"role": "user", "content": "Hi", "mine": 1}, {"role": "assistant", "content": "Hello"}]
+    store.write_text("".join(json.dumps(message) + "\n" for message in messages))
+    (tmp_path / "chat.toml").write_text('file = "jsonl"\nexact = true\n[message]\njson = "$"\n')
+    assert json.loads(convdoctor("export", store, "--layout", tmp_path / "chat.toml").stdout)["messages"] == messages

@@ -248,6 +248,13 @@ def test_the_oldest_cures_are_forgotten(client, monkeypatch):
     assert [len(send(wedged(lost=lost)).sent) for lost in (0, 1, 0, 2, 0, 1)] == [2, 2, 1, 2, 1, 2]
 
 
+def test_observing_does_not_call_a_rejection_incurable_before_the_fallbacks_are_tried(client, provider):
+    provider.use(lambda seen: rejection())
+    events = []
+    client(observe=True, on_cure=events.append)(sound())
+    assert [(event.event, event.rule) for event in events] == [("observed", None)]
+
+
 def test_observing_reports_and_changes_nothing(client):
     events = []
     response = client(observe=True, on_cure=events.append)(wedged())

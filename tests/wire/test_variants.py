@@ -143,7 +143,7 @@ def test_sound_history_has_no_finding_and_is_rendered_as_it_is(provider, client,
     body = sound(api)
     provider.use(lambda request: VAGUE)
     client(observe=True)(body, PATHS[api])
-    assert caplog.messages[-1] == "convdoctor: has no cure for a rejection (garden-1, HTTP 400)"
+    assert caplog.messages[-1].endswith("(garden-1, HTTP 400), since no rule has a cure")
     dialect = VARIANTS[api]
     conversation = conversation_at("", Record(body), (dialect.history_key,), Options(dialect=api))
     assert [dialect.render(message) for message in conversation.messages] == history_of(body)

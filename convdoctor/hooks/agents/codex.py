@@ -78,7 +78,7 @@ def _cure(event: dict[str, Any], in_memory: Path) -> dict[str, Any] | None:
     if outcome is None:
         return None
     if outcome.kind == "stuck":
-        return {"systemMessage": f"{outcome.line} Quit Codex first."}
+        return {"systemMessage": outcome.line}
     disk.make_folder(in_memory.parent)
     in_memory.touch()
     return _ask_to_fork(outcome.line)

@@ -88,6 +88,7 @@ class Codex(Host[Sequence[FileRange]]):
                 host_version=version,
                 project=rollout.text("cwd"),
                 first_prompt=history.first_prompt,
+                forked_from=[(parent.source.address, parent.id) for parent, _ in lineage[1:]],
                 secondary=self._is_secondary(rollout),
             ),
         )

@@ -15,9 +15,9 @@ from convdoctor.model.messages import Message, Part
 from convdoctor.rules.rule import NEVER, Clue, Hit, Rule
 
 _MOST_SUSPECTS = 20
-_CURED_BY_RUN = (
-    "the provider rejected this conversation, and `convdoctor run` cured it by simplifying it; "
-    "`convdoctor repair --simplify` does the same in the store"
+_ONLY_SIMPLER_WORKED = (
+    "the provider rejected this conversation as it is stored, and accepted a simpler form of it; "
+    "`convdoctor repair --simplify` writes that form"
 )
 
 
@@ -31,7 +31,7 @@ def _still_needed(name: str, conversation: Conversation, clue: Clue) -> Iterator
         chosen = islice(stored, _MOST_SUSPECTS)
     else:
         chosen = islice((subject for subject in stored if conversation.position(subject) == clue.position), 1)
-    return (Hit(subject, _CURED_BY_RUN) for subject in chosen)
+    return (Hit(subject, _ONLY_SIMPLER_WORKED) for subject in chosen)
 
 
 def _fallback(name: str, summary: str, cure: str) -> Rule:
@@ -52,7 +52,7 @@ SHAPE = _fallback(
 )
 REASONING = _fallback(
     "fallback-reasoning",
-    "Step 2 of simplifying: replayed reasoning is removed.",
+    "Step 2 of simplifying: replayed reasoning, item ids and citations are removed.",
     "Thinking blocks, encrypted reasoning and signatures are removed, with the item ids and citations that only "
     "their provider can check. All text is kept.",
 )
@@ -63,7 +63,7 @@ SYSTEM = _fallback(
 )
 CALLS = _fallback(
     "fallback-calls",
-    "Step 4 of simplifying: each turn has one tool call, with its result right after it.",
+    "Step 4 of simplifying: each turn has one tool call, with a plain id and its result right after it.",
     "Parallel calls are split, missing results get a stand-in, and ids become nine letters and digits. Text and "
     "attachments that share a turn with results move to a user message after it.",
 )
@@ -112,6 +112,7 @@ ALTERATIONS = (ENDING, TOKENS)
 """These lose nothing, but change what the model is asked. They are made after the steps, and only if those fail."""
 RULES = (*STEPS, *ALTERATIONS, ATTACHMENTS)
 NAMES = frozenset(rule.name for rule in RULES)
+PURPOSES = {rule.name: rule.summary.partition(": ")[2].removesuffix(".") for rule in RULES}
 
 
 def highest_step(names: Collection[str]) -> int:

@@ -88,6 +88,7 @@ CALL_ID = Rule(
         r"tool_?use blocks\S{0,40} contain duplicate ids",
         r"repeats tool call",
     ),
+    reported_as=("duplicate-tool-result",),
     demand="unique-call-ids",
 )
 

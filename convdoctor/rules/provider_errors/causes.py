@@ -70,7 +70,7 @@ CREDIT = Cause(
     "Add credit, raise the limit, or wait until it is reset.",
     r"credit balance|(insufficient|out of|more|no) (credits?|balance|funds|extra usage)|insufficient_quota|billing"
     r"|(usage|spend(ing)?|budget|weekly|monthly|daily) (limit|cap)|exceeded your (current )?quota|quota exceeded"
-    r"|payment required|budget has been exceeded|hit your limit|arrearage|wallet|allowance",
+    r"|payment required|budget (has been )?exceeded|hit your limit|arrearage|wallet|allowance",
 )
 CREDENTIALS = Cause(
     "the credentials",
