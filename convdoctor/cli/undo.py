@@ -104,7 +104,7 @@ def _undo(
             running = None
             if not yes and is_interactive():
                 running = _running_agent(undo, safeguards)
-                confirm("Undo it?")
+                confirm(f"{running[0].name} is running. Undo it all the same?" if running else "Undo it?")
             result = undo.write(safeguards._replace(force=True) if running else safeguards)
         print_lines(_result_lines(result, planned_notes))
         if running and (reload := running[0].reloading(running[1])):

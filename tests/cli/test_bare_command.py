@@ -96,13 +96,10 @@ def test_a_running_agent_that_can_reload_is_told_how(home, project):
     assert status == 0 and f"type: /resume {session.id}" in screen and "Resume:" not in screen
 
 
-@pytest.mark.parametrize("command", ["repair", "undo"])
-def test_it_finds_out_that_the_store_is_in_use_before_it_asks(home, project, command):
+def test_it_finds_out_that_the_store_is_in_use_before_it_asks(home, project):
     session = Session(home, project)
-    if command == "undo":
-        library.repair(session.path)
     is_running(home, session)
-    status, screen = on_terminal(f"convdoctor {command} {session.id}", "y\n", project)
+    status, screen = on_terminal(f"convdoctor repair {session.id}", "y\n", project)
     assert status == 2 and "in use" in " ".join(screen.split()) and "[y/N]" not in screen
 
 

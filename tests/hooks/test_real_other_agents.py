@@ -310,7 +310,7 @@ def test_gemini_gives_advice_when_a_turn_fails_after_a_tool_call(gemini):
     gemini.provider.script = [[gemini.reading("call_1")]]
     with gemini.in_terminal(*start) as tmux:
         tmux.enter(PROMPT, once_shown=gemini.ready)
-        shows(tmux, "in this folder. [convdoctor]")
+        shows(tmux, "Quit and resume it")
 
 
 def test_each_failed_prompt_of_gemini_is_counted(gemini):

@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 
     from convdoctor.hooks.installation import Installation
 
+_REPAIR_IT = "The provider rejects this history. To repair it, quit and run `convdoctor` in this folder."
+_RESUME_IT = (
+    "The provider rejects this history. Quit and resume it. If it fails again, run `convdoctor` in this folder."
+)
+
 
 def folder() -> str:
     return os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini")
@@ -32,10 +37,10 @@ def answer(event: dict[str, Any]) -> dict[str, Any] | None:
     end = end_of(event.get("transcript_path"))
     if end.rfind(b'"type":"error"') <= end.rfind(b'"type":"gemini"'):
         return None
-    from convdoctor.hooks.curing import FailedTurn, failing
+    from convdoctor.hooks.curing import FailedTurn, failing, is_fault_only_in_memory
 
-    if failing(FailedTurn("gemini", event["session_id"], event["transcript_path"])) is None:
-        return None
-    return {
-        "systemMessage": "The provider rejects this history. To repair it, quit and run `convdoctor` in this folder."
-    }
+    turn = FailedTurn("gemini", event["session_id"], event["transcript_path"])
+    if failing(turn):
+        return {"systemMessage": _REPAIR_IT}
+    # Gemini CLI stores a call's signature only at the next prompt.
+    return {"systemMessage": _RESUME_IT} if is_fault_only_in_memory(turn) else None
