@@ -1,3 +1,3 @@
-from convdoctor.cli import main
+from convdoctor.cli import main_and_exit
 
-main()
+main_and_exit()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from itertools import pairwise, takewhile
 
@@ -67,7 +66,7 @@ def _dispatch() -> None:
 def _refuse_empty_values(words: list[str]) -> None:
     """Refuse an empty word, which an unset shell variable gives. It must not count as an option that was left out."""
     for before, word in pairwise(["", *takewhile(lambda word: word != "--", words)]):
-        if not word or re.fullmatch(r"--[\w-]+=", word):
+        if not word or (word.startswith("--") and word.find("=") == len(word) - 1):
             place = word.rstrip("=") or (before if before.startswith("--") else "An argument")
             raise UsageError(place, "is empty, or is followed by an empty argument", "Is a shell variable unset?")
 

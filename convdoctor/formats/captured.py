@@ -78,20 +78,14 @@ def request_at(record: Record, path: JsonPath, dialect: Dialect) -> Conversation
 
 def is_masked(conversation: Conversation) -> bool:
     """Tell whether a recorder has masked or shortened something that a provider checks. Masked prose is harmless."""
-    for message in conversation.messages:
-        values = [(message.extra or {}).get("id")]
-        for part in (part for own in message.parts for part in (own, *own.children)):
-            values += [part.id, part.signature]
-            if part.kind in MEDIA:
-                values += [part.content, part.url]
-            elif part.kind == "call" and _has_masked_arguments(part):
-                return True
-        if any(
-            isinstance(value, str) and _MASK.search(f"{value[:_CHECKED_AT_EACH_END]} {value[-_CHECKED_AT_EACH_END:]}")
-            for value in values
-        ):
-            return True
-    return False
+    parts = [part for message in conversation.messages for own in message.parts for part in (own, *own.children)]
+    values = [message.extra.get("id") for message in conversation.messages if message.extra]
+    values += [value for part in parts for value in (part.id, part.signature)]
+    values += [value for part in parts if part.kind in MEDIA for value in (part.content, part.url)]
+    texts = (value for value in values if value and isinstance(value, str))
+    if any(_MASK.search(f"{text[:_CHECKED_AT_EACH_END]} {text[-_CHECKED_AT_EACH_END:]}") for text in texts):
+        return True
+    return any(_has_masked_arguments(part) for part in parts if part.kind == "call")
 
 
 def _has_masked_arguments(call: Part) -> bool:

@@ -70,7 +70,7 @@ _ORIGINAL_NAME = (
 @lru_cache(maxsize=256)
 def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
     name = (model or "").lower()
-    tags = {family for family, pattern in _FAMILIES.items() if name and re.search(pattern, name)}
+    tags = {family for family, pattern in _FAMILIES.items() if name and _is_in(name, pattern)}
     # Open models are hosted by many, each with a template of its own; a repository's name suggests the model's.
     names_repository = provider or re.search(r"[A-Z]|\.gguf", model or "")
     provider = provider or _infer_provider(name, tags, dialect)
@@ -89,6 +89,11 @@ def target_for(provider: str | None, model: str | None, dialect: str) -> Target:
     if (claude_version(name) or (0, 0)) >= (5, 1):
         tags.add("binds-thinking")
     return Target(provider, model, frozenset({*tags, f"dialect:{dialect}"}))
+
+
+def _is_in(name: str, pattern: str) -> bool:
+    """Many patterns are plain words. Compiling those too would slow the start of every scan."""
+    return pattern in name if pattern.replace("-", "").isalnum() else re.search(pattern, name) is not None
 
 
 def _has_makers_template(name: str) -> bool:

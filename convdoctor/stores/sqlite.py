@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,9 @@ from convdoctor.stores.database import Database, Key, Reference, Row, Table, quo
 
 BUSY_SECONDS = 5.0
 _NOT_A_DATABASE = ("SQLITE_NOTADB", "SQLITE_CANTOPEN")
+
+_ROWS_A_BATCH = 16
+"""It is small, since one row may hold a whole conversation."""
 
 
 def _source(table: Table) -> str:
@@ -139,20 +142,27 @@ class Sqlite(Database):
         return connect(copy, "mode=rw")
 
     def _query(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
+        return chain.from_iterable(self._batches(sql, parameters))
+
+    def _batches(self, sql: str, parameters: Sequence[Any]) -> Iterator[list[tuple[Any, ...]]]:
+        """Fetch a few rows at a time. Resuming a generator for each row slows the scan of a large table."""
         try:
             if self._connection is None:
                 self._connection = self._connect()
             cursor = self._connection.execute(sql, parameters)
             while True:
+                rows: list[tuple[Any, ...]] = []
                 try:
-                    for row in cursor:  # noqa: UP028 - `yield from` would close the cursor of a closed connection
-                        yield row
-                    self._check_still_immutable()
-                    return
+                    rows.extend(islice(cursor, _ROWS_A_BATCH))  # The rows before an error stay in the list.
                 except sqlite3.OperationalError as error:
                     if "Could not decode" not in str(error) or self._connection.text_factory is lenient_text:
                         raise
                     self._connection.text_factory = lenient_text  # slower, so only once a cell needs it
+                else:
+                    if not rows:
+                        self._check_still_immutable()
+                        return
+                yield rows
         except (sqlite3.Error, OSError, UnicodeError) as error:
             if isinstance(error, sqlite3.Error):
                 self._check_still_immutable()

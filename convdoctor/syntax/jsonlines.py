@@ -10,7 +10,8 @@ from msgspec import Struct
 from convdoctor.syntax.jsonspans import end_of_value
 from convdoctor.syntax.jsontext import loads, why_invalid
 
-_PADDING = re.compile(r"[\0\ufeff \t\r\n]*")
+_PADDING = r"[\0\ufeff \t\r\n]*"
+"""It is slow to compile, and most scans meet no damaged line."""
 
 
 class Salvage(Struct, frozen=True):
@@ -44,7 +45,7 @@ def _objects(text: str) -> tuple[list[bytes], bool]:
     """Return the objects that lead the line, and whether nothing else is on it."""
     records: list[bytes] = []
     offset = 0
-    while (padding := _PADDING.match(text, offset)) and (offset := padding.end()) < len(text):
+    while (padding := re.compile(_PADDING).match(text, offset)) and (offset := padding.end()) < len(text):
         try:
             end = end_of_value(text, offset)
             if not isinstance(loads(text[offset:end]), dict):

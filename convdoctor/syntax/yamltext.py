@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from convdoctor.model.records import Json, JsonPath
 from convdoctor.support.limits import MAX_NESTING, MIB
@@ -23,7 +23,7 @@ class Base64(str):
     __slots__ = ()
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True, gc=False):
     line: int
     """Counting from 0."""
     start: int
@@ -31,14 +31,13 @@ class Span(NamedTuple):
     """Offsets in characters."""
 
 
-class _Node(NamedTuple):
+class _Node(Struct, frozen=True):
     value: Json
     characters: int
     depth: int
 
 
-@dataclass(slots=True)
-class _Open:
+class _Open(Struct):
     """A list or mapping that is being read. A mapping's keys and values alternate in `items`."""
 
     event: Any
