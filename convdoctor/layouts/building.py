@@ -28,11 +28,15 @@ class Builder:
     @cached_property
     def _stored_roles(self) -> dict[str, Json]:
         listed = reversed(list(self._projector.layout.roles.items()))
-        named = {meant: stored for stored, meant in listed if meant != "assistant" or not is_call_role(stored)}
+        named: dict[str, Json] = {
+            meant: stored for stored, meant in listed if meant != "assistant" or not is_call_role(stored)
+        }
         field = self._layout.role
         plain = [message for message in self._messages if not (message.calls and self._layout.is_one_call)]
         found = [message.stored.first(field) for message in reversed(plain)] if field else []
         seen = [match[1] for match in found if match and match[1] is not None]
+        if seen and all(type(stored) is int for stored in seen):  # TOML writes every key of `roles` as a string.
+            named = {meant: int(stored) if stored.isdecimal() else stored for meant, stored in named.items()}
         return named | {self._projector.role_meant(stored): stored for stored in seen}
 
     def stored_role(self, role: str) -> Json:

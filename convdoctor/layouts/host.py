@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,6 +22,7 @@ from convdoctor.layouts.habits import apply_habits
 from convdoctor.layouts.healing import HEALING_STEPS, join_parallel_calls
 from convdoctor.layouts.misreading import (
     why_all_are_skipped,
+    why_ids_never_match,
     why_misread,
     why_nothing_is_found,
     why_paths_miss,
@@ -41,6 +42,10 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
 
+_NAME_THE_ROLE = (
+    'Add the role to roles, as "skip" if it is not sent. For a record without one, such as a header, set skip to a key '
+    "that only such records have."
+)
 _DESCRIBE_IT = "Describe that in the layout. If it is not sent, name it in message.ignore."
 
 
@@ -171,13 +176,14 @@ class LayoutHost(Host[State]):
         if cause := why_unread(projector, messages):
             raise not_understood(self.store, cause, next_step)
         if cause := why_roles_are_unknown(layout, messages):
-            raise not_understood(self.store, cause, next_step and 'Add it to roles, as "skip" if it is not sent.')
+            raise not_understood(self.store, cause, next_step and _NAME_THE_ROLE)
         cause = why_nothing_is_found(layout, sources, messages)
         if not cause and not self.is_shipped:
             as_stored = () if layout.message.has_pieces else (message.value for message in messages)
             cause = why_paths_miss(layout, messages) or why_misread(conversation, as_stored, self.store)
         if not cause and not self.is_shipped and layout.text:
-            cause = why_call_is_missed(projector, conversation, messages)
+            as_stored_so_far = replace(conversation)  # Its indexes are cached, and its messages may still change.
+            cause = why_call_is_missed(projector, as_stored_so_far, messages) or why_ids_never_match(as_stored_so_far)
         if cause:
             raise not_understood(
                 self.store, cause, next_step and "Correct the layout: docs/layouts.md describes each key."

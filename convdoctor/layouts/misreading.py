@@ -20,7 +20,7 @@ def why_roles_are_unknown(layout: Layout, messages: Iterable[Projected]) -> str 
         if message.value["role"] not in ROLES:
             stored = message.stored.role[1] if message.stored.role else None
             what = "no role" if stored is None else f"the role {str(stored)[:40]}, which is not known"
-            return f"{message.locate().place} has {what}"
+            return f"the record at {message.locate().place} has {what}"
     return None
 
 
@@ -59,6 +59,8 @@ def why_rows_are_of_several(layout: Layout, rows: Sequence[Row]) -> str | None:
 
 def why_paths_miss(layout: Layout, messages: Sequence[Projected]) -> str | None:
     """A call that lacks its id is a fault. If no call of the conversation even has the key, the path is wrong."""
+    if "tool_calls" in layout.message.as_sent and (cause := _why_not_wire_calls(messages)):
+        return cause
     if layout.message.calls:
         calls = [(message, call) for message in messages for call in message.calls]
         if cause := _why_items_are_missed("calls", calls, ("id", "name", "arguments")):
@@ -66,6 +68,28 @@ def why_paths_miss(layout: Layout, messages: Sequence[Projected]) -> str | None:
     if layout.message.results:
         results = [(message, message.result) for message in messages if message.result]
         return _why_items_are_missed("results", results, ("id",))
+    return None
+
+
+def _why_not_wire_calls(messages: Sequence[Projected]) -> str | None:
+    calling = [message for message in messages if isinstance(message.value.get("tool_calls"), list)]
+    calls = [call for message in calling for call in message.value["tool_calls"]]
+    if not calls or any(dig(call, (key,)) for call in calls for key in ("function", "custom", "name")):
+        return None
+    place = calling[0].locate(("tool_calls",)).place
+    return f"the calls at {place} are not in the form of Chat Completions, so describe them with message.calls"
+
+
+def why_ids_never_match(conversation: Conversation) -> str | None:
+    """One result with a wrong id is a fault. If none of several fits a call, they are read from the wrong place."""
+    pairing, calls = conversation.pairing, conversation.parts("call")
+    results = conversation.parts("result")
+    ids = [
+        dig(message.slots[0].value, ("tool_call_id",)) for message in conversation.messages if message.role == "tool"
+    ]
+    are_numbers = any(type(id) is int for id in ids) and any(call.id for call in calls)
+    if calls and len(pairing.orphans) == len(results) and (len(results) > 1 or are_numbers):
+        return "none of its results has the id of one of its calls, so the path to that id is probably wrong"
     return None
 
 

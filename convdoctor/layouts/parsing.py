@@ -42,6 +42,7 @@ _MESSAGE_KEYS = (
     *AS_SENT_KEYS, *_ITEM_KEYS,
 )  # fmt: skip
 _ROLES = ("user", "assistant", "tool", "system", "developer", "skip")
+_BELONGS_AT_THE_TOP = "there is no such key here. It belongs at the top of the file, above the first [heading]"
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
 
 
@@ -63,7 +64,9 @@ class _Section:
         self.values: dict[str, Any] = values
         for name in values:
             if known is not None and name not in known:
-                raise self.mistake(name, _why_unknown(key, name), name, known)
+                if key and name in _TOP_KEYS:
+                    raise self.mistake(name, _BELONGS_AT_THE_TOP)
+                raise self.mistake(name, "there is no such key", name, known)
 
     def mistake(self, name: str, problem: str, wrong: str = "", valid: Collection[str] = ()) -> UsageError:
         return mistake(self.file, self._key_of(name), problem, wrong, valid)
@@ -119,12 +122,6 @@ class _Section:
             return alternatives._replace(are_alternatives=True)
         in_record = inner.field("record")
         return in_record._replace(in_record=True) if in_record else Field(always=inner.get("always", str))
-
-
-def _why_unknown(section: str, name: str) -> str:
-    if section and name in _TOP_KEYS:
-        return "there is no such key here. It belongs at the top of the file, above the first [heading]"
-    return "there is no such key"
 
 
 def parse_layout(text: str, file: str) -> Layout:

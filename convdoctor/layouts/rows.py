@@ -14,6 +14,7 @@ from convdoctor.layouts.paths import Path
 from convdoctor.layouts.stored import Source
 from convdoctor.model.records import Json
 from convdoctor.stores.database import Database, Key, Row, Table
+from convdoctor.syntax.jsontext import loads_strictly
 
 _NOT_DELETED = (None, 0, "", "0", "f", "false", "False")
 
@@ -69,6 +70,8 @@ class RowDecoder:
         fields = [message.text, *(field for _, items in layout.items() for field in items.fields.values())]
         self._read_whole = {name for field in fields if field for path in field.paths for name in path.names[-1:]}
         self._may_be_text = {whole_column(path) for path in texts} | {self.content_column}
+        self.has_met_unusual_json = False
+        """Until then, no message that was decoded from a cell holds half a surrogate pair."""
         self._decoders = [(column, self._decoder_of(column)) for column in self.json_columns]
 
     def sources(self, session: Session) -> tuple[list[Source], list[Undecoded]]:
@@ -102,10 +105,17 @@ class RowDecoder:
             rows = [row for row in rows if self._table.key_of(row) not in session.unsent]
         return rows
 
+    def _message_in(self, cell: Any) -> Json:
+        try:
+            return loads_strictly(cell)
+        except (ValueError, TypeError, RecursionError):
+            self.has_met_unusual_json = True
+            return json_of(cell)
+
     def _decoder_of(self, column: str) -> Callable[[Any], Json]:
         if column in self._may_be_text:
             return _json_or_text
-        return json_of if column == self.message_column else _object_or_list
+        return self._message_in if column == self.message_column else _object_or_list
 
     def _joined_to(self, row: Row, joined: Mapping[str, Mapping[Any, list[Row]]]) -> dict[str, Json]:
         found = {}

@@ -183,6 +183,8 @@ class LayoutTables(LayoutHost, TablesHost[State]):
         may_delete = bool(reader.layout.text) or self.options.removal_asked
         new_writer = partial(RowWriter, reader.layout, session, reader.decoder, reader.role_of, may_delete)
         self.state_of(conversation).store = new_writer
+        decoder = reader.decoder
+        conversation.behaviour.is_valid_unicode = bool(decoder.message_column) and not decoder.has_met_unusual_json
         damage = [_unreadable(reader, new_writer, each) for each in undecoded]
         conversation.damage += [each._replace(fix=None) if self.read_only else each for each in damage]
 

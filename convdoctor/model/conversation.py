@@ -113,6 +113,8 @@ class Behaviour:
     """The store is a record of what happened, so no repair is offered."""
     is_verbatim: bool = False
     """The messages are a request, or a list to pass to an SDK, so any form that the provider takes will do."""
+    is_valid_unicode: bool = False
+    """The parser of its messages would have refused half a surrogate pair."""
     is_being_sent: bool = False
     """No user message is still to come."""
     host_fixes: dict[Slot, Fix] = field(default_factory=dict)

@@ -34,6 +34,8 @@ class Step:
     """The calls that its findings are about."""
     purpose: str | None = None
     """For an edit of a fallback, a clause that says what holds once the whole fallback is made."""
+    passed_over: list[str] = field(default_factory=list)
+    """Why the store did not take the fixes that the rule prefers."""
 
 
 @dataclass(slots=True)

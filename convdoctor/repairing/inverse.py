@@ -11,7 +11,7 @@ from convdoctor.errors import Declined, StoreChanged, UnreadableStore
 from convdoctor.journal.run import Target
 from convdoctor.model.changes import BytePatch, RowPatch
 from convdoctor.stores.database import Database, cell_bytes, like_cell
-from convdoctor.stores.file_writer import guard_of
+from convdoctor.stores.file_writer import digest, guard_of
 from convdoctor.stores.source import Source
 from convdoctor.stores.writer import changed_columns
 from convdoctor.syntax.jsonmerge import lines_without_change, without_change
@@ -55,7 +55,8 @@ def _is_as_left(source: Source, target: Target, undone: Sequence[BytePatch]) -> 
     """Tell whether the run's offsets still hold, but for its patches that have been undone already."""
     try:
         source.patch(undone)
-        return matches_guard(source, target)
+        length, expected = target.facts.get("line_after", (0, digest([])))
+        return matches_guard(source, target) and digest([source.read(target.facts["guard"][0], length)]) == expected
     except StoreChanged:
         return False
     finally:

@@ -41,7 +41,7 @@ def plan_repair(view: View, names: Sequence[str], options: Options, policy: Poli
     plan = Plan(view, search, errors, options, policy._replace(named=bool(record)), selector)
     is_nothing_recent = options.since and search.stores and not plan.failures
     if not plan.cases and not is_nothing_recent:
-        raise plan.failures[0] if plan.failures else nothing_found(names, search)
+        raise plan.failures[0] if plan.failures else nothing_found(names, search, options.has_layout)
     if selector:
         selector.check(plan.outcomes)
     if errors.fitting == {} and not plan.changed:

@@ -17,6 +17,7 @@ from convdoctor.model.prompts import is_boilerplate
 from convdoctor.options import Options
 from convdoctor.reading.conversations import one_conversation
 from convdoctor.reading.discovery import Search
+from convdoctor.repairing import gate
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Policy
 from convdoctor.rules.fixes import call_as_text
@@ -37,6 +38,7 @@ class Rewind:
         store, conversation = one_conversation(view, name, options)
         if conversation.behaviour.read_only:
             raise UsageError(conversation.id, f"cannot be rewound: {store.host.only_read()}")
+        old_ending = _ending(conversation)
         marks = _SpentByRewind(None)
         self.plan = Plan(view, Search([store]), marks, options, Policy(named=True), self._select)
         if self.plan.failures:
@@ -45,6 +47,10 @@ class Rewind:
         if not any(finding.rule == SINGLED_OUT.name for step in outcome.steps for finding in step.findings):
             reason = "; ".join(outcome.declined) or "this store cannot take them out"
             raise UsageError(conversation.id, f"cannot be rewound: {reason}", "Try --to with another place.")
+        rewound = self.plan.conversation(self.plan.cases[0])
+        if rewound and _ending(rewound) == old_ending:
+            advice = "With a layout, check that where or deleted leaves out the rows that write.remove marks."
+            raise UsageError(conversation.id, "cannot be rewound: its turns would still be sent", advice)
 
     def _select(self, examination: Examination) -> list[Diagnosis]:
         conversation = examination.conversation.uncut
@@ -82,6 +88,10 @@ class _SpentByRewind(GivenEvidence, frozen=True):
 
     def marks(self, host: Host, conversation: Conversation) -> list[str]:
         return EvidenceFinder(None).marks(host, conversation)
+
+
+def _ending(conversation: Conversation) -> tuple[int, list[gate.Fingerprint]]:
+    return len(conversation.uncut.messages), gate.fingerprints(conversation)[-1:]
 
 
 def _prompts_in(messages: list[Message]) -> list[str]:

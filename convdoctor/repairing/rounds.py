@@ -133,6 +133,7 @@ class RoundPlanner:
         chosen, changed_paths = Round(), _ChangedPaths()
         relied_on: set[object] = set()
         for target in targets:
+            declined_before = len(chosen.declined)
             fix, changes = self._first_possible_fix(target, chosen, ask_host)
             if fix is None:
                 continue
@@ -153,6 +154,7 @@ class RoundPlanner:
             lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
             purpose = fallbacks.PURPOSES.get(target.finding.rule)
             chosen.steps[fix] = Step([target.finding], fix.description, shown, lost, _call_ids(target.subject), purpose)
+            chosen.steps[fix].passed_over = chosen.declined[declined_before:]
             chosen.edits += fix.edits
             chosen.changes += changes
             chosen.patches += patches

@@ -23,6 +23,7 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.options import is_prefix_of
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing.commit import MOST_ATTEMPTS, Commit, Safeguards
+from convdoctor.repairing.inverse import matches_guard
 from convdoctor.repairing.inverse_of_run import EntryKey, InverseOfRun, Refusals, blame_store
 from convdoctor.repairing.moved_stores import choose_run
 from convdoctor.repairing.past_runs import check_is_same_database, hosts_of, nothing_to_undo, reach
@@ -187,17 +188,23 @@ class Undo:
         return refusals
 
     def _missing_conversations(self) -> Refusals:
-        """Their rows would be put into another database of the same schema, or would revive a deleted conversation."""
+        """Their records would go into another database or conversation, or would revive a deleted one."""
         refusals: Refusals = {}
         for entry in self.entries:
             host = self._hosts.get((entry.store, entry.host))
-            if not host or not host.tables or not entry.parts or entry.key in self._before:
+            if not host or not entry.parts or entry.key in self._before:
+                continue
+            if not host.tables and not self._was_rewritten(entry):
                 continue
             with suppress(UnreadableStore):
                 if entry.id not in host.ids(self.view, entry.id):
-                    cause = f"it has no conversation {entry.id}, which was deleted since or is in another database"
+                    cause = f"it has no conversation {entry.id}, which was deleted since or is in another store"
                     refusals[entry.key] = StoreChanged(entry.store, cause)
         return refusals
+
+    def _was_rewritten(self, entry: Entry) -> bool:
+        files = (each for each in self.targets if each.medium == "file" and each.address in entry.targets)
+        return not all(matches_guard(self.view.file(target.address), target) for target in files)
 
     def _check_prefixes(self, names: Sequence[str]) -> None:
         """The whole id of a conversation that was never repaired must not be taken for the start of another's."""

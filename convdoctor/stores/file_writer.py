@@ -20,6 +20,7 @@ from convdoctor.stores.writer import Writer
 from convdoctor.support import system
 
 _LATE_WRITER_SECONDS = 2
+_LONGEST_LINE_GUARDED = 1 << 16
 _STOP_IT = "Stop it, then run the command again."
 
 
@@ -46,6 +47,13 @@ def guard_of(source: Source, end: int) -> str:
     """Return a digest of the content before `end`, by which undo checks that its offsets are still valid."""
     start = max(0, end - (1 << 20))
     return digest([source.read(start, end - start)])
+
+
+def line_after(source: Source, offset: int) -> list[Any]:
+    """Return the length and digest of the line at `offset`. A new chat may begin as the old one did, up to there."""
+    line = source.read(offset, _LONGEST_LINE_GUARDED)
+    line = line[: line.find(b"\n") + 1]
+    return [len(line), digest([line])]
 
 
 def link_beside(staged: Path) -> Path:
@@ -132,8 +140,13 @@ class FileWriter(Writer):
     def facts(self) -> dict[str, Any]:
         last = max((patch.offset + len(patch.before) for patch in self.patches), default=0)
         end = last + in_place.growth_of(self.patches)
-        guard = [end, guard_of(self.source, end)]
-        return {"staged": str(self.staged), "in_place": self._in_place, "size": self.source.size, "guard": guard}
+        return {
+            "staged": str(self.staged),
+            "in_place": self._in_place,
+            "size": self.source.size,
+            "guard": [end, guard_of(self.source, end)],
+            "line_after": line_after(self.source, end),
+        }
 
     def commit(self) -> None:
         self._open_original()

@@ -1,24 +1,21 @@
 """Reverting a change in JSON that has been saved again since: a three-way merge by values, not offsets.
 
-The three versions are `old` (before the change), `changed` (directly after it) and `current`. A program that saves its
-history again may reformat it, add or leave out empty keys, append items, and drop the oldest ones.
+The three versions are `old` (before the change), `changed` (directly after it) and `current`.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import NamedTuple
 
 from convdoctor.model.changes import Add, ChangeTree, Cut, Moved, Put
 from convdoctor.model.records import Json, JsonPath, Record
+from convdoctor.syntax.jsonmatching import aligned, is_unedited, positions_now
 from convdoctor.syntax.jsonspans import JsonText, Splice
 from convdoctor.syntax.jsontext import loads_exactly, try_loads
 
 _ABSENT = object()
-_EMPTY: tuple[object, ...] = (_ABSENT, None, "", [], {})
 
 
 class _Conflict(ValueError):
@@ -108,7 +105,7 @@ def _revert(
             else:
                 below = (old[item.old], changed[item.changed], current[item.current])
                 _revert(tree, original, (*old_path, item.old), place, below)
-    elif _without_empty_keys(current) != _without_empty_keys(changed):
+    elif not is_unedited(*(None if value is _ABSENT else value for value in (changed, current))):
         raise _Conflict
     elif old is not _ABSENT:
         tree.take(Put(original, path, Moved(original, old_path)))
@@ -117,16 +114,16 @@ def _revert(
 
 
 def _affected_items(old: Sequence[Json], changed: Sequence[Json], current: Sequence[Json]) -> Iterator[_Item]:
-    now = _positions_now(changed, current)
-    for kind, old_range, changed_range in _aligned(old, changed):
-        if kind == "equal":
+    now = positions_now(changed, current)
+    for is_equal, old_range, changed_range in aligned(old, changed):
+        if is_equal:
             continue
         if not all(index in now for index in changed_range):
             raise _Conflict
         if len(old_range) == len(changed_range):
             yield from (_Item(*pair, now[pair[1]]) for pair in zip(old_range, changed_range, strict=True))
             continue
-        if any(_without_empty_keys(changed[i]) != _without_empty_keys(current[now[i]]) for i in changed_range):
+        if not all(is_unedited(changed[index], current[now[index]]) for index in changed_range):
             raise _Conflict  # The item would be removed with whatever has been added to it.
         gap = now[changed_range[0]] if changed_range else _gap_now(changed_range.start, len(changed), now)
         yield from (_Item(index, None, gap) for index in old_range)
@@ -134,56 +131,11 @@ def _affected_items(old: Sequence[Json], changed: Sequence[Json], current: Seque
 
 
 def _gap_now(index: int, length: int, now: dict[int, int]) -> int:
-    """Find the gap that was before the item at `index`. It needs the neighbour that it had."""
-    if index - 1 in now:
-        return now[index - 1] + 1
-    if index == 0 and (0 in now or not length):
-        return now.get(0, 0)
-    raise _Conflict
-
-
-def _positions_now(changed: Sequence[Json], current: Sequence[Json]) -> dict[int, int]:
-    """Return the present index of each item that is still there, even if it has been edited."""
-    changed, current = ([_without_empty_keys(item) for item in items] for items in (changed, current))
-    positions = {}
-    for kind, then, now in _aligned(changed, current):
-        for before, after in zip(then, now, strict=False):
-            if kind == "equal" or _is_mostly_in(changed[before], current[after]):
-                positions[before] = after
-    return positions
-
-
-def _aligned(before: Sequence[Json], after: Sequence[Json]) -> Iterator[tuple[str, range, range]]:
-    """Yield the stretches of two lists that correspond. The common start comes first, since turns may repeat."""
-    left, right = ([json.dumps(item, sort_keys=True) for item in items] for items in (before, after))
-    same = next((i for i, pair in enumerate(zip(left, right, strict=False)) if pair[0] != pair[1]), None)
-    same = min(len(left), len(right)) if same is None else same
-    yield "equal", range(same), range(same)
-    for kind, start, stop, after_start, after_stop in SequenceMatcher(None, left[same:], right[same:]).get_opcodes():
-        yield kind, range(same + start, same + stop), range(same + after_start, same + after_stop)
-
-
-def _without_empty_keys(value: Json) -> Json:
-    if isinstance(value, dict):
-        value = {key: kept for key, item in value.items() if (kept := _without_empty_keys(item)) is not None}
-    elif isinstance(value, list):
-        value = list(map(_without_empty_keys, value))
-    return None if value in _EMPTY else value
-
-
-def _is_mostly_in(item: Json, other: Json) -> bool:
-    """Tell whether `other` is the same item after an edit: it still has over half of the item's values."""
-    own = set(_leaves(item))
-    return 2 * len(own.intersection(_leaves(other))) > len(own)
-
-
-def _leaves(value: Json, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Json]]:
-    """Yield each scalar with the keys that lead to it. Indexes are left out, since items move."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(item, (*keys, key))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _leaves(item, keys)
-    else:
-        yield keys, value
+    """Find the gap that was before the item at `index`. The items on both sides of it must still be neighbours."""
+    neighbours = [each for each in (index - 1, index) if 0 <= each < length]
+    if not all(each in now for each in neighbours):
+        raise _Conflict
+    gap = now[index - 1] + 1 if index else now.get(0, 0)
+    if now.get(index, gap) != gap:
+        raise _Conflict
+    return gap

@@ -9,7 +9,7 @@ from convdoctor.layouts.healing import HEALING_STEPS
 from convdoctor.layouts.model import Program, Writing
 from convdoctor.layouts.tables import LayoutTables
 from convdoctor.options import Options
-from tests.helpers.cases import ROOT
+from tests.helpers.cases import ROOT, make_database, query
 from tests.helpers.command import convdoctor
 from tests.helpers.judge import objections
 from tests.layouts.stores import EXAMPLES, SCRIPTS, WEDGED, script_for
@@ -195,3 +195,71 @@ def test_the_manual_has_every_key():
     item_keys = [key for groups in parsing._ITEM_KEYS.values() for group in groups for key in group]
     keys = [*parsing._TOP_KEYS, *parsing._MESSAGE_KEYS, *item_keys, *Writing._fields, *Program._fields, *HEALING_STEPS]
     assert [key for key in keys if not re.search(rf"`\[?{key}[`.\]]", manual)] == []
+
+
+NUMBERED_ROLES = """table = "m"
+conversation = "chat_id"
+where = "hidden = 0"
+roles = { 0 = "user", 1 = "assistant", 2 = "tool" }
+[message]
+role = "speaker"
+text = "body"
+tool_calls = "calls"
+tool_call_id = "answers"
+[write]
+allow = "records"
+"""
+WIRE_CALL = '[{"id": "a", "type": "function", "function": {"name": "ls", "arguments": "{}"}}]'
+
+
+def numbered_roles(folder, calls=WIRE_CALL, layout=NUMBERED_ROLES):
+    store = make_database(
+        folder / "m.db",
+        "CREATE TABLE m (id INTEGER PRIMARY KEY, chat_id, speaker INTEGER, body, calls, answers, hidden, at REAL);"
+        f"INSERT INTO m VALUES (1, 1, 0, 'Hi', NULL, NULL, 0, 1), (2, 1, 1, 'Hm.', '{calls}', NULL, 0, 2),"
+        "(3, 1, 0, 'Well?', NULL, NULL, 0, 3)",
+    )
+    (folder / "m.toml").write_text(f'order = "at"\n{layout}')
+    return store, "--layout", folder / "m.toml"
+
+
+def test_a_new_row_gets_a_number_as_its_role_and_can_be_undone(tmp_path):
+    store = numbered_roles(tmp_path)
+    assert convdoctor("repair", *store).returncode == 0
+    assert query(store[0], "SELECT count(*) FROM m WHERE speaker = 2") == [(1,)]
+    assert convdoctor("undo").returncode == 0
+
+
+def test_calls_in_a_form_of_the_programs_own_are_not_taken_for_broken_ones(tmp_path):
+    done = convdoctor("repair", *numbered_roles(tmp_path, '[{"ref": "a", "fn": "ls", "args": {}}]'))
+    assert done.returncode == 2 and "message.calls" in done.stderr
+
+
+def test_a_removal_that_hides_nothing_is_no_rewind(tmp_path):
+    done = convdoctor("rewind", *numbered_roles(tmp_path, layout=NUMBERED_ROLES + "remove = { hidden = 0 }"))
+    assert done.returncode == 2 and "would still be sent" in done.stderr
+
+
+def test_the_diff_of_a_soft_removal_shows_the_mark(tmp_path):
+    done = convdoctor("rewind", *numbered_roles(tmp_path, layout=NUMBERED_ROLES + "remove = { hidden = 1 }"))
+    assert done.returncode == 0 and "m:3/hidden" in done.stdout
+
+
+def test_a_table_of_several_conversations_needs_the_key_conversation(tmp_path):
+    store = numbered_roles(tmp_path, layout=NUMBERED_ROLES.replace('conversation = "chat_id"', ""))
+    query(store[0], "INSERT INTO m VALUES (4, 2, 0, 'Other', NULL, NULL, 0, 4)")
+    assert "chat_id seems to tell several conversations apart" in convdoctor("scan", *store).stderr
+
+
+@pytest.mark.parametrize("place", ["text", "arguments"])
+def test_half_a_surrogate_pair_is_found_in_a_table_of_whole_messages(place, tmp_path):
+    function = {"name": "ls", "arguments": json.dumps({"path": "\ud83d" if place == "arguments" else "."})}
+    messages = [
+        {"role": "user", "content": "Hi \ud83d" if place == "text" else "Hi"},
+        {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": "a", "content": "ok"},
+    ]
+    store = make_database(tmp_path / "m.db", "CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, message)")
+    for message in messages:
+        query(store, "INSERT INTO messages VALUES (NULL, 's', ?)", json.dumps(message))
+    assert "half a surrogate pair" in convdoctor("scan", store).stdout

@@ -287,3 +287,52 @@ def test_another_users_run_hides_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: Path(path) != foreign and access(path, mode))
     monkeypatch.setattr(Path, "read_bytes", guarded)
     assert foreign.name in convdoctor.undo(prod).notes[0]
+
+
+def write_lines(store, messages):
+    store.write_text("".join(json.dumps(message) + "\n" for message in messages))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        [user("Go on"), {"role": "assistant", "content": "A new chat."}, user("Fine")],
+        [user("Again"), {"role": "assistant", "content": "Later."}, user("Go on"), user("Again"), user("More")],
+    ],
+)
+def test_a_removed_record_does_not_return_to_a_turn_that_only_looks_alike(saved, tmp_path):
+    store = tmp_path / "chat.jsonl"
+    write_lines(store, [user("Go on"), call("b"), user("Again")])
+    assert convdoctor.repair(store, quarantine=True).written
+    write_lines(store, saved)
+    with pytest.raises(ConvdoctorError, match="cannot be found"):
+        convdoctor.undo(store)
+    assert messages_in(store) == saved
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_conversation_is_found_by_its_id_among_others_that_begin_alike(is_deleted, tmp_path):
+    store = tmp_path / "chats.json"
+    wedged = {"id": "first", "messages": [user("Hi"), call("b"), user("Hello?")]}
+    store.write_text(json.dumps([wedged, {"id": "second", "messages": [user("Other")]}]))
+    assert convdoctor.repair(store, quarantine=True).written
+    repaired, other = json.loads(store.read_text())
+    alike = {"id": "third", "messages": repaired["messages"]}
+    store.write_text(saved := json.dumps([alike, other] if is_deleted else [alike, other, repaired], indent=1))
+    if is_deleted:
+        with pytest.raises(ConvdoctorError):
+            convdoctor.undo(store)
+        assert store.read_text() == saved
+    else:
+        convdoctor.undo(store)
+        assert json.loads(store.read_text()) == [alike, other, wedged]
+
+
+def test_a_result_that_was_added_goes_although_the_program_has_given_it_an_id(tmp_path):
+    store, messages = tmp_path / "chat.jsonl", [user("Hi"), call("b"), user("Hello?")]
+    write_lines(store, messages)
+    convdoctor.repair(store)
+    first, calling, added, last = messages_in(store)
+    write_lines(store, [first, calling, {**added, "id": "m7", "created_at": "2026-01-01"}, last])
+    convdoctor.undo(store)
+    assert messages_in(store) == messages

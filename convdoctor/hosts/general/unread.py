@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
-from convdoctor.errors import HEAL_ON_THE_WIRE, NotUnderstood, UnrecognisedStore
+from convdoctor.errors import DESCRIBE_THE_LAYOUT, NotUnderstood, UnrecognisedStore
 from convdoctor.hostkit.host import Sample
 from convdoctor.model.records import Json, dig
 from convdoctor.programs import KNOWN_PROGRAMS
@@ -55,7 +55,10 @@ def _is_webui_chat(chat: dict[str, Json]) -> bool:
 
 FILES = (
     Files("Cline's editor extension or Roo Code", path=r"/api_conversation_history\.json$"),
-    Files("nanobot", (rb'"_type"\s*:\s*"metadata"', rb'"last_(consolidated|archived)"\s*:')),
+    Files(
+        "nanobot (its older form, as JSON lines)",
+        (rb'"_type"\s*:\s*"metadata"', rb'"last_(consolidated|archived)"\s*:'),
+    ),
 )
 TABLES = (
     Tables("Google ADK (its older schema, with pickled actions)", {"events": "invocation_id author actions content"}),
@@ -70,7 +73,9 @@ _OPENING_BYTES = 2048
 
 def unread(place: str, program: str, tables: Iterable[str] = ()) -> UnreadProgram:
     where = f" in {names}" if (names := ", ".join(tables)) else ""
-    return UnreadProgram(place, f"holds conversations of {program}{where}, which cannot be read yet", HEAL_ON_THE_WIRE)
+    return UnreadProgram(
+        place, f"holds conversations of {program}{where}, which cannot be read yet", DESCRIBE_THE_LAYOUT
+    )
 
 
 def refuse_unread_file(sample: Sample) -> None:

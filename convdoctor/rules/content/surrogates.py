@@ -93,6 +93,10 @@ def _hits_in_settings(conversation: Conversation) -> Iterator[Hit]:
 def find(conversation: Conversation) -> Iterator[Hit]:
     if conversation.settings:
         yield from _hits_in_settings(conversation)
+    if conversation.behaviour.is_valid_unicode:  # Only an escape inside a call's arguments can hold one.
+        escaping = [call for call in conversation.parts("call") if type(call.content) is str and "\\u" in call.content]
+        yield from _hits_in(conversation, escaping)
+        return
     for message in conversation.messages:
         if message.extra and _has_surrogate(message.extra) and (edits := _key_edits(message, message.extra)):
             yield Hit(
