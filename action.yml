@@ -5,7 +5,7 @@ branding:
   color: green
 inputs:
   paths:
-    description: The files and folders to scan, one on each line. A line may have wildcards.
+    description: The files and folders to scan, one on each line. Wildcards are not expanded.
     default: "."
   format:
     description: github, sarif, junit, json or text.
@@ -52,10 +52,7 @@ runs:
           if [ -n "$word" ]; then words+=("$word"); fi
         done <<<"$options"
         words+=(--)
-        while IFS= read -r pattern; do
-          if [ -n "$pattern" ]; then
-            if [ ! -e "$pattern" ]; then pattern=$(compgen -G "$pattern" || printf '%s' "$pattern"); fi
-            while IFS= read -r path; do words+=("$path"); done <<<"$pattern"
-          fi
+        while IFS= read -r path; do
+          if [ -n "$path" ]; then words+=("$path"); fi
         done <<<"${PATHS:-.}"
         convdoctor scan "${words[@]}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,9 +36,9 @@ def as_text(known: list[Known]) -> str:
     return msgspec.json.format(msgspec.json.encode(_Baseline(_VERSION, sorted(known)))).decode() + "\n"
 
 
-def updated(known: list[Known], report: Report, options: Options) -> list[Known]:
+def updated(known: list[Known], report: Report, options: Options, names: Sequence[str]) -> list[Known]:
     """Return the report's findings, and the known ones that this scan did not look for."""
-    looked_for = {each.fingerprint for each in _looked_for(known, report, options)}
+    looked_for = {each.fingerprint for each in _looked_for(known, report, options, names)}
     by_fingerprint = {each.fingerprint: each for each in known if each.fingerprint not in looked_for}
     for finding in report.findings:
         if finding.severity != "note" and finding.fingerprint:
@@ -46,19 +47,24 @@ def updated(known: list[Known], report: Report, options: Options) -> list[Known]
     return list(by_fingerprint.values())
 
 
-def no_longer_found(known: list[Known], report: Report, options: Options) -> list[Known]:
+def no_longer_found(known: list[Known], report: Report, options: Options, names: Sequence[str]) -> list[Known]:
     found = {finding.fingerprint for finding in report.findings}
-    return [each for each in _looked_for(known, report, options) if each.fingerprint not in found]
+    return [each for each in _looked_for(known, report, options, names) if each.fingerprint not in found]
 
 
-def _looked_for(known: list[Known], report: Report, options: Options) -> list[Known]:
-    """Choose the findings that this scan would have made again: those of the files that it read, or that are gone."""
+def _looked_for(known: list[Known], report: Report, options: Options, names: Sequence[str]) -> list[Known]:
+    """Choose the findings that this scan would have made again: in the files that it read or found to be gone."""
     if options.select or options.ignore or options.since or options.conversation or report.failures:
         return []
     folder = os.getcwd()
     checked = {name_in_project(conversation.store, folder) for conversation in report.conversations}
     root = repository_of(Path(folder)) or Path(folder)
-    return [each for each in known if each.file in checked or not (is_url(each.file) or (root / each.file).exists())]
+    scanned = [Path(os.path.abspath(name)) for name in names]
+
+    def is_gone(file: Path) -> bool:
+        return not file.exists() and any(map(file.is_relative_to, scanned))
+
+    return [each for each in known if each.file in checked or (not is_url(each.file) and is_gone(root / each.file))]
 
 
 def is_baseline(name: str) -> bool:

@@ -87,10 +87,12 @@ class ScanCommand:
             return
         known = baseline.read(name) if self.baseline or baseline.is_baseline(name) else []
         if self.write_baseline:
-            known = baseline.updated(known, report, self.options)
+            old = {each.fingerprint for each in known}
+            known = baseline.updated(known, report, self.options, self.names)
+            new = {each.fingerprint for each in known}
             save(name, baseline.as_text(known))
-            _remark(f"Wrote {name}: {count(len(known), 'finding')}.")
-        elif fixed := baseline.no_longer_found(known, report, self.options):
+            _remark(f"Wrote {name}: {count(len(new), 'finding')} ({len(new - old)} added, {len(old - new)} removed).")
+        elif fixed := baseline.no_longer_found(known, report, self.options, self.names):
             files = listed(list(dict.fromkeys(each.file for each in fixed)), 5)
             _remark(f"{name} has {count(len(fixed), 'finding')} that the scan no longer finds, in {files}.")
             _remark("Run --write-baseline again, so that those faults cannot come back unnoticed.")

@@ -49,7 +49,7 @@ class Level(NamedTuple):
     def description(self) -> str:
         words = [f"up to step {self.steps} of {LAST_STEP}"] if self.steps else []
         if self.alters:
-            words.append("with a last user turn and no template tokens")
+            words.append("with the further changes that lose nothing")
         if self.replaces:
             which = "" if self.replaces == "all" else f"the {self.replaces} "
             words.append(f"without {which}attachments")

@@ -29,7 +29,12 @@ from convdoctor.rules import fallbacks
 from convdoctor.rules.provider_errors import read_error
 from convdoctor.stores.addresses import address_of
 
-_IN_A_STORE = (*map(Level, range(2, LAST_STEP + 1)), SIMPLEST, SIMPLEST_WITHOUT_ATTACHMENTS)
+_IN_A_STORE = (
+    *map(Level, range(2, 6)),
+    Level(5).with_alterations(),
+    *map(Level, range(6, LAST_STEP + 1)),
+    SIMPLEST_WITHOUT_ATTACHMENTS,
+)
 """No provider tells whether replacing the attachments alone is enough, so what loses nothing comes first."""
 
 

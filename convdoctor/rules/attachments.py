@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from convdoctor.media.images import USEFUL_EDGE, ImageFacts, inspect_image
 from convdoctor.media.pdf import PdfFacts, inspect_pdf
@@ -75,24 +74,30 @@ def as_note(part: Part, why: str) -> Fix:
 
 
 def in_place_of(part: Part, why: str) -> Fix:
-    """Write out a text file, which any model can read in that form. Replace any other attachment with a note."""
+    return written_out(part) or as_note(part, why)
+
+
+def written_out(part: Part) -> Fix | None:
+    """Return the fix that writes a text file into its message, where any model can read it."""
     text = _text_in(part)
     if not text:
-        return as_note(part, why)
+        return None
     name = (part.name if part.kind in MEDIA else "") or dig(part.raw, ("title",))
     label = f"[The attached file {name}]" if name else "[An attached file]"
-    written = AsText(part, f"{label}\n{text}\n[End of the attached file]")
-    return Fix("write its text into the message", [written], keeps_content=True)
+    lines = filter(None, [label, dig(part.raw, ("context",)), text, "[End of the attached file]"])
+    return Fix("write its text into the message", [AsText(part, "\n".join(map(str, lines)))], keeps_content=True)
 
 
 def _text_in(part: Part) -> str | None:
     if part.kind == "opaque":  # Anthropic's documents can have text as their source.
         text = dig(part.content, ("source", "data")) if dig(part.content, ("source", "type")) == "text" else None
         return text if isinstance(text, str) else None
-    if part.media_type.startswith("text/") and (data := _data_of(part)):
-        with suppress(ValueError):
-            return b64decode(data, validate=True).decode()
-    return None
+    data = _data_of(part) if part.kind == "document" and part.media_type != "application/pdf" else None
+    try:
+        text = b64decode(data or "", validate=True).decode()
+    except ValueError:
+        return None
+    return None if "\0" in text or text.startswith("%PDF") else text
 
 
 def shrinking(part: Part, edge: int = USEFUL_EDGE, max_length: int = SHRUNK_LENGTH) -> list[Edit]:

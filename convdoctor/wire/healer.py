@@ -327,8 +327,8 @@ class _Exchange:
     def _remember(self, version: Version, first: Reply) -> None:
         memory = self._healer.memory
         earlier = self._recalled.cure if self._recalled and version.remembered else None
-        is_in_doubt = first.doubtful and self._recalled is None  # A second rejection removes the doubt.
-        if cure := cure_of(self._scope, self.digests.body, version, earlier, is_in_doubt):
+        may_be_outage = first.doubtful and self._recalled is None  # A second rejection removes the doubt.
+        if cure := cure_of(self._scope, self.digests.body, version, earlier, may_be_outage):
             if earlier and not version.cured:
                 memory.forget(earlier)  # or a recurring fault would leave one cure for every turn
             memory.remember(cure)

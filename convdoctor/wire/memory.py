@@ -11,6 +11,7 @@ from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from convdoctor.rules import fallbacks
 from convdoctor.support.limits import MAX_REMEMBERED_BYTES, MAX_REMEMBERED_CURES
 from convdoctor.wire.bodies import Body, first_turn
 from convdoctor.wire.digests import HistoryDigests, message_digest
@@ -78,10 +79,10 @@ class Cure:
         return self.splice.fits(digests.body, digests.preamble_length)
 
 
-def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | None, is_in_doubt: bool) -> Cure | None:
+def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | None, may_be_outage: bool) -> Cure | None:
     """Build the cure to remember. `earlier` is the remembered cure that the accepted version builds on.
 
-    `is_in_doubt` says that the error may have been an outage, which the change outlasted and did not cure.
+    `may_be_outage` says that the error may have been an outage, which the change outlasted and did not cure.
     """
     healed = Body(accepted.raw, original.dialect_name)
     length = len(original.messages)
@@ -102,7 +103,7 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
         splice=splice,
         faults=_one_for_each_rule(accepted.faults),
         recurring=frozenset(cured_again) | (earlier.recurring if earlier else frozenset()),
-        expires=_expiry(accepted, earlier, is_in_doubt),
+        expires=_expiry(accepted, earlier, may_be_outage),
         history_length=length,
         adds_at_end=splice.replaced_count == length and len(healed.messages) > length,
         depends_on=depends_on,
@@ -112,11 +113,13 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
     )
 
 
-def _expiry(accepted: Version, earlier: Cure | None, is_in_doubt: bool) -> float | None:
-    if is_in_doubt and any(kind != "reasoning" for kind in accepted.lost):
+def _expiry(accepted: Version, earlier: Cure | None, may_be_outage: bool) -> float | None:
+    if may_be_outage and any(kind != "reasoning" for kind in accepted.lost):
         return 0  # The next turn tries the original first.
     if earlier and earlier.expires is not None and not earlier.has_expired:
         return earlier.expires
+    # Nothing shows that a fallback was needed, except that the provider then accepted the request.
+    is_in_doubt = may_be_outage or any(fault.rule in fallbacks.NAMES for fault in accepted.faults)
     return time.monotonic() + LOSSY_CURE_SECONDS if accepted.lost or is_in_doubt else None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from convdoctor.checking.loss_policy import unanswered_prompt
@@ -16,6 +17,9 @@ Value = TypeVar("Value")
 
 HOPELESS_SECONDS = 600
 """How long a request for which nothing worked is passed on without new attempts."""
+_TURNS_IN_VAIN = 3
+"""After so many hopeless turns in a row, later ones are not retried either. Fewer may have met an outage."""
+_GAVE_UP = f"nothing has cured its last {_TURNS_IN_VAIN} turns. Cures are tried again after ten minutes"
 _PROMPT_SECONDS = 7 * 24 * 3600
 _MOST_ENTRIES = 10_000
 _LAST_MESSAGES = 4
@@ -47,8 +51,8 @@ class HopelessRequests:
 
     def __init__(self) -> None:
         self._events: Recent[CureEvent] = Recent(HOPELESS_SECONDS)
-        self._lengths: Recent[int] = Recent(HOPELESS_SECONDS)
-        """For a conversation and an error, the number of messages in its last hopeless request."""
+        self._failed_turns: Recent[tuple[int, ...]] = Recent(HOPELESS_SECONDS)
+        """For a conversation and an error, the number of messages in each of its last hopeless requests."""
 
     def add(self, scope: Scope, digests: HistoryDigests, error: str, event: CureEvent) -> None:
         length = len(digests.body.messages)
@@ -56,13 +60,18 @@ class HopelessRequests:
         # Later turns cannot cure what is before them. But they end the protection of an attachment.
         prompt = _prompt_of(scope, digests)
         if event.reason is None and not (prompt and prompt.has_attachments):
-            self._lengths.put((scope, digests.opening, error), length)
+            key = (scope, digests.opening, error)
+            self._failed_turns.put(key, (*(self._failed_turns.get(key) or ()), length)[-_TURNS_IN_VAIN:])
 
     def event_for(self, scope: Scope, digests: HistoryDigests, error: str) -> CureEvent | None:
-        """Return the event of an earlier request with this error, and with this history or the start of it."""
-        lengths = (len(digests.body.messages), self._lengths.get((scope, digests.opening, error)))
-        events = (self._events.get(_history_key(scope, digests, error, length)) for length in lengths if length)
-        return next(filter(None, events), None)
+        """Return the event for a request that is not worth retrying, because this error has outlasted every cure."""
+        if event := self._events.get(_history_key(scope, digests, error, len(digests.body.messages))):
+            return event
+        lengths = self._failed_turns.get((scope, digests.opening, error)) or ()
+        events = [self._events.get(_history_key(scope, digests, error, length)) for length in lengths]
+        if len(events) == _TURNS_IN_VAIN and all(events) and events[-1]:
+            return replace(events[-1], reason=_GAVE_UP)
+        return None
 
 
 def _history_key(scope: Scope, digests: HistoryDigests, error: str, length: int) -> Hashable:

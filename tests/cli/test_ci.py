@@ -141,7 +141,7 @@ def test_the_actions_script_passes_its_inputs_on_as_text(repo, tmp_path_factory)
     repo.write("my $(folder)/old.json", request(*open_call("c1")))
     repo.write("skipped/not this one.json", '{"messages": [{"role": "user",')
     inputs = {
-        "PATHS": "g*.json\nmy $(folder)\nskipped\n",
+        "PATHS": "good.json\nmy $(folder)\nskipped\n",
         "FORMAT": "github",
         "OUTPUT": "",
         "BASELINE": "",
@@ -225,8 +225,8 @@ def test_a_baseline_names_what_is_fixed_and_keeps_what_was_not_scanned(repo):
     (repo.folder / "b.json").unlink()
     done = repo.scan("--baseline", "known.json")
     assert done.returncode == 0 and "2 findings that the scan no longer finds, in a.json, b.json" in done.stderr
-    repo.scan("a.json", "--write-baseline", "known.json")
-    assert known_files(repo) == ["c.json"]
+    assert "(0 added, 1 removed)" in repo.scan("a.json", "--write-baseline", "known.json").stderr
+    assert known_files(repo) == ["b.json", "c.json"]
 
 
 def test_a_baseline_is_not_written_if_a_store_cannot_be_read(repo):

@@ -1,5 +1,6 @@
 """Repairing until the provider accepts. It is the judge: each repaired store is replayed once more."""
 
+import base64
 import json
 import sqlite3
 from contextlib import closing
@@ -213,3 +214,13 @@ def test_a_passing_error_changes_nothing(tmp_path, provider, repair):
     before = store.read_bytes()
     assert repair(store, server).status == 0
     assert store.read_bytes() == before
+
+
+def test_a_text_file_is_written_out_before_a_search_can_remove_it(tmp_path, provider, repair):
+    data = base64.b64encode(b'{"budget": 4711}').decode()
+    file = {"type": "file", "file": {"filename": "b.json", "file_data": f"data:application/json;base64,{data}"}}
+    body = request("chat", 2)
+    body["messages"][0]["content"] = [{"type": "text", "text": "Read this."}, file]
+    store = write(tmp_path, body)
+    assert repair(store, provider(rejecting("file_data"))).status == 0
+    assert "4711" in store.read_text()

@@ -176,6 +176,7 @@ def test_under_a_limit_on_attachments_the_newest_is_kept(client, provider):
     shots = [pictures.blank(width) for width in (8, 9, 10)]
     body = anthropic_request(*({"content": [pictures.image_block(shot)]} for shot in shots))
     response = client()(body, "anthropic")
+    assert rules_in(response)[-1] == "fallback-text-files"
     assert response.status_code == 200
     assert pictures.image_block(shots[-1])["source"]["data"] in response.sent[-1].text
 
@@ -258,13 +259,13 @@ def test_an_attachment_that_was_dropped_during_an_outage_is_sent_again_on_the_ne
     assert image in sent.text
 
 
-def test_later_turns_of_a_hopeless_conversation_are_not_retried(client, provider):
+def test_a_conversation_is_given_up_only_after_three_hopeless_turns(client, provider):
     provider.use(lambda seen: VAGUE)
-    turns = [said("system", "Be brief."), said("user", "Hello"), said("user", "Anyone?")]
+    turns = [said("system", "Be brief."), said("user", "Hello")]
     send = client()
-    assert len(send(chat(*turns)).sent) > 3
-    assert len(send(chat(*turns, said("user", "Please"))).sent) == 1
-    assert len(send(chat(*turns[:2], said("user", "Edited"))).sent) > 3
+    retried = [len(send(chat(*turns, *[said("user", "Anyone?")] * count)).sent) > 1 for count in range(1, 6)]
+    assert retried == [True, True, True, False, False]
+    assert len(send(chat(*turns, said("user", "Edited"))).sent) > 1
 
 
 @pytest.mark.parametrize(
@@ -276,6 +277,9 @@ def test_later_turns_of_a_hopeless_conversation_are_not_retried(client, provider
         "Prompt has 9000 tokens but this model only takes 8192",
         "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens",
         "Your message was flagged by our moderation system",
+        "History exceeds the limit of 4096 tokens",
+        "This chat is too long. Please start a new one.",
+        "That picture is not allowed here (NSFW).",
         "Your prepaid wallet is empty",
     ],
 )

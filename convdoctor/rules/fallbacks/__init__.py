@@ -105,10 +105,16 @@ TOKENS = _fallback(
     "Spaces are put into tokens such as `<|im_end|>`, also in what the user and the tools wrote. The model then sees "
     "that text slightly changed, so each step is tried without this first.",
 )
+TEXT_FILES = _fallback(
+    "fallback-text-files",
+    "A choice in simplifying: text files are written out in their messages.",
+    "An attached file that is UTF-8 text becomes labelled text. The model can still read it, but cannot cite it as a "
+    "document, so each step is tried without this first.",
+)
 
 STEPS = (SHAPE, REASONING, SYSTEM, CALLS, TURNS, OLD_TOOLS, ALL_TEXT, NO_SYSTEM)
 """Each step includes those before it."""
-ALTERATIONS = (ENDING, TOKENS)
+ALTERATIONS = (TEXT_FILES, ENDING, TOKENS)
 """These lose nothing, but change what the model is asked. They are made after the steps, and only if those fail."""
 RULES = (*STEPS, *ALTERATIONS, ATTACHMENTS)
 NAMES = frozenset(rule.name for rule in RULES)

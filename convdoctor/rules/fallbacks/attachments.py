@@ -9,10 +9,16 @@ from convdoctor.model.edits import REMOVE, AsText, Edit, Fix, SetKey
 from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import Part
 from convdoctor.model.records import dig
-from convdoctor.rules.attachments import attachments, in_place_of, note_for
+from convdoctor.rules.attachments import attachments, in_place_of, note_for, written_out
 from convdoctor.rules.rule import Hit
 
 _WHY = "may be what the provider rejected"
+
+
+def text_files(conversation: Conversation) -> Iterator[Hit]:
+    for part in attachments(conversation):
+        if fix := written_out(part):
+            yield Hit(part, "this is a text file", [fix])
 
 
 def find(conversation: Conversation) -> Iterator[Hit]:

@@ -74,6 +74,7 @@ PASSES: Mapping[str, Sequence[Find]] = {
         *_TIDYING,
     ),
     fallbacks.NO_SYSTEM.name: (system.whole_prompt, keys.cache_markers, *_TIDYING),
+    fallbacks.TEXT_FILES.name: (attachments.text_files, *_TIDYING),
     fallbacks.ENDING.name: (turns.ending,),
     fallbacks.TOKENS.name: (content.all_tokens,),
     fallbacks.ATTACHMENTS.name: (attachments.find,),

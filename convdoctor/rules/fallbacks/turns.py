@@ -16,6 +16,7 @@ from convdoctor.model.messages import Message
 from convdoctor.model.provider_state import held_by_provider
 from convdoctor.model.records import dig
 from convdoctor.model.window import preamble_length
+from convdoctor.rules.fixes import is_in_memory
 from convdoctor.rules.roles.no_user import openings
 from convdoctor.rules.roles.order import CONTINUE, NO_REPLY, find_trailing, merging
 from convdoctor.rules.rule import Hit
@@ -68,10 +69,10 @@ def ending(conversation: Conversation) -> Iterator[Hit]:
 
 def speakers_names(conversation: Conversation) -> Iterator[Hit]:
     """Chat Completions can name who speaks. Servers that know only two sides refuse the key, or some of its values."""
-    if conversation.dialect != "chat" or not conversation.behaviour.is_verbatim:
-        return
-    for message in conversation.messages:
-        if (name := dig(message.extra, ("name",))) is not None and message.role != "tool":
+    for message in conversation.messages if conversation.dialect == "chat" else ():
+        name = dig(message.extra, ("name",))
+        names_speaker = name is not None and message.role not in ("tool", "function")
+        if names_speaker and (conversation.behaviour.is_verbatim or is_in_memory(message)):
             edits: list[Edit] = [SetKey(message, "name", REMOVE)]
             edits += [AsText(part, f"[{name}] {part.text}") for part in message.of("text")[:1] if name]
             yield Hit(message, "this message names its speaker in a key", [Fix("put the name in its text", edits)])

@@ -73,6 +73,8 @@ CONTEXT = Rule(
         r"context_? (window|length|size)\S{0,20}(exceed|overflow|is full|too (long|large))",
         r"(prompt|input)(s? (length|tokens?|size))?[\d,():]{0,12} exceeds?\S{0,30}(length|tokens?)",
         r"too many tokens|context (window )?full|\d{3} tokens\S{0,40}(only|over|limit|maximum)\S{0,20}\d{3}",
+        r"(chat|history|thread) (is |was )?too long|exceeds?\S{0,20}limit of \d{3,} tokens",
+        r"(prompt|input|conversation|chat|history) (does not|doesnt) fit",
         r"inputs tokens \+ max_new_tokens must be",
         r"range of input length should be|model_context_window_exceeded",
     ),

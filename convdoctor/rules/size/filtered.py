@@ -44,6 +44,7 @@ FILTERED = Rule(
         r"requires moderation|input was flagged|flagged (by|for) (the |our )?(content )?(moderation|safety)",
         r"violat\w{1,4} (of )?(our |the |\w{1,20} )?(usage|content|acceptable use|safety) (polic|guideline)",
         r"violated guardrail|blocked by (the )?guardrail",
+        r"nsfw|(message|prompt|content) (was|has been) blocked",
         r"request blocked\.?(,|\}|$)",
         *_REFUSALS,
     ),
