@@ -7,10 +7,12 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
+
+import msgspec
 
 from convdoctor.errors import UnreadableStore
 from convdoctor.journal.folders import runs_folder
@@ -150,7 +152,7 @@ class Run:
         self.state = state
         self.format = FORMAT
         for folder in self._folders():
-            disk.rewrite(folder / "journal.json", json.dumps(asdict(self), indent=1).encode())
+            disk.rewrite(folder / "journal.json", json.dumps(msgspec.to_builtins(self), indent=1).encode())
 
     def save_patches(self, patches: Sequence[Patch]) -> None:
         """Save the patches. They hold all that was taken out, so this file is also the quarantine."""

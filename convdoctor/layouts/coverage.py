@@ -6,6 +6,7 @@ That holds for nearly all messages. The others get the full search in `unread`, 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from convdoctor.layouts.meanings import ARGUMENT_KEYS, CALL, NAME_KEYS, meaning_of_key, meaning_of_kind
 from convdoctor.layouts.model import MessageLayout
@@ -37,6 +38,8 @@ class Coverage:
 
 
 _NOTHING = Coverage()
+_DATA_URL_START = ("data:",)
+_CELL_STARTS = ("data:", "{", "[")
 
 
 def coverage_of(layout: MessageLayout) -> Coverage:
@@ -67,25 +70,27 @@ def is_covered(value: Json, coverage: Coverage, call_keys: frozenset[str], has_c
         return all(is_covered(item, _for_item(item, coverage), call_keys) for item in value)
     if type(value) is not dict:
         return coverage.is_read or not (type(value) is str and value.startswith("data:"))
-    if coverage.is_read:
-        return True
-    if call_keys and not coverage.is_call and call_keys <= value.keys():
-        return False
-    return _is_object_covered(value, coverage, call_keys, ("data:", "{", "[") if has_cells else ("data:",))
+    suspect_starts = _CELL_STARTS if has_cells else _DATA_URL_START
+    return coverage.is_read or _is_object_covered(value, coverage, call_keys, suspect_starts)
 
 
 def _is_object_covered(
     value: dict[str, Json], coverage: Coverage, call_keys: frozenset[str], suspect_starts: tuple[str, ...]
 ) -> bool:
-    keys = coverage.keys
+    if call_keys and not coverage.is_call and value.keys() >= call_keys:
+        return False
     for key, item in value.items():
-        inner = keys.get(key, _NOTHING)
-        if inner.is_read or item is None:
+        kind = type(item)
+        # Most values are numbers, or strings under a key that suggests nothing.
+        if item is None or (_is_plain_key(key) and (kind is int or (kind is str and item[:1] not in "d{["))):
+            continue
+        inner = coverage.keys.get(key, _NOTHING)
+        if inner.is_read:
             continue
         if key in ARGUMENT_KEYS and any(map(value.get, NAME_KEYS)):
             return False
         meaning = meaning_of_key(key)
-        if type(item) is str:
+        if kind is str:
             if meaning == "kind":
                 meaning = meaning_of_kind(item[:40])
             is_suspect = meaning and not (meaning is CALL and coverage.is_call)
@@ -94,12 +99,15 @@ def _is_object_covered(
         elif not item or isinstance(item, int | float):
             continue
         elif (
-            type(item) is bytes
-            or (meaning and not _holds_only_calls(item, inner))
-            or not is_covered(item, inner, call_keys)
+            kind is bytes or (meaning and not _holds_only_calls(item, inner)) or not is_covered(item, inner, call_keys)
         ):
             return False
     return True
+
+
+@lru_cache(maxsize=4096)
+def _is_plain_key(key: str) -> bool:
+    return key not in ARGUMENT_KEYS and meaning_of_key(key) is None
 
 
 def _for_item(item: Json, coverage: Coverage) -> Coverage:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,7 +22,6 @@ from convdoctor.layouts.habits import apply_habits
 from convdoctor.layouts.healing import HEALING_STEPS, join_parallel_calls
 from convdoctor.layouts.misreading import (
     why_all_are_skipped,
-    why_ids_never_match,
     why_misread,
     why_nothing_is_found,
     why_paths_miss,
@@ -35,7 +34,7 @@ from convdoctor.layouts.replies import credit_last_reply
 from convdoctor.layouts.shape import PROJECTED_CHAT
 from convdoctor.layouts.stored import Projected, Source, values_of
 from convdoctor.layouts.tool_output import ToolOutput
-from convdoctor.layouts.unread import why_call_is_missed, why_unread
+from convdoctor.layouts.unread import why_results_lack_calls, why_unread
 from convdoctor.layouts.writing import Writer, check_may_change_records
 from convdoctor.model.changes import Change
 from convdoctor.model.conversation import Conversation
@@ -182,8 +181,7 @@ class LayoutHost(Host[State]):
             as_stored = () if layout.message.has_pieces else (message.value for message in messages)
             cause = why_paths_miss(layout, messages) or why_misread(conversation, as_stored, self.store)
         if not cause and not self.is_shipped and layout.text:
-            as_stored_so_far = replace(conversation)  # Its indexes are cached, and its messages may still change.
-            cause = why_call_is_missed(projector, as_stored_so_far, messages) or why_ids_never_match(as_stored_so_far)
+            cause = why_results_lack_calls(projector, conversation, messages)
         if cause:
             raise not_understood(
                 self.store, cause, next_step and "Correct the layout: docs/layouts.md describes each key."

@@ -80,19 +80,6 @@ def _why_not_wire_calls(messages: Sequence[Projected]) -> str | None:
     return f"the calls at {place} are not in the form of Chat Completions, so describe them with message.calls"
 
 
-def why_ids_never_match(conversation: Conversation) -> str | None:
-    """One result with a wrong id is a fault. If none of several fits a call, they are read from the wrong place."""
-    pairing, calls = conversation.pairing, conversation.parts("call")
-    results = conversation.parts("result")
-    ids = [
-        dig(message.slots[0].value, ("tool_call_id",)) for message in conversation.messages if message.role == "tool"
-    ]
-    are_numbers = any(type(id) is int for id in ids) and any(call.id for call in calls)
-    if calls and len(pairing.orphans) == len(results) and (len(results) > 1 or are_numbers):
-        return "none of its results has the id of one of its calls, so the path to that id is probably wrong"
-    return None
-
-
 def _why_items_are_missed(key: str, items: Sequence[tuple[Projected, Piece]], names: Sequence[str]) -> str | None:
     for name in names if items else ():
         if not any(name in piece.found for _, piece in items):

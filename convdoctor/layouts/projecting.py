@@ -96,7 +96,10 @@ class Projector:
         """Split the pieces into messages. A result is a message of its own, and ends the turn of its call."""
         messages: list[MadeOfPieces] = []
         pieces = pieces_of(self.message, stored, value["role"], is_result="tool_call_id" in value)
-        if len(pieces) == 1 and pieces[0].kind in ("text", "call"):  # Most messages are this simple.
+        if len(pieces) == 1 and pieces[0].kind == "text":  # Most messages are this simple.
+            value["content"] = text_in(pieces[0])
+            return [MadeOfPieces(value, stored, pieces, [])]
+        if len(pieces) == 1 and pieces[0].kind == "call":
             return [self._said(stored, value, pieces)]
         if self.message.reasoning and not sends_thinking:
             pieces = [piece for piece in pieces if piece.kind != "reasoning"]
@@ -161,7 +164,7 @@ def _turns(pieces: list[Piece]) -> Iterator[list[Piece]]:
 
 
 def text_in(piece: Piece) -> str:
-    value = piece.value("text")
+    value = piece.found["text"][1]
     return value if type(value) is str else to_text(value)
 
 

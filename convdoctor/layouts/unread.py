@@ -38,11 +38,27 @@ def why_unread(projector: Projector, messages: Sequence[Projected]) -> str | Non
     return None
 
 
-def why_call_is_missed(projector: Projector, conversation: Conversation, messages: Sequence[Projected]) -> str | None:
-    """A result seems to have no call. If a reply holds its id, the call is there and the layout does not read it."""
-    orphans = {result.id for result in conversation.pairing.orphans if result.id}
+def why_results_lack_calls(
+    projector: Projector, conversation: Conversation, messages: Sequence[Projected]
+) -> str | None:
+    """One result without its call is a fault. Look for signs that the layout misreads the calls or the ids instead."""
+    parts = [part for message in conversation.messages for part in message.parts if part.kind != "text"]
+    results = [part for part in parts if part.kind == "result"]
+    call_ids = {part.id for part in parts if part.kind == "call"}
+    orphans = {result.id for result in results} - call_ids
+    if not orphans:
+        return None
+    if any(call_ids) and all(result.id in orphans for result in results):
+        are_numbers = any(type(dig(message.value, ("tool_call_id",))) is int for message in messages)
+        if len(results) > 1 or are_numbers:
+            return "none of its results has the id of one of its calls, so the path to that id is probably wrong"
+    return _why_call_is_missed(projector, orphans - {""}, messages)
+
+
+def _why_call_is_missed(projector: Projector, orphans: set[str], messages: Sequence[Projected]) -> str | None:
+    """If a reply holds the id of a result's missing call, the call is there and the layout does not read it."""
     ignore = projector.message.ignore
-    for message in messages if orphans else ():
+    for message in messages:
         stored = message.stored
         if dig(message.value, ("role",)) == "assistant" and stored.count == 1:
             ignored = {text for _, value in (stored.matches(ignore) if ignore else ()) for text in _strings_in(value)}

@@ -122,21 +122,22 @@ class ScanText:
         yield from error_lines(conversation, 64 if in_short else 400)
         most = _SCREEN_FINDINGS if self.brief else None
         findings = conversation.findings[: 1 if in_short else most]
+        planned = self._planned_fixes(conversation, findings)
         for finding in findings:
             if not in_short:
                 yield []
-            yield from finding_lines(finding, not in_short, self._planned_fix(conversation, finding))
+            yield from finding_lines(finding, not in_short, planned.get(finding) if planned else None)
         if hidden := len(conversation.findings) - len(findings):
             yield [(f"  … and {hidden} more; --all lists them", "dim")]
         yield []
 
-    def _planned_fix(self, conversation: ConversationReport, finding: Finding) -> str | None:
+    def _planned_fixes(self, conversation: ConversationReport, findings: list[Finding]) -> dict[Finding, str | None]:
         """Plan the repair of the few conversations that fit on a screen. Planning all would slow a large scan."""
+        if len(self._reported) > _SCREEN_CONVERSATIONS or self._is_long(conversation):
+            return {}
         strict = not _has_fixable_error(conversation)
-        is_covered = finding.fix and (strict or finding.severity == "error")
-        if not is_covered or len(self._reported) > _SCREEN_CONVERSATIONS or self._is_long(conversation):
-            return None
-        return self.rehearsal.planned_fix(conversation, finding, strict)
+        covered = (finding for finding in findings if finding.fix and (strict or finding.severity == "error"))
+        return {finding: self.rehearsal.planned_fix(conversation, finding, strict) for finding in covered}
 
     def _summary(self) -> Line:
         report = self.report

@@ -327,7 +327,9 @@ class _Exchange:
     def _remember(self, version: Version, first: Reply) -> None:
         memory = self._healer.memory
         earlier = self._recalled.cure if self._recalled and version.remembered else None
-        may_be_outage = first.doubtful and self._recalled is None  # A second rejection removes the doubt.
+        # A second rejection removes the doubt, and so does an error that names a fault.
+        was_explained = any(fault.treatment and fault.treatment.clue.rule for fault in version.cured)
+        may_be_outage = first.doubtful and self._recalled is None and not was_explained
         if cure := cure_of(self._scope, self.digests.body, version, earlier, may_be_outage):
             if earlier and not version.cured:
                 memory.forget(earlier)  # or a recurring fault would leave one cure for every turn

@@ -176,7 +176,6 @@ def test_under_a_limit_on_attachments_the_newest_is_kept(client, provider):
     shots = [pictures.blank(width) for width in (8, 9, 10)]
     body = anthropic_request(*({"content": [pictures.image_block(shot)]} for shot in shots))
     response = client()(body, "anthropic")
-    assert rules_in(response)[-1] == "fallback-text-files"
     assert response.status_code == 200
     assert pictures.image_block(shots[-1])["source"]["data"] in response.sent[-1].text
 
@@ -243,9 +242,9 @@ def test_a_refused_text_file_is_written_out(client, provider):
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "The rent is 900."}}
     body = chat(said("user", [document, {"type": "text", "text": "How much?"}]), max_tokens=9)
     response = client()(body, "anthropic")
-    assert (
-        response.headers["convdoctor-healed"].endswith("lost=nothing") and "The rent is 900." in response.sent[-1].text
-    )
+    assert rules_in(response)[-1] == "fallback-text-files"
+    assert response.headers["convdoctor-healed"].endswith("lost=nothing")
+    assert "The rent is 900." in response.sent[-1].text
 
 
 def test_an_attachment_that_was_dropped_during_an_outage_is_sent_again_on_the_next_turn(client, provider):
