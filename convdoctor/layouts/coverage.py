@@ -38,6 +38,7 @@ class Coverage:
 
 
 _NOTHING = Coverage()
+_NUMBERS = (int, float)
 _DATA_URL_START = ("data:",)
 _CELL_STARTS = ("data:", "{", "[")
 
@@ -66,23 +67,14 @@ def keys_of_a_call(layout: MessageLayout) -> frozenset[str]:
 
 def is_covered(value: Json, coverage: Coverage, call_keys: frozenset[str], has_cells: bool = False) -> bool:
     """`has_cells` says that the strings of this object may hold JSON."""
-    if type(value) is list:
-        return all(is_covered(item, _for_item(item, coverage), call_keys) for item in value)
-    if type(value) is not dict:
-        return coverage.is_read or not (type(value) is str and value.startswith("data:"))
-    suspect_starts = _CELL_STARTS if has_cells else _DATA_URL_START
-    return coverage.is_read or _is_object_covered(value, coverage, call_keys, suspect_starts)
-
-
-def _is_object_covered(
-    value: dict[str, Json], coverage: Coverage, call_keys: frozenset[str], suspect_starts: tuple[str, ...]
-) -> bool:
+    if type(value) is not dict or coverage.is_read:
+        return _is_other_value_covered(value, coverage, call_keys)
     if call_keys and not coverage.is_call and value.keys() >= call_keys:
         return False
     for key, item in value.items():
         kind = type(item)
         # Most values are numbers, or strings under a key that suggests nothing.
-        if item is None or (_is_plain_key(key) and (kind is int or (kind is str and item[:1] not in "d{["))):
+        if item is None or ((kind is int or (kind is str and item[:1] not in "d{[")) and _is_plain_key(key)):
             continue
         inner = coverage.keys.get(key, _NOTHING)
         if inner.is_read:
@@ -91,18 +83,29 @@ def _is_object_covered(
             return False
         meaning = meaning_of_key(key)
         if kind is str:
-            if meaning == "kind":
-                meaning = meaning_of_kind(item[:40])
-            is_suspect = meaning and not (meaning is CALL and coverage.is_call)
-            if (item and is_suspect) or item.startswith(suspect_starts):
+            if _is_suspect(item, meaning, coverage, has_cells):
                 return False
-        elif not item or isinstance(item, int | float):
+        elif not item or isinstance(item, _NUMBERS):
             continue
         elif (
             kind is bytes or (meaning and not _holds_only_calls(item, inner)) or not is_covered(item, inner, call_keys)
         ):
             return False
     return True
+
+
+def _is_other_value_covered(value: Json, coverage: Coverage, call_keys: frozenset[str]) -> bool:
+    if type(value) is not list:
+        return coverage.is_read or not (type(value) is str and value.startswith("data:"))
+    return all(is_covered(item, _for_item(item, coverage), call_keys) for item in value)
+
+
+def _is_suspect(text: str, meaning: str | None, holder: Coverage, is_cell: bool) -> bool:
+    if meaning == "kind":
+        meaning = meaning_of_kind(text[:40])
+    if text and meaning and not (meaning is CALL and holder.is_call):
+        return True
+    return text.startswith(_CELL_STARTS if is_cell else _DATA_URL_START)
 
 
 @lru_cache(maxsize=4096)

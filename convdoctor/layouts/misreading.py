@@ -9,15 +9,17 @@ from convdoctor.dialects.histories import ROLES, THREAD_KEYS
 from convdoctor.formats import understanding
 from convdoctor.formats.thread_keys import is_named
 from convdoctor.layouts.model import Layout
-from convdoctor.layouts.stored import Piece, Projected, Source
+from convdoctor.layouts.stored import Piece, Projected, Source, values_of
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json, JsonPath, dig
 from convdoctor.stores.database import Row
 
 
-def why_roles_are_unknown(layout: Layout, messages: Iterable[Projected]) -> str | None:
-    for message in messages if not layout.message.json else ():
-        if message.value["role"] not in ROLES:
+def why_roles_are_unknown(layout: Layout, messages: Sequence[Projected]) -> str | None:
+    if layout.message.json:
+        return None
+    for message, value in zip(messages, values_of(messages), strict=True):
+        if value["role"] not in ROLES:
             stored = message.stored.role[1] if message.stored.role else None
             what = "no role" if stored is None else f"the role {str(stored)[:40]}, which is not known"
             return f"the record at {message.locate().place} has {what}"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from convdoctor.layouts.model import Field, Items, MessageLayout
+from convdoctor.layouts.model import Items, MessageLayout
 from convdoctor.layouts.paths import Match
 from convdoctor.layouts.stored import Piece, PieceKind, StoredMessage
-from convdoctor.model.records import Json, JsonPath, dig
+from convdoctor.model.records import JsonPath, dig
 
 SAYS_NOTHING = (None, "")
 _KIND_ORDER: tuple[PieceKind, ...] = ("result", "reasoning", "text", "attachment", "call")
@@ -14,12 +14,14 @@ _KIND_ORDER: tuple[PieceKind, ...] = ("result", "reasoning", "text", "attachment
 def pieces_of(layout: MessageLayout, stored: StoredMessage, role: str, is_result: bool) -> list[Piece]:
     """Return them in the order in which they are sent."""
     calls = items_in(stored, layout.calls, "call") if layout.calls else []
-    if role == "tool":  # Calls and results may be records with the same columns, which only the role tells apart.
+    if (
+        calls and role == "tool"
+    ):  # Calls and results may be records with the same columns, which only the role tells apart.
         calls = [call for call in calls if call.at != stored.path]
     pieces = _content_of(layout, stored, bool(calls), is_result)
     if layout.reasoning:
         pieces += items_in(stored, layout.reasoning, "reasoning")
-    if layout.calls:
+    if calls and layout.calls:
         for call in calls:
             pieces += _with_its_result(stored, call, layout.calls)
     if layout.results:
@@ -60,7 +62,10 @@ def _with_results(items: Items, stored: StoredMessage, role: str, pieces: list[P
 def items_in(stored: StoredMessage, items: Items, kind: PieceKind) -> list[Piece]:
     pieces = []
     for at, item in stored.matches(items.each):
-        found = {name: match for name, field in items.fields.items() if (match := _value_of(field, item, at))}
+        found = {}
+        for name, field in items.fields.items():
+            if match := (at, field.always) if field.always else field.first(item, at):
+                found[name] = match
         # Where the message itself is the item, most messages are none.
         if item is not None and (at != stored.path or _is_item(found)):
             pieces.append(Piece(kind, at, found))
@@ -72,17 +77,14 @@ def _is_item(found: dict[str, Match]) -> bool:
     return any(name in found and found[name][1] not in SAYS_NOTHING for name in names)
 
 
-def _value_of(field: Field, item: Json, at: JsonPath) -> Match | None:
-    return (at, field.always) if field.always else field.first(item, at)
-
-
 def _texts(matches: list[Match], any_value: bool) -> list[Piece]:
     """A tool's output can be any JSON. Elsewhere a value that is no string is not text, and is left to other paths."""
-    return [
-        Piece("text", at, {"text": (at, value)})
-        for at, value in matches
-        if type(value) is str or (any_value and value is not None)
-    ]
+    texts = []
+    for match in matches:
+        at, value = match
+        if type(value) is str or (any_value and value is not None):
+            texts.append(Piece("text", at, {"text": match}))
+    return texts
 
 
 def _is_inside(piece: Piece, holder: Piece) -> bool:

@@ -53,7 +53,8 @@ class Projector:
         if field.always:
             return self.role_meant(field.always)
         stored.role = stored.first(field)
-        return self.role_meant(stored.role[1] if stored.role else None)
+        name = stored.role[1] if stored.role else None
+        return (type(name) is str and self._roles.get(name)) or self.role_meant(name)
 
     def projected(
         self,
@@ -94,15 +95,16 @@ class Projector:
 
     def _from_pieces(self, stored: StoredMessage, value: dict[str, Json], sends_thinking: bool) -> list[MadeOfPieces]:
         """Split the pieces into messages. A result is a message of its own, and ends the turn of its call."""
-        messages: list[MadeOfPieces] = []
         pieces = pieces_of(self.message, stored, value["role"], is_result="tool_call_id" in value)
-        if len(pieces) == 1 and pieces[0].kind == "text":  # Most messages are this simple.
+        only_kind = pieces[0].kind if len(pieces) == 1 else None  # Most messages are one text or one call.
+        if only_kind == "text":
             value["content"] = text_in(pieces[0])
             return [MadeOfPieces(value, stored, pieces, [])]
-        if len(pieces) == 1 and pieces[0].kind == "call":
+        if only_kind == "call":
             return [self._said(stored, value, pieces)]
         if self.message.reasoning and not sends_thinking:
             pieces = [piece for piece in pieces if piece.kind != "reasoning"]
+        messages: list[MadeOfPieces] = []
         for turn in _turns(pieces):
             said = [piece for piece in turn if piece.kind != "result"]
             if said:

@@ -135,7 +135,7 @@ class RowDecoder:
 
 def _object_or_list(cell: Any) -> Json:
     value = json_of(cell)
-    if value and not isinstance(value, dict | list):
+    if value and type(value) is not dict and type(value) is not list:
         raise ValueError("it is not an object or a list")
     return value
 

@@ -34,7 +34,7 @@ class FileSource(Source):
         return self.line_or_document
 
 
-class Piece(Struct, eq=False):
+class Piece(Struct, eq=False, gc=False):
     """One text, call or other part of a stored message. All paths start at the store's own record."""
 
     kind: PieceKind
@@ -73,7 +73,8 @@ class StoredMessage(Struct, eq=False, gc=False):
 
     def matches(self, field: Field) -> list[Match]:
         owner: Source | StoredMessage = self.source if field.in_record else self
-        return field.matches(owner.value, owner.path)
+        paths = field.paths  # Most fields have one, and it is quicker to ask that one directly.
+        return (paths[0] if len(paths) == 1 else field).matches(owner.value, owner.path)
 
     def first(self, field: Field) -> Match | None:
         owner: Source | StoredMessage = self.source if field.in_record else self
