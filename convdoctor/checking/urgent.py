@@ -47,16 +47,19 @@ def find_urgent(view: View, workers: int, progress: Progress | None = None) -> U
         cache.save()
     troubled = by_urgency([each for each in report.conversations if each.wedged or each.is_failing])
     troubled.sort(key=lambda each: not is_recent(each))
-    here = [each for each in troubled if _is_meant(each)]
-    if failing := [each for each in here if each.is_failing and each.updated and is_recent(each)]:
-        # The user means the turn that has just failed, even if an older conversation has a clearer fault.
-        latest = max(failing, key=lambda each: each.updated.timestamp() if each.updated else 0)
-        here.sort(key=lambda each: each is not latest)
+    here = _latest_failure_first([each for each in troubled if _is_meant(each)])
     # An old error about an account, or a subagent that has ended, is nothing to act on.
     elsewhere = [each for each in troubled if not _is_meant(each) and not each.secondary and _needs_a_cure(each)]
     if elsewhere:
         here = [each for each in here if _needs_a_cure(each) or is_recent(each)]
     return Urgent(here, elsewhere, report)
+
+
+def _latest_failure_first(conversations: list[ConversationReport]) -> list[ConversationReport]:
+    """The user means the turn that has just failed, even if an older conversation has a clearer fault."""
+    failing = [each for each in conversations if each.is_failing and each.updated and is_recent(each)]
+    latest = max(failing, key=lambda each: each.updated.timestamp() if each.updated else 0, default=None)
+    return sorted(conversations, key=lambda each: each is not latest)
 
 
 def search_for_error(view: View, options: Options, workers: int, verdicts: Verdicts) -> None:

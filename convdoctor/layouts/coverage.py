@@ -67,7 +67,7 @@ def keys_of_a_call(layout: MessageLayout) -> frozenset[str]:
 
 def is_covered(value: Json, coverage: Coverage, call_keys: frozenset[str], has_cells: bool = False) -> bool:
     """`has_cells` says that the strings of this object may hold JSON."""
-    if type(value) is not dict or coverage.is_read:
+    if type(value) is not dict:
         return _is_other_value_covered(value, coverage, call_keys)
     if call_keys and not coverage.is_call and value.keys() >= call_keys:
         return False
@@ -85,19 +85,30 @@ def is_covered(value: Json, coverage: Coverage, call_keys: frozenset[str], has_c
         if kind is str:
             if _is_suspect(item, meaning, coverage, has_cells):
                 return False
-        elif not item or isinstance(item, _NUMBERS):
-            continue
-        elif (
-            kind is bytes or (meaning and not _holds_only_calls(item, inner)) or not is_covered(item, inner, call_keys)
-        ):
+        elif kind is dict and not meaning:
+            if not is_covered(item, inner, call_keys):
+                return False
+        elif not _is_member_covered(item, meaning, inner, call_keys):
             return False
     return True
 
 
+def _is_member_covered(item: Json, meaning: str | None, coverage: Coverage, call_keys: frozenset[str]) -> bool:
+    if not item or isinstance(item, _NUMBERS):
+        return True
+    if type(item) is bytes or (meaning and not _holds_only_calls(item, coverage)):
+        return False
+    return is_covered(item, coverage, call_keys)
+
+
 def _is_other_value_covered(value: Json, coverage: Coverage, call_keys: frozenset[str]) -> bool:
     if type(value) is not list:
-        return coverage.is_read or not (type(value) is str and value.startswith("data:"))
-    return all(is_covered(item, _for_item(item, coverage), call_keys) for item in value)
+        return not (type(value) is str and value.startswith("data:"))
+    for item in value:
+        inner = _for_item(item, coverage)
+        if not (inner.is_read or is_covered(item, inner, call_keys)):
+            return False
+    return True
 
 
 def _is_suspect(text: str, meaning: str | None, holder: Coverage, is_cell: bool) -> bool:

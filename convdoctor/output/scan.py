@@ -157,13 +157,18 @@ class ScanText:
         tallies = [
             count(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)
         ]
+        asides = self._not_checked()
+        return [f"{scope} checked: ", verdict, "".join(f", {t}" for t in tallies), *(f"; {a}" for a in asides), "."]
+
+    def _not_checked(self) -> list[str]:
+        report = self.report
         passed_over = report.passed_over if self.stores else 0
         asides = [f"{count(passed_over, 'other file')} passed over"] if passed_over else []
         failures = [failure for failure in report.failures if failure.place != "--error"]
         refused = [len(each.causes) for each in failures if isinstance(each, ConversationsNotChecked)]
         unchecked = {"conversation": sum(refused), "store": len(failures) - len(refused)}
         asides += [f"{count(number, noun)} NOT checked" for noun, number in unchecked.items() if number]
-        return [f"{scope} checked: ", verdict, "".join(f", {t}" for t in tallies), *(f"; {a}" for a in asides), "."]
+        return asides
 
     def _next_steps(self) -> Iterator[Line]:
         reported = self._reported
