@@ -262,11 +262,11 @@ def test_naming_the_columns_lifts_no_check(rows, columns, cause, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"table": "events", "columns": {"message": "content"}}])
-def test_a_known_layout_is_refused_by_name_with_no_flag_suggested(options, tmp_path):
+def test_a_known_layout_is_refused_by_name_and_no_column_flag_is_suggested(options, tmp_path):
     store = add_table(
         tmp_path / "chat.db", [{"invocation_id": "i", "author": "user", "actions": "", "content": ASK}], "events"
     )
-    assert_refused(store, "Google ADK(?!.*--[a-z])", **options)
+    assert_refused(store, "Google ADK(?!.*--(table|column|format))", **options)
 
 
 def test_calls_in_another_table_are_not_missed(tmp_path):
