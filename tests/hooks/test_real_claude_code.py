@@ -149,13 +149,25 @@ def test_terminal_keeps_a_prompt_sent_during_the_cure(agent):
     agent.assert_sound("And the moon?")
 
 
+def test_terminal_keeps_a_prompt_that_the_reload_is_queued_behind(agent):
+    # No typist can hit this moment reliably, so the module sends the prompt itself.
+    late_prompt = 'void $.prompt.submit({ text: "And the moon?" }); await new Promise((go) => $.clock.after(20, go))'
+    agent.module.write_text(agent.module.read_text().replace("  do {\n", f"{late_prompt}\n  do {{\n"))
+    agent.wedge_next_turn()
+    with agent.terminal() as terminal:
+        terminal.enter(PROMPT, READY)
+        await_text(terminal, ANSWER)
+        time.sleep(3)
+    agent.assert_sound("And the moon?")
+
+
 @pytest.mark.parametrize("error", [VAGUE, "tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'"], ids=len)
 def test_terminal_gives_up_if_the_provider_always_rejects(agent, error):
     agent.wedge_next_turn()
     agent.provider.rule = lambda request: error if agent.provider.turns else None
     with agent.terminal() as terminal:
         terminal.enter(PROMPT, READY)
-        await_text(terminal, "Run `convdoctor`")
+        terminal.wait_for(lambda: "run `convdoctor`" in shown(terminal).lower())
         agent.assert_quiet()
     assert not broken_links(agent.store)
 

@@ -15,9 +15,11 @@ type Actions = {
 
 const COMMAND: string[] = []
 const TIMEOUT_MS = 60_000
+const TIME_TO_SAVE_MS = 400
 
 let isInteractive = false
 let isBusy = false
+let hasUnsavedTurn = false
 let timesCarriedOn = 0
 let proxy: unknown
 
@@ -45,7 +47,15 @@ async function setVariables($: EngineInterface, variables: Record<string, string
 
 async function resume($: EngineInterface, sessionId: string) {
   const draft = await $.prompt.read() // A command empties the prompt box.
-  await $.command.run({ command: "resume", args: sessionId })
+  // Claude Code saves its records in batches, and runs a queued command as soon as a turn ends. So a reload can miss
+  // a prompt that was sent during the cure, and is then repeated.
+  do {
+    if (hasUnsavedTurn) {
+      hasUnsavedTurn = false
+      await new Promise<void>((done) => $.clock.after(TIME_TO_SAVE_MS, done))
+    }
+    await $.command.run({ command: "resume", args: sessionId })
+  } while (hasUnsavedTurn)
   if (draft.text && !(await $.prompt.read()).text) await $.prompt.fill({ text: draft.text })
 }
 
@@ -84,6 +94,7 @@ export function register(on: On) {
   })
 
   on("classic.StopFailure", async ($, e, next) => {
+    if (!e.agent_id) hasUnsavedTurn = isBusy
     const result = await next(e)
     // A subagent's failure is reported to its parent. A turn that fails during a cure is cured with it.
     if (e.agent_id || isBusy) return result
