@@ -3,10 +3,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from convdoctor.errors import UsageError
 from convdoctor.output.json_format import as_json
 from convdoctor.output.lines import print_lines
-from convdoctor.reading.choices import rule_suggestion
+from convdoctor.reading.choices import no_such_rule
 from convdoctor.rules import all_rules, rules_by_name
 
 
@@ -22,8 +21,7 @@ def command(
       convdoctor rules orphan-tool-result
     """
     if name is not None and name not in rules_by_name():
-        hint = rule_suggestion(name)
-        raise UsageError(name, "there is no such rule", f"{hint}`convdoctor rules` lists them.", written="")
+        raise no_such_rule(name, written="")
     rules = [rules_by_name()[name]] if name else all_rules()
     if format == "json":
         fields = ("name", "summary", "explanation", "cure")

@@ -56,24 +56,22 @@ class Outcome(NamedTuple):
     """One line for the user. The adapter adds how to carry on."""
 
 
-def _report_of(turn: FailedTurn) -> ConversationReport | None:
+def report_of(turn: FailedTurn) -> ConversationReport | None:
     report = scan_stores([turn.store] if turn.store else [], turn.options, prompts=False)
     return next(iter(report.conversations), None)
 
 
-def is_fault_only_in_memory(turn: FailedTurn) -> bool:
-    """Tell whether the store lacks the fault that the turn has just been rejected for."""
-    found = _report_of(turn)
-    return found is not None and found.after_repair == "not-retried" and bool(found.blames_history)
-
-
 def failing(turn: FailedTurn) -> ConversationReport | None:
     """Return the conversation's report if its last turn failed in a way that a change of its history could cure."""
-    found = _report_of(turn)
-    error = found and (turn.error or (found.last_error if found.is_failing else None))
-    if not found or not error or not may_simplify_after(clue := read_error(error)):
-        return None
-    return found if clue.history or found.is_failing or is_bad_request(error) else None
+    found = report_of(turn)
+    return found if found and may_be_cured(turn, found) else None
+
+
+def may_be_cured(turn: FailedTurn, found: ConversationReport) -> bool:
+    error = turn.error or (found.last_error if found.is_failing else None)
+    if not error or not may_simplify_after(clue := read_error(error)):
+        return False
+    return bool(clue.history or found.is_failing or is_bad_request(error))
 
 
 def cure(turn: FailedTurn) -> Outcome | None:

@@ -14,9 +14,8 @@ _KIND_ORDER: tuple[PieceKind, ...] = ("result", "reasoning", "text", "attachment
 def pieces_of(layout: MessageLayout, stored: StoredMessage, role: str, is_result: bool) -> list[Piece]:
     """Return them in the order in which they are sent."""
     calls = items_in(stored, layout.calls, "call") if layout.calls else []
-    if (
-        calls and role == "tool"
-    ):  # Calls and results may be records with the same columns, which only the role tells apart.
+    # Calls and results may be records with the same columns, which only the role tells apart.
+    if calls and role == "tool":
         calls = [call for call in calls if call.at != stored.path]
     pieces = _content_of(layout, stored, bool(calls), is_result)
     if layout.reasoning:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from convdoctor.dialects import DIALECTS
-from convdoctor.errors import UsageError
+from convdoctor.errors import NOTHING_WRITTEN, UsageError
 from convdoctor.model.providers import PROVIDERS
 from convdoctor.options import Options
 from convdoctor.programs import PROGRAMS
@@ -24,8 +24,7 @@ def check_options(options: Options) -> None:
             raise UsageError(option, f"{unknown} is not known", f"Choose from {', '.join(known)}.")
     named = (*options.select, *options.ignore, *(name for names in options.per_path_ignores.values() for name in names))
     if unknown := next((name for name in named if name not in rules_by_name()), None):
-        nearest = rule_suggestion(unknown)
-        raise UsageError(unknown, "there is no such rule", f"{nearest}`convdoctor rules` lists them.")
+        raise no_such_rule(unknown)
     if options.layout:
         from convdoctor.layouts.loading import given_layout
 
@@ -37,8 +36,9 @@ def check_options(options: Options) -> None:
         raise UsageError("--window", "must be at least 1", "It counts the new user message too.")
 
 
-def rule_suggestion(unknown: str) -> str:
+def no_such_rule(unknown: str, written: str = NOTHING_WRITTEN) -> UsageError:
     from difflib import get_close_matches
 
     names = [name for name in rules_by_name() if unknown in name][:3] or get_close_matches(unknown, rules_by_name(), 1)
-    return f"Did you mean {' or '.join(names)}? " if names else ""
+    hint = f"Did you mean {' or '.join(names)}? " if names else ""
+    return UsageError(unknown, "there is no such rule", f"{hint}`convdoctor rules` lists them.", written)

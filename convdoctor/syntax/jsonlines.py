@@ -45,7 +45,8 @@ def _objects(text: str) -> tuple[list[bytes], bool]:
     """Return the objects that lead the line, and whether nothing else is on it."""
     records: list[bytes] = []
     offset = 0
-    while (padding := re.compile(_PADDING).match(text, offset)) and (offset := padding.end()) < len(text):
+    pattern = re.compile(_PADDING)
+    while (padding := pattern.match(text, offset)) and (offset := padding.end()) < len(text):
         try:
             end = end_of_value(text, offset)
             if not isinstance(loads(text[offset:end]), dict):

@@ -37,10 +37,14 @@ def answer(event: dict[str, Any]) -> dict[str, Any] | None:
     end = end_of(event.get("transcript_path"))
     if end.rfind(b'"type":"error"') <= end.rfind(b'"type":"gemini"'):
         return None
-    from convdoctor.hooks.curing import FailedTurn, failing, is_fault_only_in_memory
+    from convdoctor.hooks.curing import FailedTurn, may_be_cured, report_of
 
     turn = FailedTurn("gemini", event["session_id"], event["transcript_path"])
-    if failing(turn):
+    found = report_of(turn)
+    if found is None:
+        return None
+    if may_be_cured(turn, found):
         return {"systemMessage": _REPAIR_IT}
     # Gemini CLI stores a call's signature only at the next prompt.
-    return {"systemMessage": _RESUME_IT} if is_fault_only_in_memory(turn) else None
+    is_only_in_memory = found.after_repair == "not-retried" and found.blames_history
+    return {"systemMessage": _RESUME_IT} if is_only_in_memory else None
