@@ -5,7 +5,7 @@ branding:
   color: green
 inputs:
   paths:
-    description: The files and folders to scan, one on each line. Wildcards are not expanded.
+    description: The files and folders to scan, one on each line. A line may have wildcards, and ** matches folders at any depth.
     default: "."
   format:
     description: github, sarif, junit, json or text.

@@ -157,8 +157,9 @@ class _Given:
         if self.history is None or (clue and not may_simplify_after(clue)):
             return
         seen = [self._as_sent(self.value, options)]
+        losses = _LOSS_POLICY.after(clue)
         for level in levels_for(clue):
-            policy = Policy(allowed_fixes=_LOSS_POLICY.keeping_fixes, passes=passes_for(level, _LOSS_POLICY))
+            policy = Policy(allowed_fixes=losses.keeping_fixes, passes=passes_for(level, losses))
             value = healed(self.value, lambda value: self.read(value, options), options, None, policy)
             if (sent := self._as_sent(value, options)) not in seen:
                 seen.append(sent)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from convdoctor.checking.examine import Diagnosis
@@ -12,6 +12,7 @@ from convdoctor.model.edits import Fix
 from convdoctor.model.losses import Loss, losses_of
 from convdoctor.model.messages import Message, Part
 from convdoctor.rules import rules_by_name
+from convdoctor.rules.provider_errors.leanings import may_be_overflow, may_be_refusal
 from convdoctor.rules.rule import Clue
 from convdoctor.rules.size.context import CONTEXT
 from convdoctor.rules.size.filtered import is_policy_refusal
@@ -23,6 +24,8 @@ class Withheld(Enum):
     OVERFLOW = "the conversation is too long, and the program must compact it"
     POLICY = "the provider refused the content"
     EARLIER_TURNS = "the provider no longer has the earlier turns, and the program must send them again"
+    MAYBE_OVERFLOW = "the error may mean that the conversation is too long, so no content was removed"
+    MAYBE_POLICY = "the error may be a refusal of the content, so no content was removed"
     NEW_INPUT = "the fault is in what the user has just sent"
     TEXT = "the only cure would remove text"
 
@@ -35,6 +38,16 @@ class LossPolicy:
     """Every other cure has failed. With `bisect`, text may now be removed."""
     new_input_was_rejected: bool = False
     """The client has had this rejection and came back with more, so its last message is no longer protected."""
+    doubt: Withheld | None = None
+    """The error may be one that only the client can act on, so no content is replaced."""
+
+    def after(self, clue: Clue | None) -> LossPolicy:
+        """Return the policy for curing this error."""
+        if clue is None or self.bisect:
+            return self
+        if may_be_refusal(clue):
+            return replace(self, doubt=Withheld.MAYBE_POLICY)
+        return replace(self, doubt=Withheld.MAYBE_OVERFLOW) if may_be_overflow(clue) else self
 
     def why_not_healed(self, clue: Clue) -> Withheld | None:
         """Tell whether an error is one that only the client can act on, whatever else is wrong with the history."""
@@ -56,6 +69,8 @@ class LossPolicy:
                 return Withheld.NEW_INPUT
             if loss.kind in ("text", "unknown") and not (self.bisect and self.is_last_resort):
                 return Withheld.TEXT
+            if self.doubt and loss.kind != "reasoning":
+                return self.doubt
             # Cutting tool output to fit a limit on the whole request is compaction, which is the client's job.
             is_compaction = loss.kind == "tool-output" and rules_by_name()[rule].cumulative
             if is_compaction and not (self.bisect and loss.subject and conversation.was_answered(loss.subject)):

@@ -55,12 +55,18 @@ def scan_stores(
     report = verdicts.report
     is_placed = not options.error or _place_error(report, verdicts.contenders, may_choose=not names)
     settle_those_left_behind(report.conversations)
-    is_placed = is_placed or read_error(options.error or "").history is False  # It is about none of them.
+    if not names:  # An agent creates a session's file before it has anything to write.
+        report.nearly_empty.clear()
     if not (report.conversations or report.failures or options.pass_over or (options.since and verdicts.stores_found)):
         report.failures.append(nothing_found(names, report, options.has_layout))
-    elif not is_placed and report.conversations and not report.wedged:
+    elif not is_placed and _must_be_placed(options.error or "", report):
         report.failures.append(whose_error())
     return report
+
+
+def _must_be_placed(error: str, report: Report) -> bool:
+    """An error about the account is about none of the conversations, and a wedged one is answer enough."""
+    return read_error(error).history is not False and bool(report.conversations) and not report.wedged
 
 
 def _cache_for(names: Sequence[str], options: Options, prompts: bool) -> Cache | None:

@@ -32,6 +32,8 @@ from convdoctor.support.masking import masked
 from convdoctor.support.parallel import usable_cores
 from convdoctor.support.phrases import count, from_home, shortened
 
+_QUESTION = "Back up and repair?"
+
 
 def cure() -> int:
     """Return the exit status."""
@@ -99,11 +101,21 @@ def _deal_with(found: ConversationReport) -> int:
         if not is_interactive():
             print_lines(_command_lines(found, plan))
             return 1
-        if not in_use.wait_for_release(plan):
-            return _ask_and_repair(plan)
+        if not (why := in_use.why_held(plan)):
+            return _repair(plan, ask=True)
+        print_lines([in_use.wait_line(why)])
+        confirm(_QUESTION)
+        in_use.wait_for_release(plan)
+        agreed_to = list(_plan_lines(plan))
     with View() as view:  # The agent may have written as it let go.
         plan = _plan(view, found)
-        return _ask_and_repair(plan) if plan.changed else 0
+        if not plan.changed:
+            print_lines([["The conversation has changed meanwhile, and needs no repair now. Nothing was written."]])
+            return 0
+        has_changed = list(_plan_lines(plan)) != agreed_to
+        if has_changed:
+            print_lines([["The conversation has changed meanwhile:"], *_plan_lines(plan)])
+        return _repair(plan, ask=has_changed)
 
 
 def _plan(view: View, found: ConversationReport) -> Plan:
@@ -142,9 +154,10 @@ def _command_lines(found: ConversationReport, plan: Plan) -> Iterator[Line]:
         yield [f"Then type in {found.host}: ", (found.reload_command, COMMAND)]
 
 
-def _ask_and_repair(plan: Plan) -> int:
+def _repair(plan: Plan, ask: bool) -> int:
     is_running = _is_running(plan)
-    confirm("Back up and repair?")
+    if ask:
+        confirm(_QUESTION)
     result = write_in_place(plan, Safeguards(force=is_running))
     print_lines(_done_lines(result, is_running, _is_simplifying(plan)))
     return result.exit_status()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from convdoctor.errors import ConvdoctorError
+from convdoctor.errors import ConvdoctorError, UsageError
 from convdoctor.model.repairs import ConversationRepair
 from convdoctor.output.json_format import VERSION, as_json, failure_json
 from convdoctor.support.masking import masked
@@ -118,6 +118,15 @@ def runs_json(history: History, runs: Sequence[tuple[Run, Sequence[Entry]]]) -> 
     return as_json({"version": VERSION, "runs": described})
 
 
+_accounts: list[Account] = []
+"""The accounts that this process has printed."""
+
+
+def _print(account: Account) -> None:
+    _accounts.append(account)
+    sys.stdout.write(as_json(account.as_object()))
+
+
 @contextmanager
 def accounting(format: str) -> Iterator[Account]:
     """With `json`, print one object however the command ends."""
@@ -132,4 +141,22 @@ def accounting(format: str) -> Iterator[Account]:
         account.failures.append(error)
         raise
     finally:
-        sys.stdout.write(as_json(account.as_object()))
+        _print(account)
+
+
+@contextmanager
+def accounting_for_mistakes() -> Iterator[None]:
+    """Print the object for a command that ends before `accounting` begins, because its options are wrong."""
+    account = Account()
+    try:
+        yield
+    except ConvdoctorError as error:
+        account.failures.append(error)
+        raise
+    except SystemExit as leaving:
+        if leaving.code == 2:  # typer has printed the mistake.
+            account.failures.append(UsageError("", "An option or argument is wrong", "Standard error says which."))
+        raise
+    finally:
+        if account.failures and not _accounts:
+            _print(account)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from convdoctor.errors import StoreInUse
 from convdoctor.hostkit.host import Host
-from convdoctor.output.lines import print_lines
+from convdoctor.output.lines import Line, print_lines
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.plan import Plan
 
@@ -16,19 +16,24 @@ _LONGEST_WAIT = 75
 _PAUSE = 0.25
 
 
-def wait_for_release(plan: Plan) -> bool:
-    """Return whether there was anything to wait for. The store may still be in use afterwards."""
+def why_held(plan: Plan) -> str | None:
+    """Say what holds the store, if that will let go of it by itself."""
+    return next(filter(None, (case.host.lingering_writer(case.outcome.id) for case in plan.changed)), None)
 
-    def reason() -> str | None:
-        return next(filter(None, (case.host.lingering_writer(case.outcome.id) for case in plan.changed)), None)
 
-    if not (why := reason()):
-        return False
+def wait_line(why: str) -> Line:
+    """Tell a person before the question that the answer will be followed by a wait."""
+    return [f"If you agree, convdoctor waits for up to {_LONGEST_WAIT} seconds, because {why}."]
+
+
+def wait_for_release(plan: Plan) -> None:
+    """The store may still be in use afterwards."""
+    if not (why := why_held(plan)):
+        return
     print_lines([[f"Waiting up to {_LONGEST_WAIT} seconds, because {why}. Ctrl-C stops waiting."]], sys.stderr)
     deadline = time.monotonic() + _LONGEST_WAIT
-    while time.monotonic() < deadline and reason():
+    while time.monotonic() < deadline and why_held(plan):
         time.sleep(_PAUSE)
-    return True
 
 
 def is_running(host: Host, check_is_free: Callable[[Safeguards], None]) -> bool:

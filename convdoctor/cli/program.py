@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise, takewhile
 
 from convdoctor.errors import ConvdoctorError, UsageError
@@ -22,7 +23,8 @@ def run() -> None:
     prepare_output()
     sys.setrecursionlimit(8 * MAX_NESTING)  # rewriting a value takes several frames for each of its levels
     try:
-        _dispatch()
+        with _object_for_mistakes(sys.argv[1:]):
+            _dispatch()
     except SystemExit as leaving:
         if leaving.code == _INTERRUPTED:
             print(f"convdoctor: Interrupted. {_WHOLE}", file=sys.stderr)
@@ -35,6 +37,16 @@ def run() -> None:
             raise
         print_lines(failure_lines(_bug(error)), sys.stderr)
         sys.exit(2)
+
+
+def _object_for_mistakes(words: list[str]) -> AbstractContextManager[None]:
+    """A script that asks a writing command for JSON gets an object even if its options are wrong."""
+    asks_for_json = "--format=json" in words or ("--format", "json") in pairwise(words)
+    if not (asks_for_json and words[0] in ("repair", "rewind", "undo")):
+        return nullcontext()
+    from convdoctor.cli.for_scripts import accounting_for_mistakes
+
+    return accounting_for_mistakes()
 
 
 def _dispatch() -> None:

@@ -1,8 +1,9 @@
-"""Writing a scan's report or baseline to a file, but never over a store."""
+"""Writing a scan's report or baseline to a file, but never over a store or a file of the project."""
 
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from convdoctor.checking.baseline import is_baseline
@@ -11,6 +12,15 @@ from convdoctor.options import Options
 from convdoctor.reading.conversations import each_conversation
 from convdoctor.reading.discovery import find_stores, is_database
 from convdoctor.stores.view import View
+from convdoctor.support.limits import MIB
+from convdoctor.support.repositories import is_tracked_by_git
+
+_LARGEST_READ = 16 * MIB
+_REPORT = (
+    rb'\A\{\s*"version": 1,\s*"findings"|"driver": \{\s*"name": "convdoctor"|<testsuites [^>]*name="convdoctor"'
+    rb"|\A::(error|warning|notice) |(?m:^\d[\d,]* conversations? .*checked)"
+)
+"""What a report has in the formats json, sarif, junit, github and text."""
 
 
 def check_destinations(output: str | None, new_baseline: str | None) -> None:
@@ -19,6 +29,18 @@ def check_destinations(output: str | None, new_baseline: str | None) -> None:
         raise UsageError(new_baseline, "exists, and is not a baseline", "Give --write-baseline another file.")
     if output and _has_content(output) and (is_baseline(output) or _may_be_a_store(output)):
         raise UsageError(output, "is a store or a baseline, and is not overwritten", "Give --output another file.")
+    if output and _has_content(output) and _is_of_the_project(output):
+        cause = "is not an earlier report, and is not overwritten"
+        raise UsageError(output, cause, "Give --output another file, or delete this one first.")
+
+
+def _is_of_the_project(name: str) -> bool:
+    """Tell whether this is a committed file or some JSON, and not a report in any of our formats."""
+    with open(name, "rb") as file:
+        content = file.read(_LARGEST_READ)
+    if re.search(_REPORT, content):
+        return False
+    return is_tracked_by_git(name) or bool(re.match(rb'\s*[{[]\s*["{]', content))
 
 
 def _has_content(name: str) -> bool:

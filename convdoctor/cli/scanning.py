@@ -117,7 +117,7 @@ class ScanCommand:
     def _print_remarks(self, report: Report) -> None:
         if report.passed_over and report.conversations and self.names and self.format not in ("text", "json"):
             print(f"{count(report.passed_over, 'other file')} passed over.", file=sys.stderr)
-        if report.nearly_empty and self.names and self.format != "text":
+        if report.nearly_empty and self.format != "text":
             print_lines([nearly_empty_line(report.nearly_empty)], sys.stderr)
         if report.not_read and self.format != "text":
             print(NOT_ALL_READ, file=sys.stderr)

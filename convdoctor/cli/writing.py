@@ -9,7 +9,7 @@ from typing import IO, Annotated, NamedTuple
 
 import typer
 
-from convdoctor.cli.in_use import wait_for_release
+from convdoctor.cli.in_use import wait_for_release, wait_line, why_held
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
 from convdoctor.model.repairs import ConversationRepair
@@ -73,12 +73,16 @@ class Writing(NamedTuple):
         if self.output:
             return write_copy(plan, self.output)
         safeguards = Safeguards(self.backup, Path(self.backup_dir) if self.backup_dir else None, self.force)
-        if not self.force:
-            wait_for_release(plan)
+        held_because = None if self.force else why_held(plan)
         if not self.yes and is_interactive():
-            check_is_free(plan, safeguards)
-            print_lines(quit_first_lines(plan.outcomes), self.screen)
+            if held_because:
+                print_lines([wait_line(held_because)], self.screen)
+            else:
+                check_is_free(plan, safeguards)
+                print_lines(quit_first_lines(plan.outcomes), self.screen)
             confirm(f"Back up and {verb}?" if self.backup else f"{verb.title()} with NO backup?")
+        if held_because:
+            wait_for_release(plan)
         with progress_bar("Writing"):
             return write_in_place(plan, safeguards)
 

@@ -6,12 +6,17 @@ import os
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from convdoctor.checking.examine import Diagnosis
 from convdoctor.checking.loss_policy import LossPolicy
 from convdoctor.checking.scan import scan_stores
 from convdoctor.errors import ConvdoctorError, StoreChanged
 from convdoctor.hostkit.recorded import is_bad_request
 from convdoctor.journal.history import History
+from convdoctor.model.conversation import Conversation
+from convdoctor.model.edits import Fix
 from convdoctor.model.findings import ConversationReport
+from convdoctor.model.losses import losses_of
+from convdoctor.model.messages import Message, Part
 from convdoctor.options import ExactId, Options
 from convdoctor.output.brief import what_changes
 from convdoctor.output.lines import visible
@@ -81,9 +86,6 @@ def cure(turn: FailedTurn) -> Outcome | None:
         return None
     if found.needs_reload:
         return Outcome("stale", "convdoctor has repaired this conversation, but the old history is still in memory.")
-    if not found.wedged and not read_error(turn.error or found.last_error or "").history:
-        # On the wire the provider tells whether a simpler history helps. A store would stay changed either way.
-        return Outcome("stuck", _UNEXPLAINED)
     repairs = entries_in_vain(History(), (found.host, address_of(found.store), found.id), found.last_worked)
     if len(repairs) >= MOST_REPAIRS:
         return Outcome("stuck", f"convdoctor has tried {MOST_REPAIRS} repairs in vain. {_ASK_CONVDOCTOR}")
@@ -98,6 +100,8 @@ def _repair(turn: FailedTurn, found: ConversationReport, attempts_left: int = _A
     with View() as view:
         recover(view, found.store, None)
         plan = _plan(view, turn, found)
+        if not plan.changed and not _blames_history(turn, found):
+            return Outcome("stuck", _UNEXPLAINED)
         if not plan.changed:
             return Outcome("stuck", f"convdoctor knows no cure that is safe to apply unasked. {_ASK_CONVDOCTOR}")
         try:
@@ -111,9 +115,25 @@ def _repair(turn: FailedTurn, found: ConversationReport, attempts_left: int = _A
     return _repair(turn, found, attempts_left - 1)
 
 
+def _blames_history(turn: FailedTurn, found: ConversationReport) -> bool:
+    return found.wedged or bool(read_error(turn.error or found.last_error or "").history)
+
+
+def _harmless_fixes_of_new_faults(conversation: Conversation, diagnosis: Diagnosis) -> list[Fix]:
+    """A fault that the model has never answered may be behind an unknown error, and mending it costs nothing."""
+    subject = diagnosis.subject
+    if not isinstance(subject, Part | Message) or conversation.was_answered(subject):
+        return []
+    return [fix for fix in LossPolicy().keeping_fixes(conversation, diagnosis) if not losses_of(conversation, fix)]
+
+
 def _plan(view: View, turn: FailedTurn, found: ConversationReport) -> Plan:
     losses = LossPolicy(new_input_was_rejected=found.failed_turns > 1)
     options = replace(turn.options, at_rest=0)  # The turn has ended, so no call is still running.
+    if not _blames_history(turn, found):
+        # On the wire the provider tells whether a simpler history helps. A store would stay changed either way.
+        policy = Policy(strict=True, allowed_fixes=_harmless_fixes_of_new_faults)
+        return plan_repair(view, [found.store], options, policy)
     plan = plan_repair(view, [found.store], options, Policy(allowed_fixes=losses.allowed_fixes))
     if not plan.changed and not found.wedged:
         simplify(plan, losses)

@@ -33,10 +33,11 @@ def json_of(cell: Any) -> Json:
     try:
         return loads_strictly(cell)
     except (ValueError, TypeError, RecursionError):
-        return _unusual_json_of(cell)
+        return unusual_json_of(cell)
 
 
-def _unusual_json_of(cell: Any) -> Json:
+def unusual_json_of(cell: Any) -> Json:
+    """Decode a cell that is not strict JSON text."""
     try:
         return loads(cell or "null")
     except ValueError:

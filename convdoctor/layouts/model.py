@@ -13,6 +13,19 @@ from convdoctor.model.records import Json, JsonPath, dig
 AS_SENT_KEYS = ("content", "tool_calls", "tool_call_id", "name", "reasoning_content")
 """The keys of a Chat Completions message that a store may hold just as they are sent."""
 
+MESSAGE_FIELDS = (
+    "role",
+    "time",
+    "text",
+    "text_beside_calls",
+    "text_copy",
+    "user_text",
+    "unchecked",
+    "breaks",
+    "ignore",
+)
+"""The keys of `[message]` that each give a `Field`."""
+
 Allowed: TypeAlias = Literal["nothing", "values", "records"]
 
 
@@ -74,6 +87,8 @@ class MessageLayout:
     text_beside_calls: Field | None = None
     """Where a message with calls has its text, in a store that puts the calls in the text's place."""
     text_copy: Field | None = None
+    user_text: Field | None = None
+    """Text that is stored inside a reply, and is sent as a user's message of its own."""
     calls: Items | None = None
     results: Items | None = None
     attachments: Items | None = None
@@ -185,7 +200,7 @@ class Layout:
         for key, path in (("json", message.json), *message.as_sent.items()):
             if path:
                 yield key, Field((path,))
-        for key in ("role", "time", "text", "text_beside_calls", "text_copy", "unchecked", "breaks", "ignore"):
+        for key in MESSAGE_FIELDS:
             if own := getattr(message, key):
                 yield key, own
         for key, items in self.items():

@@ -12,6 +12,7 @@ from convdoctor.hostkit.routes import ALL_DIALECTS
 from convdoctor.layouts.healing import HEALING_STEPS
 from convdoctor.layouts.model import (
     AS_SENT_KEYS,
+    MESSAGE_FIELDS,
     Allowed,
     Field,
     Items,
@@ -37,10 +38,7 @@ _ITEM_KEYS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "copies": (("id",), ("name", "arguments", "result")),
 }
 """The required and the optional keys of each kind of item."""
-_MESSAGE_KEYS = (
-    "each", "json", "role", "time", "text", "text_beside_calls", "text_copy", "unchecked", "breaks", "ignore",
-    *AS_SENT_KEYS, *_ITEM_KEYS,
-)  # fmt: skip
+_MESSAGE_KEYS = ("each", "json", *MESSAGE_FIELDS, *AS_SENT_KEYS, *_ITEM_KEYS)
 _ROLES = ("user", "assistant", "tool", "system", "developer", "skip")
 _BELONGS_AT_THE_TOP = "there is no such key here. It belongs at the top of the file, above the first [heading]"
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
@@ -215,6 +213,7 @@ def _message(section: _Section) -> MessageLayout:
         ("content", "attachments"),
         ("content", "reasoning"),
         ("tool_calls", "calls"),
+        *((name, "user_text") for name in AS_SENT_KEYS),
     ):
         if as_sent in given and own in given:
             raise section.mistake(own, f"cannot be used with {as_sent}, which says that this is stored as it is sent")
@@ -244,6 +243,7 @@ def _message(section: _Section) -> MessageLayout:
         results=_items(section, "results", section.values.get("results")),
         attachments=_items(section, "attachments", section.values.get("attachments")),
         reasoning=_items(section, "reasoning", section.values.get("reasoning")),
+        user_text=section.field("user_text"),
         unchecked=section.field("unchecked"),
         breaks=section.field("breaks"),
         copies=tuple(filter(None, (_items(section, "copies", each) for each in _as_list(copies)))),

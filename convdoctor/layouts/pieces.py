@@ -8,7 +8,7 @@ from convdoctor.layouts.stored import Piece, PieceKind, StoredMessage
 from convdoctor.model.records import JsonPath, dig
 
 SAYS_NOTHING = (None, "")
-_KIND_ORDER: tuple[PieceKind, ...] = ("result", "reasoning", "text", "attachment", "call")
+_KIND_ORDER: tuple[PieceKind, ...] = ("result", "user_text", "reasoning", "text", "attachment", "call")
 
 
 def pieces_of(layout: MessageLayout, stored: StoredMessage, role: str, is_result: bool) -> list[Piece]:
@@ -25,6 +25,8 @@ def pieces_of(layout: MessageLayout, stored: StoredMessage, role: str, is_result
             pieces += _with_its_result(stored, call, layout.calls)
     if layout.results:
         pieces = _with_results(layout.results, stored, role, pieces)
+    if layout.user_text:
+        pieces += [Piece("user_text", text.at, text.found) for text in _texts(stored.matches(layout.user_text), False)]
     if layout.breaks:
         pieces += [Piece("break", at) for at, _ in stored.matches(layout.breaks)]
     return _in_stored_order(pieces, len(stored.path)) if len(pieces) > 1 else pieces

@@ -106,16 +106,20 @@ class Projector:
             pieces = [piece for piece in pieces if piece.kind != "reasoning"]
         messages: list[MadeOfPieces] = []
         for turn in _turns(pieces):
-            said = [piece for piece in turn if piece.kind != "result"]
-            if said:
-                messages.append(self._said(stored, dict(value) if not messages else {"role": value["role"]}, said))
-            messages += [_result(stored, piece) for piece in turn if piece.kind == "result"]
+            messages += self._of_turn(stored, {"role": value["role"]} if messages else dict(value), turn)
         if not messages or (messages[0].result and value["role"] != "tool" and _says_more(value)):
             messages.insert(0, self._said(stored, value, []))
         stored.count = len(messages)
         for number, message in enumerate(messages):
             message.number = number
         return messages
+
+    def _of_turn(self, stored: StoredMessage, value: dict[str, Json], turn: list[Piece]) -> list[MadeOfPieces]:
+        if turn[0].kind == "user_text":
+            return [self._said(stored, {"role": "user"}, [Piece("text", turn[0].at, turn[0].found)])]
+        said = [piece for piece in turn if piece.kind != "result"]
+        results = [_result(stored, piece) for piece in turn if piece.kind == "result"]
+        return [self._said(stored, value, said), *results] if said else results
 
     def _said(self, stored: StoredMessage, value: dict[str, Json], pieces: list[Piece]) -> MadeOfPieces:
         blocks: list[Piece] = []
@@ -154,7 +158,8 @@ def _turns(pieces: list[Piece]) -> Iterator[list[Piece]]:
     has_result = False
     for piece in pieces:
         is_parallel = piece.kind == "result" or (piece.kind == "call" and turn and turn[0].kind != "result")
-        if turn and (piece.kind == "break" or (has_result and not is_parallel)):
+        stands_alone = piece.kind == "user_text" or (turn and turn[0].kind == "user_text")
+        if turn and (piece.kind == "break" or stands_alone or (has_result and not is_parallel)):
             yield turn
             turn = []
             has_result = False

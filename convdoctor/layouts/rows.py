@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from convdoctor.errors import not_understood
 from convdoctor.hostkit.tables import Session
-from convdoctor.layouts.cells import DecodedRow, json_of, text_of
+from convdoctor.layouts.cells import DecodedRow, json_of, text_of, unusual_json_of
 from convdoctor.layouts.model import Layout
 from convdoctor.layouts.paths import Path
 from convdoctor.layouts.stored import Source
@@ -110,7 +110,7 @@ class RowDecoder:
             return loads_strictly(cell)
         except (ValueError, TypeError, RecursionError):
             self.has_met_unusual_json = True
-            return json_of(cell)
+            return unusual_json_of(cell)
 
     def _decoder_of(self, column: str) -> Callable[[Any], Json]:
         if column in self._may_be_text:

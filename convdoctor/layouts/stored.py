@@ -11,7 +11,7 @@ from convdoctor.layouts.model import Field
 from convdoctor.layouts.paths import Match
 from convdoctor.model.records import Json, JsonPath, Location, Record
 
-PieceKind: TypeAlias = Literal["text", "attachment", "reasoning", "call", "result", "break"]
+PieceKind: TypeAlias = Literal["text", "attachment", "reasoning", "call", "result", "break", "user_text"]
 
 
 class Source(Struct, eq=False, gc=False):

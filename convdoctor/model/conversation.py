@@ -27,7 +27,9 @@ Effect: TypeAlias = Literal["fatal", "lossy", "harmless"]
 With `fatal` it cannot load the store, or is about to destroy it. With `lossy` it carries on without some content.
 """
 
-Demand: TypeAlias = Literal["unique-call-ids", "single-results", "call-ids", "answered-calls", "short-tool-names"]
+Demand: TypeAlias = Literal[
+    "unique-call-ids", "single-results", "call-ids", "answered-calls", "short-tool-names", "one-system-prompt"
+]
 """What a host's own loader insists on, whatever the provider accepts."""
 
 

@@ -133,3 +133,10 @@ def subjects(edit: Edit) -> list[Part | Message]:
     if isinstance(edit, Answer):
         return [result for _, result in edit.results if isinstance(result, Part)]
     return []
+
+
+SYSTEM_LABEL = "[System instructions]"
+
+
+def as_labelled_user_message(system_message: Message, first_text: Part) -> list[Edit]:
+    return [SetKey(system_message, "role", "user"), AsText(first_text, f"{SYSTEM_LABEL}\n{first_text.text}")]

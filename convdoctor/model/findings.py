@@ -117,7 +117,7 @@ class Report:
     failures: list[ConvdoctorError] = field(default_factory=list)
     """Stores that could not be read. They are neither clean nor wedged."""
     nearly_empty: list[str] = field(default_factory=list)
-    """The JSON files that were passed over because they are empty, or cut off at their start."""
+    """The JSON files that are empty, or cut off at their start. Each is passed over, and counts as a warning."""
     git_ignored: list[str] = field(default_factory=list)
     """The files and folders that were left out because git ignores them."""
     in_baseline: int = 0
@@ -146,4 +146,4 @@ class Report:
     def exit_status(self, strict: bool = False) -> int:
         if self.failures:
             return 2
-        return int(bool(self.count("error") or (strict and self.count("warning"))))
+        return int(bool(self.count("error") or (strict and (self.count("warning") or self.nearly_empty))))

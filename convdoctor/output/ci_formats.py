@@ -18,6 +18,8 @@ from convdoctor.support.repositories import repository_of
 from convdoctor.support.system import real_path
 from convdoctor.version import __version__
 
+_NEARLY_EMPTY = "This JSON file is empty or cut off, so it was not checked."
+
 
 def _described(finding: Finding) -> str:
     """Add the row or the pointer to a finding's text, since these formats have no field for it."""
@@ -65,6 +67,10 @@ def sarif(report: Report, helps: Mapping[str, Help]) -> str:
         "rules": [_sarif_rule(name, helps[name]) for name in rules],
     }
     notifications = [{"level": "error", "message": {"text": _sarif_text(str(failure))}} for failure in report.failures]
+    notifications += [
+        {"level": "warning", "message": {"text": _sarif_text(f"{_relative(name)}: {_NEARLY_EMPTY}")}}
+        for name in report.nearly_empty
+    ]
     run = {
         "tool": {"driver": driver},
         "invocations": [{"executionSuccessful": not report.failures, "toolExecutionNotifications": notifications}],
@@ -108,6 +114,9 @@ def junit(report: Report, strict: bool) -> str:
             _element(case, "system-out").text = _listed(others)
     for failure in report.failures:
         _element(_element(suite, "testcase", classname=failure.place, name="read"), "error", message=str(failure))
+    for name in report.nearly_empty:
+        case = _element(suite, "testcase", classname=name, name="read")
+        _element(case, "failure" if strict else "skipped", message=_NEARLY_EMPTY)
     tallies = {"tests": "testcase", "failures": "testcase/failure", "errors": "testcase/error"}
     counts = {name: str(len(suite.findall(path))) for name, path in tallies.items()}
     suite.attrib |= counts
@@ -144,6 +153,8 @@ def github(report: Report) -> str:
     ]
     for failure in report.failures:
         commands.append(_workflow_command("error", str(failure), file=_relative(failure.place), title="not checked"))
+    for name in report.nearly_empty:
+        commands.append(_workflow_command("warning", _NEARLY_EMPTY, file=_relative(name), title="not checked"))
     return "".join(commands)
 
 

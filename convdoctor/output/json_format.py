@@ -27,6 +27,7 @@ def scan_json(report: Report, prompts: bool) -> str:
             "findings": [finding.to_dict() for finding in report.findings],
             "conversations": [conversation_json(conversation, prompts) for conversation in report.conversations],
             "failures": list(map(failure_json, report.failures)),
+            "empty_files": report.nearly_empty,
             "summary": {
                 "stores": report.stores,
                 "conversations": len(report.conversations),

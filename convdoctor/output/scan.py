@@ -15,6 +15,7 @@ from convdoctor.output.conversations import by_urgency, error_lines, heading_lin
 from convdoctor.output.fleet import fleet_lines, repaired_lines
 from convdoctor.output.lines import COMMAND, Line, command_line
 from convdoctor.output.text import NOT_ALL_READ, as_argument, finding_lines, nearly_empty_line
+from convdoctor.stores.addresses import is_pattern
 from convdoctor.support.masking import masked
 from convdoctor.support.phrases import count, from_home
 
@@ -103,7 +104,7 @@ class ScanText:
         if any(conversation.guessed for conversation in report.conversations):
             guess = "The layout is a guess. If the provider rejects a conversation, give its error with --error."
             yield [(guess, "dim")]
-        if self.stores and report.nearly_empty:
+        if report.nearly_empty:
             yield nearly_empty_line(report.nearly_empty)
         if report.in_baseline:
             yield [(f"Left out because the baseline has them: {count(report.in_baseline, 'finding')}.", "dim")]
@@ -303,6 +304,7 @@ class ScanText:
         if not self.stores or self._is_named_by_id(conversation):
             return [*_without(words, ("--conversation", "--conversations-from")), self._id(conversation)]
         name = self.stores[0] if len(self.stores) == 1 and not alone else conversation.store
+        name = conversation.store if is_pattern(name) else name
         if name == "-" or name.startswith("/dev/fd/"):
             return [*words, "-", *(["--output", "-"] if verb == "repair" else [])]
         shared = alone and (len(self.report.conversations) > self.report.stores or flags != self.flags)

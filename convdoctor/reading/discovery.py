@@ -19,7 +19,7 @@ from convdoctor.options import ExactId, Options, is_prefix_of, without_padding
 from convdoctor.reading.config import Configs
 from convdoctor.reading.plugins import asked, plugin_hosts
 from convdoctor.stores import forms
-from convdoctor.stores.addresses import BACKUP_MARKER, address_of, from_sqlite_url, is_stream, is_url, shown
+from convdoctor.stores.addresses import BACKUP_MARKER, address_of, from_sqlite_url, is_pattern, is_stream, is_url, shown
 from convdoctor.stores.sqlite_files import is_sqlite
 from convdoctor.stores.view import View
 from convdoctor.support.parallel import spread
@@ -98,6 +98,8 @@ class Finder:
     def add(self, name: str) -> None:
         if os.path.isdir(name):
             self._add_files(list(self._files_in(name, self.options.host, self._configs)))
+        elif is_pattern(name):
+            self._add_matches(name)
         elif not (is_url(name) or name == "-" or os.path.lexists(name)):
             self._add_by_id(name)
         else:
@@ -124,6 +126,24 @@ class Finder:
         self._add_files(files)
         search, self.search = self.search, Search()
         return search
+
+    def _add_matches(self, pattern: str) -> None:
+        """Add what a scan of the folder above the first wildcard would find, as far as it matches."""
+        from glob import glob
+
+        matches = set(map(Path, map(os.path.normpath, glob(pattern, recursive=True, include_hidden=True))))
+        if not matches:
+            self.search.failures.append(UnreadableStore(pattern, "no file matches this pattern", "Check the pattern."))
+            return
+
+        def is_wanted(path: str) -> bool:
+            return not matches.isdisjoint((Path(path), *Path(path).parents))
+
+        folder = os.path.dirname(re.split(r"[*?[]", pattern)[0]) or os.curdir
+        before = len(self.search.git_ignored)
+        files = [file for file in self._files_in(folder, self.options.host, self._configs) if is_wanted(file.path)]
+        self.search.git_ignored[before:] = filter(is_wanted, self.search.git_ignored[before:])
+        self._add_files(files)
 
     def _add_by_id(self, name: str) -> None:
         elsewhere = Finder(self.view, self.options, self.workers)

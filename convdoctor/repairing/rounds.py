@@ -20,7 +20,7 @@ from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.repairs import Step, differences
 from convdoctor.repairing.gate import GateRefusal, check_no_keys_are_merged_away
 from convdoctor.repairing.row_patches import merged_by_row
-from convdoctor.rules import fallbacks
+from convdoctor.rules import rules_by_name
 from convdoctor.rules.fixes import take_out
 from convdoctor.stores.view import View
 
@@ -152,7 +152,7 @@ class RoundPlanner:
             relied_on |= touched
             shown = differences(self.host.as_stored(self.conversation, changes), patches, target.finding.location)
             lost = in_order(loss.kind for loss in losses_of(self.conversation, fix))
-            purpose = fallbacks.PURPOSES.get(target.finding.rule)
+            purpose = rules_by_name()[target.finding.rule].purpose
             chosen.steps[fix] = Step([target.finding], fix.description, shown, lost, _call_ids(target.subject), purpose)
             chosen.steps[fix].passed_over = chosen.declined[declined_before:]
             chosen.edits += fix.edits

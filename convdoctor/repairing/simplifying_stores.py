@@ -56,7 +56,7 @@ def simplify_as_asked(plan: Plan) -> None:
     history = History()
     for case in _chosen(plan):
         if not _take_next_level(plan, case, history, None):
-            _try_level(plan, case, SIMPLEST, None, taken=0)
+            _take_first_of(plan, case, [SIMPLEST], None, taken=0)
 
 
 def _take_next_level(plan: Plan, case: Case, history: History, unasked: LossPolicy | None) -> bool:
@@ -71,24 +71,25 @@ def _take_next_level(plan: Plan, case: Case, history: History, unasked: LossPoli
     if is_about_media(case.evidence.clue if case.evidence else None):
         levels.insert(0, NO_ATTACHMENTS)
     case.outcome.declined = []
-    if any(_try_level(plan, case, level, unasked, taken) for level in levels):
+    if _take_first_of(plan, case, levels, unasked, taken):
         return True
     case.outcome.is_simplest = True
     return False
 
 
-def _try_level(plan: Plan, case: Case, level: Level, unasked: LossPolicy | None, taken: int) -> bool:
-    """Plan a level if it changes the request. If it does not, note in `case` what the store declined."""
+def _take_first_of(plan: Plan, case: Case, levels: list[Level], unasked: LossPolicy | None, taken: int) -> bool:
+    """Plan the first level that changes the request. If none does, note in `case` what the store declined."""
     request = _request(plan, case)
-    mark = plan.view.mark()
-    extended = case.copy()
-    is_simpler = plan.extend(extended, passes=passes_for(level, unasked)) and _goes_further(extended, level, taken)
-    if is_simpler and _request(plan, case) != request:  # A host may undo a change as it sends.
-        extended.outcome.is_simplest = False
-        plan.replace_case(case, extended)
-        return True
-    plan.view.reset(mark)
-    case.outcome.declined = list(dict.fromkeys([*case.outcome.declined, *extended.outcome.declined]))
+    for level in levels:
+        mark = plan.view.mark()
+        extended = case.copy()
+        is_simpler = plan.extend(extended, passes=passes_for(level, unasked)) and _goes_further(extended, level, taken)
+        if is_simpler and _request(plan, case) != request:  # A host may undo a change as it sends.
+            extended.outcome.is_simplest = False
+            plan.replace_case(case, extended)
+            return True
+        plan.view.reset(mark)
+        case.outcome.declined = list(dict.fromkeys([*case.outcome.declined, *extended.outcome.declined]))
     return False
 
 

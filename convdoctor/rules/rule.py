@@ -107,3 +107,5 @@ class Rule(Struct, frozen=True):
     """A note about a failure that raises no 400. `show` looks for these; `scan` only when they are selected."""
     needs: Kind | Literal["damage"] | None = None
     """`find` is called only for a conversation that has a part of this kind, or damage if this is `damage`."""
+    purpose: str | None = None
+    """A fallback cures no known fault, so a person is told what it aims at instead."""

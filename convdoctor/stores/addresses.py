@@ -64,3 +64,8 @@ def address_of(store: str) -> str:
 def is_within(address: str, other: str) -> bool:
     """Tell whether `address` is `other`, or is in the folder `other`."""
     return address == other or address.startswith(other.rstrip(os.sep) + os.sep)
+
+
+def is_pattern(name: str) -> bool:
+    """Tell whether a name has wildcards that no shell has expanded, as in a workflow file."""
+    return ("*" in name or "?" in name) and "://" not in name and not os.path.lexists(name)

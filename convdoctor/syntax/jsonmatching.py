@@ -43,13 +43,22 @@ def positions_now(earlier: Sequence[Json], current: Sequence[Json]) -> dict[int,
     ]
     unique_then, unique_now = _unique_indexes(earlier), _unique_indexes(current)
     positions = dict(_matched_by_id(earlier, current))
+    other_end = _other_end(earlier, current, {now for _, now in pairs})
     for _, group in groupby(enumerate(pairs), lambda each: (each[1][0] - each[0], each[1][1] - each[0])):
         stretch = [pair for _, pair in group]
         has_start, has_end = stretch[0] == (0, 0), stretch[-1][0] == len(earlier) - 1
+        if other_end < stretch[0][1]:
+            break
         unique = sum(then in unique_then and now in unique_now for then, now in stretch)
         if (has_start and has_end) or ((has_start or has_end) and unique >= _LEAST_UNIQUE_ITEMS):
             positions.update(stretch)
     return positions
+
+
+def _other_end(earlier: Sequence[Json], current: Sequence[Json], paired: set[int]) -> int:
+    """Find a repeat of the last earlier item among those that seem new. All that follows it may be new."""
+    repeats = (now for now, item in enumerate(current) if now not in paired and [item] == earlier[-1:])
+    return next(repeats, len(current))
 
 
 def is_unedited(earlier: Json, current: Json) -> bool:

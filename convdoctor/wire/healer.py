@@ -240,15 +240,16 @@ class _Exchange:
             return None
         yield from self._wait_for_turn()
         setting = yield from compute(lambda: self._setting, size, is_quick=True)
+        setting = setting._replace(policy=setting.policy.after(reply.clue))
         rejected = Rejected(first.version or self._original, reply)
         if healer.observe:
-            yield from compute(partial(self._observe, rejected), size)
+            yield from compute(partial(self._observe, setting, rejected), size)
             return None
         attempts = self._attempts(setting, rejected)
         response = yield from self._try_everything(attempts)
         if response is not None and not may_blame_history(response.reply, healer.policy):
             return response
-        why = _INTERRUPTED if attempts.was_interrupted else attempts.withheld
+        why = _INTERRUPTED if attempts.was_interrupted else attempts.withheld or setting.policy.doubt
         event = self._uncured_event(response.reply if response else reply, why)
         if response is None and not attempts.was_interrupted:
             yield from compute(partial(self._after_failure, rejected, attempts.withheld, event), size)
@@ -288,9 +289,9 @@ class _Exchange:
         tally = Tally(self._healer.max_requests, requests=self._requests_sent)
         return searcher.search(attempts, self._scope, self.digests.opening, tally, send, only_known)
 
-    def _observe(self, rejected: Rejected) -> None:
+    def _observe(self, setting: Setting, rejected: Rejected) -> None:
         treatment = Treatment(rejected.reply.clue, may_replace=True)
-        treated = treat(rejected.version.raw, self._setting, treatment)
+        treated = treat(rejected.version.raw, setting, treatment)
         for fault in treated.cured:
             self._report(self._event("observed", fault, rejected.reply.status))
         if not treated.cured:
@@ -329,7 +330,7 @@ class _Exchange:
         earlier = self._recalled.cure if self._recalled and version.remembered else None
         # A second rejection removes the doubt, and so does an error that names a fault.
         was_explained = any(fault.treatment and fault.treatment.clue.rule for fault in version.cured)
-        may_be_outage = first.doubtful and self._recalled is None and not was_explained
+        may_be_outage = not first.clue.history and self._recalled is None and not was_explained
         if cure := cure_of(self._scope, self.digests.body, version, earlier, may_be_outage):
             if earlier and not version.cured:
                 memory.forget(earlier)  # or a recurring fault would leave one cure for every turn

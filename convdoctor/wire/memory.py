@@ -114,13 +114,19 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
 
 
 def _expiry(accepted: Version, earlier: Cure | None, may_be_outage: bool) -> float | None:
-    if may_be_outage and any(kind != "reasoning" for kind in accepted.lost):
+    if may_be_outage and _changes_much(accepted):
         return 0  # The next turn tries the original first.
     if earlier and earlier.expires is not None and not earlier.has_expired:
         return earlier.expires
     # Nothing shows that a fallback was needed, except that the provider then accepted the request.
     is_in_doubt = may_be_outage or any(fault.rule in fallbacks.NAMES for fault in accepted.faults)
     return time.monotonic() + LOSSY_CURE_SECONDS if accepted.lost or is_in_doubt else None
+
+
+def _changes_much(version: Version) -> bool:
+    """Tell whether it loses content or changes what the model is asked, which is worth one rejection to avoid."""
+    is_drastic = any(fault.rule in fallbacks.DRASTIC for fault in version.faults)
+    return is_drastic or any(kind != "reasoning" for kind in version.lost)
 
 
 def _one_for_each_rule(faults: tuple[CuredFault, ...]) -> tuple[CuredFault, ...]:

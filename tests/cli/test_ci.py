@@ -262,3 +262,34 @@ def test_undo_with_only_a_backup_folder_takes_no_run_from_elsewhere(repo):
     assert convdoctor("repair", "old.json", cwd=repo.folder).returncode == 0
     (repo.folder / "backups").mkdir()
     assert convdoctor("undo", "--backup-dir", "backups", cwd=repo.folder).returncode == 2
+
+
+def test_a_pattern_is_a_folder_scan_of_what_matches(repo):
+    for name in ("exports/new.json", "exports/a/b/deep.json", "exports/rejected.json", "exports/other.jsonl"):
+        repo.write(name, request(*open_call("c1")))
+    repo.write("exports/settings.json", {"colour": "red"})
+    report = json.loads(repo.scan("exports/**/*.json", "--exclude", "rejected.json", "--format", "json").stdout)
+    assert sorted(os.path.basename(each["store"]) for each in report["conversations"]) == ["deep.json", "new.json"]
+    assert "*" not in repo.scan("exports/**/*.json").stdout  # The commands that it suggests name the files.
+    assert repo.scan("exports/*.yaml").returncode == 2
+
+
+@pytest.mark.parametrize("format", ["text", "json", "sarif", "junit", "github"])
+def test_an_emptied_file_is_a_warning_in_every_format(repo, format):
+    repo.write("emptied.json", "")
+    done = repo.scan("--format", format)
+    assert done.returncode == 0 and "emptied.json" in done.stdout
+    assert repo.scan("--format", format, "--strict").returncode == 1
+
+
+@pytest.mark.parametrize("format", ["text", "json", "sarif", "junit", "github"])
+def test_output_replaces_a_committed_report_and_no_other_file_of_the_project(repo, format):
+    repo.write("bad.json", request(*open_call("c1")))
+    repo.write("package.json", {"name": "shop"})
+    repo.write("README.md", "# Shop")
+    assert repo.scan("bad.json", "--format", format, "--output", "report").returncode == 1
+    repo.git("add", "README.md", "report")
+    assert repo.scan("bad.json", "--format", format, "--output", "report").returncode == 1
+    for name in ("package.json", "README.md"):
+        assert repo.scan("bad.json", "--format", format, "--output", name).returncode == 2
+        assert "shop" in (repo.folder / name).read_text().lower()

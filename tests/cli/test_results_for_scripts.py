@@ -49,3 +49,9 @@ def test_a_rewind_gives_its_run(store):
 def test_a_failure_is_json_too(command):
     answer, _ = result(command, "missing.db")
     assert answer["run"] is None and answer["failures"][0]["store"] == "missing.db"
+
+
+@pytest.mark.parametrize("mistake", [["--limt", "1"], ["--limit", "x"], ["--no-backup"], ["--conversation", ""]])
+def test_a_mistake_in_the_options_gives_one_object_too(store, mistake):
+    answer, outcomes = result("repair", store, *mistake)
+    assert answer["run"] is None and len(answer["failures"]) == 1 and not outcomes

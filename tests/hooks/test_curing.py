@@ -90,3 +90,13 @@ def test_an_error_that_may_not_be_about_the_history_changes_nothing(home):
     before = session.path.read_bytes()
     assert "Try a new conversation" in cure(turn_of(session)).line
     assert session.path.read_bytes() == before
+
+
+@pytest.mark.parametrize("was_answered", [False, True])
+def test_a_new_bad_tool_name_is_mended_behind_an_unknown_error(home, was_answered):
+    session = Session(home, home, None if was_answered else UNKNOWN_ERROR)
+    session.path.write_text(session.path.read_text().replace('"name": "Read"', '"name": "Read the file!"'))
+    if was_answered:
+        session.fails_again(UNKNOWN_ERROR)
+    assert cure(turn_of(session)).kind == ("stuck" if was_answered else "repaired")
+    assert ("Read the file!" in json.dumps(convdoctor.export(session.path))) == was_answered

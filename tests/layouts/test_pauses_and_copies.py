@@ -209,3 +209,14 @@ def test_conversations_at_any_depth_have_names_of_their_own(tmp_path, layout):
     (tmp_path / "team.json").write_text(json.dumps({"a": agent, "inner": {"a": agent}}))
     given = layout(f'file = "json"\nrecords = "$..state"\n[message]\neach = "$.messages[*]"{MESSAGES}')
     assert [each.id for each in convdoctor.scan(tmp_path / "team.json", layout=given).conversations] == ["a", "inner/a"]
+
+
+def test_text_inside_a_reply_can_be_sent_as_the_users(log):
+    text = PARTS.replace("[write]", "user_text = \"$.parts[?@.type == 'hint'].hint\"\n[write]")
+    hint = {"type": "hint", "hint": "It is Friday."}
+    cut = {"type": "call", **call(arguments=CUT)}
+    result = {"type": "result", "id": "call_1", "output": "Free."}
+    store = log(text, parts("user", "Is it free?"), parts("assistant", hint, "Looking.", cut, result, hint, "Yes."))
+    assert [message["role"] for message in store.sent()] == ["user", "user", "assistant", "tool", "user", "assistant"]
+    assert store.sent()[1]["content"] == "It is Friday."
+    assert store.repaired()[1]["parts"].count(hint) == 2

@@ -53,12 +53,13 @@ def test_later_turns_take_one_request_and_keep_the_healed_prefix(dialect, strict
     story = story_with("own key", "late system message", "long ids", "two questions")
     send = client()
     earlier = history_of(send(request_of(story, dialect), dialect).sent[-1].body)
-    for with_call in (True, False, True):
+    for turn, with_call in enumerate((True, False, True)):
         story.go_on(with_call)
         body = request_of(story, dialect)
         response = send(body, dialect)
-        assert (response.status_code, len(response.sent)) == (200, 1)
-        sent = response.sent[0].body
+        is_checked = turn == 0 and strictness > 5  # The error is vague, so the original is tried once more.
+        assert (response.status_code, len(response.sent)) == (200, 1 + is_checked)
+        sent = response.sent[-1].body
         assert marks_in(sent) == marks_in(body) and history_of(sent)[: len(earlier)] == earlier
         earlier = history_of(sent)
 
@@ -247,9 +248,10 @@ def test_a_refused_text_file_is_written_out(client, provider):
     assert "The rent is 900." in response.sent[-1].text
 
 
-def test_an_attachment_that_was_dropped_during_an_outage_is_sent_again_on_the_next_turn(client, provider):
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_attachment_that_was_dropped_during_an_outage_is_sent_again_on_the_next_turn(status, client, provider):
     failures = iter(range(2))
-    provider.use(lambda seen: None if next(failures, None) is None else rejection("Something broke.", 500))
+    provider.use(lambda seen: None if next(failures, None) is None else rejection("Something broke.", status))
     image = pictures.encoded(pictures.blank())
     turns = [with_picture("Look", image), said("assistant", "I see."), said("user", "And?")]
     send = client()
@@ -299,3 +301,52 @@ def test_langchain_objects_take_the_same_steps_as_dictionaries():
     ]
     kinds = [[message.type for message in copy] for copy in convdoctor.fallbacks(messages)]
     assert ["system", "human", "ai", "tool", "ai", "tool"] in kinds and "system" not in kinds[-1]
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ("We ran out of room. Please begin a fresh thread.", 400),
+        ("Your plan allows 12 messages", 400),
+        ("E12: sequence length above 4096", 400),
+        ("Stopped under our house rules.", 400),
+        ("This photo looks inappropriate", 400),
+        ("The pictures take up more tokens than we allow", 200),
+        ("I am blind", 200),
+    ],
+)
+def test_an_unknown_error_that_hints_at_length_or_policy_costs_no_attachment(error, status, client, provider):
+    image = pictures.encoded(pictures.blank())
+    provider.use(lambda seen: rejection(error) if image in seen.text else None)
+    turns = [with_picture("Look", image), said("assistant", "I see."), said("user", "And?")]
+    assert client()(chat(*turns)).status_code == status
+    copies = convdoctor.fallbacks(turns, error=error)
+    assert any(image not in json.dumps(copy) for copy in copies) == (status == 200)
+
+
+def test_text_that_is_only_in_an_undefined_key_is_kept():
+    turns = [
+        {"role": "user", "content": "", "message": "Tides?"},
+        {"role": "assistant", "content": "", "answer": "High at noon.", "model": "local"},
+        {"role": "user", "content": "Thanks", "sent_by": "web"},
+    ]
+    contents = [message["content"] for message in next(convdoctor.fallbacks(turns))]
+    assert contents == ["[message] Tides?", "[answer] High at noon.", "Thanks"]
+
+
+def test_a_legacy_function_message_of_langchain_becomes_a_tool_message():
+    library = pytest.importorskip("langchain_core.messages")
+    reply = library.AIMessage("", additional_kwargs={"function_call": {"name": "tide", "arguments": "{}"}})
+    messages = [library.HumanMessage("Tides?"), reply, library.FunctionMessage("High", name="tide")]
+    _, call, result = library.convert_to_openai_messages(next(convdoctor.fallbacks(messages)))
+    assert (result["role"], result["tool_call_id"], result["content"]) == ("tool", call["tool_calls"][0]["id"], "High")
+
+
+@pytest.mark.parametrize(("position", "severity"), [(2, "warning"), (3, "error")])
+def test_a_second_system_prompt_for_langchains_anthropic_integration(position, severity):
+    library = pytest.importorskip("langchain_core.messages")
+    messages = library.convert_to_messages([("system", "Be brief."), ("user", "Hi"), ("ai", "Hello"), ("user", "Bye")])
+    messages.insert(position, library.SystemMessage("Be kind."))
+    assert [finding.severity for finding in convdoctor.check(messages, "anthropic")] == [severity]
+    simpler = next(convdoctor.fallbacks(messages, "anthropic"))[position]
+    assert simpler.type == "human" and "Be kind." in simpler.text

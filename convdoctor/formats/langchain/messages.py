@@ -30,7 +30,7 @@ ROLES = {
 }  # fmt: skip
 """By a message's `type`, or by the `role` of a chat message or a plain mapping."""
 
-_TYPES = {"user": "human", "assistant": "ai", "developer": "system"}
+TYPES = {"user": "human", "assistant": "ai", "developer": "system"}
 _RESULT: Fields = {"id": ("tool_call_id",), "name": ("name",), "content": ("content",)}
 _MEDIA: dict[str, Kind] = {"image": "image", "file": "document", "audio": "audio", "video": "video"}
 _SENT_CALL_BLOCKS = {
@@ -243,7 +243,7 @@ def _as_object(call: Part) -> Part:
 
 
 def _new(role: str, content: Json) -> dict[str, Json]:
-    return {"content": content, "type": _TYPES.get(role, role), "id": str(uuid.uuid4())}
+    return {"content": content, "type": TYPES.get(role, role), "id": str(uuid.uuid4())}
 
 
 def _media(kind: Kind, block: dict[str, Json], slot: Slot, path: JsonPath) -> Part:

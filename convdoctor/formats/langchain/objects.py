@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
+from itertools import groupby
 from typing import Any, ClassVar
 
+from convdoctor.dialects.shape import put_key
 from convdoctor.errors import UsageError
-from convdoctor.formats.langchain.messages import LangChainMessages
+from convdoctor.formats.langchain.messages import TYPES, LangChainMessages
 from convdoctor.formats.langchain.sending import INTEGRATION_STEPS, SPEAKS, on_wire, stored_route
 from convdoctor.hostkit.transcript import OnWire, Sending, Transcript
-from convdoctor.model.conversation import Conversation
-from convdoctor.model.messages import Message
-from convdoctor.model.records import Json, Record
+from convdoctor.model.changes import Change
+from convdoctor.model.conversation import Conversation, Damage
+from convdoctor.model.edits import REMOVE, Fix, as_labelled_user_message
+from convdoctor.model.messages import Message, Slot
+from convdoctor.model.records import Json, JsonPath, Record
 from convdoctor.options import Options
 
 
@@ -35,6 +39,30 @@ class _CopiedMessages(LangChainMessages):
     """The caller keeps its own objects, and the copy is only sent."""
 
     needless_keys = frozenset({"id"})
+
+    def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
+        """A copy may become a message of another class. A store names the class elsewhere too, so there it may not."""
+        if path or value is REMOVE:
+            return super().set_key(slot, path, key, value)
+        if key == "role" and "role" not in slot.value:
+            return put_key(slot, (), "type", TYPES.get(value, value))
+        if key == "tool_calls":  # LangChain reads calls in OpenAI's form from there.
+            return put_key(slot, ("additional_kwargs",), key, value)
+        return put_key(slot, (), key, value) if key == "tool_call_id" else super().set_key(slot, path, key, value)
+
+
+def _second_system_prompts(messages: list[Message]) -> Iterator[Damage]:
+    """Anthropic's integration raises an exception if it would have to lift more than one system prompt."""
+    runs = [list(run) for _, run in groupby(messages, lambda message: message.role == "system")]
+    starts = [index for index, run in enumerate(runs) if run[0].role == "system"]
+    for index in starts[1:]:
+        is_before_reply = index + 1 == len(runs) or runs[index + 1][0].role == "assistant"
+        may_stay = runs[index - 1][-1].role != "assistant" and is_before_reply  # Newer models take it there.
+        for message in runs[index]:
+            if (location := message.locate()) and (texts := message.of("text")):
+                fix = Fix("make it a labelled user message", as_labelled_user_message(message, texts[0]))
+                problem = "LangChain's Anthropic integration refuses a second system prompt"
+                yield Damage("one-system-prompt", "lossy" if may_stay else "fatal", location, problem, fix)
 
 
 class MessageObjects:
@@ -59,6 +87,8 @@ class MessageObjects:
         transcript = Transcript("", _Integration(options))
         route = transcript.goes_to(stored_route(record.value))
         transcript.messages = self.messages(record, route.dialect)
+        if route.dialect == "anthropic":
+            transcript.damage += _second_system_prompts(transcript.messages)
         transcript.behaviour.open_call = "sent"
         return transcript.conversation()
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 
 from convdoctor.dialects.variants import dialect_of
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import REMOVE, Edit, Fix, SetKey
+from convdoctor.model.edits import REMOVE, Drop, Edit, Fix, Insert, SetKey
 from convdoctor.model.losses import loss_in_key
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.records import Json, dig
-from convdoctor.rules.content.keys import extra_keys
-from convdoctor.rules.fixes import every_part, quoted, stored_as_sent, unused_id
+from convdoctor.rules.content.empty import is_empty
+from convdoctor.rules.content.keys import extra_keys, keys_with_content
+from convdoctor.rules.fixes import every_part, quoted, unused_id
 from convdoctor.rules.rule import Hit
 
 _ON_MESSAGES: Mapping[str, set[str]] = {
@@ -27,6 +29,25 @@ _ON_BLOCKS: Mapping[str, set[str]] = {
 
 _PLAIN_ITEMS = (None, "message", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 _EDITABLE_KINDS = ("text", "call", "result", *MEDIA)
+
+
+def text_in_undefined_keys(conversation: Conversation) -> Iterator[Hit]:
+    """Find a message whose only words are in keys that are about to be deleted."""
+    for message in conversation.messages:
+        if not (message.slots and _has_plain_keys(conversation, message) and is_empty(conversation, message)):
+            continue
+        extra, unwanted = extra_keys(conversation, message), _unwanted(conversation, message)
+        keys = [key for key in keys_with_content(extra) if key in unwanted and _holds_words(message, extra[key])]
+        if keys:
+            text = "\n".join(f"[{key}] {extra[key]}" for key in keys)
+            fix = Fix("move it into the content", [Insert(message, message.role, [text]), Drop(message)])
+            yield Hit(message, f"this message has its text in {quoted(keys[0])}", [fix])
+
+
+def _holds_words(message: Message, value: Json) -> bool:
+    """A reply has many keys that hold one word, such as its model or why it stopped."""
+    words = r"[^\W\d_]{2}" if message.role == "user" else r"[^\W\d_]{2}\W*\s[^\W\d_]|[^\x00-\x7f]"
+    return isinstance(value, str) and re.search(words, value) is not None
 
 
 def undefined_keys(conversation: Conversation) -> Iterator[Hit]:
@@ -128,7 +149,7 @@ def legacy_function_turns(conversation: Conversation) -> Iterator[Hit]:
                 edits += _as_tool_message(answered, call_id)
         elif message.role == "function" and message is not answered:
             edits += _as_tool_message(message, _legacy_id(message.extra, taken))
-        if edits and stored_as_sent(conversation, message):
+        if edits and message.slots:
             fix = Fix("rewrite it in the form of tool calls", edits)
             yield Hit(message, "this message is in the older form of function calls", [fix])
 

@@ -38,6 +38,7 @@ PASSES: Mapping[str, Sequence[Find]] = {
         lone_object.find,
         content.values_as_text,
         as_text.unknown_blocks,
+        keys.text_in_undefined_keys,
         keys.undefined_keys,
         arguments.find_invalid,
         arguments.find_not_object,

@@ -5,14 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import REMOVE, AsText, Drop, Edit, Fix, Insert, SetKey, SetOption
+from convdoctor.model.edits import (
+    REMOVE,
+    SYSTEM_LABEL,
+    AsText,
+    Drop,
+    Edit,
+    Fix,
+    Insert,
+    SetKey,
+    SetOption,
+    as_labelled_user_message,
+)
 from convdoctor.model.losses import texts_in
 from convdoctor.model.messages import Message
 from convdoctor.model.window import INSTRUCTION_ROLES, preamble_length
 from convdoctor.rules.roles.system import extended_prompt, prompt_key
 from convdoctor.rules.rule import Hit
+from convdoctor.rules.store import damage_hits
 
-_LABEL = "[System instructions]"
 _END_LABEL = "[End of the system instructions]"
 
 
@@ -59,6 +70,7 @@ def _text_of(messages: list[Message]) -> str:
 
 
 def later_messages(conversation: Conversation) -> Iterator[Hit]:
+    yield from damage_hits("one-system-prompt", conversation)
     for message in conversation.messages[1:]:
         if message.role in INSTRUCTION_ROLES and _is_stored_text(message):
             yield Hit(message, f"this {message.role} message is not the first", _as_user_message(message))
@@ -66,9 +78,8 @@ def later_messages(conversation: Conversation) -> Iterator[Hit]:
 
 def _as_user_message(message: Message) -> list[Fix]:
     description = "make it a labelled user message"
-    first = message.parts[0]
-    in_place: list[Edit] = [SetKey(message, "role", "user"), AsText(first, f"{_LABEL}\n{first.text}")]
-    replaced: list[Edit] = [Insert(message, "user", [f"{_LABEL}\n{message.text}"]), Drop(message)]
+    in_place = as_labelled_user_message(message, message.parts[0])
+    replaced: list[Edit] = [Insert(message, "user", [f"{SYSTEM_LABEL}\n{message.text}"]), Drop(message)]
     return [Fix(description, in_place), Fix(description, replaced)]
 
 
@@ -85,6 +96,6 @@ def whole_prompt(conversation: Conversation) -> Iterator[Hit]:
     if not texts or question is None:
         return
     prompt = "\n\n".join(texts)
-    joined = AsText(question, f"{_LABEL}\n{prompt}\n{_END_LABEL}\n\n{question.text}")
+    joined = AsText(question, f"{SYSTEM_LABEL}\n{prompt}\n{_END_LABEL}\n\n{question.text}")
     fix = Fix("put its text at the start of the first user message", [joined, *removals])
     yield Hit(leading[0] if leading else question, "the history has a system prompt", [fix])

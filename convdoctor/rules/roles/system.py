@@ -179,4 +179,5 @@ RULE = Rule(
         r"multiple (non-consecutive )?system messages",
     ),
     suspect=suspect,
+    demand="one-system-prompt",
 )
