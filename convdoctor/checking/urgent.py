@@ -80,8 +80,8 @@ def _search(stores: LikeliestFirst, verdicts: Verdicts, answers: Callable[[Stage
     for stage in stores.stages():
         verdicts.add(stage.search)
         if found := answers(stage):
-            if not any(map(is_recent, found)):
-                verdicts.add(stores.rivals())
+            if times := [each.updated.timestamp() for each in found if each.updated]:
+                verdicts.add(stores.rivals(max(times)))
             break
     verdicts.report.not_read = stores.files_left
 

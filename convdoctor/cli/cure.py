@@ -59,7 +59,11 @@ def _all_is_well(urgent: Urgent) -> int:
         advice = "To check a file or a database, run `convdoctor scan STORE`. `convdoctor --help` lists the commands."
         raise UnrecognisedStore("", "No conversation was found in the folders of known agents", advice)
     checked = count(len(report.conversations), "conversation")
-    print_lines([[("Nothing is failing", "bold green"), f", in this project or any other ({checked} checked)."]])
+    if report.failures:
+        unread = (f"{count(len(report.failures), 'store')} could NOT be checked", "bold yellow")
+        print_lines([[unread, f". Nothing else is failing ({checked} checked)."]])
+    else:
+        print_lines([[("Nothing is failing", "bold green"), f", in this project or any other ({checked} checked)."]])
     for repaired in (each for each in report.conversations if each.after_repair == "not-retried"):
         print_lines([[f"Conversation {repaired.id} is repaired, and has not been tried since."]])
     print_lines(

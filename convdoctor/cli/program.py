@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise, takewhile
 
 from convdoctor.errors import ConvdoctorError, UsageError
-from convdoctor.output.lines import print_lines
+from convdoctor.output.lines import discard_output, print_lines
 from convdoctor.output.text import failure_lines
 from convdoctor.support.limits import MAX_NESTING
 from convdoctor.support.masking import masked
@@ -67,8 +67,8 @@ def _dispatch() -> None:
             sys.exit(ScanCommand(words[1:]).run())
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
-    except BrokenPipeError:  # The reader has gone, as `head` does. Python would fail again as it flushes at the end.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        discard_output(sys.stdout)
         sys.exit(1)
     from convdoctor.cli.app import invoke
 

@@ -13,7 +13,7 @@ from convdoctor.hostkit.host import Host
 from convdoctor.journal.history import History, runs_in_backup_dir
 from convdoctor.journal.run import Entry
 from convdoctor.output.diff import undo_lines
-from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
+from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines, print_outcome
 from convdoctor.output.text import failure_lines
 from convdoctor.repairing.commit import Safeguards
 from convdoctor.repairing.past_runs import entries_for
@@ -106,7 +106,7 @@ def _undo(
                 running = _running_agent(undo, safeguards)
                 confirm(f"{running[0].name} is running. Undo it all the same?" if running else "Undo it?")
             result = undo.write(safeguards._replace(force=True) if running else safeguards)
-        print_lines(_result_lines(result, planned_notes))
+        print_outcome(_result_lines(result, planned_notes))
         if running and (reload := running[0].reloading(running[1])):
             print_lines([[f"In {running[0].name}, type: ", (reload, COMMAND)]])
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)

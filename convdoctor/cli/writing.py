@@ -14,7 +14,7 @@ from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
 from convdoctor.model.repairs import ConversationRepair
 from convdoctor.output.diff import aftercare_lines, quit_first_lines
-from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines
+from convdoctor.output.lines import COMMAND, PATH, Line, command_line, print_lines, print_outcome
 from convdoctor.output.progress import progress_bar
 from convdoctor.output.text import failure_lines
 from convdoctor.repairing.apply import RepairResult, check_is_free, unwritten, write_in_place
@@ -88,8 +88,8 @@ class Writing(NamedTuple):
 
     def report(self, result: RepairResult, done: str, strict_command: str | None = None) -> None:
         """Print the result. `done` is the verb in the past tense. `strict_command` would repair the warnings too."""
-        print_lines([*_verdict_lines(result, done), *_left_lines(result, strict_command)], self.screen)
-        print_lines(_written_lines(result, self.output), self.screen)
+        verdict = [*_verdict_lines(result, done), *_left_lines(result, strict_command)]
+        print_outcome([*verdict, *_written_lines(result, self.output)], self.screen)
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
 
 

@@ -102,10 +102,13 @@ def stored_dialect(messages: Iterable[Json], options: Options, request: dict[str
     return ANTHROPIC if "system" in request or names_claude or dig(request, ("tools", 0, "input_schema")) else CHAT
 
 
-def conversation_at(id: str, record: Record, path: JsonPath, options: Options) -> Conversation:
-    """Return the conversation whose list of messages lies at `path`, with the settings of the request around it."""
+def conversation_at(id: str, record: Record, path: JsonPath, options: Options, is_alone: bool = False) -> Conversation:
+    """Return the conversation whose list of messages lies at `path`, with the settings of the request around it.
+
+    `is_alone` says that the keys beside the list are not its own.
+    """
     history = dig(record.value, path)
-    request = dig(record.value, path[:-1]) if path and isinstance(path[-1], str) else {}
+    request = dig(record.value, path[:-1]) if path and isinstance(path[-1], str) and not is_alone else {}
     dialect = stored_dialect(history, options, request)
     slots = [Slot(record, (*path, index), dialect) for index in range(len(history))]
     conversation = conversation_of(id, dialect, map(dialect.decode, history, slots))

@@ -22,6 +22,8 @@ SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold 
 
 _UNSAFE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _NAMED = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+_unread: list[IO[str]] = []
+"""The outputs whose reader has gone."""
 
 
 def visible(text: str) -> str:
@@ -48,13 +50,33 @@ def styled(line: Line) -> tuple[list[tuple[str, str]], bool]:
 
 
 def print_lines(lines: Iterable[Line], file: IO[str] | None = None) -> None:
-    """Print with colour and wrapping on a terminal. Other output is plain, and does not load rich."""
+    """Print with colour and wrapping on a terminal. Other output is plain, and does not load rich.
+
+    If the reader has gone, as `head` does, the command carries on. What it does must not depend on who reads along.
+    """
     file = file or sys.stdout
-    if file.isatty() or os.environ.get("FORCE_COLOR"):
-        _print_styled(lines, file)
-    else:
-        file.writelines(inert(plain(line)) + "\n" for line in lines)
-        file.flush()
+    try:
+        if file.isatty() or os.environ.get("FORCE_COLOR"):
+            _print_styled(lines, file)
+        else:
+            file.writelines(inert(plain(line)) + "\n" for line in lines)
+            file.flush()
+    except BrokenPipeError:
+        discard_output(file)
+
+
+def discard_output(file: IO[str]) -> None:
+    """Discard what is still written to a broken pipe. Python would otherwise fail again as it flushes at the end."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+    _unread.append(file)
+
+
+def print_outcome(lines: Iterable[Line], file: IO[str] | None = None) -> None:
+    """Print what a command has written. If nobody reads `file` any more, that goes to standard error."""
+    lines = list(lines)
+    print_lines(lines, file)
+    if (file or sys.stdout) in _unread:
+        print_lines(lines, sys.stderr)
 
 
 def _print_styled(lines: Iterable[Line], file: IO[str]) -> None:

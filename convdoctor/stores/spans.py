@@ -102,8 +102,7 @@ class DocumentRecord(Record):
 
     def patches(self, changes: RecordChanges) -> list[BytePatch]:
         """Make the patches. A new value becomes a document beside this one, for a file that holds several in a row."""
-        raw, style = self.text.raw, Style.of(self.text.raw)
-        ending = b"\r\n" if b"\r\n" in raw else b"\n"
+        raw, style, ending = self.text.raw, self.text.style, self.text.line_ending
         splices = [
             *((0, 0, dumps(value, style) + ending) for value in changes.before),
             *([(0, len(raw), b"")] if changes.tree.cut else self.text.splices(changes.tree)),

@@ -1,6 +1,7 @@
 """Reverting a change in JSON that has been saved again since: a three-way merge by values, not offsets.
 
-The three versions are `old` (before the change), `changed` (directly after it) and `current`.
+The three versions are `old` (before the change), `changed` (directly after it) and `current`. Values stay JSON text
+until they are compared, so that a large file is never decoded three times over.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ from typing import NamedTuple
 
 from convdoctor.model.changes import Add, ChangeTree, Cut, Moved, Put
 from convdoctor.model.records import Json, JsonPath, Record
-from convdoctor.syntax.jsonmatching import aligned, is_unedited, positions_now
+from convdoctor.syntax.jsonmatching import aligned, digests, is_unedited, positions_now
 from convdoctor.syntax.jsonspans import JsonText, Splice
 from convdoctor.syntax.jsontext import loads_exactly, try_loads
 
-_ABSENT = object()
+_ABSENT = b""
 
 
 class _Conflict(ValueError):
@@ -33,11 +34,16 @@ class _Item(NamedTuple):
 
 
 class _Text(Record):
+    """The version before the change, from which values are copied back byte for byte."""
+
     __slots__ = ("_text",)
 
     def __init__(self, raw: bytes) -> None:
-        super().__init__(loads_exactly(raw))
         self._text = JsonText(raw)
+
+    @property
+    def value(self) -> Json:
+        return loads_exactly(self._text.raw)
 
     def verbatim(self, path: JsonPath) -> bytes:
         return self._text.at(path)
@@ -64,8 +70,7 @@ def lines_without_change(old: bytes, changed: bytes, current: bytes) -> list[Spl
 
 def _line_splices(old: list[bytes], changed: list[bytes], current: list[bytes]) -> Iterator[Splice]:
     offsets = [0, *accumulate(map(len, current))]
-    values = ([try_loads(line, default=[repr(line)]) for line in own] for own in (old, changed, current))
-    for item in _affected_items(*values):
+    for item in _affected_items(old, changed, current):
         start = offsets[item.current]
         if item.old is None:
             yield Splice(start, offsets[item.current + 1], b"")
@@ -79,43 +84,63 @@ def _line_splices(old: list[bytes], changed: list[bytes], current: list[bytes]) 
 
 
 def _reverted(old: bytes, changed: bytes, current: bytes) -> bytes:
-    original, tree = _Text(old), ChangeTree()
-    _revert(tree, original, (), (), (original.value, loads_exactly(changed), loads_exactly(current)))
+    versions = (old.strip(), changed.strip(), current.strip())
+    for version in versions:
+        loads_exactly(version)  # It raises ValueError for anything but one valid value.
+    tree = ChangeTree()
+    _revert(tree, _Text(old), (), (), *versions)
     return JsonText(current).rewritten(tree)
 
 
 def _revert(
-    tree: ChangeTree, original: Record, old_path: JsonPath, path: JsonPath, values: tuple[Json, Json, Json]
+    tree: ChangeTree, original: Record, old_path: JsonPath, path: JsonPath, old: bytes, changed: bytes, current: bytes
 ) -> None:
     """Add the changes that revert one value, which was at `old_path` and is now at `path`."""
-    old, changed, current = values
     if old == changed:
         return
-    if all(isinstance(value, dict) for value in values):
-        for key in old | changed:
-            below = (old.get(key, _ABSENT), changed.get(key, _ABSENT), current.get(key, _ABSENT))
-            _revert(tree, original, (*old_path, key), (*path, key), below)
-    elif all(isinstance(value, list) for value in values):
-        for item in _affected_items(old, changed, current):
-            place = (*path, item.current)
-            if item.old is None:
-                tree.take(Cut(original, place))
-            elif item.changed is None:
-                tree.take(Add(original, place, Moved(original, (*old_path, item.old))))
-            else:
-                below = (old[item.old], changed[item.changed], current[item.current])
-                _revert(tree, original, (*old_path, item.old), place, below)
-    elif not is_unedited(*(None if value is _ABSENT else value for value in (changed, current))):
+    openings = {old[:1], changed[:1], current[:1]}
+    if openings == {b"{"}:
+        objects = [_members(each) for each in (old, changed, current)]
+        for key in objects[0] | objects[1]:
+            _revert(tree, original, (*old_path, key), (*path, key), *(each.get(key, _ABSENT) for each in objects))
+    elif openings == {b"["}:
+        lists = (list(_members(each).values()) for each in (old, changed, current))
+        _revert_items(tree, original, old_path, path, *lists)
+    elif not is_unedited(changed or b"null", current or b"null"):
         raise _Conflict
-    elif old is not _ABSENT:
+    elif old != _ABSENT:
         tree.take(Put(original, path, Moved(original, old_path)))
-    elif current is not _ABSENT:
+    elif current != _ABSENT:
         tree.take(Cut(original, path))
 
 
-def _affected_items(old: Sequence[Json], changed: Sequence[Json], current: Sequence[Json]) -> Iterator[_Item]:
+def _revert_items(
+    tree: ChangeTree,
+    original: Record,
+    old_path: JsonPath,
+    path: JsonPath,
+    old: list[bytes],
+    changed: list[bytes],
+    current: list[bytes],
+) -> None:
+    for item in _affected_items(old, changed, current):
+        place = (*path, item.current)
+        if item.old is None:
+            tree.take(Cut(original, place))
+        elif item.changed is None:
+            tree.take(Add(original, place, Moved(original, (*old_path, item.old))))
+        else:
+            below = (old[item.old], changed[item.changed], current[item.current])
+            _revert(tree, original, (*old_path, item.old), place, *below)
+
+
+def _members(container: bytes) -> dict[str | int, bytes]:
+    return {member.key: container[member.value_start : member.end] for member in JsonText(container).members(0)}
+
+
+def _affected_items(old: Sequence[bytes], changed: Sequence[bytes], current: Sequence[bytes]) -> Iterator[_Item]:
     now = positions_now(changed, current)
-    for is_equal, old_range, changed_range in aligned(old, changed):
+    for is_equal, old_range, changed_range in aligned(digests(old), digests(changed)):
         if is_equal:
             continue
         if not all(index in now for index in changed_range):

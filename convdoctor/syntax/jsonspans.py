@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -39,8 +40,17 @@ class JsonText:
         self.raw = raw
         self._text = raw.decode("latin-1")  # one character a byte, so that offsets are byte offsets
         self._members: dict[int, list[Member]] = {}
+        self._positions: dict[int, dict[str | int, int]] = {}
         self._start = self._past_space(0)
         self._end = len(raw.rstrip())
+
+    @cached_property
+    def style(self) -> Style:
+        return Style.of(self.raw)
+
+    @cached_property
+    def line_ending(self) -> bytes:
+        return b"\r\n" if b"\r\n" in self.raw else b"\n"
 
     def _past_space(self, offset: int) -> int:
         found = _SPACE.match(self._text, offset)
@@ -51,6 +61,12 @@ class JsonText:
         if start not in self._members:
             self._members[start] = list(self._read_members(start)) if self._text[start] in "[{" else []
         return self._members[start]
+
+    def positions(self, start: int) -> dict[str | int, int]:
+        """Return the index of each of those members by its key. Of repeated keys the last counts."""
+        if start not in self._positions:
+            self._positions[start] = {item.key: index for index, item in enumerate(self.members(start))}
+        return self._positions[start]
 
     def _read_members(self, start: int) -> Iterator[Member]:
         text = self._text
@@ -71,17 +87,14 @@ class JsonText:
                 offset = self._past_space(offset + 1)
 
     def span(self, path: JsonPath) -> tuple[int, int]:
-        """Return the value at `path`, or the deepest one on the way that exists. Of repeated keys the last counts."""
+        """Return the value at `path`, or the deepest one on the way that exists."""
         start, end = self._start, self._end
         for step in path:
             members = self.members(start)
-            if isinstance(step, int):
-                found = members[step] if step < len(members) else None
-            else:
-                found = next((item for item in reversed(members) if item.key == step), None)
-            if found is None:
+            index = step if isinstance(step, int) else self.positions(start).get(step, len(members))
+            if index >= len(members):
                 break
-            start, end = found.value_start, found.end
+            start, end = members[index].value_start, members[index].end
         return start, end
 
     def at(self, path: JsonPath) -> bytes:
@@ -90,7 +103,7 @@ class JsonText:
 
     def splices(self, tree: ChangeTree) -> list[Splice]:
         """Return the byte ranges to replace, in order."""
-        found = self._splices(tree, self._start, self._end, Style.of(self.raw))
+        found = self._splices(tree, self._start, self._end, self.style)
         return sorted(found, key=lambda splice: splice[:2])
 
     def rewritten(self, tree: ChangeTree) -> bytes:
@@ -110,7 +123,7 @@ class JsonText:
             raise Declined("the record is not shaped as the fix expects")
         members = self.members(start)
         style = self._style_inside(start, members, style)
-        positions = {item.key: index for index, item in enumerate(members)}
+        positions = self.positions(start)
         added = {index: [dumps(value, style) for value in values] for index, values in tree.added.items()}
         for key, node in tree.below.items():
             if node.cut:
@@ -122,7 +135,8 @@ class JsonText:
                 added.setdefault(len(members), []).append(member(key, node.value, style))
             else:
                 raise Declined("the record is not shaped as the fix expects")
-        cut = {index for index, item in enumerate(members) if item.key in tree.below and tree.below[item.key].cut}
+        cut_keys = {key for key, node in tree.below.items() if node.cut}
+        cut = {index for index, item in enumerate(members) if item.key in cut_keys} if cut_keys else set()
         if cut or added:
             yield from _rearranged(members, cut, added, (start + 1, end - 1), style)
 

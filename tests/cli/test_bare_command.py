@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import time
 
 import psutil
 import pytest
@@ -194,3 +195,22 @@ def test_the_commands_for_a_conversation_that_was_named_by_its_id_name_it_too(ho
         line for line in convdoctor("scan", session.id[:8]).stdout.splitlines() if line.startswith("  convdoctor")
     ]
     assert commands and all(line.endswith(session.id) for line in commands)
+
+
+def test_a_session_stays_in_its_project_when_the_agent_changes_folder(home, tmp_path):
+    project = tmp_path / "shop"
+    (project / "src").mkdir(parents=True)
+    session = Session(home, project)
+    session.project = project / "src"
+    session.fails_again(BAD_ID_ERROR)
+    assert "elsewhere" not in convdoctor(cwd=project).stdout
+    assert convdoctor("scan", "--last", cwd=project).returncode == 1
+
+
+def test_a_touched_old_failure_does_not_hide_the_latest(home):
+    latest = Session(home, home, id="aaaaaaaa-0000-4000-8000-aaaaaaaaaaaa")
+    latest.fails_again(BAD_ID_ERROR)
+    old = Session(home, home)
+    os.utime(latest.path, (time.time() + 60,) * 2)
+    os.utime(old.path, (time.time() + 120,) * 2)
+    assert latest.id in convdoctor(cwd=home).stdout

@@ -1,11 +1,15 @@
 """`--format json` of the commands that write."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
 from tests.helpers.cases import make_database, query
-from tests.helpers.command import convdoctor
+from tests.helpers.command import PYTHONPATH, convdoctor
+from tests.helpers.systems import IS_WINDOWS
 
 CALLS = json.dumps([{"id": "c1", "type": "function", "function": {"name": "look", "arguments": "{}"}}])
 TURNS = [("user", "Hi", None), ("assistant", "Hello", None), ("user", "Look", None), ("assistant", None, CALLS)]
@@ -55,3 +59,21 @@ def test_a_failure_is_json_too(command):
 def test_a_mistake_in_the_options_gives_one_object_too(store, mistake):
     answer, outcomes = result("repair", store, *mistake)
     assert answer["run"] is None and len(answer["failures"]) == 1 and not outcomes
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows reports a closed pipe with another error")
+def test_a_repair_is_finished_and_reported_when_its_reader_has_gone(store):
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = [sys.executable, "-m", "convdoctor", "repair", store, "--conversation", "a"]
+    done = subprocess.run(words, stdout=writing, stderr=subprocess.PIPE, env={**os.environ, "PYTHONPATH": PYTHONPATH})
+    os.close(writing)
+    assert done.returncode == 0 and b"convdoctor undo" in done.stderr
+    assert convdoctor("scan", store, "--conversation", "a").returncode == 0
+
+
+def test_conversations_that_are_keyed_by_id_are_not_each_others_settings(tmp_path):
+    path = tmp_path / "chats.json"
+    chats = {f"chat {number}": [{"role": "user", "content": f"Hello {number}"}] for number in range(6)}
+    path.write_text(json.dumps(chats))
+    assert json.loads(convdoctor("export", path, "--conversation", "2").stdout) == {"messages": chats["chat 1"]}

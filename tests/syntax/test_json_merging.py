@@ -16,3 +16,9 @@ def test_the_oldest_items_may_have_gone():
 
 def test_a_repeat_that_follows_the_old_end_is_not_the_changed_item():
     assert reverted(list("aXbcz"), list("aYbcz"), list("zaYbcz")) is None
+
+
+def test_many_changes_of_a_long_list_are_reverted():
+    old = [{"number": number} for number in range(3000)]
+    changed = [item for item in old if item["number"] % 100 != 50]
+    assert reverted(old, changed, [*changed, "new"]) == [*old, "new"]

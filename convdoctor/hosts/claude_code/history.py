@@ -60,7 +60,7 @@ def _is_real_reply(entry: Entry) -> bool:
 
 
 def _about(chain: Chain, last_reply: Entry | None) -> About:
-    project = chain.leaf.value.get("cwd") if chain.leaf else None
+    project = _first_folder(chain.log.source) or (chain.leaf.value.get("cwd") if chain.leaf else None)
     return About(
         compacted=chain.compacted,
         rejection=rejection_of(_failures(chain.sent)),
@@ -125,6 +125,12 @@ def _rejection_text(value: dict[str, Json], shown: str) -> str | None:
     if not refused and not shown.startswith(("Prompt is too long", *(f"API Error: {code}" for code in _REFUSALS))):
         return None
     return shown if words in shown else words
+
+
+def _first_folder(source: Source) -> Json:
+    """Return the folder in which the agent was started. Later records have the one that its shell has moved to."""
+    lines = (line for _, line in islice(source.lines(), _LINES_TO_FIRST_PROMPT) if b'"cwd"' in line)
+    return next(filter(None, (dig(try_loads(line), ("cwd",)) for line in lines)), None)
 
 
 def _first_prompt(source: Source) -> str | None:

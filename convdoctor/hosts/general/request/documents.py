@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -33,7 +34,8 @@ from convdoctor.syntax.jsontext import loads, why_invalid
 _LOOKS_LIKE_HISTORY = (
     rb'"role"\s*:\s*"(user|assistant|system|developer|tool|model)"|"call_id"\s*:|"(messages|contents)"\s*:\s*\[\s*\{'
 )
-
+_MOST_OWN_LISTS = 4
+"""An object with more lists of messages than this is not one conversation's. It holds conversations by their ids."""
 
 Pattern: TypeAlias = tuple[str | None, ...]
 """A path in which None stands for any index."""
@@ -55,8 +57,10 @@ def read_documents(host: Host, source: Source) -> Iterator[Found]:
     found = [(record, path) for record in records for path in history_paths(record.value)]
     if not found:
         refuse_lookalike(host.store, [record.value for record in records])
+    lists_in = Counter((record, path[:-1]) for record, path in found)
     for number, (record, path) in enumerate(found, 1):
-        yield conversation_in(host, file_id(host.store) if len(found) == 1 else str(number), record, path)
+        name = file_id(host.store) if len(found) == 1 else str(number)
+        yield conversation_in(host, name, record, path, is_alone=lists_in[record, path[:-1]] > _MOST_OWN_LISTS)
     patterns = {pattern_of(path) for _, path in found}
     known = set(found)
     for record in records:

@@ -12,7 +12,7 @@ from convdoctor.hostkit.host import Host
 from convdoctor.hosts.general.guessing.checks import accept
 from convdoctor.hosts.general.guessing.message_lists import MessageList
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.records import JsonPath, Record
+from convdoctor.model.records import JsonPath, Record, dig
 
 
 class Found(NamedTuple):
@@ -37,10 +37,13 @@ class Share(NamedTuple):
         return self.number == self.of - 1
 
 
-def conversation_in(host: Host, name: str, record: Record, path: JsonPath) -> Found:
+def conversation_in(host: Host, name: str, record: Record, path: JsonPath, is_alone: bool = False) -> Found:
+    """`is_alone` says that the keys beside the list are not its own."""
+
     def read() -> Conversation:
-        conversation = conversation_at(name, record, path, host.options)
-        conversation = accept(MessageList(conversation, host.store, record.value, path), host.options)
+        conversation = conversation_at(name, record, path, host.options, is_alone)
+        holder, at = (dig(record.value, path), ()) if is_alone else (record.value, path)
+        conversation = accept(MessageList(conversation, host.store, holder, at), host.options)
         conversation.behaviour.is_verbatim = not conversation.about.guessed
         return conversation
 
