@@ -51,6 +51,7 @@ class Examination:
         self.options = options
         self.store = store
         self.host = host
+        self._heals_parts = _heals_parts(conversation)
 
     def run(self, evidence: Evidence | None = None, hints: bool = False, suspects: bool = True) -> list[Diagnosis]:
         found = self._diagnoses(evidence, hints, suspects)
@@ -73,7 +74,7 @@ class Examination:
         blamed = _blamed_by(evidence)
         rules = self._rules(blamed, hints)
         found = list(self._judged(rules, self.conversation, blamed))
-        if self.conversation.unhealed is not None:
+        if self._heals_parts:
             known = set(map(_place, found))
             found += [diagnosis for diagnosis in self._losses(rules) if _place(diagnosis) not in known]
         if evidence:
@@ -83,7 +84,7 @@ class Examination:
     def _rules(self, blamed: str | None, hints: bool) -> list[Rule]:
         demands = tuple(self.conversation.behaviour.demands)
         select, ignore = tuple(self.options.select), tuple(self.options.ignore)
-        has_media = not _KINDS_WITH_MEDIA.isdisjoint(self.conversation.kinds) or self.conversation.unhealed is not None
+        has_media = not _KINDS_WITH_MEDIA.isdisjoint(self.conversation.kinds) or self._heals_parts
         return _rules_for(self.conversation.target, demands, blamed, select, ignore, hints, has_media)
 
     def _selected(self, found: list[Diagnosis]) -> list[Diagnosis]:
@@ -150,8 +151,6 @@ class Examination:
         """Yield the faults that explain why the host drops content. It carries on, so they are warnings."""
         conversation = self.conversation
         unhealed = self._as_stored()
-        if unhealed.stored_parts == conversation.stored_parts:
-            return
         sent = {(p.slot, p.path) for part in conversation.stored_parts for p in (part, *part.children) if not p.altered}
         sent |= {(part.slot, part.path) for part in conversation.stored_parts}
         lost = {
@@ -295,6 +294,12 @@ def _names(blamed: str | None, rule: Rule) -> bool:
 
 def _wanted(name: str, select: Collection[str], ignore: Collection[str]) -> bool:
     return (not select or name in select) and name not in ignore
+
+
+def _heals_parts(conversation: Conversation) -> bool:
+    """Tell whether the host's healing changes any part, and not only the keys of a message."""
+    unhealed, sent = conversation.unhealed, conversation.whole or conversation.messages
+    return unhealed is not None and [message.parts for message in unhealed] != [message.parts for message in sent]
 
 
 def _cannot_be_muted(finding: Finding) -> bool:

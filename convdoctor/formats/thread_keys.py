@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import ior
 from typing import Any, NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import THREAD_KEYS
@@ -111,10 +112,7 @@ def _selects_messages(name: str, values: list[Any]) -> bool:
 
 
 def names_in(fields: Sequence[Fields]) -> list[str]:
-    merged: dict[str, Any] = {}
-    for own in fields:
-        merged |= own
-    return list(merged)
+    return list(reduce(ior, fields, dict[str, Any]()))
 
 
 def _has_branches(messages: Sequence[Message], parents: list[Any]) -> bool:

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from convdoctor.support.limits import MAX_DECODED_BYTES, MIB
 
+_USUAL_RATIO = 12
+"""Conversations seldom compress better than this."""
 _UNCHECKED_BYTES = 16 * MIB
 """Larger content is measured before it is loaded, so that refusing it costs no memory."""
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -67,9 +69,16 @@ def _spooled(file: IO[bytes], compression: str | None) -> IO[bytes]:
     import tempfile
 
     try:
-        _check_size(file, compression)
         spool = tempfile.TemporaryFile()  # noqa: SIM115
-        spool.writelines(_chunks(file, compression))
+        likely_size = min(_USUAL_RATIO * file.seek(0, io.SEEK_END), MAX_DECODED_BYTES)
+        chunks = _chunks(file, compression)
+        for chunk in chunks:
+            spool.write(chunk)
+            if spool.tell() > likely_size:  # Measure the whole before writing more, so that it cannot fill the disk.
+                position = file.tell()
+                _check_size(file, compression)
+                file.seek(position)
+                spool.writelines(chunks)
     except _decompression_errors(compression) as error:
         raise _damaged(compression, error) from None
     except OSError as error:
