@@ -52,7 +52,7 @@ runs:
           if [ -n "$word" ]; then words+=("$word"); fi
         done <<<"$options"
         words+=(--)
-        while IFS= read -r path; do
+        while read -r path; do
           if [ -n "$path" ]; then words+=("$path"); fi
         done <<<"${PATHS:-.}"
         convdoctor scan "${words[@]}"

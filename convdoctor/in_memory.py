@@ -157,9 +157,8 @@ class _Given:
         if self.history is None or (clue and not may_simplify_after(clue)):
             return
         seen = [self._as_sent(self.value, options)]
-        losses = _LOSS_POLICY.after(clue)
         for level in levels_for(clue):
-            policy = Policy(allowed_fixes=losses.keeping_fixes, passes=passes_for(level, losses))
+            policy = Policy(allowed_fixes=_LOSS_POLICY.keeping_fixes, passes=passes_for(level, _LOSS_POLICY))
             value = healed(self.value, lambda value: self.read(value, options), options, None, policy)
             if (sent := self._as_sent(value, options)) not in seen:
                 seen.append(sent)

@@ -10,7 +10,7 @@ from convdoctor.errors import Declined
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import Fix
 from convdoctor.model.losses import Loss, losses_of
-from convdoctor.model.messages import Message, Part
+from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.rules import rules_by_name
 from convdoctor.rules.provider_errors.leanings import may_be_overflow, may_be_refusal
 from convdoctor.rules.rule import Clue
@@ -128,7 +128,17 @@ def unanswered_prompt(conversation: Conversation) -> Message | None:
     return None
 
 
+def captioned_attachment(conversation: Conversation, prompt: Message) -> Message | None:
+    """Find the message of attachments that a prompt is the caption of. Messengers send the two one after the other."""
+    position = conversation.position(prompt)
+    before = conversation.messages[position - 1] if position else None
+    if before and before.role == "user" and before.parts and all(part.kind in MEDIA for part in before.parts):
+        return before
+    return None
+
+
 def new_input(conversation: Conversation) -> set[Part | Message]:
     """Collect what the user has just sent: the unanswered prompt and its parts, without any tool results."""
     prompt = unanswered_prompt(conversation)
-    return {prompt, *(part for part in prompt.parts if part.kind != "result")} if prompt else set()
+    messages = list(filter(None, [prompt, prompt and captioned_attachment(conversation, prompt)]))
+    return {*messages, *(part for message in messages for part in message.parts if part.kind != "result")}

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from convdoctor.checking.loss_policy import LossPolicy, Withheld
 from convdoctor.cli.causes import cause_lines
 from convdoctor.cli.shared_options import text_from_standard_input
 from convdoctor.errors import UsageError
@@ -121,6 +122,9 @@ def _unknown_lines(clue: Clue) -> Iterator[Line]:
         yield [("No rule knows this error.", "bold"), " It points into the history, so the place is a guess."]
     else:
         yield [("This error is not recognised.", "bold")]
+    if doubt := LossPolicy().after(clue).doubt:
+        kind = "the conversation is too long" if doubt is Withheld.MAYBE_OVERFLOW else "the content was refused"
+        yield [f"Its words may mean that {kind}, so no fallback removes an attachment after it."]
     yield from _place_lines(clue)
     if clue.field:
         yield [f"  It names the field {clue.field}."]

@@ -35,12 +35,12 @@ def check_destinations(output: str | None, new_baseline: str | None) -> None:
 
 
 def _is_of_the_project(name: str) -> bool:
-    """Tell whether this is a committed file or some JSON, and not a report in any of our formats."""
+    """Tell whether this is a committed file, a configuration or some JSON, and not a report in any of our formats."""
     with open(name, "rb") as file:
         content = file.read(_LARGEST_READ)
     if re.search(_REPORT, content):
         return False
-    return is_tracked_by_git(name) or bool(re.match(rb'\s*[{[]\s*["{]', content))
+    return name.endswith(".toml") or is_tracked_by_git(name) or bool(re.match(rb'\s*[{[]\s*["{]', content))
 
 
 def _has_content(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -89,7 +90,7 @@ class Writing(NamedTuple):
     def report(self, result: RepairResult, done: str, strict_command: str | None = None) -> None:
         """Print the result. `done` is the verb in the past tense. `strict_command` would repair the warnings too."""
         verdict = [*_verdict_lines(result, done), *_left_lines(result, strict_command)]
-        print_outcome([*verdict, *_written_lines(result, self.output)], self.screen)
+        print_outcome([*verdict, *_written_lines(result, self.output, self.backup_dir)], self.screen)
         print_lines((line for failure in result.failures for line in failure_lines(failure)), sys.stderr)
 
 
@@ -164,7 +165,7 @@ def _postponed_lines(postponed: list[ConversationRepair]) -> Iterator[Line]:
         yield [f"{count(over_the_limit, 'more wedged conversation')} left for a later run (--limit)."]
 
 
-def _written_lines(result: RepairResult, output: str | None) -> Iterator[Line]:
+def _written_lines(result: RepairResult, output: str | None, backup_dir: str | None) -> Iterator[Line]:
     if result.written and output and output != "-":
         yield [f"The copy is {output}; the store itself is unchanged."]
     yield from ([(note, "yellow")] for note in result.notes)
@@ -172,4 +173,5 @@ def _written_lines(result: RepairResult, output: str | None) -> Iterator[Line]:
         yield ["Backup: ", (from_home(path), PATH)]
     if result.run:
         yield from aftercare_lines(result.conversations)
-        yield ["Undo:   ", (command_line(["convdoctor", "undo", result.run]), COMMAND)]
+        where = ["--backup-dir", os.path.abspath(backup_dir)] if backup_dir else []
+        yield ["Undo:   ", (command_line(["convdoctor", "undo", *where, result.run]), COMMAND)]

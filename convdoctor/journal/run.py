@@ -68,6 +68,8 @@ class Entry:
     """The rules that it broke before the repair. None if the journal does not say."""
     other_ids: list[str] = field(default_factory=list)
     """Its id with and without its tenant. Which of them names it depends on whether other tenants use the same id."""
+    outline: str | None = None
+    """After a fallback, a digest of the history's form. It shows whether the store still holds that history."""
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -135,8 +135,11 @@ def subjects(edit: Edit) -> list[Part | Message]:
     return []
 
 
-SYSTEM_LABEL = "[System instructions]"
+def labelled_as_instructions(text: str) -> str:
+    """Mark both ends, because the user's own words may be joined to it."""
+    return f"[System instructions]\n{text}\n[End of the system instructions]"
 
 
-def as_labelled_user_message(system_message: Message, first_text: Part) -> list[Edit]:
-    return [SetKey(system_message, "role", "user"), AsText(first_text, f"{SYSTEM_LABEL}\n{first_text.text}")]
+def as_labelled_user_message(system_message: Message) -> list[Edit]:
+    texts = (AsText(part, labelled_as_instructions(part.text)) for part in system_message.of("text"))
+    return [SetKey(system_message, "role", "user"), *texts]

@@ -106,7 +106,8 @@ def _step_lines(step: Step, unmasked: bool) -> Iterator[Line]:
 
 def _step_difference_lines(step: Step, unmasked: bool) -> Iterator[Line]:
     for difference in step.differences[:_MOST_DIFFERENCES]:
-        yield place_line(difference.location, "  " if difference.location.file else "  at ")
+        location = difference.location
+        yield place_line(location, "  " if location.file else "  at line " if location.line else "  at ")
         yield from _difference_lines(difference, unmasked)
     if len(step.differences) > _MOST_DIFFERENCES:
         rest = ", ".join(difference.location.place for difference in step.differences[_MOST_DIFFERENCES:])

@@ -22,6 +22,8 @@ from convdoctor.repairing.cases import Case
 from convdoctor.repairing.commit import MOST_ATTEMPTS, Commit, Safeguards
 from convdoctor.repairing.ownership import patches_at
 from convdoctor.repairing.plan import Plan
+from convdoctor.repairing.simplifying import outline_of
+from convdoctor.rules import fallbacks
 from convdoctor.stores.addresses import address_of
 from convdoctor.stores.database import Database
 from convdoctor.stores.source import Source
@@ -170,7 +172,7 @@ def _run_for(plan: Plan) -> Run:
     spans = {s.address: s.net_patches() for s in stores if isinstance(s, Source) and len(plan.changed) > 1}
     starts = {address: [patch.offset for patch in patches] for address, patches in spans.items()}
     for case in plan.changed:
-        run.entries.append(entry := _entry(case))
+        run.entries.append(entry := _entry(plan, case))
         for patch in case.footprint.rows:
             entry.patches.setdefault(patch.address, []).append(rows[id(patch)])
         for address in spans.keys() & case.footprint.addresses:
@@ -193,7 +195,7 @@ def _add_other_ids(plan: Plan, entries: list[Entry]) -> None:
             by_id[id].other_ids = others
 
 
-def _entry(case: Case) -> Entry:
+def _entry(plan: Plan, case: Case) -> Entry:
     steps = [
         {"rule": finding.rule, "place": str(finding.location), "message": finding.message, "fix": step.fix}
         | ({"removed": excerpt_of_removed(step), "diff": diff_text(step)} if finding is step.findings[0] else {})
@@ -216,4 +218,6 @@ def _entry(case: Case) -> Entry:
     entry.faults = sorted({finding.rule for finding in case.outcome.found} | {step["rule"] for step in steps})
     entry.layout = case.host.layout_text
     entry.rewritten = sorted(case.original.edited_texts)
+    if not fallbacks.NAMES.isdisjoint(case.outcome.rules_used) and (conversation := plan.conversation(case)):
+        entry.outline = outline_of(conversation, entry.parts)
     return entry

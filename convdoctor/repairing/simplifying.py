@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from hashlib import sha256
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from convdoctor.checking.examine import Diagnosis, Examination
@@ -106,7 +108,13 @@ def levels_for(clue: Clue | None) -> Sequence[Level]:
     """Return the levels in the order in which to try them after this error."""
     if is_about_media(clue):
         return sorted(_ORDER, key=lambda level: level.steps > 0)
-    return _ORDER
+    return without_risky_levels(_ORDER, clue)
+
+
+def without_risky_levels(levels: Sequence[Level], clue: Clue | None) -> list[Level]:
+    """Leave out the levels that replace attachments, if the error may be an overflow or a refusal."""
+    is_in_doubt = LossPolicy().after(clue).doubt is not None
+    return [level for level in levels if not (level.replaces and is_in_doubt)]
 
 
 def may_simplify_after(clue: Clue) -> bool:
@@ -160,3 +168,11 @@ def _by_age(select: Selector, ages: slice, examination: Examination) -> list[Dia
     ]
     chosen = set(sorted({position for position, _ in positions}, reverse=True)[ages])
     return [diagnosis for position, diagnosis in positions if position in chosen]
+
+
+def outline_of(conversation: Conversation, length: int) -> str:
+    """Digest the form of the first stored parts. The size of a prompt is left out, since some agents add to it."""
+    messages = conversation.whole or conversation.messages
+    parts = ((message.role, part) for message in messages for part in message.parts if part.slot)
+    facts = [(role, part.kind, part.id, role == "assistant" and part.size) for role, part in islice(parts, length)]
+    return sha256(ascii(facts).encode()).hexdigest()[:16]

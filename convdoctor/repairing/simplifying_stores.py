@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from datetime import datetime
+from itertools import dropwhile
 
 from convdoctor.checking.loss_policy import LossPolicy
 from convdoctor.dialects import render_request
 from convdoctor.errors import UsageError
 from convdoctor.journal.history import History
 from convdoctor.journal.run import Entry
-from convdoctor.model.conversation import About
+from convdoctor.model.conversation import Conversation
 from convdoctor.model.records import Json
 from convdoctor.model.times import moment
 from convdoctor.repairing.cases import Case
@@ -23,7 +24,9 @@ from convdoctor.repairing.simplifying import (
     Level,
     is_about_media,
     may_simplify_after,
+    outline_of,
     passes_for,
+    without_risky_levels,
 )
 from convdoctor.rules import fallbacks
 from convdoctor.rules.provider_errors import read_error
@@ -63,13 +66,13 @@ def _take_next_level(plan: Plan, case: Case, history: History, unasked: LossPoli
     conversation = plan.conversation(case)
     if conversation is None:
         return False
-    taken = _steps_taken(history, case, conversation.about)
+    taken = _steps_taken(history, case, conversation)
     needed = fallbacks.highest_step({finding.rule for finding in case.outcome.found})  # as `run` has found
     levels = [level for level in _IN_A_STORE if level.alters or level.steps >= max(taken + 1, needed)]
     if unasked:
         levels = [level for level in levels if not level.turns_tools_into_text]
-    if is_about_media(case.evidence.clue if case.evidence else None):
-        levels.insert(0, NO_ATTACHMENTS)
+    clue = case.evidence.clue if case.evidence else None
+    levels = [NO_ATTACHMENTS, *levels] if is_about_media(clue) else without_risky_levels(levels, clue)
     case.outcome.declined = []
     if _take_first_of(plan, case, levels, unasked, taken):
         return True
@@ -93,18 +96,22 @@ def _take_first_of(plan: Plan, case: Case, levels: list[Level], unasked: LossPol
     return False
 
 
-def _steps_taken(history: History, case: Case, about: About) -> int:
+def _steps_taken(history: History, case: Case, conversation: Conversation) -> int:
     """Return the last step that was taken in vain, which is one that no reply has followed.
 
-    Some agents load a repair only into a fork, so the steps of the conversations before it count too.
+    Some agents load a repair only into a fork, so the steps of the conversations before it count too. They count
+    for nothing if the store no longer holds what they made, as after a backup was copied over it.
     """
+    about = conversation.about
     keys = [(case.host.name, *each) for each in ((address_of(case.host.store), case.outcome.id), *about.forked_from)]
     entries = [entry for key in keys for entry in entries_in_vain(history, key, moment(about.last_worked))]
-    return fallbacks.highest_step({step["rule"] for entry in entries for step in entry.steps})
+    held = dropwhile(lambda entry: entry.outline != outline_of(conversation, entry.parts), entries)
+    steps = (fallbacks.highest_step({step["rule"] for step in entry.steps}) for entry in held)
+    return next(filter(None, steps), 0)
 
 
 def entries_in_vain(history: History, key: tuple[str, str, str], last_worked: datetime | None) -> list[Entry]:
-    """Return the repairs of one conversation that no reply has followed."""
+    """Return the repairs of one conversation that no reply has followed, the newest first."""
     runs = (run for run in history.runs if not run.undoes and not _is_after(last_worked, moment(run.started)))
     return [entry for run in runs for entry in history.entries_in_force(run) if entry.key == key]
 

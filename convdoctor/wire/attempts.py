@@ -40,6 +40,8 @@ _NEVER_SKIPPED = (NO_ATTACHMENTS, SIMPLEST, SIMPLEST_WITHOUT_ATTACHMENTS)
 """When requests run short, only these levels are tried. They include all the others."""
 _KEPT_FOR_FALLBACKS = 2
 """The requests that the rules may not use up."""
+_REJECTIONS_BEFORE_LOSS = 3
+"""Fewer than these in a row may well be passing errors."""
 
 SendVersion = Callable[[Version], Steps[Response | None]]
 """Sends a version. It returns None if the provider could not be reached."""
@@ -103,6 +105,8 @@ class Attempts:
         self._rules_named = {first.reply.clue.rule}
         self._tried: set[bytes] = set()
         self._original: Version | None = None
+        self._expired_cure: Version | None = None
+        self._requests_sent = 1
         self._has_retried = self._has_error = self._is_last_round = False
         self.is_over = False
         """Nothing more may be tried, not even a search."""
@@ -114,6 +118,7 @@ class Attempts:
         """The provider could not be reached, so nothing is known about the versions that are left."""
 
     def offer_expired_cure(self, version: Version) -> None:
+        self._expired_cure = version if version.lost else None
         self._push(self._first, version, Rank.EXPIRED_CURE)
 
     def offer_original(self, version: Version) -> None:
@@ -198,7 +203,11 @@ class Attempts:
         self._level = level
         source = self.furthest
         version = yield from self._as_sent(source.version)
-        if not (yield from self._is_new(version)) or (response := (yield from self._ask(version))) is None:
+        if not (yield from self._is_new(version)):
+            return None
+        if level.replaces and (response := (yield from self._check_before_loss())):
+            return response
+        if (response := (yield from self._ask(version))) is None:
             return None
         reply = response.reply
         if not self._is_curable(reply):
@@ -254,6 +263,8 @@ class Attempts:
         if not self._is_curable(response.reply):
             return self._for_the_client(response)
         self._build_on(version, response.reply, parent, is_replacing_guess)
+        if version is self._expired_cure and self.furthest is self._first:
+            self.furthest = Rejected(version, response.reply)  # What it replaced is most likely still at fault too.
         return None
 
     def _take_note(self, parent: Rejected, treatment: Treatment, treated: Treated) -> None:
@@ -281,8 +292,15 @@ class Attempts:
 
     def _retry_unchanged(self) -> Steps[Response | None]:
         """Find out whether the error was a passing one. A retry of any kind has shown that already."""
-        if self._has_retried:
+        return None if self._has_retried else (yield from self._send_first_again())
+
+    def _check_before_loss(self) -> Steps[Response | None]:
+        """Before attachments go for an error that does not mention the history, see whether it has passed by now."""
+        if self._first.reply.clue.history or self._requests_sent >= _REJECTIONS_BEFORE_LOSS:
             return None
+        return (yield from self._send_first_again())
+
+    def _send_first_again(self) -> Steps[Response | None]:
         response = yield from self._ask(self._first.version)
         return None if response is None or may_blame_history(response.reply, self.setting.policy) else response
 
@@ -290,6 +308,7 @@ class Attempts:
         if not self._requests_left or self.is_over:
             return None
         self._requests_left -= 1
+        self._requests_sent += 1
         self._has_retried = True
         response = yield from self._send(version)
         if response is None:

@@ -27,7 +27,7 @@ from convdoctor.wire.relay import Ending, Relay
 from convdoctor.wire.requests import Outgoing, Request, Scope
 from convdoctor.wire.responses import Response
 from convdoctor.wire.searching import Searcher
-from convdoctor.wire.setbacks import HopelessRequests, RejectedPrompts
+from convdoctor.wire.setbacks import HopelessRequests, RejectedPrompts, has_new_attachments
 from convdoctor.wire.steps import Steps, TakeTurn, compute
 from convdoctor.wire.tracing import Origin, plain_ids
 from convdoctor.wire.treating import Setting, treat
@@ -302,7 +302,8 @@ class _Exchange:
     def _after_failure(self, rejected: Rejected, withheld: Withheld | None, event: CureEvent) -> None:
         self._healer.hopeless.add(self._scope, self.digests, rejected.reply.signature, event)
         self._healer.rejected_prompts.add(self._scope, self.digests)
-        if self._recalled and withheld is None:
+        # The cure may be as good as ever, if the fault is in a new attachment that could not be replaced yet.
+        if self._recalled and withheld is None and not has_new_attachments(self._scope, self.digests):
             self._healer.memory.forget(self._recalled.cure)
         if withheld in (None, Withheld.TEXT):
             self._leave_evidence(rejected.reply, ())

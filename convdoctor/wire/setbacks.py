@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
-from convdoctor.checking.loss_policy import unanswered_prompt
+from convdoctor.checking.loss_policy import captioned_attachment, unanswered_prompt
 from convdoctor.wire.digests import HistoryDigests
 from convdoctor.wire.events import CureEvent
 from convdoctor.wire.requests import Scope
@@ -58,8 +58,7 @@ class HopelessRequests:
         length = len(digests.body.messages)
         self._events.put(_history_key(scope, digests, error, length), event)
         # Later turns cannot cure what is before them. But they end the protection of an attachment.
-        prompt = _prompt_of(scope, digests)
-        if event.reason is None and not (prompt and prompt.has_attachments):
+        if event.reason is None and not has_new_attachments(scope, digests):
             key = (scope, digests.opening, error)
             self._failed_turns.put(key, (*(self._failed_turns.get(key) or ()), length)[-_TURNS_IN_VAIN:])
 
@@ -112,15 +111,23 @@ class RejectedPrompts:
         return has_grown and all(excerpt in prompt.text for excerpt in excerpts)
 
 
+def has_new_attachments(scope: Scope, digests: HistoryDigests) -> bool:
+    prompt = _prompt_of(scope, digests)
+    return prompt is not None and prompt.has_attachments
+
+
 def _prompt_of(scope: Scope, digests: HistoryDigests) -> _Prompt | None:
+    """An attachment and the caption that follows it count as one prompt."""
     start = max(len(digests.body.messages) - _LAST_MESSAGES, 0)
     last_turns = digests.body.decoded(start)
     message = unanswered_prompt(last_turns)
     if message is None:
         return None
-    index = start + last_turns.messages.index(message)
+    attached = captioned_attachment(last_turns, message)
+    parts = [*(attached.parts if attached else ()), *message.parts]
+    index = start + last_turns.messages.index(attached or message)
     before = digests.of_message(index - 1) if index > digests.preamble_length else b""
-    attachments = [(part.url, part.digest) for part in message.parts if part.kind not in ("text", "result")]
+    attachments = [(part.url, part.digest) for part in parts if part.kind not in ("text", "result")]
     excerpts = [part.text.strip()[:_EXCERPT_LENGTH] for part in message.of("text")]
     key = (scope, index, before, *attachments[:1])
-    return _Prompt(key, message.text, excerpts, len(message.parts), bool(attachments))
+    return _Prompt(key, message.text, excerpts, len(parts), bool(attachments))

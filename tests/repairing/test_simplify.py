@@ -155,3 +155,22 @@ def test_an_error_that_no_simpler_history_cures_is_refused(error, tmp_path):
     store.write_text(json.dumps([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]))
     with pytest.raises(convdoctor.ConvdoctorError, match="cannot cure"):
         convdoctor.repair(store, simplify=True, error=error)
+
+
+def test_the_steps_begin_again_when_an_older_copy_is_put_back(tmp_path):
+    call = {"id": "call_with_a_long_id", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Look"},
+        {"role": "assistant", "content": "Looking.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": "Milk"},
+        {"role": "user", "content": "Well?"},
+    ]
+    path = tmp_path / "chat.json"
+    results = []
+    for runs in (1, 4, 1):
+        path.write_text(json.dumps({"model": "local", "messages": messages}))
+        for _ in range(runs):
+            convdoctor.repair(path, simplify=True)
+        results.append(path.read_text())
+    assert results[0] == results[2] != results[1]

@@ -250,7 +250,7 @@ def test_a_refused_text_file_is_written_out(client, provider):
 
 @pytest.mark.parametrize("status", [400, 500])
 def test_an_attachment_that_was_dropped_during_an_outage_is_sent_again_on_the_next_turn(status, client, provider):
-    failures = iter(range(2))
+    failures = iter(range(3))
     provider.use(lambda seen: None if next(failures, None) is None else rejection("Something broke.", status))
     image = pictures.encoded(pictures.blank())
     turns = [with_picture("Look", image), said("assistant", "I see."), said("user", "And?")]
@@ -309,6 +309,8 @@ def test_langchain_objects_take_the_same_steps_as_dictionaries():
         ("We ran out of room. Please begin a fresh thread.", 400),
         ("Your plan allows 12 messages", 400),
         ("E12: sequence length above 4096", 400),
+        ("Prompt too big for this deployment", 400),
+        ("Input is 9100 units but the window is 8192", 400),
         ("Stopped under our house rules.", 400),
         ("This photo looks inappropriate", 400),
         ("The pictures take up more tokens than we allow", 200),
@@ -350,3 +352,34 @@ def test_a_second_system_prompt_for_langchains_anthropic_integration(position, s
     assert [finding.severity for finding in convdoctor.check(messages, "anthropic")] == [severity]
     simpler = next(convdoctor.fallbacks(messages, "anthropic"))[position]
     assert simpler.type == "human" and "Be kind." in simpler.text
+
+
+def test_a_second_bad_picture_costs_no_good_one(client, provider):
+    images = [pictures.encoded(pictures.blank(10 + number, 10)) for number in range(4)]
+    provider.use(lambda seen: VAGUE if images[1] in seen.text or images[3] in seen.text else None)
+    send, turns = client(), []
+    for image in (images[0], images[1], None, images[2], images[3], None):
+        turns.append(with_picture("Look", image) if image else said("user", "Well?"))
+        if (response := send(chat(*turns))).status_code == 200:
+            turns.append(said("assistant", "I see."))
+    assert [image in response.sent[-1].text for image in images] == [True, False, True, False]
+
+
+def test_a_picture_is_protected_while_its_caption_is_the_last_message(client, provider):
+    image = pictures.encoded(pictures.blank())
+    provider.use(lambda seen: VAGUE if image in seen.text else None)
+    picture = with_picture("", image)
+    picture["content"] = [block for block in picture["content"] if block["type"] != "text"]
+    caption, more = said("user", "What is this?"), said("user", "Hello?")
+    send = client()
+    assert [send(chat(picture, *later)).status_code for later in ([caption], [caption, more])] == [400, 200]
+    send = client()
+    assert [send(chat(picture, *later)).status_code for later in ([], [more])] == [400, 200]
+
+
+def test_two_passing_errors_cost_no_attachment(client, provider):
+    failures = iter(range(2))
+    provider.use(lambda seen: None if next(failures, None) is None else VAGUE)
+    image = pictures.encoded(pictures.blank())
+    response = client()(chat(with_picture("Look", image), said("assistant", "I see."), said("user", "And?")))
+    assert response.status_code == 200 and image in response.sent[-1].text

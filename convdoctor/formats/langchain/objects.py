@@ -59,8 +59,8 @@ def _second_system_prompts(messages: list[Message]) -> Iterator[Damage]:
         is_before_reply = index + 1 == len(runs) or runs[index + 1][0].role == "assistant"
         may_stay = runs[index - 1][-1].role != "assistant" and is_before_reply  # Newer models take it there.
         for message in runs[index]:
-            if (location := message.locate()) and (texts := message.of("text")):
-                fix = Fix("make it a labelled user message", as_labelled_user_message(message, texts[0]))
+            if location := message.locate():
+                fix = Fix("make it a labelled user message", as_labelled_user_message(message))
                 problem = "LangChain's Anthropic integration refuses a second system prompt"
                 yield Damage("one-system-prompt", "lossy" if may_stay else "fatal", location, problem, fix)
 

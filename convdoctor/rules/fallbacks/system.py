@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.edits import (
     REMOVE,
-    SYSTEM_LABEL,
     AsText,
     Drop,
     Edit,
@@ -16,6 +15,7 @@ from convdoctor.model.edits import (
     SetKey,
     SetOption,
     as_labelled_user_message,
+    labelled_as_instructions,
 )
 from convdoctor.model.losses import texts_in
 from convdoctor.model.messages import Message
@@ -23,8 +23,6 @@ from convdoctor.model.window import INSTRUCTION_ROLES, preamble_length
 from convdoctor.rules.roles.system import extended_prompt, prompt_key
 from convdoctor.rules.rule import Hit
 from convdoctor.rules.store import damage_hits
-
-_END_LABEL = "[End of the system instructions]"
 
 
 def _leading(conversation: Conversation) -> list[Message]:
@@ -78,8 +76,8 @@ def later_messages(conversation: Conversation) -> Iterator[Hit]:
 
 def _as_user_message(message: Message) -> list[Fix]:
     description = "make it a labelled user message"
-    in_place = as_labelled_user_message(message, message.parts[0])
-    replaced: list[Edit] = [Insert(message, "user", [f"{SYSTEM_LABEL}\n{message.text}"]), Drop(message)]
+    in_place = as_labelled_user_message(message)
+    replaced: list[Edit] = [Insert(message, "user", [labelled_as_instructions(message.text)]), Drop(message)]
     return [Fix(description, in_place), Fix(description, replaced)]
 
 
@@ -96,6 +94,6 @@ def whole_prompt(conversation: Conversation) -> Iterator[Hit]:
     if not texts or question is None:
         return
     prompt = "\n\n".join(texts)
-    joined = AsText(question, f"{SYSTEM_LABEL}\n{prompt}\n{_END_LABEL}\n\n{question.text}")
+    joined = AsText(question, f"{labelled_as_instructions(prompt)}\n\n{question.text}")
     fix = Fix("put its text at the start of the first user message", [joined, *removals])
     yield Hit(leading[0] if leading else question, "the history has a system prompt", [fix])

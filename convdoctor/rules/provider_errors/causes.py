@@ -94,7 +94,7 @@ OUTAGE = Cause(
     r"overloaded|service (is )?(temporarily )?_?unavailable|bad gateway|gateway time-?out"
     r"|internal (server )?error(?!\.algo)"
     r"|server had an error|connection (error|refused|reset|closed)|econn(reset|refused)|etimedout|enotfound"
-    r"|out of memory|(worker|runner|engine)( process)? (has )?(crashed|died|terminated)"
+    r"|out of memory|(worker|runner|engine)( process| #?\d{1,6})? (has )?(crashed|died|terminated)"
     r"|request timed out|fetch failed|stream disconnected|socket hang up|(error|status|code|http):? 5(0[234]|29)(?!\d)",
 )
 DOWNLOAD = Cause(

@@ -16,11 +16,12 @@ _OF_LENGTH = (
     r"|(new|fresh) (chat|conversation|session|thread)"
     r"|too many (messages|turns|words|characters)|\d+ (messages|turns|words|characters|slots)"
     r"|(chat|conversation|context|history|prompt|memory)\b[^.]{0,40}\b(full|limit|exceed\w*|overflow\w*|capacity)"
+    r"|(chat|conversation|context|history|prompt|input)\b[^.]{0,40}\b(too (big|large)|outgr[eo]w\w*)|window|fits?"
 )
 _OF_MEDIA = r"images?|pictures?|photos?|screenshots?|vision|attachments?|files?|pdfs?|audio|video|media|multi-?modal"
 _OF_POLICY = (
     r"polic(y|ies)|moderat\w+|safety|unsafe|guardrails?|guidelines|terms of|(house|our|community) rules|compliance"
-    r"|flagged|blocked|censor\w*|prohibited|banned|inappropriate|harmful|offensive|abus\w+|sensitive|explicit content"
+    r"|flagged|blocked|censor\w*|prohibited|banned|inappropriate|harmful|offensive|abus\w+|sensitive|explicit"
     r"|objectionable|adult|nudity|sexual|violen(t|ce)|toxic\w*|hateful|copyright\w*|confidential|jailbreak|dlp|pii"
 )
 
