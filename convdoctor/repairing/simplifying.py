@@ -25,7 +25,7 @@ from convdoctor.rules.size import request_bytes
 _ABOUT_MEDIA_OR_SIZE = frozenset(rule.name for rule in (*media.RULES, UNSUPPORTED, request_bytes.REQUEST))
 
 
-Replaced: TypeAlias = Literal["older", "newest", "second newest", "third newest", "all"]
+Replaced: TypeAlias = Literal["older", "newest", "second newest", "third newest", "all", "all if none was accepted"]
 _AGES: dict[Replaced, slice] = {
     "older": slice(1, None),
     "newest": slice(0, 1),
@@ -128,7 +128,9 @@ def passes_for(level: Level, policy: LossPolicy | None) -> list[Selector]:
     if level.replaces:
         (find,) = PASSES[fallbacks.ATTACHMENTS.name]
         select = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
-        passes.append(select if level.replaces == "all" else partial(_by_age, select, _AGES[level.replaces]))
+        if level.replaces == "all if none was accepted":
+            select = partial(_unless_any_was_answered, select)
+        passes.append(partial(_by_age, select, _AGES[level.replaces]) if level.replaces in _AGES else select)
     for rule in (rule for rule in (*fallbacks.STEPS[: level.steps], *fallbacks.ALTERATIONS) if rule.name in level.only):
         may_lose: LossKind | None = None if rule is fallbacks.SHAPE else "reasoning"
         passes += [partial(_select, rule, find, may_lose, policy) for find in PASSES[rule.name]]
@@ -160,6 +162,12 @@ def _is_allowed(
     return policy is None or policy.why_not_used(conversation, rule.name, losses) is None
 
 
+def _unless_any_was_answered(select: Selector, examination: Examination) -> Sequence[Diagnosis]:
+    diagnoses, was_answered = select(examination), examination.conversation.was_answered
+    subjects = (diagnosis.subject for diagnosis in diagnoses if isinstance(diagnosis.subject, Part | Message))
+    return [] if any(map(was_answered, subjects)) else diagnoses
+
+
 def _by_age(select: Selector, ages: slice, examination: Examination) -> list[Diagnosis]:
     positions = [
         (examination.conversation.position(diagnosis.subject) or 0, diagnosis)
@@ -173,6 +181,9 @@ def _by_age(select: Selector, ages: slice, examination: Examination) -> list[Dia
 def outline_of(conversation: Conversation, length: int) -> str:
     """Digest the form of the first stored parts. The size of a prompt is left out, since some agents add to it."""
     messages = conversation.whole or conversation.messages
-    parts = ((message.role, part) for message in messages for part in message.parts if part.slot)
-    facts = [(role, part.kind, part.id, role == "assistant" and part.size) for role, part in islice(parts, length)]
+    parts = ((message, part) for message in messages for part in message.parts if part.slot)
+    facts = [
+        (owner.role, list(owner.extra or ()), part.kind, part.path, part.id, owner.role == "assistant" and part.size)
+        for owner, part in islice(parts, length)
+    ]
     return sha256(ascii(facts).encode()).hexdigest()[:16]

@@ -15,6 +15,7 @@ from convdoctor.wire.treating import Setting, cured_faults, planned_body
 from convdoctor.wire.versions import CuredFault, Treatment, Version
 
 NO_CLUE = Clue("")
+_WITH_THE_NEWEST: tuple[Replaced, ...] = ("newest", "all", "all if none was accepted")
 
 
 def simplify(raw: bytes, setting: Setting, level: Level, clue: Clue) -> tuple[bytes, list[CuredFault]]:
@@ -26,7 +27,7 @@ def simplify(raw: bytes, setting: Setting, level: Level, clue: Clue) -> tuple[by
     """
     policy = Policy(allowed_fixes=setting.policy.keeping_fixes, passes=passes_for(level, setting.policy))
     plan = plan_for_body(raw, setting.path, setting.options, Evidence(clue), policy)
-    faults = cured_faults(plan, Treatment(clue, may_replace=level.replaces in ("newest", "all")))
+    faults = cured_faults(plan, Treatment(clue, may_replace=level.replaces in _WITH_THE_NEWEST))
     if not faults:
         return raw, []
     return planned_body(plan), _one_for_each_step(faults)
@@ -82,7 +83,7 @@ def level_to_repeat(faults: Sequence[CuredFault], recurring: Collection[str]) ->
 
     A provider that wants a simple form wants it in every turn, so the steps that changed something are repeated. But
     one bad piece of reasoning or one bad attachment says nothing about the next, so those are removed unasked only if
-    they have been rejected twice.
+    they have been rejected twice. If the provider has accepted other attachments, it does not refuse them all.
     """
     used = {fault.rule for fault in faults} & fallbacks.NAMES
     used -= {fallbacks.REASONING.name, fallbacks.ATTACHMENTS.name}.difference(recurring)
@@ -95,7 +96,7 @@ def level_to_repeat(faults: Sequence[CuredFault], recurring: Collection[str]) ->
     ]
     replaces: Replaced | None = None
     if replacings:
-        replaces = "all" if replacings[-1] and replacings[-1].may_replace else "older"
+        replaces = "all if none was accepted" if replacings[-1] and replacings[-1].may_replace else "older"
     return Level(fallbacks.highest_step(used), replaces, frozenset(used))
 
 

@@ -358,7 +358,7 @@ def test_a_second_bad_picture_costs_no_good_one(client, provider):
     images = [pictures.encoded(pictures.blank(10 + number, 10)) for number in range(4)]
     provider.use(lambda seen: VAGUE if images[1] in seen.text or images[3] in seen.text else None)
     send, turns = client(), []
-    for image in (images[0], images[1], None, images[2], images[3], None):
+    for image in (images[0], images[1], None, images[2], images[3], None, None):
         turns.append(with_picture("Look", image) if image else said("user", "Well?"))
         if (response := send(chat(*turns))).status_code == 200:
             turns.append(said("assistant", "I see."))
