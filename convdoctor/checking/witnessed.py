@@ -86,7 +86,8 @@ class WitnessedRejections:
             rejection = _Rejection(
                 time.time(), request.model or "", first, latest, rule, error, marks, until_next_reply
             )
-            return {self._file.hash((first, rule, marks[:1])): msgspec.to_builtins(rejection)}
+            key = (first, rule, marks[:1], *([latest] if until_next_reply else []))  # Forks have one opening.
+            return {self._file.hash(key): msgspec.to_builtins(rejection)}
 
         self._file.add(entries)
 

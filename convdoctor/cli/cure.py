@@ -105,11 +105,11 @@ def _deal_with(found: ConversationReport) -> int:
         if not is_interactive():
             print_lines(_command_lines(found, plan))
             return 1
-        if not (why := in_use.why_held(plan)):
+        if not (why := in_use.why_held(in_use.to_write(plan))):
             return _repair(plan, ask=True)
         print_lines([in_use.wait_line(why)])
         confirm(_QUESTION)
-        in_use.wait_for_release(plan)
+        in_use.wait_for_release(in_use.to_write(plan))
         agreed_to = list(_plan_lines(plan))
     with View() as view:  # The agent may have written as it let go.
         plan = _plan(view, found)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from convdoctor.errors import StoreInUse
 from convdoctor.hostkit.host import Host
@@ -15,10 +15,17 @@ from convdoctor.repairing.plan import Plan
 _LONGEST_WAIT = 75
 _PAUSE = 0.25
 
+Held = Sequence[tuple[Host, str]]
+"""Conversations, each by its host and its id."""
 
-def why_held(plan: Plan) -> str | None:
+
+def to_write(plan: Plan) -> Held:
+    return [(case.host, case.outcome.id) for case in plan.changed]
+
+
+def why_held(conversations: Held) -> str | None:
     """Say what holds the store, if that will let go of it by itself."""
-    return next(filter(None, (case.host.lingering_writer(case.outcome.id) for case in plan.changed)), None)
+    return next(filter(None, (host.lingering_writer(id) for host, id in conversations)), None)
 
 
 def wait_line(why: str) -> Line:
@@ -26,13 +33,13 @@ def wait_line(why: str) -> Line:
     return [f"If you agree, convdoctor waits for up to {_LONGEST_WAIT} seconds, because {why}."]
 
 
-def wait_for_release(plan: Plan) -> None:
+def wait_for_release(conversations: Held) -> None:
     """The store may still be in use afterwards."""
-    if not (why := why_held(plan)):
+    if not (why := why_held(conversations)):
         return
     print_lines([[f"Waiting up to {_LONGEST_WAIT} seconds, because {why}. Ctrl-C stops waiting."]], sys.stderr)
     deadline = time.monotonic() + _LONGEST_WAIT
-    while time.monotonic() < deadline and why_held(plan):
+    while time.monotonic() < deadline and why_held(conversations):
         time.sleep(_PAUSE)
 
 

@@ -65,6 +65,9 @@ def _comparison_lines(comparison: Comparison) -> Iterator[Line]:
     if comparison.heals:
         yield ["If the program always does this, say so at the top of the layout:"]
         yield [f"  heals = {json.dumps(comparison.heals)}"]
+    if comparison.other_dialect:
+        yield ["A scan would assume another API than that of the request. Put this at the top of the layout:"]
+        yield [f"  dialects = {json.dumps([comparison.other_dialect])}"]
     if comparison.stored_later:
         yield [f"The store goes on for {count(comparison.stored_later, 'message')}, which may have been added since."]
     if comparison.sent_later:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from convdoctor.cli.for_scripts import Account, Format, accounting, runs_json
-from convdoctor.cli.in_use import is_running
+from convdoctor.cli.in_use import is_running, wait_for_release, wait_line, why_held
 from convdoctor.cli.shared_options import confirm, ids_from, is_interactive
 from convdoctor.errors import NOTHING_WRITTEN, ConvdoctorError
 from convdoctor.hostkit.host import Host
@@ -102,9 +102,13 @@ def _undo(
             planned_notes = list(undo.notes)
             print_lines([(note, "yellow")] for note in planned_notes)
             running = None
+            held_because = None if safeguards.force else why_held(undo.conversations_to_lock())
             if not yes and is_interactive():
-                running = _running_agent(undo, safeguards)
+                print_lines([wait_line(held_because)] if held_because else [])
+                running = None if held_because else _running_agent(undo, safeguards)
                 confirm(f"{running[0].name} is running. Undo it all the same?" if running else "Undo it?")
+            if held_because:
+                wait_for_release(undo.conversations_to_lock())
             result = undo.write(safeguards._replace(force=True) if running else safeguards)
         print_outcome(_result_lines(result, planned_notes))
         if running and (reload := running[0].reloading(running[1])):

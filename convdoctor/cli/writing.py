@@ -10,7 +10,7 @@ from typing import IO, Annotated, NamedTuple
 
 import typer
 
-from convdoctor.cli.in_use import wait_for_release, wait_line, why_held
+from convdoctor.cli.in_use import to_write, wait_for_release, wait_line, why_held
 from convdoctor.cli.shared_options import confirm, is_interactive
 from convdoctor.errors import HEAL_ON_THE_WIRE, UsageError
 from convdoctor.model.repairs import ConversationRepair
@@ -74,7 +74,7 @@ class Writing(NamedTuple):
         if self.output:
             return write_copy(plan, self.output)
         safeguards = Safeguards(self.backup, Path(self.backup_dir) if self.backup_dir else None, self.force)
-        held_because = None if self.force else why_held(plan)
+        held_because = None if self.force else why_held(to_write(plan))
         if not self.yes and is_interactive():
             if held_because:
                 print_lines([wait_line(held_because)], self.screen)
@@ -83,7 +83,7 @@ class Writing(NamedTuple):
                 print_lines(quit_first_lines(plan.outcomes), self.screen)
             confirm(f"Back up and {verb}?" if self.backup else f"{verb.title()} with NO backup?")
         if held_because:
-            wait_for_release(plan)
+            wait_for_release(to_write(plan))
         with progress_bar("Writing"):
             return write_in_place(plan, safeguards)
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from convdoctor.errors import NotUnderstood, UnrecognisedStore
+from convdoctor.errors import ConvdoctorError, NotUnderstood, UnrecognisedStore
 from convdoctor.layouts.healing import HEALING_STEPS
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.model.numbers import to_text
 from convdoctor.model.window import preamble_length
-from convdoctor.options import Options
+from convdoctor.options import ExactId, Options
 from convdoctor.reading.conversations import each_conversation, one_conversation
 from convdoctor.reading.discovery import find_stores
 from convdoctor.stores.addresses import shown
@@ -45,6 +46,8 @@ class Comparison:
     sent: int = 0
     heals: list[str] = field(default_factory=list)
     """The healing steps that make the layout's request more like the real one."""
+    other_dialect: str | None = None
+    """The request's dialect, if a scan through the layout would assume another."""
 
 
 def compare(view: View, store: str, request_file: str, options: Options) -> Comparison:
@@ -75,7 +78,15 @@ def compare(view: View, store: str, request_file: str, options: Options) -> Comp
     comparison = _compared(best.id, _said_in(best.messages), sent)
     if comparison.mismatches:
         comparison.heals = _explaining_steps(best, sent)
+    if options.has_layout and _dialect_assumed(view, store, options, best.id) not in (request.dialect, None):
+        comparison.other_dialect = request.dialect
     return comparison
+
+
+def _dialect_assumed(view: View, store: str, options: Options, id: str) -> str | None:
+    with suppress(ConvdoctorError):
+        return one_conversation(view, store, replace(options, conversation=[ExactId(id)])).conversation.dialect
+    return None
 
 
 def _explaining_steps(conversation: Conversation, sent: list[tuple[Said, Message]]) -> list[str]:
@@ -126,15 +137,19 @@ def _said_in(messages: Sequence[Message]) -> list[tuple[Said, Message]]:
 
 
 def _described(parts: Sequence[Part]) -> Iterator[str]:
+    """List the parts in the order that providers require, with all text as one."""
+    for part in parts:
+        if part.kind == "result":
+            yield f"result {part.id}: {_normalised(part.text)}"
+            yield from (f"[{child.kind}]" for child in part.children if child.kind in MEDIA)
+        elif part.kind == "reasoning":
+            yield "[reasoning]"
     if text := " ".join(word for part in parts if part.kind == "text" for word in part.text.split()):
         yield text
     for part in parts:
         if part.kind == "call":
             yield f"call {part.id}: {part.name}({_normalised(part.text)})"
-        elif part.kind == "result":
-            yield f"result {part.id}: {_normalised(part.text)}"
-            yield from (f"[{child.kind}]" for child in part.children if child.kind in MEDIA)
-        elif part.kind != "text":
+        elif part.kind not in ("text", "result", "reasoning"):
             yield f"[{part.kind}]"
 
 

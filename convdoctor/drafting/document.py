@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from convdoctor.drafting.messages import MessageDraft
+from convdoctor.hostkit.routes import dialect_by_model_name
 from convdoctor.output.lines import visible
 
 _MOST_UNEXPLAINED = 40
@@ -40,6 +41,9 @@ class Document:
         if "model" not in top and (model := draft.model_place()):
             draft.use(model)
             document.top["model"] = draft.keys.get("each", "$") + "".join(model.seen_from(draft.start).steps)
+            dialect = dialect_by_model_name(model.strings[-1])
+            if dialect != "chat" and "text" in draft.keys:
+                document.top["dialects"] = [dialect, "chat"]
         document.is_example = draft.is_example
         if draft.is_example:
             document.remarks.append(

@@ -53,6 +53,7 @@ def _of_document(draft: MessageDraft, value: Json) -> Document:
         top |= {"records": draft.keys.pop("each"), "conversation": thread}
     elif draft.keys.get("json") == "$" and history_paths(value):  # The list is read with the settings beside it.
         draft.keys = {"json": "$" + "".join(steps[:-1])}
+        top["model"] = None
     return Document.of_draft(top, draft, {top.get("conversation", "")})
 
 

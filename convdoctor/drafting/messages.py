@@ -132,8 +132,9 @@ def _has_providers_blocks(content: Place) -> bool:
 
 def _add_role(draft: MessageDraft, role: Place) -> None:
     draft.keys["role"] = draft.use(role)
+    has_call_ids = any(_is_id_of_answered_call(draft, place) for place in draft.start.members())
     for stored in dict.fromkeys(role.strings):
-        meant = _role_meant(stored)
+        meant = "tool" if stored == "function" and has_call_ids else _role_meant(stored)
         if meant is None and is_word(stored):
             draft.unknown_roles.append(stored)
         elif meant is not None and meant != stored.lower():
@@ -142,7 +143,7 @@ def _add_role(draft: MessageDraft, role: Place) -> None:
 
 def _add_pieces(draft: MessageDraft) -> None:
     """Go from the outside in, so that what lies inside a call or a result is not taken for something else."""
-    for place in places_in(draft.start, by_kind=True):
+    for place in sorted(places_in(draft.start, by_kind=True), key=lambda place: len(place.steps)):
         if draft.is_used(place):
             continue
         if place.objects:
@@ -151,8 +152,8 @@ def _add_pieces(draft: MessageDraft) -> None:
             draft.keys.setdefault("tool_call_id", draft.use(place))
         if _is_text(place.seen_from(draft.start)) and not draft.is_used(place):
             draft.texts.append(place)
-    for place in list(draft.texts):  # Some programs store the text twice.
-        if any(other is not place and set(place.strings) <= set(other.strings) for other in draft.texts):
+    for place in draft.texts[::-1]:  # Some programs store the text twice. The deeper one is the copy.
+        if set(place.strings) <= {text for other in draft.texts if other is not place for text in other.strings}:
             draft.texts.remove(place)
     calls = draft.keys.get("calls", {})
     if (
@@ -186,6 +187,8 @@ def _add_items(draft: MessageDraft, place: Place) -> None:
             if draft.keys.keys().isdisjoint({"calls", "tool_calls"}):
                 draft.keys["tool_calls"] = draft.use(holder)
             return
+    if not is_message_itself and _add_reasoning(draft, place):
+        return
     fields = _call_fields(place, is_message_itself)
     key = "calls"
     if not fields and not is_message_itself:
@@ -198,6 +201,18 @@ def _add_items(draft: MessageDraft, place: Place) -> None:
     draft.keys[key] = paths if is_message_itself else {"each": draft.use(place), **paths}
     if key == "calls" and not is_message_itself and (result := _result_beside(draft, place)):
         draft.keys["results"] = result
+
+
+def _add_reasoning(draft: MessageDraft, place: Place) -> bool:
+    """Describe a list's signed thinking, so that it is not taken for text."""
+    signature, text = _member(place, "signature"), _member(place, "thinking|content|text")
+    is_in_list = place.steps[-1].startswith(("[*", "[?"))
+    if not (signature and text and is_in_list and all(signature.key in each for each in place.objects)):
+        return False
+    each = re.sub(r"\[\*\]$", f"[?@.{signature.key}]", place.seen_from(draft.start).path)
+    paths = {"each": each, "text": draft.use(text, place), "signature": draft.use(signature, place)}
+    draft.keys.setdefault("reasoning", paths)
+    return True
 
 
 def _is_chat_call(value: Json) -> bool:

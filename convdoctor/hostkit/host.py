@@ -210,6 +210,14 @@ class Host(ABC, Generic[State]):
         """Return the live process that this host's own lock or pid file names. Open files are looked for anyway."""
         return None
 
+    def is_shared_index(self, address: str) -> bool:
+        """Tell whether the program keeps this database open for all conversations, so that only `lock` counts."""
+        return False
+
+    def forks(self, view: View) -> Sequence[Self]:
+        """Return a host for each other store that inherits its history from this one, and holds no copy of it."""
+        return ()
+
     def lingering_writer(self, conversation: str) -> str | None:
         """If a process holds the conversation only for a short while longer, return a clause that says so."""
         return None

@@ -25,6 +25,7 @@ from convdoctor.layouts.misreading import (
     why_misread,
     why_nothing_is_found,
     why_paths_miss,
+    why_results_are_misread,
     why_roles_are_unknown,
 )
 from convdoctor.layouts.model import Field, Layout
@@ -41,6 +42,9 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
 
+_FUNCTION_IS_TOOL = (
+    'If it is a result, set roles = { function = "tool" }, and give message.role and the other paths in place of json.'
+)
 _NAME_THE_ROLE = (
     'Add the role to roles, as "skip" if it is not sent. For a record without one, such as a header, set skip to a key '
     "that only such records have."
@@ -96,10 +100,11 @@ class LayoutHost(Host[State]):
             raise not_understood(
                 self.store, cause, "Any value counts as a mark there. To skip by a value, use roles or where."
             )
-        route = self._route(layout, model, dialect_by_model_name(model))
+        likely = dialect_by_model_name(model) or _dialect_by_error(self.options.error)
+        route = self._route(layout, model, likely)
         messages = projector.projected(projector.stored_messages(sent), content_of, _sends_thinking(route))
         conversation = self.decoded(id, layout, messages)
-        if not model and len(layout.dialects) > 1:
+        if not likely and len(layout.dialects) > 1:
             assumed, route = route, self._route(layout, model, _dialect_by_latest_calls(conversation))
             if layout.message.reasoning and _sends_thinking(route) != _sends_thinking(assumed):
                 messages = projector.projected(projector.stored_messages(sent), content_of, _sends_thinking(route))
@@ -128,7 +133,8 @@ class LayoutHost(Host[State]):
         return conversation
 
     def _route(self, layout: Layout, model: str | None, likely: str | None) -> Route:
-        dialect = likely if likely in layout.dialects and likely != "chat" else next(iter(layout.dialects), "chat")
+        fitting = ("chat", "responses") if likely == "chat" else (likely,)  # OpenAI's two have the same models and ids.
+        dialect = next((each for each in layout.dialects if each in fitting), next(iter(layout.dialects), "chat"))
         return choose_route(self.speaks, Route("", model or "", dialect, dialect_is_guessed=True), self.options)
 
     def _as_sent(self, stored: Conversation, route: Route | None) -> Conversation:
@@ -176,6 +182,8 @@ class LayoutHost(Host[State]):
             raise not_understood(self.store, cause, next_step)
         if cause := why_roles_are_unknown(layout, messages):
             raise not_understood(self.store, cause, next_step and _NAME_THE_ROLE)
+        if not self.is_shipped and (cause := why_results_are_misread(conversation, values_of(messages))):
+            raise not_understood(self.store, cause, _FUNCTION_IS_TOOL)
         cause = why_nothing_is_found(layout, sources, messages)
         if not cause and not self.is_shipped:
             as_stored = () if layout.message.has_pieces else (message.value for message in messages)
@@ -190,8 +198,15 @@ class LayoutHost(Host[State]):
     def history_at(self, id: str, record: Record, path: JsonPath) -> Conversation:
         """Read a whole list of messages that is stored as it is sent. Raises `NotUnderstood`."""
         conversation = conversation_at(id, record, path, self.options)
-        if not self.is_shipped and (cause := why_misread(conversation, dig(record.value, path), self.store)):
+        if self.is_shipped:
+            return conversation
+        values = dig(record.value, path)
+        if cause := why_results_are_misread(conversation, values):
+            raise not_understood(self.store, cause, _FUNCTION_IS_TOOL)
+        if cause := why_misread(conversation, values, self.store):
             raise not_understood(self.store, cause, "In place of message.json, give a path for each piece.")
+        if not self.described_by.exact and not self.described_by.window:
+            credit_last_reply(conversation, [each if isinstance(each, dict) else {} for each in values], self.options)
         return conversation
 
     def stored_changes(self, conversation: Conversation, changes: Sequence[Change]) -> Sequence[Change]:
@@ -231,6 +246,11 @@ class LayoutHost(Host[State]):
 
     def resume_command(self, conversation: Conversation) -> Sequence[str] | None:
         return [word.replace("{id}", conversation.id) for word in self.described_by.program.resume] or None
+
+
+def _dialect_by_error(error: str | None) -> str | None:
+    """Anthropic's API gives the place of a block in this form."""
+    return "anthropic" if error and re.search(r"messages\.\d+\.content\.\d+(:|\.[a-z_]+[.:])", error) else None
 
 
 def _dialect_by_latest_calls(conversation: Conversation) -> str | None:

@@ -101,3 +101,11 @@ def why_misread(conversation: Conversation, as_stored: Iterable[Json], store: st
     understanding.check_results_are_stored(conversation, store)
     unusual = list(filterfalse(understanding.is_ordinary, as_stored))
     return understanding.why_not_understood(conversation, unusual, False) or understanding.why_guess_fails(conversation)
+
+
+def why_results_are_misread(conversation: Conversation, values: Sequence[Json]) -> str | None:
+    """Look for a message that has the id of a call under the role `function`, in which results have no id."""
+    if len(values) != len(conversation.messages) or not any(m.role == "function" for m in conversation.messages):
+        return None
+    fields = [value if isinstance(value, dict) else {} for value in values]
+    return understanding.why_calls_are_unread(conversation.messages, fields)

@@ -39,6 +39,8 @@ _ITEM_KEYS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 """The required and the optional keys of each kind of item."""
 _MESSAGE_KEYS = ("each", "json", *MESSAGE_FIELDS, *AS_SENT_KEYS, *_ITEM_KEYS)
+_WITH_THINKING = ("anthropic", "chat")
+"""The dialects of a layout that names none, but describes Anthropic's thinking."""
 _ROLES = ("user", "assistant", "tool", "system", "developer", "skip")
 _BELONGS_AT_THE_TOP = "there is no such key here. It belongs at the top of the file, above the first [heading]"
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
@@ -130,6 +132,7 @@ def parse_layout(text: str, file: str) -> Layout:
         raise mistake(file, "", f"is not valid TOML: {error}") from None
     _check_source(top)
     roles = top.section("roles", None)
+    message = _message(top.section("message", _MESSAGE_KEYS))
     refusals = top.section("refuse", None)
     layout = Layout(
         source_name=file,
@@ -147,18 +150,20 @@ def parse_layout(text: str, file: str) -> Layout:
         facts={name: found for name in _FACTS if (found := top.field(name))},
         joins={name: _join(top.section("join", None), name) for name in top.section("join", None).values},
         roles={stored: roles.choice(stored, _ROLES) for stored in roles.values},
-        message=_message(top.section("message", _MESSAGE_KEYS)),
+        message=message,
         skip=top.field("skip"),
         paused=top.field("paused"),
         refusals={cause: found for cause in refusals.values if (found := refusals.field(cause))},
         heals=_heals(top),
-        dialects=top.strings("dialects", ALL_DIALECTS),
+        dialects=top.strings("dialects", ALL_DIALECTS) or (_WITH_THINKING if message.reasoning else ()),
         window=top.get("window", int),
         open_call=top.choice("open_call", ("sent", "unclear", "pending"), "unknown"),
         exact=top.get("exact", bool, False),
         write=_writing(top),
         program=program_in(top.values, file),
     )
+    if layout.roles and message.json and not message.role:
+        raise top.mistake("roles", "has no effect with message.json. Give message.role and the other paths instead")
     if layout.window is not None and layout.window < 1:
         raise top.mistake("window", "must be at least 1")
     if layout.file:

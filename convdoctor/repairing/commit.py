@@ -138,7 +138,8 @@ class Commit:
         for writer in self.writers:
             self._doing = (writer.name, "the store")
             processes = writer.holders()
-            if processes and not (force and writer.work_beside_holders(only_appends)):
+            is_shared = bool(processes) and any(host.is_shared_index(writer.address) for host, _ in conversations)
+            if processes and not ((force or is_shared) and writer.work_beside_holders(only_appends)):
                 advice = _NOT_EVEN_FORCE if force else _with_force(*conversations[0]) if conversations else ""
                 raise _in_use(writer.name, ", ".join(processes), advice)
 

@@ -127,7 +127,7 @@ def passes_for(level: Level, policy: LossPolicy | None) -> list[Selector]:
     passes: list[Selector] = []
     if level.replaces:
         (find,) = PASSES[fallbacks.ATTACHMENTS.name]
-        select = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
+        select: Selector = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
         if level.replaces == "all if none was accepted":
             select = partial(_unless_any_was_answered, select)
         passes.append(partial(_by_age, select, _AGES[level.replaces]) if level.replaces in _AGES else select)

@@ -23,11 +23,12 @@ from convdoctor.model.conversation import Conversation
 from convdoctor.options import is_prefix_of
 from convdoctor.reading.conversations import conversations
 from convdoctor.repairing.commit import MOST_ATTEMPTS, Commit, Safeguards
+from convdoctor.repairing.gate import Fingerprint
 from convdoctor.repairing.inverse import matches_guard
 from convdoctor.repairing.inverse_of_run import EntryKey, InverseOfRun, Refusals, blame_store
 from convdoctor.repairing.moved_stores import choose_run
 from convdoctor.repairing.past_runs import check_is_same_database, hosts_of, nothing_to_undo, reach
-from convdoctor.repairing.restored_faults import record_restored_fault
+from convdoctor.repairing.restored_faults import Forks, record_restored_fault
 from convdoctor.repairing.restored_rows import check_order_of_turns, check_positions
 from convdoctor.repairing.undo_checks import (
     BeforeUndo,
@@ -44,6 +45,7 @@ from convdoctor.stores.view import View
 from convdoctor.support.phrases import listed
 
 _MAY_FAIL_AGAIN = "The undo puts back what the provider rejected, so the next turn is likely to fail again."
+_FORKS_MAY_FAIL = "The undo puts what the provider rejected back into these forks too, so they are likely to fail:"
 _FORBIDDEN = (
     "If a trigger forbids the change, disable it and undo again. "
     "Do not remove a constraint, because the old rows would then conflict with newer ones."
@@ -116,13 +118,18 @@ class Undo:
         self._hosts = hosts_of(view, self.run, self.entries)  # A store that no longer reads is still restored.
         self._check_prefixes([*only, name] if name else only)
         self._check_other_ids([*only, name] if name else only)
-        is_redo = bool(self.run.undoes)
-        self._before = {
-            entry.key: before_undo(entry, self._host_of(entry), found, is_redo)
-            for entry, found in self._conversations()
-        }
+        self._before: dict[EntryKey, BeforeUndo] = {}
+        self._forks: dict[EntryKey, Forks] = {}
+        self._read_present_state()
         self._leave_out(self._missing_conversations())
         self._plan()
+
+    def _read_present_state(self) -> None:
+        is_redo = bool(self.run.undoes)
+        for entry, found in self._conversations():
+            self._before[entry.key] = before_undo(entry, self._host_of(entry), found, is_redo)
+            if entry.spends and not is_redo:
+                self._forks[entry.key] = Forks(self.view, self._host_of(entry))
 
     @property
     def targets(self) -> list[Target]:
@@ -147,6 +154,8 @@ class Undo:
             self._leave_out(refusals)
         if any(map(self._restores_rejected_records, self.entries)):
             self.notes.append(_MAY_FAIL_AGAIN)
+        if forks := [fork.id for _, fork, _ in self._changed_forks()]:
+            self.notes.append(f"{_FORKS_MAY_FAIL} {listed(forks, 5)}.")
         if later := self._history.later_repairs(self.run, self.entries):
             self.notes.append(f"Later repairs stay in force. To take them back too: {_undo_commands(later)}")
 
@@ -282,6 +291,11 @@ class Undo:
         self.has_effect = False
         self.notes.append(f"{entry.store}: {cause}, so the host does not send the restored records.")
 
+    def _changed_forks(self) -> Iterator[tuple[Entry, Conversation, set[Fingerprint]]]:
+        for entry in self.entries:
+            if forks := self._forks.get(entry.key):
+                yield from ((entry, *fork) for fork in forks.changed())
+
     def _restores_rejected_records(self, entry: Entry) -> bool:
         """Tell whether the repair was made because of a provider's error, and has cured it."""
         before = self._before.get(entry.key)
@@ -343,6 +357,8 @@ class Undo:
 
     def _record_restored_faults(self) -> None:
         """Do this before the commit, while the view shows the restored records. It has no effect without them."""
+        for entry, fork, before in self._changed_forks():
+            record_restored_fault(entry, fork, before)
         if not any(map(self._restores_rejected_records, self.entries)):
             return
         for entry, conversation in self._conversations():

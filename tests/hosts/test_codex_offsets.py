@@ -1,6 +1,7 @@
 """What points into a rollout by bytes stays right: forks, forks of forks and the display index. And Codex's lock."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -48,7 +49,7 @@ def test_forks_keep_all_that_they_inherit(name, given, tmp_path):
     assert lost_from(convdoctor.export(early), KEPT) == KEPT[4:]
     grows = name in ("broken-arguments", "output-before-call")
     assert (parent.stat().st_size > size) == grows
-    assert indexed(index) == [[FORK] if grows else [THREAD, FORK]] * 4
+    assert indexed(index) == [[THREAD, FORK]] * 4  # A fork shows its parent's rows too.
 
     convdoctor.undo(store)
     assert snapshot(tmp_path) == before
@@ -140,11 +141,11 @@ def test_undo_follows_what_codex_has_built_since(tmp_path):
         query(index, "INSERT INTO thread_items VALUES (?, ?)", THREAD, text)
     assert convdoctor.repair(parent).written
     newer = fork_of(tmp_path, parent, SECOND_FORK)
-    query(index, "INSERT INTO thread_history_projection_state VALUES (?, ?)", THREAD, parent.stat().st_size)
+    query(index, "UPDATE thread_history_projection_state SET next_rollout_byte_offset = ?", parent.stat().st_size)
     convdoctor.undo(parent)
     assert parent.read_bytes() == before
     assert inherited_by(older, parent) == inherited_by(newer, parent)
-    assert indexed(index) == [[]] * 4
+    assert query(index, "SELECT * FROM thread_history_projection_state") == [(THREAD, len(before))]
 
 
 def test_a_fork_without_its_parent_cannot_be_resumed(tmp_path):
@@ -182,3 +183,21 @@ def test_a_thread_that_codex_holds_is_not_written(held, tmp_path):
             convdoctor.repair(fork)
     assert snapshot(tmp_path) == before
     assert convdoctor.repair(fork).written
+
+
+def test_undo_names_the_fork_that_inherits_the_rejected_record(tmp_path):
+    parent = save(tmp_path, planted("dotted-name"))
+    error = "Invalid 'input[3].name': string does not match pattern. Expected a string that matches '^[a-zA-Z0-9_-]+$'."
+    run = convdoctor.repair(parent, error=error).run
+    fork = fork_of(tmp_path, parent)
+    assert any(FORK in note for note in convdoctor.undo(run).notes)
+    assert rules(fork, "error") == ["invalid-tool-name"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file is looked for differently there")
+def test_a_server_that_holds_only_the_index_does_not_stop_a_repair(tmp_path):
+    parent = save(tmp_path, planted("broken-arguments"))
+    index = make_index(tmp_path, THREAD)
+    (tmp_path / "thread-writer-locks").mkdir()
+    with open(index, "r+b") as held, subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[held.fileno()]):
+        assert convdoctor.repair(parent).written

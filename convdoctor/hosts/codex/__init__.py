@@ -121,6 +121,17 @@ class Codex(Host[Sequence[FileRange]]):
         held = [path for path in self._lock_files(conversation) if path.exists()]
         return next(iter(locks.holders(held)), None) if held else None
 
+    def is_shared_index(self, address: str) -> bool:
+        """The background server outlives the interface. A version that has the server also locks its threads."""
+        has_locks = home.lock_file(self.store, home.id_in_name(self.store) or "") is not None
+        return has_locks and Path(address) in home.index_files(self.store)
+
+    def forks(self, view: View) -> Sequence[Self]:
+        paths = [self.store]
+        for path in paths:  # The list grows, so that the forks of forks are found too.
+            paths += [fork for fork in home.forks_of(path, Rollout(view.file(path)).id) if fork not in paths]
+        return [type(self)(path, self.options) for path in paths[1:]]
+
     def lingering_writer(self, conversation: str) -> str | None:
         """The server holds a thread for as long as a terminal interface is open, and for a minute after that."""
         holders = set(pids_with_open([path for path in self._lock_files(conversation) if path.exists()], False))

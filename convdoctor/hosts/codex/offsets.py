@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from convdoctor.errors import Declined
 from convdoctor.hosts.codex import home
@@ -11,6 +11,7 @@ from convdoctor.hosts.codex.rollout import Rollout
 from convdoctor.hosts.codex.writing import padded
 from convdoctor.model.changes import BytePatch, CopyNote, Patch, RowPatch
 from convdoctor.model.records import dig
+from convdoctor.stores.database import Row
 from convdoctor.stores.view import View
 from convdoctor.syntax.jsonspans import JsonText
 from convdoctor.syntax.jsontext import try_loads
@@ -68,14 +69,17 @@ class _OffsetUpdater:
         if not shifts or not rollout.is_file or source.address in self._done:
             return
         self._done.add(source.address)
-        self.rows += _index_removal(self._view, rollout)
-        for path in home.forks_of(source.name, rollout.id):
+
+        def moved(offset: int) -> int:
+            return offset + sum(len(p.after) - len(p.before) for p in shifts if p.offset < source.start + offset)
+
+        forks = home.forks_of(source.name, rollout.id)
+        self.rows += _index_patches(self._view, rollout, moved if forks else None)
+        for path in forks:
             fork = Rollout(self._view.file(path))
             offset = dig(fork.header.value, FORK_OFFSET)
-            if type(offset) is not int:
-                continue
-            if shift := sum(len(p.after) - len(p.before) for p in shifts if p.offset < source.start + offset):
-                self._move_fork_offset(fork, offset + shift)
+            if type(offset) is int and moved(offset) != offset:
+                self._move_fork_offset(fork, moved(offset))
                 self.update(fork)
 
     def _move_fork_offset(self, fork: Rollout, offset: int) -> None:
@@ -92,15 +96,27 @@ class _OffsetUpdater:
         patches.append(padded(header, [(raw[:start] + b"%d" % offset + raw[end:]).rstrip()], note))
 
 
-def _index_removal(view: View, rollout: Rollout) -> Iterator[RowPatch]:
-    """Delete the thread's rows from the display index. Codex rebuilds them from the rollout."""
+def _index_patches(view: View, rollout: Rollout, moved: Callable[[int], int] | None) -> Iterator[RowPatch]:
+    """Delete the thread's rows from the display index, or with `moved` correct their offsets.
+
+    Codex rebuilds deleted rows only when their own thread is opened. Until then, a fork would not show them.
+    """
     files = home.index_files(rollout.source.name)
     if not files or not home.is_current(rollout.source.name, rollout.id):
         return
     for path in files:
         database = view.database(path)
-        note = CopyNote(f"{database.name}: the rows of thread {rollout.id} are removed; Codex rebuilds them")
+        change = "get new byte offsets" if moved else "are removed; Codex rebuilds them"
+        note = CopyNote(f"{database.name}: the rows of thread {rollout.id} {change}")
         for table in _INDEX_TABLES:
             if table in database.tables and database.tables[table].has("thread_id"):
                 for row in list(database.rows(table, {"thread_id": rollout.id})):
-                    yield database.delete(table, row, note)
+                    if moved is None:
+                        yield database.delete(table, row, note)
+                    elif offsets := _moved_offsets(row, moved):
+                        yield database.update(table, row, offsets, note)
+
+
+def _moved_offsets(row: Row, moved: Callable[[int], int]) -> dict[str, int]:
+    offsets = {name: cell for name, cell in row.items() if name.endswith("_byte_offset") and type(cell) is int}
+    return {name: moved(offset) for name, offset in offsets.items() if moved(offset) != offset}
