@@ -157,8 +157,8 @@ class CodexInTerminal(Codex):
         assert not self.turn(PROMPT, [call("call_1", BAD_NAME, cmd="true")])
 
     @contextmanager
-    def interface(self, trusts_hooks=False):
-        thread = json.loads(self.store.read_text().splitlines()[0])["payload"]["id"]
+    def interface(self, trusts_hooks=False, rollout=None):
+        thread = json.loads((rollout or self.store).read_text().splitlines()[0])["payload"]["id"]
         with self.in_terminal(["resume", thread], self.variables) as tmux:
             if trusts_hooks:
                 tmux.press("2", once_shown="Trust all")
@@ -363,6 +363,26 @@ def test_the_bare_command_waits_for_the_background_server_of_codex(codex):
     set_up("codex")  # The hook must not hold back the first prompt after a repair.
     with codex.interface(trusts_hooks=True) as tmux:
         assert lost_from(say(codex, tmux, "And the moon", codex.ready), [PROMPT, "And the moon"]) == []
+
+
+def test_a_codex_fork_still_shows_its_earlier_turns_after_a_repair_and_an_undo(codex):
+    codex.provider.refused['"name":""'] = NAME_ERROR
+    assert not codex.turn(PROMPT, [call("call_1", "", cmd="true")])  # Its repair lengthens the parent's rollout.
+    parent = codex.store
+    with codex.interface() as tmux:
+        tmux.enter("/fork", once_shown=codex.ready)
+        assert not say(codex, tmux, "Go on", "Fork created")
+        codex.quit(tmux)
+    (fork,) = set(parent.parent.glob("*.jsonl")) - {parent}
+    status, screen = bare_command(codex)
+    assert status == 0 and "codex resume" in screen, screen
+    with codex.interface(rollout=fork) as tmux:  # It waits until the parent's prompt is shown.
+        assert lost_from(say(codex, tmux, "And the moon", codex.ready), [PROMPT, "And the moon"]) == []
+        codex.quit(tmux)
+    status, screen = on_terminal("convdoctor undo", typed="y\n", cwd=codex.project)
+    assert status == 0 and "background server" in " ".join(screen.split()), screen
+    with codex.interface(rollout=fork) as tmux:
+        shows(tmux, "And the moon")
 
 
 def test_the_bare_command_refuses_until_gemini_has_quit(gemini):
