@@ -55,6 +55,8 @@ class ConversationRepair:
     """The store's layout was inferred, so a rescan does not show what its program will send."""
     config: str | None = None
     project: str | None = None
+    not_simplified: tuple[str, ...] = ()
+    """What a fallback would have changed, each with the reason why the store could not take that."""
     postponed: bool = False
     """It was left for a later run, by `--limit` or because it changed meanwhile."""
     declined: list[str] = field(default_factory=list)

@@ -68,6 +68,8 @@ def _changes_lines(repair: ConversationRepair, unmasked: bool, verbose: bool) ->
         yield from _difference_lines(Difference(Location(), text), unmasked)
     for reason in dict.fromkeys(reason for step in steps for reason in step.passed_over) if verbose else ():
         yield [(f"  A fix that would be tried first was not possible: {reason}", "dim")]
+    for reason in dict.fromkeys(repair.not_simplified) if verbose else ():
+        yield [(f"  Not simplified: {reason}", "dim")]
     for note, times in Counter(repair.bookkeeping if verbose else ()).items():
         yield [(f"  Also, {count(times, 'record')}: {note}", "dim")]
     if repair.bookkeeping and not verbose:

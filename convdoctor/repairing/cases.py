@@ -130,6 +130,7 @@ class Case:
         self.spent_errors = later.spent_errors
         self.edited_from = later.edited_from
         outcome.steps += more.steps
+        outcome.not_simplified += more.not_simplified
         outcome.bookkeeping += more.bookkeeping
         outcome.also_removed += more.also_removed
         outcome.remaining = more.remaining

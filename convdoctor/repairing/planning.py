@@ -208,7 +208,10 @@ class StorePlanner:
         examination = case.examination(planner.conversation)
         while case.passes:
             select = case.passes[0]
-            chosen = planner.plan(select(examination))
+            targets = select(examination)
+            chosen = planner.plan(targets)
+            if chosen.declined and not chosen.patches:
+                case.outcome.not_simplified += (f"{targets[0].finding.message}, but {chosen.declined[0]}",)
             if not (chosen.patches and chosen.has_waiting_fixes):
                 del case.passes[0]
             if chosen.patches:

@@ -10,7 +10,17 @@ import pytest
 import convdoctor
 from convdoctor.programs import PROGRAMS
 from tests.helpers import claude_code, judge
-from tests.helpers.cases import FIXTURES, ROOT, case_names, copy_case, lost_from, read_case, snapshot
+from tests.helpers.cases import (
+    FIXTURES,
+    ROOT,
+    case_names,
+    copy_case,
+    lost_from,
+    make_database,
+    query,
+    read_case,
+    snapshot,
+)
 from tests.helpers.command import convdoctor as command
 from tests.provider import Provider
 from tests.rules.fallbacks import demands
@@ -174,3 +184,14 @@ def test_the_steps_begin_again_when_an_older_copy_is_put_back(tmp_path):
             convdoctor.repair(path, simplify=True)
         results.append(path.read_text())
     assert results[0] == results[2] != results[1]
+
+
+def test_verbose_names_what_a_table_cannot_take(tmp_path):
+    columns = "id INTEGER PRIMARY KEY, chat_id TEXT, role TEXT, content TEXT, tool_calls TEXT, tool_call_id TEXT"
+    path = make_database(tmp_path / "app.db", f"CREATE TABLE messages({columns})")
+    calls = [{"id": id, "type": "function", "function": {"name": "look", "arguments": "{}"}} for id in "ab"]
+    rows = [("user", "Look", None, None), ("assistant", "Looking.", json.dumps(calls), None)]
+    rows += [*(("tool", "Milk", None, id) for id in "ab"), ("assistant", "Milk.", None, None)]
+    for row in rows:
+        query(path, "INSERT INTO messages VALUES (NULL, 'c', ?, ?, ?, ?)", *row)
+    assert "Not simplified: this turn makes 2 tool calls" in command("repair", path, "--simplify", "-v").stdout
