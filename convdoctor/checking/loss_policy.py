@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from convdoctor.checking.examine import Diagnosis
 from convdoctor.errors import Declined
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Fix
+from convdoctor.model.edits import MOVED_FROM_RESULT, RESULT_AS_TEXT, Fix
 from convdoctor.model.losses import Loss, losses_of
 from convdoctor.model.messages import MEDIA, Message, Part
 from convdoctor.rules import rules_by_name
@@ -141,4 +142,14 @@ def new_input(conversation: Conversation) -> set[Part | Message]:
     """Collect what the user has just sent: the unanswered prompt and its parts, without any tool results."""
     prompt = unanswered_prompt(conversation)
     messages = list(filter(None, [prompt, prompt and captioned_attachment(conversation, prompt)]))
-    return {*messages, *(part for message in messages for part in message.parts if part.kind != "result")}
+    return {*messages, *(part for message in messages for part in _users_own_parts(message))}
+
+
+def _users_own_parts(message: Message) -> Iterator[Part]:
+    """Leave out the results, and the attachments that a remembered cure has moved here from one."""
+    is_after_label = False
+    for part in message.parts:
+        if part.kind == "text":
+            is_after_label = part.text.startswith((MOVED_FROM_RESULT, RESULT_AS_TEXT))
+        if part.kind != "result" and not (is_after_label and part.kind in MEDIA):
+            yield part

@@ -16,6 +16,8 @@ REMOVE: Final = object()
 
 CALL_AS_TEXT, RESULT_AS_TEXT = "[Called the tool", "[Output of"
 """How a call and a result begin once a fix has turned them into text."""
+MOVED_FROM_RESULT = "[Attachments in the output of"
+"""How the label begins that stands before attachments which a fix has taken out of a result."""
 
 
 class Set(Struct, frozen=True):

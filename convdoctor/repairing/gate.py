@@ -141,7 +141,14 @@ def check_no_keys_are_merged_away(conversation: Conversation, fix: Fix) -> None:
 def _emptied_by_moves(conversation: Conversation, fix: Fix) -> list[Message]:
     moved = {item for edit in fix.edits if isinstance(edit, Insert) for item in edit.items if isinstance(item, Part)}
     sources = {conversation.message_of(part) for part in moved if part.path and conversation.position(part) is not None}
-    return [message for message in sources if moved.issuperset(message.parts)]
+    return [message for message in sources if moved.issuperset(_parts_stored_with(conversation, message))]
+
+
+def _parts_stored_with(conversation: Conversation, message: Message) -> list[Part]:
+    """One stored message may be sent as several items, so the parts of its neighbours can be in its record too."""
+    position = conversation.position(message) or 0
+    neighbours = conversation.messages[max(position - 1, 0) : position + 2]
+    return [part for each in neighbours for part in each.parts if each is message or part.slot in message.slots]
 
 
 def _dropped_with_text_kept(conversation: Conversation, fix: Fix) -> list[Message]:

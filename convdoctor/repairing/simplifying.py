@@ -17,17 +17,19 @@ from convdoctor.model.losses import LossKind, losses_of
 from convdoctor.model.messages import Message, Part
 from convdoctor.repairing.planning import Selector
 from convdoctor.rules import fallbacks, media
+from convdoctor.rules.attachments import attachments
 from convdoctor.rules.content.blocks import UNSUPPORTED
-from convdoctor.rules.fallbacks.passes import PASSES, Find
+from convdoctor.rules.fallbacks.passes import PASSES, TIDYING, Find
 from convdoctor.rules.rule import Clue, Rule
 from convdoctor.rules.size import request_bytes
 
 _ABOUT_MEDIA_OR_SIZE = frozenset(rule.name for rule in (*media.RULES, UNSUPPORTED, request_bytes.REQUEST))
 
 
-Replaced: TypeAlias = Literal["older", "newest", "second newest", "third newest", "all", "all if none was accepted"]
+Replaced: TypeAlias = Literal["older", "newest", "second newest", "third newest", "all", "newer", "surplus"]
 _AGES: dict[Replaced, slice] = {
     "older": slice(1, None),
+    "newer": slice(None, -1),
     "newest": slice(0, 1),
     "second newest": slice(1, 2),
     "third newest": slice(2, 3),
@@ -46,13 +48,17 @@ class Level(NamedTuple):
     """Which attachments to replace with notes."""
     only: frozenset[str] = fallbacks.NAMES - ALTERATIONS
     """Steps and alterations whose names are not among these are left out."""
+    keeps: int = 0
+    """With `surplus`, how many of the newest attachments stay."""
 
     @property
     def description(self) -> str:
         words = [f"up to step {self.steps} of {LAST_STEP}"] if self.steps else []
         if self.alters:
             words.append("with the further changes that lose nothing")
-        if self.replaces:
+        if self.replaces == "surplus":
+            words.append(f"with only the newest {self.keeps} of its attachments")
+        elif self.replaces:
             which = "" if self.replaces == "all" else f"the {self.replaces} "
             words.append(f"without {which}attachments")
         return ", ".join(words)
@@ -90,6 +96,7 @@ _ORDER = (
     Level(0, "older"),
     Level(0, "newest"),
     NO_ATTACHMENTS,
+    Level(5, "newest"),
     *_without_and_with_alterations(5, "all"),
     *_without_and_with_alterations(6),
     *_without_and_with_alterations(7),
@@ -128,12 +135,13 @@ def passes_for(level: Level, policy: LossPolicy | None) -> list[Selector]:
     if level.replaces:
         (find,) = PASSES[fallbacks.ATTACHMENTS.name]
         select: Selector = partial(_select, fallbacks.ATTACHMENTS, find, "attachment", policy)
-        if level.replaces == "all if none was accepted":
-            select = partial(_unless_any_was_answered, select)
+        if level.replaces == "surplus":
+            select = partial(_all_but_newest, select, level.keeps)
         passes.append(partial(_by_age, select, _AGES[level.replaces]) if level.replaces in _AGES else select)
     for rule in (rule for rule in (*fallbacks.STEPS[: level.steps], *fallbacks.ALTERATIONS) if rule.name in level.only):
-        may_lose: LossKind | None = None if rule is fallbacks.SHAPE else "reasoning"
-        passes += [partial(_select, rule, find, may_lose, policy) for find in PASSES[rule.name]]
+        for find in PASSES[rule.name]:
+            owner = fallbacks.SHAPE if find in TIDYING else rule
+            passes.append(partial(_select, owner, find, None if rule is fallbacks.SHAPE else "reasoning", policy))
     return passes
 
 
@@ -162,10 +170,9 @@ def _is_allowed(
     return policy is None or policy.why_not_used(conversation, rule.name, losses) is None
 
 
-def _unless_any_was_answered(select: Selector, examination: Examination) -> Sequence[Diagnosis]:
-    diagnoses, was_answered = select(examination), examination.conversation.was_answered
-    subjects = (diagnosis.subject for diagnosis in diagnoses if isinstance(diagnosis.subject, Part | Message))
-    return [] if any(map(was_answered, subjects)) else diagnoses
+def _all_but_newest(select: Selector, keeps: int, examination: Examination) -> list[Diagnosis]:
+    kept = attachments(examination.conversation)[::-1][:keeps]
+    return [diagnosis for diagnosis in select(examination) if diagnosis.subject not in kept]
 
 
 def _by_age(select: Selector, ages: slice, examination: Examination) -> list[Diagnosis]:

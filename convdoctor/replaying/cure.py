@@ -8,12 +8,13 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from convdoctor.checking.examine import Diagnosis, Examination
+from convdoctor.checking.loss_policy import LossPolicy
 from convdoctor.errors import UsageError
 from convdoctor.model.conversation import Conversation
 from convdoctor.repairing.cases import Case
 from convdoctor.repairing.plan import Plan
 from convdoctor.repairing.planning import Selector
-from convdoctor.repairing.simplifying import Level, levels_for, may_simplify_after, passes_for
+from convdoctor.repairing.simplifying import NO_ATTACHMENTS, Level, levels_for, may_simplify_after, passes_for
 from convdoctor.replaying.bisect import Bisection, Culprit
 from convdoctor.replaying.culprits import cures_of, lossless_cures, size_clues
 from convdoctor.replaying.dialogue import Asking, Tally
@@ -68,6 +69,7 @@ class Cure:
             self.try_named_rule,
             self.try_unchanged,
             partial(self.try_fallbacks, among=_keeps_tools_and_attachments),
+            partial(self.try_steps_that_attachments_hide, among=_keeps_tools_and_attachments),
             self.try_search,
             # This comes after the search, which can find the one attachment that is at fault and keep the others.
             partial(self.try_fallbacks, among=_replaces_attachments),
@@ -82,6 +84,7 @@ class Cure:
         self.levels = levels_for(None)
         self.untried_levels = set(self.levels)
         """The fallbacks that have not been sent since the error last changed."""
+        self._steps_tried_without_attachments: set[Callable[[Level], bool]] = set()
         self._last_reply: Reply | None = None
 
     def run(self) -> Asking[bool]:
@@ -148,13 +151,64 @@ class Cure:
             return None
         self.untried_levels -= set(levels)
         has_attachments = bool(attachments(self.trial.conversation))
-        for level in levels:
-            if has_attachments or not level.replaces:
-                # Another error may be the step's own doing, so only acceptance counts.
-                attempt = Attempt(None, lambda _: False, passes=passes_for(level, None), label=level.description)
-                if accepted := (yield from self.try_each([attempt])):
-                    return accepted
+        return (yield from self.try_each(_attempt_at(each) for each in levels if has_attachments or not each.replaces))
+
+    def try_steps_that_attachments_hide(
+        self, verdict: Verdict, among: Callable[[Level], bool]
+    ) -> Asking[Verdict | None]:
+        """A bad attachment hides that a step is needed too. A search would then blame each record that needs it.
+
+        So the steps are tried without the attachments, and the first that helps is kept with them. The oldest
+        attachment stays at first, since its place in the history may be the very thing that a step cures.
+        """
+        levels = [level for level in self.levels if among(level)]
+        is_possible = levels and self._may_replace_attachments(verdict)
+        if not is_possible or among in self._steps_tried_without_attachments:
+            return None
+        self._steps_tried_without_attachments.add(among)
+        for choice in ("newer", "all"):
+            if (yield from self._is_accepted_at(Level(0, choice))):
+                return None
+            if (yield from self._is_accepted_at(levels[-1]._replace(replaces=choice))):
+                for level in levels:
+                    if level is levels[-1] or (yield from self._is_accepted_at(level._replace(replaces=choice))):
+                        return (yield from self.try_each([_attempt_at(level, is_kept_if_rejected=True)]))
         return None
+
+    def try_fewer_attachments(self, verdict: Verdict) -> Asking[Verdict | None]:
+        """Under a limit on the whole request, keep as many of the newest attachments as the provider takes."""
+        if not self._may_replace_attachments(verdict) or not (yield from self._is_accepted_at(NO_ATTACHMENTS)):
+            return None
+        enough, too_many = 0, len(attachments(self.trial.conversation))
+        while too_many - enough > 1:
+            middle = (enough + too_many) // 2
+            if (yield from self._is_accepted_at(Level(0, "surplus", keeps=middle))):
+                enough = middle
+            else:
+                too_many = middle
+        return (yield from self.try_each([_attempt_at(Level(0, "surplus", keeps=enough))]))
+
+    def _may_replace_attachments(self, verdict: Verdict) -> bool:
+        clue = verdict.reply.clue
+        is_allowed = NO_ATTACHMENTS in self.levels and NO_ATTACHMENTS in levels_for(clue) and may_simplify_after(clue)
+        return is_allowed and bool(attachments(self.trial.conversation))
+
+    def _is_accepted_at(self, level: Level) -> Asking[bool]:
+        """Send the history at this level, and take the level back whatever the answer is."""
+        mark = self.plan.view.mark()
+        case = self.case.copy()
+        try:
+            has_changed = self.plan.extend(case, passes=passes_for(level, None))
+            conversation = self.plan.conversation(case) if has_changed else None
+            if conversation is None:
+                return False
+            self.tally.progress(f"trying the history {level.description}")
+            verdict = yield from self.trial_of(conversation).judge()
+        finally:
+            self.plan.view.reset(mark)
+        if verdict.outcome != "accepted" and verdict.cause != "history":
+            raise NoVerdict(verdict)
+        return verdict.outcome == "accepted"
 
     def try_search(self, verdict: Verdict) -> Asking[Verdict | None]:
         """Bisect the history. A lossless fix of the first culprit may cure all, and save the rest of the search."""
@@ -166,6 +220,8 @@ class Cure:
         # Turning every tool exchange into text changes more than those fixes do, but it removes nothing.
         if not self.tally.is_spent and (better := (yield from self.try_fallbacks(verdict, _turns_tools_into_text))):
             return better
+        if better := (yield from self.try_steps_that_attachments_hide(verdict, _turns_tools_into_text)):
+            return better
         if search:
             yield from search.find_the_rest()
         found = verdict.bisection or Bisection()
@@ -174,7 +230,11 @@ class Cure:
         if found.culprits:
             return (yield from self.try_each(self._attempts_on_culprits(found.culprits, verdict.reply)))
         if found.end == "cumulative" and found.span:
-            return (yield from self.try_each(self._attempts_on_size(found.span, verdict.reply)))
+            return (
+                (yield from self.try_each(self._attempts_on_size(found.span, verdict.reply, may_lose=False)))
+                or (yield from self.try_fewer_attachments(verdict))
+                or (yield from self.try_each(self._attempts_on_size(found.span, verdict.reply, may_lose=True)))
+            )
         return None
 
     def attempt_on(
@@ -200,9 +260,10 @@ class Cure:
                 yield from self._lossless_attempts(culprit, others, rejection)
         yield self.attempt_on([(culprit, "") for culprit in culprits])
 
-    def _attempts_on_size(self, span: tuple[int, int], rejection: Reply) -> Iterator[Attempt]:
+    def _attempts_on_size(self, span: tuple[int, int], rejection: Reply, may_lose: bool) -> Iterator[Attempt]:
         for clue in size_clues(self.trial.conversation, span):
-            yield Attempt(partial(_size_repairs, clue=clue), lambda new: new.signature != rejection.signature)
+            selector = partial(_size_repairs, clue=clue, may_lose=may_lose)
+            yield Attempt(selector, lambda new: new.signature != rejection.signature)
 
     def try_each(self, attempts: Iterable[Attempt]) -> Asking[Verdict | None]:
         """Plan and send each attempt until one helps. The others are taken back, since each may lose something."""
@@ -243,6 +304,11 @@ class Cure:
         outcome.remaining = [*outcome.remaining, finding]
 
 
+def _attempt_at(level: Level, is_kept_if_rejected: bool = False) -> Attempt:
+    """Another error may be the step's own doing, so normally only acceptance counts."""
+    return Attempt(None, lambda _: is_kept_if_rejected, passes=passes_for(level, None), label=level.description)
+
+
 def _keeps_tools_and_attachments(level: Level) -> bool:
     return not level.replaces and not level.turns_tools_into_text
 
@@ -260,7 +326,10 @@ def _is_other_fault(new: Reply, old: Reply) -> bool:
     return new.signature != old.signature and new.clue.rule not in (None, old.clue.rule, "unknown-field")
 
 
-def _size_repairs(examination: Examination, clue: Clue) -> list[Diagnosis]:
+def _size_repairs(examination: Examination, clue: Clue, may_lose: bool) -> list[Diagnosis]:
     message = "the provider rejects the history from a certain size on, and no single turn is to blame"
     diagnoses = diagnoses_named(examination, clue) if clue.rule in rules_by_name() else []
+    if not may_lose:
+        keeping = partial(LossPolicy().keeping_fixes, examination.conversation)
+        diagnoses = [each._replace(fixes=fixes) for each in diagnoses if (fixes := keeping(each))]
     return [diagnosis._replace(finding=replace(diagnosis.finding, message=message)) for diagnosis in diagnoses]

@@ -16,6 +16,7 @@ from convdoctor.support.limits import MAX_REMEMBERED_BYTES, MAX_REMEMBERED_CURES
 from convdoctor.wire.bodies import Body, first_turn
 from convdoctor.wire.digests import HistoryDigests, message_digest
 from convdoctor.wire.requests import Caller, Request, Scope
+from convdoctor.wire.simplifying import attachments_left
 from convdoctor.wire.splices import Splice, splice_between
 from convdoctor.wire.versions import CuredFault, Version
 
@@ -98,6 +99,8 @@ def cure_of(scope: Scope, original: Body, accepted: Version, earlier: Cure | Non
         depends_on = max(depends_on, splice.replaced_count + 1, length - 1)
     depends_on = min(depends_on, length)
     cured_again = {fault.rule for fault in accepted.cured} & {fault.rule for fault in accepted.remembered}
+    if attachments_left(accepted.cured) != attachments_left(accepted.remembered):
+        cured_again.discard(fallbacks.ATTACHMENTS.name)  # These were single bad ones, and not a limit on their number.
     return Cure(
         conversation=(scope, digests.opening),
         splice=splice,

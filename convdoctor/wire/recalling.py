@@ -6,6 +6,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from convdoctor.rules import fallbacks
+from convdoctor.rules.attachments import attachments
+from convdoctor.wire.bodies import Body
 from convdoctor.wire.digests import HistoryDigests
 from convdoctor.wire.memory import Cure
 from convdoctor.wire.simplifying import clue_of_fallbacks, level_to_repeat, simplify
@@ -52,7 +54,15 @@ def treated_again(cure: Cure, digests: HistoryDigests, setting: Setting) -> Reca
         if treated.raw is not None:
             version, has_grown = Version(treated.raw, remembered=(*version.remembered, *treated.cured)), True
     if level := level_to_repeat(cure.faults, rules):
+        if level.replaces and _has_accepted_more(Body(version.raw, body.dialect_name), level.keeps):
+            level = level._replace(replaces=None)
         raw, faults = simplify(version.raw, setting, level, clue_of_fallbacks(cure.faults))
         if raw != version.raw:
             version, has_grown = Version(raw, remembered=(*version.remembered, *faults)), True
     return Recalled(cure, version, has_grown) if version.faults else None
+
+
+def _has_accepted_more(request: Body, limit: int) -> bool:
+    """A reply that follows more attachments than the supposed limit shows that there is no such limit."""
+    conversation = request.decoded(0)
+    return sum(map(conversation.was_answered, attachments(conversation))) > limit

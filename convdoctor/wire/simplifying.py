@@ -7,27 +7,27 @@ from collections.abc import Collection, Sequence
 from convdoctor.checking.evidence import Evidence
 from convdoctor.model.losses import in_order
 from convdoctor.repairing.planning import Policy
-from convdoctor.repairing.simplifying import NO_ATTACHMENTS, Level, Replaced, passes_for
+from convdoctor.repairing.simplifying import NO_ATTACHMENTS, Level, passes_for
 from convdoctor.repairing.single import plan_for_body
 from convdoctor.rules import fallbacks
+from convdoctor.rules.attachments import attachments
 from convdoctor.rules.rule import Clue
 from convdoctor.wire.treating import Setting, cured_faults, planned_body
 from convdoctor.wire.versions import CuredFault, Treatment, Version
 
 NO_CLUE = Clue("")
-_WITH_THE_NEWEST: tuple[Replaced, ...] = ("newest", "all", "all if none was accepted")
 
 
 def simplify(raw: bytes, setting: Setting, level: Level, clue: Clue) -> tuple[bytes, list[CuredFault]]:
     """Return the simplified body, and what was done to it.
 
     The rules then add what the provider needs in the simpler history, such as a placeholder for the reasoning that
-    has gone. `clue` is an error that an earlier step has drawn, which may name such a need. The faults' treatment says
-    whether the newest attachments may be replaced.
+    has gone. `clue` is an error that an earlier step has drawn, which may name such a need.
     """
     policy = Policy(allowed_fixes=setting.policy.keeping_fixes, passes=passes_for(level, setting.policy))
     plan = plan_for_body(raw, setting.path, setting.options, Evidence(clue), policy)
-    faults = cured_faults(plan, Treatment(clue, may_replace=level.replaces in _WITH_THE_NEWEST))
+    simplified = plan.conversation(plan.cases[0]) if level.replaces else None
+    faults = cured_faults(plan, Treatment(clue, attachments_left=len(attachments(simplified)) if simplified else None))
     if not faults:
         return raw, []
     return planned_body(plan), _one_for_each_step(faults)
@@ -83,7 +83,7 @@ def level_to_repeat(faults: Sequence[CuredFault], recurring: Collection[str]) ->
 
     A provider that wants a simple form wants it in every turn, so the steps that changed something are repeated. But
     one bad piece of reasoning or one bad attachment says nothing about the next, so those are removed unasked only if
-    they have been rejected twice. If the provider has accepted other attachments, it does not refuse them all.
+    they have been rejected twice. As many attachments then stay as the provider accepted both times.
     """
     used = {fault.rule for fault in faults} & fallbacks.NAMES
     used -= {fallbacks.REASONING.name, fallbacks.ATTACHMENTS.name}.difference(recurring)
@@ -91,13 +91,15 @@ def level_to_repeat(faults: Sequence[CuredFault], recurring: Collection[str]) ->
         return None
     if {fallbacks.OLD_TOOLS.name, fallbacks.NO_SYSTEM.name} <= used:
         used.add(fallbacks.ALL_TEXT.name)  # It lies between those two, and changes nothing in a turn without a call.
-    replacings = [
-        fault.treatment for fault in faults if fault.rule == fallbacks.ATTACHMENTS.name and fault.rule in used
-    ]
-    replaces: Replaced | None = None
-    if replacings:
-        replaces = "all if none was accepted" if replacings[-1] and replacings[-1].may_replace else "older"
-    return Level(fallbacks.highest_step(used), replaces, frozenset(used))
+    level = Level(fallbacks.highest_step(used), only=frozenset(used))
+    limit = attachments_left(faults) if fallbacks.ATTACHMENTS.name in used else None
+    return level if limit is None else level._replace(replaces="surplus", keeps=limit)
+
+
+def attachments_left(faults: Sequence[CuredFault]) -> int | None:
+    """Return how many attachments were left by the last of these fallbacks that replaced any."""
+    replacings = (fault.treatment for fault in reversed(faults) if fault.rule == fallbacks.ATTACHMENTS.name)
+    return next((treatment.attachments_left for treatment in replacings if treatment), None)
 
 
 def clue_of_fallbacks(faults: Sequence[CuredFault]) -> Clue:

@@ -20,6 +20,8 @@ class Treatment(NamedTuple):
     may_replace: bool = False
     """Attachments and tool output may be replaced with a note."""
     with_warnings: bool = False
+    attachments_left: int | None = None
+    """How many attachments the request still had after a fallback replaced some."""
 
 
 class CuredFault(NamedTuple):

@@ -243,7 +243,7 @@ def test_a_refused_text_file_is_written_out(client, provider):
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "The rent is 900."}}
     body = chat(said("user", [document, {"type": "text", "text": "How much?"}]), max_tokens=9)
     response = client()(body, "anthropic")
-    assert rules_in(response)[-1] == "fallback-text-files"
+    assert "fallback-text-files" in rules_in(response)
     assert response.headers["convdoctor-healed"].endswith("lost=nothing")
     assert "The rent is 900." in response.sent[-1].text
 

@@ -15,9 +15,10 @@ from convdoctor.hostkit.transcript import OnWire, Sending, Transcript
 from convdoctor.model.changes import Change
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import REMOVE, Fix, as_labelled_user_message
-from convdoctor.model.messages import Message, Slot
+from convdoctor.model.messages import Message, Part, Slot
 from convdoctor.model.records import Json, JsonPath, Record
 from convdoctor.options import Options
+from convdoctor.syntax.jsontext import try_loads
 
 
 class _Integration:
@@ -39,6 +40,15 @@ class _CopiedMessages(LangChainMessages):
     """The caller keeps its own objects, and the copy is only sent."""
 
     needless_keys = frozenset({"id"})
+
+    def message_with(self, role: str, parts: Sequence[Part | None], blocks: list[Json]) -> Json:
+        """Calls that are stored as a provider's blocks move as LangChain's own, which every integration sends."""
+        calls = [part for part in parts if part and part.kind == "call"]
+        arguments = [try_loads(call.text) for call in calls]
+        if not calls or len(calls) < len(parts) or not all(isinstance(each, dict) for each in arguments):
+            return super().message_with(role, parts, blocks)
+        parsed = [{"id": call.id, "name": call.name, "args": own} for call, own in zip(calls, arguments, strict=True)]
+        return {**self.text_message(role, ""), "tool_calls": parsed}
 
     def set_key(self, slot: Slot, path: JsonPath, key: str, value: Json) -> list[Change]:
         """A copy may become a message of another class. A store names the class elsewhere too, so there it may not."""

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from convdoctor.model.conversation import Conversation
-from convdoctor.model.edits import Edit, Fix, Insert, Set
+from convdoctor.model.edits import MOVED_FROM_RESULT, Edit, Fix, Insert, Set
 from convdoctor.model.messages import Message, Part
 from convdoctor.model.pairing import Exchange
 from convdoctor.rules.attachments import is_attachment
 from convdoctor.rules.calls.names import sanitised
-from convdoctor.rules.fixes import call_named, quoted, with_new_id
+from convdoctor.rules.fixes import call_named, is_in_memory, quoted, with_new_id
 from convdoctor.rules.pairing import misplaced, missing
 from convdoctor.rules.rule import NEVER, Clue, Hit
 from convdoctor.rules.turns.call_lists import split_into_rounds
@@ -79,13 +79,17 @@ def media_in_results(conversation: Conversation) -> Iterator[Hit]:
     """Many models take an attachment from the user, and not from a tool."""
     for result in conversation.parts("result"):
         media = [child for child in result.children if is_attachment(child)]
-        if media and result.slot and result.slot.shape.media_joins_text and _ends_its_turn(conversation, result):
+        if media and _can_give_up_media(result) and _ends_its_turn(conversation, result):
             call = conversation.pairing.call_of.get(result)
-            label = f"[Attachments in the output of the tool {call.shown_name if call else result.id}]"
+            label = f"{MOVED_FROM_RESULT} the tool {call.shown_name if call else result.id}]"
             edits: list[Edit] = [Insert(conversation.message_of(result), "user", [label, *media])]
             if len(media) == len(result.children) and result.content is None:
                 edits.append(Set(result, "content", "[The output is attached to the next user message.]"))
             yield Hit(media[0], "this attachment is inside a tool result", [Fix("move it to a user message", edits)])
+
+
+def _can_give_up_media(result: Part) -> bool:
+    return result.slot is not None and (result.slot.shape.media_joins_text or is_in_memory(result))
 
 
 def _ends_its_turn(conversation: Conversation, result: Part) -> bool:

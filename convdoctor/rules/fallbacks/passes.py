@@ -21,7 +21,7 @@ from convdoctor.rules.turns import lone_object, text_after_call
 
 Find: TypeAlias = Callable[[Conversation], Iterable[Hit]]
 
-_TIDYING: Sequence[Find] = (
+TIDYING: Sequence[Find] = (
     content.blank_blocks,
     empty.find_messages,
     content.blank_results,
@@ -46,12 +46,12 @@ PASSES: Mapping[str, Sequence[Find]] = {
         content.refusals,
         content.control_characters,
         content.leaked_tokens,
-        *_TIDYING,
+        *TIDYING,
         chat_content.find_empty_array,
         content.null_beside_calls,
     ),
-    fallbacks.REASONING.name: (reasoning.blocks, reasoning.keys_and_signatures, reasoning.provider_marks, *_TIDYING),
-    fallbacks.SYSTEM.name: (system.leading_messages, system.later_messages, *_TIDYING),
+    fallbacks.REASONING.name: (reasoning.blocks, reasoning.keys_and_signatures, reasoning.provider_marks, *TIDYING),
+    fallbacks.SYSTEM.name: (system.leading_messages, system.later_messages, *TIDYING),
     fallbacks.CALLS.name: (
         duplicates.find_results,
         orphan.find,
@@ -63,19 +63,19 @@ PASSES: Mapping[str, Sequence[Find]] = {
         calls.parallel_calls,
         calls.media_in_results,
         calls.unusual_ids,
-        *_TIDYING,
+        *TIDYING,
     ),
-    fallbacks.TURNS.name: (turns.speakers_names, turns.same_side_twice, turns.opening, *_TIDYING),
-    fallbacks.OLD_TOOLS.name: (as_text.old_exchanges, reasoning.placeholders, turns.same_side_twice, *_TIDYING),
+    fallbacks.TURNS.name: (turns.speakers_names, turns.same_side_twice, turns.opening, *TIDYING),
+    fallbacks.OLD_TOOLS.name: (as_text.old_exchanges, reasoning.placeholders, turns.same_side_twice, *TIDYING),
     fallbacks.ALL_TEXT.name: (
         as_text.all_exchanges,
         reasoning.placeholders,
         turns.same_side_twice,
         turns.opening,
-        *_TIDYING,
+        *TIDYING,
     ),
-    fallbacks.NO_SYSTEM.name: (system.whole_prompt, keys.cache_markers, *_TIDYING),
-    fallbacks.TEXT_FILES.name: (attachments.text_files, *_TIDYING),
+    fallbacks.NO_SYSTEM.name: (system.whole_prompt, keys.cache_markers, *TIDYING),
+    fallbacks.TEXT_FILES.name: (attachments.text_files, *TIDYING),
     fallbacks.ENDING.name: (turns.ending,),
     fallbacks.TOKENS.name: (content.all_tokens,),
     fallbacks.ATTACHMENTS.name: (attachments.find,),
