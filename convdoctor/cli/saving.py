@@ -18,9 +18,9 @@ from convdoctor.support.repositories import is_tracked_by_git
 _LARGEST_READ = 16 * MIB
 _REPORT = (
     rb'\A\{\s*"version": 1,\s*"findings"|"driver": \{\s*"name": "convdoctor"|<testsuites [^>]*name="convdoctor"'
-    rb"|\A::(error|warning|notice) |(?m:^\d[\d,]* conversations? .*checked)"
+    rb"|\A::(error|warning|notice) "
 )
-"""What a report has in the formats json, sarif, junit, github and text."""
+"""What a report has in the formats json, sarif, junit and github. One in text cannot be told from a document."""
 
 
 def check_destinations(output: str | None, new_baseline: str | None) -> None:
@@ -35,7 +35,7 @@ def check_destinations(output: str | None, new_baseline: str | None) -> None:
 
 
 def _is_of_the_project(name: str) -> bool:
-    """Tell whether this is a committed file, a configuration or some JSON, and not a report in any of our formats."""
+    """Tell whether this is a committed file, a configuration or some JSON, and not one of our reports."""
     with open(name, "rb") as file:
         content = file.read(_LARGEST_READ)
     if re.search(_REPORT, content):

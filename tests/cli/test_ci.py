@@ -282,7 +282,7 @@ def test_an_emptied_file_is_a_warning_in_every_format(repo, format):
     assert repo.scan("--format", format, "--strict").returncode == 1
 
 
-@pytest.mark.parametrize("format", ["text", "json", "sarif", "junit", "github"])
+@pytest.mark.parametrize("format", ["json", "sarif", "junit", "github"])
 def test_output_replaces_a_committed_report_and_no_other_file_of_the_project(repo, format):
     repo.write("bad.json", request(*open_call("c1")))
     repo.write("package.json", {"name": "shop"})
