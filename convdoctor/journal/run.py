@@ -154,11 +154,11 @@ class Run:
         self.state = state
         self.format = FORMAT
         for folder in self._folders():
-            disk.rewrite(folder / "journal.json", json.dumps(msgspec.to_builtins(self), indent=1).encode())
+            disk.rewrite(folder / "journal.json", _as_json(msgspec.to_builtins(self)))
 
     def save_patches(self, patches: Sequence[Patch]) -> None:
         """Save the patches. They hold all that was taken out, so this file is also the quarantine."""
-        data = json.dumps({"format": FORMAT, "patches": [_encoded(patch) for patch in patches]}, indent=1).encode()
+        data = _as_json({"format": FORMAT, "patches": [_encoded(patch) for patch in patches]})
         for folder in self._folders():
             disk.write_new(folder / self.patches_file, [data])
         self.patches_sha256 = _digest(data)
@@ -191,6 +191,11 @@ def _moved(address: str, old: str, new: str) -> str:
 def _damaged(folder: Path, error: Exception, backups: Sequence[str] = ()) -> UnreadableStore:
     advice = f"Restore the backup by hand: {', '.join(backups) or folder / 'backup'}"
     return UnreadableStore(str(folder), f"the journal is damaged ({error})", advice)
+
+
+def _as_json(value: object) -> bytes:
+    """Put each value on a line of its own. With `indent`, Python would use an encoder that is several times slower."""
+    return json.dumps(value, separators=(",\n", ": ")).encode()
 
 
 def _encoded(patch: Patch) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from convdoctor.dialects import CHAT
 from convdoctor.dialects.dialect import Dialect
@@ -36,11 +36,13 @@ from convdoctor.layouts.shape import PROJECTED_CHAT
 from convdoctor.layouts.stored import Projected, Source, values_of
 from convdoctor.layouts.tool_output import ToolOutput
 from convdoctor.layouts.unread import why_results_lack_calls, why_unread
-from convdoctor.layouts.writing import Writer, check_may_change_records
 from convdoctor.model.changes import Change
 from convdoctor.model.conversation import Conversation
 from convdoctor.model.messages import Slot
 from convdoctor.model.records import Json, JsonPath, Record, dig
+
+if TYPE_CHECKING:
+    from convdoctor.layouts.writing import Writer
 
 _FUNCTION_IS_TOOL = (
     'If it is a result, set roles = { function = "tool" }, and give message.role and the other paths in place of json.'
@@ -217,8 +219,10 @@ class LayoutHost(Host[State]):
         changes = self.within_limits(conversation, changes)
         if not state.messages:
             if changes_the_list(conversation, changes):
-                check_may_change_records(state.projector.layout)
+                state.projector.layout.check_may_change_records()
             return changes
+        from convdoctor.layouts.writing import Writer  # A scan never needs it.
+
         state.writer = state.writer or Writer(state.projector, state.messages, self.is_shipped)
         return state.writer.stored_changes(changes)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from convdoctor.errors import Declined
 from convdoctor.layouts.paths import Match, Path
 from convdoctor.model.conversation import OpenCall
 from convdoctor.model.records import Json, JsonPath, dig
@@ -173,6 +174,12 @@ class Layout:
     exact: bool = False
     write: Writing = field(default_factory=Writing)
     program: Program = field(default_factory=Program)
+
+    def check_may_change_records(self) -> None:
+        if self.parent:
+            raise Declined("the messages are linked to their parents, so none can be added or taken out")
+        if self.write.allow != "records":
+            raise Declined('the layout does not allow messages to be added or taken out (write.allow = "records")')
 
     def paths_into_records(self) -> Iterator[tuple[str, Path]]:
         """Yield each path that starts at a record, with its key in the file."""

@@ -27,7 +27,6 @@ from convdoctor.layouts.row_writing import RowWriter
 from convdoctor.layouts.rows import JoinedSession, RowDecoder, Undecoded, whole_column
 from convdoctor.layouts.side_tables import UnreadCalls
 from convdoctor.layouts.stored import Source
-from convdoctor.layouts.writing import check_may_change_records
 from convdoctor.model.changes import Change, Cut, Patch, RowPatch
 from convdoctor.model.conversation import Conversation, Damage
 from convdoctor.model.edits import Fix, Mend
@@ -263,7 +262,7 @@ def _unreadable(reader: TableReader, new_writer: Any, found: Undecoded) -> Damag
         return Damage("unreadable", "fatal", record.locate(), problem, fix)
 
     def removal() -> list[RowPatch]:
-        check_may_change_records(reader.layout)
+        reader.layout.check_may_change_records()
         return new_writer().patches([Cut(record, ())])  # type: ignore[no-any-return]
 
     return unreadable_row(record, problem, "fatal", removal)

@@ -8,7 +8,6 @@ from convdoctor.errors import Declined
 from convdoctor.layouts.building import Builder, only_text
 from convdoctor.layouts.copying import check_no_copy_is_left
 from convdoctor.layouts.edits import Edits, nested
-from convdoctor.layouts.model import Layout
 from convdoctor.layouts.pieces import items_in
 from convdoctor.layouts.projecting import Projector
 from convdoctor.layouts.rewriting import Rewriter
@@ -18,13 +17,6 @@ from convdoctor.model.records import Json, JsonPath, Record, dig
 from convdoctor.stores.database import RowRecord
 
 _AMONG_OTHER_VALUES = "each message is stored in a list with other values, which the layout does not describe"
-
-
-def check_may_change_records(layout: Layout) -> None:
-    if layout.parent:
-        raise Declined("the messages are linked to their parents, so none can be added or taken out")
-    if layout.write.allow != "records":
-        raise Declined('the layout does not allow messages to be added or taken out (write.allow = "records")')
 
 
 class Writer:
@@ -90,7 +82,7 @@ class Writer:
         siblings = self._siblings(message)
         rewriter = Rewriter(self._layout.message, self.builder, message, edits)
         if removed.issuperset(siblings):
-            check_may_change_records(self._layout)
+            self._layout.check_may_change_records()
             rewriter.remove_copies()
             return [Cut(edits.record, self._holder(message.stored))] if message is siblings[0] else []
         is_inside_call = message.result is not None and not self._layout.message.results
@@ -121,7 +113,7 @@ class Writer:
             before = is_before
             if self._answer_inside_call(beside, value, edits):
                 continue
-            check_may_change_records(self._layout)
+            self._layout.check_may_change_records()
             if beside is not self._siblings(beside)[0 if before else -1]:
                 if not self._is_among_results(beside):
                     raise Declined("the store keeps several messages in one record there, so none can go between them")

@@ -97,6 +97,7 @@ class Sqlite(Database):
         self._borrowed = connection is not None
         self._cleanup = ExitStack()
         self._unlocked_state: tuple[int, int] | None = None
+        self._schema_answers: dict[tuple[str, str], list[tuple[Any, ...]]] = {}
 
     def _read_mode(self) -> str:
         """Choose how to open the file.
@@ -266,14 +267,20 @@ class Sqlite(Database):
             "WHERE m.type = 'table' AND lower(f.\"table\") = lower(?) GROUP BY m.name, f.id HAVING count(*) = 1"
         )
         key = self.tables[table].key
-        return [Reference(child, column, to or key[0]) for child, column, to in self._query(sql, [table])]
+        return [Reference(child, column, to or key[0]) for child, column, to in self._about_table(sql, table)]
 
     def unique_columns(self, table: str) -> set[str]:
         sql = (
             "SELECT min(i.name) FROM pragma_index_list(?) l, pragma_index_info(l.name) i "
             'WHERE l."unique" GROUP BY l.name HAVING count(*) = 1'
         )
-        return {column for (column,) in self._query(sql, [table]) if column}
+        return {column for (column,) in self._about_table(sql, table) if column}
+
+    def _about_table(self, sql: str, table: str) -> list[tuple[Any, ...]]:
+        """Ask about the schema only once, since a repair needs the answer for every conversation."""
+        if (sql, table) not in self._schema_answers:
+            self._schema_answers[sql, table] = list(self._query(sql, [table]))
+        return self._schema_answers[sql, table]
 
     def close(self) -> None:
         if self._connection is not None and not self._borrowed:

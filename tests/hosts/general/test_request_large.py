@@ -122,3 +122,15 @@ def test_a_pasted_error_costs_no_second_pass_and_finds_its_conversation_in_any_s
     assert [c.id for c in alone.conversations if c.error_rank is not None] == [str(THREADS)]
     as_large()
     assert scan_stores([str(store)], Options(error=error), workers=3).conversations == alone.conversations
+
+
+def test_a_guessed_end_of_an_element_is_the_real_one():
+    from convdoctor.hosts.general.request.arrays import _element_at
+
+    elements = [{"id": 1, "messages": [{"id": 2, "content": '}, {"id": 3}'}]}, {"id": {"id": 4}}, {"id": 5}, [6], {}]
+    text = json.dumps(elements)
+    start = 1
+    for element in elements:
+        value, end = _element_at(text.encode(), text, start)
+        assert (value, text[start:end]) == (element, json.dumps(element))
+        start = end + 2

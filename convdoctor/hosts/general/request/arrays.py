@@ -18,12 +18,13 @@ from convdoctor.stores.source import Source
 from convdoctor.stores.spans import DocumentRecord
 from convdoctor.support.limits import LARGE_FILE, MAX_RECORD_BYTES, MIB
 from convdoctor.syntax.jsonspans import end_of_value
-from convdoctor.syntax.jsontext import TooDeep, loads, why_invalid
+from convdoctor.syntax.jsontext import TooDeep, loads, loads_strictly, why_invalid
 
 _OPENING = re.compile(r"[ \t\r\n]*\[[ \t\r\n]*(?=[\[{])")
 _BETWEEN = re.compile(r"[ \t\r\n]*(?:(,)|\][ \t\r\n]*(\[)?)[ \t\r\n]*")
 """A comma, the end, or the start of another array."""
 _ELEMENT_DEPTH = 2
+_LONGEST_FIRST_KEY = 100
 
 
 class _Element(DocumentRecord):
@@ -103,11 +104,10 @@ def _parsed_elements(source: Source) -> Iterator[_Element]:
     while True:
         has_rest = base + len(raw) < source.size
         try:
-            end = end_of_value(text, at)
+            value, end = _element_at(raw, text, at)
             between = _BETWEEN.match(text, end)
             if not between or (has_rest and between.end() == len(text)):
                 raise ValueError("a comma or the end of the list should follow this element")
-            value = loads(raw[at:end])
         except TooDeep as error:
             raise too_deep(source, base + at, error) from None
         except ValueError as error:
@@ -129,6 +129,21 @@ def _parsed_elements(source: Source) -> Iterator[_Element]:
             if at < len(text):
                 raise _invalid(source, base + at, ValueError("more follows the end of the list"))
             return
+
+
+def _element_at(raw: bytes, text: str, start: int) -> tuple[Json, int]:
+    """Return the element and its end.
+
+    Finding the end exactly takes longer than decoding. The next element usually begins with the same key, and if the
+    bytes before that are valid JSON, they can only be this element.
+    """
+    first_key = raw[start : raw.find(b":", start, start + _LONGEST_FIRST_KEY) + 1]
+    if first_key and (following := raw.find(first_key, start + 1)) > 0:
+        end = raw.rfind(b"}", start, following) + 1
+        with suppress(ValueError, RecursionError):
+            return loads_strictly(raw[start:end]), end
+    end = end_of_value(text, start)
+    return loads(raw[start:end]), end
 
 
 def _is_well_inside(error: ValueError, text: str) -> bool:
