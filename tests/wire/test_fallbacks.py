@@ -383,3 +383,11 @@ def test_two_passing_errors_cost_no_attachment(client, provider):
     image = pictures.encoded(pictures.blank())
     response = client()(chat(with_picture("Look", image), said("assistant", "I see."), said("user", "And?")))
     assert response.status_code == 200 and image in response.sent[-1].text
+
+
+def test_a_cure_for_a_template_that_broke_is_not_doubted_on_the_next_turn(client, provider):
+    error = "While executing CallExpression at line 250, column 27 in source: render_content(message['content'])"
+    provider.use(lambda seen: rejection(error, 500) if '"system"' in seen.text else None)
+    turns, send = [said("system", "Be brief."), said("user", "Hello")], client()
+    assert send(chat(*turns)).status_code == 200
+    assert len(send(chat(*turns, said("assistant", "Hi"), said("user", "Bye"))).sent) == 1

@@ -129,7 +129,8 @@ def is_from_rendering(error: str) -> bool:
 
     That is no outage, although servers and gateways often label it as an internal error.
     """
-    return _matches(rf"jinja exception|templateerror|{_BEFORE_AN_ECHO}", error)
+    in_template = r"jinja exception|templateerror|while executing \w{1,40} at line \d"
+    return _matches(rf"{in_template}|{_BEFORE_AN_ECHO}", error)
 
 
 def by_request_path(error: str) -> Cause | None:
