@@ -89,7 +89,7 @@ class Proxy:
     async def drain(self, seconds: float) -> int:
         """Stop accepting, and wait for the open replies. Returns how many were still open when the time ran out."""
         self._is_draining = True
-        self._listener.close()
+        await self._stop_listening()
         await asyncio.sleep(0.1)  # a client that has just connected is about to send its request
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -97,6 +97,23 @@ class Proxy:
                     self._is_idle.clear()
                     await self._is_idle.wait()
         return self._open_requests
+
+    async def _stop_listening(self) -> None:
+        """Serve the clients that have connected already. Closing the listener would reset their connections."""
+        loop, waiting = asyncio.get_running_loop(), []
+        with suppress(NotImplementedError):  # Windows' event loop accepts in another way.
+            for listening in self._listener.sockets:
+                loop.remove_reader(listening.fileno())
+            await asyncio.sleep(0.01)  # asyncio sets up what it has accepted only while the listener is open.
+            for listening in self._listener.sockets:
+                with listening.dup() as copy, suppress(OSError):
+                    copy.setblocking(False)
+                    while True:
+                        waiting.append(copy.accept()[0])
+        self._listener.close()
+        for connection in waiting:
+            with suppress(OSError):
+                await loop.connect_accepted_socket(self._accept, connection)
 
     def _accept(self) -> asyncio.Protocol:
         if not self._has_had_a_client:
