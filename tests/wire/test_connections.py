@@ -1,6 +1,7 @@
 """Slow starts, WebSockets, HTTP/2, and stopping."""
 
 import asyncio
+import http.client
 import json
 import os
 import shutil
@@ -179,6 +180,21 @@ def test_sigterm_refuses_new_clients_and_lets_open_replies_finish(provider, prox
         released.set()
         assert response.read().endswith(events({"type": "done"}))
     assert proxy.processes[0].wait(20) == 0
+
+
+@unix
+def test_sigterm_serves_the_clients_that_have_connected_but_are_not_yet_accepted(provider, proxy):
+    address, (process,) = proxy(provider.url).removeprefix("http://"), proxy.processes
+    process.send_signal(signal.SIGSTOP)
+    clients = [http.client.HTTPConnection(address, timeout=30) for _ in range(5)]
+    for client in clients:
+        client.request("POST", CHAT, json.dumps(sound()))
+    process.send_signal(signal.SIGTERM)
+    process.send_signal(signal.SIGCONT)
+    assert [client.getresponse().status for client in clients] == [200] * 5
+    for client in clients:
+        client.close()
+    assert process.wait(20) == 0
 
 
 @unix
