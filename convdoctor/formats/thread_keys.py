@@ -8,8 +8,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache, reduce
-from operator import ior
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from convdoctor.dialects.histories import THREAD_KEYS
@@ -112,7 +111,10 @@ def _selects_messages(name: str, values: list[Any]) -> bool:
 
 
 def names_in(fields: Sequence[Fields]) -> list[str]:
-    return list(reduce(ior, fields, dict[str, Any]()))
+    merged: dict[str, Any] = {}
+    for own in fields:
+        merged |= own
+    return list(merged)
 
 
 def _has_branches(messages: Sequence[Message], parents: list[Any]) -> bool:

@@ -36,6 +36,7 @@ MOST_REPAIRS = 4
 """How often a conversation is repaired unasked, with no reply in between."""
 _ATTEMPTS_TO_WRITE = 3
 _ASK_CONVDOCTOR = "Run `convdoctor` in this project's folder."
+_NO_SAFE_CURE = f"convdoctor knows no cure that is safe to apply unasked. {_ASK_CONVDOCTOR}"
 _UNEXPLAINED = (
     "convdoctor does not know this error. Try a new conversation. If that works, run `convdoctor` in this folder."
 )
@@ -100,10 +101,8 @@ def _repair(turn: FailedTurn, found: ConversationReport, attempts_left: int = _A
     with View() as view:
         recover(view, found.store, None)
         plan = _plan(view, turn, found)
-        if not plan.changed and not _blames_history(turn, found):
-            return Outcome("stuck", _UNEXPLAINED)
         if not plan.changed:
-            return Outcome("stuck", f"convdoctor knows no cure that is safe to apply unasked. {_ASK_CONVDOCTOR}")
+            return Outcome("stuck", _NO_SAFE_CURE if _blames_history(turn, found) else _UNEXPLAINED)
         try:
             result = write_in_place(plan, Safeguards(force=True))  # The process that holds it is the one that asks.
         except StoreChanged:  # The agent has added a record, which the next plan keeps.

@@ -171,7 +171,7 @@ def _is_allowed(
 
 
 def _all_but_newest(select: Selector, keeps: int, examination: Examination) -> list[Diagnosis]:
-    kept = attachments(examination.conversation)[::-1][:keeps]
+    kept = set(attachments(examination.conversation)[::-1][:keeps])
     return [diagnosis for diagnosis in select(examination) if diagnosis.subject not in kept]
 
 
